@@ -1,0 +1,86 @@
+"""Validation loss on Tiny Shakespeare, against nanoGPT's CPU recipe and the time that it takes."""
+
+import math
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import harness
+import torch
+import transformers
+from torch.nn import functional
+
+CONTEXT, BATCH, STEPS, WARMUP = 64, 12, 2000, 100
+
+
+def nanogpt_recipe(train_text: str, valid_text: str) -> tuple[float, float]:
+    """Return the seconds of training, and the validation loss over disjoint windows."""
+    ids = {character: index for index, character in enumerate(sorted(set(train_text + valid_text)))}
+    train, valid = (torch.tensor([ids[it] for it in text]) for text in (train_text, valid_text))
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(
+        vocab_size=len(ids),
+        n_positions=CONTEXT,
+        n_embd=128,
+        n_layer=4,
+        n_head=4,
+        activation_function="gelu",  # nanoGPT's, and the quickest that this class offers
+        resid_pdrop=0,
+        embd_pdrop=0,
+        attn_pdrop=0,
+        bos_token_id=0,
+        eos_token_id=0,
+        use_cache=False,
+    )
+    model = transformers.GPT2LMHeadModel(config)
+    groups = [
+        {"params": [it for it in model.parameters() if it.ndim == 2], "weight_decay": 0.1},
+        {"params": [it for it in model.parameters() if it.ndim < 2], "weight_decay": 0},
+    ]
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+
+    def loss(rows: torch.Tensor) -> torch.Tensor:
+        logits = model(rows[:, :-1]).logits
+        return functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
+
+    windows = train.unfold(0, CONTEXT + 1, 1)
+    started = time.perf_counter()
+    for step in range(STEPS):
+        cosine = (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
+        for group in optimiser.param_groups:
+            group["lr"] = 1e-3 * (step + 1) / WARMUP if step < WARMUP else 1e-4 + 9e-4 * cosine
+        loss(windows[torch.randint(len(windows), (BATCH,))]).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+    seconds = time.perf_counter() - started
+    with torch.no_grad():
+        model.eval()
+        return seconds, float(loss(valid.unfold(0, CONTEXT + 1, CONTEXT)))
+
+
+def our_loss(train: Path, valid: Path, seconds: float, seed: int) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        flags = "--valid", valid, "--time", f"{seconds:.2f}s", "--seed", seed, "--out", out
+        window = harness.foretell("train", "lm", train, *flags)["valid"]["window"]
+        return harness.foretell("eval", out, valid, "--stride", window)["loss"]
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--long", action="store_true", help="only the ten-minute run")
+    arguments = parser.parse_args()
+    train, valid = (arguments.data / "shakespeare" / name for name in ("train.txt", "valid.txt"))
+    if arguments.long:
+        print(f"foretell, 600 s: loss {our_loss(train, valid, 600, seed=0):.4f}")
+        return
+    seconds, loss = nanogpt_recipe(train.read_text("utf-8"), valid.read_text("utf-8"))
+    print(f"nanoGPT's recipe, {seconds:.1f} s: loss {loss:.4f}", flush=True)
+    for divisor in 20, 10, 1:
+        losses = [round(our_loss(train, valid, seconds / divisor, seed), 4) for seed in range(3)]
+        print(f"foretell, 1/{divisor} of that: median {statistics.median(losses)} of {losses}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""Train, fine-tune and inspect Transformer language models on an ordinary computer.
+
+The names in `__all__` are the public interface. Every submodule is private and may change.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from foretell.errors import InputError
+
+if TYPE_CHECKING:
+    from foretell.api import Model, Score, load, train
+
+__all__ = ["InputError", "Model", "Score", "load", "train"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # PyTorch takes seconds to import, and `foretell --help` does not need it.
+    if name in __all__:
+        from foretell import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'foretell' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

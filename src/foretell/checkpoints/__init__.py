@@ -1,0 +1,1 @@
+"""Models on disk: Foretell's run folders, and pretrained models in their publishers' formats."""

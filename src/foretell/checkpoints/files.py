@@ -1,0 +1,61 @@
+"""Reading the files of a model folder, with damage named as such."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from foretell.data.text import reading
+from foretell.errors import InputError
+
+Weights = dict[str, Tensor]
+
+
+@contextmanager
+def intact(path: Path, *symptoms: type[Exception]) -> Iterator[None]:
+    """Take these exceptions to mean that the file is damaged."""
+    try:
+        with reading(path):
+            yield
+    except InputError:
+        raise
+    except symptoms as error:
+        raise InputError(
+            f"{path} is truncated or corrupt ({error}). Copy or download it again."
+        ) from None
+
+
+def read_json(path: Path) -> Any:
+    with intact(path, ValueError):
+        return json.loads(path.read_bytes())
+
+
+def read_weights(path: Path) -> Weights:
+    with intact(path, SafetensorError):
+        return load_file(path)
+
+
+def read_tokenizer(path: Path) -> tokenizers.Tokenizer:
+    with intact(path, Exception):  # the library raises nothing narrower
+        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8"))
+
+
+def fill(module: nn.Module, weights: Weights, source: object) -> None:
+    """Copy the weights in as fp32. Each one must be there, with its shape, and no other."""
+    wanted = module.state_dict()
+    for name in sorted(wanted.keys() | weights.keys()):
+        found, needed = (
+            list(side[name].shape) if name in side else "nothing" for side in (weights, wanted)
+        )
+        if found != needed:
+            raise InputError(
+                f"{source} has {found} for the weight {name}, where its configuration calls for "
+                f"{needed}. Its files may come from different models."
+            )
+    module.load_state_dict(weights)

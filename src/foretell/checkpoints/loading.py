@@ -1,0 +1,37 @@
+"""Opening any model that a user may name: a run folder, a published folder or a hub name."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from foretell.checkpoints import hub, pretrained, runs
+from foretell.data.tokenizer import Tokenizer
+from foretell.errors import InputError
+
+ModelName = str | os.PathLike[str]
+
+
+def load_checkpoint(model: ModelName) -> runs.Checkpoint:
+    folder = hub.locate(model, hub.DESCRIPTION)
+    if runs.is_run(folder):
+        return runs.load(hub.locate(model, hub.WEIGHTS))
+    with _naming(model):
+        transformer = pretrained.load_transformer(folder, lambda: hub.locate(model, hub.WEIGHTS))
+        tokenizer = pretrained.load_tokenizer(folder)
+        if len(tokenizer) > transformer.config.vocab_size:
+            raise InputError("Its tokenizer has more tokens than its embedding has rows.")
+    return runs.Checkpoint(transformer, tokenizer)
+
+
+def load_tokenizer(model: ModelName) -> Tokenizer:
+    folder = hub.locate(model, hub.DESCRIPTION)
+    with _naming(model):
+        return (runs if runs.is_run(folder) else pretrained).load_tokenizer(folder)
+
+
+@contextmanager
+def _naming(model: ModelName) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot use the model {model}. {error}") from None

@@ -1,0 +1,99 @@
+"""Which of a record's columns hold the fields that a task needs."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from foretell.errors import InputError
+
+Cells = Mapping[str, Any]
+Address = tuple[str, ...]  # a column, then any keys inside it
+
+
+@dataclass(frozen=True)
+class Field:
+    """Something that a task needs from each record, and the columns to look for it in."""
+
+    name: str
+    flag: str
+    given: tuple[str, ...]  # by the user; if there are any, nothing else is tried
+    usual: tuple[tuple[str, ...], ...]  # groups of names; the first that is all there wins
+    numbered: str | None = None  # failing that, a pattern for a series such as choice1, choice2
+    required: bool = True
+
+    @property
+    def needed(self) -> bool:
+        return self.required or bool(self.given)
+
+    def find(self, cells: Cells) -> list[Address]:
+        """Return the field's columns, or none if it is not there."""
+        for group in [self.given] if self.given else self.usual:
+            addresses = [address for name in group if (address := _address(name, cells))]
+            if len(addresses) == len(group):
+                return addresses
+        if self.numbered is None or self.given:
+            return []
+        series = [name for name in cells if re.fullmatch(self.numbered, fold(name))]
+        return [(name,) for name in sorted(series, key=_number_then_name)]
+
+    def missing(self, where: str, columns: Iterable[str]) -> InputError:
+        names = list(columns)
+        absent = [name for name in self.given if not _address(name, dict.fromkeys(names))]
+        wanted = f"column {absent[0]!r}" if absent else f"{self.name} column"
+        there = ", ".join(repr(name[:40]) for name in names[:20]) or "none"
+        return InputError(f"{where} has no {wanted}; its columns are {there}. Set {self.flag}.")
+
+
+def references(option: str | int | Sequence[str | int] | None) -> tuple[str, ...]:
+    """Return a column option as a tuple, whether none, one or several were given."""
+    several = [option] if isinstance(option, str | int) else option or ()
+    return tuple(map(str, several))
+
+
+def names_to_remember(option: str | int | Sequence[str | int] | None) -> list[str]:
+    """A run carries column names over to other files, but never positions."""
+    columns = references(option)
+    return [] if any(map(str.isdecimal, columns)) else list(columns)
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def value_at(cells: Cells, address: Address) -> Any:
+    value: Any = cells
+    for key in address:
+        value = _child(value, key)
+    return value
+
+
+def _child(value: Any, key: str) -> Any:
+    """Look into an object, or into each object of a list."""
+    if isinstance(value, list):
+        return [item.get(key) if isinstance(item, Mapping) else None for item in value]
+    return value[key]
+
+
+def _address(reference: str, cells: Cells) -> Address | None:
+    """Resolve a name, a number from 1, or a dotted path."""
+    if (column := _key(reference, cells)) is not None:
+        return (column,)
+    if reference.isdecimal():
+        return (list(cells)[int(reference) - 1],) if 0 < int(reference) <= len(cells) else None
+    address, value = [], cells
+    for part in reference.split("."):
+        example = value[0] if isinstance(value, list) and value else value
+        if not isinstance(example, Mapping) or (key := _key(part, example)) is None:
+            return None
+        address.append(key)
+        value = _child(value, key)
+    return tuple(address)
+
+
+def _key(name: str, cells: Cells) -> str | None:
+    return name if name in cells else next((k for k in cells if fold(str(k)) == fold(name)), None)
+
+
+def _number_then_name(column: str) -> tuple[int, str]:
+    return int(re.sub(r"\D", "", column) or 0), fold(column)

@@ -1,0 +1,111 @@
+"""Opening a user's file as text, and reading it in pieces of bounded size."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TextIO
+
+import charset_normalizer
+
+from foretell.errors import InputError
+from foretell.progress import notify
+
+_SAMPLE_BYTES = 1 << 20
+_PIECE_CHARACTERS = 1 << 15
+_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}  # by preference
+_UP_TO_LAST_WORD_END = re.compile(r".*[^\W_](?=\s)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """A text file, gzipped or not, that can be read any number of times."""
+
+    path: Path
+    encoding: str | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        """Open it with every line ending as a newline, and without a byte-order mark."""
+        with reading(self.path), self._open_bytes() as stream:
+            try:
+                text = io.TextIOWrapper(stream, self._encoding)
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+            except UnicodeError:
+                raise InputError(
+                    f"{self.path} is not {self._encoding} text throughout. "
+                    "Name its encoding with --encoding, or save it as UTF-8."
+                ) from None
+
+    def pieces(self) -> Iterator[str]:
+        with self.open() as text:
+            yield from _cut_at_word_ends(iter(lambda: text.read(_PIECE_CHARACTERS), ""))
+
+    def lines(self) -> Iterator[str]:
+        """Yield the lines that are not blank, without their endings."""
+        with self.open() as text:
+            yield from (line.removesuffix("\n") for line in text if line.strip())
+
+    def _open_bytes(self) -> gzip.GzipFile | io.BufferedReader:
+        return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
+
+    @cached_property
+    def _encoding(self) -> str:
+        if self.encoding:
+            return self.encoding
+        with self._open_bytes() as stream:
+            sample = stream.read(_SAMPLE_BYTES + 1)
+        end = _SAMPLE_BYTES
+        while 0 < end < len(sample) and sample[end] >> 6 == 0b10:  # inside a UTF-8 character
+            end -= 2
+        # No threshold: text that looks messy is still the user's text.
+        matches = charset_normalizer.from_bytes(
+            sample[:end], cp_isolation=list(_ENCODINGS), threshold=float("inf")
+        )
+        fitting = {name: match for match in matches for name in match.could_be_from_charset}
+        name = next((name for name in _ENCODINGS if name in fitting), None)
+        if name is None or "\0" in str(fitting[name]):
+            raise InputError(
+                f"{self.path} is a binary file, or text in none of UTF-8, UTF-16 and Windows-1252. "
+                "If it is text, name its encoding with --encoding."
+            )
+        if name != "utf_8":
+            notify(f"Reading {self.path} as {_ENCODINGS[name]} (--encoding names another).")
+        return name
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read this file into an `InputError`."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def pieces_of(text: str) -> Iterator[str]:
+    starts = range(0, len(text), _PIECE_CHARACTERS)
+    return _cut_at_word_ends(text[start : start + _PIECE_CHARACTERS] for start in starts)
+
+
+def _cut_at_word_ends(blocks: Iterator[str]) -> Iterator[str]:
+    """Move each cut back to between a word and its following space, where no token is split."""
+    held = next(blocks, "")
+    for block in blocks:
+        match = _UP_TO_LAST_WORD_END.match(held)
+        cut = match.end() if match else len(held)
+        yield held[:cut]
+        held = held[cut:] + block
+    if held:
+        yield held

@@ -1,0 +1,129 @@
+"""Text to tokens and back. Every kind of tokenizer is stored as one `tokenizer.json`."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+from tokenizers import decoders, models, pre_tokenizers, trainers
+
+from foretell.errors import InputError
+
+END_OF_TEXT = "<|endoftext|>"
+UNKNOWN = "<|unknown|>"
+
+Ids = NDArray[np.int64]
+
+
+class Encoded(NamedTuple):
+    ids: Ids  # [tokens]
+    spans: Ids  # [tokens, 2] the characters of the text that each token covers
+
+
+class Tokenizer:
+    """A vocabulary, with the token that comes before a text and the one that ends it."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, *, start: int, end: int) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        backend.post_processor = None  # it would add tokens and trim spans
+        backend.encode_special_tokens = True  # "<|endoftext|>" in a user's text is only text
+        self.backend, self.start, self.end = backend, start, end
+        unknown = getattr(backend.model, "unk_token", None)
+        self.unknown: int | None = backend.token_to_id(unknown) if unknown else None
+
+    def __len__(self) -> int:
+        return int(self.backend.get_vocab_size())
+
+    def encode(self, text: str, *, continued: bool = False) -> Ids:
+        """Return the tokens of a text; if `continued`, of a later piece of one."""
+        if self._character_ids is not None:
+            return self._character_ids[np.frombuffer(_utf32(text), dtype="<u4")]
+        if continued and (lead := self.lead_in(text)):
+            return self.encode(lead + text)[len(self.encode(lead)) :]
+        _utf32(text)
+        return np.array(self.backend.encode_batch_fast([text])[0].ids, dtype=np.int64)
+
+    @staticmethod
+    def lead_in(piece: str) -> str:
+        """A word to put before a later piece, since some tokenizers mark the start of a text."""
+        return "a" if piece[:1].isspace() else ""
+
+    def encode_with_spans(self, text: str) -> Encoded:
+        _utf32(text)
+        encoding = self.backend.encode(text)
+        spans = np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2)
+        return Encoded(np.array(encoding.ids, dtype=np.int64), spans)
+
+    def encode_after(self, context: str, text: str) -> tuple[Ids, Encoded]:
+        """Tokenise the two as one string. A token that spans the join belongs to the text."""
+        ids, spans = self.encode_with_spans(context + text)
+        join = int(np.searchsorted(spans[:, 1], len(context), side="right"))
+        return ids[:join], Encoded(ids[join:], (spans[join:] - len(context)).clip(0))
+
+    def count_unknown(self, ids: Ids) -> int:
+        return 0 if self.unknown is None else int(np.count_nonzero(ids == self.unknown))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return str(self.backend.decode(list(ids), skip_special_tokens=False))
+
+    def decode_stream(self, before: Iterable[int], ids: Iterable[int]) -> Iterator[str]:
+        """Yield the text of `ids` as it comes, holding back a character's first bytes."""
+        stream = decoders.DecodeStream(list(before), skip_special_tokens=False)
+        return filter(None, (stream.step(self.backend, token) for token in ids))
+
+    def add_special(self, token: str) -> int:
+        """Return the id of a token that no text produces, adding it if it is new."""
+        self.backend.add_special_tokens([token])
+        return int(self.backend.token_to_id(token))
+
+    @cached_property
+    def _character_ids(self) -> Ids | None:
+        """For our character vocabularies, a table by code point: far quicker than the backend."""
+        if self.unknown is None or self.backend.id_to_token(self.unknown) != UNKNOWN:
+            return None
+        table = np.full(0x110000, self.unknown, dtype=np.int64)
+        for token, index in self.backend.get_vocab().items():
+            if len(token) == 1:
+                table[ord(token)] = index
+        return table
+
+
+def _utf32(text: str) -> bytes:
+    try:
+        return text.encode("utf-32-le")
+    except UnicodeEncodeError as error:
+        around = ascii(text[max(0, error.start - 20) : error.end])
+        raise InputError(f"The text {around} ends in half a character. Remove it.") from None
+
+
+def train_characters(texts: Iterable[str]) -> Tokenizer:
+    """One token for each character in the texts, and one for all that are not."""
+    characters: set[str] = set()
+    for text in texts:
+        _utf32(text)
+        characters.update(text)
+    tokens = [END_OF_TEXT, UNKNOWN, *sorted(characters)]
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    backend = tokenizers.Tokenizer(models.BPE(vocabulary, [], unk_token=UNKNOWN))
+    backend.decoder = decoders.Fuse()
+    backend.add_special_tokens([END_OF_TEXT, UNKNOWN])
+    return Tokenizer(backend, start=0, end=0)
+
+
+def train_bpe(texts: Iterable[str], size: int) -> Tokenizer:
+    """Byte-level BPE, which can spell any text."""
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=2,
+        special_tokens=[END_OF_TEXT],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator((text for text in texts if _utf32(text)), trainer)
+    return Tokenizer(backend, start=0, end=0)

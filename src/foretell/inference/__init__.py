@@ -1,0 +1,1 @@
+"""Scoring and sampling text with a trained Transformer."""

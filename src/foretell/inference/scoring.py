@@ -1,0 +1,180 @@
+"""The log-probability of text: in total, or by line, word or token."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foretell.data.documents import Document
+from foretell.data.tokenizer import Ids, Tokenizer
+from foretell.errors import InputError
+from foretell.inference.windows import Window, score_windows, slide, window_size
+from foretell.nn.transformer import Transformer
+from foretell.options import Unit, check_number
+from foretell.progress import notify, track
+
+
+@dataclass(frozen=True)
+class Item:
+    """A line, word or token, and its natural log-probability given what came before."""
+
+    text: str
+    log_prob: float
+
+    @property
+    def surprisal_bits(self) -> float:
+        return -self.log_prob / math.log(2)
+
+    def as_columns(self, index: int) -> dict[str, Any]:
+        scores = {"log_prob": self.log_prob, "surprisal_bits": self.surprisal_bits}
+        return {"item_index": index, "item_text": self.text, **scores}
+
+
+@dataclass(kw_only=True)
+class Score:
+    """How probable a text is, and how that was computed."""
+
+    log_prob: float = 0.0  # natural, summed over the tokens
+    tokens: int = 0
+    bytes: int = 0  # of the text in UTF-8
+    unknown_tokens: int = 0
+    window: int
+    stride: int
+    items: list[Item] | None = None
+
+    @property
+    def loss(self) -> float:
+        """Nats per token; NaN for an empty text, as are the next two."""
+        return -self.log_prob / self.tokens if self.tokens else math.nan
+
+    @property
+    def perplexity(self) -> float:
+        return math.inf if self.loss > 700 else math.exp(self.loss)
+
+    @property
+    def bits_per_byte(self) -> float:
+        return -self.log_prob / math.log(2) / self.bytes if self.bytes else math.nan
+
+    def as_dict(self) -> dict[str, Any]:
+        names = "log_prob", "tokens", "loss", "perplexity", "bits_per_byte", "unknown_tokens"
+        summary = {name: getattr(self, name) for name in (*names, "window", "stride")}
+        if self.items is not None:
+            summary["items"] = [{"text": it.text, "log_prob": it.log_prob} for it in self.items]
+        return summary
+
+
+class Scorer:
+    """Adds up one `score` over documents, each read on its own after the same context."""
+
+    def __init__(
+        self,
+        transformer: Transformer,
+        tokenizer: Tokenizer,
+        *,
+        context: str = "",
+        window: int | None = None,
+        stride: int | None = None,
+    ) -> None:
+        check_number("context", window, least=1, whole=True)
+        check_number("stride", stride, least=1, whole=True)
+        size = window_size(transformer.config, window)
+        if stride is not None and stride > size:
+            raise InputError(f"--stride {stride} would skip tokens: the window is {size}.")
+        self.score = Score(window=size, stride=stride or max(1, size // 2))
+        self.documents = 0
+        self._transformer, self._tokenizer, self._context = transformer.eval(), tokenizer, context
+
+    def add(self, documents: Iterable[Document], *, ends: bool = False) -> None:
+        """Score in a stream, holding nothing per token. If `ends`, each end token counts too."""
+        for _ in self._log_probs(documents, ends=ends):
+            pass
+
+    def itemise(self, documents: Iterable[Document], by: Unit) -> list[tuple[Document, list[Item]]]:
+        """Score the documents, and return the items of each."""
+        documents = list(documents)
+        found: list[list[NDArray[np.float64]]] = [[np.empty(0)] for _ in documents]
+        for number, log_probs in self._log_probs(documents):
+            found[number].append(log_probs)
+        itemised = [
+            (document, self._items(document, np.concatenate(parts), by))
+            for document, parts in zip(documents, found, strict=True)
+        ]
+        self.score.items = [item for _, items in itemised for item in items]
+        return itemised
+
+    def _log_probs(
+        self, documents: Iterable[Document], *, ends: bool = False
+    ) -> Iterator[tuple[int, NDArray[np.float64]]]:
+        # A first pass costs little beside the model, and finds a bad file before the long work.
+        lengths = [sum(map(len, document.pieces())) for document in documents]
+        self.documents += len(lengths)
+        characters, score = sum(lengths), self.score
+        self._characters_read = self._tokens_read = 0
+        windows = (
+            (number, window)
+            for number, document in enumerate(documents)
+            for window in self._windows(document, ends)
+        )
+        with track("Scoring") as update:
+            for number, log_probs in score_windows(self._transformer, windows):
+                score.log_prob += float(log_probs.sum())
+                score.tokens += len(log_probs)
+                update(score.tokens / self._tokens_read * self._characters_read / characters, "")
+                yield number, log_probs
+        if score.unknown_tokens:
+            notify(
+                f"{score.unknown_tokens:,} characters are not in the model's vocabulary. "
+                "Each is scored as the unknown token."
+            )
+
+    def _windows(self, document: Document, ends: bool) -> Iterator[Window]:
+        tokenizer, pieces = self._tokenizer, document.pieces()
+        first = next(pieces, "")
+        if not first:
+            return iter(())
+        given, encoded = tokenizer.encode_after(self._context, first)
+
+        def chunks() -> Iterator[Ids]:
+            yield np.append(tokenizer.start, given)
+            yield self._counted(first, encoded.ids)
+            for piece in pieces:
+                yield self._counted(piece, tokenizer.encode(piece, continued=True))
+            if ends:  # the end token stands for the line break
+                yield self._counted("\n", np.array([tokenizer.end]))
+
+        return slide(chunks(), self.score.window, self.score.stride, skip=len(given))
+
+    def _counted(self, text: str, ids: Ids) -> Ids:
+        self._characters_read += len(text)
+        self._tokens_read += len(ids)
+        self.score.bytes += len(text.encode())
+        self.score.unknown_tokens += self._tokenizer.count_unknown(ids)
+        return ids
+
+    def _items(self, document: Document, log_probs: NDArray[np.float64], by: Unit) -> list[Item]:
+        text = "".join(document.pieces())
+        if by == "line" or not len(log_probs):
+            return [Item(text, float(log_probs.sum()))] if text else []
+        starts = self._token_starts(document)
+        if by == "token":
+            cuts = [0, *starts[1:], len(text)]
+            texts, sums = [text[a:b] for a, b in zip(cuts, cuts[1:], strict=False)], log_probs
+        else:  # a token counts towards the first word that ends after its start
+            words = list(re.finditer(r"\S+", text) if text.strip() else re.finditer(r"\s+", text))
+            owners = np.searchsorted([word.end() for word in words[:-1]], starts, side="right")
+            texts = [word[0] for word in words]
+            sums = np.bincount(owners, log_probs, len(words)).astype(float)
+        return [Item(*item) for item in zip(texts, sums.tolist(), strict=True)]
+
+    def _token_starts(self, document: Document) -> list[int]:
+        starts: list[int] = []
+        offset = 0
+        for piece in document.pieces():
+            before = self._tokenizer.lead_in(piece) if offset else self._context
+            starts += (self._tokenizer.encode_after(before, piece)[1].spans[:, 0] + offset).tolist()
+            offset += len(piece)
+        return starts

@@ -1,0 +1,91 @@
+"""Cutting text of any length into windows, so that every token is scored exactly once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from foretell.errors import InputError
+from foretell.nn.batch import Tokens, Tree, pack
+from foretell.nn.config import Config
+from foretell.nn.transformer import Transformer
+from foretell.nn.vocabulary import target_log_probs
+
+Tag = TypeVar("Tag")
+
+_USUAL_WINDOW = 1024
+_BATCH_TOKENS = 1024
+
+
+class Window(NamedTuple):
+    """The model reads all tokens but the last, and predicts all but the first."""
+
+    tokens: Tokens
+    skip: int = 0  # how many of the first predictions do not count
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens) - 1
+
+
+def window_size(config: Config, asked: int | None = None) -> int:
+    if asked is not None and asked > config.context:
+        raise InputError(f"--context {asked} is past this model's limit of {config.context}.")
+    return asked or min(config.context, _USUAL_WINDOW)
+
+
+def slide(chunks: Iterable[Tokens], size: int, stride: int, skip: int = 0) -> Iterator[Window]:
+    """Yield windows that start every `stride` tokens; the first token and `skip` more are given.
+
+    The last window is cut short, not moved back: a token's window depends on its index alone.
+    """
+    held: Tokens = np.empty(0, dtype=np.int64)
+    for chunk in chunks:
+        held = np.concatenate([held, chunk])
+        while len(held) > size:
+            if skip < size:
+                yield Window(held[: size + 1], skip)
+            held, skip = held[stride:], max(skip, size) - stride
+    if len(held) - 1 > skip:
+        yield Window(held, skip)
+
+
+def read_windows(transformer: Transformer, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
+    """Return the hidden states [N, W] of the predictions that count, and their targets [N]."""
+    device = transformer.device
+    batch = pack([Tree(window.tokens[:-1]) for window in windows], device=device)
+    hidden = transformer(batch)
+    if any(window.skip for window in windows):
+        parts = hidden.split([window.size for window in windows])
+        hidden = torch.cat([part[each.skip :] for part, each in zip(parts, windows, strict=True)])
+    targets = np.concatenate([tokens[1 + skip :] for tokens, skip in windows], dtype=np.int64)
+    return hidden, torch.from_numpy(targets).to(device)
+
+
+def score_windows(
+    transformer: Transformer, tagged: Iterable[tuple[Tag, Window]]
+) -> Iterator[tuple[Tag, NDArray[np.float64]]]:
+    """Yield each window's tag and log-probabilities, in order, reading only one batch ahead."""
+    for batch in _batches(tagged):
+        tags, windows = zip(*batch, strict=True)
+        with torch.no_grad():
+            hidden, targets = read_windows(transformer, windows)
+        log_probs = target_log_probs(hidden, transformer.output_matrix, targets).cpu().double()
+        parts = log_probs.split([window.size - window.skip for window in windows])
+        yield from zip(tags, (part.numpy() for part in parts), strict=True)
+
+
+def _batches(tagged: Iterable[tuple[Tag, Window]]) -> Iterator[list[tuple[Tag, Window]]]:
+    batch: list[tuple[Tag, Window]] = []
+    longest = 0
+    for tag, window in tagged:
+        longest = max(longest, window.size)
+        if batch and (len(batch) + 1) * longest > _BATCH_TOKENS:  # attention pads to the longest
+            yield batch
+            batch, longest = [], window.size
+        batch.append((tag, window))
+    if batch:
+        yield batch

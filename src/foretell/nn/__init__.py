@@ -1,0 +1,1 @@
+"""The Transformer and the packed batch that it reads."""

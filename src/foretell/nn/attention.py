@@ -1,0 +1,74 @@
+"""Attention over a packed batch.
+
+Shapes: T tokens, B rows, L queries a row, S keys a row, H heads, G key-value heads, D head width.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foretell.nn.batch import Rows
+from foretell.nn.cache import LayerCache
+from foretell.nn.dropout import dropout
+
+
+def attend(
+    query: Tensor,  # [T, H, D]
+    key: Tensor,  # [T, G, D]
+    value: Tensor,  # [T, G, D]
+    rows: Rows,
+    *,
+    cache: LayerCache | None = None,
+    dropout_rate: float = 0.0,
+    weights: list[Tensor] | None = None,
+) -> Tensor:
+    """Return each token's mix of the values that it sees [T, H * D].
+
+    If `weights` is a list, the attention weights [B, H, L, S] are appended to it.
+    """
+    query, key, value = (_to_rows(flat, rows) for flat in (query, key, value))  # [B, H or G, L, D]
+    if cache is not None:
+        key, value = cache.extend(key, value)  # [B, G, S, D]
+
+    # PyTorch's fused CPU kernel has no dropout, and its fallback draws slow masks.
+    explicit = weights is not None or (dropout_rate > 0 and query.is_cpu)
+    visible = rows.visible
+    causal = rows.causal and visible is None and rows.length > 1
+    past = key.size(2) - rows.length
+    if causal and (explicit or past):  # `is_causal` would align the first query to the first key
+        visible = query.new_ones(rows.length, key.size(2), dtype=torch.bool).tril(past)
+        causal = False
+
+    if explicit:
+        mixed = _attend_explicitly(query, key, value, visible, dropout_rate, weights)
+    else:
+        grouped = key.size(1) < query.size(1)
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, visible, dropout_rate, causal, enable_gqa=grouped
+        )
+    slots = mixed.transpose(1, 2).reshape(rows.count * rows.length, -1)  # [B * L, H * D]
+    return slots if rows.scatter is None else slots.index_select(0, rows.scatter)
+
+
+def _to_rows(flat: Tensor, rows: Rows) -> Tensor:
+    slots = flat if rows.gather is None else flat.index_select(0, rows.gather)
+    return slots.unflatten(0, (rows.count, rows.length)).transpose(1, 2)
+
+
+def _attend_explicitly(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    visible: Tensor | None,
+    dropout_rate: float,
+    weights: list[Tensor] | None,
+) -> Tensor:
+    if (group := query.size(1) // key.size(1)) > 1:
+        key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
+    scores = (query * query.size(-1) ** -0.5) @ key.mT  # [B, H, L, S]
+    if visible is not None:
+        scores += torch.where(visible, 0.0, -torch.inf)  # unlike masked_fill, free going backward
+    shares = scores.softmax(dim=-1)
+    if weights is not None:
+        weights.append(shares)
+    return dropout(shares, dropout_rate) @ value

@@ -1,0 +1,103 @@
+"""The packed batch: the tokens of many examples on one flat axis, with no padding.
+
+An example is a tree: a trunk, then any number of branches that each continue the trunk.
+Query i sees key j exactly when starts[j] <= i < ends[j]:
+
+    index      0 1 2   3 4     5 6     7 8
+               trunk   branch  branch  next example
+    positions  0 1 2   3 4     3 4     0 1
+    previous   - 0 1   2 3     2 5     - 7
+    ends       7 7 7   5 5     7 7     9 9
+
+Shapes: T tokens, B examples, L tokens in the longest example.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Tokens = NDArray[np.integer]
+
+
+class Tree(NamedTuple):
+    """One example's tokens. A plain sequence is a trunk with no branches."""
+
+    trunk: Tokens
+    branches: tuple[Tokens, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.trunk) + sum(map(len, self.branches))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """How the flat tokens lie in one short row per example, which is where attention runs."""
+
+    count: int
+    length: int
+    causal: bool
+    gather: Tensor | None = None  # [B * L] each slot's token; None when the rows are a plain view
+    scatter: Tensor | None = None  # [T] each token's slot
+    visible: Tensor | None = None  # [B, 1, L, L]; None when `causal` alone says who sees whom
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor  # [T]
+    positions: Tensor  # [T]
+    previous: Tensor  # [T] the token before, along the tree; an example's first names itself
+    offsets: list[int]  # [B] where each example starts
+    rows: Rows
+
+
+def pack(
+    trees: Sequence[Tree], *, causal: bool = True, device: torch.device | str = "cpu"
+) -> Batch:
+    """Lay the trees end to end. Every trunk holds at least one token."""
+    sizes = np.array([tree.size for tree in trees])
+    offsets = sizes.cumsum() - sizes
+    index = np.arange(sizes.sum())
+    example_starts = offsets.repeat(sizes)
+    positions = index - example_starts
+    previous = np.maximum(index - 1, example_starts)
+    ends = (offsets + sizes).repeat(sizes)
+    for offset, (trunk, branches) in zip(offsets, trees, strict=True):
+        fork = first = offset + len(trunk)
+        for branch in filter(len, branches):
+            end = first + len(branch)
+            positions[first:end] -= first - fork
+            previous[first] = fork - 1
+            ends[first:end] = end
+            first = end
+
+    def tensor(array: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(device)
+
+    length = int(sizes.max())
+    ragged = sizes.min() < length
+    slots = np.arange(length)
+    filled = slots < sizes[:, None]  # [B, L]
+    # Spare slots repeat the row's last token, so that no softmax is over nothing.
+    gather = offsets[:, None] + np.minimum(slots, sizes[:, None] - 1)  # [B, L]
+    visible = None
+    if any(tree.branches for tree in trees) or (ragged and not causal):
+        starts = index if causal else example_starts
+        query, key = gather[:, :, None], gather[:, None, :]
+        visible = tensor((starts[key] <= query) & (query < ends[key]) & filled[:, None])[:, None]
+    rows = Rows(
+        count=len(trees),
+        length=length,
+        causal=causal,
+        gather=tensor(gather.ravel()) if ragged else None,
+        scatter=tensor(np.flatnonzero(filled)) if ragged else None,
+        visible=visible,
+    )
+    pieces = [piece for trunk, branches in trees for piece in (trunk, *branches)]
+    tokens = np.concatenate(pieces, dtype=np.int64)
+    return Batch(tensor(tokens), tensor(positions), tensor(previous), offsets.tolist(), rows)

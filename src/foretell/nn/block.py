@@ -1,0 +1,120 @@
+"""One Transformer block: attention, then an MLP, each added to the residual stream.
+
+Shapes: T tokens, W width, H heads, G key-value heads, D head width.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from foretell.nn.attention import attend
+from foretell.nn.batch import Batch
+from foretell.nn.cache import LayerCache
+from foretell.nn.config import Config
+from foretell.nn.dropout import dropout
+from foretell.nn.kernels import Linear, squared_relu
+from foretell.nn.rotary import rotate
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What all blocks share during one forward pass."""
+
+    batch: Batch
+    turns: Tensor | None  # rotary positions [T, 1, D / 2]
+    dropout: float
+    attention_dropout: float
+    weights: list[Tensor] | None  # collects each block's attention weights
+
+
+def make_norm(config: Config) -> nn.Module:
+    if config.norm == "rms":
+        return nn.RMSNorm(config.width, eps=config.norm_epsilon)
+    return nn.LayerNorm(config.width, eps=config.norm_epsilon, bias=config.bias)
+
+
+class PreviousMix(nn.Module):
+    """Adds a learned share of the previous token's input, channel by channel."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.share = nn.Parameter(torch.zeros(config.width))
+
+    def forward(self, inputs: Tensor, batch: Batch, cache: LayerCache | None) -> Tensor:
+        if cache is None:
+            previous = inputs.index_select(0, batch.previous)
+        else:
+            previous = cache.shift(self, inputs.unflatten(0, (batch.rows.count, -1))).flatten(0, 1)
+        return torch.addcmul(inputs, previous, self.share)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.head_width = config.head_width
+        self.head_counts = [config.heads, config.kv_heads, config.kv_heads]
+        self.mix = PreviousMix(config) if config.mix_previous else None
+        self.input = Linear(config.width, sum(self.head_counts) * self.head_width, config.bias)
+        self.output = Linear(config.width, config.width, config.bias)
+
+    def forward(self, inputs: Tensor, shared: Pass, cache: LayerCache | None) -> Tensor:
+        if self.mix is not None:
+            inputs = self.mix(inputs, shared.batch, cache)
+        heads = self.input(inputs).unflatten(1, (-1, self.head_width))  # [T, H + 2 G, D]
+        query, key, value = heads.split(self.head_counts, dim=1)
+        if shared.turns is not None:
+            query, key = rotate(query, shared.turns), rotate(key, shared.turns)
+        mixed = attend(
+            query,
+            key,
+            value,
+            shared.batch.rows,
+            cache=cache,
+            dropout_rate=shared.attention_dropout,
+            weights=shared.weights,
+        )
+        return self.output(mixed)  # [T, W]
+
+
+class MLP(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.activation = config.activation
+        self.mix = PreviousMix(config) if config.mix_previous else None
+        if config.activation == "swiglu":
+            self.gate = Linear(config.width, config.mlp_width, config.bias)
+        self.input = Linear(config.width, config.mlp_width, config.bias)
+        self.output = Linear(config.mlp_width, config.width, config.bias)
+
+    def forward(self, inputs: Tensor, shared: Pass, cache: LayerCache | None) -> Tensor:
+        if self.mix is not None:
+            inputs = self.mix(inputs, shared.batch, cache)
+        inner = self.input(inputs)  # [T, mlp_width]
+        match self.activation:
+            case "gelu_tanh":
+                inner = functional.gelu(inner, approximate="tanh")
+            case "squared_relu":
+                inner = squared_relu(inner)
+            case "swiglu":
+                inner = inner * functional.silu(self.gate(inputs))
+        return self.output(inner)  # [T, W]
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.norm_place = config.norm_place
+        self.attention_norm = make_norm(config)
+        self.attention = Attention(config)
+        self.mlp_norm = make_norm(config)
+        self.mlp = MLP(config)
+
+    def forward(self, hidden: Tensor, shared: Pass, cache: LayerCache | None) -> Tensor:
+        for norm, sublayer in (self.attention_norm, self.attention), (self.mlp_norm, self.mlp):
+            if self.norm_place == "pre":
+                hidden = hidden + dropout(sublayer(norm(hidden), shared, cache), shared.dropout)
+            else:
+                hidden = norm(hidden + dropout(sublayer(hidden, shared, cache), shared.dropout))
+        return hidden  # [T, W]

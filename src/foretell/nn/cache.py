@@ -1,0 +1,45 @@
+"""What a Transformer remembers between the steps of sampling. The caller owns it.
+
+Shapes: B rows, L new tokens a row, G key-value heads, D head width, W width.
+"""
+
+import torch
+from torch import Tensor
+
+
+class LayerCache:
+    """One block's keys and values, and the last input of each sublayer."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.length = 0
+        self._keys_values: Tensor | None = None  # [2, B, G, capacity, D]
+        self._last_inputs: dict[object, Tensor] = {}
+
+    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Append keys and values [B, G, L, D], and return all that are held."""
+        rows, heads, added, width = keys.shape
+        if self._keys_values is None:
+            self._keys_values = keys.new_empty(2, rows, heads, self.capacity, width)
+        start, self.length = self.length, self.length + added
+        held_keys, held_values = self._keys_values[:, :, :, : self.length]
+        held_keys[:, :, start:] = keys
+        held_values[:, :, start:] = values
+        return held_keys, held_values
+
+    def shift(self, sublayer: object, inputs: Tensor) -> Tensor:
+        """Return each token's previous input [B, L, W], reaching back into the last call."""
+        before = self._last_inputs.get(sublayer, inputs[:, :1])
+        self._last_inputs[sublayer] = inputs[:, -1:]
+        return torch.cat([before, inputs[:, :-1]], dim=1)
+
+
+class Cache:
+    """The memory of every block, for rows of equal length and at most `capacity` tokens."""
+
+    def __init__(self, layers: int, capacity: int) -> None:
+        self.layers = [LayerCache(capacity) for _ in range(layers)]
+
+    @property
+    def length(self) -> int:
+        return self.layers[0].length

@@ -1,0 +1,46 @@
+"""The mechanisms that a Transformer is made of, and the families that combine them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Everything that decides a Transformer's weights and how they are used."""
+
+    vocab_size: int
+    context: int
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    mlp_width: int
+    activation: Literal["gelu_tanh", "squared_relu", "swiglu"]
+    positions: Literal["learned", "rotary"]
+    norm: Literal["layer", "rms"]
+    norm_place: Literal["pre", "post"] = "pre"
+    norm_epsilon: float = 1e-5
+    rotary_base: float = 10_000.0
+    bias: bool = False
+    tied: bool = True  # the output projection is the embedding matrix
+    mix_previous: bool = False  # each sublayer also reads a learned share of the previous token
+    causal: bool = True
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+
+gpt2 = partial(Config, activation="gelu_tanh", positions="learned", norm="layer", bias=True)
+gpt1 = partial(gpt2, norm_place="post")
+llama = partial(Config, activation="swiglu", positions="rotary", norm="rms")
+# The from-scratch default. It takes LayerNorm because PyTorch fuses that on a CPU, not RMSNorm.
+modern = partial(
+    Config,
+    activation="squared_relu",
+    positions="rotary",
+    norm="layer",
+    tied=False,
+    mix_previous=True,
+)

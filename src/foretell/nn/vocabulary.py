@@ -1,0 +1,68 @@
+"""Hidden states to token probabilities, never holding more than one chunk of logits.
+
+Shapes: N targets, W width, V vocabulary.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_CHUNK_LOGITS = 1 << 24  # 64 MB
+
+
+def target_log_probs(hidden: Tensor, matrix: Tensor, targets: Tensor) -> Tensor:
+    """Return the log-probability [N] that each hidden state gives its target. No gradient."""
+    with torch.no_grad():
+        picked = hidden.new_empty(len(targets))
+        for chunk, log_probs in _log_prob_chunks(hidden, matrix):
+            picked[chunk] = log_probs.gather(1, targets[chunk, None])[:, 0]
+    return picked
+
+
+def token_loss(hidden: Tensor, matrix: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Return the targets' cross-entropies, weighted and summed."""
+    if not torch.is_grad_enabled():
+        return -target_log_probs(hidden, matrix, targets) @ weights
+    loss: Tensor = _TokenLoss.apply(hidden, matrix, targets, weights)
+    return loss
+
+
+def _log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Yield rows of log-probabilities [chunk, V], each chunk overwriting the one before."""
+    size = max(1, _CHUNK_LOGITS // len(matrix))
+    buffer = hidden.new_empty(min(size, len(hidden)), len(matrix))
+    for start in range(0, len(hidden), size):
+        chunk = slice(start, min(start + size, len(hidden)))
+        logits = torch.mm(hidden[chunk], matrix.T, out=buffer[: chunk.stop - start])
+        yield chunk, torch.log_softmax(logits, dim=1, out=logits)
+
+
+class _TokenLoss(torch.autograd.Function):
+    """Takes the gradients going forward, while each chunk of logits is at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, matrix: Tensor, targets: Tensor, weights: Tensor
+    ) -> Tensor:
+        loss = hidden.new_zeros(())
+        hidden_gradient = torch.empty_like(hidden)
+        matrix_gradient = torch.zeros_like(matrix) if ctx.needs_input_grad[1] else None
+        for chunk, log_probs in _log_prob_chunks(hidden, matrix):
+            picks, weight = targets[chunk, None], weights[chunk, None]
+            loss -= (log_probs.gather(1, picks) * weight).sum()
+            # Softmax minus one-hot. The floor keeps out denormal numbers, which CPUs are slow at.
+            errors = log_probs.clamp_(min=-60).exp_()
+            errors.scatter_add_(1, picks, -torch.ones_like(weight))
+            hidden_gradient[chunk] = errors @ matrix * weight
+            if matrix_gradient is not None:
+                matrix_gradient.addmm_(errors.T, hidden[chunk] * weight)
+        ctx.gradients = hidden_gradient, matrix_gradient
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = ctx.gradients
+        del ctx.gradients  # they are scaled in place, so a second pass must fail, not be wrong
+        return *(None if each is None else each.mul_(scale) for each in gradients), None, None

@@ -1,0 +1,78 @@
+"""What the training loop and the API ask of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from torch import Tensor, nn
+
+from foretell.checkpoints.runs import Checkpoint
+from foretell.data.tables import Source
+from foretell.data.tokenizer import Tokenizer
+from foretell.nn.transformer import Transformer
+from foretell.options import Reading
+
+Metrics = dict[str, Any]
+
+MICRO_BATCH_TOKENS = 2048
+
+
+class Sized(Protocol):
+    @property
+    def size(self) -> int:
+        """The number of tokens that the model reads."""
+
+
+Example = TypeVar("Example", bound=Sized)
+
+
+class Task(nn.Module, ABC, Generic[Example]):
+    name: ClassVar[str]
+
+    def __init__(self, transformer: Transformer, tokenizer: Tokenizer) -> None:
+        super().__init__()
+        self.transformer, self.tokenizer = transformer, tokenizer
+        self.head: nn.Module = nn.Identity()
+
+    @abstractmethod
+    def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
+        """Return each loss summed over the examples: "loss", and any auxiliary ones."""
+
+    @abstractmethod
+    def totals(self, examples: Sequence[Example]) -> dict[str, float]:
+        """Return what each summed loss is divided by to give its mean."""
+
+    @abstractmethod
+    def measure(self, examples: Sequence[Example]) -> Metrics:
+        """Return the metrics of encoded examples, "loss" among them."""
+
+    @abstractmethod
+    def evaluate(self, source: Source, reading: Reading) -> Metrics:
+        """Return the metrics of a user's data."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Return the keywords that build this task again."""
+
+    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+        """The weights with the highest merit on validation data are kept."""
+        return (-metrics["loss"],)
+
+    def checkpoint(self, summary: Metrics) -> Checkpoint:
+        head = self.head.state_dict()
+        return Checkpoint(
+            self.transformer, self.tokenizer, self.name, self.settings(), head, summary
+        )
+
+
+def micro_batches(
+    examples: Sequence[Sized], tokens: int = MICRO_BATCH_TOKENS
+) -> Iterator[list[int]]:
+    """Yield the indices of examples of like length, as many at once as fit in `tokens`."""
+    sizes = [example.size for example in examples]
+    order = sorted(range(len(sizes)), key=lambda index: -sizes[index])
+    start = 0
+    while start < len(order):
+        count = max(1, tokens // sizes[order[start]])  # attention pads to the longest
+        yield order[start : start + count]
+        start += count

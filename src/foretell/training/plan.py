@@ -1,0 +1,60 @@
+"""Everything that the loop needs to know about one run, apart from the task and its data."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from foretell.options import Training
+from foretell.tasks.base import MICRO_BATCH_TOKENS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Training ends at whichever of these comes first."""
+
+    seconds: float | None = None
+    epochs: float | None = None
+    steps: int | None = None
+
+    @classmethod
+    def asked(cls, options: Training) -> "Budget | None":
+        budget = cls(seconds=options.seconds, epochs=options.epochs, steps=options.steps)
+        return None if budget == cls() else budget
+
+    def __str__(self) -> str:
+        limits = (f"{limit:g} {unit}" for unit, limit in vars(self).items() if limit)
+        return ", or at most ".join(limits).replace("1 epochs", "1 epoch", self.epochs == 1)
+
+    def spent(self, *, seconds: float, epochs: float, steps: float) -> float:
+        """Return the share of the budget that is used, from 0 to 1."""
+        pairs = (seconds, self.seconds), (epochs, self.epochs), (steps, self.steps)
+        return min(1.0, max(used / limit for used, limit in pairs if limit))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    budget: Budget
+    batch_size: int
+    optimiser: Literal["adamw", "muon", "openai_adam"]
+    lr: float
+    weight_decay: float
+    warmup: float  # the share of the budget over which the rate rises from zero
+    cooldown: float  # and the share over which it falls to zero
+    checks: int  # validations, evenly spread, the last at the end
+    head_lr_multiple: float = 1.0  # a new head has further to go than trained weights
+    dropout: float = 0.0
+    attention_dropout: bool = True
+    freeze: int = 0
+    lm_weight: float = 0.0
+    clip: float = 1.0
+    group_by_length: bool = False
+    micro_batch_tokens: int = MICRO_BATCH_TOKENS
+    seed: int = 0
+
+    def rate_factor(self, spent: float) -> float:
+        return min(1.0, spent / self.warmup) * min(1.0, (1 - spent) / self.cooldown)
+
+    def adjusted(self, options: Training) -> "Plan":
+        """Let what the user set win over the defaults."""
+        names = "batch_size", "lr", "weight_decay", "dropout", "freeze", "lm_weight", "seed"
+        given = {name: value for name in names if (value := getattr(options, name)) is not None}
+        return replace(self, **given)

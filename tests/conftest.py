@@ -1,0 +1,139 @@
+"""Tiny random models and made-up data. No test needs the network or a GPU."""
+
+import json
+import os
+import random
+from typing import NamedTuple
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import pytest
+import torch
+import transformers
+
+from foretell.cli import main
+from foretell.data.tokenizer import train_bpe
+from foretell.nn import config as presets
+from foretell.nn.transformer import Transformer
+
+torch.set_num_threads(2)  # so that the products that are split over threads really are
+
+WORDS = "the a cat dog bird sat ran flew on under mat tree quickly and then it slept".split()
+COLOURS = "red", "green", "blue", "black"
+FAMILIES = "gpt1", "gpt2", "llama"
+CONTEXT = 32
+
+
+def prose(words, seed=0):
+    draw = random.Random(seed)
+    return "".join(draw.choice(WORDS) + draw.choice("     \n") for _ in range(words)).strip()
+
+
+def colour_questions(count, seed=0):
+    """The right option is always the colour."""
+    draw = random.Random(seed)
+    questions = []
+    for number in range(count):
+        choices = draw.sample(WORDS, draw.randint(1, 3))
+        label = number % (len(choices) + 1)
+        choices.insert(label, draw.choice(COLOURS))
+        context = " ".join(draw.choices(WORDS, k=draw.randint(1, 6)))
+        questions.append({"context": context, "choices": choices, "label": label})
+    return questions
+
+
+def write_jsonl(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+def randomised(module, seed=0):
+    """Norms and biases too: at their usual start, swapping two of them changes nothing."""
+    torch.manual_seed(seed)
+    with torch.no_grad():
+        for weight in module.parameters():
+            weight.add_(torch.randn_like(weight), alpha=0.15)
+    return module.eval()
+
+
+def tiny(preset="modern", **changes):
+    sizes = {"vocab_size": 23, "context": CONTEXT, "layers": 2, "width": 16, "mlp_width": 24}
+    heads = {"heads": 4, "kv_heads": 2 if preset == "llama" else 4}
+    return randomised(Transformer(getattr(presets, preset)(**sizes | heads | changes)).initialise())
+
+
+def reference_model(family, vocab_size, **changes):
+    shared = {"vocab_size": vocab_size, "bos_token_id": 0, "eos_token_id": 0}
+    gpt = {"n_positions": CONTEXT, "n_embd": 32, "n_layer": 2, "n_head": 4}
+    if family == "gpt1":
+        config = transformers.OpenAIGPTConfig(**shared | gpt | changes)
+    elif family == "gpt2":
+        config = transformers.GPT2Config(**shared | gpt | changes)
+    else:
+        llama = {
+            "max_position_embeddings": CONTEXT,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 500.0},
+        }
+        config = transformers.LlamaConfig(**shared | llama | changes)
+    return randomised(
+        transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    )
+
+
+class Published(NamedTuple):
+    folder: str
+    reference: torch.nn.Module
+
+
+@pytest.fixture(scope="session")
+def bpe():
+    return train_bpe([prose(2000), " ".join(COLOURS * 5)], 330)
+
+
+@pytest.fixture(scope="session")
+def publish(tmp_path_factory, bpe):
+    """Save a random model of a family as a Hugging Face folder."""
+
+    def save(family, shard="1GB", **changes):
+        folder = tmp_path_factory.mktemp(family)
+        reference = reference_model(family, len(bpe), **changes)
+        reference.save_pretrained(folder, max_shard_size=shard)
+        bpe.backend.save(str(folder / "tokenizer.json"))
+        return Published(str(folder), reference)
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def published(publish):
+    return {family: publish(family) for family in FAMILIES}
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        status = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,156 @@
+import csv
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from conftest import CONTEXT, FAMILIES, prose, tiny
+
+import foretell
+from foretell.checkpoints.runs import Checkpoint
+from foretell.data import text as text_module
+from foretell.data.tokenizer import train_characters
+from foretell.inference.windows import slide
+
+LENGTHS = [0, 1, CONTEXT - 1, CONTEXT, CONTEXT + 1, 10 * CONTEXT]
+
+
+@pytest.fixture(scope="module")
+def gpt2(published):
+    return foretell.load(published["gpt2"].folder)
+
+
+def character_model(text, uniform=False):
+    tokenizer = train_characters([text])
+    transformer = tiny(vocab_size=len(tokenizer))
+    if uniform:
+        transformer.unembedding.data.zero_()
+    return foretell.Model(Checkpoint(transformer, tokenizer)), len(tokenizer)
+
+
+def window_start(index, stride):
+    """Where the first window that predicts the token at this index, from 0, starts."""
+    return max(0, math.ceil((index + 1 - CONTEXT) / stride)) * stride
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+def test_every_token_is_scored_once_in_a_window_set_by_its_index(length):
+    random = np.random.default_rng(length)
+    for stride in range(1, CONTEXT + 1):
+        for skip in 0, int(random.integers(length + 1)):
+            chunks = np.split(np.arange(length + 1), np.sort(random.integers(length + 1, size=3)))
+            scored = [
+                (int(token) - 1, int(window.tokens[0]))
+                for window in slide(chunks, CONTEXT, stride, skip)
+                for token in window.tokens[1 + window.skip :]
+            ]
+            assert scored == [(at, window_start(at, stride)) for at in range(skip, length)]
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("stride", [1, 7, None, CONTEXT])
+def test_a_uniform_models_perplexity_is_the_vocabulary_size(length, stride):
+    model, size = character_model(prose(200), uniform=True)
+    score = model.score(prose(200)[:length], stride=stride)
+    assert score.tokens == length
+    assert score.log_prob == pytest.approx(-length * math.log(size))
+    assert score.perplexity == pytest.approx(size if length else math.nan, nan_ok=True)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("stride", [5, CONTEXT])
+@torch.no_grad()
+def test_scores_match_transformers_token_by_token(published, bpe, family, stride):
+    folder, reference = published[family]
+    text = prose(60)
+    ids = [0, *bpe.backend.encode(text).ids]
+    expected = [
+        reference(torch.tensor([ids[window_start(at, stride) : at + 1]]))
+        .logits[0, -1]
+        .log_softmax(0)[ids[at + 1]]
+        .item()
+        for at in range(len(ids) - 1)
+    ]
+    score = foretell.load(folder).score(text, by="token", stride=stride)
+    assert [item.log_prob for item in score.items] == pytest.approx(expected, abs=1e-4)
+    assert score.bits_per_byte == pytest.approx(-sum(expected) / math.log(2) / len(text))
+
+
+def test_the_chain_rule_holds_across_a_long_context(gpt2):
+    first, second = prose(50), " " + prose(30, seed=1)
+    parts = gpt2.score(first).log_prob + gpt2.score(second, context=first).log_prob
+    assert parts == pytest.approx(gpt2.score(first + second).log_prob, abs=1e-3)
+
+
+def test_a_token_that_spans_the_join_belongs_to_the_text(gpt2):
+    expected = gpt2.score(" cat", context="the")
+    for context, text in ("the ", "cat"), ("the c", "at"):
+        score = gpt2.score(text, context=context, by="token")
+        assert (score.tokens, score.log_prob) == (1, expected.log_prob)
+        assert score.items[0].text == text
+
+
+def test_items_cover_the_text_and_sum_to_the_total(gpt2):
+    text = "  the cat,  naïve 猫\n\nsat <|endoftext|> \n"
+    words, tokens = gpt2.score(text, by="word"), gpt2.score(text, by="token")
+    assert [item.text for item in words.items] == text.split()
+    assert "".join(item.text for item in tokens.items) == text
+    for score in words, tokens:
+        assert sum(item.log_prob for item in score.items) == pytest.approx(
+            gpt2.score(text).log_prob
+        )
+    assert words.items[1].log_prob == pytest.approx(gpt2.score(" cat,", "  the").log_prob, abs=1e-4)
+
+
+def test_lines_are_scored_on_their_own(gpt2):
+    items = gpt2.score("the cat\r\n\na dog ran\n", by="line").items
+    assert [item.text for item in items] == ["the cat", "a dog ran"]
+    alone = [gpt2.score(item.text).log_prob for item in items]
+    assert [item.log_prob for item in items] == pytest.approx(alone, abs=1e-4)
+
+
+def test_reading_in_pieces_changes_nothing(gpt2, monkeypatch):
+    text = prose(300).replace("mat ", "mat.  \n ")
+    whole = gpt2.score(text, "and ", by="word")
+    monkeypatch.setattr(text_module, "_PIECE_CHARACTERS", 37)
+    assert gpt2.score(text, "and ", by="word") == whole
+
+
+def test_an_unseen_character_is_scored_and_counted():
+    model, _ = character_model("abc")
+    score = model.score("a☃c", by="token")
+    assert [item.text for item in score.items] == ["a", "☃", "c"]
+    assert score.unknown_tokens == 1
+    assert -math.inf < score.items[1].log_prob < 0
+
+
+def test_memory_does_not_grow_with_the_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_module, "_PIECE_CHARACTERS", 1000)
+    model, _ = character_model(prose(200))
+    peaks = []
+    for repeats in 1, 5, 50:
+        (tmp_path / "text.txt").write_text(prose(400) * repeats, encoding="utf-8")
+        tracemalloc.start()
+        model.score_file(tmp_path / "text.txt", stride=CONTEXT, encoding="utf-8")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_a_table_of_sentences_gives_a_row_for_each_word(gpt2, tmp_path):
+    (tmp_path / "in.csv").write_text("id;Text\n007;the cat\nNA;=dog sat\n", encoding="utf-8")
+    gpt2.score_file(tmp_path / "in.csv", out=tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["id"], row["item_index"], row["item_text"]) for row in rows] == [
+        ("007", "0", "the"),
+        ("007", "1", "cat"),
+        ("NA", "0", "'=dog"),
+        ("NA", "1", "sat"),
+    ]
+    bits = -gpt2.score(" sat", context="=dog").log_prob / math.log(2)
+    assert float(rows[3]["surprisal_bits"]) == pytest.approx(bits, abs=1e-4)
+    with pytest.raises(foretell.InputError, match="Cannot write"):
+        gpt2.score("the", out=tmp_path / "in.csv")
+    assert "007" in (tmp_path / "in.csv").read_text(encoding="utf-8")
