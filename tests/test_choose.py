@@ -1,6 +1,7 @@
 import csv
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,7 +127,10 @@ def test_adding_special_tokens_leaves_greedy_text_unchanged(published, family):
 @torch.no_grad()
 def test_zero_shot_matches_transformers(published, bpe):
     folder, reference = published["gpt2"]
-    records = [it | {"choices": [*it["choices"], "it sat on a mat"]} for it in colour_questions(30)]
+    records = [
+        it | {"choices": [*it["choices"], "it sat on a mat"], "label": len(it["choices"])}
+        for it in colour_questions(30)
+    ]
     right, right_normalised, probabilities = 0, 0, []
     for record in records:
         start, log_probs = 1 + len(bpe.encode(record["context"])), []
@@ -139,7 +143,7 @@ def test_zero_shot_matches_transformers(published, bpe):
         right += int(sums.argmax()) == record["label"]
         right_normalised += np.argmax([each.mean() for each in log_probs]) == record["label"]
     model = foretell.load(folder)
-    metrics = model.evaluate(records, task="choose")
+    metrics = model.evaluate(records, task="choose", label_base=0)
     assert right != right_normalised
     assert (metrics["accuracy"], metrics["accuracy_normalised"]) == (
         right / 30,
@@ -204,13 +208,13 @@ def test_predictions_keep_the_users_rows_and_remembered_columns(published, tmp_p
         for at, it in enumerate(colour_questions(9))
     ]
     columns = {"context_column": "story", "choice_column": "ends", "label_column": "gold"}
-    base = published["gpt2"].folder
+    base = Path(published["gpt2"].folder)
     foretell.train("choose", records, out=tmp_path / "run", base=base, steps=2, **columns)
     model = foretell.load(tmp_path / "run")
     predictions = model.predict(records, out=tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0])[:7] == [*records[0], "predicted_label", "confidence", "p_0"]
+    assert list(rows[0])[:6] == [*records[0], "predicted_label", "predicted_choice"]
     assert [row["id"] for row in rows] == [record["id"] for record in records]
     assert [int(row["predicted_label"]) for row in rows] == [it["label"] for it in predictions]
     assert model.evaluate(tmp_path / "out.csv") == model.evaluate(records)

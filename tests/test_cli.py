@@ -95,6 +95,7 @@ def test_bad_questions_are_refused_before_any_model_loads(command, tmp_path):
         "train", "choose", tmp_path / "a.csv", "--base", "no/such", "--out", tmp_path / "r"
     )
     assert result.status == 2 and "a.csv line 3" in result.err
+    assert "a.csv line 3" in command("eval", "no/such", tmp_path / "a.csv", "--task", "choose").err
 
 
 @pytest.mark.parametrize(
@@ -159,6 +160,10 @@ def test_another_programs_model_is_never_replaced(command, text, published):
 def test_a_newer_format_asks_for_an_upgrade(command, tmp_path):
     (tmp_path / "foretell.json").write_text('{"format_version": 999}', encoding="utf-8")
     assert "Upgrade" in command("generate", tmp_path).err
+
+
+def test_text_given_for_a_path(command, run):
+    assert command("score", run, prose(200)).status == command("generate", prose(200)).status == 2
 
 
 def test_a_missing_model_folder(command, tmp_path):

@@ -59,6 +59,17 @@ def test_a_folder_is_read_in_order_without_hidden_files(tmp_path):
     assert texts == ["one", "two", "three"]
 
 
+def test_a_remembered_column_makes_a_table_of_a_text_file(tmp_path):
+    (tmp_path / "table.txt").write_text("id\tBody\n1\tone\n", encoding="utf-8")
+    (tmp_path / "text.txt").write_text("A body, or two", encoding="utf-8")
+    documents = Documents(tmp_path, Reading(), remembered=["body"])
+    assert ["".join(document.pieces()) for document in documents] == ["one", "A body, or two"]
+
+
+def test_the_shortest_list_keeps_a_line_to_train_on():
+    assert len(Survey.of([Document("a"), Document("b")], lines=True).held_out_cuts(0, "")) == 2
+
+
 def start_marking_tokenizer():
     """Like Llama 2's, it puts a space before every text."""
     backend = tokenizers.Tokenizer(tokenizers.models.BPE())

@@ -28,6 +28,7 @@ def labelled(labels, choices=("x", "y", "z")):
             "choices": {"text": OPTIONS, "label": ["1", "2"]},
             "answerKey": "2",
         },
+        {"premise": "Is it", "question": "so?", "option_a": "yes", "Option B": "no", "label": "no"},
         {"question": {"stem": "Is it so?", "choices": ARC_CHOICES}, "answerKey": "B"},
         {f"InputSentence{at}": text for at, text in enumerate(["Is", "it", "so?", ""], 1)}
         | {"RandomFifthSentenceQuiz1": "yes", "RandomFifthSentenceQuiz2": "no"}

@@ -118,6 +118,7 @@ def test_json_lines_json_gzip_and_parquet(tmp_path):
         saved(tmp_path, "lines.json", lines),
         saved(tmp_path, "list.json", json.dumps(records, indent=1)),
         saved(tmp_path, "wrapped.json", json.dumps({"version": 1, "data": records})),
+        saved(tmp_path, "typed.json", '{"data": [\n' + ",\n".join(map(json.dumps, records)) + "]}"),
         tmp_path / "a.jsonl.gz",
         tmp_path / "a.parquet",
         iter(records),
@@ -161,6 +162,23 @@ def test_a_single_column_keeps_its_commas(tmp_path):
     assert [row[0] for row in read(path, label=("text",))] == ["Well, then; go", 'Yes, "now"']
 
 
+def test_a_space_after_each_delimiter(tmp_path):
+    assert read(saved(tmp_path, "a.csv", 'label, text\n1, "a, b"\n2, c')) == [
+        ["a, b", "1"],
+        ["c", "2"],
+    ]
+
+
+def test_an_unnamed_index_column_is_part_of_the_header(tmp_path):
+    path = saved(tmp_path, "a.csv", ",stimulus\n0,First\n1,Second\n")
+    assert read(path, ("2",), ("1",)) == [["First", "0"], ["Second", "1"]]
+
+
+def test_a_lone_json_record_is_not_taken_for_a_wrapper(tmp_path):
+    record = {"text": "I saw Paris", "label": 1, "names": [{"text": "Paris", "label": 2}]}
+    assert read(saved(tmp_path, "a.jsonl", json.dumps(record))) == [["I saw Paris", "1"]]
+
+
 def test_a_very_long_cell(tmp_path):
     assert read(saved(tmp_path, "a.csv", f"text,label\n{'a' * 200_000},1")) == [
         ["a" * 200_000, "1"]
@@ -180,6 +198,7 @@ def test_a_very_long_cell(tmp_path):
             "no label column; its columns are 'text', 'tag'.*--label-column",
         ),
         ("a.csv", "text,label,Label\na,1,2\n", "two columns 'label'"),
+        ("a.csv", "id,kind,tag\n1,text,label\n2,text,label\n", "no text column"),
         ("a.csv", "text,label\n", "no records"),
         ("a.csv", "", "is empty"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}\n', "line 2 has no label"),

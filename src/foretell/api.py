@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +118,7 @@ class Model:
             )
         with shown(progress), rows_saved_to(out) as rows:
             answers = self._chooser().predict(data, take(Reading, reading))
-            rows += (beside(cells, answer.as_columns()) for cells, answer in answers)
+            rows += (beside(it.record.cells, answer.as_columns(it)) for it, answer in answers)
         return [answer._asdict() for _, answer in answers]
 
     def score(
@@ -214,10 +215,9 @@ def _score(
         return scorer.score
     check_choice("--by", by or "word", Unit)
     with rows_saved_to(out) as rows:
-        plain_items = 0
-        for document, items in scorer.itemise(documents, by or "word"):
-            # Items are counted within a table's row, and straight through plain text.
-            for index, item in enumerate(items, 0 if document.cells else plain_items):
-                rows.append(beside(document.cells or {}, item.as_columns(index)))
-            plain_items += len(items)
+        itemised = scorer.itemise(documents, by or "word")
+        # Items are counted within a table's row, and straight through plain text.
+        for _, group in groupby(itemised, key=lambda pair: id(pair[0].cells)):
+            placed = ((document.cells or {}, item) for document, items in group for item in items)
+            rows += (beside(cells, it.as_columns(at)) for at, (cells, it) in enumerate(placed))
     return scorer.score

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -13,7 +14,14 @@ Update = Callable[[float, str], None]  # the share that is done, and a few words
 
 _SECONDS_BETWEEN_LINES = 10
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_console: ContextVar[Console | None] = ContextVar("console", default=None)
+
+
+class _Display(NamedTuple):
+    console: Console
+    said: set[str]  # a file that is read twice is announced once
+
+
+_display: ContextVar[_Display | None] = ContextVar("display", default=None)
 
 
 def printable(text: str) -> str:
@@ -23,27 +31,31 @@ def printable(text: str) -> str:
 
 @contextmanager
 def shown(wanted: bool = True) -> Iterator[None]:
+    if not wanted:
+        yield
+        return
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    token = _console.set(console if wanted else _console.get())
+    token = _display.set(_Display(console, set()))
     try:
         yield
     finally:
-        _console.reset(token)
+        _display.reset(token)
 
 
 def is_shown() -> bool:
-    return _console.get() is not None
+    return _display.get() is not None
 
 
 def notify(message: str) -> None:
-    if console := _console.get():
-        console.print(printable(message))
+    if (display := _display.get()) and message not in display.said:
+        display.said.add(message)
+        display.console.print(printable(message))
 
 
 @contextmanager
 def track(label: str) -> Iterator[Update]:
     """Show a bar on a terminal, and a plain line now and then anywhere else."""
-    console = _console.get()
+    display = _display.get()
     started = last_line = time.monotonic()
 
     def describe(done: float, state: str) -> str:
@@ -57,10 +69,10 @@ def track(label: str) -> Iterator[Update]:
             last_line = time.monotonic()
             notify(f"{label} {done:.0%}: {describe(done, state)}")
 
-    if console is None or not console.is_terminal:
+    if display is None or not display.console.is_terminal:
         yield write_line
         return
     columns = TextColumn(label), BarColumn(20), TaskProgressColumn(), "{task.description}"
-    with Progress(*columns, console=console, transient=True, refresh_per_second=2) as bar:
+    with Progress(*columns, console=display.console, transient=True, refresh_per_second=2) as bar:
         row = bar.add_task("", total=1)
         yield lambda done, state: bar.update(row, completed=done, description=describe(done, state))

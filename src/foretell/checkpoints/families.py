@@ -56,12 +56,12 @@ def _llama_config(settings: Settings) -> Config:
         kv_heads=settings.get("num_key_value_heads") or heads,
         mlp_width=settings["intermediate_size"],
         norm_epsilon=settings.get("rms_norm_eps", 1e-6),
-        rotary_base=rope.get("rope_theta", settings.get("rope_theta", 10_000.0)),
+        rotary_base=rope.get("rope_theta") or settings.get("rope_theta", 10_000.0),
         tied=settings.get("tie_word_embeddings", False),
     )
 
 
-GPT_BLOCK = {  # in the order of OpenAI's original release
+GPT_BLOCK: dict[str, tuple[str, ...]] = {  # in the order of OpenAI's original release
     "attention.input": ("attn.c_attn",),
     "attention.output": ("attn.c_proj",),
     "attention_norm": ("ln_1",),

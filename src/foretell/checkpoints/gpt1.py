@@ -46,7 +46,7 @@ def make_tokenizer(model: models.Model) -> Tokenizer:
 def read_bpe(vocabulary: Path, merges: Path) -> models.Model:
     with intact(merges, Exception):  # the library raises nothing narrower
         lines = merges.read_text(encoding="utf-8").split("\n")[1:]
-        pairs = [tuple(line.split()) for line in lines if line]
+        pairs = [(left, right) for left, right in map(str.split, filter(None, lines))]
         return models.BPE(
             read_json(vocabulary), pairs, unk_token="<unk>", end_of_word_suffix="</w>"
         )

@@ -23,9 +23,9 @@ class _Bar(tqdm):
 def locate(model: str | os.PathLike[str], files: list[str]) -> Path:
     """Return the model's folder, first downloading these files if it is a hub name."""
     path = Path(model).expanduser()
-    if path.is_dir():
+    if os.path.isdir(path):
         return path
-    if path.exists():
+    if os.path.exists(path):
         raise InputError(f"{model} is a file. Give the folder that holds the model.")
     download = partial(huggingface_hub.snapshot_download, allow_patterns=files, tqdm_class=_Bar)
     advice = "Give a run folder, a Hugging Face folder, or a name such as openai-community/gpt2."

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tokenizers import implementations
+from tokenizers.implementations.byte_level_bpe import ByteLevelBPETokenizer
 
 from foretell.checkpoints import families, gpt1
 from foretell.checkpoints.files import (
@@ -46,7 +46,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
         return gpt1.make_tokenizer(gpt1.read_bpe(vocabulary, merges))
     else:
         with intact(merges, Exception):  # the library raises nothing narrower
-            backend = implementations.ByteLevelBPETokenizer(str(vocabulary), str(merges))._tokenizer
+            backend = ByteLevelBPETokenizer(str(vocabulary), str(merges))._tokenizer
         backend.add_special_tokens([END_OF_TEXT])
     if is_gpt1 and getattr(backend.model, "end_of_word_suffix", None):
         return gpt1.make_tokenizer(backend.model)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -48,23 +49,21 @@ class Checkpoint:
 
 
 def is_run(folder: Path) -> bool:
-    return (folder / DESCRIPTION).is_file()
+    return os.path.isfile(folder / DESCRIPTION)
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:
     """Refuse a folder that a run may not go to, or cannot."""
-    if is_run(folder):
-        if not overwrite:
+    with _writing(folder):
+        clashes = [name for name in (WEIGHTS, TOKENIZER, LOG) if (folder / name).exists()]
+        if is_run(folder) and not overwrite:
             raise InputError(f"{folder} already holds a run. Choose another --out, or --overwrite.")
-    elif folder.exists() and not folder.is_dir():
-        raise InputError(f"--out {folder} is a file. Choose a folder.")
-    elif clash := next(
-        (name for name in (WEIGHTS, TOKENIZER, LOG) if (folder / name).exists()), ""
-    ):
-        raise InputError(f"{folder} holds a {clash} that is not a run's. Choose another --out.")
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    with _writing(folder), tempfile.TemporaryFile(dir=nearest):
-        pass
+        if clashes and not is_run(folder):
+            raise InputError(f"{folder / clashes[0]} is not a run's. Choose another --out.")
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        probe = nearest / f".probe-{uuid.uuid4().hex}"
+        probe.touch()
+        probe.unlink()
 
 
 def save(folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]]) -> None:
@@ -91,7 +90,7 @@ def save(folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]]) -> Non
             for name, text in texts.items():
                 Path(aside, name).write_text(text, encoding="utf-8")
             shutil.copymode(Path(aside, LOG), Path(aside, WEIGHTS))  # it is born owner-only
-            for name in WEIGHTS, *texts:
+            for name in LOG, TOKENIZER, WEIGHTS, DESCRIPTION:
                 os.replace(Path(aside, name), folder / name)
 
 
@@ -103,9 +102,15 @@ def load(folder: Path) -> Checkpoint:
     }
     with intact(folder / DESCRIPTION, KeyError, TypeError):
         transformer = Transformer(Config(**description["transformer"]))
-        task, settings, summary = (description[key] for key in ("task", "task_settings", "summary"))
+        summary = description["summary"]
     fill(transformer, weights, folder / WEIGHTS)
-    return Checkpoint(transformer, load_tokenizer(folder), task, settings, head, summary)
+    return Checkpoint(transformer, load_tokenizer(folder), *load_task(folder), head, summary)
+
+
+def load_task(folder: Path) -> tuple[str, dict[str, Any]]:
+    description = _read_description(folder)
+    with intact(folder / DESCRIPTION, KeyError):
+        return description["task"], description["task_settings"]
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:

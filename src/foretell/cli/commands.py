@@ -1,5 +1,6 @@
 """One function for each command. Their docstrings are the help text."""
 
+import os
 import random
 from dataclasses import asdict
 from pathlib import Path
@@ -78,6 +79,7 @@ def evaluate(
         data: Text for a language model, or a table.
         task: With choose, a language model answers multiple-choice questions zero-shot.
     """
+    _check_questions(model, data, task, reading, labels=True)
     metrics = _load(model, device, data).evaluate(
         data, task=task, window=context, stride=stride, **asdict(reading)
     )
@@ -103,6 +105,7 @@ def predict(
         task: With choose, a language model answers zero-shot.
         out: A new .csv, .tsv, .jsonl or .json file for the rows with their predictions.
     """
+    _check_questions(model, data, task, reading, labels=False)
     predictions = _load(model, device, data).predict(data, task=task, out=out, **asdict(reading))
     if json:
         print_json(predictions)
@@ -196,6 +199,19 @@ def generate(
 
 
 def _load(model: str, device: Device, data: Path | None = None) -> "foretell.Model":
-    if data is not None and not data.expanduser().exists():  # before any download
+    if data is not None and not os.path.exists(data.expanduser()):  # before any download
         raise InputError(f"{data} does not exist. Check the path.")
     return foretell.load(model, device=device)
+
+
+def _check_questions(
+    model: str, data: Path, task: TaskName | None, reading: Reading, *, labels: bool
+) -> None:
+    """Find a fault in the questions before the model is downloaded or loaded."""
+    from foretell.checkpoints import runs
+    from foretell.data.questions import read_questions
+
+    folder = Path(model).expanduser()
+    own_task, settings = runs.load_task(folder) if runs.is_run(folder) else ("lm", {})
+    if (task or own_task) == "choose":
+        read_questions(data, reading, labels=labels, remembered=settings.get("columns"))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from foretell.errors import InputError
@@ -26,6 +27,10 @@ class Field:
     def needed(self) -> bool:
         return self.required or bool(self.given)
 
+    @property
+    def by_number(self) -> bool:
+        return bool(self.given) and all(map(str.isdecimal, self.given))
+
     def find(self, cells: Cells) -> list[Address]:
         """Return the field's columns, or none if it is not there."""
         for group in [self.given] if self.given else self.usual:
@@ -34,7 +39,7 @@ class Field:
                 return addresses
         if self.numbered is None or self.given:
             return []
-        series = [name for name in cells if re.fullmatch(self.numbered, fold(name))]
+        series = [name for name in cells if re.fullmatch(self.numbered, plain_name(name))]
         return [(name,) for name in sorted(series, key=_number_then_name)]
 
     def missing(self, where: str, columns: Iterable[str]) -> InputError:
@@ -59,6 +64,11 @@ def names_to_remember(option: str | int | Sequence[str | int] | None) -> list[st
 
 def fold(name: str) -> str:
     return name.strip().casefold()
+
+
+@lru_cache(maxsize=4096)  # every record asks about the same few names
+def plain_name(column: object) -> str:
+    return re.sub(r"[\s_]", "", str(column)).casefold()
 
 
 def value_at(cells: Cells, address: Address) -> Any:
@@ -92,8 +102,9 @@ def _address(reference: str, cells: Cells) -> Address | None:
 
 
 def _key(name: str, cells: Cells) -> str | None:
-    return name if name in cells else next((k for k in cells if fold(str(k)) == fold(name)), None)
+    alike = (column for column in cells if plain_name(column) == plain_name(name))
+    return name if name in cells else next(alike, None)
 
 
 def _number_then_name(column: str) -> tuple[int, str]:
-    return int(re.sub(r"\D", "", column) or 0), fold(column)
+    return int(re.sub(r"\D", "", column) or 0), plain_name(column)

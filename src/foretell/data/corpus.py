@@ -63,7 +63,8 @@ class Survey:
                 f"{least}. Add text, or give --valid."
             )
         if self.lines or (self.has_examples and lengths.max() <= 2 * wanted):
-            count = max(1, round(np.count_nonzero(lengths) * wanted / total))
+            documents = int(np.count_nonzero(lengths))
+            count = int(np.clip(round(documents * wanted / total), 1, documents - 1))
             chosen = np.sort(random.choice(np.flatnonzero(lengths), count, replace=False))
             stops = lengths.cumsum()[chosen]
             starts = stops - lengths[chosen]

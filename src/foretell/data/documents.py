@@ -1,13 +1,17 @@
 """Plain text from a file, a folder, a table's column or Python strings, as documents."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from foretell.data.columns import Cells, Field, references
+from foretell.data.columns import Cells, Field, plain_name, references
+from foretell.data.delimited import DELIMITERS
 from foretell.data.tables import (
     TABLE_SUFFIXES,
     Source,
+    as_items,
     as_path,
     name_of,
     read_records,
@@ -50,14 +54,17 @@ class Documents:
         remembered: Sequence[str] = (),
     ) -> None:
         self.name = name_of(source)
+        self._options, self._lines, self._remembered = options, lines, remembered
         usual = tuple(filter(None, [tuple(remembered), ("text",), ("sentence",)]))
         self._field = Field("text", "--text-column", references(options.text_column), usual)
-        self._options, self._lines, self._announced = options, lines, False
+        self._sources: list[TextFile | Source]
         if path := as_path(source):
-            self._sources: list[Source] = list(_files_in(path) if path.is_dir() else [path])
+            paths = _files_in(path) if os.path.isdir(path) else [path]
+            self._sources = [TextFile(each, options.encoding) for each in paths]
         else:
-            items = [source] if isinstance(source, Mapping) else source
-            self._sources = [[{"text": it} if isinstance(it, str) else it for it in items]]  # type: ignore[union-attr]
+            self._sources = [
+                [{"text": it} if isinstance(it, str) else it for it in as_items(source)]
+            ]
 
     def __iter__(self) -> Iterator[Document]:
         any_text = False
@@ -65,18 +72,24 @@ class Documents:
             for document in self._documents_in(source):
                 any_text = any_text or any(piece.strip() for piece in document.pieces())
                 yield from document.lines() if self._lines else [document]
-        self._announced = True
         if not any_text:
-            raise InputError(f"{self.name} is empty: there is no text in it.")
+            raise InputError(f"There is no text: {self.name} is empty.")
 
-    def _documents_in(self, source: Source) -> Iterator[Document]:
-        options, path = self._options, as_path(source)
-        read_as_table = self._field.given or options.delimiter
-        if path and suffix_of(path) not in TABLE_SUFFIXES and not read_as_table:
-            yield Document(TextFile(path, options.encoding))
+    def _documents_in(self, source: TextFile | Source) -> Iterator[Document]:
+        if isinstance(source, TextFile) and not self._is_table(source):
+            yield Document(source)
             return
-        for record in read_records(source, [self._field], options, quiet=self._announced):
+        for record in read_records(source, [self._field], self._options):
             yield Document(record.text("text", "\n"), record.cells)
+
+    def _is_table(self, file: TextFile) -> bool:
+        if suffix_of(file.path) in TABLE_SUFFIXES or self._field.given or self._options.delimiter:
+            return True
+        if not self._remembered:
+            return False
+        first_line = next(file.pieces(), "").partition("\n")[0].replace('"', "")
+        names = map(plain_name, re.split(f"[{DELIMITERS}]", first_line))
+        return set(map(plain_name, self._remembered)) <= set(names)
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from foretell.errors import InputError
+from foretell.progress import notify
 
 Row = Mapping[str, Any]
 
@@ -67,6 +68,11 @@ def _write(rows: Sequence[Row], file: TextIO, suffix: str) -> None:
         writer = csv.writer(file, delimiter="," if suffix == ".csv" else "\t")
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+        if guarded := sum(_is_formula(value) for row in rows for value in row.values()):
+            notify(
+                f"{guarded:,} cells would run as formulas in a spreadsheet, so they start with an "
+                "apostrophe. A .jsonl file keeps them as they are."
+            )
 
 
 def _to_json(value: Any) -> str:
@@ -77,6 +83,8 @@ def _cell(value: Any) -> Any:
     """An apostrophe in front keeps a spreadsheet from running text as a formula."""
     if isinstance(value, list | dict):
         return _to_json(value)
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return "'" + value
-    return value
+    return "'" + value if _is_formula(value) else value
+
+
+def _is_formula(value: Any) -> bool:
+    return isinstance(value, str) and bool(_FORMULA.match(value)) and not _NUMBER.fullmatch(value)

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from foretell.data.columns import Field, fold, names_to_remember, references
+from foretell.data.columns import Field, fold, names_to_remember, plain_name, references
 from foretell.data.tables import Record, Source, name_of, read_records
 from foretell.errors import InputError
 from foretell.options import Reading, flag
 from foretell.progress import notify
 
 _CONTEXTS = (
-    ("context", "question"),
+    *((passage, "question") for passage in ("context", "premise", "article", "passage", "story")),
     ("context",),
     tuple(f"InputSentence{number}" for number in range(1, 5)),  # Story Cloze
     ("ctx",),  # HellaSwag
@@ -24,9 +24,7 @@ _CONTEXTS = (
     ("goal",),  # PIQA
 )
 _CHOICES = ("choices.text",), ("question.choices.text",), ("choices",), ("options",), ("endings",)
-_NUMBERED_CHOICES = (
-    r"(choice|option|ending|sol|randomfifthsentencequiz)[ _]?\d+|(choice|option)[ _]?[a-z]"
-)
+_NUMBERED_CHOICES = r"(choice|option|ending|sol|randomfifthsentencequiz)\d+|(choice|option)[a-f]"
 _LABELS = ("label",), ("AnswerRightEnding",), ("answerKey",), ("answer",)
 _KEYS = ("choices.label",), ("question.choices.label",)  # ARC names each option itself
 _COLUMN_OPTIONS = {"context": "context_column", "choices": "choice_column", "label": "label_column"}
@@ -57,7 +55,7 @@ def read_questions(
     if labels:
         fields += [
             column("label", _LABELS, required=False),
-            Field("keys", "", (), _KEYS, None, False),
+            Field("keys", "--choice-column", (), _KEYS, None, False),
         ]
     questions = [
         Question(record.text("context").strip(), _choices(record), record)
@@ -113,7 +111,8 @@ def _as_list(value: Any) -> Sequence[Any]:
 def _meanings(label: str, question: Question) -> Iterator[tuple[str, int]]:
     """Yield each way to read the label, with the option that it then names."""
     count = len(question.choices)
-    keys = [fold(str(key)) for keys in question.record.fields["keys"].values() for key in keys]
+    listed: Any = next(iter(question.record.fields["keys"].values()), [])
+    keys = [fold(str(key)) for key in _as_list(listed)]
     if fold(label) in keys[:count]:
         yield "letter", keys.index(fold(label))
     elif re.fullmatch("[a-z]", fold(label)) and ord(fold(label)) - ord("a") < count:
@@ -130,7 +129,7 @@ def _meanings(label: str, question: Question) -> Iterator[tuple[str, int]]:
 
 
 def _allowed_ways(question: Question, options: Reading) -> list[str]:
-    story_cloze = "answerrightending" in map(fold, question.record.fields["label"])
+    story_cloze = "answerrightending" in map(plain_name, question.record.fields["label"])
     base = 1 if story_cloze and options.label_base is None else options.label_base
     indices = [f"index from {each}" for each in ((0, 1) if base is None else (base,))]
     if options.label_kind in ("letter", "text"):

@@ -9,9 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from foretell.data import grids
 from foretell.data.columns import Cells, Field, value_at
+from foretell.data.delimited import delimited_records
 from foretell.data.text import TextFile, reading
+from foretell.data.workbooks import workbook_records
 from foretell.errors import InputError
 from foretell.options import Reading
 from foretell.progress import notify
@@ -31,12 +32,12 @@ class Record:
 
     def text(self, field: str, joiner: str = " ") -> str:
         """Return the field's columns joined, a list's items among them."""
-        parts = (
+        parts = [
             self.string(part, column)
             for column, value in self.fields[field].items()
             for part in (value if isinstance(value, list) else [value])
-        )
-        return joiner.join(part for part in parts if part.strip())
+        ]
+        return parts[0] if len(parts) == 1 else joiner.join(filter(None, map(str.strip, parts)))
 
     def string(self, value: Any, column: str) -> str:
         if isinstance(value, Mapping | list):
@@ -54,7 +55,7 @@ def as_path(source: Source) -> Path | None:
 
 
 def name_of(source: Source) -> str:
-    return str(as_path(source) or "The data")
+    return str(as_path(source) or "the given data")
 
 
 def suffix_of(path: Path) -> str:
@@ -62,13 +63,20 @@ def suffix_of(path: Path) -> str:
 
 
 def read_records(
-    source: Source, fields: Sequence[Field], options: Reading, *, quiet: bool = False
+    source: Source | TextFile, fields: Sequence[Field], options: Reading
 ) -> Iterator[Record]:
     """Yield every record in order, with the fields found. Blank rows are not records."""
+    if not isinstance(source, TextFile) and (path := as_path(source)):
+        source = TextFile(path, options.encoding)
+    if isinstance(source, TextFile):
+        name, located = str(source.path), _read_file(source, fields, options)
+    else:
+        name = name_of(source)
+        located = ((f"Record {at}", cells) for at, cells in enumerate(as_items(source), 1))
     count = 0
-    for where, cells in _located_cells(source, fields, options):
+    for where, cells in located:
         if not isinstance(cells, Mapping):
-            raise InputError(f'{where} is not an object with named fields, such as {{"text": …}}.')
+            raise InputError(f"{where} is not an object with named fields.")
         found = {}
         for field in fields:
             addresses = field.find(cells)
@@ -78,44 +86,46 @@ def read_records(
         count += 1
         yield Record(where, cells, found)
     if count == 0:
-        raise InputError(f"{name_of(source)} holds no records.")
-    if as_path(source) and not quiet:
-        notify(f"Read {count:,} records from {name_of(source)}.")
+        raise InputError(f"{name} holds no records.")
+    used = ", ".join(column for columns in found.values() for column in columns)
+    notify(f"Read {count:,} records from {name} (columns: {used}).")
 
 
-def _located_cells(
-    source: Source, fields: Sequence[Field], options: Reading
+def as_items(source: Any) -> Iterable[Any]:
+    """Return what a Python source holds. Going through a data frame would give its names."""
+    if hasattr(source, "columns") and hasattr(source, "to_dict"):
+        return source.to_dict("records")
+    if isinstance(source, Mapping):
+        raise InputError("Give a list of dicts, one for each record, not a single dict.")
+    return source
+
+
+def _read_file(
+    file: TextFile, fields: Sequence[Field], options: Reading
 ) -> Iterator[tuple[str, Any]]:
-    path = as_path(source)
-    if path is None:
-        records = [source] if isinstance(source, Mapping) else source
-        return ((f"Record {number}", cells) for number, cells in enumerate(records, 1))  # type: ignore[arg-type]
-    suffix = suffix_of(path)
+    suffix = suffix_of(file.path)
     if suffix in _WORKBOOKS:
-        return grids.workbook_records(path, fields, options)
+        return workbook_records(file.path, fields, options)
     if suffix == ".parquet":
-        return _parquet_records(path)
-    file = TextFile(path, options.encoding)
+        return _parquet_records(file.path)
     if suffix in _JSON:
-        return _json_records(file)
-    return grids.delimited_records(file, suffix, fields, options)
+        return _json_records(file, fields)
+    return delimited_records(file, "," if suffix == ".csv" else "\t", fields, options)
 
 
-def _json_records(file: TextFile) -> Iterator[tuple[str, Any]]:
+def _json_records(file: TextFile, fields: Sequence[Field]) -> Iterator[tuple[str, Any]]:
     """Read an object on each line, or else one list of them."""
-    first_lines = [line.strip() for line in islice(file.lines(), 2)]
-    by_line = len(first_lines) != 1 and all(line[0] == "{" != line for line in first_lines[:1])
+    lines = [line.strip() for line in islice(file.lines(), 2)]
     with file.open() as text:
-        if by_line:
+        if not lines or (lines[1:] and lines[0].startswith("{") and lines[0].endswith("}")):
             for number, line in enumerate(text, 1):
                 if line.strip():
                     yield f"{file.path} line {number}", _parse(line.rstrip(), file.path, number)
             return
         whole = _parse(text.read(), file.path, 1)
-    if isinstance(whole, dict):  # a lone record, or a wrapper such as {"data": [...]}
+    if isinstance(whole, dict) and not any(field.find(whole) for field in fields):
         lists = [value for value in whole.values() if isinstance(value, list)]
-        wraps = len(lists) == 1 and all(isinstance(item, dict) for item in lists[0])
-        whole = lists[0] if wraps and "choices" not in whole else [whole]
+        whole = lists[0] if len(lists) == 1 else whole  # a wrapper, such as {"data": [...]}
     for number, cells in enumerate(whole if isinstance(whole, list) else [whole], 1):
         yield f"{file.path} record {number}", cells
 

@@ -77,7 +77,7 @@ class Tokenizer:
     def add_special(self, token: str) -> int:
         """Return the id of a token that no text produces, adding it if it is new."""
         self.backend.add_special_tokens([token])
-        return int(self.backend.token_to_id(token))
+        return self.backend.get_vocab()[token]
 
     @cached_property
     def _character_ids(self) -> Ids | None:

@@ -50,13 +50,13 @@ def _draw_tokens(
     transformer: Transformer, tokenizer: Tokenizer, tokens: list[int], sampling: Sampling
 ) -> Iterator[int]:
     random = np.random.default_rng(sampling.seed)
-    size = window_size(transformer.config)
+    size, vocabulary = window_size(transformer.config), len(tokenizer)
     cache, unread = Cache(transformer.config.layers, size), tokens[-size:]
     for _ in range(sampling.max_tokens):
         if cache.length == size:  # full: start again from the later half
             cache, unread = Cache(transformer.config.layers, size), tokens[-max(1, size // 2) :]
         hidden = transformer(pack([Tree(np.array(unread))], device=transformer.device), cache)
-        logits = project(hidden[-1:], transformer.output_matrix)[0, : len(tokenizer)].cpu()
+        logits = project(hidden[-1:], transformer.output_matrix)[0, :vocabulary].cpu()
         if tokenizer.unknown is not None:
             logits[tokenizer.unknown] = -torch.inf
         token = choose_token(logits, sampling, random)

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from foretell.data.columns import Cells
 from foretell.data.questions import Columns, Question, read_questions
 from foretell.data.tables import Source
 from foretell.data.tokenizer import Tokenizer
@@ -49,9 +48,13 @@ class Answer(NamedTuple):
     label: int
     probabilities: list[float]
 
-    def as_columns(self) -> dict[str, Any]:
-        shares = {f"p_{index}": share for index, share in enumerate(self.probabilities)}
-        return {"predicted_label": self.label, "confidence": max(self.probabilities), **shares}
+    def as_columns(self, question: Question) -> dict[str, Any]:
+        return {
+            "predicted_label": self.label,
+            "predicted_choice": question.choices[self.label],  # the user's labels may count from 1
+            "confidence": max(self.probabilities),
+            **{f"p_{index}": share for index, share in enumerate(self.probabilities)},
+        }
 
 
 class MultipleChoice(Task[EncodedQuestion]):
@@ -98,7 +101,7 @@ class MultipleChoice(Task[EncodedQuestion]):
             if room < 0 or not all(map(len, options)):
                 raise InputError(
                     f"{question.record.where} has an option that is no tokens long, or does not "
-                    f"fit in {self.window}. Rewrite it, or train with a larger --context."
+                    f"fit in {self.window}. Shorten it, or use a model with a longer context."
                 )
             cut += len(context) > room
             unknown += sum(map(self.tokenizer.count_unknown, [context, *options]))
@@ -186,10 +189,10 @@ class MultipleChoice(Task[EncodedQuestion]):
         questions = read_questions(source, reading, labels=True, remembered=self.columns)
         return self.measure(self.encode(labelled(questions)))
 
-    def predict(self, source: Source, reading: Reading) -> list[tuple[Cells, Answer]]:
+    def predict(self, source: Source, reading: Reading) -> list[tuple[Question, Answer]]:
         questions = read_questions(source, reading, labels=False, remembered=self.columns)
         return [
-            (question.record.cells, Answer(int(scores.argmax()), scores.softmax(0).tolist()))
+            (question, Answer(int(scores.argmax()), scores.softmax(0).tolist()))
             for question, scores in zip(questions, self.scores(self.encode(questions)), strict=True)
         ]
 

@@ -14,3 +14,10 @@ def pick_device(name: Device) -> torch.device:
     if not present[name]:
         raise InputError(f"--device {name} is not available to this PyTorch. Use --device cpu.")
     return torch.device(name)
+
+
+def seed_dropout(device: torch.device, seed: int) -> None:
+    if device.type == "cpu":  # `torch.manual_seed` would spend time on every other backend too
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)

@@ -16,6 +16,7 @@ from foretell.errors import InputError
 from foretell.progress import notify, track
 from foretell.tasks.base import Example, Metrics, Task, micro_batches
 from foretell.training.batching import epoch_order
+from foretell.training.devices import seed_dropout
 from foretell.training.optimisers import Optimiser
 from foretell.training.plan import Plan
 
@@ -29,7 +30,7 @@ class History:
     steps: int = 0
     epochs: float = 0.0
     tokens: int = 0
-    seconds: float = 0.0  # up to the last update, with any validation before it
+    seconds: float = 0.0  # of training alone
     best_step: int = 0
     best: Metrics = field(default_factory=dict)  # the validation of the weights that are kept
     log: list[dict[str, Any]] = field(default_factory=list)
@@ -49,7 +50,7 @@ def fit(task: Task[Example], draw: Draw[Example], valid: Sequence[Example], plan
 
     with track("Training") as update:
         for examples, epoch_share in _batches(draw, plan):
-            torch.default_generator.manual_seed(hash((plan.seed, history.steps)))
+            seed_dropout(task.transformer.device, hash((plan.seed, history.steps)))
             losses = accumulate_gradients(task.train(), examples, plan)
             # The rate of the step's middle, so that neither the first nor the last is zero.
             halfway = plan.budget.spent(
@@ -78,8 +79,10 @@ def fit(task: Task[Example], draw: Draw[Example], valid: Sequence[Example], plan
             speed = history.tokens / history.seconds
             update(spent, f"{_describe(means)}, {speed:,.0f} tokens/s")
 
-            if _passes_mark(before, spent, plan.checks) and _is_best_yet(task, valid, history):
-                best_weights = [] if spent == 1 else [w.detach().clone() for w in optimiser.weights]
+            if _passes_mark(before, spent, plan.checks):
+                if _is_best_yet(task, valid, history):
+                    best_weights = [w.detach().clone() for w in optimiser.weights if spent < 1]
+                started = time.perf_counter() - history.seconds  # the clock stood still
             if spent == 1:
                 break
 
@@ -99,7 +102,7 @@ def accumulate_gradients(
     for indices in micro_batches(examples, plan.micro_batch_tokens):
         sums = task([examples[index] for index in indices])
         shares = {name: loss / totals[name] for name, loss in sums.items()}
-        sum(multiples[name] * share for name, share in shares.items()).backward()
+        torch.stack([multiples[name] * share for name, share in shares.items()]).sum().backward()
         means.update({name: share.item() for name, share in shares.items()})
     return dict(means)
 

@@ -27,7 +27,7 @@ def train_run(
     runs.check_destination(out, overwrite=options.overwrite)
     device = pick_device(options.device)
     prepare = lm.prepare if task == "lm" else choose.prepare
-    with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to change
+    with torch.random.fork_rng():  # the caller's random state is not ours to change
         torch.manual_seed(options.seed)
         job: Job[Any] = prepare(train, valid, options, reading)
         config = job.task.transformer.config

@@ -33,6 +33,7 @@ GPT1_PLAN = Plan(
     checks=3,
     dropout=0.1,
     lm_weight=0.5,
+    micro_batch_tokens=3072,
 )
 
 
@@ -74,9 +75,7 @@ def prepare(
     examples = task.encode(questions)
     steps_per_epoch = -(-len(examples) // plan.batch_size)
     epochs = plan.budget.epochs or (plan.budget.steps or 2 * steps_per_epoch) / steps_per_epoch
-    plan = replace(
-        plan, checks=max(1, round(epochs)), group_by_length=True, micro_batch_tokens=1024
-    )
+    plan = replace(plan, checks=max(1, round(epochs)), group_by_length=True)
     return Job(task, lambda _: examples, task.encode(held_out), plan, records, base)
 
 
@@ -123,6 +122,7 @@ def _fine_tuning(transformer: Transformer, count: int, options: Training) -> Pla
         warmup=0.08,
         cooldown=0.92,
         checks=1,
+        micro_batch_tokens=1024,
     )
 
 

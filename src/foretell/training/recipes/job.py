@@ -1,5 +1,6 @@
 """A run that is ready to start, and the choices that all recipes make alike."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic
@@ -31,7 +32,7 @@ def chosen_base(options: Training, default: str | None) -> str | None:
         refuse(options, ["freeze"], "needs a trained model. Give --base")
         return None
     refuse(options, _SCRATCH_ONLY, f"is fixed by the base model, {base}. Use --base scratch")
-    return base
+    return os.fspath(base)
 
 
 def refuse(options: Training, names: Sequence[str], reason: str) -> None:
