@@ -11,12 +11,12 @@ def blocks(page, language):
 
 
 def test_the_examples_run_as_typed(command, publish, tmp_path, monkeypatch):
-    """But for a tiny model in place of the download, and a shorter budget."""
+    """But for a tiny model in place of the download."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     base = publish("llama", max_position_embeddings=128).folder
     shutil.copytree(base, tmp_path / "HuggingFaceTB/SmolLM2-135M")
     monkeypatch.chdir(tmp_path)
-    script = "".join(blocks("README.md", "sh")).replace("--time 5s", "--steps 5")
+    script = "".join(blocks("README.md", "sh"))
     commands = [shlex.split(line) for line in script.splitlines() if line.startswith("foretell ")]
     assert len(commands) >= 8
     for _, *arguments in commands:

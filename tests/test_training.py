@@ -190,7 +190,7 @@ def test_training_continues_from_a_base(published, tmp_path, family):
 
 def test_a_short_corpus_shrinks_the_context(tmp_path):
     model = foretell.train("lm", ["the cat sat on the mat and slept"], out=tmp_path, steps=2)
-    assert model.summary["valid"]["window"] == 15
+    assert model.summary["valid"]["window"] == 14
 
 
 def test_divergence_is_an_error_and_saves_nothing(tmp_path):

@@ -15,8 +15,9 @@ from foretell.data.tokenizer import Tokenizer
 from foretell.errors import InputError
 from foretell.progress import track
 
-_HELD_OUT_SHARE = 0.04
-_MOST_HELD_OUT = 250_000  # characters
+_HELD_OUT_SHARES = 0.04, 0.1  # of a long text, and of a short one
+_ENOUGH_HELD_OUT = 2000  # characters
+_MOST_HELD_OUT = 250_000
 _HELD_OUT_STRETCHES = 8
 _MANY_DOCUMENTS = 20
 _SHORTEST_TO_SPLIT = 20  # characters
@@ -55,7 +56,8 @@ class Survey:
         """Return where held-out stretches start and stop, counted in characters over all text."""
         random = np.random.default_rng(seed)
         total, lengths = self.characters, self.lengths
-        wanted = int(np.clip(total * _HELD_OUT_SHARE, 2, _MOST_HELD_OUT))
+        share = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_SHARES)
+        wanted = int(np.clip(total * share, 2, _MOST_HELD_OUT))
         if np.count_nonzero(lengths) < 2 if self.lines else total < _SHORTEST_TO_SPLIT:
             least = "2 lines" if self.lines else f"{_SHORTEST_TO_SPLIT} characters"
             raise InputError(

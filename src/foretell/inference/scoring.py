@@ -85,7 +85,7 @@ class Scorer:
         if stride is not None and stride > size:
             raise InputError(f"--stride {stride} would skip tokens: the window is {size}.")
         self.score = Score(window=size, stride=stride or max(1, size // 2))
-        self.documents = 0
+        self.documents = self._characters_read = self._tokens_read = 0
         self._transformer, self._tokenizer, self._context = transformer.eval(), tokenizer, context
 
     def add(self, documents: Iterable[Document], *, ends: bool = False) -> None:
@@ -113,7 +113,6 @@ class Scorer:
         lengths = [sum(map(len, document.pieces())) for document in documents]
         self.documents += len(lengths)
         characters, score = sum(lengths), self.score
-        self._characters_read = self._tokens_read = 0
         windows = (
             (number, window)
             for number, document in enumerate(documents)

@@ -96,7 +96,9 @@ class Transformer(nn.Module):
 
     def grow_vocabulary(self, size: int) -> None:
         """Add tokens at the mean embedding, whose logit can never be the largest."""
-        added = max(0, size - self.config.vocab_size)
+        added = size - self.config.vocab_size
+        if added <= 0:
+            return
 
         def grown(table: Tensor) -> nn.Parameter:
             return nn.Parameter(torch.cat([table, table.mean(dim=0).expand(added, -1)]).detach())

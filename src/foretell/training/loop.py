@@ -4,9 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +15,7 @@ from foretell.progress import notify, track
 from foretell.tasks.base import Example, Metrics, Task, micro_batches
 from foretell.training.batching import epoch_order
 from foretell.training.devices import seed_dropout
+from foretell.training.history import History, Position
 from foretell.training.optimisers import Optimiser
 from foretell.training.plan import Plan
 
@@ -25,64 +24,35 @@ Draw = Callable[[np.random.Generator], Sequence[Example]]  # gives one epoch's e
 _LOG_ENTRIES = 100
 
 
-@dataclass
-class History:
-    steps: int = 0
-    epochs: float = 0.0
-    tokens: int = 0
-    seconds: float = 0.0  # of training alone
-    best_step: int = 0
-    best: Metrics = field(default_factory=dict)  # the validation of the weights that are kept
-    log: list[dict[str, Any]] = field(default_factory=list)
-
-    def record(self, **values: Any) -> None:
-        place = {"step": self.steps, "epoch": self.epochs, "seconds": self.seconds}
-        self.log.append(place | values)
-
-
 def fit(task: Task[Example], draw: Draw[Example], valid: Sequence[Example], plan: Plan) -> History:
     """Train until the budget is spent, and leave the task with its best weights."""
     _prepare(task, plan)
     optimiser, history = Optimiser(task, plan), History()
-    best_weights: list[Tensor] = []
-    recent: list[dict[str, float]] = []
-    spent, started = 0.0, time.perf_counter()
+    best_weights: list[Tensor] = []  # empty if the last weights are the best
 
     with track("Training") as update:
-        for examples, epoch_share in _batches(draw, plan):
-            seed_dropout(task.transformer.device, hash((plan.seed, history.steps)))
+        started = time.perf_counter()
+        for step, (examples, epochs) in enumerate(_batches(draw, plan), 1):
+            seed_dropout(task.transformer.device, hash((plan.seed, step - 1)))
             losses = accumulate_gradients(task.train(), examples, plan)
+            before, after = history.position, Position(step, epochs, time.perf_counter() - started)
             # The rate of the step's middle, so that neither the first nor the last is zero.
-            halfway = plan.budget.spent(
-                seconds=(history.seconds + time.perf_counter() - started) / 2,
-                epochs=(history.epochs + epoch_share) / 2,
-                steps=history.steps + 0.5,
-            )
-            norm = optimiser.step(plan.rate_factor(halfway))
-            if not math.isfinite(norm + losses["loss"]):
-                raise InputError(f"Training diverged at step {history.steps + 1}. Lower --lr.")
+            rate_factor = plan.rate_factor(plan.budget.spent(before.halfway_to(after)))
+            gradient_norm = optimiser.step(rate_factor)
+            if not math.isfinite(gradient_norm + losses["loss"]):
+                raise InputError(f"Training diverged at step {step}. Lower --lr.")
 
-            history.steps += 1
-            history.epochs = epoch_share
-            history.tokens += sum(example.size for example in examples)
-            history.seconds = time.perf_counter() - started
-            before = spent
-            spent = plan.budget.spent(
-                seconds=history.seconds, epochs=epoch_share, steps=history.steps
-            )
+            history.add_step(after, sum(example.size for example in examples), losses)
+            if step == 1 or plan.budget.passes_mark(before, after, _LOG_ENTRIES):
+                history.log_losses(plan.lr * rate_factor)
+            spent = plan.budget.spent(after)
+            update(spent, f"{_describe(history.losses)}, {history.tokens_per_second:,.0f} tokens/s")
 
-            recent.append(losses)
-            if history.steps == 1 or _passes_mark(before, spent, _LOG_ENTRIES):
-                means = {name: float(np.mean([each[name] for each in recent])) for name in losses}
-                history.record(**means, lr=plan.lr * plan.rate_factor(halfway))
-                recent.clear()
-            speed = history.tokens / history.seconds
-            update(spent, f"{_describe(means)}, {speed:,.0f} tokens/s")
-
-            if _passes_mark(before, spent, plan.checks):
-                if _is_best_yet(task, valid, history):
-                    best_weights = [w.detach().clone() for w in optimiser.weights if spent < 1]
-                started = time.perf_counter() - history.seconds  # the clock stood still
+            if plan.budget.passes_mark(before, after, plan.checks):
+                paused = time.perf_counter()
+                if _is_best_yet(task, valid, history, step):
+                    best_weights = _copies(optimiser.weights) if spent < 1 else []
+                started += time.perf_counter() - paused
             if spent == 1:
                 break
 
@@ -129,24 +99,24 @@ def _batches(draw: Draw[Example], plan: Plan) -> Iterator[tuple[list[Example], f
         order = epoch_order(examples, plan.batch_size, random, by_length=plan.group_by_length)
         for start in range(0, len(order), plan.batch_size):
             indices = order[start : start + plan.batch_size].tolist()
-            yield (
-                [examples[index] for index in indices],
-                epoch + (start + len(indices)) / len(order),
-            )
+            epochs = epoch + (start + len(indices)) / len(order)
+            yield [examples[index] for index in indices], epochs
 
 
-def _passes_mark(before: float, after: float, marks: int) -> bool:
-    return int(before * marks + 1e-9) < int(after * marks + 1e-9)
-
-
-def _is_best_yet(task: Task[Example], valid: Sequence[Example], history: History) -> bool:
+def _is_best_yet(
+    task: Task[Example], valid: Sequence[Example], history: History, step: int
+) -> bool:
     metrics = task.measure(valid)
     history.record(valid=metrics)
-    notify(f"Step {history.steps:,}: validation {_describe(metrics)}")
+    notify(f"Step {step:,}: validation {_describe(metrics)}")
     if history.best and task.merit(metrics) < task.merit(history.best):
         return False
-    history.best, history.best_step = metrics, history.steps
+    history.best, history.best_step = metrics, step
     return True
+
+
+def _copies(weights: list[Tensor]) -> list[Tensor]:
+    return [weight.detach().clone() for weight in weights]
 
 
 def _describe(metrics: Metrics) -> str:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from foretell.options import Training
 from foretell.tasks.base import MICRO_BATCH_TOKENS
+from foretell.training.history import Position
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,10 +25,15 @@ class Budget:
         limits = (f"{limit:g} {unit}" for unit, limit in vars(self).items() if limit)
         return ", or at most ".join(limits).replace("1 epochs", "1 epoch", self.epochs == 1)
 
-    def spent(self, *, seconds: float, epochs: float, steps: float) -> float:
+    def spent(self, position: Position) -> float:
         """Return the share of the budget that is used, from 0 to 1."""
-        pairs = (seconds, self.seconds), (epochs, self.epochs), (steps, self.steps)
+        pairs = zip(position, (self.steps, self.epochs, self.seconds), strict=True)
         return min(1.0, max(used / limit for used, limit in pairs if limit))
+
+    def passes_mark(self, before: Position, after: Position, marks: int) -> bool:
+        """Whether the step reaches one of this many evenly spread marks, the last at the end."""
+        earlier, later = (int(self.spent(each) * marks + 1e-9) for each in (before, after))
+        return earlier < later
 
 
 @dataclass(frozen=True, kw_only=True)

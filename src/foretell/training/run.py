@@ -33,17 +33,15 @@ def train_run(
         config = job.task.transformer.config
         weights = sum(weight.numel() for weight in job.task.parameters())
         notify(
-            f"Training {weights:,} weights ({config.layers} layers of width {config.width}) "
-            f"for {job.plan.budget} on {device.type}."
+            f"The model has {weights:,} weights: {config.layers} layers of width {config.width}. "
+            f"Training on {device.type} for {job.plan.budget}."
         )
         history = fit(job.task.to(device), job.draw, job.valid, job.plan)
 
     summary = {
         "examples": job.records,
-        "steps": history.steps,
-        "epochs": history.epochs,
-        "seconds": history.seconds,
-        "tokens_per_second": history.tokens / history.seconds,
+        **history.position._asdict(),
+        "tokens_per_second": history.tokens_per_second,
         "best_step": history.best_step,
         "valid": job.evaluate() if job.evaluate else history.best,
         "settings": {"base": job.base or "scratch", **asdict(job.plan)},

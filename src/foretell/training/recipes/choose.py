@@ -1,5 +1,6 @@
 """Multiple choice: our defaults for a trained base or a new model, and GPT-1's recipe."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -73,10 +74,15 @@ def prepare(
     task.with_lm_loss = plan.lm_weight > 0
     transformer.freeze_above(depth)
     examples = task.encode(questions)
-    steps_per_epoch = -(-len(examples) // plan.batch_size)
-    epochs = plan.budget.epochs or (plan.budget.steps or 2 * steps_per_epoch) / steps_per_epoch
-    plan = replace(plan, checks=max(1, round(epochs)), group_by_length=True)
+    plan = replace(plan, checks=_checks(plan, len(examples)))
     return Job(task, lambda _: examples, task.encode(held_out), plan, records, base)
+
+
+def _checks(plan: Plan, count: int) -> int:
+    """Validate after each epoch, or twice if the budget does not say how many there will be."""
+    if plan.budget.steps:
+        return max(1, round(plan.budget.steps / math.ceil(count / plan.batch_size)))
+    return max(1, round(plan.budget.epochs or 2))
 
 
 def _hold_out(
@@ -122,6 +128,7 @@ def _fine_tuning(transformer: Transformer, count: int, options: Training) -> Pla
         warmup=0.08,
         cooldown=0.92,
         checks=1,
+        group_by_length=True,
         micro_batch_tokens=1024,
     )
 
@@ -138,4 +145,8 @@ def _from_scratch(
     config, plan = scratch.size_model(
         len(tokenizer), tokens, budget, sizing, example=tokens // len(texts)
     )
-    return Transformer(config).initialise(), tokenizer, replace(plan, lr=plan.lr / 4)
+    return (
+        Transformer(config).initialise(),
+        tokenizer,
+        replace(plan, lr=plan.lr / 4, group_by_length=True),
+    )

@@ -21,7 +21,8 @@ from foretell.training.plan import Budget, Plan
 from foretell.training.recipes import scratch
 from foretell.training.recipes.job import Job, chosen_base, refuse
 
-_MOST_EPOCHS = 100  # under a time budget; a small text has nothing more to teach by then
+# Under a time budget. Lines are never cut anew, so they are learned by heart much sooner.
+_MOST_EPOCHS, _MOST_EPOCHS_OF_LINES = 100, 12
 _FINE_TUNING_WINDOW = 256
 _CHECK_TOKENS = 2048, 65_536  # the least and most that one validation reads
 _COMMON = 10  # occurrences that make a character fit to start a text
@@ -98,7 +99,7 @@ def _mean_length(corpus: Corpus) -> int:
 def _from_scratch(vocab_size: int, corpus: Corpus, options: Training) -> tuple[Transformer, Plan]:
     budget = Budget.asked(options) or Budget(seconds=float(np.clip(corpus.size // 5000, 20, 600)))
     if budget.seconds:
-        budget = replace(budget, epochs=_MOST_EPOCHS)
+        budget = replace(budget, epochs=_MOST_EPOCHS_OF_LINES if options.lines else _MOST_EPOCHS)
     config, plan = scratch.size_model(
         vocab_size, corpus.size, budget, options, example=_mean_length(corpus)
     )

@@ -21,6 +21,7 @@ from foretell.training.plan import Budget, Plan
 _SHAPES = [(2, 64), (2, 96), (3, 96), (4, 96), (4, 128), (4, 192), (6, 256), (8, 384), (12, 768)]
 _TOKENS_PER_WEIGHT = 4  # trained on, at least; with fewer, a smaller model learns more
 _WEIGHTS_PER_CORPUS_TOKEN = 2  # at most
+_LEAST_STEPS_PER_EPOCH = 4
 _BPE_SAMPLE = 20_000_000  # characters
 
 
@@ -75,7 +76,8 @@ def size_model(
     def candidate(layers: int, width: int) -> tuple[Config, int, float]:
         context = options.context or (64 if layers < 4 else 128 if width < 256 else 256)
         row = min(context, example or context)
-        batch_size = options.batch_size or max(1, round(16 * context / row))
+        batch_tokens = min(16 * context, corpus_tokens / _LEAST_STEPS_PER_EPOCH)
+        batch_size = options.batch_size or max(1, round(batch_tokens / row))
         config = _config(vocab_size, context, layers, width)
         return config, batch_size, planned_tokens(config, budget, corpus_tokens, batch_size * row)
 
