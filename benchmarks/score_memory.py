@@ -12,7 +12,7 @@ def main() -> None:
         small, text = Path(folder, "run"), Path(folder, "text.txt")
         harness.foretell("train", "lm", train, "--steps", 1, "--out", small)
         for name, model, length in (
-            ("characters", small, 300_000),
+            ("characters", small, 100_000),
             ("GPT-2", "openai-community/gpt2", 4000),
         ):
             peaks = []
