@@ -78,7 +78,9 @@ def main() -> None:
     seconds, loss = nanogpt_recipe(train.read_text("utf-8"), valid.read_text("utf-8"))
     print(f"nanoGPT's recipe, {seconds:.1f} s: loss {loss:.4f}", flush=True)
     for divisor, seeds in (20, 3), (10, 3), (1, 1):
-        losses = [round(our_loss(train, valid, seconds / divisor, seed), 4) for seed in range(seeds)]
+        losses = [
+            round(our_loss(train, valid, seconds / divisor, seed), 4) for seed in range(seeds)
+        ]
         print(f"foretell, 1/{divisor} of that: median {statistics.median(losses)} of {losses}")
 
 

@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 from conftest import FAMILIES, reference_model
+from tokenizers import Tokenizer
 
 import foretell
 from foretell.checkpoints.loading import load_checkpoint
@@ -132,3 +133,24 @@ def test_gpt1_splits_words_as_it_was_trained(release, tmp_path):
     ids = tokenizer.encode("“She’s  well—Mr. Do, DON'T...” \r\n\n 3.50")
     assert tokenizer.decode(ids) == "\" she 's well - mr. do , do n't ... \" \n 3.50"
     assert tokenizer.backend.id_to_token(tokenizer.start) == "\n</w>"
+
+
+def test_an_older_folder_with_vocabulary_and_merges(published, bpe, tmp_path):
+    folder = Path(shutil.copytree(published["gpt2"].folder, tmp_path / "copy"))
+    expected = foretell.load(folder).score("the cat sat")
+    (folder / "tokenizer.json").unlink()
+    bpe.backend.model.save(str(folder))
+    assert foretell.load(folder).score("the cat sat") == expected
+
+
+@pytest.mark.parametrize("files", ["tokenizer.json", "vocab.json"])
+def test_gpt1_from_the_hub_splits_as_the_release_does(release, tmp_path_factory, files):
+    folder, original = tmp_path_factory.mktemp("hub"), load_checkpoint(release[0]).tokenizer
+    release[1].save_pretrained(folder)
+    if files == "vocab.json":
+        original.backend.model.save(str(folder))
+    else:
+        Tokenizer(original.backend.model).save(str(folder / files))
+    assert foretell.load(folder).score("She's, DON'T") == foretell.load(release[0]).score(
+        "She's, DON'T"
+    )
