@@ -57,7 +57,8 @@ def measure(side: str, data: Path) -> dict[str, float]:
     plan = replace(GPT1_PLAN, optimiser="adamw")
     step = speed.our_step(task, plan) if side == "foretell" else None
     del checkpoint, task  # so that the peer's memory holds nothing of ours
-    seconds = speed.seconds_for(step or peer_step(config.vocab_size), warm_up, batches)
+    with speed.allocator_of(side):
+        seconds = speed.seconds_for(step or peer_step(config.vocab_size), warm_up, batches)
     weights = config.block_weights + config.vocab_size * config.width
     operations = 6 * weights * sum(question.size for question in chosen[BATCH:])
     return {"per_second": BATCH * STEPS / seconds, "gflops": operations / seconds / 1e9}

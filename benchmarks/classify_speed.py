@@ -57,7 +57,8 @@ def measure(side: str, data: Path) -> dict[str, float]:
     plan = replace(GPT1_PLAN, optimiser="adamw", lm_weight=0, micro_batch_tokens=1024)
     step = speed.our_step(task, plan) if side == "foretell" else None
     del checkpoint, parts, task  # so that the peer's memory holds nothing of ours
-    seconds = speed.seconds_for(step or peer_step(padding), [first], batches)
+    with speed.allocator_of(side):
+        seconds = speed.seconds_for(step or peer_step(padding), [first], batches)
     # Causal attention needs half of its two products. The last MLP is needed for one token only.
     weights = config.block_weights - 2 * config.width * config.mlp_width
     attention = config.layers * config.width * sum(review.size**2 for review in chosen)

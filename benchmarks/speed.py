@@ -3,12 +3,14 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import harness
 import torch
 
+from foretell.nn.allocator import freed_memory_kept
 from foretell.tasks.base import Task
 from foretell.training.loop import accumulate_gradients, set_up
 from foretell.training.optimisers import Optimiser
@@ -41,6 +43,11 @@ def peer_step(model: torch.nn.Module, loss: Callable[[Sequence[Any]], torch.Tens
     return step
 
 
+def allocator_of(side: str) -> AbstractContextManager[None]:
+    """Foretell's loop keeps freed memory. The peer's loop leaves the allocator as it is."""
+    return freed_memory_kept() if side == "foretell" else nullcontext()
+
+
 def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[Any]]) -> float:
     step(warm_up)  # allocates the optimiser's state
     started = time.perf_counter()
@@ -54,13 +61,15 @@ def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[A
 def compare(script: str, data: Path, sides: Sequence[str], rounds: int) -> None:
     """Run the sides in turn. Each prints its `per_second`, and "foretell" its `gflops` too."""
     runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
+    peak = 0.0
     for side in [*sides] * rounds:
         runs[side].append(harness.run_python(script, data, "--side", side))
+        peak = max(peak, matrix_product_peak())  # a slow moment must not flatter the share
     means = {
         side: {key: statistics.mean(run[key] for run in each) for key in each[0]}
         for side, each in runs.items()
     }
-    ours, peak = means["foretell"], matrix_product_peak()
+    ours = means["foretell"]
     for side, it in means.items():
         ratio = f"Foretell is {ours['per_second'] / it['per_second']:.2f} times as fast"
         print(f"{side}: {it['per_second']:.3f} a second, {it['peak_mb']:.0f} MB; {ratio}")

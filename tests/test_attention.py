@@ -10,8 +10,9 @@ from conftest import CONTEXT, FAMILIES, tiny
 
 from foretell import InputError
 from foretell.checkpoints.loading import load_checkpoint
+from foretell.data.destinations import check_new_file
 from foretell.data.tokenizer import train_characters
-from foretell.reports.attention import Attention, check_destination, look
+from foretell.reports.attention import SUFFIXES, Attention, look
 from foretell.reports.labels import START, visible
 
 TEXT = "the cat sat on\nthe mat"
@@ -145,7 +146,7 @@ def test_npz_holds_the_chosen_weights_without_pickle(attention, tmp_path):
         ("new/a.html", {"head": -1}, "--head .* at least 0 and at most 3"),
         ("new/a.npz", {"head": 0.5}, "--head must be a whole number"),
         ("old.png", {}, "already exists"),
-        ("old.png/a.npz", {}, "Cannot write .* another --out"),
+        ("old.png/a.npz", {}, "Cannot write .* another path"),
         ("a" * 300 + ".npz", {}, "Cannot write"),
         ("a\0.npz", {}, "Cannot write"),
     ],
@@ -164,12 +165,12 @@ def test_a_full_disk_leaves_no_partial_file(attention, tmp_path, monkeypatch):
             super().write(content[:10])
             raise OSError(28, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left"):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="disk is full"):
         patch.setattr(Path, "open", lambda path, mode: Full(path, mode))
         attention.save(tmp_path / "a.npz")
     assert not list(tmp_path.iterdir())
 
 
 def test_checking_a_destination_creates_nothing(tmp_path):
-    check_destination(tmp_path / "new" / "a.png")
+    check_new_file(tmp_path / "new" / "a.png", SUFFIXES)
     assert not list(tmp_path.iterdir())

@@ -312,7 +312,7 @@ def test_predict_keeps_the_users_rows_and_columns(command, run, tmp_path):
     assert [prediction["label"] for prediction in printed] == ["red", "blue"]
     taken = command("predict", run, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
     assert taken.status == 2
-    assert "Cannot write" in taken.err
+    assert "already exists" in taken.err
 
 
 def test_results_stay_on_stdout_while_a_bar_is_shown(command, run, monkeypatch):

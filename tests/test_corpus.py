@@ -8,8 +8,9 @@ from conftest import prose
 
 from foretell import InputError
 from foretell.data import text as text_module
-from foretell.data.corpus import Survey, split_off, tokenise
+from foretell.data.corpus import tokenise
 from foretell.data.documents import Document, Documents
+from foretell.data.survey import Survey, split_off
 from foretell.data.text import TextFile
 from foretell.data.tokenizer import Tokenizer, train_characters
 from foretell.options import Reading

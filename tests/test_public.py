@@ -240,7 +240,7 @@ def test_bad_names_and_folders(out, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="no data set enwik8. Choose one of text8, wikitext-2"):
         fetch("enwik8", out)
     (file := tmp_path / "file").touch()
-    with pytest.raises(InputError, match="another --out"):
+    with pytest.raises(InputError, match="Cannot write .* another path"):
         fetch("shakespeare", file)
     monkeypatch.setenv("FORETELL_CACHE", str(file))
     with pytest.raises(InputError, match="FORETELL_CACHE"):

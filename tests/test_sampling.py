@@ -75,3 +75,20 @@ def test_tokens_are_drawn_with_the_right_frequencies(settings, expected):
     logits = torch.tensor([0.1, 0.4, 0.2, 0.3]).log()
     counts = Counter(choose_token(logits, sampling, random) for _ in range(2000))
     assert [counts[token] / 2000 for token in range(4)] == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_weights_stored_by_columns_sample_score_and_export_alike(
+    published, tmp_path, monkeypatch, family
+):
+    by_rows = foretell.load(published[family].folder, device="cpu")
+    monkeypatch.setattr("foretell.nn.kernels._LARGE_MATRIX", 0)
+    by_columns = foretell.load(published[family].folder, device="cpu")
+    assert not by_columns._checkpoint.transformer.embedding.is_contiguous()
+    results = []
+    for name, model in ("rows", by_rows), ("columns", by_columns):
+        model.export(tmp_path / name)
+        text = model.generate("the cat", max_tokens=20, seed=0)
+        results.append((text, (tmp_path / name / "model.safetensors").read_bytes()))
+    assert results[0] == results[1]
+    assert by_columns.score(prose(50)).log_prob == pytest.approx(by_rows.score(prose(50)).log_prob)

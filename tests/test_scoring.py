@@ -151,6 +151,6 @@ def test_a_table_of_sentences_gives_a_row_for_each_word(gpt2, tmp_path):
     ]
     bits = -gpt2.score(" sat", context="=dog").log_prob / math.log(2)
     assert float(rows[3]["surprisal_bits"]) == pytest.approx(bits, abs=1e-4)
-    with pytest.raises(foretell.InputError, match="Cannot write"):
+    with pytest.raises(foretell.InputError, match="already exists"):
         gpt2.score("the", out=tmp_path / "in.csv")
     assert "007" in (tmp_path / "in.csv").read_text(encoding="utf-8")

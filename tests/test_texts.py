@@ -7,7 +7,8 @@ import openpyxl
 import pytest
 
 from foretell import InputError
-from foretell.data.classes import Classes, find_classes, words_for
+from foretell.data.classes import Classes, find_classes
+from foretell.data.label_words import words_for
 from foretell.data.numbers import read_numbers
 from foretell.data.texts import read_texts, usable
 from foretell.options import Reading

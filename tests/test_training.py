@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import prose, tiny
+from conftest import prose, records_for, tiny
 
 import foretell
 from foretell.inference.windows import Window
@@ -201,3 +201,11 @@ def test_divergence_is_an_error_and_saves_nothing(tmp_path):
     with pytest.raises(foretell.InputError, match="lower --lr"):
         foretell.train("lm", [prose(300)], out=tmp_path / "run", steps=30, lr=1e30, **SMALL)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("task", ["choose", "classify", "regress", "tag"])
+def test_validation_records_that_are_also_trained_on_are_announced(tmp_path, capsys, task):
+    records = records_for(task, 12)
+    options = {"base": "scratch", "steps": 1, "progress": True}
+    foretell.train(task, records, valid=records[:3], out=tmp_path / "run", **options)
+    assert "3 of 3 validation texts also occur in training" in capsys.readouterr().err

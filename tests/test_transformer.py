@@ -8,7 +8,7 @@ from foretell.nn import vocabulary
 from foretell.nn.batch import Tree, pack
 from foretell.nn.cache import Cache
 from foretell.nn.dropout import dropout
-from foretell.nn.kernels import RMSNorm, project, squared_relu
+from foretell.nn.kernels import RMSNorm, project, squared_relu, store_by_columns
 
 every_preset = pytest.mark.parametrize("preset", [*FAMILIES, "modern"])
 close = torch.testing.assert_close
@@ -127,11 +127,15 @@ def test_no_more_than_a_chunk_of_logits_is_ever_held(monkeypatch):
 
 
 @pytest.mark.parametrize("rows", [1, 3])
-@pytest.mark.parametrize("outputs", [512, 513])
-@torch.no_grad()
-def test_a_product_split_over_threads_equals_the_plain_one(rows, outputs):
-    inputs, weight, bias = torch.randn(rows, 256), torch.randn(outputs, 256), torch.randn(outputs)
-    close(project(inputs, weight, bias), inputs @ weight.T + bias, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("biased", [False, True])
+def test_a_product_split_over_threads_equals_the_plain_one(monkeypatch, rows, threads, biased):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    layer, inputs = torch.nn.Linear(258, 513, biased), torch.randn(rows, 258)
+    plain = layer(inputs)
+    store_by_columns(layer)
+    assert layer.weight.stride() == (1, 513)
+    close(project(inputs, layer.weight, layer.bias), plain)
 
 
 @pytest.mark.parametrize("branches", [(), (np.arange(4), np.arange(3))])
@@ -166,3 +170,14 @@ def test_dropout_keeps_the_mean_and_draws_independent_seeded_masks():
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.25**2, abs=0.005)
     torch.manual_seed(0)
     assert torch.equal(dropout(torch.ones(300, 300), 0.25), first)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_second_pass_adds_to_the_embeddings_gradient(tied):
+    model, tokens = tiny(tied=tied), torch.tensor([1, 2, 2, 5])
+    gradients = []
+    for _ in range(2):
+        hidden = model(pack([Tree(tokens.numpy())]))
+        vocabulary.token_loss(hidden, model.output_matrix, tokens, torch.ones(4)).backward()
+        gradients.append(model.embedding.grad.clone())
+    close(gradients[1], 2 * gradients[0])

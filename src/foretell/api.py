@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from foretell.checkpoints.loading import load_checkpoint
+from foretell.checkpoints.loading import load_for_use
 from foretell.checkpoints.runs import Checkpoint
 from foretell.checks import check_choice, take
 from foretell.data.documents import Document, Documents
@@ -15,6 +15,7 @@ from foretell.data.tables import Source, rereadable
 from foretell.errors import InputError
 from foretell.inference.sampling import Sampling, continuation
 from foretell.inference.scoring import Score, Scorer
+from foretell.nn.kernels import store_by_columns
 from foretell.nn.memory import memory_remedy
 from foretell.options import Device, Framing, Reading, TaskName, Training, Unit, refuse_foreign
 from foretell.progress import shown
@@ -53,17 +54,16 @@ def train(
     training, reading = take(Training, options, last=False), take(Reading, options)
     with shown(progress):
         folder = Path(out).expanduser()
-        return Model(train_run(task, data, valid, folder, training, reading, write_report))
+        checkpoint = train_run(task, data, valid, folder, training, reading, write_report)
+    if task == "lm":
+        store_by_columns(checkpoint.transformer)
+    return Model(checkpoint)
 
 
 def load(model: PathName, *, device: Device = "auto", progress: bool = False) -> "Model":
     """Open a run folder, a Hugging Face folder, or a model on the hub by name."""
-    place = pick_device(device)
     with shown(progress):
-        checkpoint = load_checkpoint(model)
-    with memory_remedy("Use --device cpu"):
-        checkpoint.transformer.to(place)
-    return Model(checkpoint)
+        return Model(load_for_use(model, pick_device(device)))
 
 
 class Model:

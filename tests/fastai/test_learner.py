@@ -49,7 +49,7 @@ def test_one_cycle_learns_and_saves_an_ordinary_run(task):
     if metric:
         saved = summary["valid"].get("accuracy", summary["valid"].get("pearson"))
         assert metric[0] == pytest.approx(saved, abs=1e-4)
-        assert saved > 0.7
+        assert saved > 0.9
     with pytest.raises(foretell.InputError, match="already holds a run"):
         learn.save_run("run")
 

@@ -5,7 +5,6 @@ on readers prefer what it holds, while its files are moved into place one by one
 killed at any point leaves the old set or the new one.
 """
 
-import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from pathlib import Path
 import filelock
 from safetensors import SafetensorError
 
+from foretell.data.destinations import writing
 from foretell.errors import InputError
 
 _WRITING, _WRITTEN, _LOCK = ".writing", ".written", ".lock"
@@ -54,7 +54,7 @@ def claimed(folder: Path) -> Iterator[None]:
 def replacing(folder: Path, names: Iterable[str]) -> Iterator[Path]:
     """Yield a place for new versions of these files. Those that get none are removed."""
     aside = folder / _WRITING
-    with writing(folder):
+    with writing(folder, SafetensorError):
         try:
             aside.mkdir(parents=True)
             yield aside
@@ -80,18 +80,3 @@ def _settle(folder: Path) -> None:
             else:
                 path.replace(folder / path.name)
         (folder / _WRITTEN).rmdir()
-
-
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Turn a failure to write into an `InputError`."""
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        if os.strerror(errno.ENOSPC) in str(error):  # safetensors gives only the words
-            raise InputError(
-                f"Cannot write to {folder}: the disk is full. What it held is intact. Free some "
-                "space and run the command again, with --resume if it was training."
-            ) from None
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot write to {folder}: {reason}. Choose another folder.") from None

@@ -3,24 +3,37 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+
+import torch
 
 from foretell.checkpoints import hub, pretrained, runs
 from foretell.data.tokenizer import Tokenizer
 from foretell.errors import InputError
+from foretell.nn.memory import memory_remedy
 from foretell.progress import notify
 
 ModelName = str | os.PathLike[str]
 
 
-def load_checkpoint(model: ModelName) -> runs.Checkpoint:
+def load_for_use(model: ModelName, device: torch.device) -> runs.Checkpoint:
+    """Open a model that will not be trained."""
+    checkpoint = load_checkpoint(model, by_columns=device.type == "cpu")
+    with memory_remedy("Use --device cpu"):
+        checkpoint.transformer.to(device)
+    return checkpoint
+
+
+def load_checkpoint(model: ModelName, *, by_columns: bool = False) -> runs.Checkpoint:
     folder = hub.locate(model, hub.DESCRIPTION)
     if runs.is_run(folder):
-        checkpoint = runs.load(hub.locate(model, hub.WEIGHTS))
+        checkpoint = runs.load(hub.locate(model, hub.WEIGHTS), by_columns=by_columns)
         if checkpoint.summary is None:
             notify(f"The training of {model} has not finished. This is its last checkpoint.")
         return checkpoint
     with _naming(model):
-        transformer = pretrained.load_transformer(folder, lambda: hub.locate(model, hub.WEIGHTS))
+        fetch_weights = partial(hub.locate, model, hub.WEIGHTS)
+        transformer = pretrained.load_transformer(folder, fetch_weights, by_columns=by_columns)
         tokenizer = pretrained.load_tokenizer(folder)
         if len(tokenizer) > transformer.config.vocab_size:
             raise InputError("Its tokenizer has more tokens than its embedding has rows.")

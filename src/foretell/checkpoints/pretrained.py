@@ -19,15 +19,17 @@ from foretell.errors import InputError
 from foretell.nn.transformer import Transformer
 
 
-def load_transformer(folder: Path, fetch_weights: Callable[[], object]) -> Transformer:
+def load_transformer(
+    folder: Path, fetch_weights: Callable[[], object], *, by_columns: bool
+) -> Transformer:
     """`fetch_weights` is called once the model is known to be one that we can run."""
     if (folder / gpt1.SHAPES_FILE).exists():
         settings, weights = gpt1.read_release(folder)
         family, config = families.recognise(settings)
-        transformer = Transformer(config)
+        transformer = Transformer(config, by_columns=by_columns)
     else:
         family, config = families.recognise(_read_settings(folder))
-        transformer = Transformer(config)  # which refuses one that is too large for the memory
+        transformer = Transformer(config, by_columns=by_columns)  # or refuse it as too large
         fetch_weights()
         weights = _read_shards(folder)
     fill(transformer, conversion.convert(family, config, weights), "It")

@@ -8,6 +8,7 @@ from typing import Any
 from foretell.checkpoints import atomic
 from foretell.checkpoints.families import FAMILIES, Family
 from foretell.checkpoints.files import Weights, write_weights
+from foretell.data.destinations import writing
 from foretell.errors import InputError
 from foretell.nn.config import Config
 
@@ -38,7 +39,7 @@ def family_of(config: Config) -> tuple[str, Family]:
 
 
 def check_destination(folder: Path) -> None:
-    with atomic.writing(folder):
+    with writing(folder):
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Choose a new folder.")
 

@@ -29,6 +29,7 @@ LOG = "metrics.jsonl"
 REPORT = "report.html"
 RESUME, RESUME_TENSORS = "resume.json", "resume.safetensors"  # only while training is unfinished
 _FILES = DESCRIPTION, WEIGHTS, TOKENIZER, LOG, REPORT, RESUME, RESUME_TENSORS
+_KEYS = {"task", "task_settings", "transformer", "tokens", "summary"}  # of the description
 _HEAD = "head."
 
 
@@ -97,11 +98,11 @@ def save(
             write_weights(aside / name, weights)
 
 
-def load(folder: Path) -> Checkpoint:
+def load(folder: Path, *, by_columns: bool = False) -> Checkpoint:
     description = read_description(folder)
     weights, head = load_weights(folder)
     with intact(folder / DESCRIPTION, TypeError, ValueError, ArithmeticError, RuntimeError):
-        transformer = Transformer(Config(**description["transformer"]))
+        transformer = Transformer(Config(**description["transformer"]), by_columns=by_columns)
     fill(transformer, weights, folder / WEIGHTS)
     task, settings, summary = (description[key] for key in ("task", "task_settings", "summary"))
     tokenizer, origin = load_tokenizer(folder), description.get("origin", {})
@@ -137,8 +138,6 @@ def read_description(folder: Path) -> dict[str, Any]:
     with intact(folder / DESCRIPTION, KeyError, TypeError):
         if description["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer Foretell. Upgrade to open it.")
-        if missing := {"task", "task_settings", "transformer", "tokens", "summary"} - {
-            *description
-        }:
+        if missing := _KEYS - set(description):
             raise KeyError(min(missing))
     return description

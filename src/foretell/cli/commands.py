@@ -147,9 +147,10 @@ def attention(
         layer: Only this layer, counted from 0.
         head: Only this head, counted from 0.
     """
-    from foretell.reports.attention import check_destination
+    from foretell.data.destinations import check_new_file
+    from foretell.reports.attention import SUFFIXES
 
-    check_destination(out)
+    check_new_file(out, SUFFIXES)  # before any download
     _load(model, device).attention(text).save(out, layer=layer, head=head)
 
 

@@ -40,7 +40,7 @@ def _write(text: str, out: Path) -> None:
 
 def _count_letters(text: str, out: Path) -> None:
     letters = re.sub("[^a-z]+", " ", text.lower())
-    lines = re.findall(f".{{{len(_LINE)}}}", letters)[:_LINES]
+    lines = list(dict.fromkeys(re.findall(f".{{{len(_LINE)}}}", letters)))[:_LINES]
     records = [{"text": line, "labels": _earlier_copies(line)} for line in lines]
     model = foretell.train(
         "tag", records, out=out, layers=1, width=64, steps=_COUNTING_STEPS, lr=0.02

@@ -1,4 +1,4 @@
-"""Labels as classes: which are the same, which look like mistakes, and which are words."""
+"""Labels as classes: which are the same, and which look like mistakes."""
 
 import re
 import unicodedata
@@ -12,7 +12,6 @@ from foretell.errors import InputError
 from foretell.progress import notify
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
-_WORDS = re.compile(r"[^\W\d_]{2,}(?:[ _/&,'-]+[^\W\d_]+)*")
 _MOSTLY_DISTINCT = 0.9
 
 
@@ -35,8 +34,11 @@ class Classes:
             return self._indices[key]
         raise InputError(
             f"{where} has the label {label[:80]!r}, which the model never saw in training; it "
-            f"knows {_listed(self._names)}. Correct it, or train with examples of it."
+            f"knows {listed(self._names)}. Correct it, or train with examples of it."
         )
+
+    def indices(self, texts: Iterable[Text]) -> list[int]:
+        return [self.index(text.label, text.record.where) for text in texts]
 
 
 def class_names(labels: Iterable[str], what: str, *, exact: bool = False) -> list[str]:
@@ -89,44 +91,8 @@ def _seems_several(key: str, keys: Mapping[str, object]) -> bool:
     return bool(pieces := parts(",/&+")) and all(piece in keys for piece in pieces)
 
 
-def label_words(option: str | Mapping[str, str] | None) -> dict[str, str]:
-    """Read "pos=positive,neg=negative". A bare word is its own label."""
-    if option is None or option == "none":
-        return {}
-    if isinstance(option, Mapping):
-        pairs = [(str(label), word) for label, word in option.items()]
-    else:
-        entries = (entry.split("=") for entry in option.split(","))
-        pairs = [(entry[0].strip(), entry[-1].strip()) for entry in entries]
-    if len(dict(pairs)) < len(pairs) or not all(label and word for label, word in pairs):
-        raise InputError("--label-words names each label once, as in pos=positive,neg=negative.")
-    return dict(pairs)
-
-
-def words_for(classes: Sequence[str], option: str | Mapping[str, str] | None) -> list[str] | None:
-    """Return a word for each class, or None if the classes are not words."""
-    given = {class_key(label): word for label, word in label_words(option).items()}
-    if stray := given.keys() - set(map(class_key, classes)):
-        raise InputError(
-            f"--label-words names {min(stray)!r}, which is not a label. "
-            f"The labels are {_listed(classes)}."
-        )
-    words = [given.get(class_key(name)) or _as_word(name) for name in classes]
-    if given and not all(words):
-        raise InputError(f"--label-words gives no word for the label {classes[words.index('')]!r}.")
-    if given and len(set(words)) < len(words):
-        raise InputError("--label-words gives two labels the same word. Give each its own.")
-    return words if all(words) and option != "none" else None
-
-
-def _listed(classes: Sequence[str]) -> str:
+def listed(classes: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in classes[:20]) + ", ..." * (len(classes) > 20)
-
-
-def _as_word(name: str) -> str:
-    if not _WORDS.fullmatch(name):
-        return ""
-    return (name.lower() if name.isupper() else name).replace("_", " ")
 
 
 def _natural_order(name: str) -> tuple[bool, float, str]:

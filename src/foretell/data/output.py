@@ -1,17 +1,15 @@
 """Writing result rows as CSV, TSV, JSON Lines or JSON, without overwriting anything."""
 
 import csv
-import errno
 import json
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
-from foretell.errors import InputError
+from foretell.data.destinations import check_new_file, new_file
 from foretell.progress import notify
 
 Row = Mapping[str, Any]
@@ -27,34 +25,24 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
     if out is None:
         yield lambda row: None
         return
-    path = Path(out).expanduser()
+    path = check_new_file(out, _SUFFIXES)
     suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise InputError(f"--out {path} must end in {' or '.join(_SUFFIXES)}.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Excel takes a CSV file for UTF-8 only after a byte-order mark.
-        encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-        file = path.open("x", encoding=encoding, errors="backslashreplace", newline="")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+    # Excel takes a CSV file for UTF-8 only after a byte-order mark.
+    encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
     columns: dict[str, None] = {}
-    try:
+    with (
+        new_file(path, "t", encoding=encoding, errors="backslashreplace", newline="") as file,
         # The header names the columns of all rows, so the rows wait on disk until the last is seen.
-        with file, tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent) as waiting:
+        tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent) as waiting,
+    ):
 
-            def add(row: Row) -> None:
-                columns.update(dict.fromkeys(map(str, row)))
-                waiting.write(json.dumps(row, default=str) + "\n")
+        def add(row: Row) -> None:
+            columns.update(dict.fromkeys(map(str, row)))
+            waiting.write(json.dumps(row, default=str) + "\n")
 
-            yield add
-            waiting.seek(0)
-            _write(map(json.loads, waiting), columns, file, suffix)
-    except BaseException as error:
-        path.unlink()
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            raise InputError(f"Cannot write {path}: the disk is full. Free some space.") from None
-        raise
+        yield add
+        waiting.seek(0)
+        _write(map(json.loads, waiting), columns, file, suffix)
 
 
 def beside(cells: Row, added: Row) -> Row:
@@ -69,7 +57,7 @@ def beside(cells: Row, added: Row) -> Row:
     return {kept(name): value for name, value in cells.items()} | dict(added)
 
 
-def _write(rows: Iterable[Row], columns: Iterable[str], file: TextIO, suffix: str) -> None:
+def _write(rows: Iterable[Row], columns: Iterable[str], file: IO[str], suffix: str) -> None:
     if suffix == ".jsonl":
         file.writelines(_to_json(row) + "\n" for row in rows)
     elif suffix == ".json":

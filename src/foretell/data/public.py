@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from shutil import copyfileobj
 
+from foretell.data.destinations import writing
 from foretell.data.downloads import Download, cached
 from foretell.errors import InputError
 from foretell.progress import notify
@@ -125,15 +126,13 @@ def fetch(name: str, out: Path) -> list[Path]:
     if name not in SETS:
         raise InputError(f"There is no data set {name}. Choose one of {', '.join(SETS)}.")
     downloads, out = _all_downloads(name), out.expanduser()
-    try:
+    with writing(out):
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=out) as staging:
             for download, unpack in downloads.items():
                 notify(f"Unpacking {download}.")
                 unpack(download, Path(staging))
             return _move_new_files(Path(staging), out)
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
 
 
 def _all_downloads(name: str) -> dict[Path, Unpack]:

@@ -1,12 +1,11 @@
 """Multiple-choice questions from a table, in the layouts that public sets come in."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from foretell import limits
-from foretell.data.columns import Columns, Field, as_list, fold, plain_name
+from foretell.data.answers import read_answers
+from foretell.data.columns import Columns, Field, as_list
 from foretell.data.tables import Record, Source, name_of, read_records
 from foretell.errors import InputError
 from foretell.options import Reading
@@ -34,6 +33,14 @@ class Question:
     record: Record = field(repr=False)
     label: int | None = None
 
+    @property
+    def text(self) -> str:
+        return " ".join([self.context, *self.choices])
+
+    @property
+    def content(self) -> object:
+        return self.context, self.choices, self.label
+
 
 def read_questions(
     source: Source, options: Reading, *, labels: bool, remembered: Columns | None = None
@@ -57,7 +64,8 @@ def read_questions(
     questions = list(stream)
     if not any(question.record.fields["label"] for question in questions):
         raise fields[2].missing(name_of(source), questions[0].record.cells)
-    return iter(_with_labels(questions, options, name_of(source)))
+    answers = read_answers([(it.record, it.choices) for it in questions], options, name_of(source))
+    return (replace(question, label=answers.get(at)) for at, question in enumerate(questions))
 
 
 def labelled(questions: Iterable[Question]) -> list[Question]:
@@ -89,70 +97,3 @@ def _choices(record: Record) -> list[str]:
         empty = named[choices.index("")][0]
         raise InputError(f"{record.where}: {empty} is empty. Fill it in, or remove the option.")
     return choices
-
-
-def _meanings(label: str, question: Question) -> Iterator[tuple[str, int]]:
-    """Yield each way to read the label, with the option that it then names."""
-    count = len(question.choices)
-    listed: Any = next(iter(question.record.fields["keys"].values()), [])
-    keys = [fold(str(key)) for key in as_list(listed)]
-    if fold(label) in keys[:count]:
-        yield "letter", keys.index(fold(label))
-    elif re.fullmatch("[a-z]", fold(label)) and ord(fold(label)) - ord("a") < count:
-        yield "letter", ord(fold(label)) - ord("a")
-    if number := re.fullmatch(r"(\d{1,9})([.,]0+)?", label):
-        for base in 0, 1:
-            if 0 <= int(number[1]) - base < count:
-                yield f"index from {base}", int(number[1]) - base
-    folded = [fold(choice) for choice in question.choices]
-    if label in question.choices:
-        yield "text", question.choices.index(label)
-    elif folded.count(fold(label)) == 1:
-        yield "text", folded.index(fold(label))
-
-
-def _allowed_ways(question: Question, options: Reading) -> list[str]:
-    story_cloze = "answerrightending" in map(plain_name, question.record.fields["label"])
-    base = 1 if story_cloze and options.label_base is None else options.label_base
-    indices = [f"index from {each}" for each in ((0, 1) if base is None else (base,))]
-    if options.label_kind in ("letter", "text"):
-        return [options.label_kind]
-    return indices if options.label_kind or base is not None else [*indices, "letter", "text"]
-
-
-def _with_labels(questions: list[Question], options: Reading, name: str) -> list[Question]:
-    """Read the labels in the one way that fits them all."""
-    labels = {
-        at: label
-        for at, question in enumerate(questions)
-        if (label := question.record.text("label").strip())
-        and (not re.fullmatch(r"-1([.,]0+)?", label) or label in question.choices)
-    }
-    if not labels:
-        raise InputError(f"{name} has no labels: all are empty or -1. Use predict for such a file.")
-    first = questions[min(labels)]
-    meanings = {at: dict(_meanings(label, questions[at])) for at, label in labels.items()}
-    answers = {
-        way: {at: meaning[way] for at, meaning in meanings.items() if way in meaning}
-        for way in _allowed_ways(first, options)
-    }
-    fitting = [way for way in answers if len(answers[way]) == len(labels)]
-    if not fitting:
-        way = max(answers, key=lambda each: len(answers[each]))
-        at = min(labels.keys() - answers[way].keys())
-        raise InputError(
-            f"{questions[at].record.where}: the label {labels[at][:80]!r} is none of the "
-            f"{len(questions[at].choices)} options, with labels read as each option's {way}. "
-            "Correct it, or set --label-base or --label-kind."
-        )
-    way, *others = fitting
-    if rival := next((other for other in others if answers[other] != answers[way]), None):
-        column = next(iter(first.record.fields["label"]))
-        remedy = "--label-base 0 or 1" if rival.startswith("index") else "--label-kind"
-        raise InputError(
-            f"The labels in column {column} of {name} could be each option's {way} or its "
-            f"{rival}, and the answers differ. Say which with {remedy}."
-        )
-    if way == "index from 1" and len(answers) > 1:
-        notify(f"The labels in {name} count the options from 1.")
-    return [replace(question, label=answers[way].get(at)) for at, question in enumerate(questions)]

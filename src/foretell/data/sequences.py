@@ -42,6 +42,10 @@ class Tagged:
         return ("" if self.per == "character" else " ").join(self.units)
 
     @property
+    def content(self) -> object:
+        return self.units, self.labels
+
+    @property
     def fits(self) -> bool:
         return len(self.units) == len(self.labels) and all(self.labels)
 

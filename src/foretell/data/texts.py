@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from foretell.data.columns import Columns, Field, plain_name
 from foretell.data.delimited import is_plain
@@ -35,6 +35,19 @@ class Text:
     parts: tuple[str, ...]  # one text, or two
     label: str  # as it is written; empty if it was not read
     record: Record
+    target: float = 0  # what the label stands for: a class's index, or a value
+
+    @property
+    def paired(self) -> bool:
+        return len(self.parts) == 2
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.parts)
+
+    @property
+    def content(self) -> object:
+        return self.parts, self.label
 
 
 def read_texts(
@@ -63,6 +76,10 @@ def read_texts(
         present = ["text", "pair"] if has_pair else ["text"]
         parts = tuple(tidied(record.text(name, "\n")) for name in present)
         yield Text(parts, _label(record, fields[-1]) if labels else "", record)
+
+
+def with_targets(texts: Iterable[Text], targets: Iterable[float]) -> list[Text]:
+    return [replace(text, target=target) for text, target in zip(texts, targets, strict=True)]
 
 
 def tidied(text: str) -> str:

@@ -1,4 +1,7 @@
-"""The log-probabilities of many continuations, with each distinct context computed once."""
+"""The log-probabilities of many continuations, with each distinct context computed once.
+
+Shapes: N targets, W width.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from foretell.nn.batch import Tree, micro_batches, pack
 from foretell.nn.transformer import Transformer
-from foretell.nn.vocabulary import target_scores
+from foretell.nn.vocabulary import target_log_probs
 
 Request = tuple[Sequence[int], Sequence[int]]  # a context, and its continuation
 
@@ -42,31 +46,45 @@ def score_continuations(
 
 
 @torch.no_grad()
+def score_branches(transformer: Transformer, trees: Sequence[Tree]) -> tuple[Tensor, Tensor]:
+    """Return each branch's log-probability, and whether greedy sampling would give it."""
+    # A branch's last token is predicted but never read.
+    read = [Tree(trunk, tuple(branch[:-1] for branch in branches)) for trunk, branches in trees]
+    batch = pack(read, device=transformer.device)
+    rows: list[int] = []
+    for offset, (trunk, branches) in zip(batch.offsets, read, strict=True):
+        fork = first = offset + len(trunk)
+        for branch in branches:  # the trunk's last row predicts each first token
+            rows += [fork - 1, *range(first, first + len(branch))]
+            first += len(branch)
+    hidden = transformer.eval()(batch, rows=batch.tokens.new_tensor(rows))  # [N, W]
+
+    wanted = [branch for tree in trees for branch in tree.branches]
+    targets = torch.from_numpy(np.concatenate(wanted, dtype=np.int64)).to(transformer.device)
+    best = hidden.new_empty(len(targets))
+    log_probs = target_log_probs(hidden, transformer.output_matrix, targets, best=best)
+
+    def by_branch(values: Tensor) -> Tensor:
+        parts = values.cpu().double().split([len(branch) for branch in wanted])
+        return torch.stack([part.sum() for part in parts])
+
+    return by_branch(log_probs), by_branch(log_probs < best) == 0
+
+
 def _score(
     transformer: Transformer, requests: Sequence[Request], window: int
 ) -> list[tuple[float, bool]]:
     results, groups = [(0.0, True)] * len(requests), list(_groups(requests, window))
     for indices in micro_batches(groups, _BATCH_TOKENS):
-        chosen = [groups[index] for index in indices]
-        batch = pack([group.tree for group in chosen], device=transformer.device)
-        rows: list[int] = []
-        for offset, ((trunk, branches), _) in zip(batch.offsets, chosen, strict=True):
-            fork = first = offset + len(trunk)
-            for branch in branches:  # the trunk's last row predicts each first token
-                rows += [fork - 1, *range(first, first + len(branch))]
-                first += len(branch)
-        numbers = [number for group in chosen for number in group.requests]
-        targets = [batch.tokens.new_tensor(requests[number][1]) for number in numbers]
-        hidden = transformer.eval()(batch, rows=batch.tokens.new_tensor(rows))
-        scores = target_scores(hidden, transformer.output_matrix, torch.cat(targets))
-        parts = (each.cpu().split([len(it) for it in targets]) for each in scores)
-        for number, log_probs, likeliest in zip(numbers, *parts, strict=True):
-            results[number] = float(log_probs.double().sum()), bool(likeliest.all())
+        log_probs, greedy = score_branches(transformer, [groups[index].tree for index in indices])
+        numbers = [number for index in indices for number in groups[index].requests]
+        for number, log_prob, is_greedy in zip(numbers, log_probs, greedy, strict=True):
+            results[number] = float(log_prob), bool(is_greedy)
     return results
 
 
 def _groups(requests: Sequence[Request], window: int) -> Iterator[_Group]:
-    """A continuation's last token is predicted but never read. A long context loses its start."""
+    """Gather the requests that share a context. A long one loses its start."""
     by_context = defaultdict(list)
     for number, (context, continuation) in enumerate(requests):
         by_context[tuple(context[len(continuation) - 1 - window :])].append(number)
@@ -74,5 +92,5 @@ def _groups(requests: Sequence[Request], window: int) -> Iterator[_Group]:
         at_once = max(1, _BRANCH_TOKENS // max(len(requests[number][1]) for number in numbers))
         for start in range(0, len(numbers), at_once):
             some = numbers[start : start + at_once]
-            branches = tuple(np.array(requests[it][1][:-1], dtype=np.int64) for it in some)
+            branches = tuple(np.array(requests[number][1]) for number in some)
             yield _Group(Tree(np.array(trunk), branches), some)

@@ -18,7 +18,7 @@ from fastai.data.load import DataLoader
 from fastai.learner import Learner, Metric
 from torch import Tensor, nn
 
-from foretell.api import Model
+from foretell.api import Model, load
 from foretell.checkpoints import atomic, runs
 from foretell.checks import check_choice, refuse, take
 from foretell.data.tables import Source
@@ -105,7 +105,7 @@ class ForetellLearner(Learner):
             )
             runs.save(folder, checkpoint, history.log)
             write_report(folder, checkpoint, history.log, job.specimen)
-        return Model(runs.load(folder))  # a copy, which further training leaves alone
+        return load(folder, device="cpu")  # a copy, which further training leaves alone
 
 
 @dataclass

@@ -13,7 +13,7 @@ from lm_eval.api.registry import register_model
 from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
-from foretell.checkpoints.loading import load_checkpoint
+from foretell.checkpoints.loading import load_for_use
 from foretell.inference.continuations import score_continuations
 from foretell.inference.sampling import Sampling, draw_tokens
 from foretell.inference.windows import require_causal, window_size
@@ -45,8 +45,8 @@ class ForetellLM(TemplateLM):
         super().__init__()
         # The harness's command asks for cuda:0 unless it is told otherwise.
         name: Device = "auto" if device == "cuda:0" else device  # type: ignore[assignment]
-        place, checkpoint = pick_device(name), load_checkpoint(pretrained)
-        self._transformer, self._tokenizer = checkpoint.transformer.to(place), checkpoint.tokenizer
+        checkpoint = load_for_use(pretrained, pick_device(name))
+        self._transformer, self._tokenizer = checkpoint.transformer, checkpoint.tokenizer
         config = self._transformer.config
         require_causal(config)
         self._window = window_size(config, max_length or config.context, "max_length")
@@ -103,10 +103,8 @@ class ForetellLM(TemplateLM):
         )
         room = max(self._window - sampling.max_tokens, self._window // 2)
         given = (self.tok_encode(context) or [self.prefix_token_id])[-room:]
-        drawn, text = (
-            draw_tokens(self._transformer, self._tokenizer, [*given], sampling, self._window),
-            "",
-        )
+        drawn = draw_tokens(self._transformer, self._tokenizer, [*given], sampling, self._window)
+        text = ""
         for piece in self._tokenizer.decode_stream(given, drawn):
             text += piece
             if stops := [text.index(stop) for stop in asked["until"] if stop and stop in text]:

@@ -1,31 +1,46 @@
 """Quicker CPU forms of plain operations. Tests hold each equal to the plain form."""
 
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_FEW_ROWS = 8
-_LARGE_MATRIX = 1 << 17
+_LARGE_MATRIX = 1 << 17  # weights
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute `inputs @ weight.T + bias`, on every core even for a single row.
+    """Compute `inputs @ weight.T + bias`; quickly for one row, if the weight lies by columns.
 
-    Sampling is bound by reading the weights, which BLAS leaves to one thread when there are few
-    rows. As a batch of products, one for each slice of the matrix, it is shared by all threads.
+    That is bound by reading the weights, which BLAS leaves to one thread. As a batch of products,
+    each over some of the inputs and one run of memory, it is shared by all threads.
     """
-    few_rows = inputs.size(0) <= _FEW_ROWS and weight.numel() >= _LARGE_MATRIX
-    if not few_rows or not inputs.is_cpu or torch.is_grad_enabled():
+    outs, ins = weight.shape
+    if inputs.size(0) > 1 or weight.is_contiguous():
         return functional.linear(inputs, weight, bias)
-    parts = torch.get_num_threads()
-    even = weight.size(0) // parts * parts
-    slices = weight[:even].view(parts, -1, weight.size(1))  # [parts, out / parts, in]
-    outputs = torch.bmm(slices, inputs.T.expand(parts, -1, -1)).view(even, -1).T  # [rows, out]
-    if even < weight.size(0):
-        outputs = torch.cat([outputs, inputs @ weight[even:].T], dim=1)
-    return (outputs if bias is None else outputs + bias).contiguous()
+    parts = _even_parts(ins, torch.get_num_threads())
+    shares = torch.bmm(inputs.view(parts, 1, -1), weight.T.view(parts, -1, outs))  # [parts, 1, out]
+    return shares.sum(dim=0) if bias is None else shares.sum(dim=0).add_(bias)
+
+
+@cache
+def _even_parts(size: int, most: int) -> int:
+    return max(parts for parts in range(1, most + 1) if size % parts == 0)
+
+
+@torch.no_grad()
+def store_by_columns(module: nn.Module, *, unset: bool = False) -> None:
+    """Lay large matrices out as `project` reads them quickest. Training needs them by rows.
+
+    Weights that are still `unset` are not copied.
+    """
+    for weight in module.parameters():
+        if weight.is_cpu and weight.ndim == 2 and weight.numel() >= _LARGE_MATRIX:
+            # NumPy asks the system for huge pages, and PyTorch does not.
+            columns = torch.from_numpy(np.empty(weight.shape, np.float32, order="F"))
+            weight.data = columns if unset else columns.copy_(weight)
 
 
 class Linear(nn.Linear):

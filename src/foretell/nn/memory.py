@@ -8,11 +8,8 @@ import torch
 
 from foretell.errors import InputError
 
-_SYMPTOMS = (
-    "out of memory",
-    "can't allocate memory",
-    "not enough memory",
-)  # each backend has its own
+# Each backend has its own words.
+_SYMPTOMS = "out of memory", "can't allocate memory", "not enough memory"
 
 
 def require_memory(size: int, what: str, remedy: str, device: torch.device | None = None) -> None:

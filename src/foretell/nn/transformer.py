@@ -18,7 +18,7 @@ from foretell.nn.block import Block, Pass, make_norm
 from foretell.nn.cache import Cache
 from foretell.nn.config import Config
 from foretell.nn.dropout import dropout
-from foretell.nn.kernels import Linear
+from foretell.nn.kernels import Linear, store_by_columns
 from foretell.nn.memory import require_memory
 from foretell.nn.rotary import rotations
 
@@ -28,9 +28,12 @@ def _table(rows: int, width: int) -> nn.Parameter:
 
 
 class Transformer(nn.Module):
-    """Its weights start unset: call `initialise`, or load a state dict."""
+    """Its weights start unset: call `initialise`, or load a state dict.
 
-    def __init__(self, config: Config) -> None:
+    With them stored `by_columns`, it samples faster on a CPU, and is not to be trained.
+    """
+
+    def __init__(self, config: Config, *, by_columns: bool = False) -> None:
         super().__init__()
         require_memory(
             4 * config.weights,
@@ -47,6 +50,8 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.final_norm = make_norm(config) if config.norm_place == "pre" else nn.Identity()
         self.unembedding = None if config.tied else _table(config.vocab_size, config.width)
+        if by_columns:
+            store_by_columns(self, unset=True)
 
     def forward(
         self,
@@ -65,7 +70,9 @@ class Transformer(nn.Module):
         """
         config = self.config
         positions = batch.positions if cache is None else batch.positions + cache.length
-        hidden = functional.embedding(batch.tokens, self.embedding)
+        # Where an earlier pass has left a gradient, add a few rows to it, not a whole new table.
+        sparse = self.embedding.is_cpu and self.embedding.grad is not None
+        hidden = functional.embedding(batch.tokens, self.embedding, sparse=sparse)
         turns = None
         if self.position_embedding is not None:
             hidden = hidden + functional.embedding(positions, self.position_embedding)

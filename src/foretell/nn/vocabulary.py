@@ -12,23 +12,20 @@ from torch import Tensor
 _CHUNK_LOGITS = 1 << 24  # 64 MB
 
 
-def target_log_probs(hidden: Tensor, matrix: Tensor, targets: Tensor) -> Tensor:
-    """Return the log-probability [N] that each hidden state gives its target. No gradient."""
-    with torch.no_grad():
-        picked = hidden.new_empty(len(targets))
-        for chunk, log_probs in _log_prob_chunks(hidden, matrix):
-            picked[chunk] = log_probs.gather(1, targets[chunk, None])[:, 0]
-    return picked
-
-
 @torch.no_grad()
-def target_scores(hidden: Tensor, matrix: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """As `target_log_probs`, and also whether each target is the likeliest token [N]."""
-    picked, best = hidden.new_empty(2, len(targets))
+def target_log_probs(
+    hidden: Tensor, matrix: Tensor, targets: Tensor, *, best: Tensor | None = None
+) -> Tensor:
+    """Return the log-probability [N] that each hidden state gives its target. No gradient.
+
+    `best` [N], if given, is filled with that of the likeliest token.
+    """
+    picked = hidden.new_empty(len(targets))
     for chunk, log_probs in _log_prob_chunks(hidden, matrix):
         picked[chunk] = log_probs.gather(1, targets[chunk, None])[:, 0]
-        best[chunk] = log_probs.amax(dim=1)
-    return picked, picked == best
+        if best is not None:
+            best[chunk] = log_probs.amax(dim=1)
+    return picked
 
 
 def token_loss(hidden: Tensor, matrix: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

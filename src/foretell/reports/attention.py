@@ -4,18 +4,14 @@ Shapes: N layers, H heads, T tokens, counting the start token.
 """
 
 import html
-import io
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from foretell.data.destinations import check_new_file, new_file
 from foretell.data.tokenizer import Tokenizer
 from foretell.errors import InputError
 from foretell.nn.batch import Tree, pack
@@ -30,7 +26,7 @@ if TYPE_CHECKING:
 
 MOST_TOKENS = 1024  # with the start token; 30 layers of 9 heads then hold 1.1 GB of weights
 _MOST_CHARACTERS = 100 * MOST_TOKENS  # a longer text is refused without being tokenised to its end
-_SUFFIXES = (".png", ".svg", ".pdf", ".html", ".npz")
+SUFFIXES = (".png", ".svg", ".pdf", ".html", ".npz")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,25 +51,16 @@ class Attention:
         self, path: str | os.PathLike[str], layer: int | None = None, head: int | None = None
     ) -> None:
         """Write a new .png, .svg, .pdf, .html or .npz file. `layer` and `head` are as in `plot`."""
-        path = check_destination(path)
+        path = check_new_file(path, SUFFIXES)
         maps = Maps.select(self.weights, self.tokens, layer, head)
-        content = io.BytesIO()
-        match path.suffix.lower():
-            case ".npz":
-                np.savez(content, **maps._asdict())
-            case ".html":
-                content.write(render("attention.html", maps=maps).encode())
-            case suffix:
-                self.plot(layer, head).savefig(content, format=suffix[1:], dpi="figure")
-        with _writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = path.open("xb")
-            try:
-                with file:
-                    file.write(content.getbuffer())
-            except BaseException:
-                path.unlink()
-                raise
+        with new_file(path, "b") as file:
+            match path.suffix.lower():
+                case ".npz":
+                    np.savez(file, **maps._asdict())
+                case ".html":
+                    file.write(render("attention.html", maps=maps).encode())
+                case suffix:
+                    self.plot(layer, head).savefig(file, format=suffix[1:], dpi="figure")
 
     def __repr__(self) -> str:
         layers, heads, tokens, _ = self.weights.shape
@@ -114,25 +101,3 @@ def look(
     layers: list[torch.Tensor] = []  # N of [1, H, T, T]
     transformer.eval()(batch, weights=layers)
     return Attention(torch.cat(layers).float().cpu().numpy(), [START, *tokens])
-
-
-def check_destination(path: str | os.PathLike[str]) -> Path:
-    """Refuse a path that `Attention.save` may not write to, or cannot. Create nothing."""
-    path = Path(os.path.expanduser(path))
-    if path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"--out {path} must end in {' or '.join(_SUFFIXES)}.")
-    if os.path.lexists(path):
-        raise InputError(f"{path} already exists. Remove it, or choose another --out.")
-    with _writing(path):
-        nearest = next(folder for folder in path.absolute().parents if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    return path
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:  # a null character is a ValueError
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot write {path}: {reason}. Choose another --out.") from None

@@ -1,6 +1,6 @@
 """Multiple choice: the context is a trunk, computed once, and each option is a branch.
 
-Shapes: T tokens, Q questions, O options over all questions, M most options in one, W width.
+Shapes: Q questions, O options over all questions, M most options in one, W width.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,15 +17,15 @@ from foretell.data.questions import Question, labelled, read_questions
 from foretell.data.tables import Source
 from foretell.data.tokenizer import Tokenizer
 from foretell.errors import InputError
+from foretell.inference.continuations import score_branches
 from foretell.inference.windows import window_size
-from foretell.nn.batch import Batch, Tree, pack
+from foretell.nn.batch import Tree
 from foretell.nn.dropout import dropout
 from foretell.nn.transformer import Transformer
 from foretell.options import Reading
 from foretell.tasks.base import Metrics
 from foretell.tasks.labelling import Labelling, Losses, Prediction
 from foretell.tasks.metrics import wilson_interval
-from foretell.tasks.next_token import auxiliary_loss, branch_log_probs, branch_rows
 
 # How an option gets its score:
 #   likelihood  its log-probability after the context; there is no head
@@ -103,12 +103,27 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
     def outputs(self, examples: Sequence[EncodedQuestion]) -> tuple[Sequence[Tensor], Losses]:
         """Return the scores of each question's options."""
         trees = [example.tree for example in examples]
-        batch = pack(trees, device=self.transformer.device)
-        hidden = self.transformer(batch, depth=self.depth)  # [T, W]
-        losses = {}
-        if self.with_lm_loss and torch.is_grad_enabled():
-            losses["lm_loss"] = auxiliary_loss(hidden, self.transformer.output_matrix, batch, trees)
-        return self._option_scores(hidden, batch, trees).split(_counts(trees)), losses
+        if self.readout == "likelihood":
+            return score_branches(self.transformer, trees)[0].split(_counts(trees)), {}
+        read = self._pooled if self.readout == "pooled" else self._last
+        features, losses = read(trees)
+        if self.training and self.transformer.dropout:  # a question's options share one mask
+            ones = features.new_ones(len(trees), features.size(1))
+            masks = dropout(ones, self.transformer.dropout)
+            features = features * masks[np.arange(len(trees)).repeat(_counts(trees))]
+        return self.head(features)[:, 0].split(_counts(trees)), losses
+
+    def _last(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
+        """Return the last state of each option [O, W]."""
+        rows = [len(it.trunk) - 1 + np.cumsum([len(each) for each in it.branches]) for it in trees]
+        return self._states(trees, rows)
+
+    def _pooled(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
+        """Return the mean and the last of each option's normalised states [O, 2 W]."""
+        states, losses = self._states(trees, [np.arange(len(it.trunk), it.size) for it in trees])
+        states = functional.layer_norm(states, states.shape[1:])
+        options = states.split([len(branch) for tree in trees for branch in tree.branches])
+        return torch.stack([torch.cat([it.mean(dim=0), it[-1]]) for it in options]), losses
 
     def loss(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Tensor:
         labels = torch.tensor([example.label for example in examples], device=outputs[0].device)
@@ -116,26 +131,6 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
 
     def totals(self, examples: Sequence[EncodedQuestion]) -> dict[str, float]:
         return {"loss": len(examples), "lm_loss": sum(len(it.tree.branches) for it in examples)}
-
-    def _option_scores(self, hidden: Tensor, batch: Batch, trees: Sequence[Tree]) -> Tensor:
-        """Return one score for each option [O]."""
-        if self.readout == "likelihood":
-            return branch_log_probs(hidden, self.transformer.output_matrix, batch, trees)
-        rows, owners = branch_rows(batch, trees)
-        lengths = owners.bincount()  # [O]
-        lasts = lengths.cumsum(0) - 1
-        if self.readout == "gpt1":
-            features = hidden[rows[lasts]]  # [O, W]
-        else:
-            states = functional.layer_norm(hidden[rows], hidden.shape[1:])
-            sums = states.new_zeros(len(lengths), states.size(1)).index_add(0, owners, states)
-            features = torch.cat([sums / lengths[:, None], states[lasts]], dim=1)  # [O, 2 W]
-        if self.training and self.transformer.dropout:  # a question's options share one mask
-            masks = dropout(
-                features.new_ones(len(trees), features.size(1)), self.transformer.dropout
-            )
-            features = features * masks.repeat_interleave(lengths.new_tensor(_counts(trees)), dim=0)
-        return self.head(features)[:, 0]
 
     def metrics(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Metrics:
         scores = _by_question(outputs)  # [Q, M]

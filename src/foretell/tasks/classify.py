@@ -54,8 +54,7 @@ class Classification(WholeText):
         self.head.weight.copy_(rows - torch.outer(rows @ direction, direction))
 
     def targets(self, texts: Sequence[Text], reading: Reading) -> list[int]:
-        classes = Classes(self.labels)
-        return [classes.index(text.label, text.record.where) for text in texts]
+        return Classes(self.labels).indices(texts)
 
     def loss(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Tensor:
         logits = torch.stack(list(outputs))  # [N, C]

@@ -136,7 +136,7 @@ class Labelling(Task[Example], Generic[Item, Example]):
     def _states(self, trees: Sequence[Tree], rows: Sequence[Ids]) -> tuple[Tensor, Losses]:
         """Return the hidden states [N, W] at these rows of each tree, and any auxiliary loss."""
         at_once = max(1, self._inference_tokens // max(tree.size for tree in trees))
-        if not self.training and len(trees) > at_once:  # the many windows of one long text
+        if len(trees) > at_once and not torch.is_grad_enabled():  # the windows of one long text
             groups = [slice(start, start + at_once) for start in range(0, len(trees), at_once)]
             return torch.cat([self._states(trees[it], rows[it])[0] for it in groups]), {}
         transformer = self.transformer

@@ -6,7 +6,8 @@ from typing import Any
 from foretell.checkpoints.files import fill
 from foretell.checkpoints.runs import Checkpoint
 from foretell.checks import check_choice, flag, refuse
-from foretell.data.classes import class_key, class_names, label_words, words_for
+from foretell.data.classes import class_key, class_names
+from foretell.data.label_words import label_words, words_for
 from foretell.data.tables import Source
 from foretell.data.texts import read_texts
 from foretell.errors import InputError

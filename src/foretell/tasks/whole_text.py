@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from foretell.data.columns import Columns
 from foretell.data.tables import Source
-from foretell.data.texts import Text, read_texts, usable
+from foretell.data.texts import Text, read_texts, usable, with_targets
 from foretell.data.tokenizer import Ids, Tokenizer
 from foretell.errors import InputError
 from foretell.inference.windows import window_size
@@ -34,7 +34,10 @@ _MISTAKES_SHOWN, _CHARACTERS_SHOWN = 10, 300
 class EncodedText(NamedTuple):
     trees: list[Tree]  # its windows, in each order of a pair; their outputs are averaged
     text: Text
-    target: float = 0  # a class's index, or a value
+
+    @property
+    def target(self) -> float:
+        return self.text.target
 
     @property
     def size(self) -> int:
@@ -123,11 +126,7 @@ class WholeText(Labelling[Text, EncodedText]):
 
     def encode_labelled(self, source: Source, reading: Reading) -> list[EncodedText]:
         texts = usable(list(self.read(source, reading, labels=True)), reading, source)
-        return self.with_targets(texts, self.targets(texts, reading))
-
-    def with_targets(self, texts: Sequence[Text], targets: Iterable[float]) -> list[EncodedText]:
-        pairs = zip(self.encode(texts), targets, strict=True)
-        return [example._replace(target=target) for example, target in pairs]
+        return self.encode(with_targets(texts, self.targets(texts, reading)))
 
     def encode_one(self, item: Text) -> EncodedText:
         if not any(item.parts):

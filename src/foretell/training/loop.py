@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from foretell.errors import InputError
+from foretell.nn.allocator import freed_memory_kept
 from foretell.nn.batch import micro_batches
 from foretell.nn.memory import require_memory
 from foretell.progress import notify, track
@@ -19,6 +20,7 @@ from foretell.tasks.base import Example, Metrics, Task
 from foretell.training import ranks
 from foretell.training.batching import epoch_order
 from foretell.training.devices import seed_dropout
+from foretell.training.freezing import Unfreezing, freeze
 from foretell.training.history import History, Position
 from foretell.training.plan import Plan
 from foretell.training.state import State
@@ -44,7 +46,7 @@ def set_up(task: Task[Any], plan: Plan) -> None:
         raise InputError(
             f"--freeze {plan.freeze}: the model has {transformer.config.layers} layers."
         )
-    _freeze(task, plan.freeze)
+    freeze(task, plan.freeze)
     trained = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
     if not trained:
         raise InputError(f"--freeze {plan.freeze} leaves nothing to train. Lower it.")
@@ -59,9 +61,9 @@ def fit(stage: Stage, state: State, offer: Callable[[State], None] = lambda _: N
     """
     task, _, _, plan = stage
     optimiser, history, budget = state.optimiser, state.history, plan.budget
-    unfreezing = _Unfreezing(task.train(), plan)
+    unfreezing = Unfreezing(task.train(), plan)
 
-    with track("Training", budget.spent(history.position)) as update:
+    with freed_memory_kept(), track("Training", budget.spent(history.position)) as update:
         batches, stopwatch = _batches(stage, history.position), Stopwatch()
         while budget.spent(before := history.position) < 1:
             (examples, epochs), step = next(batches), int(before.steps) + 1
@@ -127,30 +129,6 @@ def validation_metrics(stage: Stage, history: History) -> Metrics:
     metrics = stage.task.metrics(stage.valid, outputs)
     history.record(valid={name: it for name, it in metrics.items() if isinstance(it, int | float)})
     return metrics
-
-
-class _Unfreezing:
-    """Gives the model to train at each point of the budget."""
-
-    def __init__(self, task: Task[Any], plan: Plan) -> None:
-        self._task, self._plan = task, plan
-        blocks = task.transformer.blocks
-        self._trained = sum(next(block.parameters()).requires_grad for block in blocks)
-        self._models: dict[int, nn.Module] = {}
-
-    def model(self, spent: float) -> nn.Module:
-        frozen = self._plan.freeze + math.ceil(self._trained * self._plan.frozen_share(spent))
-        if frozen not in self._models:
-            self._models.clear()  # DistributedDataParallel is tied to one set of trained weights
-            _freeze(self._task, frozen)
-            self._models[frozen] = ranks.parallel(self._task)
-        return self._models[frozen]
-
-
-def _freeze(task: Task[Any], layers: int) -> None:
-    task.requires_grad_(True).freeze_unread()
-    if layers:
-        task.transformer.freeze(layers)
 
 
 def _batches(stage: Stage, start: Position) -> Iterator[tuple[list[Any], float]]:

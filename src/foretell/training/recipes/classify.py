@@ -3,36 +3,39 @@
 import torch
 
 from foretell.checks import refuse
-from foretell.data.classes import Classes, find_classes, words_for
-from foretell.data.tables import Source, name_of
+from foretell.data.classes import Classes, find_classes
+from foretell.data.label_words import words_for
+from foretell.data.tables import Source
 from foretell.options import Reading, Training
 from foretell.progress import notify
 from foretell.tasks.classify import USUAL_PROMPT, Classification
-from foretell.training.recipes import fine_tuning
-from foretell.training.recipes.job import Job
-from foretell.training.recipes.whole_text import NEW_HEAD_LR_MULTIPLE, Preparation
+from foretell.training.recipes import fine_tuning, whole_text
+from foretell.training.recipes.job import Job, chosen_base
 
 
 def prepare(train: Source, valid: Source | None, options: Training, reading: Reading) -> Job:
-    preparation = Preparation(train, valid, options, reading)
-    labels = find_classes(preparation.texts, name_of(train), literal=reading.label_kind == "text")
-    words, classes = words_for(labels, options.label_words), Classes(labels)
-    split = preparation.split(
-        lambda texts: [classes.index(it.label, it.record.where) for it in texts], strata=labels
-    )
+    base = chosen_base(options, fine_tuning.DEFAULT_BASE)
+    files = whole_text.read_files(train, valid, options, reading)
+    labels = find_classes(files.train, files.name, literal=reading.label_kind == "text")
+    words = words_for(labels, options.label_words)
+    split = files.split(Classes(labels).indices, options.seed, labels)
 
-    begun = preparation.start(split)
+    begun = whole_text.start(base, split, options)
     config = begun.transformer.config
     depth = fine_tuning.reading_depth(begun, options, top=bool(words))
-    if words and not (begun.base and config.causal and depth == config.layers):
+    if words and not (base and config.causal and depth == config.layers):
         refuse(options, ["label_words"], "needs all layers of a causal base. Give such a base")
         words = None
-    settings = preparation.task_settings(prompt=USUAL_PROMPT, depth=depth, pair_order="fixed")
-    task = Classification(begun.transformer, begun.tokenizer, labels=labels, **settings)
+    settings = whole_text.task_settings(
+        files, options, reading, prompt=USUAL_PROMPT, pair_order="fixed"
+    )
+    task = Classification(
+        begun.transformer, begun.tokenizer, labels=labels, depth=depth, **settings
+    )
     if words:
         notify(f"The head starts from the model's own sense of: {', '.join(words[:10])}.")
         task.start_from_words(words)
     if options.class_weights:
-        counts = torch.tensor(split.train.targets).bincount()
+        counts = torch.tensor([text.target for text in split.train]).bincount()
         task.class_weights = counts.sum() / len(counts) / counts
-    return preparation.job(task, begun, split, 1 if words else NEW_HEAD_LR_MULTIPLE)
+    return whole_text.job(task, begun, files, split, options)

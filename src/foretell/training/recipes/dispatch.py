@@ -2,7 +2,7 @@
 
 from foretell.data.tables import Source
 from foretell.options import Reading, TaskName, Training, refuse_foreign
-from foretell.training.recipes import choose, classify, lm, regress, tag
+from foretell.training.recipes import choose, classify, lm, regress, tag, ulmfit
 from foretell.training.recipes.job import Job
 
 _RECIPES = {"lm": lm, "choose": choose, "classify": classify, "regress": regress, "tag": tag}
@@ -12,4 +12,4 @@ def prepare(
     task: TaskName, train: Source, valid: Source | None, options: Training, reading: Reading
 ) -> Job:
     refuse_foreign(task, options, reading)
-    return _RECIPES[task].prepare(train, valid, options, reading)
+    return _RECIPES[task].prepare(train, valid, ulmfit.with_recipe(options), reading)

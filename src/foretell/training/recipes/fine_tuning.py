@@ -17,6 +17,8 @@ from foretell.tasks.labelling import Labelling
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 from foretell.training.recipes import scratch
+from foretell.training.recipes.holding_out import Split
+from foretell.training.recipes.job import Job
 
 DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M"
 
@@ -61,14 +63,19 @@ def reading_depth(begun: Start, options: Training, *, top: bool = False) -> int:
     return options.depth
 
 
-def stage(
-    task: Labelling[Any, Any],
-    begun: Start,
-    examples: Sequence[Sized],
-    valid: Sequence[Sized],
-    options: Training,
-) -> Stage:
-    """Complete the plan. Unless the user set a budget, small data is repeated a few times."""
+def job(
+    task: Labelling[Any, Any], begun: Start, split: Split[Any], records: int, options: Training
+) -> Job:
+    """`records` counts all that were read, even those that were left out."""
+    examples, valid = task.encode(split.train), task.encode(split.valid)
+    stage = Stage(task, lambda _: examples, valid, _completed(task, begun, examples, options))
+    return Job([stage], records, begun.base, split.checksums, split.valid[0].text)
+
+
+def _completed(
+    task: Labelling[Any, Any], begun: Start, examples: Sequence[Sized], options: Training
+) -> Plan:
+    """Unless the user set a budget, small data is repeated a few times."""
     plan, config = begun.plan, task.transformer.config
     task.with_lm_loss = plan.lm_weight > 0
     if task.with_lm_loss:
@@ -84,8 +91,7 @@ def stage(
         budget = Budget.asked(options) or Budget(epochs=int(usual))
     # Validate after each epoch, as far as the budget tells how many there will be.
     epochs = scratch.planned_tokens(config, budget, tokens, tokens // batches) / tokens
-    plan = replace(plan, budget=budget, checks=int(np.clip(round(epochs), 1, 2 * _MOST_EPOCHS)))
-    return Stage(task, lambda _: examples, valid, plan)
+    return replace(plan, budget=budget, checks=int(np.clip(round(epochs), 1, 2 * _MOST_EPOCHS)))
 
 
 def _from_base(base: str) -> Start:

@@ -1,7 +1,9 @@
-"""Setting labelled records aside for validation."""
+"""Labelled records to train on and to validate on."""
 
+import zlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -9,6 +11,44 @@ from foretell.errors import InputError
 from foretell.progress import notify
 
 _SHARE, _MOST = 0.1, 1000
+
+
+class Labelled(Protocol):
+    @property
+    def text(self) -> str:
+        """All that the model reads, as one string."""
+
+    @property
+    def content(self) -> object:
+        """All that is learned from, for a checksum."""
+
+
+Item = TypeVar("Item", bound=Labelled)
+
+
+class Split(NamedTuple, Generic[Item]):
+    train: list[Item]
+    valid: list[Item]
+    checksums: dict[str, int]
+
+
+def split_records(
+    train: list[Item], valid: list[Item] | None, seed: int, name: str, classes: Sequence[str] = ()
+) -> Split[Item]:
+    """Without `valid`, hold out a share of `train`: a like one of each of its `classes`."""
+    checksums = {"training data": _checksum(train)}
+    if valid is None:
+        parts = hold_out(classes or [None] * len(train), seed, name)
+        train, valid = ([train[index] for index in part] for part in parts)
+    else:
+        checksums["validation data"] = _checksum(valid)
+    seen = {item.text for item in train}
+    if count := sum(item.text in seen for item in valid):
+        notify(
+            f"Warning: {count:,} of {len(valid):,} validation texts also occur in training, "
+            "so the validation figures are too good."
+        )
+    return Split(train, valid, checksums)
 
 
 def hold_out(classes: Sequence[str | None], seed: int, name: str) -> tuple[list[int], list[int]]:
@@ -33,10 +73,8 @@ def hold_out(classes: Sequence[str | None], seed: int, name: str) -> tuple[list[
     return kept, held
 
 
-def warn_of_overlap(train: Iterable[Hashable], valid: Sequence[Hashable]) -> None:
-    seen = set(train)
-    if count := sum(text in seen for text in valid):
-        notify(
-            f"Warning: {count:,} of {len(valid):,} validation texts also occur in training, "
-            "so the validation figures are too good."
-        )
+def _checksum(items: Iterable[Labelled]) -> int:
+    total = 0
+    for item in items:
+        total = zlib.crc32(ascii(item.content).encode(), total)
+    return total

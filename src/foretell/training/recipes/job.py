@@ -1,8 +1,7 @@
 """A run that is ready to start, and the choices that all recipes make alike."""
 
 import os
-import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,10 +51,3 @@ def chosen_base(options: Training, default: str | None) -> str | None:
         return None
     refuse(options, _SCRATCH_ONLY, f"is fixed by the base model, {base}. Use --base scratch")
     return os.fspath(base)
-
-
-def checksum(items: Iterable[object]) -> int:
-    total = 0
-    for item in items:
-        total = zlib.crc32(ascii(item).encode(), total)
-    return total

@@ -9,8 +9,9 @@ import numpy as np
 
 from foretell.checkpoints.loading import load_checkpoint
 from foretell.data.columns import columns_to_remember
-from foretell.data.corpus import Corpus, Survey, split_off, tokenise
+from foretell.data.corpus import Corpus, tokenise
 from foretell.data.documents import Document, Documents
+from foretell.data.survey import Survey, split_off
 from foretell.data.tables import Source
 from foretell.data.tokenizer import Tokenizer
 from foretell.errors import InputError
@@ -46,10 +47,8 @@ def prepare(train: Source, valid: Source | None, options: Training, reading: Rea
     else:
         cuts, validation = [], Documents(valid, reading, lines=options.lines)
         valid_survey = Survey.of(validation, lines=options.lines)
-        valid_characters, checksums["validation data"] = (
-            valid_survey.characters,
-            valid_survey.checksum,
-        )
+        valid_characters = valid_survey.characters
+        checksums["validation data"] = valid_survey.checksum
 
     checkpoint = load_checkpoint(base) if base else None
     tokenizer = checkpoint.tokenizer if checkpoint else _new_tokenizer(documents, survey, options)

@@ -7,24 +7,27 @@ from foretell.data.tables import Source
 from foretell.errors import InputError
 from foretell.options import Reading, Training
 from foretell.tasks.regress import Regression
-from foretell.training.recipes import fine_tuning
-from foretell.training.recipes.job import Job
-from foretell.training.recipes.whole_text import NEW_HEAD_LR_MULTIPLE, Preparation
+from foretell.training.recipes import fine_tuning, whole_text
+from foretell.training.recipes.job import Job, chosen_base
 
 
 def prepare(train: Source, valid: Source | None, options: Training, reading: Reading) -> Job:
-    preparation = Preparation(train, valid, options, reading)
-    split = preparation.split(lambda texts: read_numbers(texts, reading))
-    values = np.array(split.train.targets)
+    base = chosen_base(options, fine_tuning.DEFAULT_BASE)
+    files = whole_text.read_files(train, valid, options, reading)
+    split = files.split(lambda texts: read_numbers(texts, reading), options.seed)
+    values = np.array([text.target for text in split.train])
     if not np.ptp(values):
         raise InputError(f"Every label to train on is {values[0]:g}. Add texts with other values.")
 
-    begun = preparation.start(split)
-    settings = preparation.task_settings(
-        prompt="Similarity:" if preparation.paired else "Score:",
+    begun = whole_text.start(base, split, options)
+    prompt = "Similarity:" if files.train[0].paired else "Score:"
+    task = Regression(
+        begun.transformer,
+        begun.tokenizer,
+        mean=float(values.mean()),
+        deviation=float(values.std()),
+        decimal=reading.decimal,
         depth=fine_tuning.reading_depth(begun, options),
-        pair_order="both",
+        **whole_text.task_settings(files, options, reading, prompt=prompt, pair_order="both"),
     )
-    settings |= {"mean": float(values.mean()), "deviation": float(values.std())}
-    task = Regression(begun.transformer, begun.tokenizer, decimal=reading.decimal, **settings)
-    return preparation.job(task, begun, split, NEW_HEAD_LR_MULTIPLE)
+    return whole_text.job(task, begun, files, split, options)

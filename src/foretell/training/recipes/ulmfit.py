@@ -2,18 +2,28 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from foretell.checks import refuse
-from foretell.data.documents import Document
-from foretell.options import Training
-from foretell.training.loop import Stage
+from foretell.data.columns import columns_to_remember
+from foretell.data.documents import Document, Documents
+from foretell.data.survey import Survey
+from foretell.data.texts import Text, tidied
+from foretell.options import Reading, Training
 from foretell.training.plan import Budget
 from foretell.training.recipes import lm
+from foretell.training.recipes.holding_out import Split
+from foretell.training.recipes.job import Job
 
 # The paper divides the rate by 2.6 for each of an LSTM's three layers. Blocks are many more.
 _RECIPE = {"lm_epochs": 1.0, "layer_decay": 0.85, "schedule": "slanted"}
 _LM_SHARE_OF_TIME = 1 / 3
+
+
+class Unlabelled(NamedTuple):
+    documents: Iterable[Document]
+    checksums: dict[str, int]
 
 
 def with_recipe(options: Training) -> Training:
@@ -27,17 +37,32 @@ def with_recipe(options: Training) -> Training:
     return options
 
 
-def with_lm_stage(
-    stage: Stage, epochs: float, texts: Iterable[Document], held_out: Iterable[Document]
-) -> list[Stage]:
+def read_unlabelled(options: Training, reading: Reading) -> Unlabelled:
+    if not options.unlabelled:
+        return Unlabelled((), {})
+    names = columns_to_remember(reading).get("text", [])
+    form = Reading(encoding=reading.encoding, sheet=reading.sheet)
+    documents = Documents(options.unlabelled, form, remembered=names)
+    return Unlabelled(documents, {"unlabelled text": Survey.of(documents, lines=False).checksum})
+
+
+def with_lm_stage(job: Job, epochs: float | None, split: Split[Text], more: Unlabelled) -> Job:
     """Put a language-model stage first. It takes its time out of a budget in seconds."""
+    if not epochs:
+        return job
+    (stage,) = job.stages
     plan, budget = stage.plan, stage.plan.budget
     own = Budget(epochs=epochs, steps=budget.steps)
     if budget.seconds:
         own = replace(own, seconds=budget.seconds * _LM_SHARE_OF_TIME)
         budget = Budget(seconds=budget.seconds * (1 - _LM_SHARE_OF_TIME))
-    first = replace(plan, budget=own, unfreeze=False)
-    return [
-        lm.preliminary_stage(stage.task, first, texts, held_out),
+    texts = chain(
+        (Document(text.text) for text in split.train),
+        (Document(tidied(piece)) for document in more.documents for piece in document.pieces()),
+    )
+    held_out = (Document(text.text) for text in split.valid)
+    stages = [
+        lm.preliminary_stage(job.task, replace(plan, budget=own, unfreeze=False), texts, held_out),
         stage._replace(plan=replace(plan, budget=budget)),
     ]
+    return replace(job, stages=stages, checksums=job.checksums | more.checksums)

@@ -1,0 +1,30 @@
+import platform
+
+import psutil
+import pytest
+import torch
+
+from foretell.nn.allocator import freed_memory_kept
+
+SIZE = 200_000_000  # bytes, far above what glibc keeps by itself
+
+
+def resident():
+    return psutil.Process().memory_info().rss
+
+
+def use_and_free():
+    torch.ones(SIZE, dtype=torch.uint8)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+def test_freed_memory_is_kept_inside_and_given_back_after():
+    with freed_memory_kept():
+        pass  # which gives back what earlier tests have freed
+    before = resident()
+    with freed_memory_kept():
+        use_and_free()
+        assert resident() - before > 0.9 * SIZE
+    assert resident() - before < 0.1 * SIZE
+    use_and_free()
+    assert resident() - before < 0.1 * SIZE
