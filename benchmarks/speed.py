@@ -45,7 +45,7 @@ def peer_step(model: torch.nn.Module, loss: Callable[[Sequence[Any]], torch.Tens
 
 def allocator_of(side: str) -> AbstractContextManager[None]:
     """Foretell's loop keeps freed memory. The peer's loop leaves the allocator as it is."""
-    return freed_memory_kept() if side == "foretell" else nullcontext()
+    return freed_memory_kept(torch.device("cpu")) if side == "foretell" else nullcontext()
 
 
 def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[Any]]) -> float:

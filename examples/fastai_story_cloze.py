@@ -9,6 +9,8 @@ from pathlib import Path
 from foretell.integrations.fastai import learner
 
 data, out = map(Path, sys.argv[1:])
+if out.exists():
+    sys.exit(f"{out} already exists. Name a new folder.")
 
 learn = learner("choose", data / "train.csv", valid=data / "valid.csv")
 learn.fit_one_cycle(1, slice(2e-3))  # the head at this rate, and the blocks at a tenth of it

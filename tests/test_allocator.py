@@ -1,4 +1,5 @@
 import platform
+import sys
 
 import psutil
 import pytest
@@ -6,6 +7,12 @@ import torch
 
 from foretell.nn.allocator import freed_memory_kept
 
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or platform.libc_ver()[0] != "glibc",
+    reason="other allocators are left alone",
+)
+
+CPU = torch.device("cpu")
 SIZE = 200_000_000  # bytes, far above what glibc keeps by itself
 
 
@@ -17,14 +24,21 @@ def use_and_free():
     torch.ones(SIZE, dtype=torch.uint8)
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
 def test_freed_memory_is_kept_inside_and_given_back_after():
-    with freed_memory_kept():
+    with freed_memory_kept(CPU):
         pass  # which gives back what earlier tests have freed
     before = resident()
-    with freed_memory_kept():
+    with freed_memory_kept(CPU):
         use_and_free()
         assert resident() - before > 0.9 * SIZE
     assert resident() - before < 0.1 * SIZE
     use_and_free()
     assert resident() - before < 0.1 * SIZE
+
+
+def test_the_users_own_settings_are_left_alone(monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.perturb=0")
+    before = resident()
+    with freed_memory_kept(CPU):
+        use_and_free()
+        assert resident() - before < 0.1 * SIZE

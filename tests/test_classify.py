@@ -6,9 +6,7 @@ import tracemalloc
 from collections import Counter
 from dataclasses import replace
 
-import datasets
 import numpy as np
-import pandas
 import pytest
 import torch
 from conftest import FAMILIES, colour_texts, prose, randomised, records_for, write_jsonl
@@ -53,6 +51,13 @@ def test_a_classifier_learns_and_its_folder_gives_the_same_model(run):
     assert prediction["label"] == "green"
     assert sum(prediction["probabilities"].values()) == pytest.approx(1)
     assert model.evaluate(colour_texts(9))["temperature"] == model.summary["valid"]["temperature"]
+
+
+def test_a_head_reads_weights_stored_by_columns_alike(run, monkeypatch):
+    by_rows = foretell.load(run, device="cpu").evaluate(colour_texts(9))
+    monkeypatch.setattr("foretell.nn.kernels._LARGE_MATRIX", 0)
+    by_columns = foretell.load(run, device="cpu").evaluate(colour_texts(9))
+    assert by_columns["loss"] == pytest.approx(by_rows["loss"], abs=1e-5)
 
 
 def test_regression_learns_in_the_labels_own_units(tmp_path):
@@ -344,11 +349,3 @@ def test_predict_holds_only_a_few_rows_at_a_time(run, tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
-
-
-def test_frames_and_datasets_are_read_as_lists_of_dicts_are(run):
-    model, records = foretell.load(run), colour_texts(9)
-    for source in pandas.DataFrame(records), datasets.Dataset.from_list(records), iter(records):
-        assert model.evaluate(source) == model.evaluate(records)
-    assert model.predict(pandas.DataFrame(records)["text"]) == model.predict(records)
-    assert model.predict(pandas.Series(["red", None]))[1]["label"] is None

@@ -1,5 +1,11 @@
 """Our model for lm-evaluation-harness, against the harness's own `hf` model."""
 
+import json
+import os
+import random
+import subprocess
+import sys
+
 import pytest
 import transformers
 from conftest import colour_questions, prose, write_jsonl
@@ -27,7 +33,8 @@ def answers(models, kind, arguments):
     return [getattr(model, kind)(requests) for model in models]
 
 
-def test_log_likelihoods_and_greedy_flags_agree(models):
+def test_log_likelihoods_and_greedy_flags_agree(models, monkeypatch):
+    monkeypatch.setattr("foretell.integrations.lm_eval._REQUESTS_AT_ONCE", 5)
     (greedy,), _ = answers(models, "generate_until", [("the cat", {"max_gen_toks": 1})])
     contexts = "", "the cat", "a dog ", prose(50)
     pairs = [
@@ -64,6 +71,15 @@ def test_generation_agrees_and_stops(models):
     assert stopped == free.partition(stop)[0]
 
 
+def test_sampled_generation_follows_the_harnesss_seed(models):
+    def sampled(seed):
+        random.seed(seed)
+        settings = {"max_gen_toks": 8, "do_sample": True, "temperature": 2.0}
+        return answers(models[:1], "generate_until", [("the cat", settings)])
+
+    assert sampled(0) == sampled(0) != sampled(1)
+
+
 def test_a_context_is_computed_once(models, bpe, monkeypatch):
     read, forward = [], Transformer.forward
 
@@ -77,7 +93,7 @@ def test_a_context_is_computed_once(models, bpe, monkeypatch):
     assert read == [len(bpe.encode(context)) + 2]
 
 
-def test_a_local_task_gives_the_same_accuracy(models, tmp_path):
+def test_a_local_task_gives_the_same_accuracy_in_python_and_by_command(models, published, tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", colour_questions(40))
     config = {
         "task": "colours",
@@ -94,3 +110,11 @@ def test_a_local_task_gives_the_same_accuracy(models, tmp_path):
     ours, theirs = (evaluate(it, tasks)["results"]["colours"]["acc,none"] for it in models)
     assert 0 < ours == theirs < 1
     assert get_model("foretell") is ForetellLM
+
+    (tmp_path / "colours.yaml").write_text(json.dumps(config), encoding="utf-8")
+    command = [sys.executable, "-m", "foretell.integrations.lm_eval", "run", "--model", "foretell"]
+    command += ["--model_args", f"pretrained={published['llama'].folder},dtype=float32"]
+    command += ["--tasks", tmp_path / "colours.yaml", "--output_path", tmp_path / "results"]
+    subprocess.run(command, check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    (saved,) = (tmp_path / "results").rglob("results*.json")
+    assert json.loads(saved.read_bytes())["results"]["colours"]["acc,none"] == ours

@@ -55,6 +55,7 @@ def runs(tmp_path_factory, publish):
     }
     runs["classify"] |= {"unfreeze": True, "class_weights": "balanced"}
     runs["choose"] |= {"lm_weight": 0.5}
+    runs["tied"] = runs["lm"] | {"base": publish("llama", tie_word_embeddings=True).folder}
     runs["timed"] = runs["regress"] | {"epochs": None, "time": "0.3s"}
     runs["stopped"] = runs["tag"]
     folder = tmp_path_factory.mktemp("ranks")
@@ -68,7 +69,7 @@ def summary_of(path):
         return json.loads(file.metadata()[""])
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [*TASKS, "tied"])
 def test_two_ranks_give_one_processs_gradients_and_metrics(runs, tmp_path, task):
     folder, options = runs
     summary, gradients = ranks_worker.train(tmp_path, options[task])

@@ -1,7 +1,9 @@
 import csv
+import errno
 import gzip
 import io
 import json
+import os
 import random
 
 import openpyxl
@@ -223,4 +225,13 @@ def test_output_keeps_formulas_as_text_and_loses_no_column(tmp_path):
 def test_a_failed_job_leaves_no_output_file(tmp_path):
     with pytest.raises(KeyError), rows_saved_to(tmp_path / "out.csv"):
         raise KeyError
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("number", "raised"), [(errno.ENOSPC, InputError), (errno.EPIPE, BrokenPipeError)]
+)
+def test_only_a_lack_of_room_is_blamed_on_the_output(tmp_path, number, raised):
+    with pytest.raises(raised), rows_saved_to(tmp_path / "out.csv"):
+        raise OSError(number, os.strerror(number))
     assert not list(tmp_path.iterdir())

@@ -1,6 +1,7 @@
 """Train, fine-tune and inspect Transformer language models on an ordinary computer.
 
-The names in `__all__` are the public interface. Every submodule is private and may change.
+The public interface is the names in `__all__`, here and in `foretell.integrations.fastai` and
+`foretell.integrations.lm_eval`. Every other submodule is private and may change.
 """
 
 from typing import TYPE_CHECKING, Any

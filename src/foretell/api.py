@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from foretell.checkpoints.loading import load_for_use
 from foretell.checkpoints.runs import Checkpoint
 from foretell.checks import check_choice, take
 from foretell.data.documents import Document, Documents
+from foretell.data.in_memory import with_class_names
 from foretell.data.output import beside, rows_saved_to
 from foretell.data.tables import Source, rereadable
 from foretell.errors import InputError
@@ -17,7 +19,16 @@ from foretell.inference.sampling import Sampling, continuation
 from foretell.inference.scoring import Score, Scorer
 from foretell.nn.kernels import store_by_columns
 from foretell.nn.memory import memory_remedy
-from foretell.options import Device, Framing, Reading, TaskName, Training, Unit, refuse_foreign
+from foretell.options import (
+    WITH_CLASSES,
+    Device,
+    Framing,
+    Reading,
+    TaskName,
+    Training,
+    Unit,
+    refuse_foreign,
+)
 from foretell.progress import shown
 from foretell.reports.attention import Attention, look
 from foretell.reports.export import export
@@ -46,9 +57,10 @@ def train(
     """Train a model, save it in the folder `out`, and return it.
 
     `task` is "lm", "choose", "classify", "regress" or "tag".
-    `data` and `valid` are each a path or an iterable of dicts (for "lm", of strings too). Without
-    `valid`, a share of `data` is held out. `options` are the flags of `foretell train`, such as
-    `time="10m"` or `batch_size=8`. With `progress`, notices and a bar go to stderr.
+    `data` and `valid` are each a path, a pandas frame, a Hugging Face dataset, or an iterable of
+    dicts (for "lm", of strings too). Without `valid`, a share of `data` is held out. `options` are
+    the flags of `foretell train`, such as `time="10m"` or `batch_size=8`. With `progress`, notices
+    and a bar go to stderr.
     """
     check_choice("The task", task, TaskName)
     training, reading = take(Training, options, last=False), take(Reading, options)
@@ -56,7 +68,8 @@ def train(
         folder = Path(out).expanduser()
         checkpoint = train_run(task, data, valid, folder, training, reading, write_report)
     if task == "lm":
-        store_by_columns(checkpoint.transformer)
+        with suppress(MemoryError):  # the run is saved, and this only makes sampling quicker
+            store_by_columns(checkpoint.transformer)
     return Model(checkpoint)
 
 
@@ -104,6 +117,10 @@ class Model:
                 return self._language_model().evaluate(data, reading, window=window, stride=stride)
             if window or stride:
                 raise InputError("--context and --stride apply only to lm. Leave them out.")
+            classes = self._checkpoint.task_settings.get("labels", [])
+            numbered = classes and all(name.isdigit() for name in classes)
+            if (task or self.task) in WITH_CLASSES and not numbered:
+                data = with_class_names(data)
             data = rereadable(data)
             labelling = load_task(self._checkpoint, task, framing, labelled=(data, reading))
             return labelling.evaluate(data, reading)
@@ -119,6 +136,7 @@ class Model:
     ) -> list[dict[str, Any]]:
         """Return a prediction for each record or string, in input order.
 
+        `data` is as in `train`, so a bare string is a path: put a single text in a list.
         Each has `label` and `probabilities`; for "regress" `value`, and for "tag" `labels`.
         `out` names a new .csv, .tsv, .jsonl or .json file for the records with their predictions.
         """
@@ -133,7 +151,10 @@ class Model:
         out: PathName | None = None,
         **options: Any,
     ) -> Iterator[dict[str, Any]]:
-        """As `predict`, but yield them, in constant memory. `out` is written after the last."""
+        """As `predict`, but yield them. `out` is written after the last.
+
+        The data is read twice. Memory stays constant, but for a generator, which has to be kept.
+        """
         framing, reading = self._options(task, options)
         with rows_saved_to(out) as add_row, memory_remedy(_LESS_MEMORY):
             for it in load_task(self._checkpoint, task, framing).predict(data, reading):
@@ -164,6 +185,8 @@ class Model:
         Long text is read in windows of `window` tokens that start `stride` apart. `out` names a
         new .csv, .tsv, .jsonl or .json file for the items.
         """
+        if not isinstance(text, str):
+            raise InputError("score takes one string. For several texts or a file, use score_file.")
         documents = list(Document(text).lines()) if by == "line" else [Document(text)]
         scorer = Scorer(*self._parts, context=context, window=window, stride=stride)
         return _score(scorer, documents, by, out)

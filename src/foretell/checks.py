@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import fields
+from numbers import Integral, Real
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from foretell.errors import InputError
@@ -17,7 +18,14 @@ def flag(name: str) -> str:
 def take(kind: type[_Options], keywords: dict[str, Any], *, last: bool = True) -> _Options:
     """Build options from the keywords that are theirs. After the `last`, none may be left."""
     names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    options = kind(**{name: keywords.pop(name) for name in names & keywords.keys()})
+    given = {name: keywords.pop(name) for name in names & keywords.keys()}
+    # NumPy's numbers become Python's, which can be saved as JSON.
+    given |= {
+        name: it.tolist()
+        for name, it in given.items()
+        if isinstance(it, Real) and hasattr(it, "tolist")
+    }
+    options = kind(**given)
     if last and keywords:
         raise InputError(f"There is no option named {min(keywords)!r} here.")
     return options
@@ -43,8 +51,9 @@ def check_number(
     """Refuse a value that is given and lies outside the bounds."""
     if value is None:
         return
-    if isinstance(value, int | float) and least <= value <= most and above < value < below:
-        if isinstance(value, int) or not whole:
+    number: Any = value
+    if isinstance(value, Integral if whole else Real):
+        if least <= number <= most and above < number < below:
             return
     bounds = {"at least": least, "above": above, "at most": most, "below": below}
     wanted = " and ".join(f"{words} {at}" for words, at in bounds.items() if math.isfinite(at))

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Literal
 
 from foretell.checks import check_choices, check_number, refuse
@@ -185,6 +186,8 @@ class Training(Framing):
         check_number("vocab_size", self.vocab_size, least=257, whole=True)
         check_number("dropout", self.dropout, least=0, below=1)
         check_number("layer_decay", self.layer_decay, above=0, most=1)
+        if not isinstance(self.unlabelled, Sequence | PathLike | None):
+            raise InputError("unlabelled takes a path, or a list of texts.")
         if self.resume and self.overwrite:
             raise InputError("Give only one of --resume and --overwrite.")
         if sum(budget is not None for budget in (self.seconds, self.epochs, self.steps)) > 1:
@@ -200,6 +203,7 @@ class Training(Framing):
         return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1].lower(), 1)
 
 
+WITH_CLASSES = "classify", "tag"
 _WHOLE_TEXT = "classify", "regress"
 _ONLY_FOR = {
     ("lm",): "lines",

@@ -1,13 +1,16 @@
 """Run by `make test-fastai`, without conftest.py: fastai's environment has no transformers."""
 
 import random
+from pathlib import Path
 
 import pytest
 import torch
+from fastai.callback.training import GradientAccumulation
 from fastai.learner import Learner
 from fastai.optimizer import Optimizer
 
 import foretell
+from foretell.checkpoints.runs import load_log
 from foretell.integrations.fastai import learner
 
 SMALL = {"base": "scratch", "layers": 2, "width": 32, "batch_size": 8}
@@ -72,3 +75,37 @@ def test_lr_find_suggests_a_rate_and_leaves_no_trace():
     assert 1e-7 < learn.lr_find(num_it=40, show_plot=False).valley < 10
     assert all(map(torch.equal, before, learn.model.parameters()))
     assert learn.save_run("run").summary["steps"] == 0
+
+
+def test_options_reach_the_optimiser_and_only_matrices_decay():
+    learn = learner("classify", records("classify"), lr=0.1, weight_decay=0.5, **SMALL)
+    learn.fit(0)  # makes the optimiser
+    weights = [weight for group in learn.opt.param_lists for weight in group]
+    before = [weight.clone() for weight in weights]
+    for weight in weights:
+        weight.grad = torch.zeros_like(weight)
+    learn.opt.step()
+    for weight, earlier in zip(weights, before, strict=True):
+        torch.testing.assert_close(weight, earlier * (0.95 if weight.ndim == 2 else 1))
+
+
+def test_the_log_has_each_epoch_when_gradients_accumulate():
+    learn = learner("classify", records("classify"), **SMALL)
+    learn.fit(2, cbs=GradientAccumulation(16))
+    summary = learn.save_run("run").summary
+    assert (summary["steps"], summary["epochs"]) == (len(learn.dls.train), pytest.approx(2))
+    log = load_log(Path("run"))
+    assert [round(it["epoch"]) for it in log if "valid" in it] == [1, 2, 2]
+
+
+def test_what_cannot_work_is_refused():
+    learner("lm", records("lm"), **SMALL).save_run("base")
+    with pytest.raises(foretell.InputError, match="has 2 layers"):
+        learner("lm", records("lm"), base="base", freeze=3)
+    learn = learner("classify", records("classify"), **SMALL)
+    with pytest.raises(foretell.InputError, match="Call save_run"):
+        learn.get_preds()
+    learn.model.task.head.weight.data.fill_(torch.nan)
+    with pytest.raises(foretell.InputError, match="diverged"):
+        learn.save_run("run")
+    assert not Path("run/foretell.json").exists()

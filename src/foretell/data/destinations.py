@@ -4,11 +4,13 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 from foretell.errors import InputError
+
+_OUT_OF_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def writing(path: Path, *symptoms: type[Exception]) -> Iterator[None]:
         if os.strerror(errno.ENOSPC) in str(error):  # safetensors gives only the words
             raise InputError(
                 f"Cannot write {path}: the disk is full. What was saved before is intact. Free "
-                "some space and run the command again, with --resume if it was training."
+                "some space and run the command again (a training run, with --resume)."
             ) from None
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot write {path}: {reason}. Choose another path.") from None
@@ -47,8 +49,10 @@ def new_file(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("x" + mode, **options)
     try:
-        with writing(path), file:
+        with file:
             yield file
-    except BaseException:
+    except BaseException as error:
         path.unlink()
-        raise
+        # The caller does other work meanwhile, whose failures are not this file's.
+        with writing(path) if getattr(error, "errno", None) in _OUT_OF_ROOM else nullcontext():
+            raise

@@ -10,6 +10,7 @@ from typing import Any
 
 from foretell.data.columns import Cells, Field, value_at
 from foretell.data.delimited import delimited_records
+from foretell.data.in_memory import can_be_read_again, rows_of
 from foretell.data.json_files import json_records
 from foretell.data.text import TextFile, reading
 from foretell.data.workbooks import workbook_records
@@ -70,7 +71,7 @@ def read_records(
         source = TextFile(path, options.encoding)
     if isinstance(source, TextFile):
         return as_records(_read_file(source, fields, options), fields, str(source.path))
-    located = ((f"Record {at}", cells) for at, cells in enumerate(_as_items(source), 1))
+    located = ((f"Record {at}", cells) for at, cells in enumerate(rows_of(source), 1))
     return as_records(located, fields, name_of(source))
 
 
@@ -108,24 +109,7 @@ def line_records(file: TextFile, fields: Sequence[Field]) -> Iterator[Record]:
 
 
 def rereadable(source: Source) -> Source:
-    return source if as_path(source) else list(_as_items(source))
-
-
-def _as_items(source: Any) -> Iterable[Any]:
-    """Return a Python source's rows. A string is a text, and a tuple of two a pair of texts."""
-    if hasattr(source, "columns") and hasattr(source, "to_dict"):
-        return source.to_dict("records")  # going through a data frame would give its names
-    if isinstance(source, Mapping):
-        raise InputError("Give a list of dicts, one for each record, not a single dict.")
-    return map(_named, source)
-
-
-def _named(item: Any) -> Any:
-    if isinstance(item, tuple) and len(item) == 2:
-        return {"text": item[0], "text_pair": item[1]}
-    if not isinstance(item, str | Mapping) and str(item) in ("None", "nan", "<NA>"):  # a gap
-        return {"text": ""}
-    return {"text": str(item)} if isinstance(item, str) else item
+    return source if as_path(source) or can_be_read_again(source) else list(rows_of(source))
 
 
 def _read_file(

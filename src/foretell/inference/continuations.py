@@ -11,13 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foretell.nn.batch import Tree, micro_batches, pack
+from foretell.nn.batch import Tree, inference_tokens, micro_batches, pack
 from foretell.nn.transformer import Transformer
 from foretell.nn.vocabulary import target_log_probs
 
 Request = tuple[Sequence[int], Sequence[int]]  # a context, and its continuation
 
-_BATCH_TOKENS = 1024
 _BRANCH_TOKENS = 512  # in one tree, whose attention is quadratic in its size
 
 
@@ -68,14 +67,14 @@ def score_branches(transformer: Transformer, trees: Sequence[Tree]) -> tuple[Ten
         parts = values.cpu().double().split([len(branch) for branch in wanted])
         return torch.stack([part.sum() for part in parts])
 
-    return by_branch(log_probs), by_branch(log_probs < best) == 0
+    return by_branch(log_probs), by_branch(log_probs != best) == 0
 
 
 def _score(
     transformer: Transformer, requests: Sequence[Request], window: int
 ) -> list[tuple[float, bool]]:
     results, groups = [(0.0, True)] * len(requests), list(_groups(requests, window))
-    for indices in micro_batches(groups, _BATCH_TOKENS):
+    for indices in micro_batches(groups, inference_tokens(transformer.device)):
         log_probs, greedy = score_branches(transformer, [groups[index].tree for index in indices])
         numbers = [number for index in indices for number in groups[index].requests]
         for number, log_prob, is_greedy in zip(numbers, log_probs, greedy, strict=True):

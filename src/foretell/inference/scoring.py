@@ -28,20 +28,32 @@ class Item:
 
     @property
     def surprisal_bits(self) -> float:
+        """The negative log-probability, in bits."""
         return -self.log_prob / math.log(2)
 
     def as_columns(self, index: int) -> dict[str, Any]:
+        """Return its row in the file that `out` names."""
         scores = {"log_prob": self.log_prob, "surprisal_bits": self.surprisal_bits}
         return {"item_index": index, "item_text": self.text, **scores}
 
 
 @dataclass(kw_only=True)
 class Score:
-    """How probable a text is, and how that was computed."""
+    """How probable a text is, and how that was computed.
 
-    log_prob: float = 0.0  # natural, summed over the tokens
+    Attributes:
+        log_prob: The natural log-probability, summed over the tokens.
+        tokens: How many were scored.
+        bytes: The text's length in UTF-8.
+        unknown_tokens: How many of the tokens stand for a character outside the vocabulary.
+        window: The most tokens that the model read at once.
+        stride: The tokens from the start of one window to the start of the next.
+        items: With `by`, each line, word or token: its `text`, `log_prob` and `surprisal_bits`.
+    """
+
+    log_prob: float = 0.0
     tokens: int = 0
-    bytes: int = 0  # of the text in UTF-8
+    bytes: int = 0
     unknown_tokens: int = 0
     window: int
     stride: int
@@ -54,13 +66,16 @@ class Score:
 
     @property
     def perplexity(self) -> float:
+        """The exponential of the loss. It compares only between models with one tokenizer."""
         return math.inf if self.loss > 700 else math.exp(self.loss)
 
     @property
     def bits_per_byte(self) -> float:
+        """Bits for each byte of the text in UTF-8, which compares across tokenizers."""
         return -self.log_prob / math.log(2) / self.bytes if self.bytes else math.nan
 
     def as_dict(self) -> dict[str, Any]:
+        """Return what `foretell score --json` prints."""
         names = "log_prob", "tokens", "loss", "perplexity", "bits_per_byte", "unknown_tokens"
         summary = {name: getattr(self, name) for name in (*names, "window", "stride")}
         if self.items is not None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from foretell.errors import InputError
-from foretell.nn.batch import Tokens, Tree, pack
+from foretell.nn.batch import Tokens, Tree, inference_tokens, pack
 from foretell.nn.config import Config
 from foretell.nn.transformer import Transformer
 from foretell.nn.vocabulary import target_log_probs
@@ -17,7 +17,6 @@ from foretell.nn.vocabulary import target_log_probs
 Tag = TypeVar("Tag")
 
 _USUAL_WINDOW = 1024
-_BATCH_TOKENS = 1024
 
 
 class Window(NamedTuple):
@@ -77,7 +76,7 @@ def score_windows(
     transformer: Transformer, tagged: Iterable[tuple[Tag, Window]]
 ) -> Iterator[tuple[Tag, NDArray[np.float64]]]:
     """Yield each window's tag and log-probabilities, in order, reading only one batch ahead."""
-    for batch in _batches(tagged):
+    for batch in _batches(tagged, inference_tokens(transformer.device)):
         tags, windows = zip(*batch, strict=True)
         with torch.no_grad():
             hidden, targets = read_windows(transformer, windows)
@@ -86,12 +85,12 @@ def score_windows(
         yield from zip(tags, (part.numpy() for part in parts), strict=True)
 
 
-def _batches(tagged: Iterable[tuple[Tag, Window]]) -> Iterator[list[tuple[Tag, Window]]]:
+def _batches(tagged: Iterable[tuple[Tag, Window]], most: int) -> Iterator[list[tuple[Tag, Window]]]:
     batch: list[tuple[Tag, Window]] = []
     longest = 0
     for tag, window in tagged:
         longest = max(longest, window.size)
-        if batch and (len(batch) + 1) * longest > _BATCH_TOKENS:  # attention pads to the longest
+        if batch and (len(batch) + 1) * longest > most:  # attention pads to the longest
             yield batch
             batch, longest = [], window.size
         batch.append((tag, window))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import fastai.callback.schedule  # noqa: F401, as both add their methods to Learner
 import numpy as np
@@ -15,19 +15,21 @@ from fastai.callback.core import Callback
 from fastai.callback.training import GradientClip
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
-from fastai.learner import Learner, Metric
+from fastai.learner import Learner, Metric, Recorder
 from torch import Tensor, nn
 
 from foretell.api import Model, load
 from foretell.checkpoints import atomic, runs
 from foretell.checks import check_choice, refuse, take
 from foretell.data.tables import Source
+from foretell.errors import InputError
 from foretell.nn.batch import micro_batches
 from foretell.options import Reading, TaskName, Training
 from foretell.progress import shown
 from foretell.reports.run import write_report
 from foretell.training.batching import epoch_order
-from foretell.training.devices import pick_device
+from foretell.training.devices import fitted_to, pick_device
+from foretell.training.freezing import freeze
 from foretell.training.history import History, Position
 from foretell.training.loop import Stage, set_up, validation_metrics, weighted_sum
 from foretell.training.recipes.dispatch import prepare
@@ -62,7 +64,11 @@ def learner(
         torch.manual_seed(training.seed)
         job = prepare(task, data, valid, training, reading)
     job.task.to(device)
-    return ForetellLearner(job)
+    (stage,) = job.stages
+    plan = fitted_to(device, stage.plan, training)
+    if plan.optimiser == "muon":  # whose rate and decay do not suit AdamW
+        plan = replace(plan, lr=3e-3, weight_decay=0.01).adjusted(training)
+    return ForetellLearner(replace(job, stages=[stage._replace(plan=plan)]))
 
 
 class ForetellLearner(Learner):
@@ -71,13 +77,14 @@ class ForetellLearner(Learner):
     def __init__(self, job: Job) -> None:
         (stage,), plan = job.stages, job.stages[0].plan
         self._job, self._history = job, History()
-        set_up(stage.task, replace(plan, freeze=0))
+        set_up(stage.task, plan)
+        freeze(stage.task, 0)  # so that the frozen blocks have groups too
         groups = _groups(stage)
         super().__init__(
             DataLoaders(_Batches(stage, shuffle=True), _Batches(stage, shuffle=False)),
             _Objective(stage),
             loss_func=lambda loss, _: loss,
-            lr=plan.lr if plan.optimiser != "muon" else 3e-3,
+            lr=plan.lr,
             wd=plan.weight_decay,
             splitter=lambda _: groups,
             metrics=[_TaskMetric(it) for it in _METRICS.get(stage.task.name, ["accuracy"])],
@@ -85,7 +92,14 @@ class ForetellLearner(Learner):
             train_bn=False,  # or the norms of frozen blocks would go on learning
         )
         if plan.freeze:
-            self.freeze_to(plan.freeze + 1)
+            self.freeze_to(min(plan.freeze + 1, len(groups) - 1))
+
+    def create_opt(self) -> None:
+        """Make the optimiser, with weight decay on matrices alone."""
+        super().create_opt()
+        for weight in self.model.parameters():
+            if weight.ndim < 2:
+                self.opt.state[weight]["do_wd"] = False
 
     def freeze_to(self, n: int) -> None:
         """Freeze the first `n` groups. Their gradients go too, or weight decay would go on."""
@@ -98,6 +112,8 @@ class ForetellLearner(Learner):
         with atomic.claimed(folder):
             runs.check_destination(folder, replace=overwrite)
             history.best = validation_metrics(job.stages[0], history)
+            if not math.isfinite(history.best["loss"]):
+                raise InputError("Training diverged, so nothing is saved. Try a lower rate.")
             history.best_step = int(history.position.steps)
             summary = job.summary([history], {"trainer": "fastai"})
             checkpoint = replace(
@@ -106,6 +122,12 @@ class ForetellLearner(Learner):
             runs.save(folder, checkpoint, history.log)
             write_report(folder, checkpoint, history.log, job.specimen)
         return load(folder, device="cpu")  # a copy, which further training leaves alone
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        """Not for this learner, whose output is its loss. Use the model that `save_run` returns."""
+        raise InputError("Call save_run, and predict or export with the model that it returns.")
+
+    export = get_preds = predict = show_results = _refuse
 
 
 @dataclass
@@ -149,7 +171,8 @@ class _Objective(nn.Module):
             return torch.tensor(self.task.metrics(examples, batch.outputs)["loss"])
         totals, parts = self.task.totals(examples), []
         for indices in micro_batches(examples, self._plan.micro_batch_tokens):
-            sums = self.task([examples[index] for index in indices])
+            with torch.autocast(self.task.transformer.device.type, torch.bfloat16, self._plan.bf16):
+                sums = self.task([examples[index] for index in indices])
             parts.append(weighted_sum({it: sums[it] / totals[it] for it in sums}, self._plan))
         return torch.stack(parts).sum()
 
@@ -180,24 +203,36 @@ class _TaskMetric(Metric):
 class _Logger(Callback):
     """Keeps the history that a run folder holds. `lr_find` leaves no trace in it."""
 
-    run_valid = False
+    order = Recorder.order + 1
 
     def __init__(self, history: History) -> None:
         self._history = history
 
+    def before_epoch(self) -> None:
+        self._has_trained = False
+
     def before_batch(self) -> None:
-        self._started = time.perf_counter()
+        self._started, self._has_stepped = time.perf_counter(), False
 
     def after_step(self) -> None:
-        if hasattr(self.learn, "lr_finder"):
+        self._has_stepped = True  # which `GradientAccumulation` allows only some batches
+
+    def after_batch(self) -> None:
+        if not self.training or hasattr(self.learn, "lr_finder"):
             return
+        self._has_trained = True
         steps, epochs, seconds = self._history.position
         seconds += time.perf_counter() - self._started
-        position = Position(steps + 1, epochs + 1 / self.n_iter, seconds)
+        position = Position(steps + self._has_stepped, epochs + 1 / self.n_iter, seconds)
         tokens = sum(example.size for example in self.xb[0].examples)
         self._history.add_step(position, tokens, {"loss": self.loss.item()})
         if self.iter % math.ceil(self.n_iter * self.n_epoch / 100) == 0:
             self._history.log_losses(self.opt.hypers[-1]["lr"])
+
+    def after_epoch(self) -> None:
+        if self._has_trained and self.recorder.loss.count:
+            metrics = {it.name: it.value for it in self.metrics}
+            self._history.record(valid={"loss": float(self.recorder.loss.value), **metrics})
 
 
 def _groups(stage: Stage) -> list[list[Tensor]]:

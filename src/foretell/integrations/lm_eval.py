@@ -4,23 +4,32 @@
 """
 
 import os
-from collections.abc import Sequence
-from typing import Any
+import random
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import TemplateLM
 from lm_eval.api.registry import register_model
 from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
+from tqdm import tqdm
 
 from foretell.checkpoints.loading import load_for_use
+from foretell.errors import InputError
 from foretell.inference.continuations import score_continuations
 from foretell.inference.sampling import Sampling, draw_tokens
 from foretell.inference.windows import require_causal, window_size
 from foretell.options import Device
+from foretell.progress import printable
 from foretell.training.devices import pick_device
 
 __all__ = ["ForetellLM"]
+
+_Answer = TypeVar("_Answer")
+
+_REQUESTS_AT_ONCE = 256  # between one update of the bar and the cache, and the next
 
 
 @register_model("foretell")
@@ -29,7 +38,8 @@ class ForetellLM(TemplateLM):
 
     `max_length` is the window, by default the model's whole context. `add_bos_token` puts the start
     token before each context: by default for a run folder, which was trained so, and not for a
-    published model. Batches are bounded by tokens, so the two batch sizes are ignored.
+    published model. The last four are taken from the harness and ignored: batches are bounded by
+    tokens, the weights are always fp32, and no model's code is ever run.
     """
 
     def __init__(
@@ -41,11 +51,14 @@ class ForetellLM(TemplateLM):
         add_bos_token: bool | None = None,
         batch_size: object = None,
         max_batch_size: object = None,
+        dtype: object = None,
+        trust_remote_code: object = None,
     ) -> None:
         super().__init__()
         # The harness's command asks for cuda:0 unless it is told otherwise.
         name: Device = "auto" if device == "cuda:0" else device  # type: ignore[assignment]
-        checkpoint = load_for_use(pretrained, pick_device(name))
+        self._device = pick_device(name)
+        checkpoint = load_for_use(pretrained, self._device)
         self._transformer, self._tokenizer = checkpoint.transformer, checkpoint.tokenizer
         config = self._transformer.config
         require_causal(config)
@@ -69,28 +82,51 @@ class ForetellLM(TemplateLM):
         with_start = self._with_start if add_special_tokens is None else add_special_tokens
         return [self._tokenizer.start] * with_start + self._tokenizer.encode(string).tolist()
 
-    def _loglikelihood_tokens(
-        self, requests: list[tuple[tuple[str, str], list[int], list[int]]], **_: Any
-    ) -> list[tuple[float, bool]]:
-        pairs = [(context or [self.prefix_token_id], rest) for _, context, rest in requests]
-        return score_continuations(self._transformer, pairs, self._window)
-
     def loglikelihood_rolling(
         self, requests: Sequence[Instance], disable_tqdm: bool = False
     ) -> list[float]:
         """Return each text's log-probability, in the harness's own disjoint windows."""
-
-        def log_prob(text: str) -> float:
-            tokens = self.tok_encode(text, add_special_tokens=False)
-            windows = get_rolling_token_windows(tokens, self.prefix_token_id, self._window, 1)
-            pairs = list(map(make_disjoint_window, windows))
-            return sum(it for it, _ in score_continuations(self._transformer, pairs, self._window))
-
-        return [log_prob(*request.args) for request in requests]
+        return self._each("loglikelihood_rolling", self._log_prob, requests, disable_tqdm)
 
     def generate_until(self, requests: Sequence[Instance], disable_tqdm: bool = False) -> list[str]:
         """Continue each context, up to the first of its stop strings."""
-        return [self._generate(*request.args) for request in requests]
+        return self._each("generate_until", self._generate, requests, disable_tqdm)
+
+    def _loglikelihood_tokens(
+        self,
+        requests: list[tuple[tuple[str, str], list[int], list[int]]],
+        disable_tqdm: bool = False,
+        **_: Any,
+    ) -> list[tuple[float, bool]]:
+        pairs = [(context or [self.prefix_token_id], rest) for _, context, rest in requests]
+        order = sorted(range(len(pairs)), key=lambda at: pairs[at][0])  # like contexts together
+        answers: dict[int, tuple[float, bool]] = {}
+        with tqdm(desc="loglikelihood", total=len(pairs), disable=disable_tqdm) as bar:
+            for start in range(0, len(order), _REQUESTS_AT_ONCE):
+                some = order[start : start + _REQUESTS_AT_ONCE]
+                scores = score_continuations(
+                    self._transformer, [pairs[at] for at in some], self._window
+                )
+                for at, score in zip(some, scores, strict=True):
+                    answers[at] = score
+                    self.cache_hook.add_partial("loglikelihood", requests[at][0], score)
+                bar.update(len(some))
+        return [answers[at] for at in range(len(pairs))]
+
+    def _each(
+        self, kind: str, answer: Callable[..., _Answer], requests: Sequence[Instance], quiet: bool
+    ) -> list[_Answer]:
+        answers = []
+        for request in tqdm(requests, desc=kind, disable=quiet):
+            answers.append(answer(*request.args))
+            self.cache_hook.add_partial(kind, request.args, answers[-1])
+        return answers
+
+    def _log_prob(self, text: str) -> float:
+        tokens = self.tok_encode(text, add_special_tokens=False)
+        windows = get_rolling_token_windows(tokens, self.prefix_token_id, self._window, 1)
+        pairs = list(map(make_disjoint_window, windows))
+        return sum(it for it, _ in score_continuations(self._transformer, pairs, self._window))
 
     def _generate(self, context: str, settings: dict[str, Any]) -> str:
         asked = normalize_gen_kwargs(settings)
@@ -99,7 +135,7 @@ class ForetellLM(TemplateLM):
             temperature=asked.get("temperature", 1.0) if asked["do_sample"] else 0.0,
             top_k=asked.get("top_k") or None,
             top_p=asked.get("top_p"),
-            seed=None,
+            seed=random.getrandbits(32),  # which follows the harness's own seed
         )
         room = max(self._window - sampling.max_tokens, self._window // 2)
         given = (self.tok_encode(context) or [self.prefix_token_id])[-room:]
@@ -115,4 +151,8 @@ class ForetellLM(TemplateLM):
 if __name__ == "__main__":
     from lm_eval.__main__ import cli_evaluate
 
-    cli_evaluate()
+    try:
+        cli_evaluate()
+    except InputError as error:
+        print(f"foretell: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

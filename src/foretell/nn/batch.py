@@ -109,6 +109,11 @@ def pack(
     return Batch(tensor(tokens), tensor(positions), tensor(previous), offsets.tolist(), rows)
 
 
+def inference_tokens(device: torch.device) -> int:
+    """Return the size of a pass without gradients. More would not make this device quicker."""
+    return 16_384 if device.type == "cuda" else 1024
+
+
 def micro_batches(examples: Sequence[Sized], tokens: int) -> Iterator[list[int]]:
     """Yield the indices of examples of like length, as many at once as fit in `tokens`."""
     sizes = [example.size for example in examples]

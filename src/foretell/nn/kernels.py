@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _LARGE_MATRIX = 1 << 17  # weights
+_CACHE_LINE = 16  # weights
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,7 +40,9 @@ def store_by_columns(module: nn.Module, *, unset: bool = False) -> None:
     for weight in module.parameters():
         if weight.is_cpu and weight.ndim == 2 and weight.numel() >= _LARGE_MATRIX:
             # NumPy asks the system for huge pages, and PyTorch does not.
-            columns = torch.from_numpy(np.empty(weight.shape, np.float32, order="F"))
+            memory = torch.from_numpy(np.empty(weight.numel() + _CACHE_LINE, np.float32))
+            start = -memory.data_ptr() // 4 % _CACHE_LINE
+            columns = memory[start : start + weight.numel()].view(weight.T.shape).T
             weight.data = columns if unset else columns.copy_(weight)
 
 

@@ -71,6 +71,7 @@ class Transformer(nn.Module):
         config = self.config
         positions = batch.positions if cache is None else batch.positions + cache.length
         # Where an earlier pass has left a gradient, add a few rows to it, not a whole new table.
+        # That gradient must stay until the backward pass, or this one would be left sparse.
         sparse = self.embedding.is_cpu and self.embedding.grad is not None
         hidden = functional.embedding(batch.tokens, self.embedding, sparse=sparse)
         turns = None

@@ -9,6 +9,7 @@ from foretell.checkpoints.runs import Checkpoint
 from foretell.tasks.classify import Classification
 
 _FIGURES = "accuracy", "macro_f1", "perplexity", "bits_per_byte"
+_LEARNED = None, "char", "bpe"  # any other tokenizer is a published model's
 _LONG = {
     "head-tail": "read the first quarter of the room from its start, and the rest from its end",
     "head": "read its start",
@@ -30,11 +31,13 @@ def model_card(checkpoint: Checkpoint, classifier: Classification | None) -> str
     if figures := [f"{it.replace('_', ' ')} {valid[it]:.3f}" for it in _FIGURES if valid.get(it)]:
         lines += [f"On its validation data: {', '.join(figures)}.", ""]
 
-    if base == "scratch":
+    if base == "scratch" and checkpoint.origin.get("flags", {}).get("--tokenizer") in _LEARNED:
         lines += ["Its vocabulary was learned from its training text.", ""]
 
     example = '{"text": "One text.", "text_pair": "The other."}'
     example = example if classifier and classifier.paired else '"Some text."'
+    room = min(50, checkpoint.transformer.config.context // 2)
+    example += "" if classifier else f", max_new_tokens={room}"
     lines += ["```python", "from transformers import pipeline", ""]
     lines += [f'pipeline("{pipeline}", model="THIS_FOLDER")({example})', "```", "", "## Input", ""]
     start = f"the start token (id {checkpoint.tokenizer.start})"

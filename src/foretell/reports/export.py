@@ -26,7 +26,7 @@ _NO_SUCH_HEAD = {
 
 
 def export(checkpoint: Checkpoint, folder: Path) -> None:
-    if checkpoint.task in _NO_SUCH_HEAD:
+    if checkpoint.task not in ("lm", "classify"):
         raise InputError(
             f"Only lm and classify models can be exported: a {checkpoint.task} head "
             f"{_NO_SUCH_HEAD[checkpoint.task]}, and no head in transformers does."

@@ -16,7 +16,7 @@ from torch import Tensor
 from foretell.data.columns import Cells, Columns
 from foretell.data.tables import Source, rereadable
 from foretell.data.tokenizer import Ids, Tokenizer
-from foretell.nn.batch import Tree, micro_batches, pack
+from foretell.nn.batch import Tree, inference_tokens, micro_batches, pack
 from foretell.nn.transformer import Transformer
 from foretell.options import Reading
 from foretell.progress import Update, notify, track
@@ -120,7 +120,7 @@ class Labelling(Task[Example], Generic[Item, Example]):
         self.eval()
         tokens = max(1, sum(example.size for example in examples))
         found = [torch.empty(0)] * len(examples)
-        for batch in micro_batches(examples, self._inference_tokens):
+        for batch in micro_batches(examples, inference_tokens(self.transformer.device)):
             if indices := [index for index in batch if examples[index].size]:
                 outputs, _ = self.outputs([examples[index] for index in indices])
                 for index, output in zip(indices, outputs, strict=True):
@@ -129,17 +129,13 @@ class Labelling(Task[Example], Generic[Item, Example]):
             update(min(done, 1), "")
         return found
 
-    @property
-    def _inference_tokens(self) -> int:
-        return 16_384 if self.transformer.device.type == "cuda" else 1024
-
     def _states(self, trees: Sequence[Tree], rows: Sequence[Ids]) -> tuple[Tensor, Losses]:
         """Return the hidden states [N, W] at these rows of each tree, and any auxiliary loss."""
-        at_once = max(1, self._inference_tokens // max(tree.size for tree in trees))
+        transformer = self.transformer
+        at_once = max(1, inference_tokens(transformer.device) // max(tree.size for tree in trees))
         if len(trees) > at_once and not torch.is_grad_enabled():  # the windows of one long text
             groups = [slice(start, start + at_once) for start in range(0, len(trees), at_once)]
             return torch.cat([self._states(trees[it], rows[it])[0] for it in groups]), {}
-        transformer = self.transformer
         batch = pack(trees, causal=transformer.config.causal, device=transformer.device)
         flat = np.concatenate([at + each for at, each in zip(batch.offsets, rows, strict=True)])
         wanted = torch.from_numpy(flat).to(transformer.device)

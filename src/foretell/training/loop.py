@@ -61,14 +61,14 @@ def fit(stage: Stage, state: State, offer: Callable[[State], None] = lambda _: N
     """
     task, _, _, plan = stage
     optimiser, history, budget = state.optimiser, state.history, plan.budget
-    unfreezing = Unfreezing(task.train(), plan)
+    unfreezing, device = Unfreezing(task.train(), plan), task.transformer.device
 
-    with freed_memory_kept(), track("Training", budget.spent(history.position)) as update:
+    with freed_memory_kept(device), track("Training", budget.spent(history.position)) as update:
         batches, stopwatch = _batches(stage, history.position), Stopwatch()
         while budget.spent(before := history.position) < 1:
             (examples, epochs), step = next(batches), int(before.steps) + 1
             model = unfreezing.model(budget.spent(before))
-            seed_dropout(task.transformer.device, hash((plan.seed, step, ranks.index())))
+            seed_dropout(device, hash((plan.seed, step, ranks.index())))
             losses = accumulate_gradients(task, examples, plan, model)
             _require_finite(optimiser.clip() + losses["loss"], step)
             with stopwatch.paused():

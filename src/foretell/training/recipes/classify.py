@@ -38,4 +38,4 @@ def prepare(train: Source, valid: Source | None, options: Training, reading: Rea
     if options.class_weights:
         counts = torch.tensor([text.target for text in split.train]).bincount()
         task.class_weights = counts.sum() / len(counts) / counts
-    return whole_text.job(task, begun, files, split, options)
+    return whole_text.job(task, begun, files, split, options, new_head=not words)

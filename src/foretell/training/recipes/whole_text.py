@@ -69,10 +69,15 @@ def task_settings(
 
 
 def job(
-    task: WholeText, begun: fine_tuning.Start, files: Files, split: Split[Text], options: Training
+    task: WholeText,
+    begun: fine_tuning.Start,
+    files: Files,
+    split: Split[Text],
+    options: Training,
+    *,
+    new_head: bool = True,
 ) -> Job:
-    # A head that starts from the label words has no further to go than the rest.
-    multiple = 1 if task.head.weight.any() else _NEW_HEAD_LR_MULTIPLE
+    multiple = _NEW_HEAD_LR_MULTIPLE if new_head else 1  # which has further to go than the rest
     begun = begun._replace(plan=replace(begun.plan, head_lr_multiple=multiple))
     alone = fine_tuning.job(task, begun, split, files.records, options)
     return ulmfit.with_lm_stage(alone, options.lm_epochs, split, files.unlabelled)
