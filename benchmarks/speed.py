@@ -61,10 +61,10 @@ def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[A
 def compare(script: str, data: Path, sides: Sequence[str], rounds: int) -> None:
     """Run the sides in turn. Each prints its `per_second`, and "foretell" its `gflops` too."""
     runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
-    peak = 0.0
+    rates: list[float] = []
     for side in [*sides] * rounds:
         runs[side].append(harness.run_python(script, data, "--side", side))
-        peak = max(peak, matrix_product_peak())  # a slow moment must not flatter the share
+        rates += matrix_product_rates()  # after each, so that no one slow moment sets the peak
     means = {
         side: {key: statistics.mean(run[key] for run in each) for key in each[0]}
         for side, each in runs.items()
@@ -73,13 +73,15 @@ def compare(script: str, data: Path, sides: Sequence[str], rounds: int) -> None:
     for side, it in means.items():
         ratio = f"Foretell is {ours['per_second'] / it['per_second']:.2f} times as fast"
         print(f"{side}: {it['per_second']:.3f} a second, {it['peak_mb']:.0f} MB; {ratio}")
-    print(f"{ours['gflops']:.0f} of {peak:.0f} GFLOP/s: {ours['gflops'] / peak:.0%} of the peak")
+    print(f"Foretell's needed products ran at {ours['gflops']:.0f} GFLOP/s")
+    for name, rate in ("peak", max(rates)), ("mean", statistics.harmonic_mean(rates)):
+        print(f"  {ours['gflops'] / rate:.0%} of a bare product's {name}, {rate:.0f}")
 
 
-def matrix_product_peak() -> float:
+def matrix_product_rates() -> list[float]:
     square, timings = torch.randn(2048, 2048), []
     for _ in range(12):
         started = time.perf_counter()
         torch.mm(square, square)
         timings.append(time.perf_counter() - started)
-    return 2 * 2048**3 / min(timings) / 1e9
+    return [2 * 2048**3 / seconds / 1e9 for seconds in timings]
