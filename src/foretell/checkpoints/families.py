@@ -65,6 +65,11 @@ def _gpt_settings(config: Config) -> Settings:
     return {theirs: getattr(config, ours) for ours, theirs in _GPT_NAMES.items()}
 
 
+def _gpt2_settings(config: Config) -> Settings:
+    # Their default spells the same GELU out in Python, which rounds differently from our kernel.
+    return _gpt_settings(config) | {"activation_function": "gelu_pytorch_tanh"}
+
+
 def _llama_settings(config: Config) -> Settings:
     return {theirs: getattr(config, ours) for ours, theirs in _LLAMA_NAMES.items()}
 
@@ -105,7 +110,7 @@ FAMILIES = {
     ),
     "gpt2": Family(
         config=lambda settings: presets.gpt2(**_gpt_sizes(settings)),
-        settings=_gpt_settings,
+        settings=_gpt2_settings,
         classes=("GPT2", "LMHeadModel"),
         prefix="transformer.",
         supported={
