@@ -25,11 +25,8 @@ def compare_language_models(run: Path, exported: Path, text: str) -> str:
     checkpoint = load_checkpoint(run)
     transformer, tokenizer = checkpoint.transformer.eval(), checkpoint.tokenizer
     tokens = torch.tensor([tokenizer.start, *tokenizer.encode(text)]).numpy()
-    lines = []
-    for dtype in torch.float32, torch.float64:  # the second shows how much is rounding
-        ours = transformer.to(dtype)(pack([Tree(tokens)])) @ transformer.output_matrix.T
-        lines.append(f"\n  {dtype}: {describe(ours, peer.to(dtype)(ids).logits[0])}")
-    return "".join(lines)
+    ours = transformer(pack([Tree(tokens)])) @ transformer.output_matrix.T
+    return describe(ours, peer(ids).logits[0])
 
 
 @torch.no_grad()
