@@ -5,12 +5,16 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import TASKS
+from safetensors.torch import load_file
 
 import foretell
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_bytes())
+PRETRAINED = FORMAT_1.with_name("format-1-pretrained")  # on a random 12-layer Llama, in `base`
+FROM_BASE = json.loads((PRETRAINED / "expected.json").read_bytes())
 
 
 def rounded_alike(value):
@@ -29,8 +33,30 @@ def test_a_stored_run_loads_and_predicts_the_same(task):
     assert found == rounded_alike(expected["result"])
 
 
+@pytest.mark.parametrize("name", FROM_BASE["finished"])
+def test_a_stored_fine_tuned_run_predicts_and_evaluates_the_same(name):
+    model, expected = foretell.load(PRETRAINED / name), FROM_BASE["finished"][name]
+    for found, stored in zip(model.predict(expected["data"]), expected["result"], strict=True):
+        assert {key: found[key] for key in stored} == rounded_alike(stored)
+    assert model.evaluate(expected["labelled"])["loss"] == rounded_alike(expected["loss"])
+
+
+def logged_losses(folder):
+    log = map(json.loads, (folder / "metrics.jsonl").read_bytes().splitlines())
+    return [entry.get("valid", entry)["loss"] for entry in log]
+
+
 def test_a_stored_checkpoint_resumes_to_the_same_model(tmp_path):
-    shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "run")
-    model = foretell.train(**EXPECTED["unfinished"], out=tmp_path / "run", resume=True)
-    whole = foretell.load(FORMAT_1 / "tag")
-    assert model.summary["valid"]["loss"] == pytest.approx(whole.summary["valid"]["loss"], rel=0.01)
+    run = shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "run")
+    foretell.train(**EXPECTED["unfinished"], out=run, resume=True)
+    assert logged_losses(run) == pytest.approx(logged_losses(FORMAT_1 / "tag"), rel=1e-4)
+    resumed, whole = (load_file(it / "model.safetensors") for it in (run, FORMAT_1 / "tag"))
+    torch.testing.assert_close(resumed, whole, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", FROM_BASE["unfinished"])
+def test_a_stored_fine_tuning_resumes_to_the_same_losses(tmp_path, monkeypatch, name):
+    run, expected = shutil.copytree(PRETRAINED / name, tmp_path / "run"), FROM_BASE["unfinished"]
+    monkeypatch.chdir(PRETRAINED)
+    foretell.train(**expected[name]["options"], out=run, resume=True)
+    assert logged_losses(run) == pytest.approx(expected[name]["losses"], rel=1e-5)
