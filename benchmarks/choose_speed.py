@@ -15,10 +15,10 @@ import speed
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from foretell.checkpoints.loading import load_checkpoint
 from foretell.options import Reading
-from foretell.tasks.choose import EncodedQuestion, MultipleChoice
-from foretell.training.recipes.choose import GPT1_PLAN
+from foretell.runs.loading import load_checkpoint
+from foretell.tasks.choose.model import EncodedQuestion, MultipleChoice
+from foretell.tasks.choose.recipe import GPT1_PLAN
 
 MODEL, BATCH, STEPS, ROUNDS = "openai-community/gpt2", 8, 4, 2
 SIDES = "transformers", "foretell"

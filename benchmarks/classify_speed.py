@@ -16,11 +16,11 @@ import speed
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from foretell.checkpoints.loading import load_checkpoint
 from foretell.options import Reading
+from foretell.runs.loading import load_checkpoint
+from foretell.tasks.choose.recipe import GPT1_PLAN
 from foretell.tasks.classify import Classification
-from foretell.tasks.whole_text import EncodedText
-from foretell.training.recipes.choose import GPT1_PLAN
+from foretell.tasks.text.model import EncodedText
 
 MODEL, BATCH, STEPS = "openai-community/gpt2", 8, 3
 SIDES = "transformers", "foretell", "grouped"

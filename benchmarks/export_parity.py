@@ -10,9 +10,9 @@ import transformers
 from parity import MODELS
 
 import foretell
-from foretell.checkpoints.loading import load_checkpoint
 from foretell.nn.batch import Tree, pack
 from foretell.options import Framing, Reading
+from foretell.runs.loading import load_checkpoint
 from foretell.tasks.loading import load_task
 
 TRAINING, CHECKED = 400, 100  # sentences

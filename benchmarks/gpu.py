@@ -13,10 +13,10 @@ import torch
 import transformers
 
 import foretell
-from foretell.checkpoints.loading import load_checkpoint
 from foretell.inference.windows import Window
-from foretell.tasks.lm import LanguageModelling
-from foretell.training.recipes.choose import GPT1_PLAN
+from foretell.runs.loading import load_checkpoint
+from foretell.tasks.choose.recipe import GPT1_PLAN
+from foretell.tasks.lm.model import LanguageModelling
 
 MODEL, BATCH, LENGTH, STEPS = "openai-community/gpt2", 8, 1024, 30
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import foretell
-from foretell.checkpoints.loading import load_tokenizer
+from foretell.runs.loading import load_tokenizer
 
 MODELS = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "openai-community/openai-gpt"
 

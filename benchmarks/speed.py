@@ -11,8 +11,8 @@ import harness
 import torch
 
 from foretell.nn.allocator import freed_memory_kept
-from foretell.tasks.base import Task
 from foretell.training.loop import accumulate_gradients, set_up
+from foretell.training.objective import Task
 from foretell.training.optimisers import Optimiser
 from foretell.training.plan import Plan
 

@@ -8,10 +8,10 @@ import torch
 from utils import Indexer
 
 import foretell
-from foretell.checkpoints.loading import load_checkpoint
-from foretell.data.tokenizer import Tokenizer
 from foretell.inference.windows import read_windows, slide
 from foretell.nn.transformer import Transformer as Network
+from foretell.runs.loading import load_checkpoint
+from foretell.tokens.tokenizer import Tokenizer
 
 TRAINING_TIME = "50s"
 

@@ -12,9 +12,9 @@ import torch
 import transformers
 
 from foretell.cli import main
-from foretell.data.tokenizer import train_bpe
 from foretell.nn import config as presets
 from foretell.nn.transformer import Transformer
+from foretell.tokens.tokenizer import train_bpe
 
 torch.set_num_threads(2)  # so that the products that are split over threads really are
 

@@ -9,11 +9,11 @@ import torch
 from conftest import CONTEXT, FAMILIES, tiny
 
 from foretell import InputError
-from foretell.checkpoints.loading import load_checkpoint
-from foretell.data.destinations import check_new_file
-from foretell.data.tokenizer import train_characters
+from foretell.files.destinations import check_new_file
 from foretell.reports.attention import SUFFIXES, Attention, look
 from foretell.reports.labels import START, visible
+from foretell.runs.loading import load_checkpoint
+from foretell.tokens.tokenizer import train_characters
 
 TEXT = "the cat sat on\nthe mat"
 CHARACTERS = train_characters([TEXT])

@@ -13,11 +13,11 @@ from test_training import PLAN
 from torch.nn import functional
 
 import foretell
-from foretell.checkpoints.loading import load_checkpoint
-from foretell.data.questions import read_questions
 from foretell.nn.batch import Tree, pack
 from foretell.options import Reading
-from foretell.tasks.choose import MultipleChoice
+from foretell.runs.loading import load_checkpoint
+from foretell.tasks.choose.model import MultipleChoice
+from foretell.tasks.choose.records import read_questions
 from foretell.tasks.metrics import wilson_interval
 from foretell.training.loop import accumulate_gradients
 

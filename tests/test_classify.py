@@ -15,14 +15,14 @@ from sklearn import metrics as reference
 from test_training import PLAN
 
 import foretell
-from foretell.checkpoints.loading import load_checkpoint
 from foretell.options import Reading
+from foretell.runs.loading import load_checkpoint
 from foretell.tasks.classify import Classification
-from foretell.tasks.layout import Layout
 from foretell.tasks.metrics import class_metrics, correlations, fit_temperature
+from foretell.tasks.splits import hold_out
+from foretell.tokens.template import Layout
 from foretell.training.loop import accumulate_gradients, set_up
 from foretell.training.optimisers import Optimiser
-from foretell.training.recipes.holding_out import hold_out
 
 LABELS = ["blue", "green", "red"]
 SCRATCH = {"base": "scratch", "layers": 1, "width": 32}

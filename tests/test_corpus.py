@@ -7,14 +7,14 @@ import tokenizers
 from conftest import prose
 
 from foretell import InputError
-from foretell.data import text as text_module
-from foretell.data.corpus import tokenise
-from foretell.data.documents import Document, Documents
-from foretell.data.survey import Survey, split_off
-from foretell.data.text import TextFile
-from foretell.data.tokenizer import Tokenizer, train_characters
+from foretell.files import text as text_module
+from foretell.files.documents import Document, Documents
+from foretell.files.text import TextFile
 from foretell.options import Reading
-from foretell.tasks.lm import CorpusWindows
+from foretell.tasks.lm.corpus import tokenise
+from foretell.tasks.lm.model import CorpusWindows
+from foretell.tasks.lm.survey import Survey, split_off
+from foretell.tokens.tokenizer import Tokenizer, train_characters
 
 
 def read(path, **options):

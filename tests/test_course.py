@@ -18,9 +18,9 @@ import torch
 from conftest import prose, tiny
 
 import foretell
-from foretell.data.documents import Document
-from foretell.data.tokenizer import train_characters
+from foretell.files.documents import Document
 from foretell.inference.scoring import Scorer
+from foretell.tokens.tokenizer import train_characters
 
 COURSE = Path(__file__).parent.parent / "course"
 sys.path.insert(0, str(COURSE))

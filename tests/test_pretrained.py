@@ -10,8 +10,8 @@ from conftest import FAMILIES, reference_model
 from tokenizers import Tokenizer
 
 import foretell
-from foretell.checkpoints.loading import load_checkpoint
 from foretell.nn.batch import Tree, pack
+from foretell.runs.loading import load_checkpoint
 
 TOKENS = np.random.default_rng(0).integers(12, size=20)
 

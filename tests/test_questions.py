@@ -1,8 +1,8 @@
 import pytest
 
 from foretell import InputError
-from foretell.data.questions import read_questions
 from foretell.options import Reading
+from foretell.tasks.choose.records import read_questions
 
 OPTIONS = ["yes", "no"]
 ARC_CHOICES = [{"text": "yes", "label": "A"}, {"text": "no", "label": "B"}]

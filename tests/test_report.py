@@ -6,10 +6,10 @@ import pytest
 from conftest import prose, tiny
 
 from foretell import InputError
-from foretell.checkpoints.runs import Checkpoint
-from foretell.data.tokenizer import train_characters
 from foretell.reports.curves import Axis, charts
 from foretell.reports.run import write_report
+from foretell.runs.folder import Checkpoint
+from foretell.tokens.tokenizer import train_characters
 
 MARKUP = "</script><script>window.ran = 1</script><img src=x>\"'&amp;{{ 7 * 7 }}$x$"
 SPECIMEN = "<b>the cat</b> " + prose(50)

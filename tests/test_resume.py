@@ -17,7 +17,7 @@ import torch
 from conftest import TASKS, prose, records_for, write_jsonl
 
 import foretell
-from foretell.checkpoints import atomic
+from foretell.runs import atomic
 from foretell.training.history import Position
 from foretell.training.optimisers import Optimiser
 from foretell.training.stopwatch import Stopwatch

@@ -6,10 +6,10 @@ import torch
 from conftest import CONTEXT, FAMILIES, prose, tiny
 
 import foretell
-from foretell.checkpoints.runs import Checkpoint
-from foretell.data.tokenizer import train_characters
 from foretell.inference.sampling import Sampling, choose_token
 from foretell.nn.batch import Tree, pack
+from foretell.runs.folder import Checkpoint
+from foretell.tokens.tokenizer import train_characters
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ import torch
 from conftest import CONTEXT, FAMILIES, prose, tiny
 
 import foretell
-from foretell.checkpoints.runs import Checkpoint
-from foretell.data import text as text_module
-from foretell.data.tokenizer import train_characters
+from foretell.files import text as text_module
 from foretell.inference.windows import slide
+from foretell.runs.folder import Checkpoint
+from foretell.tokens.tokenizer import train_characters
 
 LENGTHS = [0, 1, CONTEXT - 1, CONTEXT, CONTEXT + 1, 10 * CONTEXT]
 

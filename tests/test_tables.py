@@ -11,9 +11,9 @@ import pyarrow.parquet
 import pytest
 
 from foretell import InputError
-from foretell.data.columns import Field
-from foretell.data.output import beside, rows_saved_to
-from foretell.data.tables import read_records
+from foretell.files.columns import Field
+from foretell.files.output import beside, rows_saved_to
+from foretell.files.tables import read_records
 from foretell.options import Reading
 
 HEADER = ["id", "text", "label"]

@@ -7,12 +7,12 @@ import openpyxl
 import pytest
 
 from foretell import InputError
-from foretell.data.classes import Classes, find_classes
-from foretell.data.label_words import words_for
-from foretell.data.numbers import read_numbers
-from foretell.data.texts import read_texts, usable
 from foretell.options import Reading
 from foretell.progress import shown
+from foretell.tasks.classes import Classes, find_classes
+from foretell.tasks.text.label_words import words_for
+from foretell.tasks.text.numbers import read_numbers
+from foretell.tasks.text.records import read_texts, usable
 
 ROWS = [
     ("Très bon; “really”, yes", "7"),

@@ -12,13 +12,13 @@ import foretell
 from foretell.inference.windows import Window
 from foretell.nn.batch import micro_batches
 from foretell.options import Training
-from foretell.tasks.lm import LanguageModelling
+from foretell.tasks.lm.model import LanguageModelling
+from foretell.tasks.scratch import size_model
 from foretell.training.batching import epoch_order
 from foretell.training.loop import Stage, fit
 from foretell.training.muon import Muon, orthogonalise
 from foretell.training.optimisers import Optimiser
 from foretell.training.plan import Budget, Plan
-from foretell.training.recipes.scratch import size_model
 from foretell.training.state import State
 
 SMALL = {"layers": 1, "width": 32, "context": 16}

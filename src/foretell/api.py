@@ -7,14 +7,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from foretell.checkpoints.loading import load_for_use
-from foretell.checkpoints.runs import Checkpoint
 from foretell.checks import check_choice, take
-from foretell.data.documents import Document, Documents
-from foretell.data.in_memory import with_class_names
-from foretell.data.output import beside, rows_saved_to
-from foretell.data.tables import Source, rereadable
 from foretell.errors import InputError
+from foretell.export.transformers import export
+from foretell.files.documents import Document, Documents
+from foretell.files.in_memory import with_class_names
+from foretell.files.output import beside, rows_saved_to
+from foretell.files.tables import Source, rereadable
 from foretell.inference.sampling import Sampling, continuation
 from foretell.inference.scoring import Score, Scorer
 from foretell.nn.kernels import store_by_columns
@@ -31,9 +30,10 @@ from foretell.options import (
 )
 from foretell.progress import shown
 from foretell.reports.attention import Attention, look
-from foretell.reports.export import export
 from foretell.reports.run import write_report
-from foretell.tasks.lm import LanguageModelling
+from foretell.runs.folder import Checkpoint
+from foretell.runs.loading import load_for_use
+from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.loading import load_task
 from foretell.training.devices import pick_device
 from foretell.training.run import train_run

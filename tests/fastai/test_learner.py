@@ -10,8 +10,8 @@ from fastai.learner import Learner
 from fastai.optimizer import Optimizer
 
 import foretell
-from foretell.checkpoints.runs import load_log
 from foretell.integrations.fastai import learner
+from foretell.runs.folder import load_log
 
 SMALL = {"base": "scratch", "layers": 2, "width": 32, "batch_size": 8}
 

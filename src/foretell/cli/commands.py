@@ -147,7 +147,7 @@ def attention(
         layer: Only this layer, counted from 0.
         head: Only this head, counted from 0.
     """
-    from foretell.data.destinations import check_new_file
+    from foretell.files.destinations import check_new_file
     from foretell.reports.attention import SUFFIXES
 
     check_new_file(out, SUFFIXES)  # before any download
@@ -260,7 +260,7 @@ def public_data(
     Args:
         out: The folder for them. By default data/NAME.
     """
-    from foretell.data.public import fetch
+    from foretell.datasets.public import fetch
 
     for path in fetch(name, (out or Path("data", name)).expanduser()):
         print_text(str(path))
@@ -276,8 +276,8 @@ def _check_questions(
     model: str, data: Path, task: TaskName | None, reading: Reading, *, labels: bool
 ) -> None:
     """Find a fault in the questions before the model is downloaded or loaded."""
-    from foretell.checkpoints import runs
-    from foretell.data.questions import read_questions
+    from foretell.runs import folder as runs
+    from foretell.tasks.choose.records import read_questions
 
     folder = Path(model).expanduser()
     run = runs.read_description(folder) if runs.is_run(folder) else {}

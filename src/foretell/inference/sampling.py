@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from foretell.checks import check_number
-from foretell.data.tokenizer import Tokenizer
 from foretell.inference.windows import require_causal, window_size
 from foretell.nn.batch import Tree, pack
 from foretell.nn.cache import Cache
 from foretell.nn.kernels import project
 from foretell.nn.transformer import Transformer
 from foretell.progress import notify
+from foretell.tokens.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foretell.checks import check_number
-from foretell.data.documents import Document
-from foretell.data.tokenizer import Ids, Tokenizer
 from foretell.errors import InputError
+from foretell.files.documents import Document
 from foretell.inference.windows import Window, require_causal, score_windows, slide, window_size
 from foretell.nn.transformer import Transformer
 from foretell.options import Unit
 from foretell.progress import notify, track
+from foretell.tokens.tokenizer import Ids, Tokenizer
 
 
 @dataclass(frozen=True)

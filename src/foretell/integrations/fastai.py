@@ -19,21 +19,22 @@ from fastai.learner import Learner, Metric, Recorder
 from torch import Tensor, nn
 
 from foretell.api import Model, load
-from foretell.checkpoints import atomic, runs
 from foretell.checks import check_choice, refuse, take
-from foretell.data.tables import Source
 from foretell.errors import InputError
+from foretell.files.tables import Source
 from foretell.nn.batch import micro_batches
 from foretell.options import Reading, TaskName, Training
 from foretell.progress import shown
 from foretell.reports.run import write_report
+from foretell.runs import atomic
+from foretell.runs import folder as runs
 from foretell.training.batching import epoch_order
 from foretell.training.devices import fitted_to, pick_device
-from foretell.training.freezing import freeze
 from foretell.training.history import History, Position
+from foretell.training.job import Job
 from foretell.training.loop import Stage, set_up, validation_metrics, weighted_sum
+from foretell.training.parameters import freeze
 from foretell.training.recipes.dispatch import prepare
-from foretell.training.recipes.job import Job
 
 __all__ = ["ForetellLearner", "learner"]
 

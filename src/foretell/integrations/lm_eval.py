@@ -16,13 +16,13 @@ from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from tqdm import tqdm
 
-from foretell.checkpoints.loading import load_for_use
 from foretell.errors import InputError
 from foretell.inference.continuations import score_continuations
 from foretell.inference.sampling import Sampling, draw_tokens
 from foretell.inference.windows import require_causal, window_size
 from foretell.options import Device
 from foretell.progress import printable
+from foretell.runs.loading import load_for_use
 from foretell.training.devices import pick_device
 
 __all__ = ["ForetellLM"]

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from foretell.data.destinations import check_new_file, new_file
-from foretell.data.tokenizer import Tokenizer
 from foretell.errors import InputError
+from foretell.files.destinations import check_new_file, new_file
 from foretell.nn.batch import Tree, pack
 from foretell.nn.transformer import Transformer
 from foretell.progress import notify
 from foretell.reports.labels import START, token_texts
 from foretell.reports.maps import Maps, Weights
 from foretell.reports.pages import render
+from foretell.tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Container
 
-from foretell.data.tokenizer import Ids
+from foretell.tokens.tokenizer import Ids
 
 START = "⟨start⟩"
 _CUT = "⋯"

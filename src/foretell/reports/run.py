@@ -6,13 +6,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from foretell.checkpoints import atomic
-from foretell.checkpoints.runs import REPORT, Checkpoint
 from foretell.inference.sampling import Sampling, continuation
 from foretell.reports.attention import look
 from foretell.reports.curves import Entry, charts
 from foretell.reports.maps import Maps
 from foretell.reports.pages import render
+from foretell.runs import atomic
+from foretell.runs.folder import REPORT, Checkpoint
 
 Row = dict[str, Any]
 Confusion = dict[str, dict[str, int]]  # true label, predicted label, count

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.data.classes import Classes
-from foretell.data.texts import Text
-from foretell.data.tokenizer import Tokenizer
 from foretell.inference.windows import require_causal
 from foretell.nn.transformer import Transformer
 from foretell.options import Reading
-from foretell.tasks.base import Metrics
+from foretell.tasks.classes import Classes
 from foretell.tasks.labelling import Prediction
 from foretell.tasks.metrics import class_metrics, fit_temperature
-from foretell.tasks.whole_text import EncodedText, WholeText, worst_mistakes
+from foretell.tasks.text.model import EncodedText, WholeText, worst_mistakes
+from foretell.tasks.text.records import Text
+from foretell.tokens.tokenizer import Tokenizer
+from foretell.training.objective import Metrics
 
 USUAL_PROMPT = "Category:"  # which suits sentiment, topics and intents alike
 

@@ -13,15 +13,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foretell.data.columns import Cells, Columns
-from foretell.data.tables import Source, rereadable
-from foretell.data.tokenizer import Ids, Tokenizer
+from foretell.files.columns import Cells, Columns
+from foretell.files.tables import Source, rereadable
 from foretell.nn.batch import Tree, inference_tokens, micro_batches, pack
 from foretell.nn.transformer import Transformer
 from foretell.options import Reading
 from foretell.progress import Update, notify, track
-from foretell.tasks.base import Example, Metrics, Task
 from foretell.tasks.next_token import auxiliary_loss
+from foretell.tokens.tokenizer import Ids, Tokenizer
+from foretell.training.objective import Example, Metrics, Task
 
 Losses = dict[str, Tensor]
 

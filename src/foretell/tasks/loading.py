@@ -3,21 +3,21 @@
 from dataclasses import asdict
 from typing import Any
 
-from foretell.checkpoints.files import fill
-from foretell.checkpoints.runs import Checkpoint
 from foretell.checks import check_choice, flag, refuse
-from foretell.data.classes import class_key, class_names
-from foretell.data.label_words import label_words, words_for
-from foretell.data.tables import Source
-from foretell.data.texts import read_texts
 from foretell.errors import InputError
+from foretell.files.tables import Source
 from foretell.inference.windows import require_causal
+from foretell.models.files import fill
 from foretell.options import Framing, Reading, TaskName
-from foretell.tasks.choose import MultipleChoice
+from foretell.runs.folder import Checkpoint
+from foretell.tasks.choose.model import MultipleChoice
+from foretell.tasks.classes import class_key, class_names
 from foretell.tasks.classify import USUAL_PROMPT, Classification
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.regress import Regression
-from foretell.tasks.tag import Tagging
+from foretell.tasks.tag.model import Tagging
+from foretell.tasks.text.label_words import label_words, words_for
+from foretell.tasks.text.records import read_texts
 
 _TASKS: dict[str, Any] = {
     it.name: it for it in (MultipleChoice, Classification, Regression, Tagging)

@@ -6,15 +6,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from foretell.data.numbers import read_numbers
-from foretell.data.texts import Text
-from foretell.data.tokenizer import Tokenizer
 from foretell.nn.transformer import Transformer
 from foretell.options import Reading
-from foretell.tasks.base import Metrics
 from foretell.tasks.labelling import Prediction
 from foretell.tasks.metrics import correlations
-from foretell.tasks.whole_text import EncodedText, WholeText, worst_mistakes
+from foretell.tasks.text.model import EncodedText, WholeText, worst_mistakes
+from foretell.tasks.text.numbers import read_numbers
+from foretell.tasks.text.records import Text
+from foretell.tokens.tokenizer import Tokenizer
+from foretell.training.objective import Metrics
 
 
 class Regression(WholeText):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from foretell.tasks.base import Metrics
+from foretell.training.objective import Metrics
 
 
 class Position(NamedTuple):

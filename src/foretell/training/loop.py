@@ -16,12 +16,12 @@ from foretell.nn.allocator import freed_memory_kept
 from foretell.nn.batch import micro_batches
 from foretell.nn.memory import require_memory
 from foretell.progress import notify, track
-from foretell.tasks.base import Example, Metrics, Task
 from foretell.training import ranks
 from foretell.training.batching import epoch_order
 from foretell.training.devices import seed_dropout
-from foretell.training.freezing import Unfreezing, freeze
 from foretell.training.history import History, Position
+from foretell.training.objective import Example, Metrics, Task
+from foretell.training.parameters import Unfreezing, freeze
 from foretell.training.plan import Plan
 from foretell.training.state import State
 from foretell.training.stopwatch import Stopwatch

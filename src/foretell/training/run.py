@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from foretell.checkpoints import atomic, runs
-from foretell.data.tables import Source
 from foretell.errors import InputError
+from foretell.files.tables import Source
 from foretell.nn.memory import memory_remedy
 from foretell.options import Reading, TaskName, Training
 from foretell.progress import notify
-from foretell.training import origin, ranks
+from foretell.runs import atomic, origin
+from foretell.runs import folder as runs
+from foretell.training import ranks
 from foretell.training.devices import pick_device
 from foretell.training.recipes.dispatch import prepare
 from foretell.training.stages import Log, Stages

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from foretell.checkpoints import runs
-from foretell.checkpoints.files import Weights, fill, intact
+from foretell.models.files import Weights, fill, intact
 from foretell.options import Training
 from foretell.progress import notify
+from foretell.runs import folder as runs
+from foretell.runs.origin import Origin
 from foretell.training import ranks
 from foretell.training.devices import compiled, fitted_to
 from foretell.training.history import History
+from foretell.training.job import Job
 from foretell.training.loop import Stage, fit, set_up
-from foretell.training.origin import Origin
-from foretell.training.recipes.job import Job
 from foretell.training.saving import Saver
 from foretell.training.state import State
 

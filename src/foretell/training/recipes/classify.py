@@ -3,14 +3,15 @@
 import torch
 
 from foretell.checks import refuse
-from foretell.data.classes import Classes, find_classes
-from foretell.data.label_words import words_for
-from foretell.data.tables import Source
+from foretell.files.tables import Source
 from foretell.options import Reading, Training
 from foretell.progress import notify
+from foretell.tasks import fine_tuning
+from foretell.tasks.classes import Classes, find_classes
 from foretell.tasks.classify import USUAL_PROMPT, Classification
-from foretell.training.recipes import fine_tuning, whole_text
-from foretell.training.recipes.job import Job, chosen_base
+from foretell.tasks.text import recipe as whole_text
+from foretell.tasks.text.label_words import words_for
+from foretell.training.job import Job, chosen_base
 
 
 def prepare(train: Source, valid: Source | None, options: Training, reading: Reading) -> Job:

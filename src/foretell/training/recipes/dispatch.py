@@ -1,10 +1,14 @@
 """Choosing a task's recipe, and refusing the options that it would ignore."""
 
-from foretell.data.in_memory import with_class_names
-from foretell.data.tables import Source
+from foretell.files.in_memory import with_class_names
+from foretell.files.tables import Source
 from foretell.options import WITH_CLASSES, Reading, TaskName, Training, refuse_foreign
-from foretell.training.recipes import choose, classify, lm, regress, tag, ulmfit
-from foretell.training.recipes.job import Job
+from foretell.tasks.choose import recipe as choose
+from foretell.tasks.lm import recipe as lm
+from foretell.tasks.tag import recipe as tag
+from foretell.tasks.text import ulmfit
+from foretell.training.job import Job
+from foretell.training.recipes import classify, regress
 
 _RECIPES = {"lm": lm, "choose": choose, "classify": classify, "regress": regress, "tag": tag}
 

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from foretell.data.numbers import read_numbers
-from foretell.data.tables import Source
 from foretell.errors import InputError
+from foretell.files.tables import Source
 from foretell.options import Reading, Training
+from foretell.tasks import fine_tuning
 from foretell.tasks.regress import Regression
-from foretell.training.recipes import fine_tuning, whole_text
-from foretell.training.recipes.job import Job, chosen_base
+from foretell.tasks.text import recipe as whole_text
+from foretell.tasks.text.numbers import read_numbers
+from foretell.training.job import Job, chosen_base
 
 
 def prepare(train: Source, valid: Source | None, options: Training, reading: Reading) -> Job:

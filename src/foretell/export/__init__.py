@@ -1,0 +1,1 @@
+"""Trained models as folders for other libraries."""

@@ -1,0 +1,85 @@
+"""Plain text from a file, a folder, a table's column or Python strings, as documents."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from foretell.errors import InputError
+from foretell.files.columns import Cells, Field, plain_name
+from foretell.files.delimited import first_line_names
+from foretell.files.folders import files_in
+from foretell.files.tables import (
+    TABLE_SUFFIXES,
+    Source,
+    as_path,
+    name_of,
+    read_records,
+    rereadable,
+    suffix_of,
+)
+from foretell.files.text import TextFile, pieces_of
+from foretell.options import Reading
+
+USUAL_TEXT_COLUMNS = "text", "sentence", "review"
+
+
+@dataclass(frozen=True)
+class Document:
+    """Text that is read on its own: a file, a line or a table's row."""
+
+    content: TextFile | str
+    cells: Cells | None = None  # its row, if it came from a table
+
+    def pieces(self) -> Iterator[str]:
+        content = self.content
+        return pieces_of(content) if isinstance(content, str) else content.pieces()
+
+    def lines(self) -> Iterator["Document"]:
+        """Yield each line that is not blank."""
+        content = self.content
+        lines = content.split("\n") if isinstance(content, str) else content.lines()
+        return (Document(line.removesuffix("\r"), self.cells) for line in lines if line.strip())
+
+
+class Documents:
+    """The documents of a source, which can be gone through again and again."""
+
+    def __init__(
+        self,
+        source: Source,
+        options: Reading,
+        *,
+        lines: bool = False,
+        remembered: Sequence[str] = (),
+    ) -> None:
+        self.name = name_of(source)
+        self._options, self._lines, self._remembered = options, lines, remembered
+        self._field = Field.of("text", options, {"text": list(remembered)}, USUAL_TEXT_COLUMNS)
+        self._sources: list[TextFile | Source]
+        if path := as_path(source):
+            paths = files_in(path) if os.path.isdir(path) else [path]
+            self._sources = [TextFile(each, options.encoding) for each in paths]
+        else:
+            self._sources = [rereadable(source)]
+
+    def __iter__(self) -> Iterator[Document]:
+        any_text = False
+        for source in self._sources:
+            for document in self._documents_in(source):
+                any_text = any_text or any(piece.strip() for piece in document.pieces())
+                yield from document.lines() if self._lines else [document]
+        if not any_text:
+            raise InputError(f"There is no text: {self.name} is empty.")
+
+    def _documents_in(self, source: TextFile | Source) -> Iterator[Document]:
+        if isinstance(source, TextFile) and not self._is_table(source):
+            yield Document(source)
+            return
+        for record in read_records(source, [self._field], self._options):
+            yield Document(record.text("text", "\n"), record.cells)
+
+    def _is_table(self, file: TextFile) -> bool:
+        if suffix_of(file.path) in TABLE_SUFFIXES or self._field.given or self._options.delimiter:
+            return True
+        known = set(map(plain_name, self._remembered))
+        return bool(known) and known <= first_line_names(file)

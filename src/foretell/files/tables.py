@@ -1,0 +1,139 @@
+"""The one reader of records: CSV, TSV, JSON Lines, JSON, workbooks, Parquet and Python dicts."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from foretell.errors import InputError
+from foretell.files.columns import Cells, Field, value_at
+from foretell.files.delimited import delimited_records
+from foretell.files.in_memory import can_be_read_again, rows_of
+from foretell.files.json_files import json_records
+from foretell.files.text import TextFile, reading
+from foretell.files.workbooks import workbook_records
+from foretell.options import Reading
+from foretell.progress import notify
+
+Source = str | os.PathLike[str] | Iterable[Any]
+
+_JSON = {".json", ".jsonl", ".ndjson"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".parquet", *_JSON, *_WORKBOOKS}
+
+
+@dataclass(frozen=True)
+class Record:
+    where: str  # for messages, such as "reviews.csv line 7"
+    cells: Cells  # everything that the user's row holds
+    fields: dict[str, dict[str, Any]]  # for each field, its values by column
+
+    def text(self, field: str, joiner: str = " ") -> str:
+        """Return the field's columns joined, a list's items among them."""
+        parts = [
+            self.string(part, column)
+            for column, value in self.fields[field].items()
+            for part in (value if isinstance(value, list) else [value])
+        ]
+        return parts[0] if len(parts) == 1 else joiner.join(filter(None, map(str.strip, parts)))
+
+    def string(self, value: Any, column: str) -> str:
+        if isinstance(value, Mapping | list):
+            raise InputError(
+                f"{self.where}: {column} holds an object or a list, not text. "
+                f"Name the part to read with a dotted path, such as {column}.text."
+            )
+        if isinstance(value, float):  # pandas makes floats of whole numbers, and NaN of gaps
+            return "" if math.isnan(value) else str(value).removesuffix(".0")
+        return "" if value is None else str(value)
+
+
+def as_path(source: Source) -> Path | None:
+    return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+
+
+def name_of(source: Source) -> str:
+    return str(as_path(source) or "the given data")
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_records(
+    source: Source | TextFile, fields: Sequence[Field], options: Reading
+) -> Iterator[Record]:
+    """Yield every record in order, with the fields found. Blank rows are not records."""
+    if not isinstance(source, TextFile) and (path := as_path(source)):
+        source = TextFile(path, options.encoding)
+    if isinstance(source, TextFile):
+        return as_records(_read_file(source, fields, options), fields, str(source.path))
+    located = ((f"Record {at}", cells) for at, cells in enumerate(rows_of(source), 1))
+    return as_records(located, fields, name_of(source))
+
+
+def as_records(
+    located: Iterable[tuple[str, Any]], fields: Sequence[Field], name: str
+) -> Iterator[Record]:
+    """Find the fields in rows that come with their places."""
+    count = 0
+    for where, cells in located:
+        if not isinstance(cells, Mapping):
+            raise InputError(f"{where} is not an object with named fields.")
+        found = {}
+        for field in fields:
+            addresses = field.find(cells)
+            if field.required and not addresses:
+                raise field.missing(where, map(str, cells))
+            found[field.name] = {".".join(at): value_at(cells, at) for at in addresses}
+        count += 1
+        yield Record(where, cells, found)
+    if count == 0:
+        raise InputError(f"{name} holds no records.")
+    used = ", ".join(column for columns in found.values() for column in columns)
+    notify(f"Read {count:,} records from {name} (columns: {used}).")
+
+
+def line_records(file: TextFile, fields: Sequence[Field]) -> Iterator[Record]:
+    """Take each line of plain text as a record, up to the last that is not blank."""
+    notify(f"{file.path} has no header, so each line is a record.")
+    last = max((at for at, line in enumerate(file.all_lines(), 1) if line.strip()), default=0)
+    located = (
+        (f"{file.path} line {number}", {"text": line.removesuffix("\n")})
+        for number, line in enumerate(islice(file.all_lines(), last), 1)
+    )
+    return as_records(located, fields, str(file.path))
+
+
+def rereadable(source: Source) -> Source:
+    return source if as_path(source) or can_be_read_again(source) else list(rows_of(source))
+
+
+def _read_file(
+    file: TextFile, fields: Sequence[Field], options: Reading
+) -> Iterator[tuple[str, Any]]:
+    suffix = suffix_of(file.path)
+    if suffix in _WORKBOOKS:
+        return workbook_records(file.path, fields, options)
+    if suffix == ".parquet":
+        return _parquet_records(file.path)
+    if suffix in _JSON:
+        return json_records(file, fields)
+    return delimited_records(file, "," if suffix == ".csv" else "\t", fields, options)
+
+
+def _parquet_records(path: Path) -> Iterator[tuple[str, Any]]:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise InputError(f"Reading {path} needs pyarrow: pip install pyarrow") from None
+    try:
+        with reading(path), path.open("rb") as stream:
+            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(1024)
+            rows = (row for batch in batches for row in batch.to_pylist())
+            yield from ((f"{path} row {number}", row) for number, row in enumerate(rows, 1))
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is not a readable Parquet file ({error}).") from None

@@ -1,0 +1,78 @@
+"""Spreadsheet workbooks, with each cell as the text that the spreadsheet shows."""
+
+import datetime
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook, load_workbook
+
+from foretell import limits
+from foretell.errors import InputError
+from foretell.files.columns import Field, fold
+from foretell.files.headers import (
+    SAMPLE_ROWS,
+    Located,
+    Row,
+    filled,
+    find_header,
+    missing_column,
+    name_cells,
+)
+from foretell.files.text import reading
+from foretell.options import Reading
+from foretell.progress import notify
+
+
+def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> Iterator[Located]:
+    """Read the chosen sheet, or else the only one that has the columns."""
+    try:
+        with reading(path), path.open("rb") as stream:
+            if zipfile.is_zipfile(stream):
+                parts = zipfile.ZipFile(stream).infolist()
+                limits.WORKBOOK.check(sum(part.file_size for part in parts), path)
+            stream.seek(0)
+            book = load_workbook(stream)
+        sheets = {name: _rows(book, name) for name in _sheet_names(book, path, options.sheet)}
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
+    samples = {name: rows[:SAMPLE_ROWS] for name, rows in sheets.items()}
+    headers = {
+        name: header
+        for name, sample in samples.items()
+        if (header := find_header(sample, fields, no_header=options.no_header))
+    }
+    if not headers:
+        raise missing_column(str(path), samples.values(), fields, no_header=options.no_header)
+    if len(headers) > 1:
+        raise InputError(f"{path} has data on sheets {', '.join(headers)}. Pick one with --sheet.")
+    ((name, header),) = headers.items()
+    if len(book.sheet_names) > 1:
+        notify(f"Reading sheet {name} of {path}.")
+    rows = (row for row in sheets[name] if row[0] >= header.first_line)
+    return name_cells(rows, header, f"{path} row")
+
+
+def _sheet_names(book: CalamineWorkbook, path: Path, sheet: str | None) -> list[str]:
+    names = book.sheet_names
+    if sheet is None:
+        return names
+    wanted = fold(str(sheet))
+    by_name = [name for name in names if fold(name) == wanted]
+    if chosen := by_name or [name for at, name in enumerate(names, 1) if str(at) == wanted]:
+        return chosen
+    raise InputError(f"{path} has no sheet {sheet}. Set --sheet to {' or '.join(names)}.")
+
+
+def _rows(book: CalamineWorkbook, name: str) -> list[Row]:
+    grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    rows = ((number, [_as_shown(cell) for cell in row]) for number, row in enumerate(grid, 1))
+    return [row for row in rows if filled(row[1])]
+
+
+def _as_shown(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.15g}"  # a spreadsheet's own precision: 7, not 7.0
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return str(cell.date())
+    return str(cell).upper() if isinstance(cell, bool) else str(cell)

@@ -1,0 +1,68 @@
+"""Reading and writing the files of a model folder, with damage named as such."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import tokenizers
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from foretell.errors import InputError
+from foretell.files.text import reading
+
+Weights = dict[str, Tensor]
+
+
+@contextmanager
+def intact(path: Path, *symptoms: type[Exception]) -> Iterator[None]:
+    """Take these exceptions to mean that the file is damaged."""
+    try:
+        with reading(path):
+            yield
+    except InputError:
+        raise
+    except symptoms as error:
+        raise InputError(
+            f"{path} is truncated or corrupt ({error}). Copy or download it again."
+        ) from None
+
+
+def read_json(path: Path) -> Any:
+    with intact(path, ValueError):
+        return json.loads(path.read_bytes())
+
+
+def read_weights(path: Path) -> Weights:
+    with intact(path, SafetensorError):
+        return safetensors.torch.load_file(path)
+
+
+def write_weights(path: Path, weights: Weights) -> None:
+    path.touch()
+    usual_mode = path.stat().st_mode
+    safetensors.torch.save_file(weights, path, {"format": "pt"})
+    path.chmod(usual_mode)  # the library makes it owner-only
+
+
+def read_tokenizer(path: Path) -> tokenizers.Tokenizer:
+    with intact(path, Exception):  # the library raises nothing narrower
+        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8"))
+
+
+def fill(module: nn.Module, weights: Weights, source: object) -> None:
+    """Copy the weights in as fp32. Each one must be there, with its shape, and no other."""
+    wanted = module.state_dict()
+    for name in sorted(wanted.keys() | weights.keys()):
+        found, needed = (
+            list(side[name].shape) if name in side else "nothing" for side in (weights, wanted)
+        )
+        if found != needed:
+            raise InputError(
+                f"{source} has {found} for the weight {name}, where its configuration calls for "
+                f"{needed}. Its files may come from different models."
+            )
+    module.load_state_dict(weights)

@@ -1,0 +1,99 @@
+"""Multiple-choice questions from a table, in the layouts that public sets come in."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from foretell import limits
+from foretell.errors import InputError
+from foretell.files.columns import Columns, Field, as_list
+from foretell.files.tables import Record, Source, name_of, read_records
+from foretell.options import Reading
+from foretell.progress import notify
+from foretell.tasks.choose.answers import read_answers
+
+_CONTEXTS = (
+    *((passage, "question") for passage in ("context", "premise", "article", "passage", "story")),
+    ("context",),
+    tuple(f"InputSentence{number}" for number in range(1, 5)),  # Story Cloze
+    ("ctx",),  # HellaSwag
+    ("question.stem",),  # ARC
+    ("question",),
+    ("goal",),  # PIQA
+)
+_CHOICES = ("choices.text",), ("question.choices.text",), ("choices",), ("options",), ("endings",)
+_NUMBERED_CHOICES = r"(choice|option|ending|sol|randomfifthsentencequiz)\d+|(choice|option)[a-f]"
+_LABELS = ("label",), ("AnswerRightEnding",), ("answerKey",), ("answer",)
+_KEYS = ("choices.label",), ("question.choices.label",)  # ARC names each option itself
+
+
+@dataclass(frozen=True)
+class Question:
+    context: str
+    choices: list[str]
+    record: Record = field(repr=False)
+    label: int | None = None
+
+    @property
+    def text(self) -> str:
+        return " ".join([self.context, *self.choices])
+
+    @property
+    def content(self) -> object:
+        return self.context, self.choices, self.label
+
+
+def read_questions(
+    source: Source, options: Reading, *, labels: bool, remembered: Columns | None = None
+) -> Iterator[Question]:
+    """Yield every question; if `labels`, with the index of its answer where it has one."""
+    fields = [
+        Field.of("context", options, remembered, _CONTEXTS),
+        Field.of("choices", options, remembered, _CHOICES, numbered=_NUMBERED_CHOICES),
+    ]
+    if labels:
+        fields += [
+            Field.of("label", options, remembered, _LABELS, required=False),
+            Field("keys", "--choice-column", (), _KEYS, required=False),
+        ]
+    stream = (
+        Question(record.text("context").strip(), _choices(record), record)
+        for record in read_records(source, fields, options)
+    )
+    if not labels:
+        return stream
+    questions = list(stream)
+    if not any(question.record.fields["label"] for question in questions):
+        raise fields[2].missing(name_of(source), questions[0].record.cells)
+    answers = read_answers([(it.record, it.choices) for it in questions], options, name_of(source))
+    return (replace(question, label=answers.get(at)) for at, question in enumerate(questions))
+
+
+def labelled(questions: Iterable[Question]) -> list[Question]:
+    questions = list(questions)
+    if skipped := [question for question in questions if question.label is None]:
+        notify(
+            f"Leaving out {len(skipped):,} unlabelled questions, from {skipped[0].record.where} on."
+        )
+    return [question for question in questions if question.label is not None]
+
+
+def _choices(record: Record) -> list[str]:
+    columns = record.fields["choices"]
+    if len(columns) == 1:
+        ((column, value),) = columns.items()
+        named = [(f"option {at} of {column}", item) for at, item in enumerate(as_list(value), 1)]
+    else:
+        named = list(columns.items())
+    choices = [record.string(value, name).strip() for name, value in named]
+    while len(columns) > 1 and len(choices) > 2 and not choices[-1]:  # fewer options than columns
+        choices.pop()
+    if len(choices) < 2:
+        raise InputError(
+            f"{record.where} has fewer than two options in {', '.join(columns)}. "
+            'Give a list such as ["yes", "no"], or repeat --choice-column.'
+        )
+    limits.OPTIONS.check(len(choices), record.where)
+    if "" in choices:
+        empty = named[choices.index("")][0]
+        raise InputError(f"{record.where}: {empty} is empty. Fill it in, or remove the option.")
+    return choices

@@ -1,0 +1,50 @@
+"""Documents as tokens in a memory-mapped file."""
+
+import tempfile
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foretell.progress import track
+from foretell.tokens.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Corpus:
+    tokens: NDArray[np.integer]
+    spans: NDArray[np.int64]  # [passages, 2] where each lies in `tokens`, its start token included
+    unknown: int  # tokens that stand for a character outside the vocabulary
+
+    @property
+    def size(self) -> int:
+        """The number of tokens to predict."""
+        return len(self.tokens) - len(self.spans)
+
+
+def tokenise(
+    passages: Iterable[Iterable[str]], tokenizer: Tokenizer, *, ends: bool, characters: int | None
+) -> Corpus:
+    """Write each passage, given in pieces, to a temporary file. If `ends`, add an end token."""
+    dtype = np.min_scalar_type(len(tokenizer))
+    stops, written, read, unknown = array("q", [0]), 0, 0, 0
+    with tempfile.TemporaryFile() as file, track("Tokenising") as update:
+
+        def write(ids: Iterable[int]) -> int:
+            return file.write(np.asarray(ids, dtype=dtype).tobytes()) // dtype.itemsize
+
+        for passage in passages:
+            written += write([tokenizer.start])
+            for number, piece in enumerate(passage):
+                ids = tokenizer.encode(piece, continued=number > 0)
+                written += write(ids)
+                unknown += tokenizer.count_unknown(ids)
+                read += len(piece)
+                update(read / characters if characters else 0, "")
+            written += write([tokenizer.end] * ends)
+            stops.append(written)
+        file.flush()
+        tokens = np.asarray(np.memmap(file, dtype=dtype, mode="r"))  # the map outlives the handle
+    return Corpus(tokens, np.column_stack([stops[:-1], stops[1:]]), unknown)

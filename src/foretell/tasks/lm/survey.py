@@ -1,0 +1,103 @@
+"""A first pass over plain text: its size and checksum, and the stretches to hold out."""
+
+import zlib
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foretell.errors import InputError
+from foretell.files.documents import Document
+
+_HELD_OUT_SHARES = 0.04, 0.1  # of a long text, and of a short one
+_ENOUGH_HELD_OUT = 2000  # characters
+_MOST_HELD_OUT = 250_000
+_HELD_OUT_STRETCHES = 8
+_MANY_DOCUMENTS = 20
+_SHORTEST_TO_SPLIT = 20  # characters
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over the text tells, before there is a tokenizer."""
+
+    lengths: NDArray[np.int64]  # of each document, in characters
+    line_breaks: int
+    spaces: int
+    lines: bool
+    checksum: int
+
+    @classmethod
+    def of(cls, documents: Iterable[Document], *, lines: bool) -> "Survey":
+        lengths, line_breaks, spaces = array("q"), 0, 0
+        checksum = 0
+        for document in documents:
+            lengths.append(0)
+            for piece in document.pieces():
+                lengths[-1] += len(piece)
+                line_breaks += piece.count("\n")
+                spaces += piece.count(" ")
+                checksum = zlib.crc32(piece.encode(errors="replace"), checksum)
+        return cls(np.array(lengths), line_breaks, spaces, lines, zlib.crc32(lengths, checksum))
+
+    @property
+    def characters(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def has_examples(self) -> bool:
+        """Whether there are enough documents to learn how one starts and ends."""
+        return self.lines or len(self.lengths) >= _MANY_DOCUMENTS
+
+    def held_out_cuts(self, seed: int, name: str) -> list[int]:
+        """Return where held-out stretches start and stop, counted in characters over all text."""
+        random = np.random.default_rng(seed)
+        total, lengths = self.characters, self.lengths
+        share = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_SHARES)
+        wanted = int(np.clip(total * share, 2, _MOST_HELD_OUT))
+        if np.count_nonzero(lengths) < 2 if self.lines else total < _SHORTEST_TO_SPLIT:
+            least = "2 lines" if self.lines else f"{_SHORTEST_TO_SPLIT} characters"
+            raise InputError(
+                f"{name} is too short to split into training and validation text, which takes "
+                f"{least}. Add text, or give --valid."
+            )
+        if self.lines or (self.has_examples and lengths.max() <= 2 * wanted):
+            documents = int(np.count_nonzero(lengths))
+            count = int(np.clip(round(documents * wanted / total), 1, documents - 1))
+            chosen = np.sort(random.choice(np.flatnonzero(lengths), count, replace=False))
+            stops = lengths.cumsum()[chosen]
+            starts = stops - lengths[chosen]
+        else:  # one stretch from each part of the text
+            count = int(np.clip(wanted // 1000, 1, _HELD_OUT_STRETCHES))
+            part, size = total // count, wanted // count
+            starts = np.arange(count) * part + random.integers(part - size, size=count)
+            stops = starts + size
+        return np.column_stack([starts, stops]).ravel().tolist()
+
+
+def split_off(
+    documents: Iterable[Document], cuts: list[int], held_out: list[Document]
+) -> Iterator[Iterator[str]]:
+    """Yield the passages to train on, and append those between pairs of cuts to `held_out`."""
+
+    def labelled_pieces() -> Iterator[tuple[tuple[int, int], str]]:
+        position = 0
+        for number, document in enumerate(documents):
+            for piece in document.pieces():
+                while piece:
+                    region = bisect_right(cuts, position)
+                    room = cuts[region] - position if region < len(cuts) else len(piece)
+                    part, piece = piece[:room], piece[room:]
+                    position += len(part)
+                    yield (number, region), part
+
+    for (_, region), group in groupby(labelled_pieces(), key=lambda labelled: labelled[0]):
+        pieces = (piece for _, piece in group)
+        if region % 2:
+            held_out.append(Document("".join(pieces)))
+        else:
+            yield pieces

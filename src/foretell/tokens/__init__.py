@@ -1,0 +1,1 @@
+"""Tokenizers, and the templates that lay texts out for a model."""
