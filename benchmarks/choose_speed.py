@@ -16,7 +16,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from foretell.options import Reading
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.model import EncodedQuestion, MultipleChoice
 from foretell.tasks.choose.recipe import GPT1_PLAN
 
@@ -31,9 +31,8 @@ def peer_step(vocab_size: int) -> speed.Step:
     model.resize_token_embeddings(vocab_size, mean_resizing=False)
 
     def loss(questions: Sequence[EncodedQuestion]) -> torch.Tensor:
-        rows = [
-            torch.tensor([*it.tree.trunk, *end]) for it in questions for end in it.tree.branches
-        ]
+        trees = [tree for question in questions for tree in question.trees]
+        rows = [torch.tensor([*tree.trunk, *end]) for tree in trees for end in tree.branches]
         labels = pad_sequence(rows, batch_first=True, padding_value=-100).unflatten(0, (-1, 2))
         output = model(  # padding is on the right, so causal attention needs no mask
             labels.clamp(min=0),
@@ -48,15 +47,15 @@ def peer_step(vocab_size: int) -> speed.Step:
 
 
 def measure(side: str, data: Path) -> dict[str, float]:
-    checkpoint = load_checkpoint(MODEL)
-    task = MultipleChoice(checkpoint.transformer, checkpoint.tokenizer, readout="gpt1")
-    task.with_lm_loss, config = True, task.transformer.config
+    backbone = load_backbone(MODEL)
+    task = MultipleChoice(backbone, readout="gpt1")
+    backbone.with_lm_loss, config = True, task.transformer.config
     questions = task.encode_labelled(data / "storycloze" / "train.csv", Reading())
     chosen = random.Random(0).sample(questions, BATCH * (STEPS + 1))
     warm_up, *batches = (chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH))
     plan = replace(GPT1_PLAN, optimiser="adamw")
     step = speed.our_step(task, plan) if side == "foretell" else None
-    del checkpoint, task  # so that the peer's memory holds nothing of ours
+    del backbone, task  # so that the peer's memory holds nothing of ours
     with speed.allocator_of(side):
         seconds = speed.seconds_for(step or peer_step(config.vocab_size), warm_up, batches)
     weights = config.block_weights + config.vocab_size * config.width

@@ -1,8 +1,8 @@
-"""Fine-tuning GPT-2 on IMDB, against transformers' GPT2ForSequenceClassification.
+"""Fine-tuning a classifier, against transformers' AutoModelForSequenceClassification.
 
-All sides train all weights in fp32 on the same reviews of up to 512 tokens, in batches of 8, with
-dropout 0.1, gradient clipping and fused AdamW. The batches are the same random ones, but for the
-side "grouped", which is the peer with the reviews sorted by length.
+All sides train all weights in fp32 on the same texts of up to 512 tokens, with dropout 0.1,
+gradient clipping and fused AdamW. The batches are the same random ones, but for the side
+"grouped", which is the peer with the texts sorted by length.
 """
 
 import json
@@ -17,64 +17,73 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from foretell.options import Reading
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.recipe import GPT1_PLAN
-from foretell.tasks.classify import Classification
-from foretell.tasks.text.model import EncodedText
+from foretell.tasks.text.model import EncodedText, TextModel
+from foretell.tasks.text.records import read_texts
+from foretell.tasks.text.targets import OneClass
 
-MODEL, BATCH, STEPS = "openai-community/gpt2", 8, 3
+SETS = {  # the file, the batch size, and the timed steps
+    "imdb": ("imdb/train-1k.jsonl.gz", 8, 3),
+    "banking77": ("few-labels/banking77/train.jsonl", 16, 8),
+}
 SIDES = "transformers", "foretell", "grouped"
 
 
-def peer_step(padding: int) -> speed.Step:
+def peer_step(base: str, classes: int, padding: int, *, masked: bool) -> speed.Step:
     import transformers
 
-    model = transformers.GPT2ForSequenceClassification.from_pretrained(
-        MODEL, dtype=torch.float32, pad_token_id=padding
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        base, dtype=torch.float32, pad_token_id=padding, num_labels=classes, use_cache=False
     )
 
-    def loss(reviews: Sequence[EncodedText]) -> torch.Tensor:
-        rows = [torch.from_numpy(review.trees[0].trunk) for review in reviews]
-        # Padding is on the right, so causal attention needs no mask.
+    def loss(texts: Sequence[EncodedText]) -> torch.Tensor:
+        rows = [torch.from_numpy(text.trees[0].trunk) for text in texts]
         ids = pad_sequence(rows, batch_first=True, padding_value=padding)
-        labels = torch.tensor([review.target for review in reviews])
-        return model(ids, labels=labels, use_cache=False).loss
+        labels = torch.tensor([it.text.target for it in texts])
+        # Padding is on the right, so causal attention needs no mask.
+        return model(ids, attention_mask=ids != padding if masked else None, labels=labels).loss
 
     return speed.peer_step(model, loss)
 
 
-def measure(side: str, data: Path) -> dict[str, float]:
-    checkpoint = load_checkpoint(MODEL)
-    parts = checkpoint.transformer, checkpoint.tokenizer
-    task = Classification(*parts, labels=["neg", "pos"], prompt="Category:", paired=False)
+def measure(side: str, data: Path, base: str, name: str) -> dict[str, float]:
+    (file, size, steps), backbone = SETS[name], load_backbone(base)
+    labels = sorted({text.label for text in read_texts(data / file, Reading(), labels=True)})
+    masked, config = backbone.is_encoder, backbone.transformer.config
+    task = TextModel(backbone, OneClass(labels), prompt="" if masked else "Category:")
     torch.nn.init.normal_(task.head.weight, std=0.02)
-    config, padding = task.transformer.config, task.tokenizer.end
-    reviews = task.encode_labelled(data / "imdb" / "train-1k.jsonl.gz", Reading())
-    first, *chosen = random.Random(0).sample(reviews, 1 + BATCH * STEPS)
+    padding = backbone.tokenizer.backend.token_to_id("<pad>") if masked else backbone.tokenizer.end
+    texts = task.encode_labelled(data / file, Reading())
+    first, *chosen = random.Random(0).sample(texts, 1 + size * steps)
     if side == "grouped":
-        chosen.sort(key=lambda review: review.size)
-    batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
+        chosen.sort(key=lambda text: text.size)
+    batches = [chosen[start : start + size] for start in range(0, len(chosen), size)]
     plan = replace(GPT1_PLAN, optimiser="adamw", lm_weight=0, micro_batch_tokens=1024)
     step = speed.our_step(task, plan) if side == "foretell" else None
-    del checkpoint, parts, task  # so that the peer's memory holds nothing of ours
+    del backbone, task  # so that the peer's memory holds nothing of ours
     with speed.allocator_of(side):
-        seconds = speed.seconds_for(step or peer_step(padding), [first], batches)
-    # Causal attention needs half of its two products. The last MLP is needed for one token only.
-    weights = config.block_weights - 2 * config.width * config.mlp_width
-    attention = config.layers * config.width * sum(review.size**2 for review in chosen)
-    operations = 6 * (weights * sum(review.size for review in chosen) + attention)
+        step = step or peer_step(base, len(labels), padding or 0, masked=masked)
+        seconds = speed.seconds_for(step, [first], batches)
+    # A decoder needs half of attention's two products, and the last MLP for one token only.
+    weights = config.block_weights - 2 * config.width * config.mlp_width * (not masked)
+    attention = (1 + masked) * config.layers * config.width * sum(it.size**2 for it in chosen)
+    operations = 6 * (weights * sum(text.size for text in chosen) + attention)
     return {"per_second": len(chosen) / seconds, "gflops": operations / seconds / 1e9}
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
+    parser.add_argument("--base", default="openai-community/gpt2")
+    parser.add_argument("--set", choices=SETS, default="imdb")
     parser.add_argument("--side", choices=SIDES, help="measure only this")
     parser.add_argument("--rounds", type=int, default=1)
-    arguments = parser.parse_args()
-    if arguments.side:
-        print(json.dumps(measure(arguments.side, arguments.data)))
+    given = parser.parse_args()
+    if given.side:
+        print(json.dumps(measure(given.side, given.data, given.base, given.set)))
     else:
-        speed.compare(__file__, arguments.data, SIDES, arguments.rounds)
+        flags = "--base", given.base, "--set", given.set
+        speed.compare(__file__, given.data, SIDES, given.rounds, *flags)
 
 
 if __name__ == "__main__":

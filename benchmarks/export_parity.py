@@ -7,13 +7,13 @@ from pathlib import Path
 import harness
 import torch
 import transformers
-from parity import MODELS
+from parity import ENCODERS, MODELS
 
 import foretell
 from foretell.nn.batch import Tree, pack
-from foretell.options import Framing, Reading
-from foretell.runs.loading import load_checkpoint
-from foretell.tasks.loading import load_task
+from foretell.options import Reading
+from foretell.runs.loading import StoredModel, load_backbone
+from foretell.tasks.spec import restored
 
 TRAINING, CHECKED = 400, 100  # sentences
 
@@ -22,8 +22,8 @@ TRAINING, CHECKED = 400, 100  # sentences
 def compare_language_models(run: Path, exported: Path, text: str) -> str:
     ids = transformers.AutoTokenizer.from_pretrained(exported)(text, return_tensors="pt").input_ids
     peer = transformers.AutoModelForCausalLM.from_pretrained(exported)
-    checkpoint = load_checkpoint(run)
-    transformer, tokenizer = checkpoint.transformer.eval(), checkpoint.tokenizer
+    backbone = load_backbone(run)
+    transformer, tokenizer = backbone.transformer.eval(), backbone.tokenizer
     tokens = torch.tensor([tokenizer.start, *tokenizer.encode(text)]).numpy()
     ours = transformer(pack([Tree(tokens)])) @ transformer.output_matrix.T
     return describe(ours, peer(ids).logits[0])
@@ -36,8 +36,8 @@ def compare_classifiers(run: Path, exported: Path, rows: list[dict[str, str]]) -
     theirs = peer(
         **tokenizer([it["text"] for it in rows], padding=True, return_tensors="pt")
     ).logits
-    task = load_task(load_checkpoint(run), None, Framing())
-    ours = torch.stack(task.infer(task.encode_labelled(rows, Reading()))) / task.head.temperature
+    task = restored(StoredModel(run).checkpoint())
+    ours = torch.stack(task.infer(task.encode_labelled(rows, Reading()))) / task.target.temperature
     return describe(ours, theirs)
 
 
@@ -54,12 +54,12 @@ def main() -> None:
     with path.open(encoding="utf-8") as lines:
         rows = list(csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE))
     train, checked = rows[:TRAINING], rows[-CHECKED:]
-    for base in MODELS:
-        for task in "lm", "classify":
+    for base in *MODELS, *ENCODERS:
+        for task in ["classify"] if base in ENCODERS else ["lm", "classify"]:
             with tempfile.TemporaryDirectory() as scratch:
                 run, exported = Path(scratch, "run"), Path(scratch, "exported")
                 options = {"base": base, "steps": 12, "batch_size": 8, "device": "cpu"}
-                if task == "classify":  # or so few steps would leave every logit near zero
+                if task == "classify" and base in MODELS:  # or every logit would stay near zero
                     options |= {"prompt": "The review is", "label_words": "0=negative,1=positive"}
                 foretell.train(task, train, out=run, **options).export(exported)
                 if task == "lm":

@@ -14,7 +14,7 @@ import transformers
 
 import foretell
 from foretell.inference.windows import Window
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.recipe import GPT1_PLAN
 from foretell.tasks.lm.model import LanguageModelling
 
@@ -22,8 +22,8 @@ MODEL, BATCH, LENGTH, STEPS = "openai-community/gpt2", 8, 1024, 30
 
 
 def tokens_per_second(device: str) -> dict[str, float]:
-    checkpoint = load_checkpoint(MODEL)
-    task = LanguageModelling(checkpoint.transformer, checkpoint.tokenizer).to(device)
+    backbone = load_backbone(MODEL)
+    task = LanguageModelling(backbone).to(device)
     plan = replace(GPT1_PLAN, optimiser="adamw", bf16=True, micro_batch_tokens=BATCH * LENGTH)
     peer = transformers.GPT2LMHeadModel.from_pretrained(MODEL).to(device)
 

@@ -1,4 +1,7 @@
-"""The largest difference from transformers in any token's log-probability, on real models."""
+"""The largest difference from transformers, on real models.
+
+For a decoder it is in any token's log-probability, and for an encoder in any hidden state.
+"""
 
 import gzip
 
@@ -7,18 +10,42 @@ import torch
 import transformers
 
 import foretell
-from foretell.runs.loading import load_tokenizer
+from foretell.runs.loading import StoredModel, load_backbone
 
 MODELS = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "openai-community/openai-gpt"
+ENCODERS = (
+    "google-bert/bert-base-uncased",
+    "distilbert/distilbert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "sentence-transformers/all-mpnet-base-v2",
+    "answerdotai/ModernBERT-base",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "dslim/bert-base-NER",
+)
 
 
-@torch.no_grad()
-def main() -> None:
-    path = harness.parser(__doc__).parse_args().data / "wikitext-2" / "test-raw.txt.gz"
-    article = gzip.decompress(path.read_bytes()).decode()
+def compare_encoders(article: str) -> None:
+    """A ragged batch of pairs, one of them longer than ModernBERT's local window."""
+    words = article.replace("<unk>", "").split()
+    pairs = [(" ".join(words[:size]), " ".join(words[size : 2 * size])) for size in (90, 7)]
+    for name in ENCODERS:
+        backbone, reference = load_backbone(name), transformers.AutoModel.from_pretrained(name)
+        trees = [backbone.template.join(*map(backbone.tokenizer.encode, pair)) for pair in pairs]
+        batch = backbone.pack(trees)
+        theirs = transformers.AutoTokenizer.from_pretrained(name)
+        inputs = theirs(*zip(*pairs, strict=True), padding=True, return_tensors="pt")
+        real = inputs.attention_mask.bool()
+        assert torch.equal(batch.tokens, inputs.input_ids[real]), name
+        expected = reference(**inputs).last_hidden_state[real]
+        difference = (backbone.transformer.eval()(batch) - expected).abs().max()
+        print(f"{name}: {len(expected)} tokens, at most {difference:.1e} apart", flush=True)
+
+
+def compare_decoders(article: str) -> None:
     for name in MODELS:
         is_gpt1 = name.endswith("openai-gpt")
-        text, ours = article[: 1800 if is_gpt1 else 3600], load_tokenizer(name)
+        text, ours = article[: 1800 if is_gpt1 else 3600], StoredModel(name).tokenizer()
         # transformers splits GPT-1's words differently, so there both sides get our tokens.
         theirs = transformers.AutoTokenizer.from_pretrained(name)
         tokens = ours.encode(text) if is_gpt1 else theirs.encode(text, add_special_tokens=False)
@@ -28,6 +55,14 @@ def main() -> None:
         items = foretell.load(name, device="cpu").score(text, by="token").items or []
         difference = (torch.tensor([item.log_prob for item in items]) - expected).abs().max()
         print(f"{name}: {len(items)} tokens, at most {difference:.1e} nats apart")
+
+
+@torch.no_grad()
+def main() -> None:
+    path = harness.parser(__doc__).parse_args().data / "wikitext-2" / "test-raw.txt.gz"
+    article = gzip.decompress(path.read_bytes()).decode()
+    compare_encoders(article)
+    compare_decoders(article)
 
 
 if __name__ == "__main__":

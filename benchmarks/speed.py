@@ -10,16 +10,16 @@ from typing import Any
 import harness
 import torch
 
-from foretell.nn.allocator import freed_memory_kept
+from foretell.nn.memory import freed_memory_kept
 from foretell.training.loop import accumulate_gradients, set_up
-from foretell.training.objective import Task
+from foretell.training.objective import Objective
 from foretell.training.optimisers import Optimiser
 from foretell.training.plan import Plan
 
 Step = Callable[[Sequence[Any]], None]
 
 
-def our_step(task: Task[Any], plan: Plan) -> Step:
+def our_step(task: Objective[Any], plan: Plan) -> Step:
     set_up(task.train(), plan)
     optimiser = Optimiser(task, plan)
 
@@ -58,12 +58,12 @@ def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[A
     return time.perf_counter() - started
 
 
-def compare(script: str, data: Path, sides: Sequence[str], rounds: int) -> None:
+def compare(script: str, data: Path, sides: Sequence[str], rounds: int, *flags: str) -> None:
     """Run the sides in turn. Each prints its `per_second`, and "foretell" its `gflops` too."""
     runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
     rates: list[float] = []
     for side in [*sides] * rounds:
-        runs[side].append(harness.run_python(script, data, "--side", side))
+        runs[side].append(harness.run_python(script, data, "--side", side, *flags))
         rates += matrix_product_rates()  # after each, so that no one slow moment sets the peak
     means = {
         side: {key: statistics.mean(run[key] for run in each) for key in each[0]}

@@ -10,7 +10,7 @@ from utils import Indexer
 import foretell
 from foretell.inference.windows import read_windows, slide
 from foretell.nn.transformer import Transformer as Network
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import load_backbone
 from foretell.tokens.tokenizer import Tokenizer
 
 TRAINING_TIME = "50s"
@@ -84,5 +84,5 @@ def train_lm(
     budget = getattr(args, "time", TRAINING_TIME)
     with tempfile.TemporaryDirectory() as folder:
         foretell.train("lm", [train_text], out=folder, time=budget, progress=True)
-        run = load_checkpoint(folder)
+        run = load_backbone(folder)
     return NeuralLanguageModel(run.transformer, run.tokenizer, vocab_index)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 import pytest
+import tokenizers
 import torch
 import transformers
 
@@ -21,6 +22,7 @@ torch.set_num_threads(2)  # so that the products that are split over threads rea
 WORDS = "the a cat dog bird sat ran flew on under mat tree quickly and then it slept".split()
 COLOURS = "red", "green", "blue", "black"
 FAMILIES = "gpt1", "gpt2", "llama"
+ENCODERS = "bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"
 CONTEXT = 32
 TASKS = "lm", "choose", "classify", "regress", "tag"
 
@@ -140,6 +142,59 @@ def publish(tmp_path_factory, bpe):
 @pytest.fixture(scope="session")
 def published(publish):
     return {family: publish(family) for family in FAMILIES}
+
+
+def encoder_tokenizer(family):
+    """BERT's word pieces with segments, or RoBERTa's byte-level BPE with two separators."""
+    texts = [prose(2000), " ".join(COLOURS * 5)]
+    if family in ("bert", "distilbert", "modernbert"):
+        letters = [
+            start + letter for start in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz"
+        ]
+        tokens = dict.fromkeys(
+            ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *WORDS, *COLOURS]
+        )
+        vocabulary = {token: index for index, token in enumerate(tokens)}
+        return tokenizers.implementations.BertWordPieceTokenizer(vocabulary)._tokenizer
+    trained = tokenizers.implementations.ByteLevelBPETokenizer()
+    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    trained.train_from_iterator(texts, 330, special_tokens=specials, show_progress=False)
+    trained.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    return trained._tokenizer
+
+
+@pytest.fixture(scope="session")
+def publish_encoder(tmp_path_factory):
+    """Save a random encoder, with the head of some other task, as a Hugging Face folder."""
+
+    def save(family, kind=transformers.AutoModelForMaskedLM, **changes):
+        folder, tokenizer = tmp_path_factory.mktemp(family), encoder_tokenizer(family)
+        settings = {
+            "vocab_size": tokenizer.get_vocab_size(),
+            "max_position_embeddings": 200,
+            "hidden_size": 32,
+            "num_hidden_layers": 4 if family == "modernbert" else 2,
+            "num_attention_heads": 4,
+            "hidden_dim" if family == "distilbert" else "intermediate_size": 48,
+            "pad_token_id": tokenizer.token_to_id("<pad>") or 0,
+        }
+        if "roberta" in family:
+            settings |= {"type_vocab_size": 1}
+        if family == "modernbert":
+            named = dict.fromkeys(f"{it}_token_id" for it in ("bos", "eos", "cls", "sep"))
+            settings |= named | {"local_attention": 8}
+        config = transformers.AutoConfig.for_model(family, **settings | changes)
+        reference = randomised(kind.from_config(config, attn_implementation="eager"))
+        reference.save_pretrained(folder)
+        tokenizer.save(str(folder / "tokenizer.json"))
+        return Published(str(folder), reference)
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def encoders(publish_encoder):
+    return {family: publish_encoder(family) for family in ENCODERS}
 
 
 class Outcome(NamedTuple):

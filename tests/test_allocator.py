@@ -5,7 +5,7 @@ import psutil
 import pytest
 import torch
 
-from foretell.nn.allocator import freed_memory_kept
+from foretell.nn.memory import freed_memory_kept
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or platform.libc_ver()[0] != "glibc",

@@ -10,9 +10,10 @@ from conftest import CONTEXT, FAMILIES, tiny
 
 from foretell import InputError
 from foretell.files.destinations import check_new_file
-from foretell.reports.attention import SUFFIXES, Attention, look
+from foretell.models.backbone import Backbone
+from foretell.reports.attention import SUFFIXES, Attention, attention_of
 from foretell.reports.labels import START, visible
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import load_backbone
 from foretell.tokens.tokenizer import train_characters
 
 TEXT = "the cat sat on\nthe mat"
@@ -22,7 +23,7 @@ NO_FONT_HAS = "\U00016e40"  # Medefaidrin
 
 @pytest.fixture(scope="module")
 def attention():
-    return look(tiny(), CHARACTERS, "the cat")
+    return attention_of(Backbone(tiny(), CHARACTERS), "the cat")
 
 
 def uniform(tokens, layers=1, heads=1):
@@ -37,9 +38,9 @@ def labels(axis):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_weights_match_transformers(published, family):
     folder, reference = published[family]
-    checkpoint = load_checkpoint(folder)
-    tokenizer = checkpoint.tokenizer
-    weights = look(checkpoint.transformer, tokenizer, TEXT).weights
+    backbone = load_backbone(folder)
+    tokenizer = backbone.tokenizer
+    weights = attention_of(backbone, TEXT).weights
     ids = torch.tensor([[tokenizer.start, *tokenizer.encode(TEXT)]])
     expected = torch.cat(reference(ids, output_attentions=True).attentions).detach().numpy()
     np.testing.assert_allclose(weights, expected, atol=1e-5, strict=True)
@@ -50,7 +51,7 @@ def test_weights_match_transformers(published, family):
 def test_only_a_bidirectional_model_looks_ahead_and_dropout_is_off(causal):
     model = tiny(causal=causal)
     model.dropout = model.attention_dropout = 0.5
-    first, second = (look(model.train(), CHARACTERS, TEXT) for _ in range(2))
+    first, second = (attention_of(Backbone(model.train(), CHARACTERS), TEXT) for _ in range(2))
     assert first.tokens == [START, *TEXT]
     assert np.triu(first.weights, 1).any() != causal
     np.testing.assert_allclose(first.weights.sum(axis=-1), 1, atol=1e-5)
@@ -58,7 +59,7 @@ def test_only_a_bidirectional_model_looks_ahead_and_dropout_is_off(causal):
 
 
 def test_byte_level_pieces_show_their_character(bpe):
-    tokens = look(tiny(vocab_size=len(bpe)), bpe, "the cat日é").tokens
+    tokens = attention_of(Backbone(tiny(vocab_size=len(bpe)), bpe), "the cat日é").tokens
     assert tokens == [START, "the", " cat", "日⋯", "⋯日⋯", "⋯日", "é⋯", "⋯é"]
 
 
@@ -83,11 +84,16 @@ def test_a_text_is_refused_before_the_model_runs(context, text, message):
     model = tiny(context=context)
     model.forward = None
     with pytest.raises(InputError, match=message):
-        look(model, CHARACTERS, text)
+        attention_of(Backbone(model, CHARACTERS), text)
 
 
 def test_a_text_may_fill_the_context():
-    assert look(tiny(), CHARACTERS, "a" * 31).weights.shape == (2, 4, CONTEXT, CONTEXT)
+    assert attention_of(Backbone(tiny(), CHARACTERS), "a" * 31).weights.shape == (
+        2,
+        4,
+        CONTEXT,
+        CONTEXT,
+    )
 
 
 @pytest.mark.parametrize(

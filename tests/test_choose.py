@@ -15,7 +15,8 @@ from torch.nn import functional
 import foretell
 from foretell.nn.batch import Tree, pack
 from foretell.options import Reading
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.folder import Checkpoint
+from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.model import MultipleChoice
 from foretell.tasks.choose.records import read_questions
 from foretell.tasks.metrics import wilson_interval
@@ -26,10 +27,10 @@ every_readout = pytest.mark.parametrize("readout", ["likelihood", "pooled", "gpt
 
 
 def chooser(published, readout, family="llama"):
-    checkpoint = load_checkpoint(published[family].folder)
-    task = MultipleChoice(checkpoint.transformer, checkpoint.tokenizer, readout=readout)
+    backbone = load_backbone(published[family].folder)
+    task = MultipleChoice(backbone, readout=readout)
     randomised(task.head)
-    task.with_lm_loss = True
+    task.backbone.with_lm_loss = True
     return task.eval()
 
 
@@ -49,9 +50,9 @@ def test_shared_context_equals_repeated_context_in_scores_and_gradients(publishe
     task = chooser(published, readout, family)
     examples = encoded(task, colour_questions(5))
     choice_losses, lm_losses = [], []
-    for ((trunk, branches), label), shared in zip(examples, task.infer(examples), strict=True):
-        scores = []
-        for branch in branches:
+    for ((tree,), label), shared in zip(examples, task.infer(examples), strict=True):
+        scores, trunk = [], tree.trunk
+        for branch in tree.branches:
             tokens = np.append(trunk, branch)
             hidden = task.transformer(pack([Tree(tokens)]))
             states = functional.layer_norm(hidden[len(trunk) :], hidden.shape[1:])
@@ -116,11 +117,11 @@ def test_options_share_the_heads_dropout_mask(published):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_adding_special_tokens_leaves_greedy_text_unchanged(published, family):
-    checkpoint = load_checkpoint(published[family].folder)
-    model, size = foretell.Model(checkpoint), checkpoint.transformer.config.vocab_size
+    backbone = load_backbone(published[family].folder)
+    model, size = foretell.Model(Checkpoint(backbone)), backbone.transformer.config.vocab_size
     before = model.generate("the cat", max_tokens=25, temperature=0)
-    MultipleChoice(checkpoint.transformer, checkpoint.tokenizer, readout="gpt1")
-    assert checkpoint.transformer.config.vocab_size == size + 3
+    MultipleChoice(backbone, readout="gpt1")
+    assert backbone.transformer.config.vocab_size == size + 3
     assert model.generate("the cat", max_tokens=25, temperature=0) == before
 
 
@@ -156,7 +157,7 @@ def test_a_long_context_is_cut_once_from_its_start(published, bpe, capsys):
     task, context = chooser(published, "pooled"), prose(80)
     with foretell.progress.shown():
         record = {"context": context, "choices": ["a", "the cat sat"], "label": 0}
-        ((tree, _), _) = encoded(task, [record, *colour_questions(1)])
+        (((tree,), _), _) = encoded(task, [record, *colour_questions(1)])
     assert tree.trunk.tolist() == [0, *bpe.encode(context)[-(CONTEXT - 4) :]]
     assert "Cut the start of 1 of 2 contexts" in capsys.readouterr().err
     with pytest.raises(foretell.InputError, match="Record 1 has an option"):
@@ -196,7 +197,7 @@ def test_only_blocks_between_freeze_and_depth_change(publish, tmp_path, options,
     base = publish("llama", num_hidden_layers=12).folder
     foretell.train("choose", colour_questions(20), out=tmp_path, base=base, steps=3, **options)
     after = safetensors.torch.load_file(tmp_path / "model.safetensors")
-    before = load_checkpoint(base).transformer.state_dict()
+    before = load_backbone(base).transformer.state_dict()
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     assert {int(name.split(".")[1]) for name in changed if "blocks" in name} == set(trained)
     assert "embedding" not in changed

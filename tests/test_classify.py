@@ -16,11 +16,12 @@ from test_training import PLAN
 
 import foretell
 from foretell.options import Reading
-from foretell.runs.loading import load_checkpoint
-from foretell.tasks.classify import Classification
+from foretell.runs.loading import load_backbone
 from foretell.tasks.metrics import class_metrics, correlations, fit_temperature
 from foretell.tasks.splits import hold_out
-from foretell.tokens.template import Layout
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.targets import OneClass
+from foretell.tokens.template import Template
 from foretell.training.loop import accumulate_gradients, set_up
 from foretell.training.optimisers import Optimiser
 
@@ -29,9 +30,9 @@ SCRATCH = {"base": "scratch", "layers": 1, "width": 32}
 
 
 def classifier(folder, **settings):
-    checkpoint = load_checkpoint(folder)
-    settings = {"labels": LABELS, "prompt": " it", "paired": None} | settings
-    task = Classification(checkpoint.transformer, checkpoint.tokenizer, **settings)
+    backbone = load_backbone(folder)
+    settings = {"prompt": " it"} | settings
+    task = TextModel(backbone, OneClass(LABELS), **settings)
     randomised(task.head)
     return task
 
@@ -97,8 +98,7 @@ def test_a_similarity_is_the_same_in_both_orders_and_an_entailment_is_not(publis
     ],
 )
 def test_what_is_read_of_a_long_text(long, kept):
-    layout = Layout(90, np.array([91]), np.array([92]), max_tokens=10, long=long)
-    trees = layout.trees([np.arange(20)])
+    trees = Template([90], [91], [92]).fit([np.arange(20)], 10, long)
     assert [tree.trunk.tolist() for tree in trees] == [[90, *ids, 92] for ids in kept]
 
 
@@ -107,11 +107,11 @@ def test_pairs_fit_and_windows_read_every_token():
     for _ in range(300):
         first, second, most = random.integers([0, 0, 5], [40, 40, 30])
         parts = [np.arange(first), np.arange(first, first + second)]
-        layout = Layout(90, np.array([91]), np.array([92]), most, "windows")
-        trees = layout.trees(parts)
+        template = Template([90], [91], [92])
+        trees = template.fit(parts, most, "windows")
         assert max(tree.size for tree in trees) <= most
         assert {*np.concatenate([it.trunk for it in trees])} == {*range(first + second), 90, 91, 92}
-        (cut,) = replace(layout, long="head-tail").trees(parts)
+        (cut,) = template.fit(parts, most, "head-tail")
         assert cut.size == min(most, first + second + 3)
 
 
@@ -284,7 +284,7 @@ def test_ulmfit_trains_a_language_model_first_then_unfreezes_from_the_top(publis
     foretell.train(
         "classify", colour_texts(40), out=tmp_path / "b", base=base, unfreeze=True, steps=1
     )
-    before, after = (load_checkpoint(it).transformer.blocks for it in (base, tmp_path / "b"))
+    before, after = (load_backbone(it).transformer.blocks for it in (base, tmp_path / "b"))
     torch.testing.assert_close(before.state_dict(), after.state_dict(), atol=0, rtol=0)
 
 

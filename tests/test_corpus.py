@@ -11,8 +11,7 @@ from foretell.files import text as text_module
 from foretell.files.documents import Document, Documents
 from foretell.files.text import TextFile
 from foretell.options import Reading
-from foretell.tasks.lm.corpus import tokenise
-from foretell.tasks.lm.model import CorpusWindows
+from foretell.tasks.lm.corpus import CorpusWindows, tokenise
 from foretell.tasks.lm.survey import Survey, split_off
 from foretell.tokens.tokenizer import Tokenizer, train_characters
 

@@ -11,14 +11,14 @@ from tokenizers import Tokenizer
 
 import foretell
 from foretell.nn.batch import Tree, pack
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import load_backbone
 
 TOKENS = np.random.default_rng(0).integers(12, size=20)
 
 
 @torch.no_grad()
 def assert_same_logits(folder, reference):
-    model = load_checkpoint(folder).transformer.eval()
+    model = load_backbone(folder).transformer.eval()
     logits = model(pack([Tree(TOKENS)])) @ model.output_matrix.T
     expected = reference(torch.tensor(TOKENS)[None]).logits[0]
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
@@ -44,7 +44,7 @@ def llama_copy(published, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "bert"}, "'bert', is not supported.*GPT-2"),
+        ({"model_type": "t5"}, "'t5', is not supported.*gpt2"),
         ({"hidden_act": "relu"}, "hidden_act = 'relu'.*supports 'silu'"),
         ({"rope_parameters": {"rope_type": "llama3"}}, "rope_type = 'llama3'"),
         ({"rope_scaling": {"type": "linear"}}, "rope_type = 'linear'"),
@@ -79,7 +79,7 @@ def test_half_precision_weights_are_computed_in_fp32(llama_copy):
     path = llama_copy / "model.safetensors"
     halved = {name: each.bfloat16() for name, each in safetensors.torch.load_file(path).items()}
     safetensors.torch.save_file(halved, path)
-    weights = load_checkpoint(llama_copy).transformer.parameters()
+    weights = load_backbone(llama_copy).transformer.parameters()
     assert {weight.dtype for weight in weights} == {torch.float32}
 
 
@@ -129,7 +129,7 @@ def test_a_pickled_shard_is_not_opened(release):
 
 
 def test_gpt1_splits_words_as_it_was_trained(release, tmp_path):
-    tokenizer = load_checkpoint(release[0]).tokenizer
+    tokenizer = load_backbone(release[0]).tokenizer
     ids = tokenizer.encode("“She’s  well—Mr. Do, DON'T...” \r\n\n 3.50")
     assert tokenizer.decode(ids) == "\" she 's well - mr. do , do n't ... \" \n 3.50"
     assert tokenizer.backend.id_to_token(tokenizer.start) == "\n</w>"
@@ -145,7 +145,7 @@ def test_an_older_folder_with_vocabulary_and_merges(published, bpe, tmp_path):
 
 @pytest.mark.parametrize("files", ["tokenizer.json", "vocab.json"])
 def test_gpt1_from_the_hub_splits_as_the_release_does(release, tmp_path_factory, files):
-    folder, original = tmp_path_factory.mktemp("hub"), load_checkpoint(release[0]).tokenizer
+    folder, original = tmp_path_factory.mktemp("hub"), load_backbone(release[0]).tokenizer
     release[1].save_pretrained(folder)
     if files == "vocab.json":
         original.backend.model.save(str(folder))

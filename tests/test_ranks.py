@@ -44,7 +44,7 @@ def on_two_nodes(*arguments):
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, publish):
+def runs(tmp_path_factory, publish, encoders):
     # Nine examples in batches of four leave one for the last batch, and so a rank with none.
     shared = {"base": publish("llama", tie_word_embeddings=False).folder, "batch_size": 4}
     shared |= {"epochs": 3, "lr": 1e-5, "micro_batch_tokens": 24}
@@ -56,6 +56,8 @@ def runs(tmp_path_factory, publish):
     runs["classify"] |= {"unfreeze": True, "class_weights": "balanced"}
     runs["choose"] |= {"lm_weight": 0.5}
     runs["tied"] = runs["lm"] | {"base": publish("llama", tie_word_embeddings=True).folder}
+    runs["encoder"] = runs["tag"] | {"base": encoders["mpnet"].folder}
+    runs["frozen"] = runs["regress"] | {"base": encoders["bert"].folder, "freeze": 1}
     runs["timed"] = runs["regress"] | {"epochs": None, "time": "0.3s"}
     runs["stopped"] = runs["tag"]
     folder = tmp_path_factory.mktemp("ranks")
@@ -69,7 +71,7 @@ def summary_of(path):
         return json.loads(file.metadata()[""])
 
 
-@pytest.mark.parametrize("task", [*TASKS, "tied"])
+@pytest.mark.parametrize("task", [*TASKS, "tied", "encoder", "frozen"])
 def test_two_ranks_give_one_processs_gradients_and_metrics(runs, tmp_path, task):
     folder, options = runs
     summary, gradients = ranks_worker.train(tmp_path, options[task])

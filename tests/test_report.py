@@ -6,6 +6,7 @@ import pytest
 from conftest import prose, tiny
 
 from foretell import InputError
+from foretell.models.backbone import Backbone
 from foretell.reports.curves import Axis, charts
 from foretell.reports.run import write_report
 from foretell.runs.folder import Checkpoint
@@ -29,7 +30,7 @@ def checkpoint(task, valid, **changes):
         "valid": {"examples": 120, "loss": 0.4321, **valid},
     }
     model = tiny(vocab_size=len(tokenizer), **changes)
-    return Checkpoint(model, tokenizer, task, {"cue": MARKUP}, summary=summary)
+    return Checkpoint(Backbone(model, tokenizer), task, {"cue": MARKUP}, summary=summary)
 
 
 def make_log(steps, **extra):

@@ -4,10 +4,12 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import fields
 from itertools import count
 from pathlib import Path
 
@@ -17,10 +19,12 @@ import torch
 from conftest import TASKS, prose, records_for, write_jsonl
 
 import foretell
-from foretell.runs import atomic
-from foretell.training.history import Position
+from foretell.nn.config import Config
+from foretell.runs import atomic, schema
+from foretell.tokens.template import Template
+from foretell.training.history import History, Position, Stopwatch
 from foretell.training.optimisers import Optimiser
-from foretell.training.stopwatch import Stopwatch
+from foretell.training.plan import Budget, Plan
 
 SMALL = {"base": "scratch", "layers": 1, "width": 32, "dropout": 0.1, "batch_size": 4}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -43,7 +47,7 @@ def doom(call):
         return call(*arguments)
     return replaced
 
-def offer(saver, state, offer=saving.Saver.offer, steps=iter(range(10**6))):
+def offer(saver, state, offer=saving.Saver.save_if_due, steps=iter(range(10**6))):
     if next(steps) == 4:
         threading.Timer(draw.uniform(0, 0.03), die).start()
     offer(saver, state)
@@ -51,7 +55,7 @@ def offer(saver, state, offer=saving.Saver.offer, steps=iter(range(10**6))):
 while len(kills) < 20:
     draw.seed(len(kills))
     if not (child := os.fork()):
-        saving.Saver.offer, os.fsync, os.replace = offer, doom(os.fsync), doom(os.replace)
+        saving.Saver.save_if_due, os.fsync, os.replace = offer, doom(os.fsync), doom(os.replace)
         foretell.train(**options, out="killed", resume=True, save_every=2)
         os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
@@ -195,6 +199,44 @@ def test_a_truncated_file_is_named(stopped, name):
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(foretell.InputError, match=f"{name} is truncated or corrupt"):
         foretell.train(**stopped, resume=True)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_resuming_needs_neither_the_base_nor_the_defaults_of_the_start(
+    tmp_path, before_step, publish, monkeypatch, task
+):
+    base = publish("llama", num_hidden_layers=12).folder
+    options = {"task": task, "data": records_for(task, 20), "base": base, "epochs": 4}
+    options |= {"batch_size": 4} if task == "lm" else {}
+    foretell.train(**options, out=tmp_path / "whole")
+    before_step(4, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        foretell.train(**options, out=tmp_path / "parts")
+    shutil.rmtree(base)
+    monkeypatch.setattr("foretell.tasks.fine_tuning._DEEP", 100)  # another depth, and no freezing
+    monkeypatch.setattr("foretell.tasks.lm.recipe._FINE_TUNING_WINDOW", 4)
+    foretell.train(**options, out=tmp_path / "parts", resume=True)
+    assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("task", TASKS[1:])
+def test_a_stopped_run_on_an_encoder_ends_the_same(tmp_path, before_step, encoders, task):
+    options = {"task": task, "data": records_for(task, 40), "base": encoders["mpnet"].folder}
+    options |= {"steps": 9, "freeze": 1}
+    whole = foretell.train(**options, out=tmp_path / "whole")
+    before_step(4, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        foretell.train(**options, out=tmp_path / "parts")
+    parts = foretell.train(**options, out=tmp_path / "parts", resume=True)
+    assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
+    assert parts.summary["valid"] == whole.summary["valid"]
+
+
+def test_the_schema_names_every_field_that_a_run_stores():
+    stored = {Config: schema.TRANSFORMER, Plan: schema.PLAN, Budget: schema.BUDGET}
+    stored |= {History: schema.HISTORY, Template: schema.TEMPLATE}
+    for kind, names in stored.items():
+        assert {field.name for field in fields(kind)} == set(names.attributes.values())
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):

@@ -7,6 +7,7 @@ from conftest import CONTEXT, FAMILIES, prose, tiny
 
 import foretell
 from foretell.inference.sampling import Sampling, choose_token
+from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree, pack
 from foretell.runs.folder import Checkpoint
 from foretell.tokens.tokenizer import train_characters
@@ -16,7 +17,7 @@ from foretell.tokens.tokenizer import train_characters
 def endless():
     tokenizer = train_characters(["abcdefgh "])
     tokenizer.end = -1
-    return Checkpoint(tiny(vocab_size=len(tokenizer)), tokenizer)
+    return Checkpoint(Backbone(tiny(vocab_size=len(tokenizer)), tokenizer))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -34,13 +35,17 @@ def test_greedy_text_matches_transformers(published, bpe, family):
 @torch.no_grad()
 def test_sampling_goes_on_past_the_context(endless):
     text = foretell.Model(endless).generate("abc", max_tokens=3 * CONTEXT, temperature=0)
-    model, tokens, start = endless.transformer, [0, *endless.tokenizer.encode("abc")], 0
+    model, tokens, start = (
+        endless.backbone.transformer,
+        [0, *endless.backbone.tokenizer.encode("abc")],
+        0,
+    )
     for _ in range(3 * CONTEXT):
         start = len(tokens) - CONTEXT // 2 if len(tokens) - start > CONTEXT else start
         logits = model(pack([Tree(np.array(tokens[start:]))]))[-1] @ model.output_matrix.T
-        logits[endless.tokenizer.unknown] = -torch.inf
+        logits[endless.backbone.tokenizer.unknown] = -torch.inf
         tokens.append(int(logits.argmax()))
-    assert text == endless.tokenizer.decode(tokens[1:])
+    assert text == endless.backbone.tokenizer.decode(tokens[1:])
 
 
 def test_a_seed_fixes_the_text_and_streaming_gives_the_same(endless):
@@ -84,7 +89,7 @@ def test_weights_stored_by_columns_sample_score_and_export_alike(
     by_rows = foretell.load(published[family].folder, device="cpu")
     monkeypatch.setattr("foretell.nn.kernels._LARGE_MATRIX", 0)
     by_columns = foretell.load(published[family].folder, device="cpu")
-    assert not by_columns._checkpoint.transformer.embedding.is_contiguous()
+    assert not by_columns._checkpoint.backbone.transformer.embedding.is_contiguous()
     results = []
     for name, model in ("rows", by_rows), ("columns", by_columns):
         model.export(tmp_path / name)

@@ -10,6 +10,7 @@ from conftest import CONTEXT, FAMILIES, prose, tiny
 import foretell
 from foretell.files import text as text_module
 from foretell.inference.windows import slide
+from foretell.models.backbone import Backbone
 from foretell.runs.folder import Checkpoint
 from foretell.tokens.tokenizer import train_characters
 
@@ -26,7 +27,7 @@ def character_model(text, uniform=False):
     transformer = tiny(vocab_size=len(tokenizer))
     if uniform:
         transformer.unembedding.data.zero_()
-    return foretell.Model(Checkpoint(transformer, tokenizer)), len(tokenizer)
+    return foretell.Model(Checkpoint(Backbone(transformer, tokenizer))), len(tokenizer)
 
 
 def window_start(index, stride):

@@ -10,16 +10,15 @@ from conftest import prose, records_for, tiny
 
 import foretell
 from foretell.inference.windows import Window
+from foretell.models.backbone import Backbone
 from foretell.nn.batch import micro_batches
 from foretell.options import Training
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.scratch import size_model
-from foretell.training.batching import epoch_order
-from foretell.training.loop import Stage, fit
+from foretell.training.loop import Stage, epoch_order, fit
 from foretell.training.muon import Muon, orthogonalise
-from foretell.training.optimisers import Optimiser
+from foretell.training.optimisers import Optimiser, State
 from foretell.training.plan import Budget, Plan
-from foretell.training.state import State
 
 SMALL = {"layers": 1, "width": 32, "context": 16}
 PLAN = Plan(
@@ -107,7 +106,7 @@ def test_micro_batches_are_bounded_by_tokens():
 
 
 def test_the_best_weights_are_kept_not_the_last():
-    task = LanguageModelling(tiny(), tokenizer=None)
+    task = LanguageModelling(Backbone(tiny(), tokenizer=None))
     train, valid = [Window(np.array([1, 2, 3, 4]))], [Window(np.array([1, 2, 3, 7]))]
     plan = replace(PLAN, budget=Budget(steps=60), checks=5)
     state = State(task, plan)

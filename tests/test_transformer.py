@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from foretell.nn import vocabulary
 from foretell.nn.batch import Tree, pack
-from foretell.nn.cache import Cache
+from foretell.nn.cache import KVCache
 from foretell.nn.dropout import dropout
 from foretell.nn.kernels import RMSNorm, project, squared_relu, store_by_columns
 
@@ -30,7 +30,7 @@ def random_trees(seed, layout):
 def one_at_a_time(model, trees):
     """Each path from root to leaf as a plain sequence of its own."""
     rows = []
-    for trunk, branches in trees:
+    for trunk, branches in ((tree.trunk, tree.branches) for tree in trees):
         rows.append(model(pack([Tree(trunk)], causal=model.config.causal)))
         rows += [model(pack([Tree(np.append(trunk, it))]))[len(trunk) :] for it in branches]
     return torch.cat(rows)
@@ -73,7 +73,7 @@ def test_bidirectional_attention_sees_its_whole_example_and_no_other(layout):
 @torch.no_grad()
 def test_cached_equals_uncached(preset, steps, explicit):
     model, rows = tiny(preset), np.array([[3, 1, 4, 1, 5], [9, 2, 6, 5, 3]])
-    cache, outputs = Cache(model.config.layers, capacity=5), []
+    cache, outputs = KVCache(model.config.layers, capacity=5), []
     for part in np.split(rows, np.cumsum(steps)[:-1], axis=1):
         hidden = model(pack([Tree(row) for row in part]), cache, weights=[] if explicit else None)
         outputs.append(hidden.unflatten(0, (2, -1)))

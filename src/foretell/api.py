@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from foretell.checks import check_choice, take
+from foretell.checks import check_choice, options_from
 from foretell.errors import InputError
 from foretell.export.transformers import export
 from foretell.files.documents import Document, Documents
@@ -18,23 +19,19 @@ from foretell.inference.sampling import Sampling, continuation
 from foretell.inference.scoring import Score, Scorer
 from foretell.nn.kernels import store_by_columns
 from foretell.nn.memory import memory_remedy
-from foretell.options import (
-    WITH_CLASSES,
-    Device,
-    Framing,
-    Reading,
-    TaskName,
-    Training,
-    Unit,
-    refuse_foreign,
-)
+from foretell.nn.transformer import Transformer
+from foretell.options import Device, Framing, Reading, Training, Unit
 from foretell.progress import shown
-from foretell.reports.attention import Attention, look
+from foretell.reports.attention import Attention, attention_of
 from foretell.reports.run import write_report
 from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import load_for_use
+from foretell.runs.origin import given_flags
+from foretell.tasks import TaskName, spec_of
+from foretell.tasks.labelling import Labelling
 from foretell.tasks.lm.model import LanguageModelling
-from foretell.tasks.loading import load_task
+from foretell.tasks.spec import asked_of, prepare, refuse_foreign
+from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.devices import pick_device
 from foretell.training.run import train_run
 
@@ -63,13 +60,14 @@ def train(
     and a bar go to stderr.
     """
     check_choice("The task", task, TaskName)
-    training, reading = take(Training, options, last=False), take(Reading, options)
+    training, reading = options_from(Training, options, last=False), options_from(Reading, options)
     with shown(progress):
-        folder = Path(out).expanduser()
-        checkpoint = train_run(task, data, valid, folder, training, reading, write_report)
+        job = partial(prepare, task, data, valid, training, reading)
+        flags, folder = given_flags(task, training, reading), Path(out).expanduser()
+        checkpoint = train_run(job, flags, folder, training, write_report)
     if task == "lm":
         with suppress(MemoryError):  # the run is saved, and this only makes sampling quicker
-            store_by_columns(checkpoint.transformer)
+            store_by_columns(checkpoint.backbone.transformer)
     return Model(checkpoint)
 
 
@@ -84,7 +82,7 @@ class Model:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._parts = checkpoint.transformer.eval(), checkpoint.tokenizer
+        checkpoint.backbone.transformer.eval()
 
     @property
     def task(self) -> str:
@@ -119,10 +117,10 @@ class Model:
                 raise InputError("--context and --stride apply only to lm. Leave them out.")
             classes = self._checkpoint.task_settings.get("labels", [])
             numbered = classes and all(name.isdigit() for name in classes)
-            if (task or self.task) in WITH_CLASSES and not numbered:
+            if spec_of(task or self.task).has_classes and not numbered:
                 data = with_class_names(data)
             data = rereadable(data)
-            labelling = load_task(self._checkpoint, task, framing, labelled=(data, reading))
+            labelling = self._labelling(task, framing, labelled=(data, reading))
             return labelling.evaluate(data, reading)
 
     def predict(
@@ -157,17 +155,17 @@ class Model:
         """
         framing, reading = self._options(task, options)
         with rows_saved_to(out) as add_row, memory_remedy(_LESS_MEMORY):
-            for it in load_task(self._checkpoint, task, framing).predict(data, reading):
+            for it in self._labelling(task, framing).predict(data, reading):
                 add_row(beside(it.cells, it.columns))
                 yield it.result
 
     @memory_remedy("Give a shorter text")
     def attention(self, text: str) -> Attention:
         """Return where each token of the text looks, in every layer and head."""
-        return look(*self._parts, text)
+        return attention_of(self._checkpoint.backbone, text)
 
     def export(self, folder: PathName) -> None:
-        """Write a language model or classifier to a new folder that transformers can load."""
+        """Write the model to a new folder that transformers can load."""
         export(self._checkpoint, Path(folder).expanduser())
 
     def score(
@@ -188,7 +186,7 @@ class Model:
         if not isinstance(text, str):
             raise InputError("score takes one string. For several texts or a file, use score_file.")
         documents = list(Document(text).lines()) if by == "line" else [Document(text)]
-        scorer = Scorer(*self._parts, context=context, window=window, stride=stride)
+        scorer = Scorer(*self._decoder(), context=context, window=window, stride=stride)
         return _score(scorer, documents, by, out)
 
     def score_file(
@@ -204,8 +202,10 @@ class Model:
         **reading: Any,
     ) -> Score:
         """As `score`, for a file, a folder or a table. Each file or row is scored on its own."""
-        documents = self._language_model().documents(data, take(Reading, reading), by == "line")
-        scorer = Scorer(*self._parts, context=context, window=window, stride=stride)
+        documents = self._language_model().documents(
+            data, options_from(Reading, reading), by == "line"
+        )
+        scorer = Scorer(*self._decoder(), context=context, window=window, stride=stride)
         with shown(progress):
             return _score(scorer, documents, by, out)
 
@@ -244,16 +244,34 @@ class Model:
         sampling = Sampling(
             max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
         )
-        return continuation(*self._parts, prompt, sampling)
+        return continuation(*self._decoder(), prompt, sampling)
 
     def _options(self, task: TaskName | None, given: dict[str, Any]) -> tuple[Framing, Reading]:
-        framing, reading = take(Framing, given, last=False), take(Reading, given)
+        framing, reading = options_from(Framing, given, last=False), options_from(Reading, given)
+        check_choice("--task", task or self.task, TaskName)
         refuse_foreign(task or self.task, framing, reading)
         return framing, reading
 
     def _language_model(self) -> LanguageModelling:
         settings = self._checkpoint.task_settings if self.task == "lm" else {}
-        return LanguageModelling(*self._parts, **settings)
+        return LanguageModelling.restore(self._checkpoint.backbone, settings)
+
+    def _decoder(self) -> tuple[Transformer, Tokenizer]:
+        backbone = self._language_model().backbone
+        return backbone.transformer, backbone.tokenizer
+
+    def _labelling(
+        self,
+        task: TaskName | None,
+        framing: Framing,
+        labelled: tuple[Source, Reading] | None = None,
+    ) -> Labelling[Any, Any]:
+        if (task or self.task) == "lm":
+            raise InputError(
+                "A language model predicts no labels. Use score or generate, "
+                "or have it answer zero-shot with --task choose or --task classify."
+            )
+        return asked_of(self._checkpoint, task or self.task, framing, labelled)
 
 
 @memory_remedy(_LESS_MEMORY)

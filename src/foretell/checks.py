@@ -15,7 +15,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def take(kind: type[_Options], keywords: dict[str, Any], *, last: bool = True) -> _Options:
+def options_from(kind: type[_Options], keywords: dict[str, Any], *, last: bool = True) -> _Options:
     """Build options from the keywords that are theirs. After the `last`, none may be left."""
     names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
     given = {name: keywords.pop(name) for name in names & keywords.keys()}

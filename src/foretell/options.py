@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Literal
 
-from foretell.checks import check_choices, check_number, refuse
+from foretell.checks import check_choices, check_number
 from foretell.errors import InputError
 
-TaskName = Literal["lm", "choose", "classify", "regress", "tag"]
 Unit = Literal["line", "word", "token"]
 Long = Literal["head-tail", "head", "tail", "windows"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -201,35 +200,3 @@ class Training(Framing):
         if not match or float(match[1]) == 0:
             raise InputError(f"--time {self.time} is not a duration such as 90s, 10m or 2h.")
         return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1].lower(), 1)
-
-
-WITH_CLASSES = "classify", "tag"
-_WHOLE_TEXT = "classify", "regress"
-_ONLY_FOR = {
-    ("lm",): "lines",
-    ("choose",): "context_column choice_column label_base",
-    ("classify",): "label_words class_weights",
-    ("regress",): "decimal",
-    ("choose", "classify"): "label_kind",
-    _WHOLE_TEXT: "prompt max_tokens long pair_order lm_epochs unlabelled "
-    "pair_column skip_unlabelled",
-    ("lm", "tag", *_WHOLE_TEXT): "text_column",
-    ("choose", "tag", *_WHOLE_TEXT): "label_column lm_weight depth unfreeze",
-}
-_VALUE_ONLY_FOR = {
-    ("recipe", "gpt1"): ("choose",),
-    ("recipe", "ulmfit"): _WHOLE_TEXT,
-    ("attention", "bidirectional"): ("tag", *_WHOLE_TEXT),
-}
-
-
-def refuse_foreign(task: str, *groups: Framing | Reading) -> None:
-    """Refuse the options that this task would ignore."""
-    for options in groups:
-        rules = [(tasks, names.split()) for tasks, names in _ONLY_FOR.items()]
-        for (name, value), tasks in _VALUE_ONLY_FOR.items():
-            if getattr(options, name, None) == value:
-                rules.append((tasks, [name]))
-        for tasks, names in rules:
-            if task not in tasks:
-                refuse(options, names, f"applies only to {', '.join(tasks)}. Choose such a task")

@@ -54,18 +54,19 @@ def notify(message: str) -> None:
 
 
 @contextmanager
-def track(label: str, begun: float = 0.0) -> Iterator[Update]:
+def track(label: str, already: float = 0.0) -> Iterator[Update]:
     """Show a bar on a terminal, and a plain line now and then anywhere else.
 
-    `begun` is the share that was done at the start.
+    `already` is the share that was done at the start.
     """
     display = _display.get()
     started = last_line = time.monotonic()
 
     def describe(done: float, state: str) -> str:
-        left = (time.monotonic() - started) * (1 - done) / (done - begun) if done > begun else 0
-        clock = f"{int(left // 60)}:{int(left % 60):02} left" if done > begun else ""
-        return ", ".join(filter(None, [state, clock]))
+        if done <= already:
+            return state
+        left = (time.monotonic() - started) * (1 - done) / (done - already)
+        return ", ".join(filter(None, [state, f"{int(left // 60)}:{int(left % 60):02} left"]))
 
     def write_line(done: float, state: str) -> None:
         nonlocal last_line

@@ -14,7 +14,8 @@ from foretell.checks import check_number
 from foretell.cli.demo import demo
 from foretell.cli.printing import print_predictions, print_result, print_text
 from foretell.errors import InputError
-from foretell.options import Device, Framing, Reading, TaskName, Training, Unit
+from foretell.options import Device, Framing, Reading, Training, Unit
+from foretell.tasks import TaskName
 
 app = App(
     name="foretell",
@@ -151,7 +152,7 @@ def attention(
     from foretell.reports.attention import SUFFIXES
 
     check_new_file(out, SUFFIXES)  # before any download
-    _load(model, device).attention(text).save(out, layer=layer, head=head)
+    foretell.load(model, device=device).attention(text).save(out, layer=layer, head=head)
 
 
 @app.command
@@ -240,12 +241,12 @@ def generate(
 
 @app.command
 def export(model: ModelName, folder: Path, /) -> None:
-    """Write a language model or classifier as a folder that transformers loads.
+    """Write a model as a folder that transformers loads.
 
     Args:
         folder: A new or empty folder.
     """
-    foretell.load(model, device="cpu").export(folder)
+    _load(model, "cpu").export(folder)
 
 
 @app.command(name="data")
@@ -267,8 +268,13 @@ def public_data(
 
 
 def _load(model: str, device: Device, data: Path | None = None) -> "foretell.Model":
+    from foretell.inference.windows import require_causal
+    from foretell.runs.loading import StoredModel
+
     if data is not None and not os.path.exists(data.expanduser()):  # before any download
         raise InputError(f"{data} does not exist. Check the path.")
+    if (stored := StoredModel(model)).description is None:  # a published encoder can do no task
+        require_causal(stored.config)
     return foretell.load(model, device=device)
 
 
@@ -280,7 +286,7 @@ def _check_questions(
     from foretell.tasks.choose.records import read_questions
 
     folder = Path(model).expanduser()
-    run = runs.read_description(folder) if runs.is_run(folder) else {}
-    if (task or run.get("task")) == "choose":
-        remembered = run.get("task_settings", {}).get("columns")
+    run = runs.read_description(folder) if runs.is_run(folder) else None
+    if (task or run and run["task"]) == "choose":
+        remembered = run["task_settings"].get("columns") if run else None
         deque(read_questions(data, reading, labels=labels, remembered=remembered), maxlen=0)

@@ -1,27 +1,25 @@
 """The model card of an exported folder. It holds figures and settings, and no training text."""
 
-import json
 import re
+import textwrap
 
 from huggingface_hub import try_to_load_from_cache
 
 from foretell.runs.folder import Checkpoint
-from foretell.tasks.classify import Classification
+from foretell.tasks.spec import Export
 
-_FIGURES = "accuracy", "macro_f1", "perplexity", "bits_per_byte"
+_FIGURES = "accuracy micro_f1 macro_f1 entity_f1 pearson perplexity bits_per_byte".split()
 _LEARNED = None, "char", "bpe"  # any other tokenizer is a published model's
-_LONG = {
-    "head-tail": "read the first quarter of the room from its start, and the rest from its end",
-    "head": "read its start",
-    "tail": "read its end",
-    "windows": "split it into windows of even length, and averaged their logits",
+_PIPELINES = {
+    "lm": "text-generation",
+    "sequence": "text-classification",
+    "token": "token-classification",
 }
 
 
-def model_card(checkpoint: Checkpoint, classifier: Classification | None) -> str:
-    summary = checkpoint.summary or {}
+def model_card(checkpoint: Checkpoint, model: Export) -> str:
+    summary, pipeline = checkpoint.summary or {}, _PIPELINES[model.head]
     base, valid = summary.get("settings", {}).get("base", ""), summary.get("valid", {})
-    pipeline = "text-classification" if classifier else "text-generation"
     lines = ["---", "library_name: transformers", f"pipeline_tag: {pipeline}"]
     if re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", base) and try_to_load_from_cache(
         base, "config.json"
@@ -30,35 +28,13 @@ def model_card(checkpoint: Checkpoint, classifier: Classification | None) -> str
     lines += ["---", "", "# A model exported from Foretell", ""]
     if figures := [f"{it.replace('_', ' ')} {valid[it]:.3f}" for it in _FIGURES if valid.get(it)]:
         lines += [f"On its validation data: {', '.join(figures)}.", ""]
-
     if base == "scratch" and checkpoint.origin.get("flags", {}).get("--tokenizer") in _LEARNED:
         lines += ["Its vocabulary was learned from its training text.", ""]
-
-    example = '{"text": "One text.", "text_pair": "The other."}'
-    example = example if classifier and classifier.paired else '"Some text."'
-    room = min(50, checkpoint.transformer.config.context // 2)
-    example += "" if classifier else f", max_new_tokens={room}"
     lines += ["```python", "from transformers import pipeline", ""]
-    lines += [f'pipeline("{pipeline}", model="THIS_FOLDER")({example})', "```", "", "## Input", ""]
-    start = f"the start token (id {checkpoint.tokenizer.start})"
-    if classifier is None:
-        return "\n".join([*lines, f"Every text must follow {start}. The tokenizer adds it.", ""])
-
-    layout = classifier.layout
-    texts = "the first text, a line break, the second text" if classifier.paired else "the text"
-    lines += [
-        f"The model must read {start}, {texts}, and then this cue (ids {layout.cue.tolist()}):",
-        "",
-        "    " + json.dumps(checkpoint.tokenizer.decode(layout.cue.tolist()), ensure_ascii=False),
-        "",
-        "The tokenizer adds all of that. It also strips outer spaces, and turns HTML line breaks",
-        "into newlines. The logits are already divided by the fitted temperature.",
-        "",
-        f"Training read at most {layout.max_tokens} tokens at once. Of a longer text, Foretell",
-        f"{_LONG[layout.long]}. `truncation=True` keeps only the start, and the cue.",
-    ]
-    if len(columns := (classifier.columns or {}).get("text", [])) > 1:
-        lines += ["", f"The text was {len(columns)} columns, joined by line breaks."]
-    if classifier.paired and classifier.pair_order == "both":
-        lines += ["", "Foretell read each pair in both orders, and averaged the logits."]
-    return "\n".join([*lines, ""])
+    lines += [f'pipeline("{pipeline}", model="THIS_FOLDER")({model.example})', "```", ""]
+    lines += ["## Input and output", ""]
+    for note in model.notes:
+        lines += [note if "\n" in note else textwrap.fill(note, 100), ""]
+    if checkpoint.backbone.is_encoder and model.head == "sequence":
+        lines += ["Pad on the right, and run it in fp32 or bf16: its pooling overflows fp16.", ""]
+    return "\n".join(lines)

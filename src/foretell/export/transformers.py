@@ -1,101 +1,165 @@
-"""A language model or classifier as a folder that transformers loads with no custom code."""
+"""A model as a folder that transformers loads with no custom code."""
 
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import tokenizers
-import torch
-from tokenizers import normalizers, processors
+from tokenizers import normalizers, pre_tokenizers, processors
+from torch.nn import functional
 
 from foretell.errors import InputError
 from foretell.export.card import model_card
-from foretell.models import conversion, publishing
-from foretell.options import Framing
+from foretell.export.encoder_heads import encoder_with_head
+from foretell.files.destinations import writing
+from foretell.models.backbone import Backbone
+from foretell.models.families import families
+from foretell.models.family import Family, Settings
+from foretell.models.files import Weights, write_weights
+from foretell.runs import atomic
 from foretell.runs.folder import Checkpoint
-from foretell.tasks.classify import Classification
-from foretell.tasks.loading import load_task
+from foretell.tasks import spec_of
+from foretell.tasks.spec import Export, restored
 from foretell.tasks.text.records import LINE_BREAK
+from foretell.tokens.template import Template
 
 _PAD = "<|pad|>"
-_NO_SUCH_HEAD = {
-    "choose": "scores several options after one shared context",
-    "regress": "adds the labels' mean to its output",
-    "tag": "reads normalised states at the ends of words or characters",
+_CLASSES = {"sequence": "ForSequenceClassification", "token": "ForTokenClassification"}
+_MECHANISMS = {
+    "causal": "bidirectional attention",
+    "mix_previous": "a learned mix of the previous token in each sublayer",
+    "activation": "a {activation} MLP",
+    "positions": "{positions} positions",
+    "norm": "{norm} norm",
 }
 
 
 def export(checkpoint: Checkpoint, folder: Path) -> None:
-    if checkpoint.task not in ("lm", "classify"):
-        raise InputError(
-            f"Only lm and classify models can be exported: a {checkpoint.task} head "
-            f"{_NO_SUCH_HEAD[checkpoint.task]}, and no head in transformers does."
-        )
-    publishing.check_destination(folder)
-    config, tokenizer = checkpoint.transformer.config, checkpoint.tokenizer
-    kind, family = publishing.family_of(config)
-    weights = checkpoint.transformer.state_dict()
-    backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())  # a copy to change
-    settings: dict[str, Any] = {"bos_token_id": tokenizer.start, "eos_token_id": tokenizer.end}
-    tokens: dict[str, Any] = {"model_max_length": config.context}
-    task = load_task(checkpoint, None, Framing()) if checkpoint.task == "classify" else None
-    head = {}
-
-    if isinstance(task, Classification):
-        # transformers reads the last token that is not padding, so no text may hold that token.
-        backend.add_special_tokens([_PAD])
-        size = max(config.vocab_size, backend.get_vocab_size())
-        padding = (0, 0, 0, size - config.vocab_size)
-        weights["embedding"] = torch.nn.functional.pad(weights["embedding"], padding)
-        weights |= {f"final_norm.{name}": it for name, it in task.head.norm.state_dict().items()}
-        config = replace(config, layers=task.depth, vocab_size=size, tied=True)
-        head = {"score.weight": (task.head.weight / task.head.temperature).detach()}
-        settings |= {
-            "pad_token_id": backend.token_to_id(_PAD),
-            "id2label": dict(enumerate(task.labels)),
-            "label2id": {label: index for index, label in enumerate(task.labels)},
-        }
-        tokens |= {"pad_token": _PAD, "model_max_length": task.layout.max_tokens}
-        _tidy_texts(backend)
-        _frame(backend, tokenizer.start, task.layout.separator.tolist(), task.layout.cue.tolist())
+    task, backbone = restored(checkpoint), checkpoint.backbone
+    model = spec_of(checkpoint.task).export(task)
+    with writing(folder):
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Choose a new folder.")
+    family = _family_of(backbone)
+    backend, tokens = _tokenizer(backbone, model)
+    weights = {
+        name: tensor.cpu()
+        for name, tensor in backbone.transformer.state_dict().items()
+        if not name.startswith("blocks.") or int(name.split(".")[1]) < backbone.depth
+    }
+    if backbone.is_encoder:
+        weights, settings = encoder_with_head(family, backbone, weights, model)
     else:
-        task = None
-        _frame(backend, tokenizer.start, [], [])
+        own_norm = [name for name in checkpoint.head if name.startswith("norm.")]
+        weights |= {f"final_{name}": checkpoint.head[name] for name in own_norm}
+        weights, settings = _decoder_with_head(family, backbone, weights, model, backend)
 
-    architecture = family.classes[0] + ("ForSequenceClassification" if task else family.classes[1])
-    settings |= {"model_type": kind, "architectures": [architecture], "dtype": "float32"}
-    tokens |= {
+    settings |= model.settings | {
+        "model_type": family.kind,
+        "architectures": [family.class_prefix + _CLASSES.get(model.head, family.language_model)],
+        "dtype": "float32",
+        "bos_token_id": backbone.tokenizer.start,
+        "eos_token_id": backbone.tokenizer.end,
+    }
+    if model.labels:
+        settings["pad_token_id"] = backend.token_to_id(tokens["pad_token"])
+        settings["id2label"] = dict(enumerate(model.labels))
+        settings["label2id"] = {label: index for index, label in enumerate(model.labels)}
+    elif backbone.tokenizer.other_ends:
+        settings["eos_token_id"] = [backbone.tokenizer.end, *backbone.tokenizer.other_ends]
+    texts = {
+        "config.json": json.dumps(settings, indent=2) + "\n",
+        "tokenizer_config.json": json.dumps(tokens, indent=2) + "\n",
+        "tokenizer.json": backend.to_str(),
+        "README.md": model_card(checkpoint, model),
+    }
+    with atomic.claimed(folder), atomic.replacing(folder, []) as aside:
+        for name, text in texts.items():
+            (aside / name).write_text(text, encoding="utf-8")
+        write_weights(aside / "model.safetensors", weights)
+
+
+def _family_of(backbone: Backbone) -> Family:
+    """Return an encoder's own family, or the decoder whose settings give this configuration."""
+    config = backbone.transformer.config
+    if backbone.is_encoder:
+        return families()[str(backbone.family)]
+
+    def differences(family: Family) -> list[str]:
+        theirs = asdict(family.config(family.settings(config)))
+        return [name for name, value in asdict(config).items() if theirs[name] != value]
+
+    decoders = [family for family in families().values() if family.language_model]
+    nearest = min(decoders, key=lambda it: (len(differences(it)), it.kind != backbone.family))
+    if names := differences(nearest):
+        lacking = (_MECHANISMS.get(name, name).format(**asdict(config)) for name in names)
+        raise InputError(
+            f"This model cannot be exported: the nearest in transformers, {nearest.kind}, lacks "
+            f"{' and '.join(lacking)}. From scratch, a causal model with --preset llama exports."
+        )
+    return nearest
+
+
+def _decoder_with_head(
+    family: Family,
+    backbone: Backbone,
+    weights: Weights,
+    model: Export,
+    backend: tokenizers.Tokenizer,
+) -> tuple[Weights, Settings]:
+    config, head = backbone.transformer.config, {}
+    if model.weight is not None:
+        size = max(config.vocab_size, backend.get_vocab_size())  # with the padding token
+        weights["embedding"] = functional.pad(
+            weights["embedding"], (0, 0, 0, size - config.vocab_size)
+        )
+        weights.pop("unembedding", None)
+        config = replace(config, layers=backbone.depth, vocab_size=size, tied=True)
+        head = {"score.weight": model.weight.cpu()}
+    return family.weights_for(weights, config) | head, family.settings(config)
+
+
+def _tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.Tokenizer, Settings]:
+    """Return a tokenizer that prepares a text as we do, and its settings."""
+    tokenizer = backbone.tokenizer
+    backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())  # a copy to change
+    inputs = ["input_ids", *["token_type_ids"] * model.template.segmented, "attention_mask"]
+    settings: dict[str, Any] = {
+        "model_max_length": model.max_tokens,
         "eos_token": backend.id_to_token(tokenizer.end),
         "tokenizer_class": "PreTrainedTokenizerFast",
         "split_special_tokens": True,
         "clean_up_tokenization_spaces": False,
-        "model_input_names": ["input_ids", "attention_mask"],
+        "model_input_names": inputs,
     }
-    files: dict[str, str | dict[str, Any]] = {
-        "config.json": family.settings(config) | settings,
-        "tokenizer.json": backend.to_str(),
-        "tokenizer_config.json": tokens,
-        "README.md": model_card(checkpoint, task),
-    }
-    publishing.write_folder(folder, conversion.revert(family, config, weights) | head, files)
+    if backbone.is_encoder:
+        pads = (it for it in ("[PAD]", "<pad>") if backend.token_to_id(it) is not None)
+        settings["pad_token"] = next(pads, backend.id_to_token(1))  # RoBERTa counts positions by it
+    elif (
+        model.labels
+    ):  # transformers reads the last token that is not padding, so no text may hold it
+        backend.add_special_tokens([_PAD])
+        settings["pad_token"] = _PAD
+    if model.head == "sequence":
+        breaks = normalizers.Replace(tokenizers.Regex(f"(?i){LINE_BREAK.pattern}"), "\n")
+        own = [backend.normalizer] if backend.normalizer else []
+        backend.normalizer = normalizers.Sequence([breaks, normalizers.Strip(), *own])
+    if model.head == "token" and isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+        settings["add_prefix_space"] = True
+    backend.post_processor = _post_processor(backend, model.template)
+    return backend, settings
 
 
-def _tidy_texts(backend: tokenizers.Tokenizer) -> None:
-    """Have the tokenizer do what our reader does to a text."""
-    breaks = normalizers.Replace(tokenizers.Regex(f"(?i){LINE_BREAK.pattern}"), "\n")
-    own = [backend.normalizer] if backend.normalizer else []
-    backend.normalizer = normalizers.Sequence([breaks, normalizers.Strip(), *own])
-
-
-def _frame(backend: tokenizers.Tokenizer, start: int, separator: list[int], cue: list[int]) -> None:
-    """Have the tokenizer put our start token, separator and cue around the texts."""
-    pieces = {"start": [start], "separator": separator, "cue": cue}
-    single, pair = ["start", "$A", "cue"], ["start", "$A", "separator", "$B", "cue"]
-    backend.post_processor = processors.TemplateProcessing(
-        single=single,
-        pair=pair,
+def _post_processor(backend: tokenizers.Tokenizer, template: Template) -> processors.PostProcessor:
+    pieces = {"start": template.start, "separator": template.separator, "end": template.end}
+    segment = int(template.segmented)
+    return processors.TemplateProcessing(
+        single=["start", "$A", "end"],
+        pair=["start", "$A", "separator", f"$B:{segment}", f"end:{segment}"],
         special_tokens=[
-            {"id": name, "ids": ids, "tokens": list(map(backend.id_to_token, ids))}
+            {"id": name, "ids": list(ids), "tokens": list(map(backend.id_to_token, ids))}
             for name, ids in pieces.items()
         ],
     )

@@ -1,1 +1,1 @@
-"""Users' files, from bytes to records and tokens."""
+"""Bytes to records, and records to files."""

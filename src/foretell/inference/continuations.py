@@ -48,12 +48,12 @@ def score_continuations(
 def score_branches(transformer: Transformer, trees: Sequence[Tree]) -> tuple[Tensor, Tensor]:
     """Return each branch's log-probability, and whether greedy sampling would give it."""
     # A branch's last token is predicted but never read.
-    read = [Tree(trunk, tuple(branch[:-1] for branch in branches)) for trunk, branches in trees]
+    read = [Tree(it.trunk, tuple(branch[:-1] for branch in it.branches)) for it in trees]
     batch = pack(read, device=transformer.device)
     rows: list[int] = []
-    for offset, (trunk, branches) in zip(batch.offsets, read, strict=True):
-        fork = first = offset + len(trunk)
-        for branch in branches:  # the trunk's last row predicts each first token
+    for offset, tree in zip(batch.offsets, read, strict=True):
+        fork = first = offset + len(tree.trunk)
+        for branch in tree.branches:  # the trunk's last row predicts each first token
             rows += [fork - 1, *range(first, first + len(branch))]
             first += len(branch)
     hidden = transformer.eval()(batch, rows=batch.tokens.new_tensor(rows))  # [N, W]

@@ -10,7 +10,7 @@ from torch import Tensor
 from foretell.checks import check_number
 from foretell.inference.windows import require_causal, window_size
 from foretell.nn.batch import Tree, pack
-from foretell.nn.cache import Cache
+from foretell.nn.cache import KVCache
 from foretell.nn.kernels import project
 from foretell.nn.transformer import Transformer
 from foretell.progress import notify
@@ -58,16 +58,16 @@ def draw_tokens(
     transformer.eval()
     random = np.random.default_rng(sampling.seed)
     size, vocabulary = window_size(transformer.config, window), len(tokenizer)
-    cache, unread = Cache(transformer.config.layers, size), tokens[-size:]
+    cache, unread = KVCache(transformer.config.layers, size), tokens[-size:]
     for _ in range(sampling.max_tokens):
         if cache.length == size:  # full: start again from the later half
-            cache, unread = Cache(transformer.config.layers, size), tokens[-max(1, size // 2) :]
+            cache, unread = KVCache(transformer.config.layers, size), tokens[-max(1, size // 2) :]
         hidden = transformer(pack([Tree(np.array(unread))], device=transformer.device), cache)
         logits = project(hidden[-1:], transformer.output_matrix)[0, :vocabulary].cpu()
         if tokenizer.unknown is not None:
             logits[tokenizer.unknown] = -torch.inf
         token = choose_token(logits, sampling, random)
-        if token == tokenizer.end:
+        if token == tokenizer.end or token in tokenizer.other_ends:
             return
         yield token
         tokens.append(token)

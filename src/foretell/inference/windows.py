@@ -39,8 +39,8 @@ def window_size(config: Config, asked: int | None = None, flag: str = "--context
 def require_causal(config: Config) -> None:
     if not config.causal:
         raise InputError(
-            "This model's attention is bidirectional, so it sees the tokens that it would have to "
-            "predict. Use a language model."
+            "This model's attention is bidirectional, as an encoder's is, so it sees the tokens "
+            "that it would have to predict. Use a language model, or train it for a task."
         )
 
 

@@ -19,28 +19,28 @@ from fastai.learner import Learner, Metric, Recorder
 from torch import Tensor, nn
 
 from foretell.api import Model, load
-from foretell.checks import check_choice, refuse, take
+from foretell.checks import check_choice, options_from, refuse
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.nn.batch import micro_batches
-from foretell.options import Reading, TaskName, Training
+from foretell.options import Reading, Training
 from foretell.progress import shown
 from foretell.reports.run import write_report
 from foretell.runs import atomic
 from foretell.runs import folder as runs
-from foretell.training.batching import epoch_order
+from foretell.runs.schema import Origin
+from foretell.tasks import TaskName
+from foretell.tasks.spec import prepare
 from foretell.training.devices import fitted_to, pick_device
 from foretell.training.history import History, Position
 from foretell.training.job import Job
-from foretell.training.loop import Stage, set_up, validation_metrics, weighted_sum
-from foretell.training.parameters import freeze
-from foretell.training.recipes.dispatch import prepare
+from foretell.training.loop import Stage, epoch_order, set_up, validation_metrics, weighted_sum
+from foretell.training.parameters import freeze, layer_groups
 
 __all__ = ["ForetellLearner", "learner"]
 
 _FASTAIS_OWN = "time epochs steps schedule layer_decay unfreeze lm_epochs unlabelled".split()
 _FASTAIS_OWN += ["compile", "save_every", "resume", "overwrite"]
-_METRICS = {"lm": [], "regress": ["pearson"]}  # the others have accuracy
 
 
 def learner(
@@ -57,7 +57,7 @@ def learner(
     `foretell.train` would, so `freeze_to` and `unfreeze` can change that.
     """
     check_choice("The task", task, TaskName)
-    training, reading = take(Training, options, last=False), take(Reading, options)
+    training, reading = options_from(Training, options, last=False), options_from(Reading, options)
     ulmfit = ["recipe"] * (training.recipe == "ulmfit")
     refuse(training, _FASTAIS_OWN + ulmfit, "is fastai's to decide. Use the Learner's own methods")
     device = pick_device(training.device)
@@ -80,7 +80,7 @@ class ForetellLearner(Learner):
         self._job, self._history = job, History()
         set_up(stage.task, plan)
         freeze(stage.task, 0)  # so that the frozen blocks have groups too
-        groups = _groups(stage)
+        groups = layer_groups(stage.task)
         super().__init__(
             DataLoaders(_Batches(stage, shuffle=True), _Batches(stage, shuffle=False)),
             _Objective(stage),
@@ -88,7 +88,7 @@ class ForetellLearner(Learner):
             lr=plan.lr,
             wd=plan.weight_decay,
             splitter=lambda _: groups,
-            metrics=[_TaskMetric(it) for it in _METRICS.get(stage.task.name, ["accuracy"])],
+            metrics=[_TaskMetric(it) for it in _shown(stage.task.metric)],
             cbs=[GradientClip(plan.clip), _Logger(self._history)],
             train_bn=False,  # or the norms of frozen blocks would go on learning
         )
@@ -117,9 +117,8 @@ class ForetellLearner(Learner):
                 raise InputError("Training diverged, so nothing is saved. Try a lower rate.")
             history.best_step = int(history.position.steps)
             summary = job.summary([history], {"trainer": "fastai"})
-            checkpoint = replace(
-                job.task.checkpoint(summary), origin={"flags": {"the trainer": "fastai"}}
-            )
+            origin = Origin(flags={"the trainer": "fastai"})
+            checkpoint = replace(job.task.checkpoint(), summary=summary, origin=origin)
             runs.save(folder, checkpoint, history.log)
             write_report(folder, checkpoint, history.log, job.specimen)
         return load(folder, device="cpu")  # a copy, which further training leaves alone
@@ -236,14 +235,6 @@ class _Logger(Callback):
             self._history.record(valid={"loss": float(self.recorder.loss.value), **metrics})
 
 
-def _groups(stage: Stage) -> list[list[Tensor]]:
-    """Return the weights that the loss depends on: embeddings, each block, and all above them."""
-    transformer = stage.task.transformer
-    tables = [
-        it for it in (transformer.embedding, transformer.position_embedding) if it is not None
-    ]
-    lower = [tables, *(list(block.parameters()) for block in transformer.blocks)]
-    below = {id(weight) for group in lower for weight in group}
-    top = [weight for weight in stage.task.parameters() if id(weight) not in below]
-    groups = ([weight for weight in group if weight.requires_grad] for group in [*lower, top])
-    return [list(group) for group in groups if group]
+def _shown(metric: str | None) -> list[str]:
+    """A tagger shows the accuracy of its tags, whether or not they mark entities."""
+    return ["accuracy"] if metric == "entity_f1" else list(filter(None, [metric]))

@@ -22,7 +22,7 @@ from foretell.inference.sampling import Sampling, draw_tokens
 from foretell.inference.windows import require_causal, window_size
 from foretell.options import Device
 from foretell.progress import printable
-from foretell.runs.loading import load_for_use
+from foretell.runs.loading import StoredModel, load_for_use
 from foretell.training.devices import pick_device
 
 __all__ = ["ForetellLM"]
@@ -58,10 +58,10 @@ class ForetellLM(TemplateLM):
         # The harness's command asks for cuda:0 unless it is told otherwise.
         name: Device = "auto" if device == "cuda:0" else device  # type: ignore[assignment]
         self._device = pick_device(name)
+        require_causal(config := StoredModel(pretrained).config)
         checkpoint = load_for_use(pretrained, self._device)
-        self._transformer, self._tokenizer = checkpoint.transformer, checkpoint.tokenizer
-        config = self._transformer.config
-        require_causal(config)
+        self._transformer = checkpoint.backbone.transformer
+        self._tokenizer = checkpoint.backbone.tokenizer
         self._window = window_size(config, max_length or config.context, "max_length")
         self._with_start = bool(checkpoint.origin) if add_bos_token is None else add_bos_token
 

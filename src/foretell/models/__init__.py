@@ -1,1 +1,1 @@
-"""Models on disk: Foretell's run folders, and pretrained models in their publishers' formats."""
+"""A Transformer with its tokenizer, and the published models that it can be loaded from."""

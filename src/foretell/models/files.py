@@ -36,6 +36,11 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
+def read_settings(path: Path) -> dict[str, Any]:
+    with intact(path, TypeError, ValueError):
+        return dict(read_json(path))
+
+
 def read_weights(path: Path) -> Weights:
     with intact(path, SafetensorError):
         return safetensors.torch.load_file(path)

@@ -1,91 +1,71 @@
-"""Loading a published model from its folder."""
+"""A published model's settings and weights."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from tokenizers.implementations.byte_level_bpe import ByteLevelBPETokenizer
-
 from foretell.errors import InputError
-from foretell.models import conversion, families, gpt1, hub
-from foretell.models.files import (
-    Weights,
-    fill,
-    intact,
-    read_json,
-    read_tokenizer,
-    read_weights,
-)
+from foretell.models.backbone import Backbone
+from foretell.models.families import gpt1, recognise
+from foretell.models.files import Weights, fill, intact, read_json, read_settings, read_weights
+from foretell.models.hub import PICKLE_ADVICE, ModelFiles
+from foretell.models.tokenizers import read_published
 from foretell.nn.transformer import Transformer
-from foretell.tokens.tokenizer import END_OF_TEXT, Tokenizer
+from foretell.tokens.tokenizer import Tokenizer
+
+POOLING_BLOCK = "last_layer_only_pools"  # a setting of our own exports
 
 
-def load_transformer(
-    folder: Path, fetch_weights: Callable[[], object], *, by_columns: bool
-) -> Transformer:
-    """`fetch_weights` is called once the model is known to be one that we can run."""
-    if (folder / gpt1.SHAPES_FILE).exists():
-        settings, weights = gpt1.read_release(folder)
-        family, config = families.recognise(settings)
-        transformer = Transformer(config, by_columns=by_columns)
-    else:
-        family, config = families.recognise(_read_settings(folder))
-        transformer = Transformer(config, by_columns=by_columns)  # or refuse it as too large
-        fetch_weights()
-        weights = _read_shards(folder)
-    fill(transformer, conversion.convert(family, config, weights), "It")
-    return transformer
+class Published:
+    """Opening one reads its settings alone, so what cannot work is refused before any weights."""
 
+    def __init__(self, files: ModelFiles) -> None:
+        self._files = files = _transformer_module(files)
+        self._release = files.folder if files.folder and files.find(gpt1.SHAPES_FILE) else None
+        if self._release:
+            self._settings = gpt1.release_settings(self._release)
+        elif path := files.find("config.json"):
+            self._settings = read_settings(path)
+        else:
+            raise files.lacking(
+                "It holds no model: there is no foretell.json or config.json in it."
+            )
+        if self._settings.get(POOLING_BLOCK):
+            layers = "n_layers" if "n_layers" in self._settings else "num_hidden_layers"
+            self._settings[layers] -= 1
+        self.family, self.config = recognise(self._settings)
 
-def load_tokenizer(folder: Path) -> Tokenizer:
-    if (folder / gpt1.SHAPES_FILE).exists():
-        files = folder / "encoder_bpe_40000.json", folder / "vocab_40000.bpe"
-        return gpt1.make_tokenizer(gpt1.read_bpe(*files))
-    settings = _read_settings(folder)
-    is_gpt1 = settings.get("model_type") == "openai-gpt"
-    vocabulary, merges = folder / "vocab.json", folder / "merges.txt"
-    if (folder / "tokenizer.json").exists() or not vocabulary.exists():
-        backend = read_tokenizer(folder / "tokenizer.json")
-    elif is_gpt1:
-        return gpt1.make_tokenizer(gpt1.read_bpe(vocabulary, merges))
-    else:
-        with intact(merges, Exception):  # the library raises nothing narrower
-            backend = ByteLevelBPETokenizer(str(vocabulary), str(merges))._tokenizer
-        backend.add_special_tokens([END_OF_TEXT])
-    if is_gpt1 and getattr(backend.model, "end_of_word_suffix", None):
-        return gpt1.make_tokenizer(backend.model)
+    def tokenizer(self) -> Tokenizer:
+        return read_published(self._files, self._settings, self.family)[0]
 
-    def named(key: str) -> int | None:
-        value = settings.get(key)
-        token = value[0] if isinstance(value, list) else value
-        return token if token in range(backend.get_vocab_size()) else None
+    def load(self, *, by_columns: bool = False) -> Backbone:
+        transformer = Transformer(self.config, by_columns=by_columns)  # or refuse it as too large
+        tokenizer, template = read_published(self._files, self._settings, self.family)
+        if len(tokenizer) > self.config.vocab_size:
+            raise InputError("Its tokenizer has more tokens than its embedding has rows.")
+        stored = gpt1.release_weights(self._release) if self._release else self._read_shards()
+        if self._settings.get(POOLING_BLOCK):
+            added = f"{self.family.prefix}{self.family.blocks}.{self.config.layers}."
+            stored = {name: it for name, it in stored.items() if not name.startswith(added)}
+        weights = self.family.weights_from(stored, self.config, transformer.state_dict())
+        fill(transformer, weights, "It")
+        return Backbone(transformer, tokenizer, template, self.family.kind)
 
-    end_of_text = backend.token_to_id(END_OF_TEXT)
-    if end_of_text is None and (folder / "tokenizer_config.json").exists():
-        end_of_text = backend.token_to_id(
-            str(read_json(folder / "tokenizer_config.json").get("eos_token"))
-        )
-    candidates = named("bos_token_id"), named("eos_token_id"), end_of_text
-    start = next((token for token in candidates if token is not None), None)
-    if start is None:
-        raise InputError("It has no token to start a text. Set bos_token_id in its config.json.")
-    end = next(token for token in (*candidates[1:], start) if token is not None)
-    return Tokenizer(backend, start=start, end=end)
-
-
-def _read_settings(folder: Path) -> families.Settings:
-    if not (folder / "config.json").exists():
-        raise InputError("It holds no model: there is no foretell.json or config.json in it.")
-    with intact(folder / "config.json", TypeError, ValueError):
-        return dict(read_json(folder / "config.json"))
-
-
-def _read_shards(folder: Path) -> Weights:
-    index = folder / "model.safetensors.index.json"
-    if index.exists():
+    def _read_shards(self) -> Weights:
+        files = self._files
+        if whole := files.find("model.safetensors"):  # an index beside it is left from before
+            return read_weights(whole)
+        if not (index := files.find("model.safetensors.index.json")):
+            raise files.lacking(f"It has no model.safetensors. {PICKLE_ADVICE}")
         with intact(index, KeyError, TypeError):
-            files = {Path(name).name for name in read_json(index)["weight_map"].values()}
-    elif (folder / "model.safetensors").exists():
-        files = {"model.safetensors"}
-    else:
-        raise InputError(f"It has no model.safetensors. {hub.PICKLE_ADVICE}")
-    return {name: tensor for file in files for name, tensor in read_weights(folder / file).items()}
+            names = {Path(name).name for name in read_json(index)["weight_map"].values()}
+        weights: Weights = {}
+        for name in sorted(names):
+            if not (shard := files.find(name)):
+                raise files.lacking(f"It lacks {name}, which its index names.")
+            weights |= read_weights(shard)
+        return weights
+
+
+def _transformer_module(files: ModelFiles) -> ModelFiles:
+    """An older sentence-transformers folder has the model one level down."""
+    inner = files.folder and not files.find("config.json") and files.find("0_Transformer")
+    return ModelFiles(inner) if inner else files

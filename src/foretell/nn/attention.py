@@ -1,13 +1,13 @@
 """Attention over a packed batch.
 
-Shapes: T tokens, B rows, L queries a row, S keys a row, H heads, G key-value heads, D head width.
+Shapes: T tokens, B rows, L queries and S keys a row, H heads, G key-value heads, D head dimension.
 """
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.nn.batch import Rows
+from foretell.nn.batch import Rows, as_bias
 from foretell.nn.cache import LayerCache
 from foretell.nn.dropout import dropout
 
@@ -91,7 +91,7 @@ def _attend_explicitly(
     key, value = _ungrouped(query, key, value)
     scores = (query * query.size(-1) ** -0.5) @ key.mT  # [B, H, L, S]
     if visible is not None:
-        scores += torch.where(visible, 0.0, -torch.inf)  # unlike masked_fill, free going backward
+        scores += as_bias(visible)  # unlike masked_fill, free going backward
     shares = scores.softmax(dim=-1)
     if weights is not None:
         weights.append(shares)

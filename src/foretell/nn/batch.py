@@ -1,7 +1,7 @@
 """The packed batch: the tokens of many examples on one flat axis, with no padding.
 
 An example is a tree: a trunk, then any number of branches that each continue the trunk.
-Query i sees key j exactly when starts[j] <= i < ends[j]:
+In causal attention, query i sees key j exactly when j <= i < ends[j]:
 
     index      0 1 2   3 4     5 6     7 8
                trunk   branch  branch  next example
@@ -9,12 +9,14 @@ Query i sees key j exactly when starts[j] <= i < ends[j]:
     previous   - 0 1   2 3     2 5     - 7
     ends       7 7 7   5 5     7 7     9 9
 
+In bidirectional attention there are no branches, and a token sees all of its example.
+
 Shapes: T tokens, B examples, L tokens in the longest example.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -30,11 +32,13 @@ class Sized(Protocol):
         """The number of tokens that the model reads."""
 
 
-class Tree(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tree:
     """One example's tokens. A plain sequence is a trunk with no branches."""
 
     trunk: Tokens
     branches: tuple[Tokens, ...] = ()
+    second_segment: int = 0  # how many of its last tokens are in segment 1
 
     @property
     def size(self) -> int:
@@ -50,13 +54,24 @@ class Rows:
     causal: bool
     gather: Tensor | None = None  # [B * L] each slot's token; None when the rows are a plain view
     scatter: Tensor | None = None  # [T] each token's slot
-    visible: Tensor | None = None  # [B, 1, L, L]; None when `causal` alone says who sees whom
+    # [B, 1, L, L], or what broadcasts to it: who sees whom, or a bias to add to the scores.
+    visible: Tensor | None = None  # None when `causal` alone says it
+
+    def with_bias(self, bias: Tensor) -> "Rows":
+        """Return these rows with a bias [H or 1, L, L] on the scores of the keys that are seen."""
+        seen = 0 if self.visible is None else as_bias(self.visible)
+        return replace(self, visible=bias[None] + seen)
+
+
+def as_bias(visible: Tensor) -> Tensor:
+    return torch.where(visible, 0.0, -torch.inf) if visible.dtype == torch.bool else visible
 
 
 @dataclass(frozen=True)
 class Batch:
     tokens: Tensor  # [T]
     positions: Tensor  # [T]
+    segments: Tensor  # [T]
     previous: Tensor  # [T] the token before, along the tree; an example's first names itself
     offsets: list[int]  # [B] where each example starts
     rows: Rows
@@ -73,9 +88,10 @@ def pack(
     positions = index - example_starts
     previous = np.maximum(index - 1, example_starts)
     ends = (offsets + sizes).repeat(sizes)
-    for offset, (trunk, branches) in zip(offsets, trees, strict=True):
-        fork = first = offset + len(trunk)
-        for branch in filter(len, branches):
+    segments = index >= ends - np.repeat([tree.second_segment for tree in trees], sizes)
+    for offset, tree in zip(offsets, trees, strict=True):
+        fork = first = offset + len(tree.trunk)
+        for branch in filter(len, tree.branches):
             end = first + len(branch)
             positions[first:end] -= first - fork
             previous[first] = fork - 1
@@ -92,10 +108,11 @@ def pack(
     # Spare slots repeat the row's last token, so that no softmax is over nothing.
     gather = offsets[:, None] + np.minimum(slots, sizes[:, None] - 1)  # [B, L]
     visible = None
-    if any(tree.branches for tree in trees) or (ragged and not causal):
-        starts = index if causal else example_starts
+    if any(tree.branches for tree in trees):
         query, key = gather[:, :, None], gather[:, None, :]
-        visible = tensor((starts[key] <= query) & (query < ends[key]) & filled[:, None])[:, None]
+        visible = tensor((key <= query) & (query < ends[key]) & filled[:, None])[:, None]
+    elif ragged and not causal:
+        visible = tensor(filled)[:, None, None]
     rows = Rows(
         count=len(trees),
         length=length,
@@ -104,9 +121,10 @@ def pack(
         scatter=tensor(np.flatnonzero(filled)) if ragged else None,
         visible=visible,
     )
-    pieces = [piece for trunk, branches in trees for piece in (trunk, *branches)]
+    pieces = [piece for tree in trees for piece in (tree.trunk, *tree.branches)]
     tokens = np.concatenate(pieces, dtype=np.int64)
-    return Batch(tensor(tokens), tensor(positions), tensor(previous), offsets.tolist(), rows)
+    flat = tensor(tokens), tensor(positions), tensor(segments).long(), tensor(previous)
+    return Batch(*flat, offsets.tolist(), rows)
 
 
 def inference_tokens(device: torch.device) -> int:

@@ -1,6 +1,6 @@
 """One Transformer block: attention, then an MLP, each added to the residual stream.
 
-Shapes: T tokens, W width, H heads, G key-value heads, D head width.
+Shapes: T tokens, W width, H heads, G key-value heads, D head dimension.
 """
 
 from dataclasses import dataclass
@@ -10,20 +10,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foretell.nn.attention import attend
-from foretell.nn.batch import Batch
+from foretell.nn.batch import Batch, Rows
 from foretell.nn.cache import LayerCache
 from foretell.nn.config import Config
 from foretell.nn.dropout import dropout
 from foretell.nn.kernels import Linear, RMSNorm, squared_relu
-from foretell.nn.rotary import rotate
+from foretell.nn.positions import apply_rope
 
 
 @dataclass(frozen=True)
 class Pass:
-    """What all blocks share during one forward pass."""
+    """What blocks share during one forward pass."""
 
     batch: Batch
-    turns: Tensor | None  # rotary positions [T, 1, D / 2]
+    rows: Rows  # the batch's, with any bias or local window
+    rope: Tensor | None  # [T, 1, D / 2]
     dropout: float
     attention_dropout: float
     weights: list[Tensor] | None  # collects each block's attention weights
@@ -53,24 +54,24 @@ class PreviousMix(nn.Module):
 class Attention(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.head_width = config.head_width
+        self.head_dim = config.head_dim
         self.head_counts = [config.heads, config.kv_heads, config.kv_heads]
         self.mix = PreviousMix(config) if config.mix_previous else None
-        self.input = Linear(config.width, sum(self.head_counts) * self.head_width, config.bias)
+        self.input = Linear(config.width, sum(self.head_counts) * self.head_dim, config.bias)
         self.output = Linear(config.width, config.width, config.bias)
 
     def forward(self, inputs: Tensor, shared: Pass, cache: LayerCache | None) -> Tensor:
         if self.mix is not None:
             inputs = self.mix(inputs, shared.batch, cache)
-        heads = self.input(inputs).unflatten(1, (-1, self.head_width))  # [T, H + 2 G, D]
+        heads = self.input(inputs).unflatten(1, (-1, self.head_dim))  # [T, H + 2 G, D]
         query, key, value = heads.split(self.head_counts, dim=1)
-        if shared.turns is not None:
-            query, key = rotate(query, shared.turns), rotate(key, shared.turns)
+        if shared.rope is not None:
+            query, key = apply_rope(query, shared.rope), apply_rope(key, shared.rope)
         mixed = attend(
             query,
             key,
             value,
-            shared.batch.rows,
+            shared.rows,
             cache=cache,
             dropout_rate=shared.attention_dropout,
             weights=shared.weights,
@@ -83,7 +84,7 @@ class MLP(nn.Module):
         super().__init__()
         self.activation = config.activation
         self.mix = PreviousMix(config) if config.mix_previous else None
-        if config.activation == "swiglu":
+        if config.gated:
             self.gate = Linear(config.width, config.mlp_width, config.bias)
         self.input = Linear(config.width, config.mlp_width, config.bias)
         self.output = Linear(config.mlp_width, config.width, config.bias)
@@ -93,20 +94,25 @@ class MLP(nn.Module):
             inputs = self.mix(inputs, shared.batch, cache)
         inner = self.input(inputs)  # [T, mlp_width]
         match self.activation:
+            case "gelu":
+                inner = functional.gelu(inner)
             case "gelu_tanh":
                 inner = functional.gelu(inner, approximate="tanh")
             case "squared_relu":
                 inner = squared_relu(inner)
             case "swiglu":
                 inner = inner * functional.silu(self.gate(inputs))
+            case "geglu":
+                inner = inner * functional.gelu(self.gate(inputs))
         return self.output(inner)  # [T, W]
 
 
 class Block(nn.Module):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
-        self.norm_place = config.norm_place
-        self.attention_norm = make_norm(config)
+        self.norm_place, self.is_local = config.norm_place, layer % config.global_every > 0
+        just_normalised = layer == 0 and config.embedding_norm and config.norm_place == "pre"
+        self.attention_norm = nn.Identity() if just_normalised else make_norm(config)
         self.attention = Attention(config)
         self.mlp_norm = make_norm(config)
         self.mlp = MLP(config)

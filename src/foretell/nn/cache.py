@@ -34,7 +34,7 @@ class LayerCache:
         return torch.cat([before, inputs[:, :-1]], dim=1)
 
 
-class Cache:
+class KVCache:
     """The memory of every block, for rows of equal length and at most `capacity` tokens."""
 
     def __init__(self, layers: int, capacity: int) -> None:

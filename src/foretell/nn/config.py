@@ -16,26 +16,36 @@ class Config:
     heads: int
     kv_heads: int
     mlp_width: int
-    activation: Literal["gelu_tanh", "squared_relu", "swiglu"]
+    activation: Literal["gelu", "gelu_tanh", "squared_relu", "swiglu", "geglu"]
     positions: Literal["learned", "rotary"]
     norm: Literal["layer", "rms"]
     norm_place: Literal["pre", "post"] = "pre"
     norm_epsilon: float = 1e-5
-    rotary_base: float = 10_000.0
+    rope_base: float = 10_000.0
     bias: bool = False
     tied: bool = True  # the output projection is the embedding matrix
     mix_previous: bool = False  # each sublayer also reads a learned share of the previous token
     causal: bool = True
+    embedding_norm: bool = False
+    segments: int = 0  # learned embeddings that tell the two texts of a pair apart
+    distance_buckets: int = 0  # each head has a learned attention bias for each
+    local_reach: int = 0  # in a local block, a token sees this many on either side
+    global_every: int = 1  # the other blocks are local
+    local_rope_base: float = 10_000.0
 
     @property
-    def head_width(self) -> int:
+    def gated(self) -> bool:
+        return self.activation in ("swiglu", "geglu")
+
+    @property
+    def head_dim(self) -> int:
         return self.width // self.heads
 
     @property
     def block_weights(self) -> int:
         """The weights in all blocks' matrices."""
-        attention = 2 * (self.heads + self.kv_heads) * self.head_width
-        mlp = (3 if self.activation == "swiglu" else 2) * self.mlp_width
+        attention = 2 * (self.heads + self.kv_heads) * self.head_dim
+        mlp = (2 + self.gated) * self.mlp_width
         return self.layers * self.width * (attention + mlp)
 
     @property
@@ -48,6 +58,9 @@ class Config:
 gpt2 = partial(Config, activation="gelu_tanh", positions="learned", norm="layer", bias=True)
 gpt1 = partial(gpt2, norm_place="post")
 llama = partial(Config, activation="swiglu", positions="rotary", norm="rms")
+encoder = partial(Config, norm="layer", causal=False, embedding_norm=True)
+bert = partial(encoder, activation="gelu", positions="learned", norm_place="post", bias=True)
+modernbert = partial(encoder, activation="geglu", positions="rotary")
 # The from-scratch default. It takes LayerNorm because PyTorch fuses that on a CPU, not RMSNorm.
 modern = partial(
     Config,

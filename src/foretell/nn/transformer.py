@@ -6,7 +6,7 @@ Shapes: T tokens, W width, V vocabulary.
 import math
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,16 +15,16 @@ from torch.utils.checkpoint import checkpoint
 
 from foretell.nn.batch import Batch
 from foretell.nn.block import Block, Pass, make_norm
-from foretell.nn.cache import Cache
+from foretell.nn.cache import KVCache
 from foretell.nn.config import Config
 from foretell.nn.dropout import dropout
 from foretell.nn.kernels import Linear, store_by_columns
 from foretell.nn.memory import require_memory
-from foretell.nn.rotary import rotations
+from foretell.nn.positions import distance_buckets, distances, rope_table
 
 
-def _table(rows: int, width: int) -> nn.Parameter:
-    return nn.Parameter(torch.empty(rows, width))
+def _table(rows: int, width: int) -> nn.Parameter | None:
+    return nn.Parameter(torch.empty(rows, width)) if rows else None
 
 
 class Transformer(nn.Module):
@@ -44,52 +44,88 @@ class Transformer(nn.Module):
         self.dropout = 0.0  # on embeddings and on each sublayer's output, in training
         self.attention_dropout = 0.0
         self.recompute_above = math.inf  # tokens in a batch, past which activations are not kept
-        learned = config.positions == "learned"
-        self.embedding = _table(config.vocab_size, config.width)
-        self.position_embedding = _table(config.context, config.width) if learned else None
-        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        width = config.width
+        self.embedding = nn.Parameter(torch.empty(config.vocab_size, width))
+        self.position_embedding = _table(config.context * (config.positions == "learned"), width)
+        self.segment_embedding = _table(config.segments, width)
+        self.distance_bias = _table(config.distance_buckets, config.heads)
+        self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
+        self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
         self.final_norm = make_norm(config) if config.norm_place == "pre" else nn.Identity()
-        self.unembedding = None if config.tied else _table(config.vocab_size, config.width)
+        self.unembedding = None if config.tied else _table(config.vocab_size, width)
         if by_columns:
             store_by_columns(self, unset=True)
 
     def forward(
         self,
         batch: Batch,
-        cache: Cache | None = None,
+        cache: KVCache | None = None,
         *,
-        depth: int | None = None,
         rows: Tensor | None = None,
         weights: list[Tensor] | None = None,
     ) -> Tensor:
-        """Return hidden states [T, W], or only these `rows` of them.
+        """Return the final hidden states [T, W], or only these `rows` of them.
 
         With a `cache`, the batch continues the tokens that it holds, and is added to it.
-        With a `depth` short of the top, the residual stream after that many blocks is returned.
         If `weights` is a list, each block appends its attention weights.
         """
-        config = self.config
-        positions = batch.positions if cache is None else batch.positions + cache.length
+        if cache is not None:
+            batch = replace(batch, positions=batch.positions + cache.length)
+        layers = range(self.config.layers)
+        return self.final_norm(self.run(layers, self.embed(batch), batch, cache, rows, weights))
+
+    def embed(self, batch: Batch) -> Tensor:
         # Where an earlier pass has left a gradient, add a few rows to it, not a whole new table.
         # That gradient must stay until the backward pass, or this one would be left sparse.
         sparse = self.embedding.is_cpu and self.embedding.grad is not None
-        hidden = functional.embedding(batch.tokens, self.embedding, sparse=sparse)
-        turns = None
+        hidden = functional.embedding(batch.tokens, self.embedding, sparse=sparse)  # [T, W]
+        if self.segment_embedding is not None:
+            hidden = hidden + functional.embedding(batch.segments, self.segment_embedding)
         if self.position_embedding is not None:
-            hidden = hidden + functional.embedding(positions, self.position_embedding)
-        if config.positions == "rotary":
-            turns = rotations(positions, config.head_width, config.rotary_base)
+            hidden = hidden + functional.embedding(batch.positions, self.position_embedding)
+        return dropout(self.embedding_norm(hidden), self.dropout * self.training)
 
-        rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
-        shared = Pass(batch, turns, *rates, weights)
-        hidden = dropout(hidden, shared.dropout)
-        depth = depth or config.layers
+    def run(
+        self,
+        layers: range,
+        hidden: Tensor,
+        batch: Batch,
+        cache: KVCache | None = None,
+        rows: Tensor | None = None,
+        weights: list[Tensor] | None = None,
+    ) -> Tensor:
+        """Take the residual stream [T, W] through these blocks. The rest is as in `forward`."""
+        passes: dict[bool, Pass] = {}  # one for global blocks, and one for local ones
         recompute = torch.is_grad_enabled() and len(hidden) > self.recompute_above
-        for layer, block in enumerate(islice(self.blocks, depth)):
-            run = partial(checkpoint, block, use_reentrant=False) if recompute else block
+        for layer in layers:
+            block: Any = self.blocks[layer]
+            if block.is_local not in passes:
+                passes[block.is_local] = self._pass(batch, weights, local=block.is_local)
+            call = partial(checkpoint, block, use_reentrant=False) if recompute else block
             layer_cache = None if cache is None else cache.layers[layer]
-            hidden = run(hidden, shared, layer_cache, rows if layer == depth - 1 else None)
-        return self.final_norm(hidden) if depth == config.layers else hidden
+            last_rows = rows if layer == layers[-1] else None
+            hidden = call(hidden, passes[block.is_local], layer_cache, last_rows)
+        return hidden if layers or rows is None else hidden[rows]
+
+    def _pass(self, batch: Batch, weights: list[Tensor] | None, *, local: bool) -> Pass:
+        config, rows, rope = self.config, batch.rows, None
+        if config.positions == "rotary":
+            base = config.local_rope_base if local else config.rope_base
+            rope = rope_table(batch.positions, config.head_dim, base)
+        if self.distance_bias is not None:
+            rows = rows.with_bias(self.bias_at(distances(rows.length, self.device)))
+        if local and rows.length > config.local_reach + 1:
+            # Finite, since a spare slot may have no token within reach.
+            far = distances(rows.length, self.device).abs() > config.local_reach
+            rows = rows.with_bias(far[None] * -1e9)
+        rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
+        return Pass(batch, rows, rope, *rates, weights)
+
+    def bias_at(self, distances: Tensor) -> Tensor:
+        """Return each head's attention bias [H, ...] for keys that lie so far after the query."""
+        assert self.distance_bias is not None
+        buckets = distance_buckets(distances, self.config.distance_buckets)
+        return functional.embedding(buckets, self.distance_bias).movedim(-1, 0).contiguous()
 
     @property
     def output_matrix(self) -> Tensor:
@@ -129,16 +165,3 @@ class Transformer(nn.Module):
         if self.unembedding is not None:
             self.unembedding = grown(self.unembedding)
         self.config = replace(self.config, vocab_size=len(self.embedding))
-
-    def freeze_above(self, depth: int) -> None:
-        """Stop training what a pass to this depth never reaches."""
-        if depth < self.config.layers:
-            self.blocks[depth:].requires_grad_(False)
-            self.final_norm.requires_grad_(False)
-
-    def freeze(self, layers: int) -> None:
-        """Stop training the embeddings and this many of the lowest blocks."""
-        self.blocks[:layers].requires_grad_(False)
-        for table in self.embedding, self.position_embedding:
-            if table is not None:
-                table.requires_grad_(False)

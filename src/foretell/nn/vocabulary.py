@@ -3,11 +3,14 @@
 Shapes: N targets, W width, V vocabulary.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from foretell.nn.batch import Batch, Tree
 
 _CHUNK_LOGITS = 1 << 24  # 64 MB
 
@@ -34,6 +37,22 @@ def token_loss(hidden: Tensor, matrix: Tensor, targets: Tensor, weights: Tensor)
         return -target_log_probs(hidden, matrix, targets) @ weights
     loss: Tensor = _TokenLoss.apply(hidden, matrix, targets, weights)
     return loss
+
+
+def path_loss(hidden: Tensor, matrix: Tensor, batch: Batch, trees: Sequence[Tree]) -> Tensor:
+    """Sum, over every path from a root to a leaf, that sequence's mean next-token loss.
+
+    A trunk lies on all of its paths, so it is computed once and weighted as often.
+    """
+    parts = []
+    for tree in trees:
+        lengths = [len(branch) for branch in tree.branches] or [0]
+        shares = [1 / max(1, len(tree.trunk) + length - 1) for length in lengths]
+        parts.append(np.repeat([sum(shares), *shares], [len(tree.trunk), *lengths]))
+    weights = torch.from_numpy(np.concatenate(parts)).float().to(hidden.device)  # [T]
+    predicted = batch.positions > 0
+    readers = hidden.index_select(0, batch.previous[predicted])
+    return token_loss(readers, matrix, batch.tokens[predicted], weights[predicted])
 
 
 def _log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:

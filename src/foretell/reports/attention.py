@@ -13,13 +13,11 @@ import torch
 
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
-from foretell.nn.batch import Tree, pack
-from foretell.nn.transformer import Transformer
+from foretell.models.backbone import Backbone
 from foretell.progress import notify
-from foretell.reports.labels import START, token_texts
+from foretell.reports.labels import END, START, token_texts
 from foretell.reports.maps import Maps, Weights
 from foretell.reports.pages import render
-from foretell.tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +33,8 @@ class Attention:
 
     Attributes:
         weights: [layers, heads, query, key]. Each query's row sums to 1.
-        tokens: The text of each token. The first stands for the model's start token.
+        tokens: The text of each token. The first stands for the model's start token, and an
+            encoder's last for its end token.
     """
 
     weights: Weights
@@ -74,16 +73,14 @@ class Attention:
 
 
 @torch.inference_mode()
-def look(
-    transformer: Transformer, tokenizer: Tokenizer, text: str, *, first: int | None = None
-) -> Attention:
-    """Have the model read its start token and the text, or just its `first` tokens."""
+def attention_of(backbone: Backbone, text: str, *, first: int | None = None) -> Attention:
+    """Have the model read the text in its template, or just the text's `first` tokens."""
     if not isinstance(text, str):
         raise InputError(f"Attention is shown for one string, not for a {type(text).__name__}.")
-    config = transformer.config
+    config, tokenizer, template = backbone.transformer.config, backbone.tokenizer, backbone.template
     ids, spans = tokenizer.encode_with_spans(text[:_MOST_CHARACTERS])
     ids, tokens = ids[:first], token_texts(text, spans)[:first]
-    room = min(config.context, MOST_TOKENS) - 1
+    room = template.room(min(config.context, MOST_TOKENS))
     if len(ids) > room or len(text) > _MOST_CHARACTERS:
         size = f"{len(text):,} characters" if text[_MOST_CHARACTERS:] else f"{len(ids):,} tokens"
         limit = "this model reads" if config.context < MOST_TOKENS else "attention is shown for"
@@ -96,8 +93,7 @@ def look(
     if unknown := tokenizer.count_unknown(ids):
         notify(f"{unknown:,} characters of the text are not in the model's vocabulary.")
 
-    tree = Tree(np.concatenate([[tokenizer.start], ids]))
-    batch = pack([tree], causal=config.causal, device=transformer.device)
     layers: list[torch.Tensor] = []  # N of [1, H, T, T]
-    transformer.eval()(batch, weights=layers)
-    return Attention(torch.cat(layers).float().cpu().numpy(), [START, *tokens])
+    backbone.transformer.eval()(backbone.pack([template.join(ids)]), weights=layers)
+    tokens = [START] * len(template.start) + tokens + [END] * len(template.end)
+    return Attention(torch.cat(layers).float().cpu().numpy(), tokens)

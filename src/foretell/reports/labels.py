@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from foretell.tokens.tokenizer import Ids
 
-START = "⟨start⟩"
+START, END = "⟨start⟩", "⟨end⟩"
 _CUT = "⋯"
 _BLANKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from foretell.inference.sampling import Sampling, continuation
-from foretell.reports.attention import look
+from foretell.reports.attention import attention_of
 from foretell.reports.curves import Entry, charts
 from foretell.reports.maps import Maps
 from foretell.reports.pages import render
 from foretell.runs import atomic
 from foretell.runs.folder import REPORT, Checkpoint
+from foretell.tasks import spec_of
 
 Row = dict[str, Any]
 Confusion = dict[str, dict[str, int]]  # true label, predicted label, count
@@ -23,13 +24,13 @@ _SPECIMEN_TOKENS = 32
 
 def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specimen: str) -> None:
     """Write the report, or replace it. It shows attention over the start of `specimen`."""
-    summary, transformer = dict(checkpoint.summary or {}), checkpoint.transformer
+    summary, transformer = dict(checkpoint.summary or {}), checkpoint.backbone.transformer
     valid, settings = summary.pop("valid", {}), summary.pop("settings", {})
     weights = sum(weight.numel() for weight in transformer.parameters())
     page = render(
         "report.html",
         name=folder.resolve().name,
-        task=checkpoint.task,
+        title=spec_of(checkpoint.task).title,
         valid=valid,
         most_rows=_MOST_ROWS,
         charts=charts(log, summary.get("best_step")),
@@ -42,7 +43,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
             "Run": summary,
             "Training": settings,
             "Model": {"weights": weights, **asdict(transformer.config)},
-            "Task": checkpoint.task_settings,
+            "Task": {"depth": checkpoint.backbone.depth, **checkpoint.task_settings},
         },
     )
     with atomic.replacing(folder, [REPORT]) as aside:
@@ -77,7 +78,7 @@ def _confusions(confusion: Confusion) -> list[Row]:
 def _samples(checkpoint: Checkpoint, weights: int) -> list[str]:
     """Draw with the seeds 0 and 1. A larger model draws fewer tokens, to keep this quick."""
     length = max(16, min(150, 10**9 // weights))
-    parts = checkpoint.transformer, checkpoint.tokenizer
+    parts = checkpoint.backbone.transformer, checkpoint.backbone.tokenizer
     ways = (
         Sampling(max_tokens=length, temperature=1.0, top_k=None, top_p=None, seed=seed)
         for seed in range(2)
@@ -86,10 +87,10 @@ def _samples(checkpoint: Checkpoint, weights: int) -> list[str]:
 
 
 def _specimen_maps(checkpoint: Checkpoint, specimen: str) -> Maps | None:
-    transformer, tokenizer = checkpoint.transformer, checkpoint.tokenizer
-    first = min(_SPECIMEN_TOKENS, transformer.config.context - 1)
+    backbone = checkpoint.backbone
+    first = min(_SPECIMEN_TOKENS, backbone.template.room(backbone.transformer.config.context))
     opening = specimen[: 100 * first]
-    if not opening.strip() or len(tokenizer.encode(opening)) == 0:
+    if not opening.strip() or len(backbone.tokenizer.encode(opening)) == 0:
         return None
-    attention = look(transformer, tokenizer, opening, first=first)
+    attention = attention_of(backbone, opening, first=first)
     return Maps.select(attention.weights, attention.tokens)

@@ -2,11 +2,13 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+import zlib
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from foretell.runs import atomic
+from foretell.errors import InputError
+from foretell.models.backbone import Backbone
 from foretell.models.files import (
     Weights,
     fill,
@@ -16,12 +18,13 @@ from foretell.models.files import (
     read_weights,
     write_weights,
 )
-from foretell.tokens.tokenizer import Tokenizer
-from foretell.errors import InputError
 from foretell.nn.config import Config
 from foretell.nn.transformer import Transformer
+from foretell.runs import atomic, schema
+from foretell.runs.schema import Description, Json, Origin
+from foretell.tokens.template import Template
+from foretell.tokens.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
 DESCRIPTION = "foretell.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
@@ -29,27 +32,26 @@ LOG = "metrics.jsonl"
 REPORT = "report.html"
 RESUME, RESUME_TENSORS = "resume.json", "resume.safetensors"  # only while training is unfinished
 _FILES = DESCRIPTION, WEIGHTS, TOKENIZER, LOG, REPORT, RESUME, RESUME_TENSORS
-_KEYS = {"task", "task_settings", "transformer", "tokens", "summary"}  # of the description
 _HEAD = "head."
+_DAMAGE = KeyError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 
 
 @dataclass
 class Checkpoint:
     """A model as it is stored. A pretrained one is a language model with no record of training."""
 
-    transformer: Transformer
-    tokenizer: Tokenizer
+    backbone: Backbone
     task: str = "lm"
-    task_settings: dict[str, Any] = field(default_factory=dict)
+    task_settings: Json = field(default_factory=dict)
     head: Weights = field(default_factory=dict)
-    summary: dict[str, Any] | None = None  # None until training has finished
-    origin: dict[str, Any] = field(default_factory=dict)  # the settings and data it was trained on
+    summary: Json | None = None  # None until training has finished
+    origin: Origin = field(default_factory=Origin)
 
 
 class Resume(NamedTuple):
     """What resuming needs, apart from the weights."""
 
-    values: dict[str, Any]
+    values: Json
     tensors: Weights
 
 
@@ -72,16 +74,20 @@ def save(
     folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]], resume: Resume | None = None
 ) -> None:
     """Replace all of the run's files at once."""
-    transformer, tokenizer = checkpoint.transformer, checkpoint.tokenizer
-    description = {
-        "format_version": FORMAT_VERSION,
-        "task": checkpoint.task,
-        "task_settings": checkpoint.task_settings,
-        "transformer": asdict(transformer.config),
-        "tokens": {"start": tokenizer.start, "end": tokenizer.end},
-        "summary": checkpoint.summary,
-        "origin": checkpoint.origin,
-    }
+    backbone = checkpoint.backbone
+    transformer, tokenizer = backbone.transformer, backbone.tokenizer
+    description = Description(
+        format_version=schema.FORMAT_VERSION,
+        task=checkpoint.task,
+        task_settings=checkpoint.task_settings,
+        transformer=schema.TRANSFORMER.store(transformer.config),
+        tokens=schema.TOKENS.store(tokenizer),
+        template=schema.TEMPLATE.store(backbone.template) if backbone.is_encoder else None,
+        family=backbone.family,
+        depth=backbone.depth,
+        summary=checkpoint.summary,
+        origin=checkpoint.origin,
+    )
     head = {_HEAD + name: tensor for name, tensor in checkpoint.head.items()}
     texts = {
         TOKENIZER: tokenizer.backend.to_str(),
@@ -99,22 +105,20 @@ def save(
 
 
 def load(folder: Path, *, by_columns: bool = False) -> Checkpoint:
-    description = read_description(folder)
-    weights, head = load_weights(folder)
-    with intact(folder / DESCRIPTION, TypeError, ValueError, ArithmeticError, RuntimeError):
-        transformer = Transformer(Config(**description["transformer"]), by_columns=by_columns)
-    fill(transformer, weights, folder / WEIGHTS)
-    task, settings, summary = (description[key] for key in ("task", "task_settings", "summary"))
-    tokenizer, origin = load_tokenizer(folder), description.get("origin", {})
-    return Checkpoint(transformer, tokenizer, task, settings, head, summary, origin)
-
-
-def load_weights(folder: Path) -> tuple[Weights, Weights]:
-    """Return the Transformer's weights, and the head's."""
-    weights = read_weights(atomic.current(folder, WEIGHTS))
+    stored, tokenizer = read_description(folder), load_tokenizer(folder)
+    in_file = read_weights(atomic.current(folder, WEIGHTS))
+    weights = {schema.weight_name(name): tensor for name, tensor in in_file.items()}
     names = [name for name in weights if name.startswith(_HEAD)]
     # Copies, so that the file is not held open while the model is in use.
-    return weights, {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
+    head = {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
+    with intact(folder / DESCRIPTION, *_DAMAGE):
+        transformer = Transformer(read_config(folder), by_columns=by_columns)
+        template = stored["template"] and Template(**schema.TEMPLATE.keywords(stored["template"]))
+        depth = range(transformer.config.layers + 1).index(stored["depth"])
+    fill(transformer, weights, folder / WEIGHTS)
+    backbone = Backbone(transformer, tokenizer, template or None, stored["family"], depth)
+    record = stored["summary"], stored["origin"]
+    return Checkpoint(backbone, stored["task"], stored["task_settings"], head, *record)
 
 
 def load_resume(folder: Path) -> Resume:
@@ -128,16 +132,26 @@ def load_log(folder: Path) -> list[dict[str, Any]]:
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    backend = read_tokenizer(atomic.current(folder, TOKENIZER))
-    with intact(folder / DESCRIPTION, TypeError):
-        return Tokenizer(backend, **read_description(folder)["tokens"])
+    path, stored = atomic.current(folder, TOKENIZER), read_description(folder)
+    backend = read_tokenizer(path)
+    with intact(folder / DESCRIPTION, *_DAMAGE):
+        expected = stored["origin"].get("checksums", {}).get("tokenizer")
+        if expected not in (None, zlib.crc32(path.read_bytes().strip())):
+            raise InputError(f"{path} is not the one that this run was trained with. Restore it.")
+        tokenizer = Tokenizer(backend, **schema.TOKENS.keywords(stored["tokens"]))
+        range(len(tokenizer)).index(max(tokenizer.start, tokenizer.end))
+    return tokenizer
 
 
-def read_description(folder: Path) -> dict[str, Any]:
-    description: dict[str, Any] = read_json(atomic.current(folder, DESCRIPTION))
-    with intact(folder / DESCRIPTION, KeyError, TypeError):
-        if description["format_version"] > FORMAT_VERSION:
+def read_config(folder: Path) -> Config:
+    with intact(folder / DESCRIPTION, *_DAMAGE):
+        return Config(**schema.TRANSFORMER.keywords(read_description(folder)["transformer"]))
+
+
+def read_description(folder: Path) -> Description:
+    stored = read_json(atomic.current(folder, DESCRIPTION))
+    with intact(folder / DESCRIPTION, *_DAMAGE):
+        if stored["format_version"] > schema.FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer Foretell. Upgrade to open it.")
-        if missing := _KEYS - set(description):
-            raise KeyError(min(missing))
-    return description
+        stored = schema.migrated(stored)
+        return cast(Description, {key: stored[key] for key in Description.__annotations__})

@@ -1,56 +1,77 @@
 """Opening any model that a user may name: a run folder, a published folder or a hub name."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 
 import torch
 
-from foretell.models import hub
-from foretell.models import pretrained
-from foretell.runs import folder as runs
-from foretell.tokens.tokenizer import Tokenizer
 from foretell.errors import InputError
+from foretell.models.backbone import Backbone
+from foretell.models.hub import ModelFiles, ModelName
+from foretell.models.pretrained import Published
 from foretell.nn.memory import memory_remedy
 from foretell.progress import notify
+from foretell.runs import folder as runs
+from foretell.tokens.tokenizer import Tokenizer
 
-ModelName = str | os.PathLike[str]
+
+class StoredModel:
+    """A model of which only the settings have been read, or downloaded."""
+
+    def __init__(self, model: ModelName) -> None:
+        self._files = files = ModelFiles(model)
+        on_hub = not (files.folder or files.find("config.json")) and files.find(runs.DESCRIPTION)
+        folder = on_hub.parent if on_hub else files.folder
+        self._run = folder if folder and runs.is_run(folder) else None
+        self.description = self._run and runs.read_description(self._run)
+        if self._run and self.description:
+            self.config = runs.read_config(self._run)
+            self.is_encoder = self.description["template"] is not None
+        else:
+            with self._named():
+                self._published = Published(files)
+            self.config = self._published.config
+            self.is_encoder = self._published.family.classifier is not None
+
+    def checkpoint(self, *, by_columns: bool = False) -> runs.Checkpoint:
+        if self._run is None:
+            with self._named():
+                return runs.Checkpoint(self._published.load(by_columns=by_columns))
+        for name in runs.TOKENIZER, runs.WEIGHTS:
+            self._files.find(name)
+        checkpoint = runs.load(self._run, by_columns=by_columns)
+        if checkpoint.summary is None:
+            name = self._files.name
+            notify(f"The training of {name} has not finished. This is its last checkpoint.")
+        return checkpoint
+
+    def backbone(self) -> Backbone:
+        """Return all of its layers, to train anew."""
+        return replace(self.checkpoint().backbone, depth=0)
+
+    def tokenizer(self) -> Tokenizer:
+        if self._run:
+            self._files.find(runs.TOKENIZER)
+            return runs.load_tokenizer(self._run)
+        with self._named():
+            return self._published.tokenizer()
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"Cannot use the model {self._files.name}. {error}") from None
 
 
 def load_for_use(model: ModelName, device: torch.device) -> runs.Checkpoint:
     """Open a model that will not be trained."""
-    checkpoint = load_checkpoint(model, by_columns=device.type == "cpu")
+    checkpoint = StoredModel(model).checkpoint(by_columns=device.type == "cpu")
     with memory_remedy("Use --device cpu"):
-        checkpoint.transformer.to(device)
+        checkpoint.backbone.transformer.to(device)
     return checkpoint
 
 
-def load_checkpoint(model: ModelName, *, by_columns: bool = False) -> runs.Checkpoint:
-    folder = hub.locate(model, hub.DESCRIPTION)
-    if runs.is_run(folder):
-        checkpoint = runs.load(hub.locate(model, hub.WEIGHTS), by_columns=by_columns)
-        if checkpoint.summary is None:
-            notify(f"The training of {model} has not finished. This is its last checkpoint.")
-        return checkpoint
-    with _naming(model):
-        fetch_weights = partial(hub.locate, model, hub.WEIGHTS)
-        transformer = pretrained.load_transformer(folder, fetch_weights, by_columns=by_columns)
-        tokenizer = pretrained.load_tokenizer(folder)
-        if len(tokenizer) > transformer.config.vocab_size:
-            raise InputError("Its tokenizer has more tokens than its embedding has rows.")
-    return runs.Checkpoint(transformer, tokenizer)
-
-
-def load_tokenizer(model: ModelName) -> Tokenizer:
-    folder = hub.locate(model, hub.DESCRIPTION)
-    with _naming(model):
-        return (runs if runs.is_run(folder) else pretrained).load_tokenizer(folder)
-
-
-@contextmanager
-def _naming(model: ModelName) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Cannot use the model {model}. {error}") from None
+def load_backbone(model: ModelName) -> Backbone:
+    return StoredModel(model).backbone()

@@ -1,106 +1,123 @@
 """The defaults that all tasks with a head share, for a trained base or for a new model."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from foretell.checks import refuse
 from foretell.errors import InputError
-from foretell.inference.windows import require_causal
-from foretell.nn.batch import Sized
+from foretell.inference.windows import require_causal, window_size
+from foretell.models.backbone import Backbone
 from foretell.nn.transformer import Transformer
 from foretell.options import Training
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
-from foretell.tasks.labelling import Labelling
-from foretell.tasks.splits import Split
-from foretell.tokens.tokenizer import Tokenizer
+from foretell.tasks.spec import Start
+from foretell.tasks.splits import Labelled
+from foretell.training import ranks
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
-DEFAULT_BASE = "HuggingFaceTB/SmolLM2-135M"
+DECODER = "HuggingFaceTB/SmolLM2-135M"
+OPTIONS = "label_column lm_weight depth unfreeze"
 
-_DEEP = 12  # layers from which a model's top is too tuned to the next token to be worth reading
+_SCRATCH_ONLY = "preset", "tokenizer", "vocab_size", "layers", "width", "heads"
+_DEEP = 12  # layers from which a decoder's top is too tuned to the next token to be worth reading
 _MOST_EPOCHS = 10
 _ENOUGH_STEPS, _ENOUGH_TOKENS = 250, 300_000  # past either, no epoch is added
 
 
-class Start(NamedTuple):
-    """A model to put a head on, and the plan for it before its examples are known."""
+def chosen_base(options: Training, default: str | None) -> str | None:
+    """Return the model to start from, or None for training from scratch."""
+    base = options.base or default
+    if base is None or base == "scratch":
+        needing = ["freeze", "unfreeze", "layer_decay"] + ["recipe"] * (options.recipe == "ulmfit")
+        refuse(options, needing, "needs a trained model. Give --base")
+        return None
+    refuse(options, _SCRATCH_ONLY, f"is fixed by the base model, {base}. Use --base scratch")
+    return os.fspath(base)
 
-    transformer: Transformer
-    tokenizer: Tokenizer
-    plan: Plan
-    base: str | None
+
+def decoder_options(options: Training) -> list[str]:
+    """Return the given options that only a decoder can honour."""
+    given = {
+        "recipe": options.recipe != "default",
+        "prompt": options.prompt,
+        "label_words": options.label_words not in (None, "none"),
+        "lm_weight": options.lm_weight,
+        "unlabelled": options.unlabelled,
+        "lm_epochs": options.lm_epochs,
+        "attention": options.attention == "causal",
+    }
+    return [name for name in given if given[name]]
 
 
 def start(
-    base: str | None, texts: Sequence[str], options: Training, *, tokenizer: str = "char"
-) -> Start:
-    """Load the base, or else size a new model and its `tokenizer` for these texts."""
-    begun = _from_base(base) if base else _from_scratch(texts, options, tokenizer)
-    transformer = begun.transformer
+    base: str | None, texts: Callable[[], Sequence[str]], options: Training, tokenizer: str = "char"
+) -> tuple[Backbone, Plan]:
+    """Load the base, or else size a new model and its `tokenizer` for the texts to train on."""
+    backbone, plan = (
+        _from_base(base, options) if base else _from_scratch(texts(), options, tokenizer)
+    )
+    transformer = backbone.transformer
     if options.attention:
         transformer.config = replace(transformer.config, causal=options.attention == "causal")
-    return begun._replace(plan=begun.plan.adjusted(options))
+    return backbone, plan.adjusted(options)
 
 
-def reading_depth(begun: Start, options: Training, *, top: bool = False) -> int:
-    """Meaning is clearest about two thirds of the way up, so a head reads there, or the `top`."""
-    layers, plan = begun.transformer.config.layers, begun.plan
-    if options.depth is None:
-        depth = round(layers * 2 / 3)
-        whole = top or plan.lm_weight or not begun.base or layers < _DEEP or plan.freeze > depth
-        return layers if whole else depth
-    if options.depth > layers:
-        raise InputError(f"--depth {options.depth}: the model has {layers} layers.")
-    if options.depth < layers and plan.lm_weight:
+def set_depth(backbone: Backbone, plan: Plan, options: Training, *, top: bool = False) -> None:
+    """A decoder's meaning is clearest two thirds of the way up, so read there, or at the `top`."""
+    layers = backbone.transformer.config.layers
+    usual = round(layers * 2 / 3)
+    top = top or backbone.is_encoder or layers < _DEEP or plan.freeze > usual
+    backbone.depth = options.depth or (layers if top or plan.lm_weight else usual)
+    _check_layers(options, layers)
+    if backbone.depth < layers and plan.lm_weight:
         raise InputError(
             "The language-model loss needs every layer. Drop --depth, or --lm-weight 0."
         )
-    return options.depth
 
 
-def job(
-    task: Labelling[Any, Any], begun: Start, split: Split[Any], records: int, options: Training
-) -> Job:
-    """`records` counts all that were read, even those that were left out."""
-    examples, valid = task.encode(split.train), task.encode(split.valid)
-    stage = Stage(task, lambda _: examples, valid, _completed(task, begun, examples, options))
-    return Job([stage], records, begun.base, split.checksums, split.valid[0].text)
-
-
-def _completed(
-    task: Labelling[Any, Any], begun: Start, examples: Sequence[Sized], options: Training
-) -> Plan:
+def schedule(start: Start, data: Labelled[Any], options: Training) -> Job:
     """Unless the user set a budget, small data is repeated a few times."""
-    plan, config = begun.plan, task.transformer.config
-    task.with_lm_loss = plan.lm_weight > 0
-    if task.with_lm_loss:
+    task, plan = start.task, start.plan
+    backbone, config = task.backbone, task.transformer.config
+    backbone.with_lm_loss = plan.lm_weight > 0
+    if backbone.with_lm_loss:
         require_causal(config)
+    examples, valid = task.encode(data.split.train), task.encode(data.split.valid)
     tokens, batches = sum(it.size for it in examples), -(-len(examples) // plan.batch_size)
     budget = Budget.asked(options) or plan.budget
-    if begun.base and options.recipe != "gpt1":
-        if options.freeze is None and task.depth >= _DEEP // 2:
-            plan = replace(plan, freeze=task.depth // 2)
-        usual = np.clip(
-            round(min(_ENOUGH_STEPS / batches, _ENOUGH_TOKENS / tokens)), 1, _MOST_EPOCHS
-        )
-        budget = Budget.asked(options) or Budget(epochs=int(usual))
+    if start.base and options.recipe != "gpt1":
+        if options.freeze is None and backbone.depth >= _DEEP // 2:
+            plan = replace(plan, freeze=backbone.depth // 2)
+        usual = round(min(_ENOUGH_STEPS / batches, _ENOUGH_TOKENS / tokens))
+        budget = Budget.asked(options) or Budget(epochs=int(np.clip(usual, 1, _MOST_EPOCHS)))
     # Validate after each epoch, as far as the budget tells how many there will be.
     epochs = scratch.planned_tokens(config, budget, tokens, tokens // batches) / tokens
-    return replace(plan, budget=budget, checks=int(np.clip(round(epochs), 1, 2 * _MOST_EPOCHS)))
+    plan = replace(plan, budget=budget, checks=int(np.clip(round(epochs), 1, 2 * _MOST_EPOCHS)))
+    repeated = [*examples, *valid] if epochs > ranks.count() else []
+    stage = Stage(task, lambda _: examples, valid, plan, repeated)
+    return Job([stage], start.base, data.checksums, data.facts, data.split.valid[0].text)
 
 
-def _from_base(base: str) -> Start:
-    checkpoint = load_checkpoint(base)
+def _from_base(base: str, options: Training) -> tuple[Backbone, Plan]:
+    stored = StoredModel(base)  # so far, no weights have been downloaded
+    if stored.is_encoder:
+        reason = f"needs a decoder, and {base} is an encoder. Give a base such as {DECODER}"
+        refuse(options, decoder_options(options), reason)
+    _check_layers(options, stored.config.layers)
+    window_size(stored.config, options.max_tokens, "--max-tokens")
+    window_size(stored.config, options.context)
     plan = Plan(
         budget=Budget(epochs=1),
-        batch_size=8,
+        batch_size=16 if stored.is_encoder else 8,
         optimiser="adamw",
-        lr=2e-4 * (576 / checkpoint.transformer.config.width) ** 0.5,
+        lr=(1.2e-4 if stored.is_encoder else 2e-4) * (576 / stored.config.width) ** 0.5,
         head_lr_multiple=25,
         weight_decay=0.01,
         warmup=0.08,
@@ -109,11 +126,11 @@ def _from_base(base: str) -> Start:
         group_by_length=True,
         micro_batch_tokens=1024,
     )
-    return Start(checkpoint.transformer, checkpoint.tokenizer, plan, base)
+    return stored.backbone(), plan
 
 
-def _from_scratch(texts: Sequence[str], options: Training, usual_tokenizer: str) -> Start:
-    tokenizer = scratch.make_tokenizer(texts, sum(map(len, texts)), options, usual_tokenizer)
+def _from_scratch(texts: Sequence[str], options: Training, kind: str) -> tuple[Backbone, Plan]:
+    tokenizer = scratch.make_tokenizer(texts, sum(map(len, texts)), options, kind)
     tokens = max(len(texts), sum(len(tokenizer.encode(text)) for text in texts))
     budget = Budget.asked(options) or Budget(epochs=_MOST_EPOCHS)
     # Rotary positions have no table, so a long context costs nothing until it is used.
@@ -124,4 +141,10 @@ def _from_scratch(texts: Sequence[str], options: Training, usual_tokenizer: str)
     sizing = replace(options, context=context, batch_size=options.batch_size or batch_size)
     config, plan = scratch.size_model(len(tokenizer), tokens, budget, sizing, example=example)
     plan = replace(plan, lr=plan.lr * (batch_size / 256) ** 0.5, group_by_length=True)
-    return Start(Transformer(config).initialise(), tokenizer, plan, None)
+    return Backbone(Transformer(config).initialise(), tokenizer), plan
+
+
+def _check_layers(options: Training, layers: int) -> None:
+    for name, asked in ("--depth", options.depth), ("--freeze", options.freeze):
+        if asked and asked > layers:
+            raise InputError(f"{name} {asked}: the model has {layers} layers.")

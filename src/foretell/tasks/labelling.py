@@ -1,34 +1,35 @@
-"""What the tasks that label records share: reading the model, evaluating and predicting.
-
-Shapes: T tokens, W width.
-"""
+"""What the tasks that label records share: encoding, evaluating and predicting."""
 
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from foretell.files.columns import Cells, Columns
 from foretell.files.tables import Source, rereadable
-from foretell.nn.batch import Tree, inference_tokens, micro_batches, pack
-from foretell.nn.transformer import Transformer
+from foretell.models.backbone import Backbone, Losses
+from foretell.models.frozen import FrozenStates
+from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
 from foretell.options import Reading
 from foretell.progress import Update, notify, track
-from foretell.tasks.next_token import auxiliary_loss
-from foretell.tokens.tokenizer import Ids, Tokenizer
-from foretell.training.objective import Example, Metrics, Task
-
-Losses = dict[str, Tensor]
+from foretell.tokens.tokenizer import Ids
+from foretell.training.objective import Metrics, Objective
 
 _RECORDS_AT_ONCE = 512  # enough to find others of like length
 
 
+class Encoded(Sized, Protocol):
+    @property
+    def trees(self) -> Sequence[Tree]:
+        """What the model reads of one record."""
+
+
 Item = TypeVar("Item")
+Example = TypeVar("Example", bound=Encoded)
 
 
 class Prediction(NamedTuple):
@@ -37,21 +38,14 @@ class Prediction(NamedTuple):
     columns: dict[str, Any]  # the result, as it goes beside the row
 
 
-class Labelling(Task[Example], Generic[Item, Example]):
+class Labelling(Objective[Example], Generic[Item, Example]):
     """An `Item` is a record as it is read, and an `Example` is its tokens."""
 
-    too_long: ClassVar[str]  # the notice, with {count}, {total} and {task} to fill in
+    too_long: str  # the notice, with {count} and {total} to fill in
 
-    def __init__(
-        self,
-        transformer: Transformer,
-        tokenizer: Tokenizer,
-        depth: int | None,
-        columns: Columns | None,
-    ) -> None:
-        super().__init__(transformer, tokenizer)
-        self.depth, self.columns = depth or transformer.config.layers, columns
-        self.with_lm_loss = False
+    def __init__(self, backbone: Backbone, columns: Columns | None) -> None:
+        super().__init__(backbone)
+        self.columns = columns
         self._tally: Counter[str] = Counter()  # of what encoding has met since the last notice
 
     @abstractmethod
@@ -82,10 +76,18 @@ class Labelling(Task[Example], Generic[Item, Example]):
         outputs, auxiliary = self.outputs(examples)
         return {"loss": self.loss(examples, outputs), **auxiliary}
 
-    def freeze_unread(self) -> None:
-        self.transformer.freeze_above(self.depth)
-        if self.transformer.unembedding is not None and not self.with_lm_loss:
-            self.transformer.unembedding.requires_grad_(False)
+    @torch.no_grad()
+    def keep_frozen(self, examples: Sequence[Example], layers: int) -> None:
+        backbone, transformer = self.backbone, self.transformer.eval()
+        trees = [tree for example in examples for tree in example.trees]
+        tokens, done = sum(tree.size for tree in trees), 0
+        backbone.frozen = FrozenStates(layers, tokens, transformer.config.width)
+        with track("Running the frozen layers") as update:
+            for indices in micro_batches(trees, inference_tokens(transformer.device)):
+                batch = backbone.pack(some := [trees[index] for index in indices])
+                hidden = transformer.run(range(layers), transformer.embed(batch), batch)
+                backbone.frozen.add(some, hidden)
+                update((done := done + len(hidden)) / tokens, "")
 
     def encode(self, items: Iterable[Item]) -> list[Example]:
         examples = [self.encode_one(item) for item in items]
@@ -129,30 +131,14 @@ class Labelling(Task[Example], Generic[Item, Example]):
             update(min(done, 1), "")
         return found
 
-    def _states(self, trees: Sequence[Tree], rows: Sequence[Ids]) -> tuple[Tensor, Losses]:
-        """Return the hidden states [N, W] at these rows of each tree, and any auxiliary loss."""
-        transformer = self.transformer
-        at_once = max(1, inference_tokens(transformer.device) // max(tree.size for tree in trees))
-        if len(trees) > at_once and not torch.is_grad_enabled():  # the windows of one long text
-            groups = [slice(start, start + at_once) for start in range(0, len(trees), at_once)]
-            return torch.cat([self._states(trees[it], rows[it])[0] for it in groups]), {}
-        batch = pack(trees, causal=transformer.config.causal, device=transformer.device)
-        flat = np.concatenate([at + each for at, each in zip(batch.offsets, rows, strict=True)])
-        wanted = torch.from_numpy(flat).to(transformer.device)
-        if not (self.with_lm_loss and torch.is_grad_enabled()):
-            return transformer(batch, depth=self.depth, rows=wanted), {}
-        hidden = transformer(batch)  # [T, W]
-        lm_loss = auxiliary_loss(hidden, transformer.output_matrix, batch, trees)
-        return hidden[wanted], {"lm_loss": lm_loss}
-
     def _tokens(self, text: str, *, continued: bool = False) -> Ids:
-        ids = self.tokenizer.encode(text, continued=continued)
-        self._tally["unknown"] += self.tokenizer.count_unknown(ids)
+        ids = self.backbone.tokenizer.encode(text, continued=continued)
+        self._tally["unknown"] += self.backbone.tokenizer.count_unknown(ids)
         return ids
 
     def _announce(self, total: int) -> None:
         if count := self._tally["long"]:
-            notify(self.too_long.format(count=f"{count:,}", total=f"{total:,}", task=self))
+            notify(self.too_long.format(count=f"{count:,}", total=f"{total:,}"))
         if count := self._tally["unknown"]:
             notify(f"{count:,} characters are not in the vocabulary, and are read as unknown.")
         self._tally.clear()

@@ -15,7 +15,7 @@ from foretell.errors import InputError
 from foretell.nn import config as presets
 from foretell.nn.config import Config
 from foretell.options import Training
-from foretell.runs.loading import load_tokenizer
+from foretell.runs.loading import StoredModel
 from foretell.tokens.tokenizer import Tokenizer, train_bpe, train_characters
 from foretell.training.plan import Budget, Plan
 
@@ -36,7 +36,7 @@ def make_tokenizer(
         return train_bpe(_spread_sample(texts, characters), options.vocab_size or usual)
     if options.vocab_size:
         raise InputError("--vocab-size needs --tokenizer bpe.")
-    return train_characters(texts) if kind == "char" else load_tokenizer(kind)
+    return train_characters(texts) if kind == "char" else StoredModel(kind).tokenizer()
 
 
 def _spread_sample(texts: Iterable[str], characters: int) -> Iterator[str]:

@@ -3,17 +3,20 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from foretell.errors import InputError
+from foretell.options import Reading
 from foretell.progress import notify
 
 _SHARE, _MOST = 0.1, 1000
 
 
-class Labelled(Protocol):
+class Record(Protocol):
     @property
     def text(self) -> str:
         """All that the model reads, as one string."""
@@ -23,36 +26,49 @@ class Labelled(Protocol):
         """All that is learned from, for a checksum."""
 
 
-Item = TypeVar("Item", bound=Labelled)
+Item = TypeVar("Item", bound=Record)
 
 
 class Split(NamedTuple, Generic[Item]):
     train: list[Item]
     valid: list[Item]
-    checksums: dict[str, int]
 
 
-def split_records(
-    train: list[Item], valid: list[Item] | None, seed: int, name: str, classes: Sequence[str] = ()
-) -> Split[Item]:
-    """Without `valid`, hold out a share of `train`: a like one of each of its `classes`."""
-    checksums = {"training data": _checksum(train)}
-    if valid is None:
-        parts = hold_out(classes or [None] * len(train), seed, name)
-        train, valid = ([train[index] for index in part] for part in parts)
-    else:
-        checksums["validation data"] = _checksum(valid)
-    seen = {item.text for item in train}
-    if count := sum(item.text in seen for item in valid):
-        notify(
-            f"Warning: {count:,} of {len(valid):,} validation texts also occur in training, "
-            "so the validation figures are too good."
-        )
-    return Split(train, valid, checksums)
+@dataclass(kw_only=True)
+class Labelled(Generic[Item]):
+    """A user's training data, read and checked."""
+
+    name: str
+    train: list[Item]
+    valid: list[Item] | None
+    facts: dict[str, Any]  # for the summary
+    reading: Reading
+    seed: int
+    strata: Sequence[str] = ()  # each training record's class, if it has one
+
+    @property
+    def checksums(self) -> dict[str, int]:
+        files = {"training data": self.train, "validation data": self.valid}
+        return {name: _checksum(items) for name, items in files.items() if items is not None}
+
+    @cached_property
+    def split(self) -> Split[Item]:
+        """Without validation data, a share of the training data is held out."""
+        train, valid = self.train, self.valid
+        if valid is None:
+            parts = hold_out(self.strata or [None] * len(train), self.seed, self.name)
+            train, valid = ([self.train[index] for index in part] for part in parts)
+        seen = {item.text for item in train}
+        if count := sum(item.text in seen for item in valid):
+            notify(
+                f"Warning: {count:,} of {len(valid):,} validation texts also occur in training, "
+                "so the validation figures are too good."
+            )
+        return Split(train, valid)
 
 
 def hold_out(classes: Sequence[str | None], seed: int, name: str) -> tuple[list[int], list[int]]:
-    """Return the indices to train on and to validate on, with a like share of each class."""
+    """Return the indices to train on and to validate on, stratified by class."""
     if len(classes) < 2:
         raise InputError(f"{name} has one labelled record, too few to split. Add more, or --valid.")
     share = min(_SHARE, _MOST / len(classes))
@@ -73,7 +89,7 @@ def hold_out(classes: Sequence[str | None], seed: int, name: str) -> tuple[list[
     return kept, held
 
 
-def _checksum(items: Iterable[Labelled]) -> int:
+def _checksum(items: Iterable[Record]) -> int:
     total = 0
     for item in items:
         total = zlib.crc32(ascii(item.content).encode(), total)

@@ -1,8 +1,8 @@
 """Text to tokens and back. Every kind of tokenizer is stored as one `tokenizer.json`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
@@ -23,16 +23,25 @@ class Encoded(NamedTuple):
 
 
 class Tokenizer:
-    """A vocabulary, with the token that comes before a text and the one that ends it."""
+    """A vocabulary, with the token that comes before a text and the one that ends it.
 
-    def __init__(self, backend: tokenizers.Tokenizer, *, start: int, end: int) -> None:
+    Sampling also stops at any of the `other_ends`.
+    """
+
+    def __init__(
+        self, backend: tokenizers.Tokenizer, *, start: int, end: int, other_ends: Sequence[int] = ()
+    ) -> None:
         backend.no_padding()
         backend.no_truncation()
         backend.post_processor = None  # it would add tokens and trim spans
         backend.encode_special_tokens = True  # "<|endoftext|>" in a user's text is only text
-        self.backend, self.start, self.end = backend, start, end
+        self.backend, self.start, self.end, self.other_ends = backend, start, end, list(other_ends)
         unknown = getattr(backend.model, "unk_token", None)
         self.unknown: int | None = backend.token_to_id(unknown) if unknown else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.backend.encode_special_tokens = True  # which a copy of the backend forgets
 
     def __len__(self) -> int:
         return int(self.backend.get_vocab_size())
@@ -50,6 +59,11 @@ class Tokenizer:
     def lead_in(piece: str) -> str:
         """A word to put before a later piece, since some tokenizers mark the start of a text."""
         return "a" if piece[:1].isspace() else ""
+
+    def encode_or_end(self, text: str) -> Ids:
+        """Return a later piece's tokens. Some tokenizers drop white space, and one must stand."""
+        ids = self.encode(text, continued=True)
+        return ids if len(ids) else np.array([self.end])
 
     def encode_with_spans(self, text: str) -> Encoded:
         _utf32(text)
@@ -69,10 +83,22 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         return str(self.backend.decode(list(ids), skip_special_tokens=False))
 
-    def decode_stream(self, before: Iterable[int], ids: Iterable[int]) -> Iterator[str]:
+    def decode_stream(self, before: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         """Yield the text of `ids` as it comes, holding back a character's first bytes."""
-        stream = decoders.DecodeStream(list(before), skip_special_tokens=False)
-        return filter(None, (stream.step(self.backend, token) for token in ids))
+        context = list(before)  # which decides the space before a word
+        held: list[int] = []
+
+        def added() -> str:
+            known, whole = self.decode(context), self.decode(context + held)
+            # One bad byte can spoil the run of bytes that it joins, though that was text before.
+            return whole[len(known) :] if whole.startswith(known) else self.decode(held)
+
+        for token in ids:
+            held.append(token)
+            if (text := added()) and not text.endswith("\N{REPLACEMENT CHARACTER}"):
+                yield text
+                context, held = held, []
+        yield from filter(None, [added()])
 
     def add_special(self, token: str) -> int:
         """Return the id of a token that no text produces, adding it if it is new."""

@@ -1,1 +1,1 @@
-"""The one training loop, with its optimisers, schedules and default settings."""
+"""The one training loop, and all that a run needs around it. It knows no task."""

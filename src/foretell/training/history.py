@@ -1,10 +1,16 @@
 """How far a run has come, and the log that it leaves."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from foretell.runs import schema
 from foretell.training.objective import Metrics
+
+_ASLEEP_AFTER, _USUAL_STEPS = 60, 20  # a step past both, in seconds and in steps, has slept
 
 
 class Position(NamedTuple):
@@ -26,11 +32,15 @@ class History:
     best: Metrics = field(default_factory=dict)  # the validation of the weights that are kept
     best_step: int = 0
     log: list[dict[str, Any]] = field(default_factory=list)
-    _unlogged: list[dict[str, float]] = field(default_factory=list)
+    unlogged: list[dict[str, float]] = field(default_factory=list)
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "History":
-        return replace(cls(**values), position=Position(*values["position"]))
+    def from_stored(cls, stored: schema.Json) -> "History":
+        history = cls(**schema.HISTORY.keywords(stored))
+        return replace(history, position=Position(*history.position))
+
+    def as_stored(self) -> schema.Json:
+        return schema.HISTORY.store(self)
 
     @property
     def tokens_per_second(self) -> float:
@@ -39,14 +49,34 @@ class History:
     def add_step(self, position: Position, tokens: int, losses: dict[str, float]) -> None:
         self.position = position
         self.tokens += tokens
-        self._unlogged.append(losses)
+        self.unlogged.append(losses)
 
     def log_losses(self, rate: float) -> None:
         """Log each loss's mean since the last entry."""
-        steps, self._unlogged = self._unlogged, []
+        steps, self.unlogged = self.unlogged, []
         self.losses = {name: fmean(step[name] for step in steps) for name in steps[0]}
         self.record(**self.losses, lr=rate)
 
     def record(self, **values: Any) -> None:
         steps, epochs, seconds = self.position
         self.log.append({"step": steps, "epoch": epochs, "seconds": seconds, **values})
+
+
+class Stopwatch:
+    """The time that each step spends on training alone."""
+
+    def __init__(self) -> None:
+        self._started = time.perf_counter()
+
+    def lap(self, before: Position) -> float:
+        """Return the seconds since the last lap. A computer's sleep must not use up the budget."""
+        started, self._started = self._started, time.perf_counter()
+        seconds = self._started - started
+        usual = before.seconds / before.steps if before.steps else seconds
+        return usual if seconds > max(_ASLEEP_AFTER, _USUAL_STEPS * usual) else seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        stopped = time.perf_counter()
+        yield
+        self._started += time.perf_counter() - stopped

@@ -9,34 +9,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from foretell.errors import InputError
-from foretell.nn.allocator import freed_memory_kept
-from foretell.nn.batch import micro_batches
-from foretell.nn.memory import require_memory
+from foretell.models.backbone import Losses
+from foretell.nn.batch import Sized, micro_batches
+from foretell.nn.memory import freed_memory_kept, require_memory
 from foretell.progress import notify, track
 from foretell.training import ranks
-from foretell.training.batching import epoch_order
 from foretell.training.devices import seed_dropout
-from foretell.training.history import History, Position
-from foretell.training.objective import Example, Metrics, Task
+from foretell.training.history import History, Position, Stopwatch
+from foretell.training.objective import Example, Metrics, Objective
+from foretell.training.optimisers import State
 from foretell.training.parameters import Unfreezing, freeze
 from foretell.training.plan import Plan
-from foretell.training.state import State
-from foretell.training.stopwatch import Stopwatch
 
 _LOG_ENTRIES = 100
+_BATCHES_SORTED_TOGETHER = 25
 
 
 class Stage(NamedTuple):
-    task: Task[Any]
+    task: Objective[Any]
     draw: Callable[[np.random.Generator], Sequence[Any]]  # gives one epoch's examples
     valid: Sequence[Any]
     plan: Plan
+    repeated: Sequence[Any] = ()  # examples that will be read again and again
 
 
-def set_up(task: Task[Any], plan: Plan) -> None:
+def set_up(task: Objective[Any], plan: Plan) -> None:
     """Give the task the plan's dropout, and freeze what it is not to train."""
     transformer = task.transformer
     transformer.dropout = plan.dropout
@@ -54,17 +55,19 @@ def set_up(task: Task[Any], plan: Plan) -> None:
     require_memory(12 * trained, f"Training {trained:,} weights", remedy, transformer.device)
 
 
-def fit(stage: Stage, state: State, offer: Callable[[State], None] = lambda _: None) -> None:
+def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: None) -> None:
     """Train until the budget is spent, and leave the task with its best weights.
 
-    `offer` is called in each step, at a moment from which training could be resumed.
+    `save` is called in each step, at a moment from which training could be resumed.
     """
-    task, _, _, plan = stage
+    task, plan = stage.task, stage.plan
     optimiser, history, budget = state.optimiser, state.history, plan.budget
     unfreezing, device = Unfreezing(task.train(), plan), task.transformer.device
 
     with freed_memory_kept(device), track("Training", budget.spent(history.position)) as update:
         batches, stopwatch = _batches(stage, history.position), Stopwatch()
+        with stopwatch.paused() if history.position.steps else nullcontext():  # it counts once
+            _keep_frozen(stage)
         while budget.spent(before := history.position) < 1:
             (examples, epochs), step = next(batches), int(before.steps) + 1
             model = unfreezing.model(budget.spent(before))
@@ -72,7 +75,7 @@ def fit(stage: Stage, state: State, offer: Callable[[State], None] = lambda _: N
             losses = accumulate_gradients(task, examples, plan, model)
             _require_finite(optimiser.clip() + losses["loss"], step)
             with stopwatch.paused():
-                offer(state)  # these weights have just given a finite loss, so they are fit to save
+                save(state)  # these weights have just given a finite loss, so they are fit to save
 
             seconds = ranks.summed({"mean": stopwatch.lap(before) / ranks.count()})["mean"]
             after = Position(step, epochs, before.seconds + seconds)
@@ -94,7 +97,10 @@ def fit(stage: Stage, state: State, offer: Callable[[State], None] = lambda _: N
 
 
 def accumulate_gradients(
-    task: Task[Example], examples: Sequence[Example], plan: Plan, model: nn.Module | None = None
+    task: Objective[Example],
+    examples: Sequence[Example],
+    plan: Plan,
+    model: nn.Module | None = None,
 ) -> dict[str, float]:
     """Add one batch's gradients, however it is split up, and return its mean losses.
 
@@ -118,7 +124,7 @@ def accumulate_gradients(
     return ranks.summed(dict(means))
 
 
-def weighted_sum(losses: dict[str, Tensor], plan: Plan) -> Tensor:
+def weighted_sum(losses: Losses, plan: Plan) -> Tensor:
     return losses["loss"] + plan.lm_weight * losses.get("lm_loss", 0)
 
 
@@ -129,6 +135,33 @@ def validation_metrics(stage: Stage, history: History) -> Metrics:
     metrics = stage.task.metrics(stage.valid, outputs)
     history.record(valid={name: it for name, it in metrics.items() if isinstance(it, int | float)})
     return metrics
+
+
+def epoch_order(
+    examples: Sequence[Sized], batch_size: int, random: np.random.Generator, *, by_length: bool
+) -> NDArray[np.int64]:
+    """Return every index once; each run of `batch_size` is a batch, and only the last is short.
+
+    `by_length` is fast.ai's sortish sampling: shuffle, sort within large pools, then shuffle the
+    batches. A batch then holds examples of like length, but different ones in every epoch.
+    """
+    order = random.permutation(len(examples))
+    if by_length:
+        whole = order[: len(order) // batch_size * batch_size]  # a view
+        sizes = np.array([examples[index].size for index in whole.tolist()])
+        # At least four pools, or a small set would fall into the same batches every time.
+        pool = batch_size * int(np.clip(len(whole) // batch_size // 4, 1, _BATCHES_SORTED_TOGETHER))
+        batches = whole[np.lexsort([sizes, np.arange(len(whole)) // pool])].reshape(-1, batch_size)
+        whole[:] = random.permutation(batches).ravel()
+    return order
+
+
+def _keep_frozen(stage: Stage) -> None:
+    task, plan = stage.task, stage.plan
+    if stage.repeated and plan.freeze and not plan.dropout:  # or no two passes would be alike
+        with torch.autocast(task.transformer.device.type, torch.bfloat16, plan.bf16):
+            task.keep_frozen(stage.repeated, min(plan.freeze, task.backbone.depth))
+        task.train()
 
 
 def _batches(stage: Stage, start: Position) -> Iterator[tuple[list[Any], float]]:
@@ -149,7 +182,8 @@ def _validate(stage: Stage, state: State, *, last: bool) -> None:
     task, history, step = stage.task, state.history, int(state.history.position.steps)
     metrics = validation_metrics(stage, history)
     _require_finite(metrics["loss"], step)
-    notify(f"Step {step:,}: validation {_describe(metrics)}")
+    headline = {name: metrics[name] for name in ("loss", task.metric) if name}
+    notify(f"Step {step:,}: validation {_describe(headline)}")
     if not history.best or task.merit(metrics) >= task.merit(history.best):
         history.best, history.best_step = metrics, step
         state.mark_best(last=last)
@@ -165,6 +199,5 @@ def _require_finite(value: float, step: int) -> None:
 
 
 def _describe(metrics: Metrics) -> str:
-    names = "loss", "lm_loss", "accuracy", "entity_f1", "pearson"
-    shown = {name: metrics[name] for name in names if metrics.get(name) is not None}
-    return ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in shown.items())
+    shown = {name.replace("_", " "): it for name, it in metrics.items() if it is not None}
+    return ", ".join(f"{name} {value:.3f}" for name, value in shown.items())

@@ -1,35 +1,33 @@
-"""What the training loop and the API ask of a task."""
+"""What the training loop asks of whatever it trains."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from foretell.files.tables import Source
+from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Sized
-from foretell.nn.transformer import Transformer
-from foretell.options import Reading
 from foretell.runs.folder import Checkpoint
-from foretell.tokens.tokenizer import Tokenizer
 
 Metrics = dict[str, Any]
-
-
 Example = TypeVar("Example", bound=Sized)
 
 
-class Task(nn.Module, ABC, Generic[Example]):
-    name: ClassVar[str]
+class Objective(nn.Module, ABC, Generic[Example]):
+    """A backbone and a head, with their losses and metrics."""
 
-    def __init__(self, transformer: Transformer, tokenizer: Tokenizer) -> None:
+    name: str
+    metric: str | None = None  # the one that says most, after the loss
+
+    def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        self.transformer, self.tokenizer = transformer, tokenizer
+        self.backbone, self.transformer = backbone, backbone.transformer
         self.head: nn.Module = nn.Identity()
 
     @abstractmethod
-    def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
-        """Return each loss summed over the examples: "loss", and any auxiliary ones."""
+    def forward(self, examples: Sequence[Example]) -> Losses:
+        """Return each loss summed over the examples: "loss", and any auxiliary one."""
 
     @abstractmethod
     def totals(self, examples: Sequence[Example]) -> dict[str, float]:
@@ -44,12 +42,8 @@ class Task(nn.Module, ABC, Generic[Example]):
         """Return the metrics of these outputs, "loss" among them."""
 
     @abstractmethod
-    def evaluate(self, source: Source, reading: Reading) -> Metrics:
-        """Return the metrics of a user's data."""
-
-    @abstractmethod
     def settings(self) -> dict[str, Any]:
-        """Return the keywords that build this task again."""
+        """Return what the run folder must hold, apart from weights, to restore this."""
 
     def measure(self, examples: Sequence[Example]) -> Metrics:
         return self.metrics(examples, self.infer(examples))
@@ -58,16 +52,13 @@ class Task(nn.Module, ABC, Generic[Example]):
         """Fit whatever is fitted on validation data, and keep it in a buffer."""
         return None
 
-    def freeze_unread(self) -> None:
-        """Stop training the weights that no loss depends on."""
+    def keep_frozen(self, examples: Sequence[Example], layers: int) -> None:
+        """Run this many frozen blocks on the examples now, and not again."""
         return None
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         """The weights with the highest merit on validation data are kept."""
-        return (-metrics["loss"],)
+        return *([metrics[self.metric]] if self.metric else []), -metrics["loss"]
 
-    def checkpoint(self, summary: Metrics | None) -> Checkpoint:
-        head = self.head.state_dict()
-        return Checkpoint(
-            self.transformer, self.tokenizer, self.name, self.settings(), head, summary
-        )
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.backbone, self.name, self.settings(), self.head.state_dict())

@@ -1,14 +1,14 @@
-"""Which optimiser updates which weights, and at what rate."""
+"""Which optimiser updates which weights at what rate, and the state that training builds up."""
 
-import math
-import re
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from foretell.training.history import History
 from foretell.training.muon import Muon
+from foretell.training.parameters import height
 from foretell.training.plan import Plan
 
 _BETAS = {"adamw": (0.9, 0.98), "muon": (0.9, 0.99), "openai_adam": (0.9, 0.999)}
@@ -23,13 +23,14 @@ class Optimiser:
         self._plan = plan
         named = {name: each for name, each in model.named_parameters() if each.requires_grad}
         self.weights: list[Tensor] = list(named.values())
+        self._names: dict[Tensor, str] = {weight: name for name, weight in named.items()}
         groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)  # by rate and decay
         muon_matrices = []
-        top = max((_height(name) for name in named if ".blocks." in name), default=0)
+        top = max((height(name) for name in named if ".blocks." in name), default=0)
         for name, weight in named.items():
             is_matrix = weight.ndim == 2
             if plan.optimiser != "muon":
-                multiple = plan.layer_decay ** (top - min(top, _height(name)))
+                multiple = plan.layer_decay ** (top - min(top, height(name)))
                 multiple *= plan.head_lr_multiple if name.startswith("head.") else 1
                 groups[plan.lr * multiple, plan.weight_decay * is_matrix].append(weight)
             elif is_matrix and ".blocks." in name:
@@ -73,17 +74,24 @@ class Optimiser:
 
     def state(self) -> dict[str, Tensor]:
         return {
-            f"{which}.{index}.{name}": tensor
-            for which, optimiser in enumerate(self._optimisers)
-            for index, tensors in optimiser.state_dict()["state"].items()
-            for name, tensor in tensors.items()
+            f"{self._names[weight]}.{kind}": tensor
+            for optimiser in self._optimisers
+            for weight, tensors in optimiser.state.items()
+            for kind, tensor in tensors.items()
         }
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        nested: list[dict[int, dict[str, Tensor]]] = [{} for _ in self._optimisers]
+        places = {}  # of each weight: its optimiser, and its index there
+        for which, optimiser in enumerate(self._optimisers):
+            weights = (weight for group in optimiser.param_groups for weight in group["params"])
+            for index, weight in enumerate(weights):
+                # Format 1 named a weight by its place.
+                places[self._names[weight]] = places[f"{which}.{index}"] = which, index
+        nested: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self._optimisers]
         for key, tensor in state.items():
-            which, index, name = key.split(".")
-            nested[int(which)].setdefault(int(index), {})[name] = tensor.clone()  # off the file
+            name, _, kind = key.rpartition(".")
+            which, index = places[name]
+            nested[which][index][kind] = tensor.clone()  # off the file
         for optimiser, own in zip(self._optimisers, nested, strict=True):
             optimiser.load_state_dict(optimiser.state_dict() | {"state": own})
 
@@ -91,8 +99,36 @@ class Optimiser:
         return [group for each in self._optimisers for group in each.param_groups]
 
 
-def _height(name: str) -> float:
-    """Embeddings are at 0, the blocks from 1 up, and the rest above them all."""
-    if block := re.search(r"\.blocks\.(\d+)", name):
-        return int(block[1]) + 1
-    return 0 if name.endswith(("_embedding", ".embedding")) else math.inf
+class State:
+    """Everything that a stage of training changes, apart from the weights themselves.
+
+    There is no random state: batch order and dropout follow from the seed and the position.
+    """
+
+    def __init__(self, model: nn.Module, plan: Plan) -> None:
+        self.optimiser, self.history = Optimiser(model, plan), History()
+        trained = {name: it for name, it in model.named_parameters() if it.requires_grad}
+        self._changing: dict[str, Tensor] = {**trained, **dict(model.named_buffers())}
+        self._best: dict[str, Tensor] = {}  # empty if the last weights are the best
+
+    def mark_best(self, *, last: bool) -> None:
+        changing = {} if last else self._changing
+        self._best = {name: tensor.detach().clone() for name, tensor in changing.items()}
+
+    def return_to_best(self) -> None:
+        for name, best in self._best.items():
+            self._changing[name].data.copy_(best)
+
+    def tensors(self) -> dict[str, Tensor]:
+        groups = {"best": self._best, "optimiser": self.optimiser.state()}
+        return {f"{kind}.{name}": it for kind in groups for name, it in groups[kind].items()}
+
+    def restore(self, history: History, tensors: dict[str, Tensor]) -> None:
+        groups: dict[str, dict[str, Tensor]] = {"best": {}, "optimiser": {}}
+        for key, tensor in tensors.items():
+            kind, _, name = key.partition(".")
+            groups[kind][name] = tensor
+        names = {str(place): name for place, name in enumerate(self._changing)}  # as in format 1
+        self._best = {names.get(name, name): it.clone() for name, it in groups["best"].items()}
+        self.history = history
+        self.optimiser.restore(groups["optimiser"])

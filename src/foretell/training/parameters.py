@@ -1,35 +1,56 @@
-"""Which weights learn, at each point of a run."""
+"""Which parameters train: for freezing, gradual unfreezing, layer decay and fastai's groups."""
 
 import math
+import re
+from itertools import groupby
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from foretell.training import ranks
-from foretell.training.objective import Task
+from foretell.training.objective import Objective
 from foretell.training.plan import Plan
+
+
+def height(name: str) -> float:
+    """Embeddings are at 0, the blocks from 1 up, and the rest above them all."""
+    if block := re.search(r"\.blocks\.(\d+)", name):
+        return int(block[1]) + 1
+    return 0 if re.search(r"[._]embedding|distance_bias", name) else math.inf
+
+
+def freeze(model: Objective[Any], layers: int) -> None:
+    """Train all that the loss depends on; with `layers`, all but those and the embeddings."""
+    backbone = model.backbone
+    unread = set()
+    if backbone.depth < model.transformer.config.layers:
+        unread.add("final_norm")
+    if not backbone.with_lm_loss:
+        unread.add("unembedding")
+    for name, parameter in model.named_parameters():
+        is_read = name.split(".")[1] not in unread and not backbone.depth < height(name) < math.inf
+        parameter.requires_grad_(is_read and (not layers or height(name) > layers))
+
+
+def layer_groups(model: nn.Module) -> list[list[Tensor]]:
+    """Return the trained parameters by height: embeddings, each block, and all above them."""
+    trained = [(height(name), it) for name, it in model.named_parameters() if it.requires_grad]
+    groups = groupby(sorted(trained, key=lambda pair: pair[0]), key=lambda pair: pair[0])
+    return [[parameter for _, parameter in group] for _, group in groups]
 
 
 class Unfreezing:
     """Gives the model to train at each point of the budget."""
 
-    def __init__(self, task: Task[Any], plan: Plan) -> None:
-        self._task, self._plan = task, plan
-        blocks = task.transformer.blocks
-        self._trained = sum(next(block.parameters()).requires_grad for block in blocks)
-        self._models: dict[int, nn.Module] = {}
+    def __init__(self, model: Objective[Any], plan: Plan) -> None:
+        self._model, self._plan = model, plan
+        self._trained_blocks = max(0, model.backbone.depth - plan.freeze)
+        self._wrapped: dict[int, nn.Module] = {}
 
     def model(self, spent: float) -> nn.Module:
-        frozen = self._plan.freeze + math.ceil(self._trained * self._plan.frozen_share(spent))
-        if frozen not in self._models:
-            self._models.clear()  # DistributedDataParallel is tied to one set of trained weights
-            freeze(self._task, frozen)
-            self._models[frozen] = ranks.parallel(self._task)
-        return self._models[frozen]
-
-
-def freeze(task: Task[Any], layers: int) -> None:
-    """Train all that the loss depends on; with `layers`, all but those and the embeddings."""
-    task.requires_grad_(True).freeze_unread()
-    if layers:
-        task.transformer.freeze(layers)
+        waiting = math.ceil(self._trained_blocks * self._plan.frozen_share(spent))
+        if waiting not in self._wrapped:
+            self._wrapped.clear()  # DistributedDataParallel is tied to one set of trained weights
+            freeze(self._model, self._plan.freeze + waiting)
+            self._wrapped[waiting] = ranks.parallel(self._model)
+        return self._wrapped[waiting]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from foretell.options import Training
+from foretell.runs import schema
 from foretell.training.history import Position
 
 _UNFREEZING_GROUPS, _UNFREEZING_INTERVAL = 3, 0.125  # of the budget, between one and the next
@@ -62,9 +63,18 @@ class Plan:
     lm_weight: float = 0.0
     clip: float = 1.0
     group_by_length: bool = False
+    window: int | None = None  # tokens, where examples are cut from running text
     micro_batch_tokens: int = 2048
     bf16: bool = False
     seed: int = 0
+
+    @classmethod
+    def from_stored(cls, stored: schema.Json) -> "Plan":
+        budget = Budget(**schema.BUDGET.keywords(stored["budget"]))
+        return cls(**schema.PLAN.keywords({**stored, "budget": budget}))
+
+    def as_stored(self) -> schema.Json:
+        return schema.PLAN.store(self) | {"budget": schema.BUDGET.store(self.budget)}
 
     def rate_factor(self, spent: float) -> float:
         height = min(1.0, spent / self.warmup) * min(1.0, (1 - spent) / self.cooldown)

@@ -1,90 +1,159 @@
-"""One training run, from the user's data to a saved folder."""
+"""One training run, from a claimed folder through each stage to a saved model."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from foretell.errors import InputError
-from foretell.files.tables import Source
+from foretell.models.files import Weights, intact
 from foretell.nn.memory import memory_remedy
-from foretell.options import Reading, TaskName, Training
+from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs import atomic, origin
 from foretell.runs import folder as runs
+from foretell.runs.schema import Json, Origin
 from foretell.training import ranks
-from foretell.training.devices import pick_device
-from foretell.training.recipes.dispatch import prepare
-from foretell.training.stages import Log, Stages
+from foretell.training.devices import compiled, fitted_to, pick_device
+from foretell.training.history import History
+from foretell.training.job import Job
+from foretell.training.loop import Stage, fit, set_up
+from foretell.training.optimisers import State
+from foretell.training.saving import Saver
 
+Log = list[dict[str, Any]]
+Prepare = Callable[[runs.Checkpoint | None], Job]  # given the checkpoint to resume, if any
 Report = Callable[[Path, runs.Checkpoint, Log, str], None]
 
 _LESS_MEMORY = "Lower --micro-batch-tokens, then --max-tokens or --context, or raise --freeze"
 
 
 def train_run(
-    task: TaskName,
-    train: Source,
-    valid: Source | None,
-    out: Path,
-    options: Training,
-    reading: Reading,
-    report: Report,
+    prepare: Prepare, flags: Json, out: Path, options: Training, report: Report
 ) -> runs.Checkpoint:
     device = pick_device(options.device)
-    flags = origin.of_flags(task, options, reading)
     with ExitStack() as stack:
         stack.enter_context(ranks.joined(device))
         stack.enter_context(memory_remedy(_LESS_MEMORY))
         # The caller's random state is not ours to change.
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        earlier = ranks.on_leader(lambda: _claim(out, options, stack))
-        _require_resumable(out, earlier, flags)
-
+        earlier = ranks.on_leader(lambda: _claim(out, options, flags, stack))
         torch.manual_seed(options.seed)
-        job = prepare(task, train, valid, options, reading)
-        whole_origin = flags | origin.of_job(job)
-        _require_resumable(out, earlier, whole_origin)
-        _require_ranks_agree(whole_origin)
-
-        if earlier and earlier["summary"]:
+        job = prepare(earlier)
+        run = _Run(job, options, device, out, _origin(job, flags, earlier, out))
+        if earlier and earlier.summary:
             notify(f"The run in {out} has already finished.")
-            checkpoint, log = ranks.on_leader(lambda: (runs.load(out), runs.load_log(out)))
-            checkpoint.transformer.to(device)
+            checkpoint, log = earlier, ranks.on_leader(lambda: runs.load_log(out))
         else:
-            stages = Stages(job, options, device, out, whole_origin)
-            checkpoint, log = stages.train(resume=bool(earlier)), stages.log()
+            checkpoint, log = run.train(resume=bool(earlier)), run.log()
         ranks.on_leader(lambda: report(out, checkpoint, log, job.specimen))
     notify(f"The run is in {out}, and its report is {out / runs.REPORT}.")
     return checkpoint
 
 
-def _claim(out: Path, options: Training, stack: ExitStack) -> dict[str, Any] | None:
-    """Hold the folder until the stack closes. Return the description of the run to resume."""
+class _Run:
+    def __init__(
+        self, job: Job, options: Training, device: torch.device, out: Path, origin: Origin
+    ) -> None:
+        self._job, self._options, self._out, self._origin = job, options, out, origin
+        self._task = job.task.to(device)
+        self._stages = [it._replace(plan=fitted_to(device, it.plan, options)) for it in job.stages]
+        self._histories: list[History] = []  # of the stages that have begun
+
+    def train(self, *, resume: bool) -> runs.Checkpoint:
+        """Train and save the finished run, from the start or from the folder's checkpoint."""
+        transformer = self._task.transformer
+        size = sum(parameter.numel() for parameter in self._task.parameters())
+        notify(f"The model has {size:,} weights in {transformer.config.layers} layers.")
+        histories, tensors = self._load() if resume else ([], {})
+        self._histories = histories[:-1]
+        saver = Saver(self._save, size=8 * size, every=self._options.save_every)
+        with saver.catching_signals(), compiled(transformer.blocks, self._options.compile):
+            for number in range(len(self._histories), len(self._stages)):
+                self._fit(self._stages[number], saver, histories[number:], tensors)
+        self._task.backbone.frozen = None
+
+        plan = asdict(self._stages[-1].plan)
+        summary = ranks.on_leader(lambda: self._job.summary(self._histories, plan))
+        checkpoint = replace(self._task.checkpoint(), summary=summary, origin=self._origin)
+        ranks.on_leader(lambda: runs.save(self._out, checkpoint, self.log()))
+        notify(f"Saved the weights of step {summary['best_step']:,}.")
+        return checkpoint
+
+    def log(self) -> Log:
+        return [
+            entry if stage.task is self._task else {"stage": stage.task.name, **entry}
+            for stage, history in zip(self._stages, self._histories, strict=False)
+            for entry in history.log
+        ]
+
+    def _fit(self, stage: Stage, saver: Saver, saved: list[History], tensors: Weights) -> None:
+        """`saved` holds this stage's history, if it is being resumed."""
+        set_up(stage.task, stage.plan)
+        state = State(stage.task, stage.plan)
+        if saved:
+            with intact(self._out / runs.RESUME_TENSORS, LookupError, ValueError):
+                state.restore(saved[0], tensors)
+            tensors.clear()
+            notify(f"Resuming after step {state.history.position.steps:,}.")
+        self._histories.append(state.history)
+        device, processes = stage.task.transformer.device.type, ranks.count()
+        where = f"{device} in {processes} processes" if processes > 1 else device
+        notify(f"Training {stage.task.name} on {where} for {stage.plan.budget}.")
+        fit(stage, state, saver.save_if_due)
+        saver.save_if_due(state, now=self._job.evaluate is not None)  # which may take long
+
+    def _save(self, state: State) -> None:
+        checkpoint = replace(self._task.checkpoint(), origin=self._origin)
+        values = {"histories": [history.as_stored() for history in self._histories]}
+        runs.save(self._out, checkpoint, self.log(), runs.Resume(values, state.tensors()))
+
+    def _load(self) -> tuple[list[History], Weights]:
+        """Return each begun stage's history, and the last one's tensors."""
+        values, tensors = ranks.on_leader(lambda: runs.load_resume(self._out))
+        with intact(self._out / runs.RESUME, KeyError, TypeError, ValueError):
+            return [History.from_stored(each) for each in values["histories"]], tensors
+
+
+def _claim(out: Path, options: Training, flags: Json, stack: ExitStack) -> runs.Checkpoint | None:
+    """Hold the folder until the stack closes. Return the checkpoint to resume."""
     stack.enter_context(atomic.claimed(out))
     runs.check_destination(out, replace=options.overwrite or options.resume)
     if options.resume and runs.is_run(out):
-        return runs.read_description(out)
+        stored = runs.read_description(out)["origin"].get("flags", {})
+        _refuse_to_resume(out, origin.changed_flags(stored, flags))
+        return runs.load(out)
     if options.resume:
         notify(f"{out} holds no checkpoint yet, so training starts from the beginning.")
     return None
 
 
-def _require_resumable(out: Path, earlier: dict[str, Any] | None, now: origin.Origin) -> None:
-    if earlier and (changes := origin.differences(earlier.get("origin", {}), now)):
-        raise InputError(
-            f"Cannot resume {out}: {changes}. "
-            "Use what the run was started with, or start anew with --overwrite."
-        )
-
-
-def _require_ranks_agree(own: origin.Origin) -> None:
-    leaders = ranks.on_leader(lambda: own)
-    for rank, changes in enumerate(ranks.from_each(origin.differences(leaders, own))):
+def _origin(job: Job, flags: Json, earlier: runs.Checkpoint | None, out: Path) -> Origin:
+    """Return what the run stores of its start, if any earlier run and all ranks agree with it."""
+    tokenizer = zlib.crc32(job.task.backbone.tokenizer.backend.to_str().encode())
+    checksums = job.checksums | {"tokenizer": tokenizer}
+    if earlier:  # whose own tokenizer this is
+        stored = earlier.origin["checksums"] | {"tokenizer": tokenizer}
+        _refuse_to_resume(out, origin.changed_data(stored, checksums))
+    leaders = ranks.on_leader(lambda: (flags, checksums))
+    own = origin.changed_flags(leaders[0], flags) or origin.changed_data(leaders[1], checksums)
+    for rank, changes in enumerate(ranks.from_each(own)):
         if changes:
             raise InputError(
                 f"Between rank 0 and rank {rank}, {changes}. "
                 "Give every machine the same command and the same files."
             )
+    plans = [stage.plan.as_stored() for stage in job.stages]
+    return Origin(flags=flags, checksums=checksums, base=job.base, plans=plans, choices=job.choices)
+
+
+def _refuse_to_resume(out: Path, changes: str) -> None:
+    if changes:
+        raise InputError(
+            f"Cannot resume {out}: {changes}. "
+            "Use what the run was started with, or start anew with --overwrite."
+        )

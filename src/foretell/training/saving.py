@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from foretell.errors import Stopped
 from foretell.progress import notify
 from foretell.training import ranks
-from foretell.training.state import State
+from foretell.training.optimisers import State
 
 _WORK_PER_SAVE = 100  # times as long as the save itself
 _LEAST_WAIT, _MOST_WAIT = 2, 600  # seconds
@@ -25,7 +25,7 @@ class Saver:
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Let Ctrl-C and SIGTERM wait for the next `offer`. A second Ctrl-C does not wait."""
+        """Let Ctrl-C and SIGTERM wait for `save_if_due`. A second Ctrl-C does not wait."""
 
         def note(number: int, _: object) -> None:
             if self._signal == number == signal.SIGINT:
@@ -41,7 +41,7 @@ class Saver:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 
-    def offer(self, state: State, *, now: bool = False) -> None:
+    def save_if_due(self, state: State, *, now: bool = False) -> None:
         """Save `now`, or if it is time on any rank. Raise `Stopped` if any was told to stop."""
         steps = state.history.position.steps
         due = steps % self._every == 0 if self._every else time.monotonic() >= self._next

@@ -1,5 +1,6 @@
-"""Multiple choice: the context is a trunk, computed once, and each option is a branch.
+"""Multiple choice. For a decoder, the context is a trunk, computed once, and each option a branch.
 
+An encoder reads each option as a pair with the context, since there the context sees the option.
 Shapes: Q questions, O options over all questions, M most options in one, W width.
 """
 
@@ -16,66 +17,76 @@ from foretell.errors import InputError
 from foretell.files.columns import Columns
 from foretell.files.tables import Source
 from foretell.inference.continuations import score_branches
-from foretell.inference.windows import window_size
+from foretell.inference.windows import require_causal, window_size
+from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
 from foretell.nn.dropout import dropout
-from foretell.nn.transformer import Transformer
 from foretell.options import Reading
 from foretell.tasks.choose.records import Question, labelled, read_questions
-from foretell.tasks.labelling import Labelling, Losses, Prediction
+from foretell.tasks.labelling import Labelling, Prediction
 from foretell.tasks.metrics import wilson_interval
-from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.objective import Metrics
 
 # How an option gets its score:
 #   likelihood  its log-probability after the context; there is no head
 #   pooled      a linear head on the mean of its hidden states, and on the last of them
 #   gpt1        a linear head on a classify token after it, with start and delimiter tokens
-Readout = Literal["likelihood", "pooled", "gpt1"]
+#   paired      a linear head on an encoder's mean state, over the context and the option
+Readout = Literal["likelihood", "pooled", "gpt1", "paired"]
 
 _GPT1_TOKENS = "<|start|>", "<|delimiter|>", "<|classify|>"
+_BRANCH_TOKENS = 1024  # in one tree, whose attention is quadratic in its size
 
 
 class EncodedQuestion(NamedTuple):
-    tree: Tree
+    trees: list[Tree]  # a decoder has one, unless the options are very many
     label: int | None
 
     @property
     def size(self) -> int:
-        return self.tree.size
+        return sum(tree.size for tree in self.trees)
+
+    @property
+    def options(self) -> int:
+        return sum(len(tree.branches) or 1 for tree in self.trees)
 
 
 class MultipleChoice(Labelling[Question, EncodedQuestion]):
-    name = "choose"
-    too_long = "Cut the start of {count} of {total} contexts, to {task.window} tokens."
+    name, metric = "choose", "accuracy"
 
     def __init__(
         self,
-        transformer: Transformer,
-        tokenizer: Tokenizer,
+        backbone: Backbone,
         *,
         readout: Readout,
-        depth: int | None = None,
         window: int | None = None,
         columns: Columns | None = None,
     ) -> None:
-        super().__init__(transformer, tokenizer, depth, columns)
-        self.readout = readout
-        self.window = window_size(transformer.config, window)
+        super().__init__(backbone, columns)
+        tokenizer, config = backbone.tokenizer, backbone.transformer.config
+        if readout != "paired":
+            require_causal(config)
+        self.readout, self.window = readout, window_size(config, window)
+        self.too_long = (
+            f"Cut the start of {{count}} of {{total}} contexts, to {self.window} tokens."
+        )
         self._start, self._delimiter, self._classify = [tokenizer.start], [], []
         if readout == "gpt1":
             self._start, self._delimiter, self._classify = (
                 [tokenizer.add_special(token)] for token in _GPT1_TOKENS
             )
-            transformer.grow_vocabulary(len(tokenizer))
-            self.head = nn.Linear(transformer.config.width, 1, bias=False)
-            nn.init.normal_(self.head.weight, std=0.02)
-        elif readout == "pooled":
-            self.head = nn.Linear(2 * transformer.config.width, 1, bias=False)
-            nn.init.zeros_(self.head.weight)
+            backbone.transformer.grow_vocabulary(len(tokenizer))
+        if readout != "likelihood":
+            self.head = nn.Linear(config.width * (2 if readout == "pooled" else 1), 1, bias=False)
+            nn.init.normal_(self.head.weight, std=0.02 if readout == "gpt1" else 0)
+
+    @classmethod
+    def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "MultipleChoice":
+        readout, window, columns = stored["readout"], stored["window"], stored["columns"]
+        return cls(backbone, readout=readout, window=window, columns=columns)
 
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("readout", "depth", "window", "columns")}
+        return {"readout": self.readout, "window": self.window, "columns": self.columns}
 
     def read(self, source: Source, reading: Reading, *, labels: bool = False) -> Iterable[Question]:
         return read_questions(source, reading, labels=labels, remembered=self.columns)
@@ -85,11 +96,12 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
 
     def encode_one(self, item: Question) -> EncodedQuestion:
         """Cut a long context from its start, to leave room for the longest option."""
-        context = self._tokens(item.context)
-        space = " " if item.context and not self._delimiter else ""
+        context, template = self._tokens(item.context), self.backbone.encoder_template
+        space = " " if item.context and not self._delimiter and not template else ""
         options = [self._tokens(space + choice, continued=True) for choice in item.choices]
-        branches = tuple(np.array([*it, *self._classify], dtype=np.int64) for it in options)
-        room = self.window - len(self._start + self._delimiter) - max(map(len, branches))
+        added = len(self._start + self._delimiter + self._classify)
+        room = template.room(self.window, 2) if template else self.window - added
+        room -= max(map(len, options))
         if room < 0 or not all(map(len, options)):
             raise InputError(
                 f"{item.record.where} has an option that is no tokens long, or does not "
@@ -97,32 +109,41 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
             )
         self._tally["long"] += len(context) > room
         kept = context[max(0, len(context) - room) :]
+        if template:
+            return EncodedQuestion([template.join(kept, option) for option in options], item.label)
         trunk = np.array([*self._start, *kept, *self._delimiter], dtype=np.int64)
-        return EncodedQuestion(Tree(trunk, branches), item.label)
+        branches = [np.array([*it, *self._classify], dtype=np.int64) for it in options]
+        at_once = max(4, max(_BRANCH_TOKENS, len(trunk)) // max(map(len, branches)))
+        groups = (tuple(branches[at : at + at_once]) for at in range(0, len(branches), at_once))
+        return EncodedQuestion([Tree(trunk, group) for group in groups], item.label)
 
     def outputs(self, examples: Sequence[EncodedQuestion]) -> tuple[Sequence[Tensor], Losses]:
         """Return the scores of each question's options."""
-        trees = [example.tree for example in examples]
+        trees = [tree for example in examples for tree in example.trees]
+        counts = [example.options for example in examples]
         if self.readout == "likelihood":
-            return score_branches(self.transformer, trees)[0].split(_counts(trees)), {}
-        read = self._pooled if self.readout == "pooled" else self._last
-        features, losses = read(trees)
+            passes = (trees[part] for part in self.backbone.passes(trees))
+            scores = torch.cat([score_branches(self.transformer, it)[0] for it in passes])
+            return scores.split(counts), {}
+        read = {"pooled": self._pooled, "gpt1": self._last, "paired": self.backbone.pooled}
+        features, losses = read[self.readout](trees)
         if self.training and self.transformer.dropout:  # a question's options share one mask
-            ones = features.new_ones(len(trees), features.size(1))
-            masks = dropout(ones, self.transformer.dropout)
-            features = features * masks[np.arange(len(trees)).repeat(_counts(trees))]
-        return self.head(features)[:, 0].split(_counts(trees)), losses
+            masks = dropout(
+                features.new_ones(len(counts), features.size(1)), self.transformer.dropout
+            )
+            features = features * masks[np.arange(len(counts)).repeat(counts)]
+        return self.head(features)[:, 0].split(counts), losses
 
     def _last(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         """Return the last state of each option [O, W]."""
         rows = [len(it.trunk) - 1 + np.cumsum([len(each) for each in it.branches]) for it in trees]
-        return self._states(trees, rows)
+        return self.backbone.states(trees, rows)
 
     def _pooled(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         """Return the mean and the last of each option's normalised states [O, 2 W]."""
-        states, losses = self._states(trees, [np.arange(len(it.trunk), it.size) for it in trees])
-        states = functional.layer_norm(states, states.shape[1:])
-        options = states.split([len(branch) for tree in trees for branch in tree.branches])
+        rows = [np.arange(len(tree.trunk), tree.size) for tree in trees]
+        states, losses = self.backbone.states(trees, rows)
+        options = self.backbone.normalised(states).split(_lengths(trees))
         return torch.stack([torch.cat([it.mean(dim=0), it[-1]]) for it in options]), losses
 
     def loss(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Tensor:
@@ -130,7 +151,7 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         return functional.cross_entropy(_by_question(outputs), labels, reduction="sum")
 
     def totals(self, examples: Sequence[EncodedQuestion]) -> dict[str, float]:
-        return {"loss": len(examples), "lm_loss": sum(len(it.tree.branches) for it in examples)}
+        return {"loss": len(examples), "lm_loss": sum(it.options for it in examples)}
 
     def metrics(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Metrics:
         scores = _by_question(outputs)  # [Q, M]
@@ -143,13 +164,10 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
             "accuracy_interval": wilson_interval(right, len(examples)),
         }
         if self.readout == "likelihood":
-            lengths = [torch.tensor([len(it) for it in each.tree.branches]) for each in examples]
+            lengths = [torch.tensor(_lengths(example.trees)) for example in examples]
             per_token = scores / pad_sequence(lengths, batch_first=True, padding_value=1)
             metrics["accuracy_normalised"] = float((per_token.argmax(1) == labels).double().mean())
         return metrics
-
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        return metrics["accuracy"], -metrics["loss"]
 
     def describe(self, item: Question, output: Tensor) -> Prediction:
         label, shares = int(output.argmax()), output.softmax(dim=0).tolist()
@@ -162,8 +180,8 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         return Prediction(item.record.cells, {"label": label, "probabilities": shares}, columns)
 
 
-def _counts(trees: Sequence[Tree]) -> list[int]:
-    return [len(tree.branches) for tree in trees]
+def _lengths(trees: Sequence[Tree]) -> list[int]:
+    return [len(branch) for tree in trees for branch in tree.branches]
 
 
 def _by_question(scores: Sequence[Tensor]) -> Tensor:

@@ -1,14 +1,16 @@
 """Multiple choice: our defaults, and GPT-1's recipe."""
 
+from typing import NoReturn
+
+from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
-from foretell.inference.windows import require_causal
 from foretell.options import Reading, Training
 from foretell.tasks import fine_tuning
-from foretell.tasks.choose.model import MultipleChoice
-from foretell.tasks.choose.records import labelled, read_questions
-from foretell.tasks.splits import split_records
-from foretell.training.job import Job, chosen_base
+from foretell.tasks.choose.model import MultipleChoice, Readout
+from foretell.tasks.choose.records import Question, labelled, read_questions
+from foretell.tasks.spec import Start, TaskSpec
+from foretell.tasks.splits import Labelled
 from foretell.training.plan import Budget, Plan
 
 GPT1_PLAN = Plan(
@@ -26,23 +28,43 @@ GPT1_PLAN = Plan(
 )
 
 
-def prepare(train: Source, valid: Source | None, options: Training, reading: Reading) -> Job:
-    base = chosen_base(options, fine_tuning.DEFAULT_BASE)
-    everything = list(read_questions(train, reading, labels=True))
-    held_out = None if valid is None else labelled(read_questions(valid, reading, labels=True))
-    split = split_records(labelled(everything), held_out, options.seed, name_of(train))
-
-    begun = fine_tuning.start(base, [question.text for question in split.train], options)
-    require_causal(begun.transformer.config)
-    as_gpt1 = options.recipe == "gpt1"
-    if as_gpt1:
-        begun = begun._replace(plan=GPT1_PLAN.adjusted(options))
-    task = MultipleChoice(
-        begun.transformer,
-        begun.tokenizer,
-        readout="gpt1" if as_gpt1 else "pooled",
-        depth=fine_tuning.reading_depth(begun, options, top=as_gpt1),
-        window=options.context,
-        columns=columns_to_remember(reading),
+def _read(
+    train: Source, valid: Source | None, options: Training, reading: Reading
+) -> Labelled[Question]:
+    questions = list(read_questions(train, reading, labels=True))
+    return Labelled(
+        name=name_of(train),
+        train=labelled(questions),
+        valid=None if valid is None else labelled(read_questions(valid, reading, labels=True)),
+        facts={"examples": len(questions)},
+        reading=reading,
+        seed=options.seed,
     )
-    return fine_tuning.job(task, begun, split, len(everything), options)
+
+
+def _build(data: Labelled[Question], options: Training) -> Start:
+    base, train = fine_tuning.chosen_base(options, fine_tuning.DECODER), data.split.train
+    backbone, plan = fine_tuning.start(base, lambda: [it.text for it in train], options)
+    readout: Readout = "paired" if backbone.is_encoder else "pooled"
+    if options.recipe == "gpt1":
+        readout, plan = "gpt1", GPT1_PLAN.adjusted(options)
+    fine_tuning.set_depth(backbone, plan, options, top=readout == "gpt1" or not base)
+    columns = columns_to_remember(data.reading)
+    task = MultipleChoice(backbone, readout=readout, window=options.context, columns=columns)
+    return Start(task, plan, base)
+
+
+def _export(_: MultipleChoice) -> NoReturn:
+    raise InputError("A choose head cannot be exported: no head in transformers reads as it does.")
+
+
+CHOOSE = TaskSpec(
+    title="A multiple-choice model",
+    options=f"{fine_tuning.OPTIONS} context_column choice_column label_base label_kind recipe=gpt1",
+    read=_read,
+    build=_build,
+    restore=MultipleChoice.restore,
+    schedule=fine_tuning.schedule,
+    export=_export,
+    zero_shot=lambda backbone, *_: MultipleChoice(backbone, readout="likelihood"),
+)

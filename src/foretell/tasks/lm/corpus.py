@@ -1,13 +1,14 @@
-"""Documents as tokens in a memory-mapped file."""
+"""Documents as tokens in a memory-mapped file, and the windows that cover them."""
 
 import tempfile
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foretell.inference.windows import Window
 from foretell.progress import track
 from foretell.tokens.tokenizer import Tokenizer
 
@@ -48,3 +49,27 @@ def tokenise(
         file.flush()
         tokens = np.asarray(np.memmap(file, dtype=dtype, mode="r"))  # the map outlives the handle
     return Corpus(tokens, np.column_stack([stops[:-1], stops[1:]]), unknown)
+
+
+class CorpusWindows(Sequence[Window]):
+    """Disjoint windows that cover a corpus. With `random`, long passages are cut somewhere new."""
+
+    def __init__(
+        self, corpus: Corpus, size: int, random: np.random.Generator | None = None
+    ) -> None:
+        firsts, lasts = corpus.spans[:, 0], corpus.spans[:, 1] - 1
+        shifts = np.zeros_like(firsts)
+        if random is not None:
+            shifts = random.integers(size, size=len(firsts)) * (lasts - firsts > size)
+        counts = -((firsts - shifts - lasts) // size)  # rounded up
+        numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        starts = (firsts - shifts).repeat(counts) + numbers * size
+        self._tokens = corpus.tokens
+        self._stops = np.minimum(starts + size, lasts.repeat(counts)) + 1
+        self._starts = np.maximum(starts, firsts.repeat(counts))
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: int) -> Window:  # type: ignore[override]
+        return Window(self._tokens[self._starts[index] : self._stops[index]])

@@ -1,9 +1,9 @@
 """Language modelling: predict each next token."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,27 +11,26 @@ from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
 from foretell.inference.scoring import Scorer
 from foretell.inference.windows import Window, read_windows, score_windows
-from foretell.nn.transformer import Transformer
+from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
-from foretell.tasks.lm.corpus import Corpus
-from foretell.tokens.tokenizer import Tokenizer
-from foretell.training.objective import Metrics, Task
+from foretell.training.objective import Metrics, Objective
 
 
-class LanguageModelling(Task[Window]):
+class LanguageModelling(Objective[Window]):
     name = "lm"
 
     def __init__(
-        self,
-        transformer: Transformer,
-        tokenizer: Tokenizer,
-        *,
-        lines: bool = False,
-        text_column: Sequence[str] = (),
+        self, backbone: Backbone, *, lines: bool = False, text_column: Sequence[str] = ()
     ) -> None:
-        super().__init__(transformer, tokenizer)
-        self.lines, self.text_column = lines, tuple(text_column)
+        super().__init__(replace(backbone, depth=0, with_lm_loss=True))
+        self.lines, self.text_column = lines, list(text_column)
+
+    @classmethod
+    def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "LanguageModelling":
+        return cls(
+            backbone, lines=stored.get("lines", False), text_column=stored.get("text_column", ())
+        )
 
     def settings(self) -> dict[str, Any]:
         return {"lines": self.lines, "text_column": self.text_column}
@@ -61,30 +60,6 @@ class LanguageModelling(Task[Window]):
     def evaluate_documents(
         self, documents: Iterable[Document], window: int | None = None, stride: int | None = None
     ) -> Metrics:
-        scorer = Scorer(self.transformer, self.tokenizer, window=window, stride=stride)
+        scorer = Scorer(self.transformer, self.backbone.tokenizer, window=window, stride=stride)
         scorer.add(documents, ends=self.lines)
         return {"examples": scorer.documents, **scorer.score.as_dict()}
-
-
-class CorpusWindows(Sequence[Window]):
-    """Disjoint windows that cover a corpus. With `random`, long passages are cut somewhere new."""
-
-    def __init__(
-        self, corpus: Corpus, size: int, random: np.random.Generator | None = None
-    ) -> None:
-        firsts, lasts = corpus.spans[:, 0], corpus.spans[:, 1] - 1
-        shifts = np.zeros_like(firsts)
-        if random is not None:
-            shifts = random.integers(size, size=len(firsts)) * (lasts - firsts > size)
-        counts = -((firsts - shifts - lasts) // size)  # rounded up
-        numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-        starts = (firsts - shifts).repeat(counts) + numbers * size
-        self._tokens = corpus.tokens
-        self._stops = np.minimum(starts + size, lasts.repeat(counts)) + 1
-        self._starts = np.maximum(starts, firsts.repeat(counts))
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def __getitem__(self, index: int) -> Window:  # type: ignore[override]
-        return Window(self._tokens[self._starts[index] : self._stops[index]])

@@ -1,9 +1,8 @@
 """Language modelling, from scratch or continuing from a trained model."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,18 +11,20 @@ from foretell.files.columns import columns_to_remember
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
 from foretell.inference.windows import Window, require_causal, window_size
+from foretell.models.backbone import Backbone
 from foretell.nn.transformer import Transformer
 from foretell.options import Reading, Training
 from foretell.progress import notify
-from foretell.runs.loading import load_checkpoint
+from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
-from foretell.tasks.lm.corpus import Corpus, tokenise
-from foretell.tasks.lm.model import CorpusWindows, LanguageModelling
+from foretell.tasks.fine_tuning import chosen_base
+from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
+from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.lm.survey import Survey, split_off
+from foretell.tasks.spec import Export, Start, TaskSpec
 from foretell.tokens.tokenizer import Tokenizer
-from foretell.training.job import Job, chosen_base
+from foretell.training.job import Job
 from foretell.training.loop import Stage
-from foretell.training.objective import Task
 from foretell.training.plan import Budget, Plan
 
 # Under a time budget. Lines are never cut anew, so they are learned by heart much sooner.
@@ -33,75 +34,124 @@ _CHECK_TOKENS = 2048, 65_536  # the least and most that one validation reads
 _COMMON = 10  # occurrences that make a character fit to start a text
 
 
-def prepare(train: Source, valid: Source | None, options: Training, reading: Reading) -> Job:
-    base = chosen_base(options, default=None)
+@dataclass
+class _Data:
+    documents: Documents
+    survey: Survey
+    cuts: list[int]  # the stretches to hold out, if there is no validation text
+    valid: Documents | list[Document]  # the list is filled as those stretches are met
+    checksums: dict[str, int]
+    text_column: list[str]
+    _corpus: Corpus | None = None
+
+    def corpus(self, tokenizer: Tokenizer) -> Corpus:
+        """Tokenise the training text, the first time only."""
+        if self._corpus is None:
+            held_out = self.valid if isinstance(self.valid, list) else []
+            passages, survey = split_off(self.documents, self.cuts, held_out), self.survey
+            self._corpus = self.checked(
+                tokenise(
+                    passages, tokenizer, ends=survey.has_examples, characters=survey.characters
+                )
+            )
+            if count := self._corpus.unknown:
+                notify(f"{count:,} characters are not in the vocabulary, and are read as unknown.")
+        return self._corpus
+
+    def checked(self, corpus: Corpus) -> Corpus:
+        if not corpus.size:
+            raise InputError(f"{self.documents.name} is too short: it gives no tokens. Add text.")
+        return corpus
+
+
+def _read(train: Source, valid: Source | None, options: Training, reading: Reading) -> _Data:
+    chosen_base(options, default=None)  # which refuses options that conflict
     documents = Documents(train, reading, lines=options.lines)
     survey = Survey.of(documents, lines=options.lines)
     checksums = {"training data": survey.checksum}
-    held_out: list[Document] = []
-    validation: Iterable[Document] = held_out
-    if valid is None:
-        cuts = survey.held_out_cuts(options.seed, documents.name)
-        valid_characters = sum(cuts[1::2]) - sum(cuts[::2])
-        notify(f"Holding out {valid_characters:,} of {survey.characters:,} characters to validate.")
+    column = columns_to_remember(reading).get("text", [])
+    if valid is not None:
+        given = Documents(valid, reading, lines=options.lines)
+        checksums["validation data"] = Survey.of(given, lines=options.lines).checksum
+        return _Data(documents, survey, [], given, checksums, column)
+    cuts = survey.held_out_cuts(options.seed, documents.name)
+    characters = sum(cuts[1::2]) - sum(cuts[::2])
+    notify(f"Holding out {characters:,} of {survey.characters:,} characters to validate.")
+    return _Data(documents, survey, cuts, [], checksums, column)
+
+
+def _build(data: _Data, options: Training) -> Start:
+    if base := chosen_base(options, default=None):
+        stored = StoredModel(base)
+        require_causal(stored.config)
+        backbone = stored.backbone()
+        plan = _continuing(backbone.transformer, data.corpus(backbone.tokenizer), options)
     else:
-        cuts, validation = [], Documents(valid, reading, lines=options.lines)
-        valid_survey = Survey.of(validation, lines=options.lines)
-        valid_characters = valid_survey.characters
-        checksums["validation data"] = valid_survey.checksum
+        tokenizer = _new_tokenizer(data.documents, data.survey, options)
+        transformer, plan = _from_scratch(len(tokenizer), data.corpus(tokenizer), options)
+        backbone = Backbone(transformer, tokenizer)
+    task = LanguageModelling(backbone, lines=options.lines, text_column=data.text_column)
+    return Start(task, plan.adjusted(options), base)
 
-    checkpoint = load_checkpoint(base) if base else None
-    tokenizer = checkpoint.tokenizer if checkpoint else _new_tokenizer(documents, survey, options)
-    passages = split_off(documents, cuts, held_out)
-    corpus = tokenise(passages, tokenizer, ends=survey.has_examples, characters=survey.characters)
-    passages = (document.pieces() for document in validation)
-    valid_corpus = tokenise(passages, tokenizer, ends=options.lines, characters=valid_characters)
-    if not corpus.size or not valid_corpus.size:
-        raise InputError(f"{documents.name} is too short: it gives no tokens. Add text.")
-    if corpus.unknown:
-        notify(f"{corpus.unknown:,} characters are not in the vocabulary, and are read as unknown.")
 
-    if checkpoint:
-        transformer = checkpoint.transformer
-        require_causal(transformer.config)
-        window, plan = _continuing(transformer, corpus, options)
-    else:
-        transformer, plan = _from_scratch(len(tokenizer), corpus, options)
-        window = transformer.config.context
-    columns = columns_to_remember(reading).get("text", [])
-    task = LanguageModelling(transformer, tokenizer, lines=options.lines, text_column=columns)
-
-    plan = plan.adjusted(options)
+def _schedule(start: Start, data: _Data, options: Training) -> Job:
+    task, plan = start.task, start.plan
+    tokenizer, config = task.backbone.tokenizer, task.transformer.config
+    corpus, window = data.corpus(tokenizer), plan.window or config.context
+    passages = (document.pieces() for document in data.valid)
+    valid = data.checked(tokenise(passages, tokenizer, ends=options.lines, characters=None))
     batch_tokens = plan.batch_size * min(window, _mean_length(corpus))
-    planned = scratch.planned_tokens(transformer.config, plan.budget, corpus.size, batch_tokens)
-    sample, checks = _checks(CorpusWindows(valid_corpus, window), valid_corpus.size, planned)
-    stage = Stage(
-        task, partial(CorpusWindows, corpus, window), sample, replace(plan, checks=checks)
-    )
+    planned = scratch.planned_tokens(config, plan.budget, corpus.size, batch_tokens)
+    sample, checks = _checks(CorpusWindows(valid, window), valid.size, planned)
+    draw = partial(CorpusWindows, corpus, window)
     return Job(
-        stages=[stage],
-        records=len(survey.lengths),
-        base=base,
-        checksums=checksums,
+        stages=[Stage(task, draw, sample, replace(plan, checks=checks))],
+        base=start.base,
+        checksums=data.checksums,
+        facts={"examples": len(data.survey.lengths)},
         specimen=tokenizer.decode(sample[0].tokens[1:].tolist()),
-        evaluate=lambda: task.evaluate_documents(validation),
+        evaluate=lambda: task.evaluate_documents(data.valid),
     )
+
+
+def _export(task: LanguageModelling) -> Export:
+    backbone, context = task.backbone, task.transformer.config.context
+    require_causal(task.transformer.config)
+    start = f"Every text must follow the start token (id {backbone.tokenizer.start})."
+    return Export(
+        head="lm",
+        template=replace(backbone.template, separator=()),
+        max_tokens=context,
+        example=f'"Some text.", max_new_tokens={min(50, context // 2)}',
+        notes=[f"{start} The tokenizer adds it."],
+    )
+
+
+LM = TaskSpec(
+    title="A language model",
+    options="lines text_column",
+    read=_read,
+    build=_build,
+    restore=LanguageModelling.restore,
+    schedule=_schedule,
+    export=_export,
+)
 
 
 def preliminary_stage(
-    task: Task[Any], plan: Plan, texts: Iterable[Document], held_out: Iterable[Document]
+    backbone: Backbone, plan: Plan, texts: Iterable[Document], held_out: Iterable[Document]
 ) -> Stage:
-    """Train the task's Transformer as a language model on these texts, under this plan."""
-    transformer, tokenizer = task.transformer, task.tokenizer
-    require_causal(transformer.config)
+    """Train another task's backbone as a language model on these texts, under this plan."""
+    config = backbone.transformer.config
+    require_causal(config)
     corpus, valid = (
-        tokenise((it.pieces() for it in each), tokenizer, ends=True, characters=None)
+        tokenise((it.pieces() for it in each), backbone.tokenizer, ends=True, characters=None)
         for each in (texts, held_out)
     )
-    window = min(transformer.config.context, _FINE_TUNING_WINDOW)
+    window = min(config.context, _FINE_TUNING_WINDOW)
     sample, _ = _checks(CorpusWindows(valid, window), valid.size, corpus.size)
-    model = LanguageModelling(transformer, tokenizer)
-    return Stage(model, partial(CorpusWindows, corpus, window), sample, replace(plan, checks=1))
+    draw = partial(CorpusWindows, corpus, window)
+    return Stage(LanguageModelling(backbone), draw, sample, replace(plan, checks=1, window=window))
 
 
 def _new_tokenizer(documents: Documents, survey: Survey, options: Training) -> Tokenizer:
@@ -133,10 +183,11 @@ def _from_scratch(vocab_size: int, corpus: Corpus, options: Training) -> tuple[T
     return Transformer(config).initialise(), plan
 
 
-def _continuing(transformer: Transformer, corpus: Corpus, options: Training) -> tuple[int, Plan]:
+def _continuing(transformer: Transformer, corpus: Corpus, options: Training) -> Plan:
     config = transformer.config
     window = window_size(config, options.context or min(config.context, _FINE_TUNING_WINDOW))
-    return window, Plan(
+    return Plan(
+        window=window,
         budget=Budget.asked(options) or Budget(epochs=1),
         batch_size=max(1, 1024 // min(window, _mean_length(corpus))),
         optimiser="adamw",

@@ -1,84 +1,204 @@
-"""The steps that classify and regress share. All data is checked before any model loads."""
+"""Classify and regress, which differ only in their targets."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
+
 from foretell.checks import refuse
+from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
-from foretell.options import Reading, Training
+from foretell.models.backbone import Backbone
+from foretell.options import Framing, Reading, Training
+from foretell.progress import notify
 from foretell.tasks import fine_tuning
-from foretell.tasks.splits import Split, split_records
+from foretell.tasks.classes import class_key, class_names, find_classes
+from foretell.tasks.spec import Export, Start, TaskSpec
+from foretell.tasks.splits import Labelled
 from foretell.tasks.text import ulmfit
-from foretell.tasks.text.model import WholeText
+from foretell.tasks.text.label_words import label_words, words_for
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import Text, read_texts, usable, with_targets
+from foretell.tasks.text.targets import Number, OneClass, Target
 from foretell.training.job import Job
 
-_NEW_HEAD_LR_MULTIPLE = 5
+_CATEGORY = "Category:"  # a prompt that suits sentiment, topics and intents alike
+_NEW_HEAD_LR_MULTIPLE = 5  # it has further to go than the rest
+_LONG = {
+    "head-tail": "read the first quarter of the room from its start, and the rest from its end",
+    "head": "read its start",
+    "tail": "read its end",
+    "windows": "split it into windows of even length, and averaged their outputs",
+}
 
 
-@dataclass(frozen=True)
-class Files:
-    """The user's texts, before it is known what their labels stand for."""
-
-    name: str
-    records: int
-    train: list[Text]
-    valid: list[Text] | None
+@dataclass(kw_only=True)
+class Texts(Labelled[Text]):
+    target: Target
     unlabelled: ulmfit.Unlabelled
 
-    def split(
-        self, targets: Callable[[list[Text]], Iterable[float]], seed: int, names: Sequence[str] = ()
-    ) -> Split[Text]:
-        """`targets` reads one file's labels. If it gives classes, these are their `names`."""
-        train = with_targets(self.train, targets(self.train))
-        valid = self.valid and with_targets(self.valid, targets(self.valid))
-        classes = [names[int(text.target)] for text in train] if names else []
-        return split_records(train, valid, seed, self.name, classes)
+
+def _classes(texts: list[Text], name: str, reading: Reading) -> Target:
+    return OneClass(find_classes(texts, name, literal=reading.label_kind == "text"))
 
 
-def read_files(train: Source, valid: Source | None, options: Training, reading: Reading) -> Files:
+def _number(texts: list[Text], name: str, reading: Reading) -> Target:
+    values = np.array(read_numbers(texts, reading))
+    if not np.ptp(values):
+        raise InputError(f"Every label to train on is {values[0]:g}. Add texts with other values.")
+    return Number(float(values.mean()), float(values.std()), reading.decimal)
+
+
+def _read(
+    find_target: Callable[[list[Text], str, Reading], Target],
+    train: Source,
+    valid: Source | None,
+    options: Training,
+    reading: Reading,
+) -> Texts:
     everything = list(read_texts(train, reading, labels=True, split="train"))
     texts, held_out = usable(everything, reading, train), None
     if not texts[0].paired:
         refuse(options, ["pair_order"], "needs pairs of texts. Set --pair-column")
+    target = find_target(texts, name_of(train), reading)
+    texts = with_targets(texts, target.parse(texts, reading))
     if valid is not None:
         rows = read_texts(valid, reading, labels=True, paired=texts[0].paired, split="valid")
         held_out = usable(list(rows), reading, valid)
-    unlabelled = ulmfit.read_unlabelled(options, reading)
-    return Files(name_of(train), len(everything), texts, held_out, unlabelled)
+        held_out = with_targets(held_out, target.parse(held_out, reading))
+    has_classes = isinstance(target, OneClass)
+    return Texts(
+        name=name_of(train),
+        train=texts,
+        valid=held_out,
+        facts={"examples": len(everything)} | ({"labels": target.labels} if has_classes else {}),
+        reading=reading,
+        seed=options.seed,
+        strata=[target.labels[int(text.target)] for text in texts] if has_classes else (),
+        target=target,
+        unlabelled=ulmfit.read_unlabelled(ulmfit.with_recipe(options), reading),
+    )
 
 
-def start(base: str | None, split: Split[Text], options: Training) -> fine_tuning.Start:
-    return fine_tuning.start(base, [text.text for text in split.train], options, tokenizer="bpe")
+def _build(data: Texts, options: Training) -> Start:
+    options, target, paired = ulmfit.with_recipe(options), data.target, data.train[0].paired
+    base, train = fine_tuning.chosen_base(options, fine_tuning.DECODER), data.split.train
+    words = words_for(target.labels, options.label_words) if isinstance(target, OneClass) else None
+    backbone, plan = fine_tuning.start(base, lambda: [it.text for it in train], options, "bpe")
+    fine_tuning.set_depth(backbone, plan, options, top=bool(words) or not base)
+    config = backbone.transformer.config
+    if words and not (base and config.causal and backbone.depth == config.layers):
+        refuse(options, ["label_words"], "needs all layers of a causal base. Give such a base")
+        words = None
+    is_number = isinstance(target, Number)
+    prompt = ("Similarity:" if paired else "Score:") if is_number else _CATEGORY
+    prompt = prompt if base and not backbone.is_encoder else ""  # nothing else has a use for one
+    task = TextModel(
+        backbone,
+        target,
+        prompt=prompt if options.prompt is None else options.prompt,
+        paired=paired,
+        pair_order=options.pair_order or ("both" if is_number else "fixed"),  # as GPT-1 did
+        max_tokens=options.max_tokens or options.context,
+        long=options.long or "head-tail",
+        columns=columns_to_remember(data.reading),
+    )
+    if words:
+        notify(f"The head starts from the model's own sense of: {', '.join(words[:10])}.")
+        task.start_from_words(words)
+    return Start(task, replace(plan, head_lr_multiple=1 if words else _NEW_HEAD_LR_MULTIPLE), base)
 
 
-def task_settings(
-    files: Files, options: Training, reading: Reading, *, prompt: str, pair_order: str
-) -> dict[str, Any]:
-    """`prompt` and `pair_order` are the task's defaults."""
-    usual_prompt = "" if options.base == "scratch" else prompt  # a new model has no use for a cue
-    return {
-        "prompt": usual_prompt if options.prompt is None else options.prompt,
-        "paired": files.train[0].paired,
-        "pair_order": options.pair_order or pair_order,
-        "max_tokens": options.max_tokens or options.context,
-        "long": options.long or "head-tail",
-        "columns": columns_to_remember(reading),
-    }
+def _schedule(start: Start, data: Texts, options: Training) -> Job:
+    if options.class_weights:
+        counts = torch.tensor([text.target for text in data.split.train]).bincount()
+        start.task.target.weights = counts.sum() / len(counts) / counts
+    job = fine_tuning.schedule(start, data, options)
+    epochs = ulmfit.with_recipe(options).lm_epochs
+    return ulmfit.with_lm_stage(job, epochs, data.split, data.unlabelled)
 
 
-def job(
-    task: WholeText,
-    begun: fine_tuning.Start,
-    files: Files,
-    split: Split[Text],
-    options: Training,
-    *,
-    new_head: bool = True,
-) -> Job:
-    multiple = _NEW_HEAD_LR_MULTIPLE if new_head else 1  # which has further to go than the rest
-    begun = begun._replace(plan=replace(begun.plan, head_lr_multiple=multiple))
-    alone = fine_tuning.job(task, begun, split, files.records, options)
-    return ulmfit.with_lm_stage(alone, options.lm_epochs, split, files.unlabelled)
+def _zero_shot(
+    backbone: Backbone, framing: Framing, labelled: tuple[Source, Reading] | None
+) -> TextModel:
+    """The classes are those that --label-words names, and those in any labelled data."""
+    seen = [it.label for it in read_texts(*labelled, labels=True) if it.label] if labelled else []
+    named = list(label_words(framing.label_words))
+    if seen and set(map(class_key, seen)).isdisjoint(map(class_key, named)):
+        named = []  # they cannot be these classes, so `words_for` will refuse them
+    labels = class_names(seen + named, "The data") if seen or named else []
+    if not (words := words_for(labels, framing.label_words)):
+        raise InputError(
+            "Zero-shot classification needs a word for each class. "
+            "Give them as --label-words pos=positive,neg=negative."
+        )
+    prompt = _CATEGORY if framing.prompt is None else framing.prompt
+    given = asdict(replace(framing, prompt=prompt, label_words=None))
+    settings: dict[str, Any] = {name: it for name, it in given.items() if it is not None}
+    task = TextModel(backbone, OneClass(labels), **settings).to(backbone.transformer.device)
+    task.start_from_words(words)
+    return task
+
+
+def _export(task: TextModel) -> Export:
+    head, (scale, shift) = task.head, task.target.scale_and_shift()
+    if shift and head.bias is None:
+        raise InputError(
+            "A regress head on a decoder cannot be exported: it adds the labels' mean, and a "
+            "decoder's head in transformers has no bias. Train with an encoder as the base."
+        )
+    notes = [
+        "The tokenizer adds every token that the model needs. It also strips outer spaces, and "
+        "turns HTML line breaks into newlines. Logits are already divided by the fitted "
+        "temperature, and a value is in the labels' own units.",
+        f"Training read at most {task.max_tokens} tokens at once. Of a longer text, Foretell "
+        f"{_LONG[task.long]}. `truncation=True` keeps only the start.",
+    ]
+    if not task.backbone.is_encoder:
+        prompt = json.dumps(task.backbone.tokenizer.decode(task.template.end), ensure_ascii=False)
+        notes.append(f"This prompt follows each text:\n\n    {prompt}")
+    if len(columns := (task.columns or {}).get("text", [])) > 1:
+        notes.append(f"The text was {len(columns)} columns, joined by line breaks.")
+    if task.paired and task.pair_order == "both":
+        notes.append("Foretell read each pair in both orders, and averaged the outputs.")
+    pair = '{"text": "One text.", "text_pair": "The other."}'
+    return Export(
+        head="sequence",
+        template=task.template,
+        max_tokens=task.max_tokens,
+        weight=head.weight.detach() * scale,
+        bias=None if head.bias is None else head.bias.detach() * scale + shift,
+        labels=task.target.labels,
+        settings={"problem_type": task.target.problem_type},
+        example=pair if task.paired else '"Some text."',
+        notes=notes,
+    )
+
+
+_OPTIONS = (
+    f"{fine_tuning.OPTIONS} text_column pair_column skip_unlabelled prompt max_tokens long "
+    "pair_order lm_epochs unlabelled recipe=ulmfit attention=bidirectional"
+)
+REGRESS = TaskSpec(
+    title="A regression model",
+    options=f"{_OPTIONS} decimal",
+    read=partial(_read, _number),
+    build=_build,
+    restore=TextModel.restore,
+    schedule=_schedule,
+    export=_export,
+)
+CLASSIFY = replace(
+    REGRESS,
+    title="A classifier",
+    options=f"{_OPTIONS} label_words label_kind class_weights",
+    has_classes=True,
+    read=partial(_read, _classes),
+    zero_shot=_zero_shot,
+)

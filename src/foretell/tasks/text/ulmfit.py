@@ -62,7 +62,9 @@ def with_lm_stage(job: Job, epochs: float | None, split: Split[Text], more: Unla
     )
     held_out = (Document(text.text) for text in split.valid)
     stages = [
-        lm.preliminary_stage(job.task, replace(plan, budget=own, unfreeze=False), texts, held_out),
+        lm.preliminary_stage(
+            job.task.backbone, replace(plan, budget=own, unfreeze=False), texts, held_out
+        ),
         stage._replace(plan=replace(plan, budget=budget)),
     ]
     return replace(job, stages=stages, checksums=job.checksums | more.checksums)

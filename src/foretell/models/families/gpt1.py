@@ -1,6 +1,8 @@
-"""What only GPT-1 needs: its way of splitting text, and OpenAI's original release folder."""
+"""GPT-1 (Radford et al., 2018), its way of splitting text, and OpenAI's original release."""
 
 import math
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +11,22 @@ import torch
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from foretell.errors import InputError
-from foretell.models.families import GPT_BLOCK, Settings
+from foretell.models.families import gpt2
+from foretell.models.family import Settings, exported
 from foretell.models.files import Weights, intact, read_json
+from foretell.nn import config as presets
 from foretell.tokens.tokenizer import Tokenizer
+
+GPT1 = replace(
+    gpt2.GPT2,
+    kind="openai-gpt",
+    class_prefix="OpenAIGPT",
+    config=lambda settings: presets.gpt1(**gpt2.sizes(settings)),
+    settings=partial(exported, gpt2.NAMES),
+    supported={"afn": ("gelu",)},  # which here means the tanh form
+    modules={"embedding": "tokens_embed", "position_embedding": "positions_embed"},
+)
+FAMILIES = [GPT1]
 
 SHAPES_FILE = "params_shapes.json"
 _SHARDS = 10
@@ -52,35 +67,42 @@ def read_bpe(vocabulary: Path, merges: Path) -> models.Model:
         )
 
 
-def read_release(folder: Path) -> tuple[Settings, Weights]:
-    """Return the release's settings and weights as the hub's copy has them."""
-    shapes = read_json(folder / SHAPES_FILE)
+def release_tokenizer(folder: Path) -> Tokenizer:
+    return make_tokenizer(read_bpe(folder / "encoder_bpe_40000.json", folder / "vocab_40000.bpe"))
+
+
+def release_settings(folder: Path) -> Settings:
+    """Return the release's settings as the hub's copy has them."""
     with intact(folder / SHAPES_FILE, ValueError, TypeError):
-        (context, width), (vocab_size, _), *block_shapes = shapes
+        (context, width), (vocab_size, _), *block_shapes = read_json(folder / SHAPES_FILE)
+    return {
+        "model_type": GPT1.kind,
+        "vocab_size": vocab_size,
+        "n_positions": context,
+        "n_layer": len(block_shapes) // (2 * len(GPT1.block)),
+        "n_embd": width,
+        "n_head": max(1, width // _HEAD_WIDTH),
+    }
+
+
+def release_weights(folder: Path) -> Weights:
+    """Return the release's weights as the hub's copy has them."""
+    shapes = read_json(folder / SHAPES_FILE)
+    with intact(folder / SHAPES_FILE, TypeError):
         sizes = [math.prod(shape) for shape in shapes]
-    layers = len(block_shapes) // (2 * len(GPT_BLOCK))
     names = ["positions_embed.weight", "tokens_embed.weight"] + [
         f"h.{layer}.{module}.{kind}"
-        for layer in range(layers)
-        for (module,) in GPT_BLOCK.values()
+        for layer in range(release_settings(folder)["n_layer"])
+        for module in GPT1.block.values()
         for kind in ("weight", "bias")
     ]
     flat = torch.cat([_read_shard(folder / f"params_{index}.npy") for index in range(_SHARDS)])
     if len(flat) != sum(sizes) or len(names) != len(shapes):
         raise InputError(f"Its shards do not hold the weights that {SHAPES_FILE} describes.")
-    weights = {
+    return {
         name: part.view(shape[-2:])  # matrices are stored as [1, in, out]
         for name, part, shape in zip(names, flat.split(sizes), shapes, strict=True)
     }
-    settings = {
-        "model_type": "openai-gpt",
-        "vocab_size": vocab_size,
-        "n_positions": context,
-        "n_layer": layers,
-        "n_embd": width,
-        "n_head": max(1, width // _HEAD_WIDTH),
-    }
-    return settings, weights
 
 
 def _read_shard(path: Path) -> torch.Tensor:

@@ -1,0 +1,124 @@
+"""A Transformer as a task reads it: with its tokenizer and template, to a depth, and pooled.
+
+Shapes: T tokens, N rows that are read, B sequences, W width, H heads.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foretell.models.frozen import FrozenStates
+from foretell.nn.batch import Batch, Tree, inference_tokens, pack
+from foretell.nn.transformer import Transformer
+from foretell.nn.vocabulary import path_loss
+from foretell.tokens.template import Template
+from foretell.tokens.tokenizer import Ids, Tokenizer
+
+Losses = dict[str, Tensor]
+
+
+@dataclass(eq=False)
+class Backbone:
+    transformer: Transformer
+    tokenizer: Tokenizer
+    encoder_template: Template | None = None  # a decoder has none of its own
+    family: str | None = None  # None for a model that was trained from scratch
+    depth: int = 0  # the blocks that run; by default all
+    with_lm_loss: bool = False  # in training, also predict each next token
+    frozen: FrozenStates | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self.depth = self.depth or self.transformer.config.layers
+
+    @property
+    def is_encoder(self) -> bool:
+        return self.encoder_template is not None
+
+    @property
+    def template(self) -> Template:
+        """A decoder's texts follow its start token, and a line break parts a pair."""
+        line_break = self.tokenizer.encode_or_end("\n").tolist()
+        return self.encoder_template or Template([self.tokenizer.start], line_break)
+
+    @property
+    def pooling(self) -> Literal["mean", "last"]:
+        return "mean" if self.is_encoder else "last"
+
+    def pack(self, trees: Sequence[Tree]) -> Batch:
+        return pack(trees, causal=self.transformer.config.causal, device=self.transformer.device)
+
+    def states(self, trees: Sequence[Tree], rows: Sequence[Ids]) -> tuple[Tensor, Losses]:
+        """Return the hidden states [N, W] at these rows of each tree, and any auxiliary loss."""
+        if len(passes := self.passes(trees)) > 1:
+            return torch.cat([self.states(trees[it], rows[it])[0] for it in passes]), {}
+        batch = self.pack(trees)
+        flat = np.concatenate([at + each for at, each in zip(batch.offsets, rows, strict=True)])
+        wanted = torch.from_numpy(flat).to(self.transformer.device)
+        if not (self.with_lm_loss and torch.is_grad_enabled()):
+            return self._hidden(trees, batch, wanted), {}
+        hidden = self._hidden(trees, batch)  # [T, W]
+        lm_loss = path_loss(hidden, self.transformer.output_matrix, batch, trees)
+        return hidden[wanted], {"lm_loss": lm_loss}
+
+    def pooled(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
+        """Return one state for each sequence [B, W], and any auxiliary loss."""
+        if self.pooling == "last":
+            return self.states(trees, [np.array([tree.size - 1]) for tree in trees])
+        if len(passes := self.passes(trees)) > 1:
+            return torch.cat([self.pooled(trees[it])[0] for it in passes]), {}
+        batch = self.pack(trees)
+        return self.mean(self._hidden(trees, batch), batch), {}
+
+    def mean(self, hidden: Tensor, batch: Batch) -> Tensor:
+        """Return each sequence's mean state [B, W], normalised.
+
+        It is what a first token with no query would attend to, which is how an export computes
+        it. So where attention has a bias by distance, each head's channels are weighted by that.
+        """
+        sequence = (batch.positions == 0).cumsum(0) - 1  # [T]
+        if self.transformer.distance_bias is not None:
+            weights = self.transformer.bias_at(batch.positions).T.exp()  # [T, H]
+        else:
+            weights = hidden.new_ones(len(hidden), 1)
+        totals = weights.new_zeros(batch.rows.count, weights.size(1)).index_add(
+            0, sequence, weights
+        )
+        shares = (weights / totals[sequence])[:, :, None]
+        weighted = (hidden.float().unflatten(1, (weights.size(1), -1)) * shares).flatten(1)
+        means = weighted.new_zeros(batch.rows.count, hidden.size(1)).index_add(
+            0, sequence, weighted
+        )
+        return self.normalised(means)
+
+    def normalised(self, states: Tensor) -> Tensor:
+        epsilon = self.transformer.config.norm_epsilon if self.is_encoder else 1e-5
+        return functional.layer_norm(states, states.shape[1:], eps=epsilon)
+
+    def as_read(self, hidden: Tensor, depth: int) -> Tensor:
+        """Return the residual stream after this many blocks as a head reads it."""
+        config = self.transformer.config
+        if depth == config.layers:
+            return self.transformer.final_norm(hidden)
+        return self.normalised(hidden) if self.is_encoder and config.norm_place == "pre" else hidden
+
+    def start(self, trees: Sequence[Tree], batch: Batch) -> tuple[Tensor, int]:
+        """Return the residual stream [T, W] from which to compute, and the blocks that are done."""
+        if self.frozen is not None and (kept := self.frozen.get(trees)) is not None:
+            return kept.to(self.transformer.device), self.frozen.layers
+        return self.transformer.embed(batch), 0
+
+    def _hidden(self, trees: Sequence[Tree], batch: Batch, rows: Tensor | None = None) -> Tensor:
+        hidden, done = self.start(trees, batch)
+        hidden = self.transformer.run(range(done, self.depth), hidden, batch, rows=rows)
+        return self.as_read(hidden, self.depth)
+
+    def passes(self, trees: Sequence[Tree]) -> list[slice]:
+        """Outside training, the many sequences of one record are read a few at a time."""
+        at_once = inference_tokens(self.transformer.device) // max(tree.size for tree in trees)
+        at_once = len(trees) if torch.is_grad_enabled() else max(1, at_once)
+        return [slice(start, start + at_once) for start in range(0, len(trees), at_once)]

@@ -1,0 +1,56 @@
+"""Llama (Touvron et al., 2023), and the models that share its blocks, such as SmolLM2."""
+
+from functools import partial
+
+from foretell.models.family import Family, Settings, exported, plain_rope, require, translated
+from foretell.nn import config as presets
+
+_NAMES = {
+    "vocab_size": "vocab_size",
+    "context": "max_position_embeddings",
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "mlp_width": "intermediate_size",
+    "norm_epsilon": "rms_norm_eps",
+    "rope_base": "rope_theta",
+    "tied": "tie_word_embeddings",
+}
+
+
+def _config(settings: Settings) -> presets.Config:
+    rope = plain_rope(settings.get("rope_scaling") or settings.get("rope_parameters"))
+    heads = settings["num_attention_heads"]
+    require(settings, {"head_dim": (settings["hidden_size"] // heads,)})
+    usual = {"num_key_value_heads": heads, "rms_norm_eps": 1e-6, "rope_theta": 10_000.0}
+    return presets.llama(**translated(_NAMES, settings | rope, **usual, tie_word_embeddings=False))
+
+
+LLAMA = Family(
+    kind="llama",
+    class_prefix="Llama",
+    language_model="ForCausalLM",
+    config=_config,
+    settings=partial(exported, _NAMES),
+    supported={
+        "hidden_act": ("silu",),
+        "attention_bias": (False,),
+        "mlp_bias": (False,),
+        "rope_interleaved": (False,),
+        "partial_rotary_factor": (1,),
+    },
+    prefix="model.",
+    modules={"embedding": "embed_tokens", "final_norm": "norm"},
+    blocks="layers",
+    block={
+        "attention_norm": "input_layernorm",
+        "attention.input": "self_attn.q_proj self_attn.k_proj self_attn.v_proj",
+        "attention.output": "self_attn.o_proj",
+        "mlp_norm": "post_attention_layernorm",
+        "mlp.gate": "mlp.gate_proj",
+        "mlp.input": "mlp.up_proj",
+        "mlp.output": "mlp.down_proj",
+    },
+)
+FAMILIES = [LLAMA]

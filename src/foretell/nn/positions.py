@@ -1,0 +1,38 @@
+"""Positions that act inside attention: rotary ones, and a learned bias for each distance.
+
+Shapes: T tokens, H heads, D head dimension, L tokens in a row.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+_MAX_DISTANCE = 128  # all longer ones share a bucket
+
+
+def rope_table(positions: Tensor, head_dim: int, base: float) -> Tensor:
+    """Return the unit complex numbers [T, 1, D / 2] that rotate the tokens at these positions."""
+    frequencies = 1.0 / base ** (torch.arange(0, head_dim, 2, device=positions.device) / head_dim)
+    angles = positions[:, None, None] * frequencies
+    return torch.complex(angles.cos(), angles.sin())
+
+
+def apply_rope(vectors: Tensor, table: Tensor) -> Tensor:
+    """Rotate queries or keys [T, H, D]. Each pair of neighbouring channels is a complex number."""
+    pairs = torch.view_as_complex(vectors.float().unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * table).flatten(-2).type_as(vectors)
+
+
+def distance_buckets(distances: Tensor, buckets: int) -> Tensor:
+    """Group distances as T5 does: half for each direction, exact nearby and logarithmic beyond."""
+    each_way, exact, far = buckets // 2, buckets // 4, distances.abs()
+    steps = (far.clamp(min=exact) / exact).log() / math.log(_MAX_DISTANCE / exact)
+    coarse = (exact + (steps * (each_way - exact)).long()).clamp(max=each_way - 1)
+    return torch.where(far < exact, far, coarse) + each_way * (distances > 0)
+
+
+def distances(length: int, device: torch.device) -> Tensor:
+    """Return how far each key lies after each query [L, L]."""
+    slots = torch.arange(length, device=device)
+    return slots - slots[:, None]

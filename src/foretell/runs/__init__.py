@@ -1,0 +1,1 @@
+"""The run folder: its schema, its migrations, and writing it safely."""

@@ -1,1 +1,0 @@
-"""Each task's defaults: from the user's data and options to a `Job`."""
