@@ -6,8 +6,12 @@ INSTALL := -m pip install --constraint constraints.txt --editable
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/foretell-installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) .
+	touch $@
+
+.venv/installed: .venv/foretell-installed
 	$(BIN)/python $(INSTALL) ".[dev]"
 	touch $@
 
@@ -18,7 +22,7 @@ setup: .venv/installed
 	.venv-fastai/bin/python $(INSTALL) ".[fastai]" pytest
 	touch $@
 
-demo: setup
+demo: .venv/foretell-installed
 	$(BIN)/foretell demo
 
 test: setup
