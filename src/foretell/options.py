@@ -27,7 +27,9 @@ class Reading:
         pair_column: The column of the second text, where texts come in pairs.
         context_column: The column of a question's context. Repeat it to join several.
         choice_column: The column of an option; repeat it. Or one column that holds a list.
-        label_column: The column of the right answer.
+        label_column: The column of the right answer. For several labels in 0/1 columns, repeat it.
+        multi_label: For classify, a text may have several labels, or none.
+        label_separator: For classify, what stands between several labels in one cell.
         label_base: Whether numeric labels count the options from 0 or from 1.
         label_kind: Whether labels are an option's index, its letter or its text. For classify,
             text makes a class of every label, even of one that looks like a list.
@@ -43,7 +45,9 @@ class Reading:
     pair_column: str | None = None
     context_column: Sequence[str] = ()
     choice_column: Sequence[str] = ()
-    label_column: str | None = None
+    label_column: Sequence[str] = ()
+    multi_label: bool = False
+    label_separator: str | None = None
     label_base: Literal[0, 1] | None = None
     label_kind: Literal["index", "letter", "text"] | None = None
     decimal: Literal["point", "comma"] | None = None
