@@ -19,6 +19,7 @@ RECORD = Limit(50_000_000, "characters", "Split it into shorter records")
 JSON_FILE = Limit(500_000_000, "characters", "Save it as JSON Lines, one object on each line")
 NESTING = Limit(100, "levels of nesting", "Flatten it")
 WORKBOOK = Limit(2_000_000_000, "bytes once unpacked", "Save it as CSV")
+SHEET = Limit(100_000_000, "cells, empty ones included", "Save it as CSV")
 OPTIONS = Limit(1000, "options", "Use classify, with the options as classes")
 CLASSES = Limit(10_000, "different labels", "Check --label-column")
 

@@ -38,6 +38,7 @@ class Field:
     usual: tuple[tuple[str, ...], ...]  # groups of names; the first that is all there wins
     numbered: str | None = None  # failing that, a pattern for a series such as choice1, choice2
     required: bool = True
+    sparse: bool = False  # a table must have it, but a JSON record may leave it out
 
     @classmethod
     def of(
@@ -87,6 +88,11 @@ def references(option: str | int | Sequence[str | int] | None) -> tuple[str, ...
     return tuple(map(str, several))
 
 
+def require_one_label_column(options: Reading) -> None:
+    if references(options.label_column)[1:]:
+        raise InputError("Give --label-column once. Only classify reads several, as 0/1 columns.")
+
+
 def columns_to_remember(options: Reading) -> Columns:
     """A run carries column names over to other files, but never positions."""
     given = {name: references(getattr(options, option)) for name, option in _OPTIONS.items()}
@@ -127,9 +133,10 @@ def value_at(cells: Cells, address: Address) -> Any:
 
 
 def _child(value: Any, key: str) -> Any:
-    """Look into an object, or into each object of a list."""
+    """Look into an object, or into each object of a list. Lists within a list are joined."""
     if isinstance(value, list):
-        return [item.get(key) if isinstance(item, Mapping) else None for item in value]
+        found = (item.get(key) if isinstance(item, Mapping) else None for item in value)
+        return [item for each in found for item in (each if isinstance(each, list) else [each])]
     return value[key]
 
 

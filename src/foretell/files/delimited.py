@@ -1,10 +1,13 @@
 """CSV and its kin. The delimiter is the one under which the needed columns appear."""
 
 import csv
+import importlib.util
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cache
 from itertools import islice
+from types import ModuleType
 
 from foretell import limits
 from foretell.errors import InputError
@@ -30,7 +33,6 @@ _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 def delimited_records(
     file: TextFile, usual_delimiter: str, fields: Sequence[Field], options: Reading
 ) -> Iterator[Located]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD.most))
     with file.open() as text:
         declared = re.match(r'"?sep=(.)', text.readline(20), re.IGNORECASE)  # as Excel reads it
     forced = options.separator or (declared and declared[1])
@@ -70,7 +72,34 @@ def _data_rows(file: TextFile, delimiter: str, header: Header) -> Iterator[Row]:
         return ((line, [delimiter.join(cells)]) for line, cells in rows)
     bare = delimiter == "\t" and _has_bare_quotes(file, header)
     spaced = all(name.startswith(" ") for name in header.names[1:])  # typed as "a, b, c"
-    return _split(file, delimiter, header.first_line, bare=bare, spaced=spaced, strict=True)
+    rows = _split(file, delimiter, header.first_line, bare=bare, spaced=spaced, strict=True)
+    # In prose, a space follows a comma.
+    between_cells = re.compile(re.escape(delimiter) + ("" if spaced else "(?! )"))
+
+    def checked(row: Row) -> Row:
+        """Two stray quotes are valid CSV, and make one cell of all the rows between them."""
+        first, cells = row
+        lines = delimiter.join(cells).split("\n")
+        if lines[1:] and all(len(between_cells.split(it)) >= len(cells) for it in lines if it):
+            notify(
+                f"Warning: {file.path} lines {first} to {first + len(lines) - 1} look like rows, "
+                "but quotation marks make one cell of them. If they are rows, put each cell that "
+                'has a quotation mark in quotes, and double the mark: "a 15"" screen".'
+            )
+        return row
+
+    return map(checked, rows)
+
+
+@cache
+def _own_csv() -> ModuleType:
+    """The limit on a cell's size belongs to the module, so raise it in an instance of our own."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(limits.RECORD.most)
+    return module
 
 
 def _split(
@@ -88,7 +117,7 @@ def _split(
     With `bare`, quotes are plain characters.
     """
     with closing(file.all_lines()) as lines:
-        reader = csv.reader(
+        reader = _own_csv().reader(
             islice(lines, first_line - 1, None),
             delimiter=delimiter,
             quoting=csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL,
@@ -101,7 +130,7 @@ def _split(
                 if filled(cells) or (cells == [""] and keep_empty):
                     yield line, cells
                 line = first_line + reader.line_num
-        except csv.Error as error:
+        except _own_csv().Error as error:
             raise InputError(
                 f"{file.path} line {line} has a quotation mark out of place ({error}). "
                 'Put such a cell in quotes, and double the ones inside it: "She said ""no""."'

@@ -26,6 +26,9 @@ def json_records(file: TextFile, fields: Sequence[Field]) -> Iterator[tuple[str,
         lists = [value for value in whole.values() if isinstance(value, list)]
         whole = lists[0] if len(lists) == 1 else whole  # a wrapper, such as {"data": [...]}
     for number, cells in enumerate(whole if isinstance(whole, list) else [whole], 1):
+        match cells:
+            case [str(text), {"entities": entities}]:  # spaCy's training pairs
+                cells = {"text": text, "entities": entities}
         yield f"{file.path} record {number}", cells
 
 

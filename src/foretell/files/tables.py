@@ -13,6 +13,7 @@ from foretell.files.columns import Cells, Field, value_at
 from foretell.files.delimited import delimited_records
 from foretell.files.in_memory import can_be_read_again, rows_of
 from foretell.files.json_files import json_records
+from foretell.files.label_studio import with_plain_columns
 from foretell.files.text import TextFile, reading
 from foretell.files.workbooks import workbook_records
 from foretell.options import Reading
@@ -30,6 +31,9 @@ class Record:
     where: str  # for messages, such as "reviews.csv line 7"
     cells: Cells  # everything that the user's row holds
     fields: dict[str, dict[str, Any]]  # for each field, its values by column
+    columns: Cells | None = (
+        None  # where the fields were looked for: the cells, or an export's parts
+    )
 
     def text(self, field: str, joiner: str = " ") -> str:
         """Return the field's columns joined, a list's items among them."""
@@ -80,20 +84,21 @@ def as_records(
 ) -> Iterator[Record]:
     """Find the fields in rows that come with their places."""
     count = 0
-    for where, cells in located:
+    labels = any(field.name == "label" for field in fields)
+    for where, cells, columns in with_plain_columns(located, labels=labels):
         if not isinstance(cells, Mapping):
             raise InputError(f"{where} is not an object with named fields.")
         found = {}
         for field in fields:
-            addresses = field.find(cells)
-            if field.required and not addresses:
-                raise field.missing(where, map(str, cells))
-            found[field.name] = {".".join(at): value_at(cells, at) for at in addresses}
+            addresses = field.find(columns)
+            if field.required and not field.sparse and not addresses:
+                raise field.missing(where, map(str, columns))
+            found[field.name] = {".".join(at): value_at(columns, at) for at in addresses}
         count += 1
-        yield Record(where, cells, found)
+        yield Record(where, cells, found, columns)
     if count == 0:
         raise InputError(f"{name} holds no records.")
-    used = ", ".join(column for columns in found.values() for column in columns)
+    used = ", ".join(column for values in found.values() for column in values)
     notify(f"Read {count:,} records from {name} (columns: {used}).")
 
 

@@ -1,5 +1,6 @@
 """Opening a user's file as text, and reading it in pieces of bounded size."""
 
+import codecs
 import gzip
 import io
 import os
@@ -21,6 +22,7 @@ from foretell.progress import notify
 _SAMPLE_BYTES = 1 << 20
 _PIECE_CHARACTERS = 1 << 15
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}  # by preference
+_LAST_CHARACTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")  # or the start of it, in UTF-8
 _UP_TO_LAST_WORD_END = re.compile(r".*[^\W_](?=\s)", re.DOTALL)
 
 
@@ -46,10 +48,16 @@ class TextFile:
                 if text.read(1) != "\ufeff":
                     text.seek(0)
                 yield text
-            except UnicodeError:
+            except UnicodeError as error:
+                place = ""
+                if isinstance(error, UnicodeDecodeError):
+                    number = stream.tell() - len(error.object) + error.start + 1
+                    place = (
+                        f": byte {number:,} is 0x{error.object[error.start]:02X} ({error.reason})"
+                    )
                 raise InputError(
-                    f"{self.path} is not {self._encoding} text throughout. "
-                    "Name its encoding with --encoding, or save it as UTF-8."
+                    f"{self.path} is not {_ENCODINGS.get(self._encoding, self._encoding)} text "
+                    f"throughout{place}. Mend it there, or name its encoding with --encoding."
                 ) from None
 
     def pieces(self) -> Iterator[str]:
@@ -85,13 +93,10 @@ class TextFile:
         if self.encoding:
             return self.encoding
         with self._open_bytes() as stream:
-            sample = stream.read(_SAMPLE_BYTES + 1)
-        end = _SAMPLE_BYTES
-        while 0 < end < len(sample) and sample[end] >> 6 == 0b10:  # inside a UTF-8 character
-            end -= 2
+            sample = _up_to_a_cut(stream.read(_SAMPLE_BYTES))
         # No threshold: text that looks messy is still the user's text.
         matches = charset_normalizer.from_bytes(
-            sample[:end], cp_isolation=list(_ENCODINGS), threshold=float("inf")
+            sample, cp_isolation=list(_ENCODINGS), threshold=float("inf")
         )
         fitting = {name: match for match in matches for name in match.could_be_from_charset}
         name = next((name for name in _ENCODINGS if name in fitting), None)
@@ -105,10 +110,22 @@ class TextFile:
         return name
 
 
+def _up_to_a_cut(sample: bytes) -> bytes:
+    """A sample, or a file that was cut short, may end in half a character. Leave that off."""
+    head = _LAST_CHARACTER.sub(b"", sample)
+    only_evidence = head.isascii() and len(sample) < _SAMPLE_BYTES
+    in_pairs = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return sample if only_evidence or in_pairs else head
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn a failure to read this file into an `InputError`."""
     try:
+        if path.is_fifo() or path.is_char_device():  # opening it again would wait for ever
+            raise InputError(
+                f"{path} is a pipe or a device, which can be read only once. Save it to a file."
+            )
         yield
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None

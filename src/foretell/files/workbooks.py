@@ -2,6 +2,7 @@
 
 import datetime
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,21 +21,22 @@ from foretell.files.headers import (
     name_cells,
 )
 from foretell.files.text import reading
+from foretell.files.xlsx import repaired
 from foretell.options import Reading
 from foretell.progress import notify
+
+
+class NumericCell(str):
+    """A cell that the workbook holds as a number, so that its point can only mark decimals."""
 
 
 def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> Iterator[Located]:
     """Read the chosen sheet, or else the only one that has the columns."""
     try:
-        with reading(path), path.open("rb") as stream:
-            if zipfile.is_zipfile(stream):
-                parts = zipfile.ZipFile(stream).infolist()
-                limits.WORKBOOK.check(sum(part.file_size for part in parts), path)
-            stream.seek(0)
-            book = load_workbook(stream)
-        sheets = {name: _rows(book, name) for name in _sheet_names(book, path, options.sheet)}
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        book = _open(path)
+        names = _sheet_names(book, path, options.sheet)
+        sheets = {name: _rows(book, name, path) for name in names}
+    except (CalamineError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
     samples = {name: rows[:SAMPLE_ROWS] for name, rows in sheets.items()}
     headers = {
@@ -53,6 +55,19 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     return name_cells(rows, header, f"{path} row")
 
 
+def _open(path: Path) -> CalamineWorkbook:
+    with reading(path), path.open("rb") as stream:
+        if not zipfile.is_zipfile(stream):
+            stream.seek(0)
+            return load_workbook(stream)
+        archive = zipfile.ZipFile(stream)
+        limits.WORKBOOK.check(sum(part.file_size for part in archive.infolist()), path)
+        try:
+            return load_workbook(repaired(archive, path))
+        except (zlib.error, EOFError, ValueError) as error:
+            raise zipfile.BadZipFile(error) from None
+
+
 def _sheet_names(book: CalamineWorkbook, path: Path, sheet: str | None) -> list[str]:
     names = book.sheet_names
     if sheet is None:
@@ -64,15 +79,21 @@ def _sheet_names(book: CalamineWorkbook, path: Path, sheet: str | None) -> list[
     raise InputError(f"{path} has no sheet {sheet}. Set --sheet to {' or '.join(names)}.")
 
 
-def _rows(book: CalamineWorkbook, name: str) -> list[Row]:
-    grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+def _rows(book: CalamineWorkbook, name: str, path: Path) -> list[Row]:
+    try:
+        grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    except OverflowError:
+        raise InputError(
+            f"Sheet {name} of {path} has a number that is too large for the date or duration that "
+            "its cell is formatted as. Format it as a number, or pick another sheet with --sheet."
+        ) from None
     rows = ((number, [_as_shown(cell) for cell in row]) for number, row in enumerate(grid, 1))
     return [row for row in rows if filled(row[1])]
 
 
 def _as_shown(cell: object) -> str:
     if isinstance(cell, float):
-        return f"{cell:.15g}"  # a spreadsheet's own precision: 7, not 7.0
+        return NumericCell(f"{cell:.15g}")  # a spreadsheet's own precision: 7, not 7.0
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return str(cell.date())
     return str(cell).upper() if isinstance(cell, bool) else str(cell)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from foretell import limits
 from foretell.errors import InputError
-from foretell.files.columns import Columns, Field, as_list
+from foretell.files.columns import Columns, Field, as_list, require_one_label_column
 from foretell.files.tables import Record, Source, name_of, read_records
 from foretell.options import Reading
 from foretell.progress import notify
@@ -51,6 +51,7 @@ def read_questions(
         Field.of("choices", options, remembered, _CHOICES, numbered=_NUMBERED_CHOICES),
     ]
     if labels:
+        require_one_label_column(options)
         fields += [
             Field.of("label", options, remembered, _LABELS, required=False),
             Field("keys", "--choice-column", (), _KEYS, required=False),

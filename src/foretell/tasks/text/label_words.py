@@ -3,10 +3,17 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import regex  # type: ignore[import-untyped]
+
 from foretell.errors import InputError
 from foretell.tasks.classes import class_key, listed
 
 _WORDS = re.compile(r"[^\W\d_]{2,}(?:[ _/&,'-]+[^\W\d_]+)*")
+_SENTENCE_MARKS = "?!.:…¿¡؟？！。"
+_WORD_OR_NUMBER = regex.compile(r"[\p{L}\p{M}]+(?:['’\u200c\u200d][\p{L}\p{M}]+)*|\p{N}+")
+_CAMEL_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
+_ONE_CHARACTER_WORD = regex.compile(r"[\p{Han}\p{Hangul}]")
+_PLACEHOLDERS = set("label class cat category cluster code group intent tag topic type".split())
 
 
 def label_words(option: str | Mapping[str, str] | None) -> dict[str, str]:
@@ -36,10 +43,31 @@ def words_for(classes: Sequence[str], option: str | Mapping[str, str] | None) ->
         raise InputError(f"--label-words gives no word for the label {classes[words.index('')]!r}.")
     if given and len(set(words)) < len(words):
         raise InputError("--label-words gives two labels the same word. Give each its own.")
+    marked = (word for name, word in zip(classes, words, strict=True) if _unmarked(name) != name)
+    if any(words.count(word) > 1 for word in marked):  # only its mark tells "what?" from "what"
+        return None
     return words if all(words) and option != "none" else None
 
 
+def spoken_name(label: str) -> str:
+    """Return a class's name as plain words, or "" if it is a number or a code."""
+    parts = _WORD_OR_NUMBER.findall(_CAMEL_HUMP.sub(" ", label.removeprefix("__label__")))
+    words = [part for part in parts if not part.isnumeric() or part.isalpha()]
+    numbered = len(words) < len(parts)
+    if numbered or any(len(word) == 1 for word in words):
+        words = [word for word in words if word.lower() not in _PLACEHOLDERS]
+    shortest = 3 if numbered else 2
+    if not any(len(word) >= shortest or _ONE_CHARACTER_WORD.match(word) for word in words):
+        return ""
+    # Capitals among small letters are an abbreviation.
+    return " ".join(it if it.isupper() and not label.isupper() else it.lower() for it in parts)
+
+
+def _unmarked(name: str) -> str:
+    return name.strip(_SENTENCE_MARKS + " ")
+
+
 def _as_word(name: str) -> str:
-    if not _WORDS.fullmatch(name):
+    if not _WORDS.fullmatch(name := _unmarked(name)):
         return ""
     return (name.lower() if name.isupper() else name).replace("_", " ")

@@ -1,8 +1,8 @@
-"""Texts, or pairs of texts, that each have one label: for classify and regress."""
+"""Texts, or pairs of texts, with their labels: for classify and regress."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from foretell.errors import InputError
@@ -11,6 +11,7 @@ from foretell.files.delimited import is_plain
 from foretell.files.documents import USUAL_TEXT_COLUMNS
 from foretell.files.folders import class_folder_rows
 from foretell.files.tables import (
+    TABLE_SUFFIXES,
     Record,
     Source,
     as_path,
@@ -23,23 +24,30 @@ from foretell.files.tables import (
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
+from foretell.tasks.text.fasttext import fasttext_rows, is_fasttext
 
 _PAIRS = {"text1": "text2", "sentence1": "sentence2", "premise": "hypothesis"}
 _PAIRS |= {"question1": "question2", "#1 String": "#2 String"}  # Quora, MRPC
 _LABELS = "label", "labels", "class", "category", "sentiment", "target", "score", "Quality"
 LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
+SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
 
 
 @dataclass(frozen=True)
 class Text:
     parts: tuple[str, ...]  # one text, or two
-    label: str  # as it is written; empty if it was not read
+    label: str  # as it is written, and several as Python writes a list; empty if it was not read
     record: Record
     target: float = 0  # what the label stands for: a class's index, or a value
 
     @property
     def paired(self) -> bool:
         return len(self.parts) == 2
+
+    @property
+    def several(self) -> bool:
+        """Whether its labels came in several columns, or in a list of several."""
+        return _are_several(self.record)
 
     @property
     def text(self) -> str:
@@ -86,19 +94,25 @@ def tidied(text: str) -> str:
     return LINE_BREAK.sub("\n", text).strip()
 
 
-def usable(texts: list[Text], options: Reading, source: Source) -> list[Text]:
-    """Return the rows that can be learned from or scored."""
+def usable(
+    texts: list[Text],
+    options: Reading,
+    source: Source,
+    several: bool = False,
+    *,
+    classes: bool = False,
+) -> list[Text]:
+    """Return the rows that can be learned from or scored.
+
+    Where texts have `several` labels, none is an answer too. Among `classes`, -1 may mean none.
+    """
+    if not several:
+        require_one_label(texts)
     if blank := [text for text in texts if not any(text.parts)]:
         notify(f"Leaving out {len(blank):,} rows with no text, from {blank[0].record.where} on.")
     texts = [text for text in texts if any(text.parts)]
-    if unlabelled := [text for text in texts if not text.label]:
-        if not options.skip_unlabelled:
-            raise InputError(
-                f"{unlabelled[0].record.where} has no label ({len(unlabelled):,} of {len(texts):,} "
-                "rows have none). Fill it in, or leave such rows out with --skip-unlabelled."
-            )
-        notify(f"Leaving out {len(unlabelled):,} rows with no label.")
-    texts = [text for text in texts if text.label]
+    if options.skip_unlabelled or not several:
+        texts = _labelled(texts, options, classes=classes and not several)
     if not texts:
         raise InputError(f"{name_of(source)} has no row with both a text and a label.")
     if halves := [text for text in texts if not all(text.parts)]:
@@ -113,11 +127,54 @@ def usable(texts: list[Text], options: Reading, source: Source) -> list[Text]:
     return texts
 
 
+def require_one_label(texts: Iterable[Text]) -> None:
+    if text := next((text for text in texts if text.several), None):
+        column, *others = text.record.fields["label"]
+        if others:
+            raise InputError(
+                "Give --label-column once. Only a classifier of several labels reads 0/1 columns."
+            )
+        raise InputError(f"{text.record.where}: {column} holds several labels. Give each text one.")
+
+
+def marks_of_no_class(texts: Sequence[Text]) -> set[str]:
+    """Return -1 as it is spelled, if it is no point on a scale such as -1, 0, 1 or -2 to 2."""
+    labels = {text.label for text in texts if text.label}
+    marks = {label for label in labels if re.fullmatch(r"-1([.,]0+)?", label)}
+    others = labels - marks
+    scale = any(it.startswith("-") for it in others) or all(
+        re.fullmatch(r"\+?(0([.,]\d+)?|1([.,]0+)?)", it) for it in others
+    )
+    return set() if scale else marks
+
+
+def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Text]:
+    gaps = {""}
+    if options.label_kind != "text":
+        gaps |= {text.label for text in texts if SPREADSHEET_ERROR.fullmatch(text.label)}
+        if classes and options.skip_unlabelled:
+            gaps |= marks_of_no_class([text for text in texts if text.label not in gaps])
+    if unlabelled := [text for text in texts if text.label in gaps]:
+        if not options.skip_unlabelled:
+            first = unlabelled[0]
+            raise InputError(
+                f"{first.record.where} has no label{first.label and f', only {first.label}'} "
+                f"({len(unlabelled):,} of {len(texts):,} rows have none). "
+                "Fill it in, or leave such rows out with --skip-unlabelled."
+            )
+        notify(f"Leaving out {len(unlabelled):,} rows with no label.")
+    return [text for text in texts if text.label not in gaps]
+
+
 def _records(source: Source, fields: list[Field], options: Reading, split: str) -> Iterator[Record]:
     path, labels = as_path(source), fields[-1].name == "label"
     if path and os.path.isdir(path):
         rows = class_folder_rows(path, options.encoding, labels=labels, split=split)
         return as_records(rows, fields, str(path))
+    as_table = options.no_header or options.delimiter or any(field.given for field in fields)
+    if path and not as_table and suffix_of(path) not in TABLE_SUFFIXES - {".tsv", ".tab"}:
+        if is_fasttext(file := TextFile(path, options.encoding)):
+            return as_records(fasttext_rows(file), fields, str(path))
     if path and not labels and suffix_of(path) == ".txt":
         if is_plain(file := TextFile(path, options.encoding), fields[0], options):
             return line_records(file, fields)
@@ -125,13 +182,21 @@ def _records(source: Source, fields: list[Field], options: Reading, split: str) 
 
 
 def _label(record: Record, field: Field) -> str:
-    ((column, value),) = record.fields["label"].items()
+    (column, value), *others = record.fields["label"].items()
+    if others:
+        cells = [record.string(cell, name).strip() for name, cell in record.fields["label"].items()]
+        return str(cells) if any(cells) else ""
     if not field.given and plain_name(column) not in ("label", plain_name(field.usual[0][0])):
         rivals = [name for name in record.cells if plain_name(name) in map(plain_name, _LABELS)]
         if len(rivals) > 1:
             raise InputError(
                 f"{record.where}: the labels could be in {' or '.join(rivals)}. Set --label-column."
             )
-    if isinstance(value, list) and len(value) > 1:
-        raise InputError(f"{record.where}: {column} holds several labels. Give each text one.")
+    if _are_several(record):
+        return str([record.string(item, column).strip() for item in value])
     return record.text("label").strip()
+
+
+def _are_several(record: Record) -> bool:
+    values = list(record.fields.get("label", {}).values())
+    return len(values) > 1 or any(isinstance(it, list) and len(it) > 1 for it in values)
