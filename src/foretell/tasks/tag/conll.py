@@ -4,30 +4,46 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from foretell.errors import InputError
 from foretell.files.columns import Field
 from foretell.files.headers import Row
 from foretell.files.text import TextFile
 from foretell.progress import notify
+from foretell.tasks.tag.conll_columns import UNIVERSAL_WIDTH, find_columns
+from foretell.tasks.tag.schemes import parse_tag
 
 _SAMPLE_LINES = 1000
-_UNIVERSAL_WIDTH = 10  # CoNLL-U: a number, the word, its lemma, its part of speech, and six more
-_COMMENT = re.compile(r"#\s*(new(doc|par)|.* = )")
+_SAMPLE_ROWS = 20_000  # enough for a column of rare entities to show one
+_COMMENT = re.compile(r"#\s*new(doc|par)( id\b|\s*$)|#.* = ")
+_SPACE_TOKEN = re.compile(r" *\t\S|  \S")
 
 
-def conll_rows(file: TextFile, fields: Sequence[Field]) -> Iterator[tuple[str, dict[str, Any]]]:
+class _Layout(NamedTuple):
+    """What most of the first lines are like."""
+
+    width: int
+    tabs: bool
+    last_cells: set[str]
+
+
+def conll_rows(
+    file: TextFile, fields: Sequence[Field], *, no_header: bool = False
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each sentence's `tokens`, and its `labels` if there is a second field."""
-    width = _commonest_width(file)
-    sample = [row for row in islice(_rows(file, width), _SAMPLE_LINES) if row[1]]
+    layout = _layout_of(file)
+    sample = [row for row in islice(_rows(file, layout), _SAMPLE_ROWS) if row[1]]
     if not sample:
         return
-    header_line, places = _find_columns(file, sample, fields)
+    header_line, places = find_columns(str(file.path), sample, fields, no_header)
+    header = next((cells for line, cells in sample if line == header_line), None)
     columns = dict(zip(["tokens", "labels"], places, strict=False))
     chosen = " and ".join(f"{name} in column {at + 1}" for name, at in columns.items())
     notify(f"Reading {file.path} as CoNLL, with {chosen}.")
-    rows = (row for row in _rows(file, width) if row[0] > header_line)
+    # Files joined end to end repeat their header.
+    below = (row for row in _rows(file, layout) if row[0] > header_line)
+    rows = ((line, [] if cells == header else cells) for line, cells in below)
     for blank, group in groupby(rows, key=lambda row: not row[1]):
         if not blank:
             lines, cells = zip(*group, strict=True)
@@ -38,7 +54,7 @@ def conll_rows(file: TextFile, fields: Sequence[Field]) -> Iterator[tuple[str, d
 def blocks_of_columns(file: TextFile) -> list[list[str]]:
     """Return the first rows if they have one width and stand in blocks, and otherwise none."""
     lines = islice(file.all_lines(), _SAMPLE_LINES)
-    rows = [_cells(line) for line in lines if not line.startswith(("#", "-DOCSTART-"))]
+    rows = [_cells(it) for it in lines if not it.startswith(("#", "-DOCSTART-", " \t"))]
     in_blocks = re.search("x +x", "".join("x" if row else " " for row in rows))
     rows = list(filter(None, rows))
     return rows if in_blocks and len(set(map(len, rows))) == 1 else []
@@ -53,24 +69,32 @@ def _cells(line: str) -> list[str]:
     return re.split(r"[ \t]+", line.strip("\n\t "))
 
 
-def _commonest_width(file: TextFile) -> int:
-    lines = (line for line in file.lines() if not line.startswith(("#", "-DOCSTART-")))
-    widths = Counter(len(_cells(line)) for line in islice(lines, _SAMPLE_LINES))
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+def _layout_of(file: TextFile) -> _Layout:
+    data = (line for line in file.lines() if not line.startswith(("#", "-DOCSTART-")))
+    lines = list(islice(data, _SAMPLE_LINES))
+    rows = [_cells(line) for line in lines]
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    tabs = width > 1 and all("\t" in line for line in lines)
+    return _Layout(width, tabs, {cells[-1] for cells in rows if len(cells) == width})
 
 
-def _rows(file: TextFile, width: int) -> Iterator[Row]:
+def _rows(file: TextFile, layout: _Layout) -> Iterator[Row]:
     """Yield the lines that hold a token, and an empty row for each break."""
-    in_sentence = False
+    in_sentence, width = False, layout.width
     for number, line in enumerate(file.all_lines(), 1):
         cells = _cells(line)
-        if not cells or cells[0] == "-DOCSTART-":
+        if not cells or cells[0].upper() == "-DOCSTART-":
             in_sentence = False
             yield number, []
             continue
+        if len(cells) == width - 1 and _SPACE_TOKEN.match(line):
+            if cells[-1] in layout.last_cells or parse_tag(cells[-1]):  # and not an indented word
+                cells = [" ", *cells]
         odd = len(cells) != width
-        comment = line[0] == "#" and not in_sentence and (odd or _COMMENT.match(line))
-        no_word = width == _UNIVERSAL_WIDTH and re.fullmatch(r"\d+[-.]\d+", cells[0])
+        unlike_data = odd or (layout.tabs and "\t" not in line) or _COMMENT.match(line)
+        comment = line[0] == "#" and not in_sentence and unlike_data
+        no_word = width == UNIVERSAL_WIDTH and re.fullmatch(r"\d+[-.]\d+", cells[0])
         if comment or no_word:
             continue
         if odd:
@@ -80,30 +104,3 @@ def _rows(file: TextFile, width: int) -> Iterator[Row]:
             )
         in_sentence = True
         yield number, cells
-
-
-def _find_columns(
-    file: TextFile, sample: list[Row], fields: Sequence[Field]
-) -> tuple[int, list[int]]:
-    """Return the header's line, or 0, and each field's column: named, or else by its place."""
-    line, names = sample[0]
-    width, found = len(names), [field.find(dict.fromkeys(names)) for field in fields]
-    # A sentence may start with the word "Text", but a header's other names are not labels.
-    labels_recur = any(cells[-1] == names[-1] for _, cells in sample[1:]) or names[-1] == "O"
-    if all(found) and not all(it.by_number for it in fields) and width > 1 and not labels_recur:
-        places = [names.index(addresses[0][0]) for addresses in found]
-    else:
-        line, numbered = 0, width > 2 and all(cells[0].isdecimal() for _, cells in sample)
-        usual = [int(numbered), 3 if numbered and width == _UNIVERSAL_WIDTH else width - 1]
-        places = [_numbered(file, *pair, width) for pair in zip(fields, usual, strict=False)]
-    if len(set(places)) < len(places):
-        raise InputError(f"{file.path} has no labels: give each token a line, with its label.")
-    return line, places
-
-
-def _numbered(file: TextFile, field: Field, usual: int, width: int) -> int:
-    if not field.given:
-        return usual
-    if field.given[1:] or field.given[0] not in map(str, range(1, width + 1)):
-        raise InputError(f"{file.path} has {width} columns. Give {field.flag} one number from 1.")
-    return int(field.given[0]) - 1

@@ -1,35 +1,125 @@
-"""Entities in BIO tags, counted as the CoNLL shared tasks count them."""
+"""Entities in tags of any scheme, counted as the CoNLL shared tasks count them."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from foretell.tasks.metrics import precision_recall_f1
+from foretell.tasks.tag.schemes import OUTSIDE, Tag, continues, parse_tag
 
-_TAG = re.compile(r"O|[BIESLU](-.+)?")  # BIO, BIOES or BILOU
+Entity = tuple[int, int, str]  # its start, its end and its type
+Rows = Iterable[Iterable[Entity]]  # the entities of each text
+
+_IMPOSSIBLE = -1e9  # finite, so that some path always wins
 
 
 def is_bio(labels: Sequence[str]) -> bool:
-    return "O" in labels and all(map(_TAG.fullmatch, labels))
+    """Whether the labels mark entities, in any scheme."""
+    tags = [tag for label in labels if (tag := parse_tag(label))]
+    bare = "O" in labels and ("M" not in labels or "B" in labels)
+    return len(tags) == len(labels) and (bare or any(tag.type for tag in tags))
 
 
-def entities(tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+def is_iob1(rows: Iterable[Sequence[str]]) -> bool:
+    """Whether most entities start with an I tag. The set of labels alone cannot tell."""
+    roles = Counter(_tag(tags[start]).role for tags in rows for start, *_ in entities(tags))
+    return 2 * roles["I"] > roles.total()
+
+
+def entities(tags: Sequence[str]) -> Iterator[Entity]:
     """Yield each entity's start, end and type. A stray I- tag starts one."""
-    start, before = 0, "O"
-    for index, tag in enumerate([*tags, "O"]):
-        if not (before[0] in "BI" and tag[0] in "IEL" and before[2:] == tag[2:]):
-            if before != "O":
-                yield start, index, before[2:]
+    start, before = 0, OUTSIDE
+    for index, tag in enumerate([*map(_tag, tags), OUTSIDE]):
+        if not continues(before, tag):
+            if before != OUTSIDE:
+                yield start, index, before.type
             start = index
         before = tag
+
+
+def spans_of(tags: Sequence[str], offsets: Sequence[tuple[int, int]]) -> list[Entity]:
+    """Return the entities with their places in characters."""
+    return [(offsets[start][0], offsets[end - 1][1], kind) for start, end, kind in entities(tags)]
 
 
 def entity_metrics(
     labels: Sequence[str], wanted: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]]
 ) -> dict[str, float]:
     """An entity is right only if its start, its end and its type all are."""
-    true, found = (
-        {(at, *it) for at, row in enumerate(rows) for it in entities([labels[tag] for tag in row])}
-        for rows in (wanted, predicted)
-    )
+    return span_metrics(_entities_in(wanted, labels), _entities_in(predicted, labels))
+
+
+def entity_types(
+    labels: Sequence[str], wanted: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]]
+) -> dict[str, dict[str, float]]:
+    """Return precision, recall, F1 and support for each type that is wanted or predicted."""
+    return span_types(_entities_in(wanted, labels), _entities_in(predicted, labels))
+
+
+def span_metrics(wanted: Rows, predicted: Rows) -> dict[str, float]:
+    true, found = _numbered(wanted), _numbered(predicted)
     scores = precision_recall_f1(len(true & found), len(found), len(true))
     return {f"entity_{name}": score for name, score in scores.items()}
+
+
+def span_types(wanted: Rows, predicted: Rows) -> dict[str, dict[str, float]]:
+    true, found = _numbered(wanted), _numbered(predicted)
+    right, guesses, support = (
+        Counter(it[-1] for it in each) for each in (true & found, found, true)
+    )
+    return {
+        kind: precision_recall_f1(right[kind], guesses[kind], support[kind])
+        | {"support": support[kind]}
+        for kind in sorted(support | guesses)
+    }
+
+
+def best_tags(labels: Sequence[str], log_probs: ArrayLike, *, iob1: bool = False) -> list[int]:
+    """Return the likeliest well-formed sequence, by Viterbi's method. `log_probs` is [U, C]."""
+    scores = np.maximum(np.asarray(log_probs, dtype=np.float64), _IMPOSSIBLE / 1e3)
+    if not len(scores):
+        return []
+    if not is_bio(labels):
+        return scores.argmax(axis=1).tolist()
+    steps = _steps(labels, iob1)
+    best, between = steps[-1, :-1] + scores[0], steps[:-1, :-1]
+    came_from = np.zeros(scores.shape, dtype=np.int32)
+    for at in range(1, len(scores)):
+        ways = best[:, None] + between
+        came_from[at] = ways.argmax(axis=0)
+        best = ways.max(axis=0) + scores[at]
+    path = [int((best + steps[:-1, -1]).argmax())]
+    for pointers in came_from[:0:-1]:
+        path.append(int(pointers[path[-1]]))
+    return path[::-1]
+
+
+def _steps(labels: Sequence[str], iob1: bool) -> NDArray[np.float64]:
+    """Return the score of each label after each other. The last row and column are the edges."""
+    tags = [*map(_tag, labels), OUTSIDE]
+    opened = {tag.type for tag in tags if tag.role == "B"}
+    must_end = any(tag.role == "E" for tag in tags)
+
+    def allowed(before: Tag, tag: Tag) -> bool:
+        if iob1:  # B only parts two entities of one type
+            return tag.role != "B" or before.type == tag.type and before != OUTSIDE
+        if continues(before, tag):
+            return True
+        unfinished = must_end and before.role in "BI" and before.type in opened
+        return not unfinished and not (tag.role in "IE" and tag.type in opened)
+
+    return np.where([[allowed(before, tag) for tag in tags] for before in tags], 0, _IMPOSSIBLE)
+
+
+def _tag(label: str) -> Tag:
+    return parse_tag(label) or OUTSIDE
+
+
+def _entities_in(rows: Sequence[Sequence[int]], labels: Sequence[str]) -> Rows:
+    return (entities([labels[index] for index in row]) for row in rows)
+
+
+def _numbered(rows: Rows) -> set[tuple[int, int, int, str]]:
+    return {(at, *entity) for at, row in enumerate(rows) for entity in row}

@@ -1,11 +1,20 @@
 """Sequences of characters or words that each have a label: for tag."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from itertools import accumulate
+from typing import Any, Literal, get_args
 
 from foretell.errors import InputError
-from foretell.files.columns import Columns, Field, as_list
+from foretell.files.columns import (
+    Columns,
+    Field,
+    as_list,
+    plain_name,
+    require_one_label_column,
+    value_at,
+)
 from foretell.files.delimited import first_line_names, is_plain
 from foretell.files.tables import (
     TABLE_SUFFIXES,
@@ -20,12 +29,17 @@ from foretell.files.tables import (
 )
 from foretell.files.text import TextFile
 from foretell.options import Reading
+from foretell.progress import notify
 from foretell.tasks.tag.conll import blocks_of_columns, conll_rows
+from foretell.tasks.tag.spans import Marked, are_spans, read_spans
+from foretell.tasks.tag.words import Offsets, Span, split_words, tags_for
 
 Per = Literal["character", "word"]
 
 _TEXTS = "tokens", "words", "text", "sentence", "token", "word"
 _LABELS = "labels", "tags", "ner_tags", "label", "tag", "ner"
+_RAW_TEXTS = "text", "sentence"
+_SPANS = "ents", "entities", "spans", "text_pair.entities"  # the last is spaCy's pair, in Python
 _CONLL_SUFFIXES = ".conll", ".bio", ".iob"
 _MANY = 20  # lines or records, past which a pattern is no accident
 
@@ -36,6 +50,10 @@ class Tagged:
     units: list[str]
     labels: list[str]  # empty if they were not read
     record: Record = field(repr=False)
+    raw: str = ""  # the text as it was given, or else its units joined
+    offsets: Offsets = field(default_factory=list)  # of each unit in `raw`
+    from_spans: bool = False  # whether its units are those of `split_words`
+    spans: list[Span] | None = None  # as they were marked, if its labels came from spans
 
     @property
     def text(self) -> str:
@@ -57,16 +75,33 @@ def read_sequences(
     labels: bool,
     per: Per | None = None,
     remembered: Columns | None = None,
+    spans: bool = False,
 ) -> Iterator[Tagged]:
-    """Yield every record. If `per` is None, the labels say what a unit is."""
+    """Yield every record. If `per` is None, the labels say what a unit is.
+
+    With `spans`, a text that has no labels is split as the texts of spans are.
+    """
     fields = [Field.of("text", options, remembered, _TEXTS)]
     if labels:
-        fields.append(Field.of("label", options, remembered, _LABELS))
-    records: Iterable[Record] = _records(source, fields, options, per)
+        require_one_label_column(options)
+        fields.append(Field.of("label", options, remembered, (*_LABELS, *_SPANS), sparse=True))
+    records: Iterable[Record] = _records(source, fields, options, "word" if spans else per)
+    if labels:
+        records = list(records)
+        if (lists := _span_lists(records, fields[1], preferred=spans)) is not None:
+            if per == "character":
+                raise InputError(f"{name_of(source)} has spans, but this model tags characters.")
+            yield from _from_spans(records, lists, fields, name_of(source))
+            return
+        if lacking := next((it for it in records if not it.fields["label"]), None):
+            raise fields[1].missing(lacking.where, lacking.columns or ())
     if per is None:
         records = list(records)
-        per = _unit_of(records, name_of(source))
+        per = "word" if spans else _unit_of(records, name_of(source))
     for record in records:
+        if spans and not labels and (raw := _raw_text(record, fields[0])) is not None:
+            yield _split(record, raw, split_words(raw))
+            continue
         sequence = _tagged(record, per)
         if labels and not sequence.fits:
             raise InputError(
@@ -75,6 +110,76 @@ def read_sequences(
                 f"Give each {per} one{', spaces included' if per == 'character' else ''}."
             )
         yield sequence
+
+
+def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list[Any] | None:
+    """Return each record's spans as they are written, or None if the labels are tags."""
+    in_label = [next(iter(record.fields["label"].values()), None) for record in records]
+    if any(map(are_spans, in_label)):
+        return in_label
+    beside = [None if label.given else _first_of(_SPANS, record) for record in records]
+    if any(map(are_spans, beside)):
+        if preferred or not all(map(_has_tags, records)):
+            return beside
+    empty = all(as_list(value) == [] for value in in_label)
+    return in_label if empty and any(_first_of(_RAW_TEXTS, it) for it in records) else None
+
+
+def _has_tags(record: Record) -> bool:
+    try:
+        return bool(record.fields["label"]) and any(
+            _tagged(record, it).fits for it in get_args(Per)
+        )
+    except InputError:
+        return False
+
+
+def _from_spans(
+    records: list[Record], lists: list[Any], fields: list[Field], name: str
+) -> Iterator[Tagged]:
+    rows, refused = [], []
+    for record, listed in zip(records, lists, strict=True):
+        answer = record.cells.get("answer")  # Prodigy's, which may leave out an empty list
+        if answer in ("reject", "ignore"):
+            refused.append(record.where)
+            continue
+        if listed is None and not record.fields["label"] and answer != "accept":
+            raise InputError(f'{record.where} has no spans. If it has no entity, add "spans": [].')
+        if (raw := _raw_text(record, fields[0])) is None:
+            raise InputError(
+                f"{record.where} has spans, which count characters, but no raw text. "
+                "Name its one column with --text-column."
+            )
+        rows.append(Marked(record, raw, listed))
+    if refused:
+        notify(f"Leaving out {len(refused):,} rejected or ignored records, from {refused[0]} on.")
+    for row, (offsets, spans) in zip(rows, read_spans(rows, name), strict=True):
+        yield _split(row.record, row.text, offsets, spans)
+
+
+def _split(record: Record, raw: str, offsets: Offsets, spans: list[Span] | None = None) -> Tagged:
+    words = [raw[start:end] for start, end in offsets]
+    labels = [] if spans is None else tags_for(spans, offsets)
+    return Tagged("word", words, labels, record, raw, offsets, from_spans=True, spans=spans)
+
+
+def _raw_text(record: Record, text: Field) -> str | None:
+    """Return the text before any splitting, which a record may have beside its tokens."""
+    (column, value), *others = record.fields["text"].items()
+    if others:
+        return None if "label" in record.fields else record.text("text")
+    if not isinstance(value, list) and plain_name(column) not in ("tokens", "words"):
+        return record.string(value, column)
+    beside = None if text.given else _first_of(_RAW_TEXTS, record)
+    if isinstance(beside, str):
+        return beside
+    return value if isinstance(value, str) and as_list(value) == [value] else None
+
+
+def _first_of(names: Iterable[str], record: Record) -> Any:
+    columns = record.columns or record.cells
+    found = Field("", "", (), tuple((name,) for name in names)).find(columns)
+    return value_at(columns, found[0]) if found else None
 
 
 def _unit_of(records: list[Record], name: str) -> Per:
@@ -98,14 +203,26 @@ def _tagged(record: Record, per: Per) -> Tagged:
     labels = _items(record, "label", per) if "label" in record.fields else []
     if per == "character" and labels and len(labels) != len(units):  # a list, written as text
         labels = listed if (listed := _items(record, "label", "word"))[1:] else labels
-    return Tagged(per, units, labels, record)
+    value = _value(record, "text")[1]
+    if per == "word" and isinstance(value, str) and value.split() == units:
+        offsets = [match.span() for match in re.finditer(r"\S+", value)]
+        return Tagged(per, units, labels, record, value, offsets)
+    gap = " " * (per == "word")
+    starts = accumulate((len(unit + gap) for unit in units), initial=0)
+    offsets = [(start, start + len(unit)) for start, unit in zip(starts, units, strict=False)]
+    return Tagged(per, units, labels, record, gap.join(units), offsets)
+
+
+def _value(record: Record, name: str) -> tuple[str, Any]:
+    (column, value), *others = record.fields[name].items()
+    if name == "text" and isinstance(value, list) and value and isinstance(value[0], Mapping):
+        value = _first_of(_RAW_TEXTS, record) or value  # Prodigy's and spaCy's tokens are objects
+    return column, record.text(name) if others else value
 
 
 def _items(record: Record, name: str, per: Per) -> list[str]:
     """Return a list's items, or the characters or words of a text."""
-    (column, value), *others = record.fields[name].items()
-    if others:
-        value = record.text(name)
+    column, value = _value(record, name)
     if per == "character" and isinstance(value, str):
         return list(value)
     listed = as_list(value)
@@ -133,7 +250,8 @@ def _records(
         Field.of("text", Reading(), None, _TEXTS),
         Field.of("label", Reading(), None, _LABELS),
     ]
-    return as_records(conll_rows(file, fields), standard[: len(fields)], str(path))
+    rows = conll_rows(file, fields, no_header=options.no_header)
+    return as_records(rows, standard[: len(fields)], str(path))
 
 
 def _format_of(

@@ -1,0 +1,115 @@
+"""Which columns of a CoNLL file hold the tokens and the tags, by name or by what they hold."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from foretell.errors import InputError
+from foretell.files.columns import Field, plain_name
+from foretell.files.headers import Row
+from foretell.progress import notify
+from foretell.tasks.tag.schemes import parse_tag
+
+UNIVERSAL_WIDTH = 10  # CoNLL-U: a number, the word, its lemma, its part of speech, and six more
+_PHRASES = {"NP", "VP", "PP"}  # the chunks that CoNLL-2003 has beside its entities
+_PLACEHOLDERS = {"", "_", "-"}
+_LABEL_NAMES = set("label labels tag tags entity entities nertag ner pos upos postag chunk".split())
+_MOSTLY = 0.8
+
+
+class Chosen(NamedTuple):
+    header_line: int  # the last line before the data, or 0
+    places: list[int]  # of each field
+
+
+def find_columns(name: str, sample: list[Row], fields: Sequence[Field], no_header: bool) -> Chosen:
+    """`sample` holds the first rows that are not blank."""
+    above = 0 if no_header else _rows_above_data(sample, fields)
+    line, names = sample[above - 1] if above else (0, [])
+    data = sample[above:] or sample
+    columns = list(zip(*(cells for _, cells in data), strict=True))
+    tagged = _entity_columns(columns)
+    numbered = len(columns) > 2 and all(map(str.isdecimal, columns[0]))
+    token = _asked_for(name, fields[0], names, len(columns))
+    if token is None:
+        token = int(numbered or (tagged == [0] and len(columns) > 1))
+    if above:
+        notify(f"The data starts at {name} line {line + 1}, below a title or a header.")
+    if not fields[1:]:
+        return Chosen(line, [token])
+    label = _asked_for(name, fields[1], names, len(columns))
+    if label is None and numbered and len(columns) == UNIVERSAL_WIDTH:
+        label = 3
+    if label is None:
+        others = [at for at in range(int(numbered), len(columns)) if at != token]
+        label = _label_column(name, data, others, [at for at in tagged if at != token])
+    if label is None or label == token:
+        raise InputError(f"{name} has no labels: give each token a line, with its label.")
+    return Chosen(line, [token, label])
+
+
+def _rows_above_data(sample: list[Row], fields: Sequence[Field]) -> int:
+    """A sentence may start with the word "Text", but a header's other names are not labels."""
+    names, rest = sample[0][1], [cells for _, cells in sample[1:]]
+    if len(names) < 2 or names[-1] == "O":
+        return 0
+    if tagged := _entity_columns(list(zip(*rest, strict=True))):
+        is_data = (any(parse_tag(cells[at]) for at in tagged) for _, cells in sample)
+        if above := next(at for at, found in enumerate(is_data) if found):
+            return above
+    if any(cells[-1] == names[-1] and cells != names for cells in rest):
+        return 0
+    named = [bool(field.find(dict.fromkeys(names))) for field in fields]
+    by_name = all(named) and not all(field.by_number for field in fields)
+    return int(by_name or (named[0] and plain_name(names[-1]) in _LABEL_NAMES))
+
+
+def _asked_for(name: str, field: Field, names: list[str], width: int) -> int | None:
+    """Return the column that the flag or the header names."""
+    if names and (found := field.find(dict.fromkeys(names))):
+        return names.index(found[0][0])
+    if not field.given:
+        return None
+    if field.given[1:] or field.given[0] not in map(str, range(1, width + 1)):
+        raise InputError(f"{name} has {width} columns. Give {field.flag} one number from 1.")
+    return int(field.given[0]) - 1
+
+
+def _entity_columns(columns: Sequence[Sequence[str]]) -> list[int]:
+    """Return the columns of entity tags, but chunks or nothing but O only for want of others."""
+    ranks = {}
+    for at, column in enumerate(columns):
+        tags = list(filter(None, map(parse_tag, column)))
+        types = {tag.type for tag in tags}
+        if len(tags) >= _MOSTLY * len(column) and (any(types) or "O" in column):
+            marks_any = any(tag.role != "O" for tag in tags)
+            ranks[at] = (types.isdisjoint(_PHRASES), marks_any)
+    return [at for at, rank in ranks.items() if rank == max(ranks.values())]
+
+
+def _label_column(name: str, data: list[Row], others: list[int], tagged: list[int]) -> int | None:
+    if len(others) < 2:
+        return next(iter(others), None)
+    varied = [at for at in others if _varies(data, at)]
+    candidates = tagged or ([others[-1]] if others[-1] in varied or not varied else varied)
+    if candidates[1:]:
+        commonest = (Counter(cells[at] for _, cells in data).most_common(3) for at in candidates)
+        described = (
+            f"column {at + 1} ({', '.join(value[:20] for value, _ in values)})"
+            for at, values in zip(candidates, commonest, strict=True)
+        )
+        raise InputError(
+            f"The tags of {name} could be in {' or '.join(described)}. Set --label-column."
+        )
+    return candidates[0]
+
+
+def _varies(data: list[Row], at: int) -> bool:
+    """Whether it changes within a sentence, as an annotator's name or a document's does not."""
+    neighbours = (
+        {first[at], second[at]}
+        for (line, first), (following, second) in pairwise(data)
+        if following == line + 1
+    )
+    return any(len(pair - _PLACEHOLDERS) == 2 for pair in neighbours)
