@@ -45,7 +45,7 @@ def test_lists_of_one_are_single_labels_and_checksums_cover_several():
 
 def test_a_column_for_each_label(tmp_path):
     path, reading = tmp_path / "a.csv", Reading(label_column=["a", "b"])
-    path.write_text("text;a;b\nx;1,0;TRUE\ny;Yes;no\nz;0;\n", encoding="utf-8")
+    path.write_text("text;a;b\nx;1,0;TRUE\ny;Yes;no\nz;0E+00;\n", encoding="utf-8")
     texts = list(read_texts(path, reading, labels=True))
     assert has_several_labels(texts, reading)
     assert label_sets(texts, reading) == SETS

@@ -193,9 +193,22 @@ def test_a_header_is_no_sentence(tmp_path):
         (["Elm", "Cross", "sleeps"], ["B-LOC", "I-LOC", "O"]),
     ]
     text = (INPUTS / "header.tsv").read_text(encoding="utf-8")
-    for each in text, text.replace("Token\tEntity", "Wort\tKlasse"):
+    for each in text, text.replace("Token\tEntity", "Wort\tKlasse"), f"All our names\t\n\t\n{text}":
         assert sentences(saved(tmp_path / "a.tsv", each)) == expected
     assert sentences(saved(tmp_path / "a.conll", "Word POS\nWe PRP\n")) == [(["We"], ["PRP"])]
+
+
+@pytest.mark.parametrize(
+    "dialect", [{"delimiter": ";"}, {}, {"delimiter": "\t", "quoting": csv.QUOTE_ALL}]
+)
+def test_conll_as_a_spreadsheet_saves_it(tmp_path, dialect):
+    rows = [("Token", "Tag"), ("Ann", "B-x"), (",", "O"), ("", ""), ('"', "O"), (";", "O")]
+    with (tmp_path / "a.conll").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    assert sentences(tmp_path / "a.conll") == [
+        (["Ann", ","], ["B-x", "O"]),
+        (['"', ";"], ["O"] * 2),
+    ]
 
 
 def test_hashtags_and_spaces_are_tokens(tmp_path):

@@ -20,6 +20,7 @@ _FILLED_CELL = re.compile(
     rb"%sr=[\"']([A-Z]{1,3})(\d{1,9})[\"'][^<>]*(?<!/)>.*?</(?:\w+:)?c>" % _CELL_START, re.DOTALL
 )
 _LARGE_GRID = 5_000_000  # cells
+_SPARSE = 50  # cells for each that is filled
 _FAR = 100  # empty rows or columns
 
 
@@ -37,12 +38,13 @@ def repaired(book: zipfile.ZipFile, path: Path) -> io.BytesIO:
 
 
 def _without_strays(sheet: bytes, path: Path) -> bytes:
-    letters, rows = set(), set()
+    letters, rows, filled = set(), set(), 0
     for cell in _FILLED_CELL.finditer(sheet):
         letters.add(cell[1])
         rows.add(int(cell[2]))
+        filled += 1
     columns = set(map(_column_number, letters))
-    if not rows or max(rows) * max(columns) <= _LARGE_GRID:
+    if not rows or max(rows) * max(columns) <= max(_LARGE_GRID, _SPARSE * filled):
         return sheet
     height, width = _last_before_a_gap(rows), _last_before_a_gap(columns)
     strays = []

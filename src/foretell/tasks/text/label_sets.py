@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from foretell.errors import InputError
-from foretell.files.columns import as_list, fold, references
+from foretell.files.columns import as_list, references
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.tasks.classes import class_key
 from foretell.tasks.text.records import SPREADSHEET_ERROR, Text
 
 # With the words for true and false in Excel's commoner languages.
-_YES = re.compile(r"1([.,]0+)?|y|yes|t|true|x|[✓✔☑✅]\ufe0f?|ja|wahr|oui|vrai|s[ií]|verdadero")
-_NO = re.compile(r"|0([.,]0+)?|n|no|f|false|-|☐|nein|falsch|non|faux|falso")
+_WHOLE = r"([.,]0+)?(e\+0+)?"
+_YES = re.compile(rf"1{_WHOLE}|y|yes|t|true|x|[✓✔☑✅]\ufe0f?|ja|wahr|oui|vrai|s[ií]|verdadero")
+_NO = re.compile(rf"|0{_WHOLE}|n|no|f|false|-|☐|nein|falsch|non|faux|falso")
 _PLAIN_SEPARATORS = ";|\n\t"
 _LIKELY_SEPARATORS = ",#"  # which a name may hold too
 _UNLIKELY_SEPARATORS = "/&+ "
@@ -68,9 +69,9 @@ def _ticked(text: Text) -> list[str]:
     names = []
     for column, value in text.record.fields["label"].items():
         cell = text.record.string(value, column)
-        if _YES.fullmatch(fold(cell)):
+        if _YES.fullmatch(class_key(cell)):
             names.append(column.strip())
-        elif not _NO.fullmatch(fold(cell)):
+        elif not _NO.fullmatch(class_key(cell)):
             raise InputError(
                 f"{text.record.where}: {column} holds {cell[:80]!r}, which is neither yes nor no. "
                 "With --label-column repeated, each column is one label and holds 1 or 0."
