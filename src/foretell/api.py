@@ -1,9 +1,10 @@
 """The Python interface: `train`, `load`, and the `Model` that both return."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,14 @@ from foretell.nn.kernels import store_by_columns
 from foretell.nn.memory import memory_remedy
 from foretell.nn.transformer import Transformer
 from foretell.options import Device, Framing, Reading, Training, Unit
-from foretell.progress import shown
+from foretell.progress import is_shown, notify, shown
 from foretell.reports.attention import Attention, attention_of
 from foretell.reports.run import write_report
 from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import load_for_use
 from foretell.runs.origin import given_flags
 from foretell.tasks import TaskName, spec_of
+from foretell.tasks.bases import DECODER
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.spec import asked_of, prepare, refuse_foreign
@@ -254,7 +256,25 @@ class Model:
 
     def _language_model(self) -> LanguageModelling:
         settings = self._checkpoint.task_settings if self.task == "lm" else {}
-        return LanguageModelling.restore(self._checkpoint.backbone, settings)
+        return LanguageModelling.restore(self._for_language.backbone, settings)
+
+    @cached_property
+    def _for_language(self) -> Checkpoint:
+        """The default base used to be a decoder, so a default encoder borrows that one's skills."""
+        checkpoint = self._checkpoint
+        if not checkpoint.backbone.is_encoder or "base_reason" not in checkpoint.origin.get(
+            "choices", {}
+        ):
+            return checkpoint
+        message = (
+            f"This model is an encoder, which cannot score or continue text. {DECODER} answers in "
+            "its place, and has learned nothing from this run."
+        )
+        if is_shown():
+            notify(f"Warning: {message}")
+        else:
+            warnings.warn(message, stacklevel=5)
+        return load_for_use(DECODER, checkpoint.backbone.transformer.device)
 
     def _decoder(self) -> tuple[Transformer, Tokenizer]:
         backbone = self._language_model().backbone
@@ -271,7 +291,8 @@ class Model:
                 "A language model predicts no labels. Use score or generate, "
                 "or have it answer zero-shot with --task choose or --task classify."
             )
-        return asked_of(self._checkpoint, task or self.task, framing, labelled)
+        checkpoint = self._checkpoint if task in (None, self.task) else self._for_language
+        return asked_of(checkpoint, task or self.task, framing, labelled)
 
 
 @memory_remedy(_LESS_MEMORY)

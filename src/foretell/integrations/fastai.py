@@ -117,7 +117,7 @@ class ForetellLearner(Learner):
                 raise InputError("Training diverged, so nothing is saved. Try a lower rate.")
             history.best_step = int(history.position.steps)
             summary = job.summary([history], {"trainer": "fastai"})
-            origin = Origin(flags={"the trainer": "fastai"})
+            origin = Origin(flags={"the trainer": "fastai"}, choices=job.choices)
             checkpoint = replace(job.task.checkpoint(), summary=summary, origin=origin)
             runs.save(folder, checkpoint, history.log)
             write_report(folder, checkpoint, history.log, job.specimen)

@@ -15,6 +15,7 @@ from foretell.nn.transformer import Transformer
 from foretell.options import Training
 from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
+from foretell.tasks.bases import DECODER, decoder_options
 from foretell.tasks.spec import Start
 from foretell.tasks.splits import Labelled
 from foretell.training import ranks
@@ -22,7 +23,6 @@ from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
-DECODER = "HuggingFaceTB/SmolLM2-135M"
 OPTIONS = "label_column lm_weight depth unfreeze"
 
 _SCRATCH_ONLY = "preset", "tokenizer", "vocab_size", "layers", "width", "heads"
@@ -40,20 +40,6 @@ def chosen_base(options: Training, default: str | None) -> str | None:
         return None
     refuse(options, _SCRATCH_ONLY, f"is fixed by the base model, {base}. Use --base scratch")
     return os.fspath(base)
-
-
-def decoder_options(options: Training) -> list[str]:
-    """Return the given options that only a decoder can honour."""
-    given = {
-        "recipe": options.recipe != "default",
-        "prompt": options.prompt,
-        "label_words": options.label_words not in (None, "none"),
-        "lm_weight": options.lm_weight,
-        "unlabelled": options.unlabelled,
-        "lm_epochs": options.lm_epochs,
-        "attention": options.attention == "causal",
-    }
-    return [name for name in given if given[name]]
 
 
 def start(
@@ -102,7 +88,14 @@ def schedule(start: Start, data: Labelled[Any], options: Training) -> Job:
     plan = replace(plan, budget=budget, checks=int(np.clip(round(epochs), 1, 2 * _MOST_EPOCHS)))
     repeated = [*examples, *valid] if epochs > ranks.count() else []
     stage = Stage(task, lambda _: examples, valid, plan, repeated)
-    return Job([stage], start.base, data.checksums, data.facts, data.split.valid[0].text)
+    return Job(
+        [stage],
+        start.base,
+        data.checksums,
+        data.facts,
+        data.split.valid[0].text,
+        choices=start.choices,
+    )
 
 
 def _from_base(base: str, options: Training) -> tuple[Backbone, Plan]:

@@ -33,4 +33,5 @@ class Job:
             "best_step": last.best_step,
             "valid": self.evaluate() if self.evaluate else last.best,
             "settings": {"base": self.base or "scratch", **settings},
+            **({"choices": self.choices} if self.choices else {}),
         }

@@ -6,7 +6,7 @@ from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading, Training
-from foretell.tasks import fine_tuning
+from foretell.tasks import bases, fine_tuning
 from foretell.tasks.choose.model import MultipleChoice, Readout
 from foretell.tasks.choose.records import Question, labelled, read_questions
 from foretell.tasks.spec import Start, TaskSpec
@@ -43,7 +43,7 @@ def _read(
 
 
 def _build(data: Labelled[Question], options: Training) -> Start:
-    base, train = fine_tuning.chosen_base(options, fine_tuning.DECODER), data.split.train
+    base, train = fine_tuning.chosen_base(options, bases.DECODER), data.split.train
     backbone, plan = fine_tuning.start(base, lambda: [it.text for it in train], options)
     readout: Readout = "paired" if backbone.is_encoder else "pooled"
     if options.recipe == "gpt1":

@@ -6,7 +6,7 @@ from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading, Training
-from foretell.tasks import fine_tuning
+from foretell.tasks import bases, fine_tuning
 from foretell.tasks.classes import Classes, class_names
 from foretell.tasks.spec import Export, Start, TaskSpec
 from foretell.tasks.splits import Labelled
@@ -39,7 +39,7 @@ def _read(
 
 def _build(data: Labelled[Tagged], options: Training) -> Start:
     per, train = data.train[0].per, data.split.train
-    base = fine_tuning.chosen_base(options, fine_tuning.DECODER if per == "word" else None)
+    base = fine_tuning.chosen_base(options, bases.DECODER if per == "word" else None)
     if not base and not options.attention:
         options = replace(options, attention="bidirectional")
     space = " " * (per == "word")

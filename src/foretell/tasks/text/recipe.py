@@ -16,7 +16,7 @@ from foretell.files.tables import Source, name_of
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading, Training
 from foretell.progress import notify
-from foretell.tasks import fine_tuning
+from foretell.tasks import bases, fine_tuning
 from foretell.tasks.classes import class_key, class_names, find_classes
 from foretell.tasks.spec import Export, Start, TaskSpec
 from foretell.tasks.splits import Labelled
@@ -88,7 +88,7 @@ def _read(
 
 def _build(data: Texts, options: Training) -> Start:
     options, target, paired = ulmfit.with_recipe(options), data.target, data.train[0].paired
-    base, train = fine_tuning.chosen_base(options, fine_tuning.DECODER), data.split.train
+    base, train = fine_tuning.chosen_base(options, bases.DECODER), data.split.train
     words = words_for(target.labels, options.label_words) if isinstance(target, OneClass) else None
     backbone, plan = fine_tuning.start(base, lambda: [it.text for it in train], options, "bpe")
     fine_tuning.set_depth(backbone, plan, options, top=bool(words) or not base)
