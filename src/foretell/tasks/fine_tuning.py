@@ -28,6 +28,7 @@ OPTIONS = "label_column lm_weight depth unfreeze"
 _SCRATCH_ONLY = "preset", "tokenizer", "vocab_size", "layers", "width", "heads"
 _DEEP = 12  # layers from which a decoder's top is too tuned to the next token to be worth reading
 _MOST_EPOCHS = 10
+_HELD_OUT_SHARE_OF_TIME = 0.05
 _ENOUGH_STEPS, _ENOUGH_TOKENS = 250, 300_000  # past either, no epoch is added
 
 
@@ -96,6 +97,35 @@ def schedule(start: Start, data: Labelled[Any], options: Training) -> Job:
         data.split.valid[0].text,
         choices=start.choices,
     )
+
+
+def with_held_out_rows(job: Job) -> Job:
+    """Add a short, gentle pass over the rows that were held out, among as many of the others."""
+    *earlier, main = job.stages
+    plan, budget = main.plan, main.plan.budget
+    if budget.steps == 0:
+        return job
+
+    def draw(random: np.random.Generator) -> list[Any]:
+        others = main.draw(random)
+        return [
+            *main.valid,
+            *(others[at] for at in random.permutation(len(others))[: len(main.valid)]),
+        ]
+
+    seconds = budget.seconds and budget.seconds * _HELD_OUT_SHARE_OF_TIME
+    if seconds and budget.seconds:
+        main = main._replace(
+            plan=replace(plan, budget=replace(budget, seconds=budget.seconds - seconds))
+        )
+    own = Budget(epochs=1, steps=budget.steps, seconds=seconds)
+    gentle = replace(plan, budget=own, lr=plan.lr / 3, unfreeze=False)
+    last = main._replace(draw=draw, valid=[], plan=gentle, begin=None, name="all rows")
+    validation = (
+        f"These figures come from {len(main.valid):,} rows that were held out. The saved model "
+        "then learned from those too."
+    )
+    return replace(job, stages=[*earlier, main, last], facts=job.facts | {"validation": validation})
 
 
 def _from_base(base: str, options: Training) -> tuple[Backbone, Plan]:

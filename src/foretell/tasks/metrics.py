@@ -56,6 +56,33 @@ def class_metrics(
     }
 
 
+def label_set_metrics(labels: Sequence[str], wanted: Tensor, predicted: Tensor) -> dict[str, Any]:
+    """Both are [N, C], true or false. A label that is neither wanted nor predicted is left out."""
+    counts = torch.stack([wanted & predicted, predicted, wanted]).sum(dim=1).T.tolist()  # [C, 3]
+    classes = {
+        label: precision_recall_f1(right, guesses, support) | {"support": support}
+        for label, (right, guesses, support) in zip(labels, counts, strict=True)
+        if guesses or support
+    }
+    return {
+        "micro_f1": precision_recall_f1(*map(sum, zip(*counts, strict=True)))["f1"],
+        "macro_f1": fmean([scores["f1"] for scores in classes.values()] or [0]),
+        "exact_match": float((wanted == predicted).all(dim=1).double().mean()),
+        "classes": classes,
+    }
+
+
+def fit_threshold(probabilities: Tensor, wanted: Tensor) -> float:
+    """Return the probability from which saying yes gives the best micro F1; in a tie, near half."""
+
+    def merit(threshold: float) -> tuple[float, float]:
+        predicted = probabilities >= threshold
+        counts = (int(each.sum()) for each in (wanted & predicted, predicted, wanted))
+        return precision_recall_f1(*counts)["f1"], -abs(threshold - 0.5)
+
+    return max((step / 20 for step in range(1, 20)), key=merit)
+
+
 def fit_temperature(logits: Tensor, targets: Tensor) -> float:
     """Return the divisor of the logits [N, C] that gives the lowest cross-entropy.
 

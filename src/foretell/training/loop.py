@@ -35,6 +35,9 @@ class Stage(NamedTuple):
     valid: Sequence[Any]
     plan: Plan
     repeated: Sequence[Any] = ()  # examples that will be read again and again
+    # If given, the weights first compete as they are. Then this readies them for the first step.
+    begin: Callable[[], object] | None = None
+    name: str | None = None  # for the log, unless this is the main stage
 
 
 def set_up(task: Objective[Any], plan: Plan) -> None:
@@ -63,6 +66,10 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
     task, plan = stage.task, stage.plan
     optimiser, history, budget = state.optimiser, state.history, plan.budget
     unfreezing, device = Unfreezing(task.train(), plan), task.transformer.device
+    if stage.begin and not history.position.steps:
+        if stage.valid:
+            _validate(stage, state, last=False)
+        stage.begin()
 
     with freed_memory_kept(device), track("Training", budget.spent(history.position)) as update:
         batches, stopwatch = _batches(stage, history.position), Stopwatch()
@@ -88,7 +95,7 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
             spent = budget.spent(after)
             update(spent, f"{_describe(history.losses)}, {history.tokens_per_second:,.0f} tokens/s")
 
-            if budget.passes_mark(before, after, plan.checks):
+            if stage.valid and budget.passes_mark(before, after, plan.checks):
                 with stopwatch.paused():
                     _validate(stage, state, last=spent == 1)
 
@@ -157,8 +164,9 @@ def epoch_order(
 
 
 def _keep_frozen(stage: Stage) -> None:
+    """With dropout no two passes would be alike, so nothing is kept."""
     task, plan = stage.task, stage.plan
-    if stage.repeated and plan.freeze and not plan.dropout:  # or no two passes would be alike
+    if stage.repeated and plan.freeze and not plan.dropout and task.backbone.frozen is None:
         with torch.autocast(task.transformer.device.type, torch.bfloat16, plan.bf16):
             task.keep_frozen(stage.repeated, min(plan.freeze, task.backbone.depth))
         task.train()

@@ -29,13 +29,14 @@ class Budget:
         return None if budget == cls() else budget
 
     def __str__(self) -> str:
-        limits = (f"{limit:g} {unit}" for unit, limit in vars(self).items() if limit)
+        limits = (f"{limit:g} {unit}" for unit, limit in vars(self).items() if limit is not None)
         return ", or at most ".join(limits).replace("1 epochs", "1 epoch", self.epochs == 1)
 
     def spent(self, position: Position) -> float:
         """Return the share of the budget that is used, from 0 to 1."""
         pairs = zip(position, (self.steps, self.epochs, self.seconds), strict=True)
-        return min(1.0, max(used / limit for used, limit in pairs if limit))
+        shares = (used / limit if limit else 1 for used, limit in pairs if limit is not None)
+        return min(1.0, max(shares))
 
     def passes_mark(self, before: Position, after: Position, marks: int) -> bool:
         """Whether the step reaches one of this many evenly spread marks, the last at the end."""

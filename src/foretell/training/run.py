@@ -75,18 +75,20 @@ class _Run:
         with saver.catching_signals(), compiled(transformer.blocks, self._options.compile):
             for number in range(len(self._histories), len(self._stages)):
                 self._fit(self._stages[number], saver, histories[number:], tensors)
+        self._job.finish()
         self._task.backbone.frozen = None
 
-        plan = asdict(self._stages[-1].plan)
+        plan = asdict(self._stages[self._job.main].plan)
         summary = ranks.on_leader(lambda: self._job.summary(self._histories, plan))
         checkpoint = replace(self._task.checkpoint(), summary=summary, origin=self._origin)
         ranks.on_leader(lambda: runs.save(self._out, checkpoint, self.log()))
-        notify(f"Saved the weights of step {summary['best_step']:,}.")
+        if self._stages[-1].valid:
+            notify(f"Saved the weights of step {summary['best_step']:,}.")
         return checkpoint
 
     def log(self) -> Log:
         return [
-            entry if stage.task is self._task else {"stage": stage.task.name, **entry}
+            {"stage": stage.name, **entry} if stage.name else entry
             for stage, history in zip(self._stages, self._histories, strict=False)
             for entry in history.log
         ]

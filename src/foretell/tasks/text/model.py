@@ -24,7 +24,7 @@ from foretell.options import Long, Reading
 from foretell.progress import notify
 from foretell.runs.schema import Fields
 from foretell.tasks.labelling import Labelling, Prediction
-from foretell.tasks.text.records import Text, read_texts, usable, with_targets
+from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import Target, restore_target
 from foretell.training.objective import Metrics
 
@@ -122,8 +122,8 @@ class TextModel(Labelling[Text, EncodedText]):
         )
 
     def encode_labelled(self, source: Source, reading: Reading) -> list[EncodedText]:
-        texts = usable(list(self.read(source, reading, labels=True)), reading, source)
-        return self.encode(with_targets(texts, self.target.parse(texts, reading)))
+        rows = list(self.read(source, reading, labels=True))
+        return self.encode(self.target.labelled(rows, source, reading))
 
     def encode_one(self, item: Text) -> EncodedText:
         if not any(item.parts):

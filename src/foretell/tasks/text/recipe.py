@@ -1,31 +1,26 @@
 """Classify and regress, which differ only in their targets."""
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
-
-import numpy as np
-import torch
 
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
-from foretell.files.tables import Source, name_of
+from foretell.files.tables import Source
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading, Training
 from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
-from foretell.tasks.classes import class_key, class_names, find_classes
+from foretell.tasks.classes import class_key, class_names
 from foretell.tasks.spec import Export, Start, TaskSpec
-from foretell.tasks.splits import Labelled
-from foretell.tasks.text import ulmfit
+from foretell.tasks.text import probe_first, ulmfit
+from foretell.tasks.text.data import Texts, find_labels, find_number, read_data
 from foretell.tasks.text.label_words import label_words, words_for
 from foretell.tasks.text.model import TextModel
-from foretell.tasks.text.numbers import read_numbers
-from foretell.tasks.text.records import Text, read_texts, usable, with_targets
-from foretell.tasks.text.targets import Number, OneClass, Target
+from foretell.tasks.text.records import read_texts
+from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
 from foretell.training.job import Job
 
 _CATEGORY = "Category:"  # a prompt that suits sentiment, topics and intents alike
@@ -38,59 +33,16 @@ _LONG = {
 }
 
 
-@dataclass(kw_only=True)
-class Texts(Labelled[Text]):
-    target: Target
-    unlabelled: ulmfit.Unlabelled
-
-
-def _classes(texts: list[Text], name: str, reading: Reading) -> Target:
-    return OneClass(find_classes(texts, name, literal=reading.label_kind == "text"))
-
-
-def _number(texts: list[Text], name: str, reading: Reading) -> Target:
-    values = np.array(read_numbers(texts, reading))
-    if not np.ptp(values):
-        raise InputError(f"Every label to train on is {values[0]:g}. Add texts with other values.")
-    return Number(float(values.mean()), float(values.std()), reading.decimal)
-
-
-def _read(
-    find_target: Callable[[list[Text], str, Reading], Target],
-    train: Source,
-    valid: Source | None,
-    options: Training,
-    reading: Reading,
-) -> Texts:
-    everything = list(read_texts(train, reading, labels=True, split="train"))
-    texts, held_out = usable(everything, reading, train), None
-    if not texts[0].paired:
-        refuse(options, ["pair_order"], "needs pairs of texts. Set --pair-column")
-    target = find_target(texts, name_of(train), reading)
-    texts = with_targets(texts, target.parse(texts, reading))
-    if valid is not None:
-        rows = read_texts(valid, reading, labels=True, paired=texts[0].paired, split="valid")
-        held_out = usable(list(rows), reading, valid)
-        held_out = with_targets(held_out, target.parse(held_out, reading))
-    has_classes = isinstance(target, OneClass)
-    return Texts(
-        name=name_of(train),
-        train=texts,
-        valid=held_out,
-        facts={"examples": len(everything)} | ({"labels": target.labels} if has_classes else {}),
-        reading=reading,
-        seed=options.seed,
-        strata=[target.labels[int(text.target)] for text in texts] if has_classes else (),
-        target=target,
-        unlabelled=ulmfit.read_unlabelled(ulmfit.with_recipe(options), reading),
-    )
-
-
 def _build(data: Texts, options: Training) -> Start:
     options, target, paired = ulmfit.with_recipe(options), data.target, data.train[0].paired
-    base, train = fine_tuning.chosen_base(options, bases.DECODER), data.split.train
     words = words_for(target.labels, options.label_words) if isinstance(target, OneClass) else None
-    backbone, plan = fine_tuning.start(base, lambda: [it.text for it in train], options, "bpe")
+    base, choices = fine_tuning.chosen_base(options, "which is pretrained by default"), {}
+    if not options.base:
+        base, reason = bases.for_texts([text.text for text in data.train], options, paired=paired)
+        choices["base_reason"] = reason
+    backbone, plan = fine_tuning.start(
+        base, lambda: [it.text for it in data.split.train], options, "bpe"
+    )
     fine_tuning.set_depth(backbone, plan, options, top=bool(words) or not base)
     config = backbone.transformer.config
     if words and not (base and config.causal and backbone.depth == config.layers):
@@ -109,19 +61,25 @@ def _build(data: Texts, options: Training) -> Start:
         long=options.long or "head-tail",
         columns=columns_to_remember(data.reading),
     )
+    if backbone.is_encoder:
+        return probe_first.build(Start(task, plan, base, choices), data, options)
     if words:
         notify(f"The head starts from the model's own sense of: {', '.join(words[:10])}.")
         task.start_from_words(words)
-    return Start(task, replace(plan, head_lr_multiple=1 if words else _NEW_HEAD_LR_MULTIPLE), base)
+    plan = replace(plan, head_lr_multiple=1 if words else _NEW_HEAD_LR_MULTIPLE)
+    return Start(task, plan, base, choices)
 
 
 def _schedule(start: Start, data: Texts, options: Training) -> Job:
-    if options.class_weights:
-        counts = torch.tensor([text.target for text in data.split.train]).bincount()
-        start.task.target.weights = counts.sum() / len(counts) / counts
-    job = fine_tuning.schedule(start, data, options)
-    epochs = ulmfit.with_recipe(options).lm_epochs
-    return ulmfit.with_lm_stage(job, epochs, data.split, data.unlabelled)
+    is_encoder = start.task.backbone.is_encoder
+    if options.class_weights and not is_encoder:
+        start.task.target.weigh(data.split.train, balanced=True)
+    job = (probe_first if is_encoder else fine_tuning).schedule(start, data, options)
+    if epochs := ulmfit.with_recipe(options).lm_epochs:
+        job = ulmfit.with_lm_stage(job, epochs, data.split, data.unlabelled)
+    if data.valid is None and job.stages[-1].valid and (is_encoder or not options.base):
+        job = fine_tuning.with_held_out_rows(job)
+    return job
 
 
 def _zero_shot(
@@ -167,6 +125,10 @@ def _export(task: TextModel) -> Export:
         notes.append(f"The text was {len(columns)} columns, joined by line breaks.")
     if task.paired and task.pair_order == "both":
         notes.append("Foretell read each pair in both orders, and averaged the outputs.")
+    settings: dict[str, Any] = {"problem_type": task.target.problem_type}
+    if isinstance(task.target, SeveralLabels):
+        settings["threshold"] = threshold = round(float(task.target.threshold), 2)
+        notes.append(f"A text has each label whose probability is at least {threshold}.")
     pair = '{"text": "One text.", "text_pair": "The other."}'
     return Export(
         head="sequence",
@@ -175,7 +137,7 @@ def _export(task: TextModel) -> Export:
         weight=head.weight.detach() * scale,
         bias=None if head.bias is None else head.bias.detach() * scale + shift,
         labels=task.target.labels,
-        settings={"problem_type": task.target.problem_type},
+        settings=settings,
         example=pair if task.paired else '"Some text."',
         notes=notes,
     )
@@ -188,7 +150,7 @@ _OPTIONS = (
 REGRESS = TaskSpec(
     title="A regression model",
     options=f"{_OPTIONS} decimal",
-    read=partial(_read, _number),
+    read=partial(read_data, find_number),
     build=_build,
     restore=TextModel.restore,
     schedule=_schedule,
@@ -197,8 +159,8 @@ REGRESS = TaskSpec(
 CLASSIFY = replace(
     REGRESS,
     title="A classifier",
-    options=f"{_OPTIONS} label_words label_kind class_weights",
+    options=f"{_OPTIONS} label_words label_kind class_weights multi_label label_separator",
     has_classes=True,
-    read=partial(_read, _classes),
+    read=partial(read_data, find_labels),
     zero_shot=_zero_shot,
 )

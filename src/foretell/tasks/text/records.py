@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, plain_name
@@ -38,7 +39,7 @@ class Text:
     parts: tuple[str, ...]  # one text, or two
     label: str  # as it is written, and several as Python writes a list; empty if it was not read
     record: Record
-    target: float = 0  # what the label stands for: a class's index, or a value
+    target: Any = 0  # what the label stands for: a value, a class's index, or several indices
 
     @property
     def paired(self) -> bool:
@@ -84,10 +85,6 @@ def read_texts(
         present = ["text", "pair"] if has_pair else ["text"]
         parts = tuple(tidied(record.text(name, "\n")) for name in present)
         yield Text(parts, _label(record, fields[-1]) if labels else "", record)
-
-
-def with_targets(texts: Iterable[Text], targets: Iterable[float]) -> list[Text]:
-    return [replace(text, target=target) for text, target in zip(texts, targets, strict=True)]
 
 
 def tidied(text: str) -> str:

@@ -5,18 +5,28 @@ Shapes: N texts, C outputs.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foretell.files.tables import Source
 from foretell.options import Reading
 from foretell.tasks.classes import Classes
 from foretell.tasks.labelling import Prediction
-from foretell.tasks.metrics import class_metrics, correlations, fit_temperature
+from foretell.tasks.metrics import (
+    class_metrics,
+    correlations,
+    fit_temperature,
+    fit_threshold,
+    label_set_metrics,
+)
+from foretell.tasks.text.label_sets import label_sets
 from foretell.tasks.text.numbers import read_numbers
-from foretell.tasks.text.records import Text
+from foretell.tasks.text.records import Text, usable
 from foretell.training.objective import Metrics
 
 _MISTAKES_SHOWN, _CHARACTERS_SHOWN = 10, 300
@@ -26,6 +36,7 @@ class Target(nn.Module, ABC):
     task: str
     metric: str
     problem_type: str  # as transformers names it
+    starting_penalty = 0.0  # the least on the probe that fine-tuning starts from
     temperature: Tensor
 
     def __init__(self, labels: list[str]) -> None:
@@ -35,6 +46,15 @@ class Target(nn.Module, ABC):
 
     def settings(self) -> dict[str, Any]:
         return {"labels": self.labels}
+
+    def labelled(self, rows: list[Text], source: Source, reading: Reading) -> list[Text]:
+        """Return the rows that can be scored, each with its target."""
+        several, classes = isinstance(self, SeveralLabels), self.task == "classify"
+        return self.with_targets(usable(rows, reading, source, several, classes=classes), reading)
+
+    def with_targets(self, texts: Sequence[Text], reading: Reading) -> list[Text]:
+        targets = self.parse(texts, reading)
+        return [replace(text, target=it) for text, it in zip(texts, targets, strict=True)]
 
     @abstractmethod
     def parse(self, texts: Sequence[Text], reading: Reading) -> Sequence[Any]:
@@ -55,8 +75,19 @@ class Target(nn.Module, ABC):
     def describe(self, output: Tensor, text: Text) -> Prediction:
         """Put an output [C] in the user's terms. It is empty for a record with no text."""
 
+    def as_vectors(self, texts: Sequence[Text]) -> Tensor:
+        """Return the parsed labels as outputs [N, C] for least squares."""
+        return self.wanted(texts)
+
+    def weigh(self, texts: Sequence[Text], *, balanced: bool) -> None:
+        """Give rare classes more weight in the loss; if `balanced`, as much as any other."""
+
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
-        return None
+        """Fit the temperature, and any threshold, on outputs for texts that were held out."""
+
+    def sharpness(self, outputs: Tensor) -> float:
+        """Return a measure of confidence that grows with the logits, or 0 if there is none."""
+        return 0.0
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         return metrics[self.metric], -metrics["loss"]
@@ -68,13 +99,30 @@ class Target(nn.Module, ABC):
 
 class OneClass(Target):
     task, metric, problem_type = "classify", "accuracy", "single_label_classification"
+    starting_penalty = 300.0
     weights: Tensor | None = None  # [C] of each class in the loss
+    balanced = False
 
     def parse(self, texts: Sequence[Text], reading: Reading) -> list[int]:
         return Classes(self.labels).indices(texts)
 
     def wanted(self, texts: Sequence[Text]) -> Tensor:
         return torch.tensor([int(text.target) for text in texts])  # [N]
+
+    def as_vectors(self, texts: Sequence[Text]) -> Tensor:
+        return functional.one_hot(self.wanted(texts), len(self.labels)).float()
+
+    def weigh(self, texts: Sequence[Text], *, balanced: bool) -> None:
+        counts = self.wanted(texts).bincount(minlength=len(self.labels)).clamp(min=1)
+        self.weights, self.balanced = counts.sum() / len(counts) / counts, balanced
+        if not balanced:  # halfway there, which costs the common classes little
+            self.weights = (
+                self.weights.sqrt() * counts.sum() / (self.weights.sqrt() @ counts.float())
+            )
+
+    def sharpness(self, outputs: Tensor) -> float:
+        best, second = outputs.topk(2).values.T
+        return float((best - second).mean())
 
     def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
         weights = None if self.weights is None else self.weights.to(outputs)
@@ -103,7 +151,7 @@ class OneClass(Target):
         }
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        return metrics["accuracy" if self.weights is None else "macro_f1"], -metrics["loss"]
+        return metrics["macro_f1" if self.balanced else "accuracy"], -metrics["loss"]
 
     def describe(self, output: Tensor, text: Text) -> Prediction:
         shares = (output / float(self.temperature)).softmax(dim=0).tolist()
@@ -116,6 +164,88 @@ class OneClass(Target):
         }
         result = {"label": label, "probabilities": probabilities}
         return Prediction(text.record.cells, result, columns)
+
+
+class SeveralLabels(Target):
+    """Each label is a yes or no of its own. All share one temperature and one threshold."""
+
+    task, metric, problem_type = "classify", "micro_f1", "multi_label_classification"
+    starting_penalty = 100.0
+    threshold: Tensor
+
+    def __init__(self, labels: list[str], separator: str | None = None) -> None:
+        super().__init__(labels)
+        self.separator = separator
+        self.register_buffer("threshold", torch.tensor(0.5))
+
+    def settings(self) -> dict[str, Any]:
+        return {"labels": self.labels, "multi_label": True, "label_separator": self.separator}
+
+    def parse(self, texts: Sequence[Text], reading: Reading) -> list[tuple[int, ...]]:
+        reading = replace(reading, label_separator=reading.label_separator or self.separator)
+        classes, sets = Classes(self.labels), label_sets(texts, reading, self.labels)
+        return [
+            tuple(sorted(classes.index(label, text.record.where) for label in labels))
+            for text, labels in zip(texts, sets, strict=True)
+        ]
+
+    def wanted(self, texts: Sequence[Text]) -> Tensor:
+        wanted = torch.zeros(len(texts), len(self.labels))
+        for row, text in zip(wanted, texts, strict=True):
+            row[list(text.target)] = 1
+        return wanted
+
+    def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(
+            outputs, wanted.to(outputs), reduction="sum"
+        )
+
+    def sharpness(self, outputs: Tensor) -> float:
+        return float(outputs.std(dim=1).mean())
+
+    def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
+        wanted = self.wanted(texts)
+        as_pairs = torch.stack([torch.zeros_like(outputs), outputs], dim=2).flatten(0, 1)
+        self.temperature.fill_(fit_temperature(as_pairs, wanted.flatten().long()))
+        self.threshold.fill_(fit_threshold(self._probabilities(outputs), wanted.bool()))
+
+    def metrics(self, outputs: Tensor, texts: Sequence[Text]) -> Metrics:
+        shares, wanted = self._probabilities(outputs), self.wanted(texts).bool()
+        predicted = shares >= float(self.threshold)
+        badness = ((shares - wanted.double()).abs() * (predicted != wanted)).sum(dim=1)
+        mistakes = [
+            mistake
+            | {
+                "label": ", ".join(self._named(wanted[index])) or "none",
+                "predicted": ", ".join(self._named(predicted[index])) or "none",
+            }
+            for index, mistake in worst_mistakes(badness, texts).items()
+        ]
+        return {
+            "loss": float(self.loss(outputs / float(self.temperature), wanted)) / len(texts),
+            **label_set_metrics(self.labels, wanted, predicted),
+            "temperature": float(self.temperature),
+            "threshold": float(self.threshold),
+            "mistakes": mistakes,
+        }
+
+    def describe(self, output: Tensor, text: Text) -> Prediction:
+        shares = self._probabilities(output)
+        probabilities = dict(zip(self.labels, shares.tolist(), strict=False))
+        labels = self._named(shares >= float(self.threshold))
+        columns = {
+            "predicted_labels": labels,
+            **{f"p_{name}": probabilities.get(name) for name in self.labels},
+        }
+        return Prediction(
+            text.record.cells, {"labels": labels, "probabilities": probabilities}, columns
+        )
+
+    def _probabilities(self, outputs: Tensor) -> Tensor:
+        return (outputs / float(self.temperature)).sigmoid()
+
+    def _named(self, chosen: Tensor) -> list[str]:
+        return list(compress(self.labels, chosen.tolist()))
 
 
 class Number(Target):
@@ -168,6 +298,8 @@ class Number(Target):
 
 
 def restore_target(stored: dict[str, Any]) -> Target:
+    if stored.get("multi_label"):
+        return SeveralLabels(stored["labels"], stored["label_separator"])
     if "labels" in stored:
         return OneClass(stored["labels"])
     return Number(stored["mean"], stored["deviation"], stored.get("decimal"))

@@ -61,10 +61,8 @@ def with_lm_stage(job: Job, epochs: float | None, split: Split[Text], more: Unla
         (Document(tidied(piece)) for document in more.documents for piece in document.pieces()),
     )
     held_out = (Document(text.text) for text in split.valid)
-    stages = [
-        lm.preliminary_stage(
-            job.task.backbone, replace(plan, budget=own, unfreeze=False), texts, held_out
-        ),
-        stage._replace(plan=replace(plan, budget=budget)),
-    ]
+    first = lm.preliminary_stage(
+        job.task.backbone, replace(plan, budget=own, unfreeze=False), texts, held_out
+    )
+    stages = [first._replace(name="lm"), stage._replace(plan=replace(plan, budget=budget))]
     return replace(job, stages=stages, checksums=job.checksums | more.checksums)

@@ -1,0 +1,160 @@
+"""Classifiers from a few hundred labels: the default, beside what a practitioner would pick.
+
+Every side trains on `train.jsonl` alone. The peers on an encoder get the one that Foretell chose.
+Flags that this does not know go to `foretell train`.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import harness
+import numpy as np
+from sklearn import metrics
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
+
+SETS = {
+    name: f"few-labels/{name}"
+    for name in "banking77 sst2 emotion german-news arabic-intents".split()
+}
+SETS["multi-label"] = "multi-label/banking"
+SIDES = "foretell", "tf-idf", "probe", "setfit"
+WITH_SETFIT = "banking77", "sst2"
+
+Rows = list[dict[str, Any]]
+
+
+def read(path: Path) -> Rows:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def answers(rows: Rows) -> list[Any]:
+    return [row["labels"] if "labels" in row else row["label"] for row in rows]
+
+
+def score(wanted: list[Any], predicted: list[Any]) -> float:
+    """Accuracy, or micro F1 for several labels."""
+    if not isinstance(wanted[0], list):
+        return metrics.accuracy_score(wanted, predicted)
+    binary = MultiLabelBinarizer().fit(wanted + predicted).transform
+    return metrics.f1_score(binary(wanted), binary(predicted), average="micro")
+
+
+def calibration_error(wanted: list[Any], predictions: Rows) -> float:
+    """Over ten bins of equal width: of the top label, or of each label that is given."""
+    pairs = []
+    for labels, it in zip(wanted, predictions, strict=True):
+        given, labels = (it["labels"], labels) if "labels" in it else ([it["label"]], [labels])
+        pairs += [(it["probabilities"][name], name in labels) for name in given]
+    confidence, right = np.array(pairs).T
+    bins = np.minimum(confidence * 10, 9).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(pairs))
+
+
+def ours(train: Path, test: Path, flags: list[str]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        started = time.perf_counter()
+        run = harness.foretell("train", "classify", train, "--out", f"{scratch}/run", *flags)
+        seconds, wanted = time.perf_counter() - started, answers(read(test))
+        command = sys.executable, "-m", "foretell", "predict", f"{scratch}/run", test, "--json"
+        predictions = json.loads(subprocess.check_output(command))
+    return {
+        "score": score(wanted, answers(predictions)),
+        "seconds": seconds,
+        "training_seconds": run["seconds"],
+        "peak_mb": run["peak_mb"],
+        "reported": run["valid"].get("accuracy", run["valid"].get("micro_f1")),
+        "calibration_error": calibration_error(wanted, predictions),
+        "base": run["settings"]["base"],
+        "choices": run.get("choices"),
+    }
+
+
+def linear(
+    features: Any, inputs: tuple[Any, Any], train: Rows, test: Rows, strength: float
+) -> float:
+    wanted, model = answers(train), LogisticRegression(C=strength, max_iter=1000)
+    if not isinstance(wanted[0], list):
+        fitted = make_pipeline(features, model).fit(inputs[0], wanted)
+        return score(answers(test), list(fitted.predict(inputs[1])))
+    binary = MultiLabelBinarizer().fit(wanted)
+    model = OneVsRestClassifier(model.set_params(class_weight="balanced"))
+    fitted = make_pipeline(features, model).fit(inputs[0], binary.transform(wanted))
+    return score(
+        answers(test), list(map(list, binary.inverse_transform(fitted.predict(inputs[1]))))
+    )
+
+
+def tf_idf(train: Rows, test: Rows) -> float:
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    texts = [row["text"] for row in train], [row["text"] for row in test]
+    return linear(make_union(words, characters), texts, train, test, strength=30)
+
+
+def probe(train: Rows, test: Rows, base: str) -> float:
+    """Logistic regression on the standardised mean of the last layer's states."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    model = transformers.AutoModel.from_pretrained(base).eval()
+
+    @torch.no_grad()
+    def embedded(rows: Rows) -> np.ndarray:
+        ids = tokenizer([row["text"] for row in rows], truncation=True, max_length=512).input_ids
+        order, means = (
+            np.argsort(list(map(len, ids))),
+            np.zeros((len(rows), model.config.hidden_size)),
+        )
+        for some in np.array_split(order, -(-sum(map(len, ids)) // 1024)):
+            inputs = tokenizer.pad({"input_ids": [ids[at] for at in some]}, return_tensors="pt")
+            mask = inputs.attention_mask[:, :, None]
+            means[some] = (model(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1)
+        return means
+
+    return linear(StandardScaler(), (embedded(train), embedded(test)), train, test, strength=0.1)
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--seeds", nargs="+", default=["0"])
+    parser.add_argument("--split", choices=["valid", "test"], default="test")
+    parser.add_argument("--encoder", help="for the peers, if Foretell's side is left out")
+    parser.add_argument("--setfit-python", help="an interpreter that has setfit; see the script")
+    parser.add_argument("--setfit-minutes", default="20")
+    given, flags = parser.parse_known_args()
+    for name in given.sets:
+        train, test = (given.data / SETS[name] / f"{it}.jsonl" for it in ("train", given.split))
+        base = given.encoder
+        for side in given.sides:
+            for seed in given.seeds if side == "foretell" else [""]:
+                started = time.perf_counter()
+                if side == "foretell":
+                    result = ours(train, test, ["--seed", seed, *flags])
+                    base = result["base"]
+                elif side != "setfit":
+                    rows = read(train), read(test)
+                    result = {"score": tf_idf(*rows) if side == "tf-idf" else probe(*rows, base)}
+                elif name in WITH_SETFIT and given.setfit_python:
+                    script = Path(__file__).with_name("setfit_peer.py")
+                    command = given.setfit_python, script, base, train, test, given.setfit_minutes
+                    result = json.loads(subprocess.check_output(command).splitlines()[-1])
+                else:
+                    continue
+                result.setdefault("seconds_with_scoring", time.perf_counter() - started)
+                harness.show(f"{name} {side} {seed}", result, *result)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Linear probes on frozen states: ridge regression to choose between them, then the target's loss.
+
+Shapes: N texts, W width, C outputs.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foretell.tasks.text.records import Text
+from foretell.tasks.text.targets import Number, Target
+
+_PENALTIES = torch.logspace(-2, 1.5, 8)  # for each feature
+_ITERATIONS = 40
+_FOLDS = 10
+
+
+class Probe(NamedTuple):
+    weight: Tensor  # [C, W]
+    bias: Tensor  # [C]
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return functional.linear(states, self.weight, self.bias)
+
+
+class Ridge(NamedTuple):
+    error: float  # the mean squared error on a text that is left out
+    penalty: float  # on the squared weights, in the units of the target's own loss
+
+
+def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: int) -> Ridge:
+    """Find the penalty with the least leave-one-out error on the first `scored` rows.
+
+    That error has a closed form, so it costs one decomposition and no training.
+    """
+    features, wanted = _standardised(states)[0].double(), target.as_vectors(texts).double()
+    wanted -= wanted.mean(dim=0)
+    # Squared error curves by 2, and cross-entropy by about the variance of a class's indicator.
+    curvature = 2 if isinstance(target, Number) else float(wanted.square().mean())
+    variances, axes = torch.linalg.eigh(features.T @ features)
+    rotated = features @ axes  # [N, W], with orthogonal columns
+    projected, fits = rotated.T @ wanted, []
+    for penalty in (_PENALTIES * states.size(1)).tolist():
+        shrinking = 1 / (variances + penalty)
+        leverage = rotated.square() @ shrinking + 1 / len(states)  # [N]
+        errors = (wanted - (rotated * shrinking) @ projected) / (1 - leverage[:, None]).clamp(
+            min=1e-9
+        )
+        fits.append(Ridge(float(errors[:scored].square().mean()), penalty * curvature))
+    return min(fits)
+
+
+@torch.enable_grad()
+def fit_probe(states: Tensor, texts: Sequence[Text], target: Target, penalty: float) -> Probe:
+    """Minimise the target's own loss on standardised states, with this L2 penalty."""
+    features, mean, deviation = _standardised(states)
+    wanted = target.wanted(texts)
+    weight = torch.zeros(len(target.labels), features.size(1), requires_grad=True)
+    bias = torch.zeros(len(target.labels), requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [weight, bias], max_iter=_ITERATIONS, history_size=8, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        total = target.loss(functional.linear(features, weight, bias), wanted)
+        total = (total + penalty / 2 * weight.square().sum()) / len(texts)
+        total.backward()
+        return total.detach()
+
+    optimiser.step(loss)
+    unscaled = weight.detach() / deviation
+    return Probe(unscaled, bias.detach() - unscaled @ mean)
+
+
+def out_of_fold(
+    states: Tensor, texts: Sequence[Text], target: Target, penalty: float, scored: int, seed: int
+) -> Tensor:
+    """Return outputs [scored, C] for the first texts, each from a probe that did not see it."""
+    folds = np.append(_folds(texts[:scored], seed), [-1] * (len(texts) - scored))
+    outputs = torch.zeros(len(texts), len(target.labels))
+    for fold in np.unique(folds[:scored]):
+        held, kept = folds == fold, np.flatnonzero(folds != fold).tolist()
+        if len(kept) > 1:
+            probe = fit_probe(states[kept], [texts[index] for index in kept], target, penalty)
+            outputs[held] = probe(states[held])
+    return outputs[:scored].double()
+
+
+def _folds(texts: Sequence[Text], seed: int) -> list[int]:
+    """Stratify by label. Copies of a text share a fold, or one would give the other away."""
+    shuffled = [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
+    distinct = dict.fromkeys(text.text for text in sorted(shuffled, key=lambda it: it.target))
+    places = {text: place for place, text in enumerate(distinct)}
+    return [places[text.text] % _FOLDS for text in texts]
+
+
+def _standardised(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    mean, deviation = states.mean(dim=0), states.std(dim=0, correction=0) + 1e-4
+    return (states - mean) / deviation, mean, deviation
