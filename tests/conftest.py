@@ -6,6 +6,7 @@ import random
 from typing import NamedTuple
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-cached-models")
 
 import pytest
 import tokenizers

@@ -194,7 +194,7 @@ foretell.cli.main(["generate", "some/decoder", "the cat", "--temperature=0", "--
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0"}
         environment = (
-            os.environ | hub | {"HF_HOME": str(tmp_path / "cache"), "NO_PROXY": "127.0.0.1"}
+            os.environ | hub | {"HF_HUB_CACHE": str(tmp_path / "cache"), "NO_PROXY": "127.0.0.1"}
         )
         result = subprocess.run(
             [sys.executable, "-c", program], env=environment, capture_output=True, encoding="utf-8"

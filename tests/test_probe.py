@@ -1,0 +1,265 @@
+"""The default for classify and regress: a probe on a frozen encoder, then fine-tuning."""
+
+import csv
+import json
+import random
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from conftest import COLOURS, WORDS, colour_texts, records_for, write_jsonl
+from sklearn import linear_model, metrics, model_selection, preprocessing
+
+import foretell
+from foretell.options import Reading, Training
+from foretell.runs.loading import load_backbone
+from foretell.tasks import bases
+from foretell.tasks.metrics import fit_threshold, label_set_metrics
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.probe import best_ridge, fit_probe, out_of_fold
+from foretell.tasks.text.records import read_texts
+from foretell.tasks.text.targets import Number, OneClass
+
+ENGLISH = ["My new card has not arrived", "How do I change my PIN?", "ok", "refund please"] * 5
+GERMAN = ["Meine neue Karte ist noch nicht angekommen", "Wie kann ich die PIN ändern?"] * 5
+
+
+def labelled(target, labels):
+    rows = [{"text": f"text {at}", "label": label} for at, label in enumerate(labels)]
+    return target.with_targets(list(read_texts(rows, Reading(), labels=True)), Reading())
+
+
+def colour_sets(count, seed=0):
+    draw, records = random.Random(seed), []
+    for _ in range(count):
+        labels = sorted(draw.sample(COLOURS[:3], draw.randint(0, 2)))
+        records.append({"text": " ".join([*labels, *draw.choices(WORDS, k=2)]), "labels": labels})
+    return records
+
+
+@pytest.fixture(scope="module")
+def base(publish_encoder):
+    return publish_encoder("bert", num_hidden_layers=6).folder
+
+
+@pytest.fixture
+def defaults(base, published, tmp_path, monkeypatch):
+    """Tiny models, in folders named as the default ones are on the hub."""
+    shutil.copytree(base, tmp_path / bases._ENGLISH_TEXTS)
+    shutil.copytree(published["llama"].folder, tmp_path / bases.DECODER)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(bases, "is_english", lambda _: True)
+
+
+def test_leave_one_out_error_equals_refitting_without_each_row():
+    states, target = torch.randn(30, 6, generator=torch.Generator().manual_seed(0)), Number(0, 1)
+    values = (states[:, 0] + states[:, 1].sin()).tolist()
+    found = best_ridge(states, labelled(target, values), target, 30)
+    features = preprocessing.scale(states.double().numpy())
+    ridge = linear_model.Ridge(found.penalty / 2)
+    left_out = model_selection.cross_val_predict(ridge, features, values, cv=30)
+    assert found.error == pytest.approx(metrics.mean_squared_error(values, left_out), rel=1e-3)
+
+
+def test_the_probe_is_scikit_learns_logistic_regression():
+    states, target = (
+        3 + torch.randn(60, 5, generator=torch.Generator().manual_seed(0)),
+        OneClass(list("abc")),
+    )
+    labels = ["abc"[at] for at in states[:, :3].argmax(1)]
+    probe = fit_probe(states, labelled(target, labels), target, penalty=4)
+    features = preprocessing.scale(states.numpy())
+    expected = linear_model.LogisticRegression(C=1 / 4, tol=1e-8).fit(features, labels)
+    np.testing.assert_allclose(
+        probe(states).softmax(1), expected.predict_proba(features), atol=2e-3
+    )
+
+
+def test_no_row_or_copy_of_it_is_scored_by_a_probe_that_saw_it():
+    torch.manual_seed(0)
+    target, states = OneClass(list("ab")), torch.randn(100, 200).repeat(2, 1)
+    texts = labelled(target, random.Random(0).choices("ab", k=100)) * 2
+    wanted = target.wanted(texts)
+    assert torch.equal(fit_probe(states, texts, target, 1)(states).argmax(1), wanted)
+    outputs = out_of_fold(states, texts, target, 1, scored=200, seed=0)
+    assert (outputs.argmax(1) == wanted).double().mean() < 0.7
+
+
+def test_figures_for_several_labels_agree_with_scikit_learn():
+    random = np.random.default_rng(0)
+    wanted, shares = random.random((50, 4)) < 0.3, random.random((50, 4))
+    shares = (shares + 0.5 * wanted) / 1.5
+    found = label_set_metrics("abcd", torch.tensor(wanted), torch.tensor(shares > 0.5))
+    for kind in "micro", "macro":
+        assert found[f"{kind}_f1"] == pytest.approx(
+            metrics.f1_score(wanted, shares > 0.5, average=kind)
+        )
+    assert found["exact_match"] == metrics.accuracy_score(wanted, shares > 0.5)
+    scores = {
+        it / 20: metrics.f1_score(wanted, shares >= it / 20, average="micro") for it in range(1, 20)
+    }
+    assert scores[fit_threshold(torch.tensor(shares), torch.tensor(wanted))] == max(scores.values())
+
+
+@pytest.mark.parametrize(
+    ("texts", "paired", "options", "name"),
+    [
+        (ENGLISH, False, {}, "all-mpnet"),
+        (ENGLISH, False, {"freeze": 12, "label_words": "none", "lm_weight": 0}, "all-mpnet"),
+        (GERMAN, False, {}, "multilingual-MiniLM"),
+        (ENGLISH + GERMAN, True, {}, "multilingual-MiniLM"),
+        (["ما هو الطقس في لندن", "今日の天気は"], False, {}, "multilingual-MiniLM"),
+        ([" ".join(GERMAN * 2)] * 3, False, {}, "xlm-roberta"),
+        (ENGLISH, True, {}, "SmolLM2"),
+        *(
+            (GERMAN, False, {name: value}, "SmolLM2")
+            for name, value in {
+                "prompt": "So",
+                "label_words": "a=b",
+                "recipe": "ulmfit",
+                "lm_weight": 0.5,
+                "depth": 13,
+                "freeze": 15,
+                "max_tokens": 1024,
+            }.items()
+        ),
+    ],
+)
+def test_the_base_follows_the_data_and_the_options(monkeypatch, texts, paired, options, name):
+    monkeypatch.setattr(bases, "StoredModel", lambda _: None)
+    assert name in bases.for_texts(texts, Training(**options), paired=paired).base
+
+
+def test_the_default_says_what_it_chose_and_keeps_the_former_calls_working(
+    defaults, command, tmp_path
+):
+    data = write_jsonl(tmp_path / "a.jsonl", colour_texts(30))
+    result = command("train", "classify", data, "--out", "run", "--json")
+    assert f"{bases._ENGLISH_TEXTS}, since the texts are English" in result.err
+    assert result.json["settings"]["base"] == bases._ENGLISH_TEXTS
+    assert (
+        result.json["valid"]["examples"] == 30 and "cross-validating" in result.json["validation"]
+    )
+    model, decoder = foretell.load("run"), foretell.load(bases.DECODER)
+    with pytest.warns(UserWarning, match="learned nothing from this run"):
+        assert model.score("the cat") == decoder.score("the cat")
+    assert model.generate("the", seed=0, max_tokens=4) == decoder.generate(
+        "the", seed=0, max_tokens=4
+    )
+    assert "Warning" in command("generate", "run", "--max-tokens", 1).err
+
+
+def test_a_machine_that_has_only_the_decoder_uses_it(defaults, command, tmp_path):
+    shutil.rmtree(bases._ENGLISH_TEXTS)
+    data = write_jsonl(tmp_path / "a.jsonl", colour_texts(12))
+    result = command("train", "classify", data, "--out", "run", "--steps", 2, "--json")
+    assert result.json["settings"]["base"] == bases.DECODER and "cannot be had" in result.err
+
+
+@pytest.mark.parametrize("few", [2000, 10], ids=["by folds", "held out"])
+def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, monkeypatch, few):
+    records, learned, embedded = colour_texts(60, longest=12), set(), []
+    forward, embed = TextModel.forward, foretell.nn.transformer.Transformer.embed
+
+    def noting(task, examples):
+        learned.update(example.text.text for example in examples)
+        return forward(task, examples)
+
+    def counting(transformer, batch):
+        embedded.append(batch.rows.count)
+        return embed(transformer, batch)
+
+    monkeypatch.setattr(TextModel, "forward", noting)
+    monkeypatch.setattr("foretell.nn.transformer.Transformer.embed", counting)
+    monkeypatch.setattr("foretell.tasks.text.probe_first._FEW", few)
+    summary = foretell.train("classify", records, out=tmp_path, base=base).summary
+    assert learned >= {record["text"] for record in records}
+    assert summary["valid"]["examples"] == (60 if few > 60 else 6)
+    assert sum(embedded) == 60 + 3 + 1  # with the class names, and the report's attention picture
+
+
+def test_fine_tuning_that_does_worse_on_validation_leaves_the_probe(base, tmp_path):
+    options = {"base": base, "valid": colour_texts(30, seed=1), "epochs": 3}
+    model = foretell.train("classify", colour_texts(60), out=tmp_path, lr=10.0, **options)
+    assert model.summary["best_step"] == 0
+    assert model.evaluate(options["valid"])["loss"] == pytest.approx(
+        model.summary["valid"]["loss"], abs=1e-4
+    )
+    before, after = (load_backbone(it).transformer.state_dict() for it in (base, tmp_path))
+    torch.testing.assert_close(before, after, atol=0, rtol=0)
+
+
+def test_too_little_time_gives_a_probe_on_the_rows_that_it_allows(base, tmp_path):
+    model = foretell.train("classify", colour_texts(1500), out=tmp_path, base=base, time="0.001s")
+    assert model.summary["steps"] == 0
+    assert 20 <= model.summary["valid"]["examples"] < 500
+    assert model.evaluate(colour_texts(60, seed=1))["accuracy"] > 0.5
+
+
+def test_numeric_class_names_are_not_examples(base, tmp_path):
+    records = [it | {"label": COLOURS.index(it["label"])} for it in colour_texts(30)]
+    summary = foretell.train("classify", records, out=tmp_path, base=base, steps=1).summary
+    assert summary["choices"]["class_names"] is False
+
+
+def test_a_rare_class_weighs_more_but_less_than_if_balanced():
+    target = OneClass(["rare", "usual"])
+    texts = labelled(target, ["rare"] * 10 + ["usual"] * 90)
+    for balanced, ratio in (False, 3), (True, 9):
+        target.weigh(texts, balanced=balanced)
+        assert float(target.weights[0] / target.weights[1]) == pytest.approx(ratio)
+        assert float(target.weights[target.wanted(texts)].mean()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_a_handful_of_rows_trains(base, tmp_path, count):
+    model = foretell.train("regress", records_for("regress", count), out=tmp_path, base=base)
+    assert 500 < model.predict(["a red cat"])[0]["value"] < 1500
+
+
+def test_several_labels_from_training_to_export(encoders, command, tmp_path):
+    options = {"base": encoders["bert"].folder, "lr": 3e-3, "epochs": 6}
+    model = foretell.train("classify", colour_sets(200), out=tmp_path / "run", **options)
+    test = colour_sets(50, seed=1)
+    figures = foretell.load(tmp_path / "run").evaluate(test)
+    assert min(figures["micro_f1"], figures["macro_f1"], figures["exact_match"]) > 0.9
+    texts = ["blue red the cat", "the dog", ""]
+    predictions = model.predict(texts, out=tmp_path / "out.csv")
+    assert [it["labels"] for it in predictions] == [["blue", "red"], [], []]
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
+        assert json.loads(next(csv.DictReader(file))["predicted_labels"]) == ["blue", "red"]
+    assert "micro f1" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert (
+        "micro f1" in command("eval", tmp_path / "run", write_jsonl(tmp_path / "a.jsonl", test)).out
+    )
+
+    model.export(tmp_path / "new")
+    pipeline = transformers.pipeline("text-classification", tmp_path / "new", device="cpu")
+    theirs = {it["label"]: it["score"] for it in pipeline(texts[0], top_k=None)}
+    assert theirs == pytest.approx(predictions[0]["probabilities"], abs=1e-4)
+    assert pipeline.model.config.threshold == pytest.approx(figures["threshold"])
+
+
+def test_lists_cells_and_columns_of_labels_give_one_model(base, tmp_path):
+    records, names = colour_sets(30), sorted(COLOURS[:3])
+    layouts = {
+        "lists": (records, {}),
+        "cells": (
+            [it | {"labels": "; ".join(it["labels"])} for it in records],
+            {"label_separator": ";"},
+        ),
+        "columns": (
+            [
+                {"text": it["text"]} | {name: int(name in it["labels"]) for name in names}
+                for it in records
+            ],
+            {"label_column": names},
+        ),
+    }
+    losses = []
+    for name, (data, reading) in layouts.items():
+        foretell.train("classify", data, out=tmp_path / name, base=base, steps=2, **reading)
+        losses.append(foretell.load(tmp_path / name).evaluate(data)["loss"])
+    assert losses[0] == losses[1] == losses[2]
