@@ -1,13 +1,16 @@
-"""Peak memory and time as the work grows: long reviews, many rows to predict, a huge corpus."""
+"""Peak memory and time as the work grows: long examples, many rows or options, a huge corpus."""
 
 import gzip
 import json
+import random
 import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
 
 import harness
+
+TINY = "--base scratch --tokenizer char --layers 1 --width 32 --heads 2 --steps 3".split()
 
 
 def reviews(data: Path) -> list[dict[str, str]]:
@@ -62,8 +65,50 @@ def corpus(data: Path, scratch: Path) -> None:
         harness.show(f"{megabytes:,} MB", result, "peak_mb", "seconds")
 
 
+def made_up_words(count: int, seed: int = 0) -> list[str]:
+    draw = random.Random(seed)
+    return ["".join(draw.choices("abcdefghij", k=draw.randint(2, 7))) for _ in range(count)]
+
+
+def train_tiny(name: str, task: str, records: list[dict], scratch: Path, *flags: object) -> None:
+    """The last record is for validation."""
+    train, valid = (
+        saved(scratch / "a.jsonl", records[:-1]),
+        saved(scratch / "b.jsonl", records[-1:]),
+    )
+    given = "--valid", valid, "--out", scratch / "run", "--overwrite", *TINY, *flags
+    harness.show(name, harness.foretell("train", task, train, *given), "peak_mb", "seconds")
+
+
+def long_sentence(_: Path, scratch: Path) -> None:
+    sentences = (made_up_words(count, seed) for seed, count in enumerate([50_000, 9, 9, 9]))
+    records = [
+        {"tokens": words, "labels": ["B-x" if word[0] == "a" else "O" for word in words]}
+        for words in sentences
+    ]
+    train_tiny("50,000 words", "tag", records, scratch)
+
+
+def long_cell(_: Path, scratch: Path) -> None:
+    counts = enumerate([100_000, 9, 9, 9, 9])
+    texts = (" ".join(made_up_words(count, seed))[:500_000] for seed, count in counts)
+    records = [{"text": text, "label": "ab"[at % 2]} for at, text in enumerate(texts)]
+    train_tiny("500,000 characters", "classify", records, scratch, "--long", "windows")
+
+
+def many_options(_: Path, scratch: Path) -> None:
+    for count in 100, 1000:
+        options = [f"{word} {at}" for at, word in enumerate(made_up_words(count))]
+        records = [
+            {"context": " ".join(made_up_words(9, seed)), "choices": options, "label": seed}
+            for seed in range(9)
+        ]
+        train_tiny(f"{count:,} options", "choose", records, scratch, "--label-base", 0)
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (long_reviews, predict, corpus)}
+    every = long_reviews, predict, corpus, long_sentence, long_cell, many_options
+    cases = {case.__name__: case for case in every}
     parser = harness.parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     arguments = parser.parse_args()

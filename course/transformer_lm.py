@@ -10,6 +10,7 @@ from utils import Indexer
 import foretell
 from foretell.inference.windows import read_windows, slide
 from foretell.nn.transformer import Transformer as Network
+from foretell.progress import shown
 from foretell.runs.loading import load_backbone
 from foretell.tokens.tokenizer import Tokenizer
 
@@ -82,7 +83,8 @@ def train_lm(
     Foretell chooses the weights on a share of `train_text` that it holds out.
     """
     budget = getattr(args, "time", TRAINING_TIME)
-    with tempfile.TemporaryDirectory() as folder:
-        foretell.train("lm", [train_text], out=folder, time=budget, progress=True)
+    # The folder is about to be deleted, so no notice may point to it.
+    with tempfile.TemporaryDirectory() as folder, shown(omitting=folder):
+        foretell.train("lm", [train_text], out=folder, time=budget)
         run = load_backbone(folder)
     return NeuralLanguageModel(run.transformer, run.tokenizer, vocab_index)

@@ -6,6 +6,7 @@ import pytest
 from conftest import prose, tiny
 
 from foretell import InputError
+from foretell.cli.printing import print_predictions, print_result
 from foretell.models.backbone import Backbone
 from foretell.reports.curves import Axis, charts
 from foretell.reports.run import write_report
@@ -155,3 +156,32 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(InputError, match="Cannot write .*Is a directory"):
         write_report(tmp_path, checkpoint("choose", {}), [], "")
     assert (tmp_path / "report.html").is_dir()
+
+
+def test_several_labels_get_scores_but_no_matrix(tmp_path, capsys):
+    valid = classified(["a", "b"]) | {"micro_f1": 0.5}
+    valid = {name: it for name, it in valid.items() if name[:3] not in ("acc", "con")}
+    run, sentence = checkpoint("classify", valid), "The figures are from 120 held-out rows."
+    run.summary |= {"choices": {"base_reason": "it is English"}, "validation": sentence}
+    log = [{"step": step, "valid": {"micro_f1": 0.1 * step}} for step in (1, 2)]
+    log.append({"step": 1, "stage": "all rows", "loss": 1.0})
+    assert [list(chart.lines) for chart in charts(log, None)] == [["micro f1"]]
+    write_report(tmp_path, run, log, SPECIMEN)
+    shown = words((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert shown.count(sentence) == 1 and shown.index(sentence) < shown.index("Curves")
+    assert "Choices base reason it is English" in shown and "Confusion" not in shown
+    print_result(run.summary, as_json=False)
+    print_predictions(
+        [{"labels": it, "probabilities": {}} for it in (["a", "b"], [])], as_json=False
+    )
+    printed = capsys.readouterr().out
+    assert printed.endswith(f"\n{sentence}\na, b\n\n") and printed.count(sentence) == 1
+
+
+def test_a_taggers_mistakes_are_marked_and_stay_text(report):
+    spans = [{"start": 0, "end": 9, "label": "<i>"}]
+    mistake = {"where": "line 7", "text": MARKUP, "spans": spans, "predicted_spans": []}
+    types = {"<i>": {"precision": 0.0, "recall": 0.0, "f1": 0.0, "support": 1}}
+    page = report("tag", {"entity_types": types, "mistakes": [mistake]})
+    assert '<mark class="wrong">&lt;/script&gt;<small>&lt;i&gt;</small></mark>&lt;script' in page
+    assert "Entities label precision recall f1 support <i> 0 0 0 1" in words(page)

@@ -1,28 +1,29 @@
 """The Python interface: `train`, `load`, and the `Model` that both return."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import fields
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from foretell.checks import check_choice, options_from
+from foretell.checks import check_choice, options_from, warn_unused
 from foretell.errors import InputError
 from foretell.export.transformers import export
 from foretell.files.documents import Document, Documents
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import beside, rows_saved_to
 from foretell.files.tables import Source, rereadable
+from foretell.files.unused import FORMAT_OPTIONS, warn_of_format_options
 from foretell.inference.sampling import Sampling, continuation
 from foretell.inference.scoring import Score, Scorer
 from foretell.nn.kernels import store_by_columns
 from foretell.nn.memory import memory_remedy
 from foretell.nn.transformer import Transformer
 from foretell.options import Device, Framing, Reading, Training, Unit
-from foretell.progress import is_shown, notify, shown
+from foretell.progress import shown, warn
 from foretell.reports.attention import Attention, attention_of
 from foretell.reports.run import write_report
 from foretell.runs.folder import Checkpoint
@@ -42,6 +43,10 @@ __all__ = ["Attention", "Model", "Score", "load", "train"]
 PathName = str | os.PathLike[str]
 
 _LESS_MEMORY = "Lower --max-tokens or --context, or use --device cpu"
+_FOR_LABELS = (
+    "label_column multi_label label_separator label_base label_kind decimal skip_unlabelled".split()
+)
+_FOR_SCORING = "text_column", "context_column", *FORMAT_OPTIONS
 
 
 def train(
@@ -111,14 +116,16 @@ class Model:
         With `task` "choose" or "classify", a language model answers zero-shot. `window` and
         `stride` are as in `score`. `options` are the other flags, such as `label_column="answer"`.
         """
-        framing, reading = self._options(task, options)
         with shown(progress), memory_remedy(_LESS_MEMORY):
+            framing, reading = self._options(task, options, data)
             if (task or self.task) == "lm":
                 return self._language_model().evaluate(data, reading, window=window, stride=stride)
             if window or stride:
                 raise InputError("--context and --stride apply only to lm. Leave them out.")
+            if 0 in (window, stride):
+                warn("--context and --stride have no effect: they apply only to lm.")
             classes = self._checkpoint.task_settings.get("labels", [])
-            numbered = classes and all(name.isdigit() for name in classes)
+            numbered = classes and all(str(name).isdigit() for name in classes)
             if spec_of(task or self.task).has_classes and not numbered:
                 data = with_class_names(data)
             data = rereadable(data)
@@ -137,7 +144,8 @@ class Model:
         """Return a prediction for each record or string, in input order.
 
         `data` is as in `train`, so a bare string is a path: put a single text in a list.
-        Each has `label` and `probabilities`; for "regress" `value`, and for "tag" `labels`.
+        Each has `label` and `probabilities`; for "regress" `value`, and for "tag" `tokens`,
+        `labels` and any `entities`.
         `out` names a new .csv, .tsv, .jsonl or .json file for the records with their predictions.
         """
         with shown(progress):
@@ -155,7 +163,8 @@ class Model:
 
         The data is read twice. Memory stays constant, but for a generator, which has to be kept.
         """
-        framing, reading = self._options(task, options)
+        framing, reading = self._options(task, options, data)
+        warn_unused(reading, _FOR_LABELS, "predict reads no labels")
         with rows_saved_to(out) as add_row, memory_remedy(_LESS_MEMORY):
             for it in self._labelling(task, framing).predict(data, reading):
                 add_row(beside(it.cells, it.columns))
@@ -164,7 +173,8 @@ class Model:
     @memory_remedy("Give a shorter text")
     def attention(self, text: str) -> Attention:
         """Return where each token of the text looks, in every layer and head."""
-        return attention_of(self._checkpoint.backbone, text)
+        checkpoint = self._checkpoint
+        return attention_of(checkpoint.backbone, text, shorten=checkpoint.is_default_encoder)
 
     def export(self, folder: PathName) -> None:
         """Write the model to a new folder that transformers can load."""
@@ -203,12 +213,17 @@ class Model:
         progress: bool = False,
         **reading: Any,
     ) -> Score:
-        """As `score`, for a file, a folder or a table. Each file or row is scored on its own."""
-        documents = self._language_model().documents(
-            data, options_from(Reading, reading), by == "line"
-        )
-        scorer = Scorer(*self._decoder(), context=context, window=window, stride=stride)
+        """As `score`, for a file, a folder or a table. Each file or row is scored on its own.
+
+        With `context_column`, each row's text follows `context` and then the row's own context.
+        """
+        options = options_from(Reading, reading)
         with shown(progress):
+            others = (field.name for field in fields(Reading) if field.name not in _FOR_SCORING)
+            warn_unused(options, others, "score reads only a text and its context")
+            warn_of_format_options(options, data)
+            documents = self._language_model().documents(data, options, by == "line")
+            scorer = Scorer(*self._decoder(), context=context, window=window, stride=stride)
             return _score(scorer, documents, by, out)
 
     def generate(
@@ -246,12 +261,17 @@ class Model:
         sampling = Sampling(
             max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
         )
+        if temperature == 0:
+            warn_unused(sampling, ["top_k", "top_p"], "--temperature 0 takes the likeliest token")
         return continuation(*self._decoder(), prompt, sampling)
 
-    def _options(self, task: TaskName | None, given: dict[str, Any]) -> tuple[Framing, Reading]:
+    def _options(
+        self, task: TaskName | None, given: dict[str, Any], data: Source
+    ) -> tuple[Framing, Reading]:
         framing, reading = options_from(Framing, given, last=False), options_from(Reading, given)
         check_choice("--task", task or self.task, TaskName)
         refuse_foreign(task or self.task, framing, reading)
+        warn_of_format_options(reading, data)
         return framing, reading
 
     def _language_model(self) -> LanguageModelling:
@@ -262,18 +282,12 @@ class Model:
     def _for_language(self) -> Checkpoint:
         """The default base used to be a decoder, so a default encoder borrows that one's skills."""
         checkpoint = self._checkpoint
-        if not checkpoint.backbone.is_encoder or "base_reason" not in checkpoint.origin.get(
-            "choices", {}
-        ):
+        if not checkpoint.is_default_encoder:
             return checkpoint
-        message = (
+        warn(
             f"This model is an encoder, which cannot score or continue text. {DECODER} answers in "
             "its place, and has learned nothing from this run."
         )
-        if is_shown():
-            notify(f"Warning: {message}")
-        else:
-            warnings.warn(message, stacklevel=5)
         return load_for_use(DECODER, checkpoint.backbone.transformer.device)
 
     def _decoder(self) -> tuple[Transformer, Tokenizer]:

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from foretell.errors import InputError
+from foretell.progress import warn
 
 _Options = TypeVar("_Options")
 
@@ -32,10 +33,26 @@ def options_from(kind: type[_Options], keywords: dict[str, Any], *, last: bool =
 
 
 def refuse(options: object, names: Iterable[str], reason: str) -> None:
-    """An option that would have no effect is an error."""
-    for name in names:
-        if getattr(options, name, None) not in (None, False, "default", (), []):
+    """An option that would have no effect is an error. Scripts rely on 0 passing, so that warns."""
+    for name in _given(options, names):
+        if getattr(options, name) != 0:
             raise InputError(f"{flag(name)} {reason}, or leave it out.")
+        warn(f"{flag(name)} 0 has no effect: it {reason}, or leave it out.")
+
+
+def warn_unused(options: object, names: Iterable[str], reason: str) -> None:
+    """For options that would have no effect, but that scripts may pass."""
+    for name in _given(options, names):
+        warn(f"{flag(name)} has no effect: {reason}.")
+
+
+def _given(options: object, names: Iterable[str]) -> list[str]:
+    values = {name: getattr(options, name, None) for name in names}
+    return [
+        name
+        for name, it in values.items()
+        if it is not False and it not in (None, "default", (), [])
+    ]
 
 
 def check_number(

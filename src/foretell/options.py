@@ -15,6 +15,7 @@ Long = Literal["head-tail", "head", "tail", "windows"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|sec|m|min|h|)", re.IGNORECASE)
+_LARGEST = 10**18  # past this, arithmetic on an option overflows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,8 @@ class Reading:
         text_column: The text's column, by name, number from 1, or dotted JSON path. Repeat it
             to join several.
         pair_column: The column of the second text, where texts come in pairs.
-        context_column: The column of a question's context. Repeat it to join several.
+        context_column: The column of a question's context, or for score, of what comes before each
+            text. Repeat it to join several.
         choice_column: The column of an option; repeat it. Or one column that holds a list.
         label_column: The column of the right answer. For several labels in 0/1 columns, repeat it.
         multi_label: For classify, a text may have several labels, or none.
@@ -101,8 +103,8 @@ class Training(Framing):
 
     Attributes:
         base: The model to start from: a run folder, a Hugging Face folder, a hub name, or
-            "scratch". By default, scratch for lm and for tagging characters, and otherwise
-            HuggingFaceTB/SmolLM2-135M.
+            "scratch". By default, scratch for lm and for tagging characters, and otherwise a
+            pretrained model that suits the task and the data's language.
         time: Train for this long, such as 90s, 10m or 2h.
         epochs: Train for this many passes over the data.
         steps: Train for this many updates.
@@ -184,6 +186,16 @@ class Training(Framing):
             check_number(name, getattr(self, name), above=0)
         for name in "weight_decay", "lm_weight", "lm_epochs":
             check_number(name, getattr(self, name), least=0)
+        for name in (
+            "steps",
+            "batch_size",
+            "epochs",
+            "lm_epochs",
+            "vocab_size",
+            "max_tokens",
+            *sizes,
+        ):
+            check_number(name, getattr(self, name), most=_LARGEST)
         check_number("seed", self.seed, least=0, below=2**63, whole=True)
         check_number("freeze", self.freeze, least=0, whole=True)
         check_number("vocab_size", self.vocab_size, least=257, whole=True)
@@ -201,6 +213,6 @@ class Training(Framing):
         if self.time is None:
             return None
         match = _DURATION.fullmatch(str(self.time).strip())
-        if not match or float(match[1]) == 0:
+        if not match or not 0 < float(match[1]) <= _LARGEST:
             raise InputError(f"--time {self.time} is not a duration such as 90s, 10m or 2h.")
         return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1].lower(), 1)

@@ -3,10 +3,11 @@
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -17,9 +18,28 @@ _SECONDS_BETWEEN_LINES = 10
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+class _Forgiving:
+    """A stream whose failure, as when its reader has gone, does not end the work."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+
 class _Display(NamedTuple):
     console: Console
     said: set[str]  # a file that is read twice is announced once
+    omitted: str | None
 
 
 _display: ContextVar[_Display | None] = ContextVar("display", default=None)
@@ -31,12 +51,14 @@ def printable(text: str) -> str:
 
 
 @contextmanager
-def shown(wanted: bool = True) -> Iterator[None]:
-    if not wanted:
+def shown(wanted: bool = True, *, omitting: str | None = None) -> Iterator[None]:
+    """Show notices, apart from any that contain `omitting`."""
+    if not wanted or sys.stderr is None:
         yield
         return
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    token = _display.set(_Display(console, set()))
+    stderr = cast(TextIO, _Forgiving(getattr(sys.stderr, "rich_proxied_file", sys.stderr)))
+    console = Console(file=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    token = _display.set(_Display(console, set(), omitting))
     try:
         yield
     finally:
@@ -50,7 +72,16 @@ def is_shown() -> bool:
 def notify(message: str) -> None:
     if (display := _display.get()) and message not in display.said:
         display.said.add(message)
-        display.console.print(printable(message))
+        if not (display.omitted and display.omitted in message):
+            display.console.print(printable(message))
+
+
+def warn(message: str) -> None:
+    """Say what must be heard even where notices are not shown."""
+    if is_shown():
+        notify(f"Warning: {message}")
+    else:
+        warnings.warn(message, stacklevel=2)
 
 
 @contextmanager

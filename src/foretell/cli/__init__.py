@@ -2,8 +2,12 @@
 
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 from cyclopts import CycloptsError
 
@@ -14,21 +18,64 @@ from foretell.progress import printable, shown
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. Bad input exits with status 2 and a message, never a traceback."""
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):  # whatever the locale, any text can be printed
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with shown(os.environ.get("RANK", "0") == "0"):  # under torchrun, one process speaks
+        # Under torchrun, one process speaks.
+        with _streams(), _stopping_on_sigterm(), shown(os.environ.get("RANK", "0") == "0"):
             app(arguments, exit_on_error=False, print_error=False, result_action="return_none")
+            sys.stdout.flush()
     except (InputError, CycloptsError) as error:
         if isinstance(error, CycloptsError):
             error.verbose = False
-        print(f"foretell: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        _exit(str(error), 2)
     except Stopped as stop:
-        print(f"foretell: {printable(str(stop))}", file=sys.stderr)
-        sys.exit(128 + stop.signal_number)
+        _exit(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
+    except OSError as error:  # a failure of the user's own files is an InputError already
+        place = error.filename or "stdout or the temporary folder"
+        _exit(f"Cannot use {place}: {error.strerror or error}. Check its disk and permissions.", 2)
+
+
+def _exit(message: str, status: int) -> NoReturn:
+    with _streams(), suppress(OSError):
+        print(f"foretell: {printable(message)}", file=sys.stderr)
+    sys.exit(status)
+
+
+@contextmanager
+def _streams() -> Iterator[None]:
+    """Let any text be printed in any locale, and leave nothing for Python to fail on at exit."""
+    for name in "stdout", "stderr":
+        if (stream := getattr(sys, name)) is None:  # it was closed before we started
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))
+        elif isinstance(stream, io.TextIOWrapper):
+            with suppress(OSError):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        yield
+    finally:
+        for stream in sys.stdout, sys.stderr:
+            try:
+                stream.flush()
+            except OSError:
+                with suppress(OSError):
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """Unwind as Ctrl-C does, so that no part of a file is left behind."""
+
+    def stop(number: int, _: object) -> None:
+        raise Stopped("Stopped.", number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import foretell
-from foretell.checks import check_number
+from foretell.checks import check_number, warn_unused
 from foretell.cli.demo import demo
 from foretell.cli.printing import print_predictions, print_result, print_text
 from foretell.errors import InputError
@@ -57,7 +57,7 @@ def train(
 
     Args:
         task: lm predicts the next token, choose one of several options, classify a text's label,
-            regress its number, and tag a label for each character or word.
+            regress its number, and tag entities, or a label for each character or word.
         data: The training data: a table, or text for lm, class folders, or CoNLL columns.
         out: The folder for the run.
         valid: The validation data. Without it, a share of the training data is held out.
@@ -120,13 +120,18 @@ def predict(
         raise InputError("Give either a file or --text.")
     if data:
         _check_questions(model, data, task, reading, labels=False)
-    predictions = _load(model, device, data).predict_each(
+    loaded = _load(model, device, data)
+    predictions = loaded.predict_each(
         data or text or [], task=task, out=out, **asdict(framing), **asdict(reading)
     )
-    if out and not json:
-        deque(predictions, maxlen=0)
-    else:
-        print_predictions(predictions, as_json=json)
+    try:
+        if json or not out:
+            print_predictions(predictions, as_json=json, spans="spans" in (loaded.summary or {}))
+    except OSError:  # the file does not depend on stdout
+        if out:
+            deque(predictions, maxlen=0)
+        raise
+    deque(predictions, maxlen=0)
 
 
 @app.command
@@ -184,6 +189,7 @@ def score(
         raise InputError("Give either a file or --text.")
     loaded = _load(model, device, file)
     if file is None:
+        warn_unused(reading, asdict(reading), "--text is not a file")
         result = loaded.score(
             text or "", context_text, by=by, window=context, stride=stride, out=out
         )
@@ -262,8 +268,10 @@ def public_data(
         out: The folder for them. By default data/NAME.
     """
     from foretell.datasets.public import fetch
+    from foretell.files.destinations import check_writable
 
-    for path in fetch(name, (out or Path("data", name)).expanduser()):
+    check_writable(folder := (out or Path("data", name)).expanduser())
+    for path in fetch(name, folder):
         print_text(str(path))
 
 

@@ -9,6 +9,8 @@ from typing import Any
 from foretell.progress import printable
 
 _MOST_CLASSES_IN_MATRIX, _MISTAKES_PRINTED = 15, 5
+_SCORES = "precision", "recall", "f1", "support"
+_ENTITY = "[{text}]({label}) {start}:{end}"
 
 
 def print_json(value: Any) -> None:
@@ -28,17 +30,24 @@ def print_result(result: Mapping[str, Any], *, as_json: bool) -> None:
         print(f"{item['log_prob']:10.4f}  {item['text']!r}")
     valid = result.get("valid", {})
     figures = _figures(result) | {f"valid {name}": it for name, it in _figures(valid).items()}
+    source = figures.pop("validation", None)  # a sentence
     _print_table([name.replace("_", " "), value] for name, value in figures.items())
     _print_details(valid or result)
+    if source:
+        print(f"\n{source}")
 
 
-def print_predictions(predictions: Iterable[Mapping[str, Any]], *, as_json: bool) -> None:
-    """Print each as it comes. There is at least one."""
+def print_predictions(
+    predictions: Iterable[Mapping[str, Any]], *, as_json: bool, spans: bool = False
+) -> None:
+    """Print each as it comes. There is at least one. Whoever trained on `spans` gets them back."""
     for index, it in enumerate(predictions):
         if as_json:
             print("," if index else "[", json.dumps(_finite(it)))
+        elif spans and "entities" in it:
+            print("\t".join(_cell(_ENTITY.format_map(entity)) for entity in it["entities"]))
         elif "labels" in it:
-            print(" ".join(map(_cell, it["labels"])))
+            print((" " if "tokens" in it else ", ").join(map(_cell, it["labels"] or ())))
         elif "value" in it:
             print("" if it["value"] is None else f"{it['value']:.6g}")
         else:
@@ -57,11 +66,13 @@ def _figures(result: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _print_details(metrics: Mapping[str, Any]) -> None:
-    if classes := metrics.get("classes"):
-        print()
-        header = ["class", "precision", "recall", "F1", "support"]
-        _print_table([header, *([name, *scores.values()] for name, scores in classes.items())])
-    if classes and len(classes) <= _MOST_CLASSES_IN_MATRIX:
+    classes = metrics.get("classes")
+    for kind, table in ("entity", metrics.get("entity_types")), ("class", classes):
+        if table:
+            print()
+            rows = ([name, *(scores[it] for it in _SCORES)] for name, scores in table.items())
+            _print_table([[kind, "precision", "recall", "F1", "support"], *rows])
+    if classes and "confusion" in metrics and len(classes) <= _MOST_CLASSES_IN_MATRIX:
         print()
         confusion = metrics["confusion"]
         rows = ([true, *(row.get(it, 0) for it in classes)] for true, row in confusion.items())
@@ -69,9 +80,17 @@ def _print_details(metrics: Mapping[str, Any]) -> None:
     if mistakes := metrics.get("mistakes"):
         print("\nThe worst mistakes:")
         for it in mistakes[:_MISTAKES_PRINTED]:
-            sure = f" at {it['confidence']:.0%}" if "confidence" in it else ""
-            print(f"{_cell(it['where'])}: {_cell(it['predicted'])}{sure}, not {_cell(it['label'])}")
-            print("   ", _cell(it["text"][:90]) + ("..." if it["text"][90:] else ""))
+            _print_mistake(it)
+
+
+def _print_mistake(it: Mapping[str, Any]) -> None:
+    where, label, predicted = (_cell(it[name]) for name in ("where", "label", "predicted"))
+    if "spans" in it:
+        print(f"{where}:\n    labelled   {label}\n    predicted  {predicted}")
+        return
+    sure = f" at {it['confidence']:.0%}" if "confidence" in it else ""
+    print(f"{where}: {predicted or 'no label'}{sure}, not {label or 'no label'}")
+    print("   ", _cell(it["text"][:90]) + ("..." if it["text"][90:] else ""))
 
 
 def _print_table(rows: Iterable[Iterable[Any]]) -> None:

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from foretell.checks import warn_unused
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, plain_name
 from foretell.files.delimited import first_line_names
@@ -29,6 +30,7 @@ class Document:
 
     content: TextFile | str
     cells: Cells | None = None  # its row, if it came from a table
+    context: str = ""  # what comes before it, and is not scored
 
     def pieces(self) -> Iterator[str]:
         content = self.content
@@ -38,7 +40,7 @@ class Document:
         """Yield each line that is not blank."""
         content = self.content
         lines = content.split("\n") if isinstance(content, str) else content.lines()
-        return (Document(line.removesuffix("\r"), self.cells) for line in lines if line.strip())
+        return (replace(self, content=line.removesuffix("\r")) for line in lines if line.strip())
 
 
 class Documents:
@@ -55,6 +57,7 @@ class Documents:
         self.name = name_of(source)
         self._options, self._lines, self._remembered = options, lines, remembered
         self._field = Field.of("text", options, {"text": list(remembered)}, USUAL_TEXT_COLUMNS)
+        self._context = Field.of("context", options, None, ())
         self._sources: list[TextFile | Source]
         if path := as_path(source):
             paths = files_in(path) if os.path.isdir(path) else [path]
@@ -73,13 +76,17 @@ class Documents:
 
     def _documents_in(self, source: TextFile | Source) -> Iterator[Document]:
         if isinstance(source, TextFile) and not self._is_table(source):
+            warn_unused(self._options, ["no_header"], f"{self.name} is read as plain text")
             yield Document(source)
             return
-        for record in read_records(source, [self._field], self._options):
-            yield Document(record.text("text", "\n"), record.cells)
+        fields = [self._field, self._context] if self._context.given else [self._field]
+        for record in read_records(source, fields, self._options):
+            context = record.text("context") if self._context.given else ""
+            yield Document(record.text("text", "\n"), record.cells, context)
 
     def _is_table(self, file: TextFile) -> bool:
-        if suffix_of(file.path) in TABLE_SUFFIXES or self._field.given or self._options.delimiter:
+        asked = self._field.given or self._context.given or self._options.delimiter
+        if asked or suffix_of(file.path) in TABLE_SUFFIXES:
             return True
         known = set(map(plain_name, self._remembered))
         return bool(known) and known <= first_line_names(file)

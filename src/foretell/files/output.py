@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
 
-from foretell.files.destinations import check_new_file, new_file
+from foretell.files.destinations import check_new_file, check_writable, needing_room, new_file
 from foretell.progress import notify
 
 Row = Mapping[str, Any]
@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
 
 @contextmanager
 def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row], None]]:
-    """Claim the file at once, and yield a function that adds a row. If anything fails, it goes."""
+    """Check the path at once, and yield a function that adds a row. The file appears at the end."""
     if out is None:
         yield lambda row: None
         return
@@ -31,9 +31,9 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
     encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
     columns: dict[str, None] = {}
     with (
-        new_file(path, "t", encoding=encoding, errors="backslashreplace", newline="") as file,
+        needing_room(path),
         # The header names the columns of all rows, so the rows wait on disk until the last is seen.
-        tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent) as waiting,
+        tempfile.TemporaryFile("w+", encoding="ascii", dir=check_writable(path.parent)) as waiting,
     ):
 
         def add(row: Row) -> None:
@@ -42,7 +42,8 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
 
         yield add
         waiting.seek(0)
-        _write(map(json.loads, waiting), columns, file, suffix)
+        with new_file(path, "t", encoding=encoding, errors="backslashreplace", newline="") as file:
+            _write(map(json.loads, waiting), columns, file, suffix)
 
 
 def beside(cells: Row, added: Row) -> Row:

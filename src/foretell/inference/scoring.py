@@ -84,7 +84,7 @@ class Score:
 
 
 class Scorer:
-    """Adds up one `score` over documents, each read on its own after the same context."""
+    """Adds up one `score` over documents, each read after `context` and then its own."""
 
     def __init__(
         self,
@@ -152,7 +152,9 @@ class Scorer:
         first = next(pieces, "")
         if not first:
             return iter(())
-        given, encoded = tokenizer.encode_after(self._context, first)
+        if document.context[-1:].isalnum() and first[0].isalnum():
+            notify("Nothing is put between a context and its text. A new word needs its own space.")
+        given, encoded = tokenizer.encode_after(self._context + document.context, first)
 
         def chunks() -> Iterator[Ids]:
             yield np.append(tokenizer.start, given)
@@ -190,7 +192,7 @@ class Scorer:
         starts: list[int] = []
         offset = 0
         for piece in document.pieces():
-            before = self._tokenizer.lead_in(piece) if offset else self._context
+            before = self._tokenizer.lead_in(piece) if offset else self._context + document.context
             starts += (self._tokenizer.encode_after(before, piece)[1].spans[:, 0] + offset).tolist()
             offset += len(piece)
         return starts

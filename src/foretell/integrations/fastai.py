@@ -31,7 +31,7 @@ from foretell.runs import folder as runs
 from foretell.runs.schema import Origin
 from foretell.tasks import TaskName
 from foretell.tasks.spec import prepare
-from foretell.training.devices import fitted_to, pick_device
+from foretell.training.devices import autocast, fitted_to, pick_device
 from foretell.training.history import History, Position
 from foretell.training.job import Job
 from foretell.training.loop import Stage, epoch_order, set_up, validation_metrics, weighted_sum
@@ -171,7 +171,7 @@ class _Objective(nn.Module):
             return torch.tensor(self.task.metrics(examples, batch.outputs)["loss"])
         totals, parts = self.task.totals(examples), []
         for indices in micro_batches(examples, self._plan.micro_batch_tokens):
-            with torch.autocast(self.task.transformer.device.type, torch.bfloat16, self._plan.bf16):
+            with autocast(self.task.transformer.device, bf16=self._plan.bf16):
                 sums = self.task([examples[index] for index in indices])
             parts.append(weighted_sum({it: sums[it] / totals[it] for it in sums}, self._plan))
         return torch.stack(parts).sum()

@@ -3,7 +3,7 @@
 Shapes: T tokens, N rows that are read, B sequences, W width, H heads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from foretell.models.frozen import FrozenStates
 from foretell.nn.batch import Batch, Tree, inference_tokens, pack
+from foretell.nn.recompute import recomputed
 from foretell.nn.transformer import Transformer
 from foretell.nn.vocabulary import path_loss
 from foretell.tokens.template import Template
@@ -54,25 +55,26 @@ class Backbone:
 
     def states(self, trees: Sequence[Tree], rows: Sequence[Ids]) -> tuple[Tensor, Losses]:
         """Return the hidden states [N, W] at these rows of each tree, and any auxiliary loss."""
-        if len(passes := self.passes(trees)) > 1:
-            return torch.cat([self.states(trees[it], rows[it])[0] for it in passes]), {}
-        batch = self.pack(trees)
-        flat = np.concatenate([at + each for at, each in zip(batch.offsets, rows, strict=True)])
-        wanted = torch.from_numpy(flat).to(self.transformer.device)
+
+        def read(part: slice, batch: Batch) -> Tensor:
+            return self._hidden(trees[part], batch, _places(rows[part], batch))
+
         if not (self.with_lm_loss and torch.is_grad_enabled()):
-            return self._hidden(trees, batch, wanted), {}
-        hidden = self._hidden(trees, batch)  # [T, W]
+            return self._in_passes(trees, read), {}
+        hidden = self._in_passes(trees, lambda part, batch: self._hidden(trees[part], batch))
+        batch = self.pack(trees)
         lm_loss = path_loss(hidden, self.transformer.output_matrix, batch, trees)
-        return hidden[wanted], {"lm_loss": lm_loss}
+        return hidden[_places(rows, batch)], {"lm_loss": lm_loss}
 
     def pooled(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         """Return one state for each sequence [B, W], and any auxiliary loss."""
         if self.pooling == "last":
             return self.states(trees, [np.array([tree.size - 1]) for tree in trees])
-        if len(passes := self.passes(trees)) > 1:
-            return torch.cat([self.pooled(trees[it])[0] for it in passes]), {}
-        batch = self.pack(trees)
-        return self.mean(self._hidden(trees, batch), batch), {}
+
+        def read(part: slice, batch: Batch) -> Tensor:
+            return self.mean(self._hidden(trees[part], batch), batch)
+
+        return self._in_passes(trees, read), {}
 
     def mean(self, hidden: Tensor, batch: Batch) -> Tensor:
         """Return each sequence's mean state [B, W], normalised.
@@ -118,7 +120,30 @@ class Backbone:
         return self.as_read(hidden, self.depth)
 
     def passes(self, trees: Sequence[Tree]) -> list[slice]:
-        """Outside training, the many sequences of one record are read a few at a time."""
-        at_once = inference_tokens(self.transformer.device) // max(tree.size for tree in trees)
-        at_once = len(trees) if torch.is_grad_enabled() else max(1, at_once)
+        """The many sequences of one long record are read a few at a time."""
+        sizes, most = [tree.size for tree in trees], self.transformer.recompute_above
+        if not torch.is_grad_enabled():
+            most = inference_tokens(self.transformer.device)
+        elif sum(sizes) <= most:
+            return [slice(0, len(trees))]
+        at_once = max(1, int(most) // max(sizes))
         return [slice(start, start + at_once) for start in range(0, len(trees), at_once)]
+
+    def _in_passes(self, trees: Sequence[Tree], read: Callable[[slice, Batch], Tensor]) -> Tensor:
+        """Join what `read` gives for each pass. Training holds one pass's activations at a time."""
+
+        def run(_: Tensor, part: slice) -> Tensor:
+            return read(part, self.pack(trees[part]))
+
+        passes, weight = self.passes(trees), self.transformer.embedding
+        if len(passes) == 1:
+            return run(weight, passes[0])
+        if not torch.is_grad_enabled():
+            return torch.cat([run(weight, part) for part in passes])
+        return torch.cat([recomputed(run, weight, part) for part in passes])
+
+
+def _places(rows: Sequence[Ids], batch: Batch) -> Tensor:
+    """Return where these rows of each tree lie in the batch."""
+    flat = np.concatenate([at + each for at, each in zip(batch.offsets, rows, strict=True)])
+    return torch.from_numpy(flat).to(batch.tokens.device)

@@ -25,12 +25,28 @@ def require_memory(size: int, what: str, remedy: str, device: torch.device | Non
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + cached
     else:
-        free = psutil.virtual_memory().available + psutil.swap_memory().free
+        free = psutil.virtual_memory().available + _free_swap()
     if size > free:
         raise InputError(
             f"{what} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
             f"{remedy}."
         )
+
+
+def _free_swap() -> int:
+    try:
+        return int(psutil.swap_memory().free)
+    except (RuntimeError, OSError, psutil.Error):  # Windows, with its performance counters off
+        return 0
+
+
+def release_cache(device: torch.device) -> None:
+    """MPS keeps memory for every shape that it meets, and packed batches seldom repeat one."""
+    if device.type == "mps":
+        cached = torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
+        if cached > torch.mps.recommended_max_memory() / 4:
+            getattr(torch.mps, "clear_graph_cache", lambda: None)()  # not in every version
+            torch.mps.empty_cache()
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 from foretell.nn.batch import Batch
 from foretell.nn.block import Block, Pass, make_norm
@@ -21,6 +20,7 @@ from foretell.nn.dropout import dropout
 from foretell.nn.kernels import Linear, store_by_columns
 from foretell.nn.memory import require_memory
 from foretell.nn.positions import distance_buckets, distances, rope_table
+from foretell.nn.recompute import recomputed
 
 
 def _table(rows: int, width: int) -> nn.Parameter | None:
@@ -101,7 +101,7 @@ class Transformer(nn.Module):
             block: Any = self.blocks[layer]
             if block.is_local not in passes:
                 passes[block.is_local] = self._pass(batch, weights, local=block.is_local)
-            call = partial(checkpoint, block, use_reentrant=False) if recompute else block
+            call = partial(recomputed, block) if recompute else block
             layer_cache = None if cache is None else cache.layers[layer]
             last_rows = rows if layer == layers[-1] else None
             hidden = call(hidden, passes[block.is_local], layer_cache, last_rows)
@@ -115,9 +115,9 @@ class Transformer(nn.Module):
         if self.distance_bias is not None:
             rows = rows.with_bias(self.bias_at(distances(rows.length, self.device)))
         if local and rows.length > config.local_reach + 1:
-            # Finite, since a spare slot may have no token within reach.
+            # Finite even in fp16, since a spare slot may have no token within reach.
             far = distances(rows.length, self.device).abs() > config.local_reach
-            rows = rows.with_bias(far[None] * -1e9)
+            rows = rows.with_bias(far[None] * -1e4)
         rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
         return Pass(batch, rows, rope, *rates, weights)
 

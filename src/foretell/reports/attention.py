@@ -14,7 +14,7 @@ import torch
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.models.backbone import Backbone
-from foretell.progress import notify
+from foretell.progress import notify, warn
 from foretell.reports.labels import END, START, token_texts
 from foretell.reports.maps import Maps, Weights
 from foretell.reports.pages import render
@@ -73,14 +73,22 @@ class Attention:
 
 
 @torch.inference_mode()
-def attention_of(backbone: Backbone, text: str, *, first: int | None = None) -> Attention:
-    """Have the model read the text in its template, or just the text's `first` tokens."""
+def attention_of(
+    backbone: Backbone, text: str, *, first: int | None = None, shorten: bool = False
+) -> Attention:
+    """Have the model read the text in its template, or just the text's `first` tokens.
+
+    A text that does not fit is refused, unless we may `shorten` it.
+    """
     if not isinstance(text, str):
         raise InputError(f"Attention is shown for one string, not for a {type(text).__name__}.")
     config, tokenizer, template = backbone.transformer.config, backbone.tokenizer, backbone.template
     ids, spans = tokenizer.encode_with_spans(text[:_MOST_CHARACTERS])
     ids, tokens = ids[:first], token_texts(text, spans)[:first]
     room = template.room(min(config.context, MOST_TOKENS))
+    if shorten and len(ids) > room and len(text) <= _MOST_CHARACTERS:
+        warn(f"This model reads only the first {room:,} of the text's {len(ids):,} tokens.")
+        ids, tokens = ids[:room], tokens[:room]
     if len(ids) > room or len(text) > _MOST_CHARACTERS:
         size = f"{len(text):,} characters" if text[_MOST_CHARACTERS:] else f"{len(ids):,} tokens"
         limit = "this model reads" if config.context < MOST_TOKENS else "attention is shown for"

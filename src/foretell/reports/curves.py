@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 Entry = dict[str, Any]
 Points = list[tuple[float, float]]  # (step, value)
 
-_SCORES = "accuracy", "macro_f1", "entity_f1", "pearson", "spearman"  # these share a scale
+_SCORES = "accuracy", "micro_f1", "macro_f1", "entity_f1", "pearson", "spearman"  # on one scale
 _MOST_POINTS = 500
 
 

@@ -74,4 +74,4 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"readable": readable, "viewer_data": viewer_data}
+_templates.filters |= {"readable": readable, "printable": printable, "viewer_data": viewer_data}

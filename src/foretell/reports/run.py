@@ -14,6 +14,7 @@ from foretell.reports.pages import render
 from foretell.runs import atomic
 from foretell.runs.folder import REPORT, Checkpoint
 from foretell.tasks import spec_of
+from foretell.tasks.tag.mistakes import pieces
 
 Row = dict[str, Any]
 Confusion = dict[str, dict[str, int]]  # true label, predicted label, count
@@ -26,12 +27,16 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
     """Write the report, or replace it. It shows attention over the start of `specimen`."""
     summary, transformer = dict(checkpoint.summary or {}), checkpoint.backbone.transformer
     valid, settings = summary.pop("valid", {}), summary.pop("settings", {})
+    choices, validation = summary.pop("choices", {}), summary.pop("validation", None)
     weights = sum(weight.numel() for weight in transformer.parameters())
     page = render(
         "report.html",
         name=folder.resolve().name,
         title=spec_of(checkpoint.task).title,
         valid=valid,
+        validation=validation,
+        entity_types=_classes(valid.get("entity_types", {})),
+        pieces=pieces,
         most_rows=_MOST_ROWS,
         charts=charts(log, summary.get("best_step")),
         classes=_classes(valid.get("classes", {})),
@@ -41,6 +46,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
         maps=_specimen_maps(checkpoint, specimen),
         settings={
             "Run": summary,
+            "Choices": choices,
             "Training": settings,
             "Model": {"weights": weights, **asdict(transformer.config)},
             "Task": {"depth": checkpoint.backbone.depth, **checkpoint.task_settings},
@@ -59,7 +65,7 @@ def _classes(classes: dict[str, Row]) -> list[Row]:
 def _matrix(classes: dict[str, Row], confusion: Confusion) -> dict[str, list[int]]:
     """Return each true label's count for every predicted one, unless that is too many to read."""
     labels = dict.fromkeys(chain(classes, confusion, *confusion.values()))
-    if len(labels) > _MOST_ROWS:
+    if not confusion or len(labels) > _MOST_ROWS:
         return {}
     return {true: [confusion.get(true, {}).get(it, 0) for it in labels] for true in labels}
 

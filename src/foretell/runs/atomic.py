@@ -7,23 +7,45 @@ killed at any point leaves the old set or the new one.
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
 from safetensors import SafetensorError
 
-from foretell.files.destinations import writing
 from foretell.errors import InputError
+from foretell.files.destinations import check_writable, patiently, writing
 
 _WRITING, _WRITTEN, _LOCK = ".writing", ".written", ".lock"
 _REMOVED = ".removed"  # after a name in `.written`: the file of that name is to go
+_READS = 50
+
+Result = TypeVar("Result")
 
 
 def current(folder: Path, name: str) -> Path:
     """Return the newest whole version of a file."""
     return folder / _WRITTEN / name if os.path.exists(folder / _WRITTEN / name) else folder / name
+
+
+def exists(folder: Path, name: str) -> bool:
+    """Look in the order in which a file moves, so that it cannot slip past."""
+    return os.path.isfile(folder / _WRITTEN / name) or os.path.isfile(folder / name)
+
+
+def read_steadily(folder: Path, names: Iterable[str], read: Callable[[], Result]) -> Result:
+    """Read again if it failed while a writer moved these files."""
+    for _ in range(_READS):
+        before = _versions(folder, names)
+        try:
+            return read()
+        except Exception:
+            if _versions(folder, names) == before:
+                raise
+    return read()
 
 
 @contextmanager
@@ -32,6 +54,7 @@ def claimed(folder: Path) -> Iterator[None]:
     with writing(folder):
         made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
+        check_writable(folder)  # on Windows, the lock would report another run
         try:
             lock = filelock.FileLock(folder / _LOCK)
             lock.acquire(blocking=False)
@@ -55,6 +78,7 @@ def replacing(folder: Path, names: Iterable[str]) -> Iterator[Path]:
     """Yield a place for new versions of these files. Those that get none are removed."""
     aside = folder / _WRITING
     with writing(folder, SafetensorError):
+        _settle(folder)  # an earlier change may have met a file that was held open
         try:
             aside.mkdir(parents=True)
             yield aside
@@ -64,7 +88,7 @@ def replacing(folder: Path, names: Iterable[str]) -> Iterator[Path]:
                     os.fsync(file.fileno())  # or a power cut could keep the rename but not the data
             for name in set(names) - new:
                 (aside / f"{name}{_REMOVED}").touch()
-            aside.rename(folder / _WRITTEN)
+            patiently(partial(aside.rename, folder / _WRITTEN), aside)
         finally:
             _settle(folder)
 
@@ -75,8 +99,17 @@ def _settle(folder: Path) -> None:
     if (folder / _WRITTEN).is_dir():
         for path in list((folder / _WRITTEN).iterdir()):
             if path.suffix == _REMOVED:
-                (folder / path.stem).unlink(missing_ok=True)
+                patiently(partial((folder / path.stem).unlink, missing_ok=True), folder / path.stem)
                 path.unlink()
             else:
-                path.replace(folder / path.name)
-        (folder / _WRITTEN).rmdir()
+                patiently(partial(path.replace, folder / path.name), folder / path.name)
+        patiently((folder / _WRITTEN).rmdir, folder / _WRITTEN)
+
+
+def _versions(folder: Path, names: Iterable[str]) -> list[tuple[Path, int, int]]:
+    versions = []
+    for path in (place / name for name in names for place in (folder / _WRITTEN, folder)):
+        with suppress(OSError):
+            status = path.stat()
+            versions.append((path, status.st_ino, status.st_mtime_ns))
+    return versions

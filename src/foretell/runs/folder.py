@@ -3,9 +3,12 @@
 import json
 import os
 import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from types import NoneType
+from typing import Any, NamedTuple, TypeVar, cast
 
 from foretell.errors import InputError
 from foretell.models.backbone import Backbone
@@ -33,7 +36,20 @@ REPORT = "report.html"
 RESUME, RESUME_TENSORS = "resume.json", "resume.safetensors"  # only while training is unfinished
 _FILES = DESCRIPTION, WEIGHTS, TOKENIZER, LOG, REPORT, RESUME, RESUME_TENSORS
 _HEAD = "head."
-_DAMAGE = KeyError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
+DAMAGE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
+_KINDS = {  # of the values in a description, and in its origin, summary and task settings
+    **dict.fromkeys("task_settings transformer tokens origin".split(), (dict,)),
+    **dict.fromkeys("flags checksums choices valid settings".split(), (dict,)),
+    **dict.fromkeys(["template", "summary"], (dict, NoneType)),
+    **dict.fromkeys(["family", "base"], (str, NoneType)),
+    "task": (str,),
+    "plans": (list,),
+    "labels": (list,),
+    "columns": (dict, NoneType),
+    "best_step": (int,),
+}
+
+Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 
 @dataclass
@@ -47,6 +63,11 @@ class Checkpoint:
     summary: Json | None = None  # None until training has finished
     origin: Origin = field(default_factory=Origin)
 
+    @property
+    def is_default_encoder(self) -> bool:
+        """The default base used to be a decoder with a long context, which scripts may rely on."""
+        return self.backbone.is_encoder and "base_reason" in self.origin.get("choices", {})
+
 
 class Resume(NamedTuple):
     """What resuming needs, apart from the weights."""
@@ -56,7 +77,11 @@ class Resume(NamedTuple):
 
 
 def is_run(folder: Path) -> bool:
-    return os.path.isfile(atomic.current(folder, DESCRIPTION))
+    return atomic.exists(folder, DESCRIPTION)
+
+
+def is_file_of_run(path: Path) -> bool:
+    return path.name in _FILES and is_run(path.parent)
 
 
 def check_destination(folder: Path, *, replace: bool) -> None:
@@ -104,6 +129,17 @@ def save(
             write_weights(aside / name, weights)
 
 
+def _steady(read: Reader) -> Reader:
+    """Let a function read a run that another process is saving."""
+
+    @wraps(read)
+    def steadily(folder: Path, **options: Any) -> Any:
+        return atomic.read_steadily(folder, _FILES, partial(read, folder, **options))
+
+    return cast(Reader, steadily)
+
+
+@_steady
 def load(folder: Path, *, by_columns: bool = False) -> Checkpoint:
     stored, tokenizer = read_description(folder), load_tokenizer(folder)
     in_file = read_weights(atomic.current(folder, WEIGHTS))
@@ -111,11 +147,17 @@ def load(folder: Path, *, by_columns: bool = False) -> Checkpoint:
     names = [name for name in weights if name.startswith(_HEAD)]
     # Copies, so that the file is not held open while the model is in use.
     head = {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
-    with intact(folder / DESCRIPTION, *_DAMAGE):
+    with intact(folder / DESCRIPTION, *DAMAGE):
         transformer = Transformer(read_config(folder), by_columns=by_columns)
         template = stored["template"] and Template(**schema.TEMPLATE.keywords(stored["template"]))
         depth = range(transformer.config.layers + 1).index(stored["depth"])
+        for token in (*template.start, *template.separator, *template.end) if template else ():
+            range(transformer.config.vocab_size).index(token)
     fill(transformer, weights, folder / WEIGHTS)
+    if len(tokenizer) > transformer.config.vocab_size:
+        raise InputError(f"{folder / TOKENIZER} has more tokens than the model. Restore it.")
+    if read_description(folder)["origin"] != stored["origin"]:
+        raise InputError(f"{folder} was overwritten while it was being read. Try again.")
     backbone = Backbone(transformer, tokenizer, template or None, stored["family"], depth)
     record = stored["summary"], stored["origin"]
     return Checkpoint(backbone, stored["task"], stored["task_settings"], head, *record)
@@ -127,31 +169,44 @@ def load_resume(folder: Path) -> Resume:
 
 
 def load_log(folder: Path) -> list[dict[str, Any]]:
-    with intact(folder / LOG, ValueError):
-        return [json.loads(line) for line in atomic.current(folder, LOG).read_bytes().splitlines()]
+    with intact(folder / LOG, *DAMAGE):
+        log = [json.loads(line) for line in atomic.current(folder, LOG).read_bytes().splitlines()]
+        return [entry | {"step": int(entry["step"])} for entry in log]
 
 
+@_steady
 def load_tokenizer(folder: Path) -> Tokenizer:
     path, stored = atomic.current(folder, TOKENIZER), read_description(folder)
     backend = read_tokenizer(path)
-    with intact(folder / DESCRIPTION, *_DAMAGE):
+    with intact(folder / DESCRIPTION, *DAMAGE):
         expected = stored["origin"].get("checksums", {}).get("tokenizer")
         if expected not in (None, zlib.crc32(path.read_bytes().strip())):
             raise InputError(f"{path} is not the one that this run was trained with. Restore it.")
         tokenizer = Tokenizer(backend, **schema.TOKENS.keywords(stored["tokens"]))
-        range(len(tokenizer)).index(max(tokenizer.start, tokenizer.end))
+        for token in tokenizer.start, tokenizer.end:
+            range(len(tokenizer)).index(token)
     return tokenizer
 
 
 def read_config(folder: Path) -> Config:
-    with intact(folder / DESCRIPTION, *_DAMAGE):
+    with intact(folder / DESCRIPTION, *DAMAGE):
         return Config(**schema.TRANSFORMER.keywords(read_description(folder)["transformer"]))
 
 
+@_steady
 def read_description(folder: Path) -> Description:
     stored = read_json(atomic.current(folder, DESCRIPTION))
-    with intact(folder / DESCRIPTION, *_DAMAGE):
+    with intact(folder / DESCRIPTION, *DAMAGE):
         if stored["format_version"] > schema.FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer Foretell. Upgrade to open it.")
         stored = schema.migrated(stored)
+        _check_kinds(stored)
+        for part in "origin", "summary", "task_settings":
+            _check_kinds(stored[part] or {})
         return cast(Description, {key: stored[key] for key in Description.__annotations__})
+
+
+def _check_kinds(values: Mapping[str, Any]) -> None:
+    for name in values.keys() & _KINDS:
+        if not isinstance(values[name], _KINDS[name]):
+            raise TypeError(f"{name} is {values[name]!r:.40}")

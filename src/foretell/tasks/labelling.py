@@ -14,6 +14,7 @@ from foretell.files.tables import Source, rereadable
 from foretell.models.backbone import Backbone, Losses
 from foretell.models.frozen import FrozenStates
 from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
+from foretell.nn.memory import release_cache
 from foretell.options import Reading
 from foretell.progress import Update, notify, track
 from foretell.tokens.tokenizer import Ids
@@ -81,7 +82,11 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         backbone, transformer = self.backbone, self.transformer.eval()
         trees = [tree for example in examples for tree in example.trees]
         tokens, done = sum(tree.size for tree in trees), 0
-        backbone.frozen = FrozenStates(layers, tokens, transformer.config.width)
+        try:
+            backbone.frozen = FrozenStates(layers, tokens, transformer.config.width)
+        except OSError:
+            notify("The temporary folder has no room, so the frozen layers run in every epoch.")
+            return
         with track("Running the frozen layers") as update:
             for indices in micro_batches(trees, inference_tokens(transformer.device)):
                 batch = backbone.pack(some := [trees[index] for index in indices])
@@ -127,6 +132,7 @@ class Labelling(Objective[Example], Generic[Item, Example]):
                 outputs, _ = self.outputs([examples[index] for index in indices])
                 for index, output in zip(indices, outputs, strict=True):
                     found[index] = output.cpu().double()
+            release_cache(self.transformer.device)
             done += share * sum(examples[index].size for index in batch) / tokens
             update(min(done, 1), "")
         return found

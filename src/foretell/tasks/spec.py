@@ -1,19 +1,22 @@
 """What a task must provide, and how the rest of Foretell gets a model out of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
-from foretell.checks import flag, refuse
+from foretell.checks import flag, refuse, warn_unused
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.tables import Source
+from foretell.files.unused import warn_of_format_options
 from foretell.models.backbone import Backbone
 from foretell.models.files import fill
 from foretell.options import Framing, Reading, Training
-from foretell.runs.folder import Checkpoint
+from foretell.progress import warn
+from foretell.runs.folder import DAMAGE, Checkpoint
 from foretell.runs.schema import Json
 from foretell.tasks import spec_of, specs
 from foretell.tokens.template import Template
@@ -72,26 +75,27 @@ def prepare(
     """Return the job for a new run, or for the `stored` one, whose own settings then all stand."""
     spec = spec_of(task)
     refuse_foreign(task, options, reading)
+    warn_of_format_options(reading, train, valid, options.unlabelled)
     if spec.has_classes:
         train, valid = with_class_names(train), with_class_names(valid)
     data = spec.read(train, valid, options, reading)
     if stored is None:
         return spec.schedule(spec.build(data, options), data, options)
     origin = stored.origin
-    plans = [Plan.from_stored(plan) for plan in origin["plans"]]
-    start = Start(restored(stored), plans[-1], origin["base"], origin.get("choices", {}))
+    with _sound_description():
+        plans = [Plan.from_stored(plan) for plan in origin["plans"]]
+        start = Start(restored(stored), plans[-1], origin["base"], origin.get("choices", {}))
     job = spec.schedule(start, data, options)
-    stages = [stage._replace(plan=plan) for stage, plan in zip(job.stages, plans, strict=True)]
+    with _sound_description():
+        stages = [stage._replace(plan=plan) for stage, plan in zip(job.stages, plans, strict=True)]
     return replace(job, stages=stages)
 
 
 def restored(checkpoint: Checkpoint, **changed: Any) -> Any:
     """Return the task that a checkpoint was trained for, with its head."""
-    try:
+    with _sound_description():
         settings = checkpoint.task_settings | changed
         task: Objective[Any] = spec_of(checkpoint.task).restore(checkpoint.backbone, settings)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"The run's foretell.json is corrupt ({error}). Copy it again.") from None
     fill(task.head, checkpoint.head, "The run's head")
     return task.to(task.transformer.device)
 
@@ -112,6 +116,10 @@ def asked_of(
     trained_with = checkpoint.origin.get("flags", {})
     changed = [name for name, value in fixed.items() if value != trained_with.get(flag(name))]
     refuse(framing, changed, "was fixed when this model was trained. Train anew")
+    context = checkpoint.backbone.transformer.config.context
+    if checkpoint.is_default_encoder and given.get("max_tokens", 0) > context:
+        warn(f"This model reads at most {context:,} tokens, so --max-tokens is lowered to that.")
+        given["max_tokens"] = context
     return restored(checkpoint, **given)
 
 
@@ -124,3 +132,14 @@ def refuse_foreign(task: str, *groups: Framing | Reading) -> None:
         for group in groups:
             if not value or getattr(group, name, None) == value:
                 refuse(group, [name], f"applies only to {tasks}. Choose such a task")
+    for group in groups:
+        if spec_of(task).has_classes and getattr(group, "label_kind", None) != "text":
+            warn_unused(group, ["label_kind"], "a class is known by its text alone")
+
+
+@contextmanager
+def _sound_description() -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise InputError(f"The run's foretell.json is corrupt ({error}). Copy it again.") from None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -36,6 +36,13 @@ def pick_device(name: Device) -> torch.device:
 def is_quick_at_bf16(device: torch.device) -> bool:
     """NVIDIA's GPUs are from Ampere on. Most CPUs are several times slower at it than at fp32."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def autocast(device: torch.device, *, bf16: bool) -> AbstractContextManager[object]:
+    """A precision that the caller has set, as fastai's `to_fp16` does, stands."""
+    if not bf16 or torch.is_autocast_enabled(device.type):
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16)
 
 
 def fitted_to(device: torch.device, plan: Plan, options: Training) -> Plan:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from foretell.errors import InputError
+from foretell.nn.memory import release_cache
 from foretell.training.history import History
 from foretell.training.muon import Muon
 from foretell.training.parameters import height
@@ -69,8 +71,17 @@ class Optimiser:
                 group["eps"] = peak["eps"] / second**0.5
                 group["weight_decay"] = peak["weight_decay"] * second**0.5 / first
         for optimiser in self._optimisers:
-            optimiser.step()
+            try:
+                optimiser.step()
+            except RuntimeError as error:
+                if "overflow" not in str(error):
+                    raise
+                raise InputError(
+                    f"Training diverged at step {number:,}: the update overflows. "
+                    "Start again with a lower --lr or --weight-decay."
+                ) from None
             optimiser.zero_grad()
+        release_cache(self.weights[0].device)
 
     def state(self) -> dict[str, Tensor]:
         return {
@@ -86,11 +97,13 @@ class Optimiser:
             weights = (weight for group in optimiser.param_groups for weight in group["params"])
             for index, weight in enumerate(weights):
                 # Format 1 named a weight by its place.
-                places[self._names[weight]] = places[f"{which}.{index}"] = which, index
+                places[self._names[weight]] = places[f"{which}.{index}"] = which, index, weight
         nested: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self._optimisers]
         for key, tensor in state.items():
             name, _, kind = key.rpartition(".")
-            which, index = places[name]
+            which, index, weight = places[name]
+            if kind != "step":  # Muon stacks the velocities of matrices that are alike
+                _check_shape(key, tensor[0] if kind == "velocity" else tensor, weight)
             nested[which][index][kind] = tensor.clone()  # off the file
         for optimiser, own in zip(self._optimisers, nested, strict=True):
             optimiser.load_state_dict(optimiser.state_dict() | {"state": own})
@@ -130,5 +143,13 @@ class State:
             groups[kind][name] = tensor
         names = {str(place): name for place, name in enumerate(self._changing)}  # as in format 1
         self._best = {names.get(name, name): it.clone() for name, it in groups["best"].items()}
+        for name, best in self._best.items():
+            _check_shape(name, best, self._changing[name])
         self.history = history
         self.optimiser.restore(groups["optimiser"])
+
+
+def _check_shape(name: str, stored: Tensor, wanted: Tensor) -> None:
+    """The fused optimiser does not check, and would write past the end of another run's state."""
+    if stored.shape != wanted.shape:
+        raise ValueError(f"{name} has the shape {list(stored.shape)}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from foretell.errors import Stopped
+from foretell.files.destinations import HeldOpen
 from foretell.progress import notify
 from foretell.training import ranks
 from foretell.training.optimisers import State
@@ -53,7 +54,7 @@ class Saver:
             notify("Saving before stopping.")
         if votes["save"] or votes["stop"]:
             started = time.monotonic()
-            ranks.on_leader(lambda: self._save(state))
+            ranks.on_leader(lambda: self._try_saving(state, last=bool(votes["stop"])))
             self._plan_next(time.monotonic() - started)
         if votes["stop"]:
             raise Stopped(
@@ -61,6 +62,14 @@ class Saver:
                 "(in place of any --overwrite).",
                 self._signal or signal.SIGTERM,
             )
+
+    def _try_saving(self, state: State, *, last: bool) -> None:
+        try:
+            self._save(state)
+        except HeldOpen:
+            if last:
+                raise
+            notify("Warning: another program has a file of the run open. Saving will be retried.")
 
     def _plan_next(self, cost: float) -> None:
         self._next = time.monotonic() + min(max(_LEAST_WAIT, _WORK_PER_SAVE * cost), _MOST_WAIT)

@@ -1,6 +1,5 @@
 """Documents as tokens in a memory-mapped file, and the windows that cover them."""
 
-import tempfile
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from foretell.files.destinations import temporary_file
 from foretell.inference.windows import Window
 from foretell.progress import track
 from foretell.tokens.tokenizer import Tokenizer
@@ -31,7 +31,7 @@ def tokenise(
     """Write each passage, given in pieces, to a temporary file. If `ends`, add an end token."""
     dtype = np.min_scalar_type(len(tokenizer))
     stops, written, read, unknown = array("q", [0]), 0, 0, 0
-    with tempfile.TemporaryFile() as file, track("Tokenising") as update:
+    with temporary_file() as file, track("Tokenising") as update:
 
         def write(ids: Iterable[int]) -> int:
             return file.write(np.asarray(ids, dtype=dtype).tobytes()) // dtype.itemsize

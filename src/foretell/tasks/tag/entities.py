@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from foretell.tasks.classes import class_key
 from foretell.tasks.metrics import precision_recall_f1
 from foretell.tasks.tag.schemes import OUTSIDE, Tag, continues, parse_tag
 
@@ -13,6 +15,43 @@ Entity = tuple[int, int, str]  # its start, its end and its type
 Rows = Iterable[Iterable[Entity]]  # the entities of each text
 
 _IMPOSSIBLE = -1e9  # finite, so that some path always wins
+_STAND_INS = {"B": "BISE", "I": "IBES", "E": "EISB", "S": "SBIE"}  # for a role that labels lack
+
+
+class Scheme:
+    """Writes entities with a model's own labels, however they were tagged."""
+
+    def __init__(self, labels: Sequence[str], *, iob1: bool = False) -> None:
+        tags = {_tag(label): label for label in labels}
+        self._iob1, self._outside = iob1, tags.pop(OUTSIDE, "O")
+        self._types = {class_key(tag.type): tag.type for tag in tags}
+        self._labels = {(tag.role, class_key(tag.type)): label for tag, label in tags.items()}
+
+    def spelled(self, found: Iterable[Entity]) -> list[Entity]:
+        """Return the entities with their types as the model spells them."""
+        return [(start, end, self._types.get(class_key(kind), kind)) for start, end, kind in found]
+
+    def unknown(self, types: Iterable[str]) -> list[str]:
+        return [kind for kind in types if class_key(kind) not in self._types]
+
+    def retagged(self, tags: Sequence[str], *, drop_unknown: bool = False) -> list[str]:
+        """A tag of an unknown type stays as it is, unless it is to be dropped."""
+        written = [self._outside if drop_unknown or _is_outside(tag) else tag for tag in tags]
+        before = None
+        for start, end, kind in entities(tags):
+            key, roles = (
+                class_key(kind),
+                "S" if end - start == 1 else f"B{'I' * (end - start - 2)}E",
+            )
+            if self._iob1:
+                roles = ("B" if before == (start, key) else "I").ljust(end - start, "I")
+            if key in self._types:
+                written[start:end] = [self._label(role, key) for role in roles]
+            before = end, key
+        return written
+
+    def _label(self, role: str, key: str) -> str:
+        return next(filter(None, (self._labels.get((it, key)) for it in _STAND_INS[role])))
 
 
 def is_bio(labels: Sequence[str]) -> bool:
@@ -83,7 +122,7 @@ def best_tags(labels: Sequence[str], log_probs: ArrayLike, *, iob1: bool = False
         return []
     if not is_bio(labels):
         return scores.argmax(axis=1).tolist()
-    steps = _steps(labels, iob1)
+    steps = _steps(tuple(labels), bool(iob1))
     best, between = steps[-1, :-1] + scores[0], steps[:-1, :-1]
     came_from = np.zeros(scores.shape, dtype=np.int32)
     for at in range(1, len(scores)):
@@ -96,7 +135,8 @@ def best_tags(labels: Sequence[str], log_probs: ArrayLike, *, iob1: bool = False
     return path[::-1]
 
 
-def _steps(labels: Sequence[str], iob1: bool) -> NDArray[np.float64]:
+@lru_cache(maxsize=8)
+def _steps(labels: tuple[str, ...], iob1: bool) -> NDArray[np.float64]:
     """Return the score of each label after each other. The last row and column are the edges."""
     tags = [*map(_tag, labels), OUTSIDE]
     opened = {tag.type for tag in tags if tag.role == "B"}
@@ -115,6 +155,10 @@ def _steps(labels: Sequence[str], iob1: bool) -> NDArray[np.float64]:
 
 def _tag(label: str) -> Tag:
     return parse_tag(label) or OUTSIDE
+
+
+def _is_outside(label: str) -> bool:
+    return parse_tag(label) == OUTSIDE
 
 
 def _entities_in(rows: Sequence[Sequence[int]], labels: Sequence[str]) -> Rows:

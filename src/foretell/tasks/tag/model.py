@@ -4,7 +4,9 @@ An encoder reads a word's first token. A decoder reads its last, which alone has
 Shapes: U units, W width, C classes.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foretell.checks import check_choice
 from foretell.errors import InputError
 from foretell.files.columns import Columns
 from foretell.files.tables import Source, name_of
@@ -19,22 +22,35 @@ from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
 from foretell.options import Reading
+from foretell.progress import notify
 from foretell.runs.schema import Fields
 from foretell.tasks.classes import Classes
 from foretell.tasks.labelling import Labelling, Prediction
 from foretell.tasks.metrics import class_metrics
-from foretell.tasks.tag.entities import entity_metrics, is_bio
-from foretell.tasks.tag.records import Per, Tagged, read_sequences
+from foretell.tasks.tag.entities import (
+    Entity,
+    Scheme,
+    best_tags,
+    entities,
+    is_bio,
+    span_metrics,
+    span_types,
+    spans_of,
+)
+from foretell.tasks.tag.mistakes import worst_mistakes
+from foretell.tasks.tag.records import Per, Tagged, read_sequences, with_conll_words
+from foretell.tasks.tag.words import Span, tags_for
 from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics
 
-_SETTINGS = Fields("labels per look_ahead window columns")
+_SETTINGS = Fields("labels per look_ahead window overlap finds_entities from_spans iob1 columns")
 
 
 class EncodedSequence(NamedTuple):
     trees: list[Tree]  # its windows
     rows: list[Ids]  # for each window, the rows that the head reads, unit by unit
     targets: list[int]
+    item: Tagged
 
     @property
     def size(self) -> int:
@@ -52,12 +68,23 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         per: Per,
         look_ahead: bool = False,
         window: int | None = None,
+        overlap: int = 0,
+        finds_entities: bool = False,
+        from_spans: bool = False,
+        iob1: bool = False,
         columns: Columns | None = None,
     ) -> None:
-        """With `look_ahead`, the head also reads the next unit, unseen by a causal model."""
+        """With `look_ahead`, the head also reads the next unit, unseen by a causal model.
+
+        A window holds `overlap` tokens of context on each side of the units that it tags. A model
+        that `finds_entities` gives only well-formed tags. The defaults are those of format 1.
+        """
         super().__init__(backbone, columns)
         config = backbone.transformer.config
+        check_choice("A tagger's unit", per, Per)
         self.labels, self.per, self.look_ahead = labels, per, look_ahead
+        self.overlap, self.finds_entities = max(0, overlap), finds_entities
+        self.from_spans, self.iob1 = from_spans, iob1
         self.window = window_size(config, window)
         if self.window < 3:
             raise InputError("--context must be at least 3 for tag.")
@@ -66,6 +93,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         )
         self.metric = "entity_f1" if is_bio(labels) else "accuracy"
         self._classes, self._template = Classes(labels), backbone.template
+        self._scheme = Scheme(labels, iob1=iob1)
         head = nn.Linear((1 + look_ahead) * config.width, len(labels))
         for weight in head.parameters():
             nn.init.zeros_(weight)
@@ -79,39 +107,58 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         return _SETTINGS.store(self)
 
     def read(self, source: Source, reading: Reading, *, labels: bool = False) -> Iterable[Tagged]:
-        return read_sequences(source, reading, labels=labels, per=self.per, remembered=self.columns)
+        return read_sequences(
+            source,
+            reading,
+            labels=labels,
+            per=self.per,
+            remembered=self.columns,
+            spans=self.from_spans,
+        )
 
     def encode_labelled(self, source: Source, reading: Reading) -> list[EncodedSequence]:
         return self.encode(filled(self.read(source, reading, labels=True), source))
 
     def encode_one(self, item: Tagged) -> EncodedSequence:
-        trees, rows = [], []
-        for units in self._windows(item.units):
-            if self.look_ahead:
-                units.append(np.array([self.backbone.tokenizer.end]))
-            trees.append(self._template.join(np.concatenate(units)))
-            bounds = np.cumsum([len(self._template.start), *map(len, units)])
-            read = bounds[:-1] if self.backbone.is_encoder else bounds[1:] - 1
-            rows.append(np.column_stack([read[:-1], read[1:]]).ravel() if self.look_ahead else read)
-        self._tally["long"] += len(trees) > 1
-        targets = [self._classes.index(label, item.record.where) for label in item.labels]
-        return EncodedSequence(trees, rows, targets)
-
-    def _windows(self, units: Sequence[str]) -> Iterator[list[Ids]]:
-        """Yield the tokens of as many whole units as fit. Each unit is tokenised on its own."""
+        item, trees, rows = self._as_read(item), [], []
         room = self._template.room(self.window) - self.look_ahead
-        held: list[Ids] = []
-        used = 0
-        for unit in units:
-            ids = self._tokens(" " + unit if self.per == "word" else unit, continued=True)[:room]
-            ids = ids if len(ids) else np.array([self.backbone.tokenizer.end])  # it must have a row
-            if used + len(ids) > room:
-                yield held
-                held, used = [], 0
-            held.append(ids)
-            used += len(ids)
-        if held:
-            yield held
+        units = [ids[:room] for ids in self._unit_tokens(item)]
+        for held, tagged in _windows([len(ids) for ids in units], room, self.overlap):
+            window = units[held] + [np.array([self.backbone.tokenizer.end])] * self.look_ahead
+            trees.append(self._template.join(np.concatenate(window)))
+            bounds = np.cumsum([len(self._template.start), *map(len, window)])
+            read = bounds[:-1] if self.backbone.is_encoder else bounds[1:] - 1
+            read = np.column_stack([read[:-1], read[1:]]) if self.look_ahead else read
+            rows.append(read[tagged].ravel())
+        self._tally["long"] += len(trees) > 1
+        scheme = self._scheme if self.finds_entities else None
+        return EncodedSequence(trees, rows, targets_of(item, self._classes, scheme), item)
+
+    def _as_read(self, item: Tagged) -> Tagged:
+        """A model that learned from CoNLL has never seen a comma that clings to a name."""
+        return with_conll_words(item) if self.finds_entities and not self.from_spans else item
+
+    def _unit_tokens(self, item: Tagged) -> Iterator[Ids]:
+        """Each unit is tokenised on its own, so that it has a row of its own."""
+        end_before = None
+        for unit, (start, end) in zip(item.units, item.offsets, strict=True):
+            if self.from_spans and start == end_before:
+                ids = self._attached_tokens(unit)
+            else:
+                ids = self._tokens(" " + unit if self.per == "word" else unit, continued=True)
+            yield ids if len(ids) else np.array([self.backbone.tokenizer.end])
+            end_before = end
+
+    def _attached_tokens(self, word: str) -> Ids:
+        """Some tokenizers put a space before any text, so let the word follow something."""
+        tokenizer, lead = self.backbone.tokenizer, "," if word[:1].isalnum() else "a"
+        before, after = np.split(
+            tokenizer.encode(lead + word), [len(own := tokenizer.encode(lead))]
+        )
+        if not len(after) or not np.array_equal(before, own):  # the two have merged
+            return self._tokens(word)
+        self._tally["unknown"] += tokenizer.count_unknown(after)
+        return after
 
     def outputs(self, examples: Sequence[EncodedSequence]) -> tuple[Sequence[Tensor], Losses]:
         trees = [tree for example in examples for tree in example.trees]
@@ -135,21 +182,91 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     def metrics(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Metrics:
         wanted = [example.targets for example in examples]
-        predicted = [logits.argmax(dim=1).tolist() for logits in outputs]
+        predicted = [self._best(logits) for logits in outputs]
         flat = ([index for row in rows for index in row] for rows in (wanted, predicted))
         return {
             "examples": len(examples),
             "loss": float(self.loss(examples, outputs)) / self.totals(examples)["loss"],
-            **(entity_metrics(self.labels, wanted, predicted) if is_bio(self.labels) else {}),
+            **(self._entity_metrics(examples, predicted) if is_bio(self.labels) else {}),
             **class_metrics(self.labels, *flat),
         }
 
+    def _entity_metrics(
+        self, examples: Sequence[EncodedSequence], predicted: Sequence[list[int]]
+    ) -> Metrics:
+        """Entities are compared by their characters, so a span that cuts a word is never found."""
+        items = [example.item for example in examples]
+        true = [self._scheme.spelled(it.spans or spans_of(it.labels, it.offsets)) for it in items]
+        found = [self._spans(tags, item) for tags, item in zip(predicted, items, strict=True)]
+        return span_metrics(true, found) | {
+            "entity_types": span_types(true, found),
+            "mistakes": worst_mistakes(items, true, found),
+        }
+
     def describe(self, item: Tagged, output: Tensor) -> Prediction:
-        labels = [self.labels[at] for at in output.argmax(dim=1).tolist()] if item.units else []
+        best = self._best(output) if item.units else []
+        labels = [self.labels[at] for at in best]
+        added: dict[str, Any] = {}
+        if self.finds_entities:
+            read = self._as_read(item)
+            added["entities"] = self._entities(read, best, output)
+            if (
+                read.offsets != item.offsets
+            ):  # `labels` go with `tokens`, which are not split further
+                spans = (Span(*it) for it in self._spans(best, read))
+                labels = self._scheme.retagged(tags_for(spans, item.offsets))
         as_text = self.per == "character" and all(len(label) == 1 for label in self.labels)
-        column = "".join(labels) if as_text else labels
-        result = {"tokens": item.units, "labels": labels}
-        return Prediction(item.record.cells, result, {"predicted_labels": column})
+        columns = {"predicted_labels": "".join(labels) if as_text else labels}
+        columns |= {f"predicted_{name}": value for name, value in added.items()}
+        result = {"tokens": item.units, "labels": labels, **added}
+        return Prediction(item.record.cells, result, columns)
+
+    def _best(self, logits: Tensor) -> list[int]:
+        if not self.finds_entities:
+            return logits.argmax(dim=1).tolist()
+        return best_tags(self.labels, logits.log_softmax(dim=1).numpy(), iob1=self.iob1)
+
+    def _spans(self, tags: Sequence[int], item: Tagged) -> list[Entity]:
+        return self._scheme.spelled(spans_of([self.labels[at] for at in tags], item.offsets))
+
+    def _entities(self, item: Tagged, tags: list[int], logits: Tensor) -> list[dict[str, Any]]:
+        """An entity's confidence is the probability of its least certain tag."""
+        shares = logits.softmax(dim=1)[range(len(tags)), tags].tolist() if tags else []
+        units = entities([self.labels[at] for at in tags])
+        return [
+            {
+                "start": start,
+                "end": end,
+                "text": item.raw[start:end],
+                "label": label,
+                "confidence": min(shares[first:stop]),
+            }
+            for (start, end, label), (first, stop, _) in zip(
+                self._spans(tags, item), units, strict=True
+            )
+        ]
+
+
+def targets_of(item: Tagged, classes: Classes, scheme: Scheme | None) -> list[int]:
+    """Return the index of each unit's label. With a `scheme`, its tags may follow any other."""
+    labels = item.labels
+    if scheme:
+        labels = scheme.retagged(labels, drop_unknown=item.from_spans)
+        for kind in scheme.unknown(span.label for span in item.spans or ()):
+            notify(f"Warning: training had no {kind[:80]!r} span, so each one counts as missed.")
+    return [classes.index(label, item.record.where) for label in labels]
+
+
+def _windows(sizes: Sequence[int], room: int, overlap: int) -> Iterator[tuple[slice, slice]]:
+    """Yield the whole units that each window holds, and which of those it tags."""
+    bounds, done = list(accumulate(sizes, initial=0)), 0
+    while done < len(sizes):
+        first = bisect_left(bounds, max(bounds[done] - overlap, bounds[done + 1] - room))
+        last = stop = bisect_right(bounds, bounds[first] + room) - 1
+        if last < len(sizes):
+            stop = max(done + 1, bisect_right(bounds, bounds[last] - overlap) - 1)
+        yield slice(first, last), slice(done - first, stop - first)
+        done = stop
 
 
 def filled(sequences: Iterable[Tagged], source: Source) -> list[Tagged]:

@@ -1,17 +1,21 @@
-"""Tagging: characters from scratch, and words from a trained base."""
+"""Tagging: characters from scratch, and words and spans from a trained base."""
 
 from dataclasses import replace
 
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
+from foretell.inference.windows import window_size
 from foretell.options import Reading, Training
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.classes import Classes, class_names
 from foretell.tasks.spec import Export, Start, TaskSpec
 from foretell.tasks.splits import Labelled
-from foretell.tasks.tag.model import Tagging, filled
+from foretell.tasks.tag.entities import Scheme, is_bio, is_iob1
+from foretell.tasks.tag.model import Tagging, filled, targets_of
 from foretell.tasks.tag.records import Tagged, read_sequences
+
+_OVERLAP = 64  # tokens on each side of a window, but at most a quarter of it
 
 
 def _read(
@@ -19,41 +23,64 @@ def _read(
 ) -> Labelled[Tagged]:
     everything = list(read_sequences(train, reading, labels=True))
     sequences = filled(everything, train)
-    per, seen = sequences[0].per, (label for sequence in sequences for label in sequence.labels)
-    labels = class_names(seen, name_of(train), exact=per == "character")  # "a" is not "A"
-    held_out, classes = None, Classes(labels)
+    per, spans = sequences[0].per, sequences[0].from_spans
+    labels = _labels(sequences, name_of(train))
+    facts = {"examples": len(everything), "labels": labels}
+    if spans:
+        facts["spans"] = sum(len(sequence.spans or ()) for sequence in sequences)
+    held_out = None
     if valid is not None:
-        held_out = filled(read_sequences(valid, reading, labels=True, per=per), valid)
+        held_out = filled(read_sequences(valid, reading, labels=True, per=per, spans=spans), valid)
+        classes, scheme = Classes(labels), Scheme(labels) if is_bio(labels) else None
         for sequence in held_out:  # find an unknown label before the model loads
-            for label in sequence.labels:
-                classes.index(label, sequence.record.where)
+            targets_of(sequence, classes, scheme)
     return Labelled(
         name=name_of(train),
         train=sequences,
         valid=held_out,
-        facts={"examples": len(everything), "labels": labels},
+        facts=facts,
         reading=reading,
         seed=options.seed,
     )
 
 
+def _labels(sequences: list[Tagged], name: str) -> list[str]:
+    if not sequences[0].from_spans:
+        seen = (label for sequence in sequences for label in sequence.labels)
+        return class_names(seen, name, exact=sequences[0].per == "character")  # "a" is not "A"
+    types = [span.label for sequence in sequences for span in sequence.spans or ()]
+    if not types:
+        raise InputError(f"{name} has no entity to learn from. Mark some spans.")
+    # The empty name stands for no entity. Any type may turn out to be several words long.
+    types = list(filter(None, class_names(["", *types], name)))
+    return [*(f"{role}-{kind}" for role in "BI" for kind in types), "O"]
+
+
 def _build(data: Labelled[Tagged], options: Training) -> Start:
     per, train = data.train[0].per, data.split.train
     base = fine_tuning.chosen_base(options, bases.DECODER if per == "word" else None)
+    choices = {}
+    if base and not options.base:
+        base, choices["base_reason"] = bases.for_words([it.raw for it in train], options)
     if not base and not options.attention:
         options = replace(options, attention="bidirectional")
     space = " " * (per == "word")
     backbone, plan = fine_tuning.start(base, lambda: [space + it.text for it in train], options)
     fine_tuning.set_depth(backbone, plan, options, top=not base)
+    labels, window = data.facts["labels"], window_size(backbone.transformer.config, options.context)
     task = Tagging(
         backbone,
-        labels=data.facts["labels"],
+        labels=labels,
         per=per,
         look_ahead=backbone.transformer.config.causal and not options.attention,
-        window=options.context,
+        window=window,
+        overlap=min(_OVERLAP, window // 4),
+        finds_entities=is_bio(labels),
+        from_spans=data.train[0].from_spans,
+        iob1=is_bio(labels) and is_iob1(it.labels for it in data.train),
         columns=columns_to_remember(data.reading),
     )
-    return Start(task, plan, base)
+    return Start(task, plan, base, choices)
 
 
 def _export(task: Tagging) -> Export:
@@ -63,6 +90,13 @@ def _export(task: Tagging) -> Export:
             "like a head in transformers. Train with a base such as FacebookAI/roberta-base."
         )
     weights = task.head.state_dict()
+    how = "on its own, as with `is_split_into_words=True`"
+    notes = [
+        f"Each word was tokenised {'as it stands in raw text' if task.from_spans else how}. "
+        "Its label is that of its first token."
+    ]
+    if task.finds_entities:
+        notes.append("Foretell takes the likeliest well-formed tags; the pipeline may give others.")
     return Export(
         head="token",
         template=task.backbone.template,
@@ -71,10 +105,7 @@ def _export(task: Tagging) -> Export:
         bias=weights["bias"],
         labels=task.labels,
         example='"Some text.", aggregation_strategy="first"',
-        notes=[
-            "Each word was tokenised on its own, as with `is_split_into_words=True`. Its label is "
-            "that of its first token."
-        ],
+        notes=notes,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal, get_args
 
+from foretell.checks import warn_unused
 from foretell.errors import InputError
 from foretell.files.columns import (
     Columns,
@@ -39,6 +40,7 @@ Per = Literal["character", "word"]
 _TEXTS = "tokens", "words", "text", "sentence", "token", "word"
 _LABELS = "labels", "tags", "ner_tags", "label", "tag", "ner"
 _RAW_TEXTS = "text", "sentence"
+_SPLIT_TEXTS = "tokens", "words"
 _SPANS = "ents", "entities", "spans", "text_pair.entities"  # the last is spaCy's pair, in Python
 _CONLL_SUFFIXES = ".conll", ".bio", ".iob"
 _MANY = 20  # lines or records, past which a pattern is no accident
@@ -54,6 +56,7 @@ class Tagged:
     offsets: Offsets = field(default_factory=list)  # of each unit in `raw`
     from_spans: bool = False  # whether its units are those of `split_words`
     spans: list[Span] | None = None  # as they were marked, if its labels came from spans
+    is_raw: bool = False  # whether its words are only what white space parts
 
     @property
     def text(self) -> str:
@@ -112,6 +115,13 @@ def read_sequences(
         yield sequence
 
 
+def with_conll_words(item: Tagged) -> Tagged:
+    """Split raw text as a CoNLL file would have it. Words that came with tags stay as they are."""
+    if item.from_spans or (item.is_raw and not item.labels):
+        return _split(item.record, item.raw, split_words(item.raw, as_conll=True), item.spans)
+    return item
+
+
 def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list[Any] | None:
     """Return each record's spans as they are written, or None if the labels are tags."""
     in_label = [next(iter(record.fields["label"].values()), None) for record in records]
@@ -168,7 +178,7 @@ def _raw_text(record: Record, text: Field) -> str | None:
     (column, value), *others = record.fields["text"].items()
     if others:
         return None if "label" in record.fields else record.text("text")
-    if not isinstance(value, list) and plain_name(column) not in ("tokens", "words"):
+    if not isinstance(value, list) and plain_name(column) not in _SPLIT_TEXTS:
         return record.string(value, column)
     beside = None if text.given else _first_of(_RAW_TEXTS, record)
     if isinstance(beside, str):
@@ -203,10 +213,11 @@ def _tagged(record: Record, per: Per) -> Tagged:
     labels = _items(record, "label", per) if "label" in record.fields else []
     if per == "character" and labels and len(labels) != len(units):  # a list, written as text
         labels = listed if (listed := _items(record, "label", "word"))[1:] else labels
-    value = _value(record, "text")[1]
+    column, value = _value(record, "text")
     if per == "word" and isinstance(value, str) and value.split() == units:
         offsets = [match.span() for match in re.finditer(r"\S+", value)]
-        return Tagged(per, units, labels, record, value, offsets)
+        is_raw = plain_name(column) not in _SPLIT_TEXTS
+        return Tagged(per, units, labels, record, value, offsets, is_raw=is_raw)
     gap = " " * (per == "word")
     starts = accumulate((len(unit + gap) for unit in units), initial=0)
     offsets = [(start, start + len(unit)) for start, unit in zip(starts, units, strict=False)]
@@ -246,6 +257,7 @@ def _records(
             return read_records(file, fields, options)
         case "lines":
             return line_records(file, fields)
+    warn_unused(options, ["delimiter"], f"{path} is read as CoNLL, which shows its own")
     standard = [
         Field.of("text", Reading(), None, _TEXTS),
         Field.of("label", Reading(), None, _LABELS),

@@ -11,7 +11,18 @@ Offsets = list[tuple[int, int]]  # a start and an end in code points, the end ex
 # Chinese, Japanese, Yi, and the scripts of South-East Asia.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=CJ}\p{Yi}\p{Line_Break=SA}"
 # \X is a character as a reader sees it: with its marks, or all the parts of an emoji.
-_WORD = regex.compile(rf"(?:(?=[\p{{L}}\p{{N}}])(?![{_UNSPACED}])\X)++|(?=\S)\X")
+_LETTERS = rf"(?:(?=[\p{{L}}\p{{N}}])(?![{_UNSPACED}])\X)++"
+_WORD = regex.compile(rf"{_LETTERS}|(?=\S)\X")
+_CONLL_WORD = regex.compile(
+    rf"""https?://\S*[\w/]
+    | (?<!\S) [^\s\p{{L}}\p{{N}}]++ (?!\S)                # :) and ...
+    | ['’][sS]\b
+    | [@\#]? {_LETTERS}
+      (?: (?: [-._&@] | (?<=\d)[,:/](?=\d) | ['’](?![sS]\b) ) {_LETTERS} )*+
+      (?: (?<=\.\p{{L}}) \. )?                            # U.S.
+    | (?=\S)\X""",
+    regex.VERBOSE,
+)
 
 
 class Span(NamedTuple):
@@ -20,9 +31,13 @@ class Span(NamedTuple):
     label: str
 
 
-def split_words(text: str) -> Offsets:
-    """Find each word, punctuation mark and emoji, and each character of a script with no spaces."""
-    found = ((match.start(), match[0].rstrip()) for match in _WORD.finditer(text))
+def split_words(text: str, *, as_conll: bool = False) -> Offsets:
+    """Find each word, punctuation mark and emoji, and each character of a script with no spaces.
+
+    `as_conll` leaves whole what CoNLL files do, such as O'Neil, U.S., 1,000, @name and links.
+    """
+    matches = (_CONLL_WORD if as_conll else _WORD).finditer(text)
+    found = ((match.start(), match[0].rstrip()) for match in matches)
     return [(start, start + len(word)) for start, word in found if word]
 
 

@@ -1,0 +1,65 @@
+"""A tagger's mistakes, marked in their text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from foretell.tasks.tag.entities import Entity
+from foretell.tasks.tag.records import Tagged
+
+_SHOWN = 20
+_BEFORE, _AFTER = 40, 80  # characters around a text's first wrong entity
+
+Spans = Sequence[dict[str, Any]]
+
+
+def worst_mistakes(
+    items: Sequence[Tagged], wanted: Sequence[list[Entity]], predicted: Sequence[list[Entity]]
+) -> list[dict[str, Any]]:
+    """Return a passage from each of the texts that have the most wrong entities."""
+    wrong = [set(true) ^ set(found) for true, found in zip(wanted, predicted, strict=True)]
+    worst = sorted(range(len(items)), key=lambda at: -len(wrong[at]))[:_SHOWN]
+    return [
+        _mistake(items[at], min(wrong[at]), wanted[at], predicted[at]) for at in worst if wrong[at]
+    ]
+
+
+def pieces(text: str, spans: Spans) -> Iterator[tuple[str, str | None]]:
+    """Yield all of the text in order, each piece with its label or None."""
+    done = 0
+    for span in spans:
+        yield text[done : span["start"]], None
+        yield text[span["start"] : span["end"]], span["label"]
+        done = span["end"]
+    yield text[done:], None
+
+
+def _mistake(
+    item: Tagged, first: Entity, wanted: Iterable[Entity], predicted: Iterable[Entity]
+) -> dict[str, Any]:
+    low, high = first[0] - _BEFORE, min(first[1], first[0] + _AFTER) + _AFTER
+    whole = [(start, end) for start, end in item.offsets if low <= start < high] or [first[:2]]
+    low, high = whole[0][0], min(whole[-1][1], high + _AFTER)
+    lead = "… " * (low > item.offsets[0][0])
+    text = lead + item.raw[low:high] + " …" * (high < item.offsets[-1][1])
+
+    def within(entities: Iterable[Entity]) -> Spans:
+        shift = len(lead) - low
+        return [
+            {"start": max(start, low) + shift, "end": min(end, high) + shift, "label": label}
+            for start, end, label in entities
+            if start < high and end > low
+        ]
+
+    true, found = within(wanted), within(predicted)
+    return {
+        "where": item.record.where,
+        "text": text,
+        "label": _marked(text, true),
+        "predicted": _marked(text, found),
+        "spans": true,
+        "predicted_spans": found,
+    }
+
+
+def _marked(text: str, spans: Spans) -> str:
+    return "".join(it if label is None else f"[{it}]({label})" for it, label in pieces(text, spans))
