@@ -16,8 +16,9 @@ from foretell import limits
 from foretell.files.documents import Documents
 from foretell.options import Reading
 from foretell.tasks.choose.records import read_questions
-from foretell.tasks.classes import class_names, find_classes
+from foretell.tasks.classes import class_names
 from foretell.tasks.tag.records import read_sequences
+from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import read_texts, usable
 

@@ -142,7 +142,6 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
     # The data has no gap and no decimal mark, a prediction is JSON already, and tag is two-way.
     moot = {*HOW, *own & {"skip_unlabelled", "decimal"}} if name != "predict" else {*HOW, "json"}
     moot |= {"json", "out", "attention" * (task == "tag")} if name == "train" else set()
-    moot |= {"multi_label", "label_separator"} - set(spec_of("classify").options.split())
     for option in sorted(groups_of(function).keys() - moot):
         value = OTHER_VALUES.get((name.split()[0], task, option), VALUES[option])
         result, notices = outcome(**{option: value})

@@ -13,8 +13,8 @@ from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import shown
 from foretell.tasks.choose.records import read_questions
-from foretell.tasks.classes import find_classes
 from foretell.tasks.tag.records import read_sequences
+from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import read_texts, usable
 

@@ -207,7 +207,7 @@ def test_numeric_class_names_are_not_examples(base, tmp_path):
 def test_a_rare_class_weighs_more_but_less_than_if_balanced():
     target = OneClass(["rare", "usual"])
     texts = labelled(target, ["rare"] * 10 + ["usual"] * 90)
-    for balanced, ratio in (False, 3), (True, 9):
+    for balanced, ratio in (False, 1.8), (True, 9):
         target.weigh(texts, balanced=balanced)
         assert float(target.weights[0] / target.weights[1]) == pytest.approx(ratio)
         assert float(target.weights[target.wanted(texts)].mean()) == pytest.approx(1)

@@ -9,7 +9,8 @@ import pytest
 from foretell import InputError
 from foretell.options import Reading
 from foretell.progress import shown
-from foretell.tasks.classes import Classes, find_classes
+from foretell.tasks.classes import Classes
+from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.label_words import words_for
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import read_texts, usable

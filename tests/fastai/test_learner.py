@@ -13,6 +13,7 @@ import foretell
 from foretell.integrations.fastai import learner
 from foretell.runs.folder import load_log
 
+ENCODER = Path(__file__).parents[1] / "fixtures" / "random-bert"
 SMALL = {"base": "scratch", "layers": 2, "width": 32, "batch_size": 8}
 
 
@@ -55,6 +56,19 @@ def test_one_cycle_learns_and_saves_an_ordinary_run(task):
         assert saved > 0.9
     with pytest.raises(foretell.InputError, match="already holds a run"):
         learn.save_run("run")
+
+
+@pytest.mark.parametrize("task", ["choose", "classify", "regress", "tag"])
+def test_an_encoder_learns_and_its_frozen_layers_can_be_unfrozen(task):
+    learn = learner(task, records(task), base=ENCODER, freeze=1)
+    assert len(learn.dls.valid.dataset) == 16
+    learn.unfreeze()
+    lowest = learn.opt.param_lists[0]
+    before, loss = [weight.clone() for weight in lowest], learn.validate()[0]
+    learn.fit_one_cycle(4, 3e-3)
+    assert learn.validate()[0] < loss
+    assert not any(map(torch.equal, before, lowest))
+    assert learn.save_run("run").summary["valid"]["examples"] == 16
 
 
 def test_groups_are_layers_with_their_own_rates_and_can_be_frozen():

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from foretell.errors import InputError
+from foretell.files import run_files
 from foretell.files.headers import Located
 from foretell.files.text import TextFile
 from foretell.progress import notify
-from foretell.runs.folder import is_file_of_run
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
 _HELD_OUT = "valid", "validation", "val", "dev", "test"
@@ -18,7 +18,7 @@ def files_in(folder: Path) -> list[Path]:
     """Return the user's files. Those of a run, whose --out may lie in the folder, are no data."""
 
     def wanted(path: Path) -> bool:
-        if is_file_of_run(path):
+        if path.name in run_files.ALL and path.with_name(run_files.DESCRIPTION).exists():
             return False
         names = [name.lower() for name in path.relative_to(folder).parts]
         return not any(name.startswith((".", "~$")) or name in _SYSTEM_FILES for name in names)

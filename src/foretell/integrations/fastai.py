@@ -63,8 +63,8 @@ def learner(
     device = pick_device(training.device)
     with shown(progress), torch.random.fork_rng([]):
         torch.manual_seed(training.seed)
-        job = prepare(task, data, valid, training, reading)
-    job.task.to(device)
+        job = prepare(task, data, valid, training, reading, one_stage=True)
+    job.task.to(device).backbone.frozen = None  # since the user may unfreeze any layer
     (stage,) = job.stages
     plan = fitted_to(device, stage.plan, training)
     if plan.optimiser == "muon":  # whose rate and decay do not suit AdamW

@@ -50,6 +50,8 @@ def attend(
             key, value = _ungrouped(query, key, value)  # the kernel for these takes no groups
         if query.is_mps:  # some versions abort on groups, and some misread strided inputs
             query, key, value = (it.contiguous() for it in (query, *_ungrouped(query, key, value)))
+        if visible is not None and visible.is_floating_point():
+            visible = visible.to(query.dtype)
         grouped = key.size(1) < query.size(1)
         mixed = functional.scaled_dot_product_attention(
             query, key, value, visible, dropout_rate, causal, enable_gqa=grouped

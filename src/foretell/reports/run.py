@@ -6,13 +6,14 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from foretell.files.run_files import REPORT
 from foretell.inference.sampling import Sampling, continuation
 from foretell.reports.attention import attention_of
 from foretell.reports.curves import Entry, charts
 from foretell.reports.maps import Maps
 from foretell.reports.pages import render
 from foretell.runs import atomic
-from foretell.runs.folder import REPORT, Checkpoint
+from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
 from foretell.tasks.tag.mistakes import pieces
 

@@ -11,6 +11,15 @@ from types import NoneType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from foretell.errors import InputError
+from foretell.files.run_files import (
+    ALL,
+    DESCRIPTION,
+    LOG,
+    RESUME,
+    RESUME_TENSORS,
+    TOKENIZER,
+    WEIGHTS,
+)
 from foretell.models.backbone import Backbone
 from foretell.models.files import (
     Weights,
@@ -28,13 +37,6 @@ from foretell.runs.schema import Description, Json, Origin
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
 
-DESCRIPTION = "foretell.json"
-WEIGHTS = "model.safetensors"
-TOKENIZER = "tokenizer.json"
-LOG = "metrics.jsonl"
-REPORT = "report.html"
-RESUME, RESUME_TENSORS = "resume.json", "resume.safetensors"  # only while training is unfinished
-_FILES = DESCRIPTION, WEIGHTS, TOKENIZER, LOG, REPORT, RESUME, RESUME_TENSORS
 _HEAD = "head."
 DAMAGE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 _KINDS = {  # of the values in a description, and in its origin, summary and task settings
@@ -80,17 +82,13 @@ def is_run(folder: Path) -> bool:
     return atomic.exists(folder, DESCRIPTION)
 
 
-def is_file_of_run(path: Path) -> bool:
-    return path.name in _FILES and is_run(path.parent)
-
-
 def check_destination(folder: Path, *, replace: bool) -> None:
     """Refuse a folder where a new run would destroy something that it may not."""
     if is_run(folder) and not replace:
         raise InputError(
             f"{folder} already holds a run. Choose another --out, or --resume, or --overwrite."
         )
-    clashes = [name for name in _FILES if os.path.exists(folder / name)]
+    clashes = [name for name in ALL if os.path.exists(folder / name)]
     if clashes and not is_run(folder):
         raise InputError(f"{folder / clashes[0]} is not a run's. Choose another --out.")
 
@@ -122,7 +120,7 @@ def save(
     tensors = {WEIGHTS: transformer.state_dict() | head}
     if resume:
         texts[RESUME], tensors[RESUME_TENSORS] = json.dumps(resume.values), resume.tensors
-    with atomic.replacing(folder, _FILES) as aside:
+    with atomic.replacing(folder, ALL) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
         for name, weights in tensors.items():
@@ -134,7 +132,7 @@ def _steady(read: Reader) -> Reader:
 
     @wraps(read)
     def steadily(folder: Path, **options: Any) -> Any:
-        return atomic.read_steadily(folder, _FILES, partial(read, folder, **options))
+        return atomic.read_steadily(folder, ALL, partial(read, folder, **options))
 
     return cast(Reader, steadily)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from foretell.errors import InputError
+from foretell.files import run_files
 from foretell.models.backbone import Backbone
 from foretell.models.hub import ModelFiles, ModelName
 from foretell.models.pretrained import Published
@@ -21,7 +22,9 @@ class StoredModel:
 
     def __init__(self, model: ModelName) -> None:
         self._files = files = ModelFiles(model)
-        on_hub = not (files.folder or files.find("config.json")) and files.find(runs.DESCRIPTION)
+        on_hub = not (files.folder or files.find("config.json")) and files.find(
+            run_files.DESCRIPTION
+        )
         folder = on_hub.parent if on_hub else files.folder
         self._run = folder if folder and runs.is_run(folder) else None
         self.description = self._run and runs.read_description(self._run)
@@ -38,7 +41,7 @@ class StoredModel:
         if self._run is None:
             with self._named():
                 return runs.Checkpoint(self._published.load(by_columns=by_columns))
-        for name in runs.TOKENIZER, runs.WEIGHTS:
+        for name in run_files.TOKENIZER, run_files.WEIGHTS:
             self._files.find(name)
         checkpoint = runs.load(self._run, by_columns=by_columns)
         if checkpoint.summary is None:
@@ -52,7 +55,7 @@ class StoredModel:
 
     def tokenizer(self) -> Tokenizer:
         if self._run:
-            self._files.find(runs.TOKENIZER)
+            self._files.find(run_files.TOKENIZER)
             return runs.load_tokenizer(self._run)
         with self._named():
             return self._published.tokenizer()

@@ -38,7 +38,7 @@ class Description(TypedDict):
 
 
 class Fields:
-    """The stored names of an object's attributes. `renamed` gives those that the code calls otherwise."""
+    """The stored names of an object's attributes. Those that are `renamed` differ in the code."""
 
     def __init__(self, names: str, **renamed: str) -> None:
         self.attributes = {name: renamed.get(name, name) for name in names.split()}

@@ -19,6 +19,7 @@ from foretell.progress import warn
 from foretell.runs.folder import DAMAGE, Checkpoint
 from foretell.runs.schema import Json
 from foretell.tasks import spec_of, specs
+from foretell.tasks.splits import Labelled
 from foretell.tokens.template import Template
 from foretell.training.job import Job
 from foretell.training.objective import Objective
@@ -71,14 +72,21 @@ def prepare(
     options: Training,
     reading: Reading,
     stored: Checkpoint | None = None,
+    *,
+    one_stage: bool = False,
 ) -> Job:
-    """Return the job for a new run, or for the `stored` one, whose own settings then all stand."""
+    """Return the job for a new run, or for the `stored` one, whose own settings then all stand.
+
+    In `one_stage`, there are always validation rows, and they are never trained on.
+    """
     spec = spec_of(task)
     refuse_foreign(task, options, reading)
     warn_of_format_options(reading, train, valid, options.unlabelled)
     if spec.has_classes:
         train, valid = with_class_names(train), with_class_names(valid)
     data = spec.read(train, valid, options, reading)
+    if one_stage and isinstance(data, Labelled):
+        data.fix_split()
     if stored is None:
         return spec.schedule(spec.build(data, options), data, options)
     origin = stored.origin

@@ -51,6 +51,10 @@ class Labelled(Generic[Item]):
         files = {"training data": self.train, "validation data": self.valid}
         return {name: _checksum(items) for name, items in files.items() if items is not None}
 
+    def fix_split(self) -> None:
+        """Treat the held-out rows as if the user had given them as validation data."""
+        self.train, self.valid = self.split
+
     @cached_property
     def split(self) -> Split[Item]:
         """Without validation data, a share of the training data is held out."""

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from foretell.errors import InputError
+from foretell.files import run_files
 from foretell.models.files import Weights, intact
 from foretell.nn.memory import memory_remedy
 from foretell.options import Training
@@ -51,7 +52,7 @@ def train_run(
         else:
             checkpoint, log = run.train(resume=bool(earlier)), run.log()
         ranks.on_leader(lambda: report(out, checkpoint, log, job.specimen))
-    notify(f"The run is in {out}, and its report is {out / runs.REPORT}.")
+    notify(f"The run is in {out}, and its report is {out / run_files.REPORT}.")
     return checkpoint
 
 
@@ -98,7 +99,7 @@ class _Run:
         set_up(stage.task, stage.plan)
         state = State(stage.task, stage.plan)
         if saved:
-            with intact(self._out / runs.RESUME_TENSORS, LookupError, ValueError):
+            with intact(self._out / run_files.RESUME_TENSORS, LookupError, ValueError):
                 state.restore(saved[0], tensors)
             tensors.clear()
             notify(f"Resuming after step {state.history.position.steps:,}.")
@@ -117,7 +118,7 @@ class _Run:
     def _load(self) -> tuple[list[History], Weights]:
         """Return each begun stage's history, and the last one's tensors."""
         values, tensors = ranks.on_leader(lambda: runs.load_resume(self._out))
-        with intact(self._out / runs.RESUME, KeyError, TypeError, ValueError):
+        with intact(self._out / run_files.RESUME, KeyError, TypeError, ValueError):
             return [History.from_stored(each) for each in values["histories"]], tensors
 
 

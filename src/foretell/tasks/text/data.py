@@ -11,9 +11,10 @@ from foretell.errors import InputError
 from foretell.files.tables import Source, name_of
 from foretell.models.files import Weights
 from foretell.options import Reading, Training
-from foretell.tasks.classes import class_names, find_classes
+from foretell.tasks.classes import class_names
 from foretell.tasks.splits import Labelled
 from foretell.tasks.text import ulmfit
+from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.label_sets import has_several_labels, label_sets
 from foretell.tasks.text.label_words import spoken_name
 from foretell.tasks.text.model import EncodedText, TextModel

@@ -30,6 +30,7 @@ from foretell.tasks.text.records import Text, usable
 from foretell.training.objective import Metrics
 
 _MISTAKES_SHOWN, _CHARACTERS_SHOWN = 10, 300
+_LEAST_SAY = 1 / 5  # of a rare class in the loss, beside the commonest
 
 
 class Target(nn.Module, ABC):
@@ -104,7 +105,8 @@ class OneClass(Target):
     balanced = False
 
     def parse(self, texts: Sequence[Text], reading: Reading) -> list[int]:
-        return Classes(self.labels).indices(texts)
+        classes = Classes(self.labels)
+        return [classes.index(text.label, text.record.where) for text in texts]
 
     def wanted(self, texts: Sequence[Text]) -> Tensor:
         return torch.tensor([int(text.target) for text in texts])  # [N]
@@ -114,11 +116,8 @@ class OneClass(Target):
 
     def weigh(self, texts: Sequence[Text], *, balanced: bool) -> None:
         counts = self.wanted(texts).bincount(minlength=len(self.labels)).clamp(min=1)
-        self.weights, self.balanced = counts.sum() / len(counts) / counts, balanced
-        if not balanced:  # halfway there, which costs the common classes little
-            self.weights = (
-                self.weights.sqrt() * counts.sum() / (self.weights.sqrt() @ counts.float())
-            )
+        weights = (counts.max() * (1 if balanced else _LEAST_SAY) / counts).clamp(min=1)
+        self.weights, self.balanced = weights * counts.sum() / (weights @ counts.float()), balanced
 
     def sharpness(self, outputs: Tensor) -> float:
         best, second = outputs.topk(2).values.T
