@@ -60,3 +60,11 @@ def test_a_stored_fine_tuning_resumes_to_the_same_losses(tmp_path, monkeypatch, 
     monkeypatch.chdir(PRETRAINED)
     foretell.train(**expected[name]["options"], out=run, resume=True)
     assert logged_losses(run) == pytest.approx(expected[name]["losses"], rel=1e-5)
+
+
+def test_a_stored_run_on_the_former_default_base_resumes_on_that_base(tmp_path):
+    stored = json.loads((PRETRAINED / "default-base.json").read_bytes())
+    run = shutil.copytree(PRETRAINED / "unfinished-default-base", tmp_path / "run")
+    summary = foretell.train(**stored["options"], out=run, resume=True).summary
+    assert logged_losses(run) == pytest.approx(stored["losses"], rel=1e-5)
+    assert summary["settings"]["base"] == "HuggingFaceTB/SmolLM2-135M"

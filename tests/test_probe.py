@@ -149,6 +149,9 @@ def test_the_default_says_what_it_chose_and_keeps_the_former_calls_working(
         "the", seed=0, max_tokens=4
     )
     assert "Warning" in command("generate", "run", "--max-tokens", 1).err
+    for task, *flags in ["lm"], ["classify", "--prompt", " it"]:
+        again = command("train", task, data, "--base", "run", "--out", task, "--steps", 1, *flags)
+        assert again.status == 0 and "stands in" in again.err
 
 
 def test_a_machine_that_has_only_the_decoder_uses_it(defaults, command, tmp_path):
@@ -196,6 +199,18 @@ def test_too_little_time_gives_a_probe_on_the_rows_that_it_allows(base, tmp_path
     assert model.summary["steps"] == 0
     assert 20 <= model.summary["valid"]["examples"] < 500
     assert model.evaluate(colour_texts(60, seed=1))["accuracy"] > 0.5
+
+
+def test_a_read_that_time_cuts_short_is_a_fair_sample_of_the_training_rows(base, tmp_path):
+    names = [first + second for first in WORDS[:5] for second in WORDS[5:10]]
+    records = [{"text": f"{at} " + "the cat " * 30, "label": names[at // 8]} for at in range(200)]
+    summary = foretell.train(
+        "classify", records, out=tmp_path, base=base, time="0.001s", max_tokens=32
+    ).summary
+    assert len(summary["valid"]["confusion"]) > 10 and "time allowed" in summary["validation"]
+    assert (
+        foretell.load(tmp_path).evaluate(records)["temperature"] == summary["valid"]["temperature"]
+    )
 
 
 def test_numeric_class_names_are_not_examples(base, tmp_path):

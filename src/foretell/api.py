@@ -30,7 +30,7 @@ from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import load_for_use
 from foretell.runs.origin import given_flags
 from foretell.tasks import TaskName, spec_of
-from foretell.tasks.bases import DECODER
+from foretell.tasks.bases import stand_in
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.spec import asked_of, prepare, refuse_foreign
@@ -280,15 +280,10 @@ class Model:
 
     @cached_property
     def _for_language(self) -> Checkpoint:
-        """The default base used to be a decoder, so a default encoder borrows that one's skills."""
         checkpoint = self._checkpoint
         if not checkpoint.is_default_encoder:
             return checkpoint
-        warn(
-            f"This model is an encoder, which cannot score or continue text. {DECODER} answers in "
-            "its place, and has learned nothing from this run."
-        )
-        return load_for_use(DECODER, checkpoint.backbone.transformer.device)
+        return load_for_use(stand_in(), checkpoint.backbone.transformer.device)
 
     def _decoder(self) -> tuple[Transformer, Tokenizer]:
         backbone = self._language_model().backbone

@@ -23,6 +23,7 @@ from foretell.inference.windows import require_causal, window_size
 from foretell.options import Device
 from foretell.progress import printable
 from foretell.runs.loading import StoredModel, load_for_use
+from foretell.tasks.bases import decoder_in_place_of
 from foretell.training.devices import pick_device
 
 __all__ = ["ForetellLM"]
@@ -58,6 +59,7 @@ class ForetellLM(TemplateLM):
         # The harness's command asks for cuda:0 unless it is told otherwise.
         name: Device = "auto" if device == "cuda:0" else device  # type: ignore[assignment]
         self._device = pick_device(name)
+        pretrained = decoder_in_place_of(pretrained)
         require_causal(config := StoredModel(pretrained).config)
         checkpoint = load_for_use(pretrained, self._device)
         self._transformer = checkpoint.backbone.transformer

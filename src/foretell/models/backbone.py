@@ -3,8 +3,9 @@
 Shapes: T tokens, N rows that are read, B sequences, W width, H heads.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -13,10 +14,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from foretell.models.frozen import FrozenStates
-from foretell.nn.batch import Batch, Tree, inference_tokens, pack
+from foretell.nn.batch import Batch, Tree, inference_tokens, micro_batches, pack
 from foretell.nn.recompute import recomputed
 from foretell.nn.transformer import Transformer
 from foretell.nn.vocabulary import path_loss
+from foretell.progress import track
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Ids, Tokenizer
 
@@ -101,23 +103,48 @@ class Backbone:
         epsilon = self.transformer.config.norm_epsilon if self.is_encoder else 1e-5
         return functional.layer_norm(states, states.shape[1:], eps=epsilon)
 
-    def as_read(self, hidden: Tensor, depth: int) -> Tensor:
+    def _as_read(self, hidden: Tensor, depth: int) -> Tensor:
         """Return the residual stream after this many blocks as a head reads it."""
         config = self.transformer.config
         if depth == config.layers:
             return self.transformer.final_norm(hidden)
         return self.normalised(hidden) if self.is_encoder and config.norm_place == "pre" else hidden
 
-    def start(self, trees: Sequence[Tree], batch: Batch) -> tuple[Tensor, int]:
-        """Return the residual stream [T, W] from which to compute, and the blocks that are done."""
-        if self.frozen is not None and (kept := self.frozen.get(trees)) is not None:
-            return kept.to(self.transformer.device), self.frozen.layers
-        return self.transformer.embed(batch), 0
+    @torch.no_grad()
+    def sweep(
+        self, trees: Sequence[Tree], kept: Mapping[int, FrozenStates], depths: Collection[int] = ()
+    ) -> Iterator[tuple[list[int], dict[int, Tensor]]]:
+        """Run the model on each tree once, and fill `kept`.
+
+        Yield each batch's indices, with its mean states [B, W] at these depths. The order is
+        random, so the batches up to any point are a fair sample.
+        """
+        transformer, random = self.transformer.eval(), np.random.default_rng(0)
+        order = random.permutation(len(trees))
+        batches = list(
+            micro_batches([trees[at] for at in order], inference_tokens(transformer.device))
+        )
+        with track("Running the frozen layers") as update:
+            for done, number in enumerate(random.permutation(len(batches)), 1):
+                indices = order[batches[number]].tolist()
+                batch = self.pack(some := [trees[index] for index in indices])
+                hidden, means = transformer.embed(batch), {}
+                for start, stop in pairwise(sorted({0, *depths, *kept})):
+                    hidden = transformer.run(range(start, stop), hidden, batch)
+                    if stop in kept:
+                        kept[stop].add(some, hidden)
+                    if stop in depths:
+                        means[stop] = self.mean(self._as_read(hidden, stop), batch).cpu()
+                update(done / len(batches), "")
+                yield indices, means
 
     def _hidden(self, trees: Sequence[Tree], batch: Batch, rows: Tensor | None = None) -> Tensor:
-        hidden, done = self.start(trees, batch)
+        if self.frozen is not None and (kept := self.frozen.get(trees)) is not None:
+            hidden, done = kept.to(self.transformer.device), self.frozen.layers
+        else:
+            hidden, done = self.transformer.embed(batch), 0
         hidden = self.transformer.run(range(done, self.depth), hidden, batch, rows=rows)
-        return self.as_read(hidden, self.depth)
+        return self._as_read(hidden, self.depth)
 
     def passes(self, trees: Sequence[Tree]) -> list[slice]:
         """The many sequences of one long record are read a few at a time."""

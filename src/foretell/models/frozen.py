@@ -5,7 +5,7 @@ Shapes: T tokens, W width.
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -14,25 +14,15 @@ from torch import Tensor
 
 from foretell.nn.batch import Tree
 
-_MOST_IN_MEMORY = 256 << 20  # bytes; more is mapped from a temporary file
+_MOST_IN_MEMORY = 256 << 20  # bytes for one set of states; more is mapped from a temporary file
 
 
 class FrozenStates:
-    """The residual stream after the lowest `layers` blocks, for at most this many tokens."""
+    """The residual stream after the lowest `layers` blocks, for as many trees as `room` holds."""
 
-    def __init__(self, layers: int, tokens: int, width: int) -> None:
-        self.layers = layers
+    def __init__(self, layers: int, room: NDArray[np.float32]) -> None:
+        self.layers, self._states, self._used = layers, room, 0
         self._starts: dict[Tree, int] = {}
-        self._used, size = 0, 4 * tokens * width
-        self._states: NDArray[np.float32]
-        if size <= _MOST_IN_MEMORY:
-            self._states = np.empty((tokens, width), np.float32)
-            return
-        # What does not fit in half of the free disk is computed again.
-        room = shutil.disk_usage(tempfile.gettempdir()).free // 2 // (4 * width)
-        with tempfile.TemporaryFile() as file:  # the map outlives the handle
-            shape = max(1, min(tokens, room)), width
-            self._states = np.memmap(file, np.float32, "w+", shape=shape)
 
     def add(self, trees: Sequence[Tree], hidden: Tensor) -> None:
         """Keep the states [T, W] of these trees, if there is room."""
@@ -48,3 +38,23 @@ class FrozenStates:
             return None
         parts = [self._states[self._starts[tree] :][: tree.size] for tree in trees]
         return torch.from_numpy(np.concatenate(parts))
+
+
+def frozen_states(
+    layer_counts: Collection[int], trees: Sequence[Tree], width: int
+) -> dict[int, FrozenStates]:
+    """Make room for the states of these trees after each of these numbers of blocks."""
+    tokens = sum(tree.size for tree in trees)
+
+    def room() -> NDArray[np.float32]:
+        if 4 * tokens * width <= _MOST_IN_MEMORY:
+            return np.empty((tokens, width), np.float32)
+        try:  # what does not fit in half of the free disk is computed again
+            free = shutil.disk_usage(tempfile.gettempdir()).free // 2 // len(layer_counts)
+            with tempfile.TemporaryFile() as file:  # the map outlives the handle
+                shape = max(1, min(tokens, free // (4 * width))), width
+                return np.memmap(file, np.float32, "w+", shape=shape)
+        except OSError:
+            return np.empty((0, width), np.float32)
+
+    return {layers: FrozenStates(layers, room()) for layers in layer_counts}

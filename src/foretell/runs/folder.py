@@ -67,7 +67,7 @@ class Checkpoint:
 
     @property
     def is_default_encoder(self) -> bool:
-        """The default base used to be a decoder with a long context, which scripts may rely on."""
+        """Scripts may count on a run with no --base being a decoder with a long context."""
         return self.backbone.is_encoder and "base_reason" in self.origin.get("choices", {})
 
 

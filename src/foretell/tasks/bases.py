@@ -10,8 +10,9 @@ from typing import NamedTuple
 import langdetect  # type: ignore[import-untyped]
 
 from foretell.errors import InputError
+from foretell.models.hub import ModelName
 from foretell.options import Training
-from foretell.progress import notify
+from foretell.progress import notify, warn
 from foretell.runs.loading import StoredModel
 
 DECODER = "HuggingFaceTB/SmolLM2-135M"
@@ -32,7 +33,7 @@ class Choice(NamedTuple):
 
 def for_texts(texts: Sequence[str], options: Training, *, paired: bool) -> Choice:
     if is_english(texts):
-        if paired and not needs_decoder(options):
+        if paired:
             return _announced(Choice(DECODER, "the texts are English pairs"))
         return _usable(Choice(_ENGLISH_TEXTS, "the texts are English"), options)
     if median(map(len, texts)) > _LONG:
@@ -65,6 +66,22 @@ def needs_decoder(options: Training) -> bool:
     deep = max(options.depth or 0, options.freeze or 0) > _LAYERS
     long = max(options.max_tokens or 0, options.context or 0) > _CONTEXT
     return deep or long or bool(decoder_options(options))
+
+
+def decoder_in_place_of(model: ModelName) -> ModelName:
+    """Return the model, unless it is a run whose encoder was chosen here."""
+    stored = StoredModel(model)
+    origin = stored.description["origin"] if stored.description else {}
+    return stand_in() if stored.is_encoder and "base_reason" in origin.get("choices", {}) else model
+
+
+def stand_in() -> str:
+    """Scripts may count on a run with no --base being a language model, as format 1's all were."""
+    warn(
+        f"This model is an encoder, which cannot score or continue text. {DECODER} stands in for "
+        "it, and has learned nothing from this run."
+    )
+    return DECODER
 
 
 def is_english(texts: Sequence[str]) -> bool:

@@ -15,7 +15,7 @@ from foretell.nn.transformer import Transformer
 from foretell.options import Training
 from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
-from foretell.tasks.bases import DECODER, decoder_options
+from foretell.tasks.bases import DECODER, decoder_in_place_of, decoder_options, needs_decoder
 from foretell.tasks.spec import Start
 from foretell.tasks.splits import Labelled
 from foretell.training import ranks
@@ -39,7 +39,7 @@ def chosen_base(options: Training, default: str | None) -> str | None:
         needing = ["freeze", "unfreeze", "layer_decay"] + ["recipe"] * (options.recipe == "ulmfit")
         refuse(options, needing, "needs a trained model. Give --base")
         return None
-    refuse(options, _SCRATCH_ONLY, f"is fixed by the base model, {base}. Use --base scratch")
+    refuse(options, _SCRATCH_ONLY, "is fixed by the pretrained base. Use --base scratch")
     return os.fspath(base)
 
 
@@ -129,7 +129,8 @@ def with_held_out_rows(job: Job) -> Job:
 
 
 def _from_base(base: str, options: Training) -> tuple[Backbone, Plan]:
-    stored = StoredModel(base)  # so far, no weights have been downloaded
+    # So far, no weights are downloaded.
+    stored = StoredModel(decoder_in_place_of(base) if needs_decoder(options) else base)
     if stored.is_encoder:
         reason = f"needs a decoder, and {base} is an encoder. Give a base such as {DECODER}"
         refuse(options, decoder_options(options), reason)

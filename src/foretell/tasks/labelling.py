@@ -1,7 +1,7 @@
 """What the tasks that label records share: encoding, evaluating and predicting."""
 
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -12,7 +12,7 @@ from torch import Tensor
 from foretell.files.columns import Cells, Columns
 from foretell.files.tables import Source, rereadable
 from foretell.models.backbone import Backbone, Losses
-from foretell.models.frozen import FrozenStates
+from foretell.models.frozen import frozen_states
 from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
 from foretell.nn.memory import release_cache
 from foretell.options import Reading
@@ -77,22 +77,11 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         outputs, auxiliary = self.outputs(examples)
         return {"loss": self.loss(examples, outputs), **auxiliary}
 
-    @torch.no_grad()
     def keep_frozen(self, examples: Sequence[Example], layers: int) -> None:
-        backbone, transformer = self.backbone, self.transformer.eval()
         trees = [tree for example in examples for tree in example.trees]
-        tokens, done = sum(tree.size for tree in trees), 0
-        try:
-            backbone.frozen = FrozenStates(layers, tokens, transformer.config.width)
-        except OSError:
-            notify("The temporary folder has no room, so the frozen layers run in every epoch.")
-            return
-        with track("Running the frozen layers") as update:
-            for indices in micro_batches(trees, inference_tokens(transformer.device)):
-                batch = backbone.pack(some := [trees[index] for index in indices])
-                hidden = transformer.run(range(layers), transformer.embed(batch), batch)
-                backbone.frozen.add(some, hidden)
-                update((done := done + len(hidden)) / tokens, "")
+        kept = frozen_states([layers], trees, self.transformer.config.width)
+        deque(self.backbone.sweep(trees, kept), maxlen=0)
+        self.backbone.frozen = kept[layers]
 
     def encode(self, items: Iterable[Item]) -> list[Example]:
         examples = [self.encode_one(item) for item in items]

@@ -17,6 +17,7 @@ from foretell.options import Reading, Training
 from foretell.progress import notify
 from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
+from foretell.tasks.bases import decoder_in_place_of
 from foretell.tasks.fine_tuning import chosen_base
 from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
 from foretell.tasks.lm.model import LanguageModelling
@@ -82,7 +83,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
 
 def _build(data: _Data, options: Training) -> Start:
     if base := chosen_base(options, default=None):
-        stored = StoredModel(base)
+        stored = StoredModel(base := str(decoder_in_place_of(base)))
         require_causal(stored.config)
         backbone = stored.backbone()
         plan = _continuing(backbone.transformer, data.corpus(backbone.tokenizer), options)

@@ -68,7 +68,7 @@ def build(start: Start, data: Texts, options: Training) -> Start:
 
 def schedule(start: Start, data: Texts, options: Training) -> Job:
     task, choices = start.task, start.choices
-    encoded = _encoded(task, data, options, hold_out="figures" not in choices)
+    encoded = _encoded(task, data, options, hold_out=not choices["by_folds"])
     examples = encoded.train + encoded.names * choices["class_names"]
     stage = Stage(
         task,
@@ -83,18 +83,21 @@ def schedule(start: Start, data: Texts, options: Training) -> Job:
     if encoded.valid:
         return job
 
+    is_tuned = start.plan.budget.steps != 0
+
     def finish() -> None:
         """The temperature came from held-out folds. It follows the growth of the logits since."""
-        if sample := choices["sharpness"] and _sample(encoded.train, _SAMPLE_TOKENS):
+        if choices["sharpness"] and is_tuned:
+            sample = _sample(encoded.train, _SAMPLE_TOKENS)
             growth = task.target.sharpness(torch.stack(task.infer(sample))) / choices["sharpness"]
             task.target.temperature.fill_(
                 choices["figures"]["temperature"] * growth**_GROWTH_CARRIED_OVER
             )
 
-    validation = (
-        "These figures come from cross-validating the linear probe that fine-tuning started from. "
-        "The saved model learned from every row, and is usually a few points better."
-    )
+    validation = "These figures come from cross-validating a linear probe"
+    validation += "." if choices["read_all"] else ", on the rows that the time allowed."
+    if is_tuned:
+        validation += " The saved model was fine-tuned from it, and is usually a few points better."
     facts = data.facts | {"valid": choices["figures"], "validation": validation}
     return replace(job, facts=facts, finish=finish)
 
@@ -115,6 +118,7 @@ def _probe(task: TextModel, encoded: Encoded, options: Training) -> _Probed:
         rows, ridge = train.joined(names), named
     choices: Json = {
         "depth": task.backbone.depth,
+        "by_folds": not encoded.valid,
         "class_names": rows is not train,
         "read_all": bool(features.was_read.all()),
     }
@@ -149,13 +153,13 @@ def _read_at_best_depth(task: TextModel, encoded: Encoded, options: Training) ->
         return min(rows, key=lambda it: best_ridge(*rows[it], task.target, len(rows[it].texts)))
 
     if len(depths) > 1 and sum(it.size for it in encoded.all) > 3 * _ENOUGH_TO_CHOOSE:
-        sample = _sample(encoded.train, _ENOUGH_TO_CHOOSE)
+        sample = Encoded(_sample(encoded.train, _ENOUGH_TO_CHOOSE), [], [])
         features = read_features(backbone, sample, depths, seconds=seconds and seconds / 5)
-        depths = {best(Encoded(sample, [], []), features)}
+        depths = {best(sample, features)}
     frozen = {depth: _frozen_layers(depth, task, encoded, options) for depth in depths}
     kept = set() if options.dropout else set(frozen.values()) - {0}
     left = seconds and 0.85 * seconds - (time.perf_counter() - began)  # the probe needs the rest
-    features = read_features(backbone, encoded.all, depths, kept, left)
+    features = read_features(backbone, encoded, depths, kept, left)
     backbone.depth = best(encoded, features) if len(depths) > 1 else min(depths)
     backbone.frozen = features.frozen.get(frozen[backbone.depth])
     return features

@@ -36,7 +36,7 @@ _LONG = {
 def _build(data: Texts, options: Training) -> Start:
     options, target, paired = ulmfit.with_recipe(options), data.target, data.train[0].paired
     words = words_for(target.labels, options.label_words) if isinstance(target, OneClass) else None
-    base, choices = fine_tuning.chosen_base(options, "which is pretrained by default"), {}
+    base, choices = fine_tuning.chosen_base(options, bases.DECODER), {}
     if not options.base:
         base, reason = bases.for_texts([text.text for text in data.train], options, paired=paired)
         choices["base_reason"] = reason
@@ -79,7 +79,8 @@ def _schedule(start: Start, data: Texts, options: Training) -> Job:
     job = (probe_first if is_encoder else fine_tuning).schedule(start, data, options)
     if epochs := ulmfit.with_recipe(options).lm_epochs:
         job = ulmfit.with_lm_stage(job, epochs, data.split, data.unlabelled)
-    if data.valid is None and job.stages[-1].valid and (is_encoder or not options.base):
+    is_default = is_encoder or "base_reason" in start.choices  # a named decoder keeps its recipe
+    if data.valid is None and job.stages[-1].valid and is_default:
         job = fine_tuning.with_held_out_rows(job)
     return job
 

@@ -154,10 +154,13 @@ def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Tex
     if unlabelled := [text for text in texts if text.label in gaps]:
         if not options.skip_unlabelled:
             first = unlabelled[0]
+            is_list = [] in first.record.fields["label"].values()
             raise InputError(
                 f"{first.record.where} has no label{first.label and f', only {first.label}'} "
                 f"({len(unlabelled):,} of {len(texts):,} rows have none). "
                 "Fill it in, or leave such rows out with --skip-unlabelled."
+                + " If no label is an answer too, add --multi-label."
+                * is_list
             )
         notify(f"Leaving out {len(unlabelled):,} rows with no label.")
     return [text for text in texts if text.label not in gaps]
