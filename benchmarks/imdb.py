@@ -1,4 +1,4 @@
-"""IMDB from 1,000 labels: the default's test accuracy, or comparisons on other training reviews."""
+"""IMDB from 1,000 labels: a prompted decoder's test accuracy, or comparisons on other reviews."""
 
 import gzip
 import json

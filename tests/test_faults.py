@@ -25,7 +25,6 @@ from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree
 from foretell.runs import atomic
 from foretell.runs import folder as run_folder
-from foretell.tasks import labelling
 
 TINY = {"base": "scratch", "layers": 1, "width": 16, "steps": 2}
 FLAGS = [part for name, value in TINY.items() for part in (f"--{name}", value)]
@@ -103,7 +102,7 @@ def test_a_full_temporary_folder(tmp_path, monkeypatch, published):
     monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
     with pytest.raises(foretell.InputError, match="temporary folder: No space.*TMPDIR"):
         foretell.train("lm", [prose(300)], out=tmp_path, **TINY)
-    monkeypatch.setattr(labelling, "FrozenStates", no_room)
+    monkeypatch.setattr("foretell.models.frozen._MOST_IN_MEMORY", 0)
     options = {"base": published["llama"].folder, "freeze": 1, "epochs": 2}
     assert foretell.train("tag", records_for("tag", 9), out=tmp_path, **options).summary
 

@@ -70,7 +70,7 @@ def test_the_probe_is_scikit_learns_logistic_regression():
     )
     labels = ["abc"[at] for at in states[:, :3].argmax(1)]
     probe = fit_probe(states, labelled(target, labels), target, penalty=4)
-    features = preprocessing.scale(states.numpy())
+    features = preprocessing.scale(states.double().numpy())
     expected = linear_model.LogisticRegression(C=1 / 4, tol=1e-8).fit(features, labels)
     np.testing.assert_allclose(
         probe(states).softmax(1), expected.predict_proba(features), atol=2e-3

@@ -39,7 +39,7 @@ def chosen_base(options: Training, default: str | None) -> str | None:
         needing = ["freeze", "unfreeze", "layer_decay"] + ["recipe"] * (options.recipe == "ulmfit")
         refuse(options, needing, "needs a trained model. Give --base")
         return None
-    refuse(options, _SCRATCH_ONLY, "is fixed by the pretrained base. Use --base scratch")
+    refuse(options, _SCRATCH_ONLY, "is fixed by the base model. Use --base scratch")
     return os.fspath(base)
 
 

@@ -35,7 +35,7 @@ _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
 _ENOUGH_TO_TRAIN = 400_000  # tokens; past this many, no epoch is added
 _SAMPLE_TOKENS = 4000  # on which the growth of the logits is measured
-_GROWTH_CARRIED_OVER = 0.85  # logits grow a little more on the training rows than on new ones
+_GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows than on new ones
 
 
 class _Rows(NamedTuple):
@@ -138,7 +138,7 @@ def _probe(task: TextModel, encoded: Encoded, options: Training) -> _Probed:
         sampled = [at for at, text in enumerate(train.texts) if id(text) in sample]
         choices["sharpness"] = target.sharpness(probe(train.states[sampled or slice(None)]))
     # The best probe fits its rows so well that they would have nothing left to teach.
-    looser = fit_probe(*rows, target, max(ridge.penalty, target.starting_penalty))
+    looser = fit_probe(*rows, target, target.starting_penalty(ridge.penalty))
     return _Probed(_as_head(task, probe), _as_head(task, looser), choices)
 
 

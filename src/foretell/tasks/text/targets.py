@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foretell.checks import refuse
 from foretell.files.tables import Source
 from foretell.options import Reading
 from foretell.tasks.classes import Classes
@@ -37,7 +38,6 @@ class Target(nn.Module, ABC):
     task: str
     metric: str
     problem_type: str  # as transformers names it
-    starting_penalty = 0.0  # the least on the probe that fine-tuning starts from
     temperature: Tensor
 
     def __init__(self, labels: list[str]) -> None:
@@ -86,6 +86,10 @@ class Target(nn.Module, ABC):
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
         """Fit the temperature, and any threshold, on outputs for texts that were held out."""
 
+    def starting_penalty(self, best: float) -> float:
+        """Return the penalty on the probe that fine-tuning starts from, given the best probe's."""
+        return best
+
     def sharpness(self, outputs: Tensor) -> float:
         """Return a measure of confidence that grows with the logits, or 0 if there is none."""
         return 0.0
@@ -100,11 +104,15 @@ class Target(nn.Module, ABC):
 
 class OneClass(Target):
     task, metric, problem_type = "classify", "accuracy", "single_label_classification"
-    starting_penalty = 300.0
     weights: Tensor | None = None  # [C] of each class in the loss
     balanced = False
 
     def parse(self, texts: Sequence[Text], reading: Reading) -> list[int]:
+        refuse(
+            reading,
+            ["multi_label", "label_separator"],
+            "needs a model that was trained with it. Train one",
+        )
         classes = Classes(self.labels)
         return [classes.index(text.label, text.record.where) for text in texts]
 
@@ -118,6 +126,9 @@ class OneClass(Target):
         counts = self.wanted(texts).bincount(minlength=len(self.labels)).clamp(min=1)
         weights = (counts.max() * (1 if balanced else _LEAST_SAY) / counts).clamp(min=1)
         self.weights, self.balanced = weights * counts.sum() / (weights @ counts.float()), balanced
+
+    def starting_penalty(self, best: float) -> float:
+        return max(3 * best, 300)
 
     def sharpness(self, outputs: Tensor) -> float:
         best, second = outputs.topk(2).values.T
@@ -169,7 +180,6 @@ class SeveralLabels(Target):
     """Each label is a yes or no of its own. All share one temperature and one threshold."""
 
     task, metric, problem_type = "classify", "micro_f1", "multi_label_classification"
-    starting_penalty = 100.0
     threshold: Tensor
 
     def __init__(self, labels: list[str], separator: str | None = None) -> None:
@@ -198,6 +208,9 @@ class SeveralLabels(Target):
         return functional.binary_cross_entropy_with_logits(
             outputs, wanted.to(outputs), reduction="sum"
         )
+
+    def starting_penalty(self, best: float) -> float:
+        return max(3 * best, 100)
 
     def sharpness(self, outputs: Tensor) -> float:
         return float(outputs.std(dim=1).mean())
