@@ -50,11 +50,14 @@ def describe(ours: torch.Tensor, theirs: torch.Tensor) -> str:
 
 
 def main() -> None:
-    path = harness.parser(__doc__).parse_args().data / "glue" / "sst2-dev.tsv"
+    parser = harness.parser(__doc__)
+    parser.add_argument("--bases", nargs="+", default=[*MODELS, *ENCODERS])
+    given = parser.parse_args()
+    path = given.data / "glue" / "sst2-dev.tsv"
     with path.open(encoding="utf-8") as lines:
         rows = list(csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE))
     train, checked = rows[:TRAINING], rows[-CHECKED:]
-    for base in *MODELS, *ENCODERS:
+    for base in given.bases:
         for task in ["classify"] if base in ENCODERS else ["lm", "classify"]:
             with tempfile.TemporaryDirectory() as scratch:
                 run, exported = Path(scratch, "run"), Path(scratch, "exported")

@@ -30,6 +30,7 @@ from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
+_LEARNING_RATE = 5e-5
 _FEW = 2000  # rows; with fewer, none can be spared to validate the fine-tuning itself
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
@@ -179,21 +180,15 @@ def _plan(
         # An epoch takes about as long as the probe did. A small part of one would only add noise.
         left = options.seconds - choices["probe_seconds"]
         epochs = min(2 * usual, left / choices["probe_seconds"]) if choices["read_all"] else 1
-        budget = (
-            Budget(seconds=left, epochs=2 * usual) if left > 0 and epochs > 0.5 else Budget(steps=0)
-        )
+        is_worthwhile = left > 0 and epochs > 0.5
+        budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else Budget(steps=0)
     # More classes, and narrower models, take larger steps.
-    lr = (
-        5e-5
-        * np.clip(outputs / 4, 1, 25) ** 0.3
-        * (1 + several)
-        * 768
-        / max(384, task.transformer.config.width)
-    )
+    for_classes = np.clip(outputs / 4, 1, 25) ** 0.3 * (2 if several else 1)
+    for_width = 768 / max(384, task.transformer.config.width)
     planned = replace(
         plan,
         budget=budget,
-        lr=float(lr),
+        lr=float(_LEARNING_RATE * for_classes * for_width),
         head_lr_multiple=10 if several else 1,
         freeze=_frozen_layers(task.backbone.depth, task, encoded, options),
         checks=int(np.clip(round(epochs), 1, 10)),
