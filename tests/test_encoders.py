@@ -161,6 +161,25 @@ def test_a_head_on_the_mean_exports_exactly(encoders, tmp_path, family, task, pa
     assert load_backbone(tmp_path / "new").depth == depth  # as a base, it has no pooling block
 
 
+def test_the_mean_of_faint_states_exports_exactly(publish_encoder, tmp_path):
+    """MPNet's last states are so small that a norm's epsilon would show."""
+    base = publish_encoder("mpnet", layer_norm_eps=1e-5).folder
+    path = Path(base, "model.safetensors")
+    weights = safetensors.torch.load(path.read_bytes())
+    weights |= {
+        name: it / 100 for name, it in weights.items() if "layer.1.output.LayerNorm" in name
+    }
+    path.write_bytes(safetensors.torch.save(weights))
+    model = foretell.train(
+        "regress", records_for("regress", 30), out=tmp_path / "run", base=base, depth=2, steps=1
+    )
+    peer, tokenizer = exported(
+        model, tmp_path / "new", transformers.AutoModelForSequenceClassification
+    )
+    theirs = peer(**tokenizer("a blue dog", return_tensors="pt")).logits.item()
+    assert theirs == pytest.approx(model.predict(["a blue dog"])[0]["value"], abs=1e-2)
+
+
 @every_family
 def test_a_tagger_exports(encoders, tmp_path, family):
     options = {"base": encoders[family].folder, "steps": 30, "lr": 1e-2, "depth": 2}

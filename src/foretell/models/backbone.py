@@ -97,6 +97,8 @@ class Backbone:
         means = weighted.new_zeros(batch.rows.count, hidden.size(1)).index_add(
             0, sequence, weighted
         )
+        if self.transformer.config.norm_place == "post":  # an export's pooling has no epsilon
+            return functional.layer_norm(means, means.shape[1:], eps=1e-12)
         return self.normalised(means)
 
     def normalised(self, states: Tensor) -> Tensor:
