@@ -75,7 +75,9 @@ def test_sigterm_leaves_no_file(command, run, tmp_path, monkeypatch, moment):
         assert not (tmp_path / "a.csv").exists()
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(foretell.api if moment == "beside" else output, moment, terminate)
+    monkeypatch.setattr(
+        foretell.api.predicting if moment == "beside" else output, moment, terminate
+    )
     assert command("predict", run, "--text", "a", "--out", tmp_path / "a.csv").status == 143
     assert not list(tmp_path.iterdir())
 

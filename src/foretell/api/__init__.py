@@ -1,0 +1,71 @@
+"""The Python interface: `train`, `load`, and the `Model` that both return."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from foretell.api.generating import Generating
+from foretell.api.loaded import PathName
+from foretell.api.predicting import Predicting
+from foretell.api.scoring import Scoring
+from foretell.checks import check_choice, options_from
+from foretell.export.transformers import export
+from foretell.files.tables import Source
+from foretell.inference.scoring import Score
+from foretell.nn.kernels import store_by_columns
+from foretell.options import Device, Reading, Training
+from foretell.progress import shown
+from foretell.reports.attention import Attention
+from foretell.reports.run import write_report
+from foretell.runs.loading import load_for_use
+from foretell.runs.origin import given_flags
+from foretell.tasks import TaskName
+from foretell.tasks.spec import prepare
+from foretell.training.devices import pick_device
+from foretell.training.run import train_run
+
+__all__ = ["Attention", "Model", "Score", "load", "train"]
+
+
+def train(
+    task: TaskName,
+    data: Source,
+    *,
+    out: PathName,
+    valid: Source | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> "Model":
+    """Train a model, save it in the folder `out`, and return it.
+
+    `task` is "lm", "choose", "classify", "regress" or "tag".
+    `data` and `valid` are each a path, a pandas frame, a Hugging Face dataset, or an iterable of
+    dicts (for "lm", of strings too). Without `valid`, a share of `data` is held out. `options` are
+    the flags of `foretell train`, such as `time="10m"` or `batch_size=8`. With `progress`, notices
+    and a bar go to stderr.
+    """
+    check_choice("The task", task, TaskName)
+    training, reading = options_from(Training, options, last=False), options_from(Reading, options)
+    with shown(progress):
+        job = partial(prepare, task, data, valid, training, reading)
+        flags, folder = given_flags(task, training, reading), Path(out).expanduser()
+        checkpoint = train_run(job, flags, folder, training, write_report)
+    if task == "lm":
+        with suppress(MemoryError):  # the run is saved, and this only makes sampling quicker
+            store_by_columns(checkpoint.backbone.transformer)
+    return Model(checkpoint)
+
+
+def load(model: PathName, *, device: Device = "auto", progress: bool = False) -> "Model":
+    """Open a run folder, a Hugging Face folder, or a model on the hub by name."""
+    with shown(progress):
+        return Model(load_for_use(model, pick_device(device)))
+
+
+class Model(Predicting, Scoring, Generating):
+    """A Transformer with its tokenizer and task. Get one from `train` or `load`."""
+
+    def export(self, folder: PathName) -> None:
+        """Write the model to a new folder that transformers can load."""
+        export(self._checkpoint, Path(folder).expanduser())
