@@ -23,6 +23,15 @@ torch.set_num_threads(2)  # so that the products that are split over threads rea
 WORDS = "the a cat dog bird sat ran flew on under mat tree quickly and then it slept".split()
 COLOURS = "red", "green", "blue", "black"
 FAMILIES = "gpt1", "gpt2", "llama"
+LIKE_LLAMA = "llama3", "qwen2", "qwen3"
+SCALED_ROPE = {  # of four frequencies, one is kept, one blended and two slowed
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "original_max_position_embeddings": 16,
+    "low_freq_factor": 0.25,
+    "high_freq_factor": 2.0,
+}
 ENCODERS = "bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"
 CONTEXT = 32
 TASKS = "lm", "choose", "classify", "regress", "tag"
@@ -110,7 +119,9 @@ def reference_model(family, vocab_size, **changes):
             "num_key_value_heads": 2,
             "rope_parameters": {"rope_type": "default", "rope_theta": 500.0},
         }
-        config = transformers.LlamaConfig(**shared | llama | changes)
+        own = {"qwen3": {"head_dim": 12}, "llama3": {"rope_parameters": dict(SCALED_ROPE)}}
+        settings = shared | llama | own.get(family, {}) | changes
+        config = transformers.AutoConfig.for_model(family.replace("llama3", "llama"), **settings)
     return randomised(
         transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     )

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from conftest import FAMILIES, reference_model
+import transformers
+from conftest import FAMILIES, LIKE_LLAMA, prose, reference_model
 from tokenizers import Tokenizer
 
 import foretell
@@ -24,10 +25,20 @@ def assert_same_logits(folder, reference):
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES + LIKE_LLAMA)
 @pytest.mark.parametrize("tied", [True, False])
 def test_logits_match_transformers(publish, family, tied):
     assert_same_logits(*publish(family, tie_word_embeddings=tied))
+
+
+@pytest.mark.parametrize("family", LIKE_LLAMA)
+def test_a_run_on_a_newer_family_exports_as_that_family(publish, tmp_path, family):
+    folder, reference = publish(family)
+    foretell.train("lm", [prose(300)], out=tmp_path / "run", base=folder, steps=2, lr=0.01)
+    foretell.load(tmp_path / "run").export(tmp_path / "new")
+    exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "new")
+    assert type(exported) is type(reference)
+    assert_same_logits(tmp_path / "run", exported)
 
 
 def test_sharded_weights(publish):
@@ -46,9 +57,10 @@ def llama_copy(published, tmp_path):
     [
         ({"model_type": "t5"}, "'t5', is not supported.*gpt2"),
         ({"hidden_act": "relu"}, "hidden_act = 'relu'.*supports 'silu'"),
-        ({"rope_parameters": {"rope_type": "llama3"}}, "rope_type = 'llama3'"),
+        ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type = 'yarn'"),
+        ({"rope_parameters": {"rope_type": "llama3"}}, "does not give 'factor'"),
         ({"rope_scaling": {"type": "linear"}}, "rope_type = 'linear'"),
-        ({"head_dim": 16}, "head_dim = 16"),
+        ({"head_dim": 16}, "configuration calls for"),
         ({"num_hidden_layers": 1}, "layers.1.* is left over"),
         ({"num_hidden_layers": 3}, "lacks the weight layers.2"),
         ({"intermediate_size": 7}, "configuration calls for"),

@@ -132,10 +132,10 @@ def require(settings: Settings, supported: dict[str, tuple[Any, ...]]) -> None:
             )
 
 
-def plain_rope(rope: Settings | None) -> Settings:
-    """Return the settings of rotary positions, unless they are scaled or partial."""
+def rope_settings(rope: Settings | None, *scalings: str) -> Settings:
+    """Return the settings of rotary positions, unless they are partial or scaled some other way."""
     rope = {"rope_type": (rope or {}).get("type")} | (rope or {})
-    require(rope, {"rope_type": ("default",), "partial_rotary_factor": (1,)})
+    require(rope, {"rope_type": ("default", *scalings), "partial_rotary_factor": (1,)})
     return rope
 
 
@@ -150,9 +150,15 @@ def _qkv_rows(config: Config) -> list[int]:
 
 def _reordered(name: str, tensor: Tensor, config: Config, pairs: tuple[int, int]) -> Tensor:
     """They rotate channel i of a query or key with i + D / 2. We rotate neighbours."""
-    fits = len(tensor) == sum(_qkv_rows(config))  # if not, loading will say so
-    if config.positions != "rotary" or ".attention.input." not in name or not fits:
+    if config.positions != "rotary":
         return tensor
-    rotated = sum(_qkv_rows(config)[:2])
+    if ".attention.input." in name:
+        size, rotated = sum(_qkv_rows(config)), sum(_qkv_rows(config)[:2])
+    elif ".query_norm." in name or ".key_norm." in name:
+        size = rotated = config.head_dim
+    else:
+        return tensor
+    if len(tensor) != size:  # loading will say so
+        return tensor
     heads = tensor[:rotated].unflatten(0, (-1, config.head_dim)).unflatten(1, pairs)
     return torch.cat([heads.transpose(1, 2).flatten(0, 2), tensor[rotated:]])

@@ -57,14 +57,22 @@ class Attention(nn.Module):
         self.head_dim = config.head_dim
         self.head_counts = [config.heads, config.kv_heads, config.kv_heads]
         self.mix = PreviousMix(config) if config.mix_previous else None
-        self.input = Linear(config.width, sum(self.head_counts) * self.head_dim, config.bias)
-        self.output = Linear(config.width, config.width, config.bias)
+        bias = config.bias or config.qkv_bias
+        self.input = Linear(config.width, sum(self.head_counts) * self.head_dim, bias)
+        self.output = Linear(config.heads * self.head_dim, config.width, config.bias)
+        self.qk_norm = config.qk_norm
+        if config.qk_norm:
+            self.query_norm = RMSNorm(self.head_dim, eps=config.norm_epsilon)
+            self.key_norm = RMSNorm(self.head_dim, eps=config.norm_epsilon)
 
     def forward(self, inputs: Tensor, shared: Pass, cache: LayerCache | None) -> Tensor:
         if self.mix is not None:
             inputs = self.mix(inputs, shared.batch, cache)
         heads = self.input(inputs).unflatten(1, (-1, self.head_dim))  # [T, H + 2 G, D]
         query, key, value = heads.split(self.head_counts, dim=1)
+        if self.qk_norm:
+            query = self.query_norm(query.flatten(0, 1).float()).view_as(query).type_as(value)
+            key = self.key_norm(key.flatten(0, 1).float()).view_as(key).type_as(value)
         if shared.rope is not None:
             query, key = apply_rope(query, shared.rope), apply_rope(key, shared.rope)
         mixed = attend(

@@ -32,6 +32,15 @@ class Config:
     local_reach: int = 0  # in a local block, a token sees this many on either side
     global_every: int = 1  # the other blocks are local
     local_rope_base: float = 10_000.0
+    own_head_dim: int = 0  # where it is not width / heads
+    qkv_bias: bool = False  # even without `bias`
+    qk_norm: bool = False  # each head's query and key are normalised
+    # Llama 3 slows the rotations that took under `low` turns in its original context by a factor,
+    # leaves those that took over `high`, and blends the rest.
+    rope_factor: float = 1.0
+    rope_original_context: int = 0
+    rope_low: float = 1.0
+    rope_high: float = 4.0
 
     @property
     def gated(self) -> bool:
@@ -39,7 +48,7 @@ class Config:
 
     @property
     def head_dim(self) -> int:
-        return self.width // self.heads
+        return self.own_head_dim or self.width // self.heads
 
     @property
     def block_weights(self) -> int:

@@ -8,12 +8,19 @@ import math
 import torch
 from torch import Tensor
 
+from foretell.nn.config import Config
+
 _MAX_DISTANCE = 128  # all longer ones share a bucket
 
 
-def rope_table(positions: Tensor, head_dim: int, base: float) -> Tensor:
+def rope_table(positions: Tensor, config: Config, *, local: bool = False) -> Tensor:
     """Return the unit complex numbers [T, 1, D / 2] that rotate the tokens at these positions."""
+    base, head_dim = config.local_rope_base if local else config.rope_base, config.head_dim
     frequencies = 1.0 / base ** (torch.arange(0, head_dim, 2, device=positions.device) / head_dim)
+    if config.rope_factor != 1:
+        turns = frequencies * config.rope_original_context / math.tau
+        kept = ((turns - config.rope_low) / (config.rope_high - config.rope_low)).clamp(0, 1)
+        frequencies = torch.lerp(frequencies / config.rope_factor, frequencies, kept)
     angles = positions[:, None, None] * frequencies
     return torch.complex(angles.cos(), angles.sin())
 

@@ -110,8 +110,7 @@ class Transformer(nn.Module):
     def _pass(self, batch: Batch, weights: list[Tensor] | None, *, local: bool) -> Pass:
         config, rows, rope = self.config, batch.rows, None
         if config.positions == "rotary":
-            base = config.local_rope_base if local else config.rope_base
-            rope = rope_table(batch.positions, config.head_dim, base)
+            rope = rope_table(batch.positions, config, local=local)
         if self.distance_bias is not None:
             rows = rows.with_bias(self.bias_at(distances(rows.length, self.device)))
         if local and rows.length > config.local_reach + 1:

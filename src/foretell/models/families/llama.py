@@ -1,8 +1,8 @@
 """Llama (Touvron et al., 2023), and the models that share its blocks, such as SmolLM2."""
 
-from functools import partial
+from dataclasses import replace
 
-from foretell.models.family import Family, Settings, exported, plain_rope, require, translated
+from foretell.models.family import Family, Settings, exported, rope_settings, translated
 from foretell.nn import config as presets
 
 _NAMES = {
@@ -17,14 +17,30 @@ _NAMES = {
     "rope_base": "rope_theta",
     "tied": "tie_word_embeddings",
 }
+_SCALING = {
+    "rope_factor": "factor",
+    "rope_original_context": "original_max_position_embeddings",
+    "rope_low": "low_freq_factor",
+    "rope_high": "high_freq_factor",
+}
 
 
 def _config(settings: Settings) -> presets.Config:
-    rope = plain_rope(settings.get("rope_scaling") or settings.get("rope_parameters"))
+    rope = rope_settings(settings.get("rope_scaling") or settings.get("rope_parameters"), "llama3")
     heads = settings["num_attention_heads"]
-    require(settings, {"head_dim": (settings["hidden_size"] // heads,)})
     usual = {"num_key_value_heads": heads, "rms_norm_eps": 1e-6, "rope_theta": 10_000.0}
-    return presets.llama(**translated(_NAMES, settings | rope, **usual, tie_word_embeddings=False))
+    names = _NAMES | (_SCALING if rope["rope_type"] == "llama3" else {})
+    config = presets.llama(**translated(names, settings | rope, **usual, tie_word_embeddings=False))
+    if (head_dim := settings.get("head_dim") or config.head_dim) != config.head_dim:
+        return replace(config, own_head_dim=head_dim)
+    return config
+
+
+def _settings(config: presets.Config) -> Settings:
+    settings = exported(_NAMES, config) | {"head_dim": config.head_dim}
+    if config.rope_factor != 1:
+        settings["rope_scaling"] = {"rope_type": "llama3", **exported(_SCALING, config)}
+    return settings
 
 
 LLAMA = Family(
@@ -32,7 +48,7 @@ LLAMA = Family(
     class_prefix="Llama",
     language_model="ForCausalLM",
     config=_config,
-    settings=partial(exported, _NAMES),
+    settings=_settings,
     supported={
         "hidden_act": ("silu",),
         "attention_bias": (False,),

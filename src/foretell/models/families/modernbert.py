@@ -2,7 +2,7 @@
 
 from foretell.errors import InputError
 from foretell.models.families.bert import SIZES
-from foretell.models.family import Classifier, Family, Settings, exported, plain_rope, translated
+from foretell.models.family import Classifier, Family, Settings, exported, rope_settings, translated
 from foretell.nn import config as presets
 
 _NAMES = SIZES | {
@@ -20,11 +20,11 @@ _USUAL = {
 
 
 def _config(settings: Settings) -> presets.Config:
-    plain_rope(settings.get("rope_scaling"))
+    rope_settings(settings.get("rope_scaling"))
     newer = {}  # transformers 5 saves the same settings in another form
     for kind, rope in (settings.get("rope_parameters") or {}).items():
         scope = "global" if kind == "full_attention" else "local"
-        newer[f"{scope}_rope_theta"] = plain_rope(rope)["rope_theta"]
+        newer[f"{scope}_rope_theta"] = rope_settings(rope)["rope_theta"]
     if is_global := [it == "full_attention" for it in settings.get("layer_types") or ()]:
         every = newer[_NAMES["global_every"]] = [*is_global, True].index(True, 1)
         if is_global != [layer % every == 0 for layer in range(len(is_global))]:
