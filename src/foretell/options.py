@@ -12,6 +12,8 @@ from foretell.errors import InputError
 
 Unit = Literal["line", "word", "token"]
 Long = Literal["head-tail", "head", "tail", "windows"]
+Format = Literal["transformers", "onnx", "gguf"]
+ExportPrecision = Literal["fp32", "int8"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|sec|m|min|h|)", re.IGNORECASE)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,10 @@ from foretell.api.loaded import PathName
 from foretell.api.predicting import Predicting
 from foretell.api.scoring import Scoring
 from foretell.checks import check_choice, options_from
-from foretell.export.transformers import export
 from foretell.files.tables import Source
 from foretell.inference.scoring import Score
 from foretell.nn.kernels import store_by_columns
-from foretell.options import Device, Reading, Training
+from foretell.options import Device, ExportPrecision, Format, Reading, Training
 from foretell.progress import shown
 from foretell.reports.attention import Attention
 from foretell.reports.run import write_report
@@ -66,6 +66,15 @@ def load(model: PathName, *, device: Device = "auto", progress: bool = False) ->
 class Model(Predicting, Scoring, Generating):
     """A Transformer with its tokenizer and task. Get one from `train` or `load`."""
 
-    def export(self, folder: PathName) -> None:
-        """Write the model to a new folder that transformers can load."""
-        export(self._checkpoint, Path(folder).expanduser())
+    def export(
+        self,
+        folder: PathName,
+        *,
+        format: Format = "transformers",
+        precision: ExportPrecision = "fp32",
+    ) -> None:
+        """Write the model to a new folder for transformers, ONNX Runtime or llama.cpp."""
+        check_choice("--format", format, Format)
+        check_choice("--precision", precision, ExportPrecision)
+        exporter = import_module(f"foretell.export.{format}")  # each has dependencies of its own
+        exporter.export(self._checkpoint, Path(folder).expanduser(), precision)

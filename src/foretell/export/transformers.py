@@ -17,6 +17,7 @@ from foretell.models.backbone import Backbone
 from foretell.models.families import families
 from foretell.models.family import Family, Settings
 from foretell.models.files import Weights, write_weights
+from foretell.options import ExportPrecision
 from foretell.runs import atomic
 from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
@@ -35,7 +36,9 @@ _MECHANISMS = {
 }
 
 
-def export(checkpoint: Checkpoint, folder: Path) -> None:
+def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "fp32") -> None:
+    if precision != "fp32":
+        raise InputError(f"--precision {precision} needs --format onnx or gguf. Give one of those.")
     task, backbone = restored(checkpoint), checkpoint.backbone
     model = spec_of(checkpoint.task).export(task)
     with writing(folder):

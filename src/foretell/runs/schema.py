@@ -58,7 +58,7 @@ TRANSFORMER = Fields(
     "rope_factor rope_original_context rope_low rope_high",
     rotary_base="rope_base",
 )
-TOKENS = Fields("start end other_ends")
+TOKENS = Fields("start end other_ends chat")
 TEMPLATE = Fields("start separator end segmented")
 BUDGET = Fields("seconds epochs steps")
 PLAN = Fields(

@@ -25,17 +25,24 @@ class Encoded(NamedTuple):
 class Tokenizer:
     """A vocabulary, with the token that comes before a text and the one that ends it.
 
-    Sampling also stops at any of the `other_ends`.
+    Sampling also stops at any of the `other_ends`. `chat` says how to lay out a conversation.
     """
 
     def __init__(
-        self, backend: tokenizers.Tokenizer, *, start: int, end: int, other_ends: Sequence[int] = ()
+        self,
+        backend: tokenizers.Tokenizer,
+        *,
+        start: int,
+        end: int,
+        other_ends: Sequence[int] = (),
+        chat: dict[str, Any] | None = None,
     ) -> None:
         backend.no_padding()
         backend.no_truncation()
         backend.post_processor = None  # it would add tokens and trim spans
         backend.encode_special_tokens = True  # "<|endoftext|>" in a user's text is only text
         self.backend, self.start, self.end, self.other_ends = backend, start, end, list(other_ends)
+        self.chat = chat
         unknown = getattr(backend.model, "unk_token", None)
         self.unknown: int | None = backend.token_to_id(unknown) if unknown else None
 
