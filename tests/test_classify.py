@@ -15,6 +15,7 @@ from sklearn import metrics as reference
 from test_training import PLAN
 
 import foretell
+from foretell.nn.kernels import store_by_columns
 from foretell.options import Reading
 from foretell.runs.loading import load_backbone
 from foretell.tasks.metrics import class_metrics, correlations, fit_temperature
@@ -57,7 +58,9 @@ def test_a_classifier_learns_and_its_folder_gives_the_same_model(run):
 def test_a_head_reads_weights_stored_by_columns_alike(run, monkeypatch):
     by_rows = foretell.load(run, device="cpu").evaluate(colour_texts(9))
     monkeypatch.setattr("foretell.nn.kernels._LARGE_MATRIX", 0)
-    by_columns = foretell.load(run, device="cpu").evaluate(colour_texts(9))
+    model = foretell.load(run, device="cpu")
+    store_by_columns(model._checkpoint.backbone.transformer)
+    by_columns = model.evaluate(colour_texts(9))
     assert by_columns["loss"] == pytest.approx(by_rows["loss"], abs=1e-5)
 
 

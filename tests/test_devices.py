@@ -7,7 +7,7 @@ import torch
 from conftest import TASKS, records_for
 
 import foretell
-from foretell.training.devices import is_quick_at_bf16
+from foretell.nn.precision import is_quick_at_bf16
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 mps = pytest.mark.skipif(not torch.mps.is_available(), reason="needs Apple's MPS")
@@ -46,8 +46,23 @@ def test_cuda_scores_and_samples_as_the_cpu_does(published):
     assert gpu.generate("the", temperature=0) == cpu.generate("the", temperature=0)
 
 
-def test_bf16_is_chosen_only_for_a_recent_gpu(monkeypatch):
-    assert not is_quick_at_bf16(torch.device("cpu"))
+@pytest.mark.parametrize(
+    ("instructions", "quick"),
+    [
+        ("avx2 sse4a", False),
+        ("avx512_bf16", False),
+        ("avx512_bf16 sse4a", True),
+        ("amx_bf16", True),
+    ],
+)
+def test_bf16_is_chosen_for_a_processor_that_is_quick_at_it(monkeypatch, instructions, quick):
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: dict.fromkeys(instructions.split(), True)
+    )
+    assert is_quick_at_bf16(torch.device("cpu")) == quick
+
+
+def test_bf16_is_chosen_for_a_recent_gpu(monkeypatch):
     for capability, quick in ((7, 5), False), ((8, 0), True):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, it=capability: it)
         assert is_quick_at_bf16(torch.device("cuda")) == quick

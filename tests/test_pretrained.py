@@ -91,7 +91,7 @@ def test_half_precision_weights_are_computed_in_fp32(llama_copy):
     path = llama_copy / "model.safetensors"
     halved = {name: each.bfloat16() for name, each in safetensors.torch.load_file(path).items()}
     safetensors.torch.save_file(halved, path)
-    weights = load_backbone(llama_copy).transformer.parameters()
+    weights = foretell.load(llama_copy)._checkpoint.backbone.transformer.parameters()
     assert {weight.dtype for weight in weights} == {torch.float32}
 
 

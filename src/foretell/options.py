@@ -14,6 +14,7 @@ Unit = Literal["line", "word", "token"]
 Long = Literal["head-tail", "head", "tail", "windows"]
 Format = Literal["transformers", "onnx", "gguf"]
 ExportPrecision = Literal["fp32", "int8"]
+Precision = Literal["auto", "fp32", "bf16", "int8"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|sec|m|min|h|)", re.IGNORECASE)
@@ -125,6 +126,7 @@ class Training(Framing):
         dropout: The dropout rate.
         weight_decay: Decoupled weight decay on matrices.
         freeze: Keep the embeddings and this many of the lowest blocks as they are; 0 trains all.
+        lora: Keep the base as it is, and train an update of this rank to each block's matrices.
         depth: The head reads the model after this many blocks; the rest are not run.
         lm_weight: Add this multiple of the language-model loss to the task's loss.
         lm_epochs: For classify and regress, first train as a language model for this many passes.
@@ -135,7 +137,7 @@ class Training(Framing):
         class_weights: With balanced, each class counts equally in the loss, however rare.
         lines: For lm, each line is an example with its own start and end.
         device: Where to compute.
-        precision: By default bf16 on a CUDA GPU that is quick at it, and otherwise fp32.
+        precision: By default bf16 where the processor is quicker at it, and otherwise fp32.
         compile: Compile the blocks with torch.compile, which pays in long runs on a GPU.
         micro_batch_tokens: The most tokens in one pass. Fewer need less memory; the batch stays.
         save_every: Steps between checkpoints. By default, saving takes about 1% of the time.
@@ -162,6 +164,7 @@ class Training(Framing):
     dropout: float | None = None
     weight_decay: float | None = None
     freeze: int | None = None
+    lora: int | None = None
     depth: int | None = None
     lm_weight: float | None = None
     lm_epochs: float | None = None
@@ -181,7 +184,7 @@ class Training(Framing):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sizes = "layers", "width", "heads", "context", "depth", "micro_batch_tokens"
+        sizes = "layers", "width", "heads", "context", "depth", "lora", "micro_batch_tokens"
         for name in "steps", "batch_size", "save_every", *sizes:
             check_number(name, getattr(self, name), least=1, whole=True)
         for name in "epochs", "lr":

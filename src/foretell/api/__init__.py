@@ -11,14 +11,14 @@ from foretell.api.loaded import PathName
 from foretell.api.predicting import Predicting
 from foretell.api.scoring import Scoring
 from foretell.checks import check_choice, options_from
+from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.inference.scoring import Score
-from foretell.nn.kernels import store_by_columns
-from foretell.options import Device, ExportPrecision, Format, Reading, Training
+from foretell.options import Device, ExportPrecision, Format, Precision, Reading, Training
 from foretell.progress import shown
 from foretell.reports.attention import Attention
 from foretell.reports.run import write_report
-from foretell.runs.loading import load_for_use
+from foretell.runs.loading import load_for_use, made_ready
 from foretell.runs.origin import given_flags
 from foretell.tasks import TaskName
 from foretell.tasks.spec import prepare
@@ -51,16 +51,25 @@ def train(
         job = partial(prepare, task, data, valid, training, reading)
         flags, folder = given_flags(task, training, reading), Path(out).expanduser()
         checkpoint = train_run(job, flags, folder, training, write_report)
-    if task == "lm":
-        with suppress(MemoryError):  # the run is saved, and this only makes sampling quicker
-            store_by_columns(checkpoint.backbone.transformer)
+    with suppress(InputError):  # the run is saved, and fp32 weights only make it quicker to use
+        made_ready(checkpoint, checkpoint.backbone.transformer.device, "fp32")
     return Model(checkpoint)
 
 
-def load(model: PathName, *, device: Device = "auto", progress: bool = False) -> "Model":
-    """Open a run folder, a Hugging Face folder, or a model on the hub by name."""
+def load(
+    model: PathName,
+    *,
+    device: Device = "auto",
+    precision: Precision = "fp32",
+    progress: bool = False,
+) -> "Model":
+    """Open a run folder, a Hugging Face folder, or a model on the hub by name.
+
+    "bf16" and "int8" are quicker and less exact. "auto" is bf16 where the processor is quick at it.
+    """
     with shown(progress):
-        return Model(load_for_use(model, pick_device(device)))
+        place = pick_device("cpu" if (device, precision) == ("auto", "int8") else device)
+        return Model(load_for_use(model, place, precision))
 
 
 class Model(Predicting, Scoring, Generating):
@@ -77,4 +86,5 @@ class Model(Predicting, Scoring, Generating):
         check_choice("--format", format, Format)
         check_choice("--precision", precision, ExportPrecision)
         exporter = import_module(f"foretell.export.{format}")  # each has dependencies of its own
+        self._checkpoint.backbone.transformer.float()
         exporter.export(self._checkpoint, Path(folder).expanduser(), precision)

@@ -6,4 +6,5 @@ TOKENIZER = "tokenizer.json"
 LOG = "metrics.jsonl"
 REPORT = "report.html"
 RESUME, RESUME_TENSORS = "resume.json", "resume.safetensors"  # only while training is unfinished
-ALL = DESCRIPTION, WEIGHTS, TOKENIZER, LOG, REPORT, RESUME, RESUME_TENSORS
+TRAINED = "trained.safetensors"  # the same; WEIGHTS then holds only those that are frozen
+ALL = DESCRIPTION, WEIGHTS, TRAINED, TOKENIZER, LOG, REPORT, RESUME, RESUME_TENSORS

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -66,7 +67,7 @@ def learner(
         job = prepare(task, data, valid, training, reading, one_stage=True)
     job.task.to(device).backbone.frozen = None  # since the user may unfreeze any layer
     (stage,) = job.stages
-    plan = fitted_to(device, stage.plan, training)
+    plan = fitted_to(job.task.transformer, stage.plan, training)
     if plan.optimiser == "muon":  # whose rate and decay do not suit AdamW
         plan = replace(plan, lr=3e-3, weight_decay=0.01).adjusted(training)
     return ForetellLearner(replace(job, stages=[stage._replace(plan=plan)]))
@@ -92,7 +93,7 @@ class ForetellLearner(Learner):
             cbs=[GradientClip(plan.clip), _Logger(self._history)],
             train_bn=False,  # or the norms of frozen blocks would go on learning
         )
-        if plan.freeze:
+        if plan.freeze and not plan.lora:  # the frozen blocks have no adapters, so no groups
             self.freeze_to(min(plan.freeze + 1, len(groups) - 1))
 
     def create_opt(self) -> None:
@@ -118,7 +119,9 @@ class ForetellLearner(Learner):
             history.best_step = int(history.position.steps)
             summary = job.summary([history], {"trainer": "fastai"})
             origin = Origin(flags={"the trainer": "fastai"}, choices=job.choices)
-            checkpoint = replace(job.task.checkpoint(), summary=summary, origin=origin)
+            task = deepcopy(job.task) if job.stages[0].plan.lora else job.task
+            task.transformer.merge_adapters()
+            checkpoint = replace(task.checkpoint(), summary=summary, origin=origin)
             runs.save(folder, checkpoint, history.log)
             write_report(folder, checkpoint, history.log, job.specimen)
         return load(folder, device="cpu")  # a copy, which further training leaves alone

@@ -1,6 +1,7 @@
 """Reading and writing the files of a model folder, with damage named as such."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import safetensors.torch
 import tokenizers
+import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
@@ -42,8 +44,10 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def read_weights(path: Path) -> Weights:
+    """Map the file. Windows cannot replace a mapped file, so there it is copied."""
     with intact(path, SafetensorError):
-        return safetensors.torch.load_file(path)
+        weights = safetensors.torch.load_file(path)
+    return {name: it.clone() for name, it in weights.items()} if os.name == "nt" else weights
 
 
 def write_weights(path: Path, weights: Weights) -> None:
@@ -58,8 +62,11 @@ def read_tokenizer(path: Path) -> tokenizers.Tokenizer:
         return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8"))
 
 
-def fill(module: nn.Module, weights: Weights, source: object) -> None:
-    """Copy the weights in as fp32. Each one must be there, with its shape, and no other."""
+def fill(module: nn.Module, weights: Weights, source: object, *, share: bool = False) -> None:
+    """Copy the weights in as fp32. Each one must be there, with its shape, and no other.
+
+    To `share` is to take the matrices as they are: in half precision, or mapped from a file.
+    """
     wanted = module.state_dict()
     for name in sorted(wanted.keys() | weights.keys()):
         found, needed = (
@@ -70,4 +77,12 @@ def fill(module: nn.Module, weights: Weights, source: object) -> None:
                 f"{source} has {found} for the weight {name}, where its configuration calls for "
                 f"{needed}. Its files may come from different models."
             )
-    module.load_state_dict(weights)
+    if share:
+        weights = {
+            name: it if _is_usable(it) else it.float().clone() for name, it in weights.items()
+        }
+    module.load_state_dict(weights, assign=share)
+
+
+def _is_usable(weight: Tensor) -> bool:
+    return weight.ndim == 2 and weight.dtype in (torch.float32, torch.bfloat16, torch.float16)

@@ -32,12 +32,14 @@ class Published:
             layers = "n_layers" if "n_layers" in self._settings else "num_hidden_layers"
             self._settings[layers] -= 1
         self.family, self.config = recognise(self._settings)
+        dtype = self._settings.get("dtype") or self._settings.get("torch_dtype")
+        self.weight_bytes = 2 if dtype in ("bfloat16", "float16") else 4
 
     def tokenizer(self) -> Tokenizer:
         return read_published(self._files, self._settings, self.family)[0]
 
-    def load(self, *, by_columns: bool = False) -> Backbone:
-        transformer = Transformer(self.config, by_columns=by_columns)  # or refuse it as too large
+    def load(self) -> Backbone:
+        transformer = Transformer(self.config, weight_bytes=self.weight_bytes)  # or refuse it
         tokenizer, template = read_published(self._files, self._settings, self.family)
         if len(tokenizer) > self.config.vocab_size:
             raise InputError("Its tokenizer has more tokens than its embedding has rows.")
@@ -46,7 +48,7 @@ class Published:
             added = f"{self.family.prefix}{self.family.blocks}.{self.config.layers}."
             stored = {name: it for name, it in stored.items() if not name.startswith(added)}
         weights = self.family.weights_from(stored, self.config, transformer.state_dict())
-        fill(transformer, weights, "It")
+        fill(transformer, weights, "It", share=True)
         return Backbone(transformer, tokenizer, template, self.family.kind)
 
     def _read_shards(self) -> Weights:

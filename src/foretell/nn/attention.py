@@ -28,6 +28,11 @@ def attend(
 
     If `weights` is a list, the attention weights [B, H, L, S] are appended to it.
     """
+    if query.is_cpu and torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            return attend(
+                query, key, value, rows, cache=cache, dropout_rate=dropout_rate, weights=weights
+            )
     query, key, value = (_to_rows(flat, rows) for flat in (query, key, value))  # [B, H or G, L, D]
     if cache is not None:
         key, value = cache.extend(key, value)  # [B, G, S, D]

@@ -22,6 +22,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 Tokens = NDArray[np.integer]
 
@@ -75,6 +76,15 @@ class Batch:
     previous: Tensor  # [T] the token before, along the tree; an example's first names itself
     offsets: list[int]  # [B] where each example starts
     rows: Rows
+
+    def with_spare_tokens(self, count: int) -> "Batch":
+        """Return this batch with more tokens at its end, which no token sees."""
+        every, rows = torch.arange(len(self.tokens), device=self.tokens.device), self.rows
+        gather, scatter = (every if it is None else it for it in (rows.gather, rows.scatter))
+        flat = self.tokens, self.positions, self.segments, self.previous, scatter
+        tokens, positions, segments, previous, scatter = (pad(it, (0, count)) for it in flat)
+        rows = replace(rows, gather=gather, scatter=scatter)
+        return Batch(tokens, positions, segments, previous, self.offsets, rows)
 
 
 def pack(

@@ -14,7 +14,8 @@ from foretell.nn.batch import Batch, Rows
 from foretell.nn.cache import LayerCache
 from foretell.nn.config import Config
 from foretell.nn.dropout import dropout
-from foretell.nn.kernels import Linear, RMSNorm, squared_relu
+from foretell.nn.kernels import RMSNorm, squared_relu
+from foretell.nn.linear import Linear
 from foretell.nn.positions import apply_rope
 
 
@@ -58,7 +59,7 @@ class Attention(nn.Module):
         self.head_counts = [config.heads, config.kv_heads, config.kv_heads]
         self.mix = PreviousMix(config) if config.mix_previous else None
         bias = config.bias or config.qkv_bias
-        self.input = Linear(config.width, sum(self.head_counts) * self.head_dim, bias)
+        self.input = Linear(config.width, [it * self.head_dim for it in self.head_counts], bias)
         self.output = Linear(config.heads * self.head_dim, config.width, config.bias)
         self.qk_norm = config.qk_norm
         if config.qk_norm:
@@ -69,6 +70,8 @@ class Attention(nn.Module):
         if self.mix is not None:
             inputs = self.mix(inputs, shared.batch, cache)
         heads = self.input(inputs).unflatten(1, (-1, self.head_dim))  # [T, H + 2 G, D]
+        if heads.is_cpu:  # whose attention is quicker in fp32, above all going backward
+            heads = heads.float()
         query, key, value = heads.split(self.head_counts, dim=1)
         if self.qk_norm:
             query = self.query_norm(query.flatten(0, 1).float()).view_as(query).type_as(value)

@@ -32,28 +32,15 @@ def _even_parts(size: int, most: int) -> int:
 
 
 @torch.no_grad()
-def store_by_columns(module: nn.Module, *, unset: bool = False) -> None:
-    """Lay large matrices out as `project` reads them quickest. Training needs them by rows.
-
-    Weights that are still `unset` are not copied.
-    """
+def store_by_columns(module: nn.Module) -> None:
+    """Lay large matrices out in fp32 as `project` reads them quickest. Training needs rows."""
     for weight in module.parameters():
         if weight.is_cpu and weight.ndim == 2 and weight.numel() >= _LARGE_MATRIX:
             # NumPy asks the system for huge pages, and PyTorch does not.
             memory = torch.from_numpy(np.empty(weight.numel() + _CACHE_LINE, np.float32))
             start = -memory.data_ptr() // 4 % _CACHE_LINE
             columns = memory[start : start + weight.numel()].view(weight.T.shape).T
-            weight.data = columns if unset else columns.copy_(weight)
-
-
-class Linear(nn.Linear):
-    """`nn.Linear` through `project`. The Transformer initialises it."""
-
-    def reset_parameters(self) -> None:
-        pass
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return project(inputs, self.weight, self.bias)
+            weight.data = columns.copy_(weight)
 
 
 class _SquaredRelu(torch.autograd.Function):
@@ -85,19 +72,19 @@ class _RMSNorm(torch.autograd.Function):
         return units * weight
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         units, scales, weight = ctx.saved_tensors
         products = gradient * units
         along = products @ weight[:, None] / len(weight)  # the part that normalising takes out
         inputs_gradient = (gradient * weight).addcmul_(units, along, value=-1).mul_(scales)
-        return inputs_gradient, products.sum(dim=0), None
+        return inputs_gradient, products.sum(dim=0) if ctx.needs_input_grad[1] else None, None
 
 
 class RMSNorm(nn.RMSNorm):
     """On a CPU, PyTorch's own is not fused, and takes twice as many passes over memory."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not inputs.is_cpu:
-            return super().forward(inputs)
+        if not inputs.is_cpu or inputs.size(0) == 1:  # for one token, the number of calls counts
+            return functional.rms_norm(inputs, self.normalized_shape, self.weight, self.eps)
         outputs: Tensor = _RMSNorm.apply(inputs, self.weight, self.eps)
         return outputs

@@ -4,9 +4,10 @@ Shapes: T tokens, W width, V vocabulary.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +18,15 @@ from foretell.nn.block import Block, Pass, make_norm
 from foretell.nn.cache import KVCache
 from foretell.nn.config import Config
 from foretell.nn.dropout import dropout
-from foretell.nn.kernels import Linear, store_by_columns
+from foretell.nn.kernels import project
+from foretell.nn.linear import Linear
 from foretell.nn.memory import require_memory
 from foretell.nn.positions import distance_buckets, distances, rope_table
+from foretell.nn.precision import PRODUCTS
 from foretell.nn.recompute import recomputed
+from foretell.nn.vocabulary import centred
+
+_TOKEN_MULTIPLE = 16  # in bf16 on a CPU, where a kernel is built and kept for each shape
 
 
 def _table(rows: int, width: int) -> nn.Parameter | None:
@@ -28,15 +34,12 @@ def _table(rows: int, width: int) -> nn.Parameter | None:
 
 
 class Transformer(nn.Module):
-    """Its weights start unset: call `initialise`, or load a state dict.
+    """Its weights start unset: call `initialise`, or load them, at `weight_bytes` each."""
 
-    With them stored `by_columns`, it samples faster on a CPU, and is not to be trained.
-    """
-
-    def __init__(self, config: Config, *, by_columns: bool = False) -> None:
+    def __init__(self, config: Config, *, weight_bytes: int = 4) -> None:
         super().__init__()
         require_memory(
-            4 * config.weights,
+            weight_bytes * config.weights,
             f"A model of {config.weights:,} weights",
             "Choose a smaller one, or lower --width or --layers",
         )
@@ -53,8 +56,8 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
         self.final_norm = make_norm(config) if config.norm_place == "pre" else nn.Identity()
         self.unembedding = None if config.tied else _table(config.vocab_size, width)
-        if by_columns:
-            store_by_columns(self, unset=True)
+        self.precision: Literal["fp32", "bf16", "int8"] = "fp32"
+        self._quick_logits: Callable[[Tensor], Tensor] | None = None
 
     def forward(
         self,
@@ -71,14 +74,14 @@ class Transformer(nn.Module):
         """
         if cache is not None:
             batch = replace(batch, positions=batch.positions + cache.length)
-        layers = range(self.config.layers)
+        layers = range(len(self.blocks))  # a stored model may lack those that its task never runs
         return self.final_norm(self.run(layers, self.embed(batch), batch, cache, rows, weights))
 
     def embed(self, batch: Batch) -> Tensor:
         # Where an earlier pass has left a gradient, add a few rows to it, not a whole new table.
         # That gradient must stay until the backward pass, or this one would be left sparse.
         sparse = self.embedding.is_cpu and self.embedding.grad is not None
-        hidden = functional.embedding(batch.tokens, self.embedding, sparse=sparse)  # [T, W]
+        hidden = functional.embedding(batch.tokens, self.embedding, sparse=sparse).float()  # [T, W]
         if self.segment_embedding is not None:
             hidden = hidden + functional.embedding(batch.segments, self.segment_embedding)
         if self.position_embedding is not None:
@@ -95,8 +98,16 @@ class Transformer(nn.Module):
         weights: list[Tensor] | None = None,
     ) -> Tensor:
         """Take the residual stream [T, W] through these blocks. The rest is as in `forward`."""
+        in_bf16 = self.precision == "bf16" or torch.is_autocast_enabled("cpu")
+        count, spare = len(hidden), -len(hidden) % _TOKEN_MULTIPLE
+        if spare and in_bf16 and hidden.is_cpu and cache is None:
+            hidden, batch = functional.pad(hidden, (0, 0, 0, spare)), batch.with_spare_tokens(spare)
+            hidden = self.run(layers, hidden, batch, None, rows, weights)
+            return hidden[:count] if rows is None else hidden
         passes: dict[bool, Pass] = {}  # one for global blocks, and one for local ones
-        recompute = torch.is_grad_enabled() and len(hidden) > self.recompute_above
+        recompute = (
+            torch.is_grad_enabled() and count > self.recompute_above + in_bf16 * _TOKEN_MULTIPLE
+        )
         for layer in layers:
             block: Any = self.blocks[layer]
             if block.is_local not in passes:
@@ -124,12 +135,40 @@ class Transformer(nn.Module):
         """Return each head's attention bias [H, ...] for keys that lie so far after the query."""
         assert self.distance_bias is not None
         buckets = distance_buckets(distances, self.config.distance_buckets)
-        return functional.embedding(buckets, self.distance_bias).movedim(-1, 0).contiguous()
+        return functional.embedding(buckets, self.distance_bias).float().movedim(-1, 0).contiguous()
 
     @property
     def output_matrix(self) -> Tensor:
         """The matrix [V, W] that turns a hidden state into logits."""
         return self.embedding if self.unembedding is None else self.unembedding
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Return the logits [T, V] of a few final states, for sampling."""
+        if self.precision == "fp32":
+            return project(hidden, self.output_matrix.float())
+        if self._quick_logits is None:
+            self._quick_logits = PRODUCTS[self.precision](centred(self.output_matrix))
+        return self._quick_logits(hidden).float()
+
+    @torch.no_grad()
+    def compute_in(self, precision: Literal["bf16", "int8"]) -> None:
+        """Give every matrix a copy in this precision. The model is then not to be trained."""
+        self.precision = precision
+        for linear in self.linears():
+            linear.quick_product = PRODUCTS[precision](linear.weight, linear.bias)
+
+    def own_weights(self) -> None:
+        """Copy them off any file and lay them out by rows, as training needs them."""
+        for weight in self.parameters():
+            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+
+    def merge_adapters(self) -> None:
+        for linear in self.linears():
+            linear.merge_adapter()
+
+    def linears(self, layers: slice = slice(None)) -> list[Linear]:
+        blocks = list(self.blocks)[layers]
+        return [it for block in blocks for it in block.modules() if isinstance(it, Linear)]
 
     @property
     def device(self) -> torch.device:

@@ -24,7 +24,7 @@ def target_log_probs(
     `best` [N], if given, is filled with that of the likeliest token.
     """
     picked = hidden.new_empty(len(targets))
-    for chunk, log_probs in _log_prob_chunks(hidden, matrix):
+    for chunk, log_probs in _log_prob_chunks(hidden, _as_computed(matrix)):
         picked[chunk] = log_probs.gather(1, targets[chunk, None])[:, 0]
         if best is not None:
             best[chunk] = log_probs.amax(dim=1)
@@ -55,6 +55,20 @@ def path_loss(hidden: Tensor, matrix: Tensor, batch: Batch, trees: Sequence[Tree
     return token_loss(readers, matrix, batch.tokens[predicted], weights[predicted])
 
 
+def centred(matrix: Tensor) -> Tensor:
+    """Give the same probabilities from smaller logits. GPT-2's are too large for bf16 or int8."""
+    matrix = matrix.detach()
+    return matrix - matrix.mean(dim=0, dtype=torch.float32)
+
+
+def _as_computed(matrix: Tensor) -> Tensor:
+    """Cast it once for all chunks."""
+    if not torch.is_autocast_enabled(device := matrix.device.type):
+        return matrix.float()
+    dtype = torch.get_autocast_dtype(device)
+    return matrix if matrix.dtype == dtype else centred(matrix).to(dtype)
+
+
 def _log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Yield rows of log-probabilities [chunk, V], each chunk overwriting the one before."""
     size = max(1, _CHUNK_LOGITS // len(matrix))
@@ -79,6 +93,7 @@ class _TokenLoss(torch.autograd.Function):
         loss = hidden.new_zeros(())
         hidden_gradient = torch.empty_like(hidden)
         matrix_gradient = torch.zeros_like(matrix) if ctx.needs_input_grad[1] else None
+        matrix = _as_computed(matrix)
         for chunk, log_probs in _log_prob_chunks(hidden, matrix):
             picks, weight = targets[chunk, None], weights[chunk, None]
             loss -= (log_probs.gather(1, picks) * weight).sum()

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from pathlib import Path
@@ -18,6 +18,7 @@ from foretell.files.run_files import (
     RESUME,
     RESUME_TENSORS,
     TOKENIZER,
+    TRAINED,
     WEIGHTS,
 )
 from foretell.models.backbone import Backbone
@@ -31,6 +32,7 @@ from foretell.models.files import (
     write_weights,
 )
 from foretell.nn.config import Config
+from foretell.nn.linear import Linear
 from foretell.nn.transformer import Transformer
 from foretell.runs import atomic, schema
 from foretell.runs.schema import Description, Json, Origin
@@ -76,6 +78,8 @@ class Resume(NamedTuple):
 
     values: Json
     tensors: Weights
+    trained: Collection[str] = ()  # the names of the weights that change, if others are frozen
+    frozen_are_saved: bool = False
 
 
 def is_run(folder: Path) -> bool:
@@ -96,7 +100,7 @@ def check_destination(folder: Path, *, replace: bool) -> None:
 def save(
     folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]], resume: Resume | None = None
 ) -> None:
-    """Replace all of the run's files at once."""
+    """Replace the run's files at once."""
     backbone = checkpoint.backbone
     transformer, tokenizer = backbone.transformer, backbone.tokenizer
     description = Description(
@@ -117,10 +121,24 @@ def save(
         LOG: "".join(json.dumps(entry) + "\n" for entry in log),
         DESCRIPTION: json.dumps(description, indent=2) + "\n",
     }
-    tensors = {WEIGHTS: transformer.state_dict() | head}
+    unused = (
+        range(backbone.depth, len(transformer.blocks))
+        if "upper_layers" in checkpoint.origin
+        else ()
+    )
+    left_out = tuple(f"blocks.{layer}." for layer in unused)
+    weights = {
+        name: it for name, it in transformer.state_dict().items() if not name.startswith(left_out)
+    } | head
+    tensors, replaced = {WEIGHTS: weights}, set(ALL)
+    if resume and resume.trained:
+        tensors[TRAINED] = {name: weights.pop(name) for name in resume.trained}
+        if resume.frozen_are_saved:
+            del tensors[WEIGHTS]
+            replaced.remove(WEIGHTS)
     if resume:
         texts[RESUME], tensors[RESUME_TENSORS] = json.dumps(resume.values), resume.tensors
-    with atomic.replacing(folder, ALL) as aside:
+    with atomic.replacing(folder, replaced) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
         for name, weights in tensors.items():
@@ -138,20 +156,27 @@ def _steady(read: Reader) -> Reader:
 
 
 @_steady
-def load(folder: Path, *, by_columns: bool = False) -> Checkpoint:
+def load(folder: Path) -> Checkpoint:
+    """The weights are mapped from the file, and any adapters are not merged."""
     stored, tokenizer = read_description(folder), load_tokenizer(folder)
     in_file = read_weights(atomic.current(folder, WEIGHTS))
+    if stored["summary"] is None and atomic.exists(folder, TRAINED):
+        in_file |= read_weights(atomic.current(folder, TRAINED))
     weights = {schema.weight_name(name): tensor for name, tensor in in_file.items()}
     names = [name for name in weights if name.startswith(_HEAD)]
-    # Copies, so that the file is not held open while the model is in use.
     head = {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
     with intact(folder / DESCRIPTION, *DAMAGE):
-        transformer = Transformer(read_config(folder), by_columns=by_columns)
+        transformer = Transformer(read_config(folder), weight_bytes=2)
         template = stored["template"] and Template(**schema.TEMPLATE.keywords(stored["template"]))
         depth = range(transformer.config.layers + 1).index(stored["depth"])
         for token in (*template.start, *template.separator, *template.end) if template else ():
             range(transformer.config.vocab_size).index(token)
-    fill(transformer, weights, folder / WEIGHTS)
+        if "upper_layers" in stored["origin"]:
+            del transformer.blocks[depth:]
+        for name, linear in transformer.named_modules():
+            if isinstance(linear, Linear) and f"{name}.adapter.up" in weights:
+                linear.add_adapter(weights[f"{name}.adapter.up"].size(1))
+    fill(transformer, weights, folder / WEIGHTS, share=True)
     if len(tokenizer) > transformer.config.vocab_size:
         raise InputError(f"{folder / TOKENIZER} has more tokens than the model. Restore it.")
     if read_description(folder)["origin"] != stored["origin"]:

@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 
 import torch
 
+from foretell.checks import check_choice
 from foretell.errors import InputError
 from foretell.files import run_files
 from foretell.models.backbone import Backbone
 from foretell.models.hub import ModelFiles, ModelName
 from foretell.models.pretrained import Published
-from foretell.nn.memory import memory_remedy
-from foretell.progress import notify
+from foretell.nn.kernels import store_by_columns
+from foretell.nn.memory import memory_remedy, require_memory
+from foretell.nn.precision import is_quick_at_bf16
+from foretell.options import Precision
+from foretell.progress import notify, warn
 from foretell.runs import folder as runs
 from foretell.tokens.tokenizer import Tokenizer
+
+_BYTES_IN_TRAINING = 16  # a weight in fp32, its gradient, and two moments
 
 
 class StoredModel:
@@ -37,21 +44,33 @@ class StoredModel:
             self.config = self._published.config
             self.is_encoder = self._published.family.classifier is not None
 
-    def checkpoint(self, *, by_columns: bool = False) -> runs.Checkpoint:
+    def checkpoint(self) -> runs.Checkpoint:
+        """Its weights are as they are stored, and may be mapped from the file."""
         if self._run is None:
             with self._named():
-                return runs.Checkpoint(self._published.load(by_columns=by_columns))
-        for name in run_files.TOKENIZER, run_files.WEIGHTS:
+                return runs.Checkpoint(self._published.load())
+        for name in run_files.TOKENIZER, run_files.WEIGHTS, run_files.TRAINED:
             self._files.find(name)
-        checkpoint = runs.load(self._run, by_columns=by_columns)
+        checkpoint = runs.load(self._run)
+        checkpoint.backbone.transformer.merge_adapters()
         if checkpoint.summary is None:
             name = self._files.name
             notify(f"The training of {name} has not finished. This is its last checkpoint.")
         return checkpoint
 
-    def backbone(self) -> Backbone:
-        """Return all of its layers, to train anew."""
-        return replace(self.checkpoint().backbone, depth=0)
+    def backbone(self, trained_share: float = 0.0) -> Backbone:
+        """Return all of its layers, to train anew, if there is room to train so much of them."""
+        stored_bytes = 4 if self._run else self._published.weight_bytes
+        each = stored_bytes + trained_share * (_BYTES_IN_TRAINING - stored_bytes)
+        remedy = "Give --lora 16, or" if trained_share else "Free some, or"
+        what = f"Training {self._files.name}, of {self.config.weights:,} weights,"
+        if not torch.cuda.is_available():  # a GPU's memory is checked when the model gets there
+            require_memory(
+                round(each * self.config.weights), what, f"{remedy} choose a smaller model"
+            )
+        backbone = with_all_layers(self.checkpoint()).backbone
+        backbone.transformer.own_weights()
+        return replace(backbone, depth=0)
 
     def tokenizer(self) -> Tokenizer:
         if self._run:
@@ -68,11 +87,53 @@ class StoredModel:
             raise InputError(f"Cannot use the model {self._files.name}. {error}") from None
 
 
-def load_for_use(model: ModelName, device: torch.device) -> runs.Checkpoint:
+def load_for_use(
+    model: ModelName, device: torch.device, precision: Precision = "fp32"
+) -> runs.Checkpoint:
     """Open a model that will not be trained."""
-    checkpoint = StoredModel(model).checkpoint(by_columns=device.type == "cpu")
-    with memory_remedy("Use --device cpu"):
-        checkpoint.backbone.transformer.to(device)
+    check_choice("--precision", precision, Precision)
+    if precision == "int8" and device.type != "cpu":
+        raise InputError("--precision int8 is for a CPU. Give --device cpu, or --precision bf16.")
+    if precision == "bf16" and device.type == "cpu" and not is_quick_at_bf16(device):
+        warn("This processor is no quicker at bf16 than at fp32. Try --precision int8.")
+    return made_ready(StoredModel(model).checkpoint(), device, precision)
+
+
+def made_ready(
+    checkpoint: runs.Checkpoint, device: torch.device, precision: Precision
+) -> runs.Checkpoint:
+    transformer = checkpoint.backbone.transformer
+    if precision == "auto":
+        precision = "bf16" if is_quick_at_bf16(device) else "fp32"
+    with memory_remedy("Use --device cpu, or a lower --precision"):
+        transformer.to(device)
+        if precision != "fp32":
+            transformer.compute_in(precision)
+            return checkpoint
+        half = sum(it.numel() for it in transformer.parameters() if it.dtype != torch.float32)
+        require_memory(4 * half, "This model in fp32", "Give --precision int8 or bf16", device)
+        if checkpoint.task == "lm":
+            store_by_columns(transformer)
+        transformer.float()
+    return checkpoint
+
+
+def with_all_layers(checkpoint: runs.Checkpoint) -> runs.Checkpoint:
+    """A run leaves out the blocks that its task never runs. They are still its base's."""
+    backbone, base = checkpoint.backbone, checkpoint.origin.get("upper_layers")
+    transformer, held = backbone.transformer, len(backbone.transformer.blocks)
+    if held == transformer.config.layers:
+        return checkpoint
+    try:
+        whole = StoredModel(str(base)).checkpoint().backbone.transformer
+        if whole.config.block_weights != transformer.config.block_weights:
+            raise InputError("It has changed.")
+    except InputError as error:
+        warn(f"Only the run's own {held} layers are used, as the rest are in {base}. {error}")
+        transformer = copy(transformer)
+        transformer.config = replace(transformer.config, layers=held)
+        return replace(checkpoint, backbone=replace(backbone, transformer=transformer))
+    transformer.blocks.extend(whole.blocks[held:].to(transformer.device))
     return checkpoint
 
 

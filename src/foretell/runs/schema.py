@@ -20,6 +20,7 @@ class Origin(TypedDict, total=False):
     base: str | None
     plans: list[Json]  # one for each stage, with every default filled in
     choices: Json  # what else was decided before the first step
+    upper_layers: str  # the model that holds the blocks above `depth`, if this run leaves them out
 
 
 class Description(TypedDict):
@@ -64,7 +65,7 @@ BUDGET = Fields("seconds epochs steps")
 PLAN = Fields(
     "budget batch_size optimiser lr weight_decay warmup cooldown checks floor layer_decay unfreeze "
     "head_lr_multiple dropout attention_dropout freeze lm_weight clip group_by_length window "
-    "micro_batch_tokens bf16 seed"
+    "micro_batch_tokens bf16 seed lora"
 )
 HISTORY = Fields("position tokens losses best best_step log _unlogged", _unlogged="unlogged")
 

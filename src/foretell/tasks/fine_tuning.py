@@ -36,7 +36,8 @@ def chosen_base(options: Training, default: str | None) -> str | None:
     """Return the model to start from, or None for training from scratch."""
     base = options.base or default
     if base is None or base == "scratch":
-        needing = ["freeze", "unfreeze", "layer_decay"] + ["recipe"] * (options.recipe == "ulmfit")
+        needing = ["freeze", "lora", "unfreeze", "layer_decay"]
+        needing += ["recipe"] * (options.recipe == "ulmfit")
         refuse(options, needing, "needs a trained model. Give --base")
         return None
     refuse(options, _SCRATCH_ONLY, "is fixed by the base model. Use --base scratch")
@@ -150,7 +151,21 @@ def _from_base(base: str, options: Training) -> tuple[Backbone, Plan]:
         group_by_length=True,
         micro_batch_tokens=1024,
     )
-    return stored.backbone(), plan
+    return stored.backbone(trained_share(stored, options, usual=1 / 3)), plan
+
+
+def trained_share(stored: StoredModel, options: Training, *, usual: float) -> float:
+    """Return the least share of the base's weights that will train, `usual` of its blocks."""
+    config = stored.config
+    if options.lora:
+        return 0.0
+    if options.freeze is not None or options.depth:
+        depth = options.depth or config.layers
+        usual = (
+            max(0, depth - (depth // 2 if options.freeze is None else options.freeze))
+            / config.layers
+        )
+    return 1.0 if usual == 1 else usual * config.block_weights / config.weights
 
 
 def _from_scratch(texts: Sequence[str], options: Training, kind: str) -> tuple[Backbone, Plan]:

@@ -88,7 +88,10 @@ def prepare(
     if one_stage and isinstance(data, Labelled):
         data.fix_split()
     if stored is None:
-        return spec.schedule(spec.build(data, options), data, options)
+        job = spec.schedule(spec.build(data, options), data, options)
+        return replace(
+            job, stages=[it._replace(plan=it.plan.with_lora(options)) for it in job.stages]
+        )
     origin = stored.origin
     with _sound_description():
         plans = [Plan.from_stored(plan) for plan in origin["plans"]]

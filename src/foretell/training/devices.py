@@ -10,8 +10,12 @@ from torch import nn
 
 from foretell.checks import check_choice
 from foretell.errors import InputError
+from foretell.nn.precision import is_quick_at_bf16
+from foretell.nn.transformer import Transformer
 from foretell.options import Device, Training
 from foretell.training.plan import Plan
+
+_WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, the casts take what products save
 
 
 def pick_device(name: Device) -> torch.device:
@@ -33,11 +37,6 @@ def pick_device(name: Device) -> torch.device:
     return torch.device(name, index)
 
 
-def is_quick_at_bf16(device: torch.device) -> bool:
-    """NVIDIA's GPUs are from Ampere on. Most CPUs are several times slower at it than at fp32."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-
-
 def autocast(device: torch.device, *, bf16: bool) -> AbstractContextManager[object]:
     """A precision that the caller has set, as fastai's `to_fp16` does, stands."""
     if not bf16 or torch.is_autocast_enabled(device.type):
@@ -45,9 +44,19 @@ def autocast(device: torch.device, *, bf16: bool) -> AbstractContextManager[obje
     return torch.autocast(device.type, torch.bfloat16)
 
 
-def fitted_to(device: torch.device, plan: Plan, options: Training) -> Plan:
-    usual = plan.micro_batch_tokens * (8 if device.type == "cuda" else 1)
-    bf16 = options.precision == "bf16" or (options.precision == "auto" and is_quick_at_bf16(device))
+def trains_in_bf16(transformer: Transformer, options: Training, stored: bool | None = None) -> bool:
+    """A resumed run keeps its `stored` choice, unless this processor would be slow at it."""
+    if options.precision != "auto":
+        return options.precision == "bf16"
+    pays = not transformer.embedding.is_cpu or transformer.config.width >= _WIDE_ENOUGH_FOR_BF16
+    return is_quick_at_bf16(transformer.device) and (pays if stored is None else stored)
+
+
+def fitted_to(
+    transformer: Transformer, plan: Plan, options: Training, *, resumed: bool = False
+) -> Plan:
+    usual = plan.micro_batch_tokens * (8 if transformer.device.type == "cuda" else 1)
+    bf16 = trains_in_bf16(transformer, options, plan.bf16 if resumed else None)
     return replace(plan, micro_batch_tokens=options.micro_batch_tokens or usual, bf16=bf16)
 
 

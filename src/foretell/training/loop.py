@@ -22,7 +22,7 @@ from foretell.training.devices import seed_dropout
 from foretell.training.history import History, Position, Stopwatch
 from foretell.training.objective import Example, Metrics, Objective
 from foretell.training.optimisers import State
-from foretell.training.parameters import Unfreezing, freeze
+from foretell.training.parameters import Unfreezing, add_adapters, freeze
 from foretell.training.plan import Plan
 
 _LOG_ENTRIES = 100
@@ -50,11 +50,12 @@ def set_up(task: Objective[Any], plan: Plan) -> None:
         raise InputError(
             f"--freeze {plan.freeze}: the model has {transformer.config.layers} layers."
         )
+    add_adapters(task, plan)
     freeze(task, plan.freeze)
     trained = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
     if not trained:
         raise InputError(f"--freeze {plan.freeze} leaves nothing to train. Lower it.")
-    remedy = "Raise --freeze, or choose a smaller model"
+    remedy = "Give --lora 16, raise --freeze, or choose a smaller model"
     require_memory(12 * trained, f"Training {trained:,} weights", remedy, transformer.device)
 
 
@@ -202,7 +203,7 @@ def _require_finite(value: float, step: int) -> None:
     if not math.isfinite(value):
         raise InputError(
             f"Training diverged at step {step:,}: the loss is not finite. Any earlier checkpoint "
-            "stays. Start again with a lower --lr, or on a GPU with --precision fp32."
+            "stays. Start again with a lower --lr, or with --precision fp32."
         )
 
 

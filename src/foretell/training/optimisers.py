@@ -121,16 +121,16 @@ class State:
     def __init__(self, model: nn.Module, plan: Plan) -> None:
         self.optimiser, self.history = Optimiser(model, plan), History()
         trained = {name: it for name, it in model.named_parameters() if it.requires_grad}
-        self._changing: dict[str, Tensor] = {**trained, **dict(model.named_buffers())}
+        self.changing: dict[str, Tensor] = {**trained, **dict(model.named_buffers())}
         self._best: dict[str, Tensor] = {}  # empty if the last weights are the best
 
     def mark_best(self, *, last: bool) -> None:
-        changing = {} if last else self._changing
+        changing = {} if last else self.changing
         self._best = {name: tensor.detach().clone() for name, tensor in changing.items()}
 
     def return_to_best(self) -> None:
         for name, best in self._best.items():
-            self._changing[name].data.copy_(best)
+            self.changing[name].data.copy_(best)
 
     def tensors(self) -> dict[str, Tensor]:
         groups = {"best": self._best, "optimiser": self.optimiser.state()}
@@ -141,10 +141,10 @@ class State:
         for key, tensor in tensors.items():
             kind, _, name = key.partition(".")
             groups[kind][name] = tensor
-        names = {str(place): name for place, name in enumerate(self._changing)}  # as in format 1
+        names = {str(place): name for place, name in enumerate(self.changing)}  # as in format 1
         self._best = {names.get(name, name): it.clone() for name, it in groups["best"].items()}
         for name, best in self._best.items():
-            _check_shape(name, best, self._changing[name])
+            _check_shape(name, best, self.changing[name])
         self.history = history
         self.optimiser.restore(groups["optimiser"])
 

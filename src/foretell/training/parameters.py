@@ -1,4 +1,4 @@
-"""Which parameters train: for freezing, gradual unfreezing, layer decay and fastai's groups."""
+"""Which parameters train: for freezing and unfreezing, LoRA, layer decay and fastai's groups."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from foretell.errors import InputError
 from foretell.training import ranks
 from foretell.training.objective import Objective
 from foretell.training.plan import Plan
@@ -20,8 +21,12 @@ def height(name: str) -> float:
 
 
 def freeze(model: Objective[Any], layers: int) -> None:
-    """Train all that the loss depends on; with `layers`, all but those and the embeddings."""
+    """Train all that the loss depends on; with `layers`, all but those and the embeddings.
+
+    If there are adapters, only they and the head train. What is frozen keeps its precision.
+    """
     backbone = model.backbone
+    has_adapters = any(linear.adapter for linear in model.transformer.linears())
     unread = set()
     if backbone.depth < model.transformer.config.layers:
         unread.add("final_norm")
@@ -29,7 +34,20 @@ def freeze(model: Objective[Any], layers: int) -> None:
         unread.add("unembedding")
     for name, parameter in model.named_parameters():
         is_read = name.split(".")[1] not in unread and not backbone.depth < height(name) < math.inf
-        parameter.requires_grad_(is_read and (not layers or height(name) > layers))
+        is_free = not has_adapters or ".adapter." in name or name.startswith("head.")
+        parameter.requires_grad_(is_read and is_free and (not layers or height(name) > layers))
+        if parameter.requires_grad:
+            parameter.data = parameter.data.float()
+
+
+def add_adapters(model: Objective[Any], plan: Plan) -> None:
+    if plan.lora > (width := model.transformer.config.width):
+        raise InputError(f"--lora {plan.lora} is past the model's width of {width}. Try 16.")
+    linears = model.transformer.linears(slice(plan.freeze, model.backbone.depth))
+    if plan.lora and not linears:
+        raise InputError(f"--freeze {plan.freeze} leaves --lora no layer to adapt. Lower it.")
+    for linear in linears if plan.lora else ():
+        linear.add_adapter(plan.lora)
 
 
 def layer_groups(model: nn.Module) -> list[list[Tensor]]:

@@ -8,6 +8,7 @@ from foretell.runs import schema
 from foretell.training.history import Position
 
 _UNFREEZING_GROUPS, _UNFREEZING_INTERVAL = 3, 0.125  # of the budget, between one and the next
+_LORA_LR_MULTIPLE = 8  # an adapter has far fewer weights, each of which must move further
 _SETTABLE = "batch_size lr weight_decay dropout freeze lm_weight layer_decay seed".split()
 _SCHEDULES: dict[str | None, dict[str, Any]] = {
     "linear": {"warmup": 0.08, "cooldown": 0.92, "floor": 0.0},
@@ -68,6 +69,7 @@ class Plan:
     micro_batch_tokens: int = 2048
     bf16: bool = False
     seed: int = 0
+    lora: int = 0  # the rank of the adapters, if only they and the head train
 
     @classmethod
     def from_stored(cls, stored: schema.Json) -> "Plan":
@@ -86,6 +88,13 @@ class Plan:
         if not self.unfreeze:
             return 0.0
         return max(0.0, 1 - int(spent / _UNFREEZING_INTERVAL) / _UNFREEZING_GROUPS)
+
+    def with_lora(self, options: Training) -> "Plan":
+        if not options.lora:
+            return self
+        multiple = 1 if options.lr else _LORA_LR_MULTIPLE
+        head = self.head_lr_multiple / _LORA_LR_MULTIPLE
+        return replace(self, lora=options.lora, lr=self.lr * multiple, head_lr_multiple=head)
 
     def adjusted(self, options: Training) -> "Plan":
         """Let what the user set win over the defaults."""

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +46,14 @@ def train_run(
         earlier = ranks.on_leader(lambda: _claim(out, options, flags, stack))
         torch.manual_seed(options.seed)
         job = prepare(earlier)
-        run = _Run(job, options, device, out, _origin(job, flags, earlier, out))
+        run = _Run(
+            job, options, device, out, _origin(job, flags, earlier, out), resume=bool(earlier)
+        )
         if earlier and earlier.summary:
             notify(f"The run in {out} has already finished.")
             checkpoint, log = earlier, ranks.on_leader(lambda: runs.load_log(out))
         else:
-            checkpoint, log = run.train(resume=bool(earlier)), run.log()
+            checkpoint, log = run.train(), run.log()
         ranks.on_leader(lambda: report(out, checkpoint, log, job.specimen))
     notify(f"The run is in {out}, and its report is {out / run_files.REPORT}.")
     return checkpoint
@@ -58,30 +61,44 @@ def train_run(
 
 class _Run:
     def __init__(
-        self, job: Job, options: Training, device: torch.device, out: Path, origin: Origin
+        self,
+        job: Job,
+        options: Training,
+        device: torch.device,
+        out: Path,
+        origin: Origin,
+        *,
+        resume: bool,
     ) -> None:
         self._job, self._options, self._out, self._origin = job, options, out, origin
         self._task = job.task.to(device)
-        self._stages = [it._replace(plan=fitted_to(device, it.plan, options)) for it in job.stages]
+        fitted = partial(fitted_to, self._task.transformer, options=options, resumed=resume)
+        self._stages = [it._replace(plan=fitted(it.plan)) for it in job.stages]
+        for stored, stage in zip(origin["plans"], self._stages, strict=True):
+            stored["bf16"] = stage.plan.bf16
+        self._resume, self._has_frozen, self._frozen_are_saved = resume, False, False
         self._histories: list[History] = []  # of the stages that have begun
 
-    def train(self, *, resume: bool) -> runs.Checkpoint:
+    def train(self) -> runs.Checkpoint:
         """Train and save the finished run, from the start or from the folder's checkpoint."""
         transformer = self._task.transformer
         size = sum(parameter.numel() for parameter in self._task.parameters())
         notify(f"The model has {size:,} weights in {transformer.config.layers} layers.")
-        histories, tensors = self._load() if resume else ([], {})
+        histories, tensors = self._load() if self._resume else ([], {})
         self._histories = histories[:-1]
         saver = Saver(self._save, size=8 * size, every=self._options.save_every)
         with saver.catching_signals(), compiled(transformer.blocks, self._options.compile):
             for number in range(len(self._histories), len(self._stages)):
                 self._fit(self._stages[number], saver, histories[number:], tensors)
+        transformer.merge_adapters()
         self._job.finish()
         self._task.backbone.frozen = None
 
         plan = asdict(self._stages[self._job.main].plan)
         summary = ranks.on_leader(lambda: self._job.summary(self._histories, plan))
         checkpoint = replace(self._task.checkpoint(), summary=summary, origin=self._origin)
+        if source := self._source_of_unused_layers():
+            checkpoint.origin["upper_layers"] = source
         ranks.on_leader(lambda: runs.save(self._out, checkpoint, self.log()))
         if self._stages[-1].valid:
             notify(f"Saved the weights of step {summary['best_step']:,}.")
@@ -94,10 +111,19 @@ class _Run:
             for entry in history.log
         ]
 
+    def _source_of_unused_layers(self) -> str | None:
+        """Blocks that no stage has run need not be saved, if a published base has them."""
+        base, depth = self._job.base, max(it.task.backbone.depth for it in self._stages)
+        if not base or depth == self._task.transformer.config.layers:
+            return None
+        folder = Path(base).expanduser()
+        return None if runs.is_run(folder) else str(folder.resolve()) if folder.is_dir() else base
+
     def _fit(self, stage: Stage, saver: Saver, saved: list[History], tensors: Weights) -> None:
         """`saved` holds this stage's history, if it is being resumed."""
         set_up(stage.task, stage.plan)
         state = State(stage.task, stage.plan)
+        self._has_frozen, self._frozen_are_saved = bool(stage.plan.freeze or stage.plan.lora), False
         if saved:
             with intact(self._out / run_files.RESUME_TENSORS, LookupError, ValueError):
                 state.restore(saved[0], tensors)
@@ -106,6 +132,7 @@ class _Run:
         self._histories.append(state.history)
         device, processes = stage.task.transformer.device.type, ranks.count()
         where = f"{device} in {processes} processes" if processes > 1 else device
+        where += ", in bf16," * stage.plan.bf16
         notify(f"Training {stage.task.name} on {where} for {stage.plan.budget}.")
         fit(stage, state, saver.save_if_due)
         saver.save_if_due(state, now=self._job.evaluate is not None)  # which may take long
@@ -113,11 +140,14 @@ class _Run:
     def _save(self, state: State) -> None:
         checkpoint = replace(self._task.checkpoint(), origin=self._origin)
         values = {"histories": [history.as_stored() for history in self._histories]}
-        runs.save(self._out, checkpoint, self.log(), runs.Resume(values, state.tensors()))
+        trained = [name.removeprefix("transformer.") for name in state.changing if self._has_frozen]
+        resume = runs.Resume(values, state.tensors(), trained, self._frozen_are_saved)
+        runs.save(self._out, checkpoint, self.log(), resume)
+        self._frozen_are_saved = True
 
     def _load(self) -> tuple[list[History], Weights]:
         """Return each begun stage's history, and the last one's tensors."""
-        values, tensors = ranks.on_leader(lambda: runs.load_resume(self._out))
+        values, tensors, *_ = ranks.on_leader(lambda: runs.load_resume(self._out))
         with intact(self._out / run_files.RESUME, KeyError, TypeError, ValueError):
             return [History.from_stored(each) for each in values["histories"]], tensors
 
@@ -129,7 +159,9 @@ def _claim(out: Path, options: Training, flags: Json, stack: ExitStack) -> runs.
     if options.resume and runs.is_run(out):
         stored = runs.read_description(out)["origin"].get("flags", {})
         _refuse_to_resume(out, origin.changed_flags(stored, flags))
-        return runs.load(out)
+        earlier = runs.load(out)
+        earlier.backbone.transformer.own_weights()
+        return earlier
     if options.resume:
         notify(f"{out} holds no checkpoint yet, so training starts from the beginning.")
     return None

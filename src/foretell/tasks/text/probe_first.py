@@ -25,7 +25,7 @@ from foretell.tasks.text.probe import Probe, best_ridge, fit_probe, out_of_fold
 from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import SeveralLabels
 from foretell.training import ranks
-from foretell.training.devices import pick_device
+from foretell.training.devices import autocast, pick_device, trains_in_bf16
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
@@ -110,7 +110,9 @@ def _encoded(task: TextModel, data: Texts, options: Training, *, hold_out: bool)
 
 
 def _probe(task: TextModel, encoded: Encoded, options: Training) -> _Probed:
-    target, features = task.target, _read_at_best_depth(task, encoded, options)
+    target, transformer = task.target, task.transformer
+    with autocast(transformer.device, bf16=trains_in_bf16(transformer, options)):
+        features = _read_at_best_depth(task, encoded, options)
     train, names, valid = _rows(encoded, features, task.backbone.depth)
     count, rows = len(train.texts), train
     ridge = best_ridge(*train, target, count)

@@ -1,0 +1,84 @@
+"""Matrix products in bf16 and int8, for a model that is in use. All else stays in fp32.
+
+Shapes: T tokens, I inputs, O outputs.
+"""
+
+import math
+import warnings
+from collections.abc import Mapping
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_MIXED_CHANNELS = 64
+_WEIGHT_LEVELS = 100  # of 127; without VNNI, x86 adds pairs of products in 16 bits
+
+
+def is_quick_at_bf16(device: torch.device) -> bool:
+    """NVIDIA's GPUs are from Ampere on. A CPU without instructions for it is many times slower."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    # Only AMD has SSE4a. Intel's chips without AMX run AVX512-BF16 little faster than fp32.
+    has: Mapping[str, object] = getattr(
+        torch.cpu, "get_capabilities", dict
+    )()  # not in every version
+    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
+
+
+class Bf16Product:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._weight = weight.to(torch.bfloat16, memory_format=torch.contiguous_format)
+        self._bias = None if bias is None else bias.bfloat16()
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs.bfloat16(), self._weight, self._bias)
+
+
+class Int8Product:
+    """Weights have a scale for each output, and inputs one for each token.
+
+    A few channels of a Transformer are far larger than the rest, and would leave the rest no
+    precision. So both sides are first rotated alike, which spreads those channels out and leaves
+    the product as it was (as in QuaRot; Ashkboos et al., 2024).
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._rotation, self._bias = _hadamard(math.gcd(weight.size(1), _MIXED_CHANNELS)), bias
+        weight = self._rotated(weight.float())
+        scales = _largest(weight)[:, 0] / _WEIGHT_LEVELS  # [O]
+        with warnings.catch_warnings(action="ignore"):  # no newer kernel serves every processor
+            zeros = torch.zeros(len(scales), dtype=torch.long)
+            rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+            self._packed = torch.ops.quantized.linear_prepack(rounded, None)
+        self._product = torch.ops.quantized.linear_dynamic.default
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = self._rotated(inputs)
+        if inputs.size(0) == 1:
+            outputs = self._product(inputs, self._packed)
+        else:  # the kernel has one scale for all tokens
+            scales = _largest(inputs)  # [T, 1]
+            outputs = self._product(inputs.div_(scales), self._packed).mul_(scales)
+        return outputs if self._bias is None else outputs.add_(self._bias)
+
+    def _rotated(self, rows: Tensor) -> Tensor:
+        return rows.reshape(-1, self._rotation.size(0)).mm(self._rotation).view_as(rows)
+
+
+PRODUCTS: dict[str, type[Bf16Product | Int8Product]] = {"bf16": Bf16Product, "int8": Int8Product}
+
+
+def _largest(rows: Tensor) -> Tensor:
+    return rows.abs().amax(dim=1, keepdim=True).clamp_(min=1e-20)
+
+
+@cache
+def _hadamard(size: int) -> Tensor:
+    """Return the orthogonal matrix that spreads each channel evenly over all."""
+    if size == 1:
+        return torch.ones(1, 1)
+    return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / 2**0.5, _hadamard(size // 2))

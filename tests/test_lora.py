@@ -1,0 +1,180 @@
+"""LoRA, frozen weights in half precision, and folders that hold only what they need."""
+
+import copy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import peft
+import pytest
+import torch
+from conftest import TASKS, colour_texts, prose, randomised, records_for
+from safetensors.torch import load, save
+
+import foretell
+from foretell.inference.windows import Window
+from foretell.nn.linear import LORA_ALPHA
+from foretell.runs import folder as runs
+from foretell.runs.loading import load_backbone
+from foretell.tasks.lm.model import LanguageModelling
+from foretell.training.loop import accumulate_gradients, set_up
+from foretell.training.plan import Budget, Plan
+
+THEIRS = {
+    "attention.input": "self_attn.q_proj self_attn.k_proj self_attn.v_proj",
+    "attention.output": "self_attn.o_proj",
+    "mlp.gate": "mlp.gate_proj",
+    "mlp.input": "mlp.up_proj",
+    "mlp.output": "mlp.down_proj",
+}
+
+
+def weights_in(folder, name="model.safetensors"):
+    return load(Path(folder, name).read_bytes())
+
+
+@pytest.fixture
+def half(publish):
+    folder = publish("llama", num_hidden_layers=4).folder
+    halved = {name: it.bfloat16() for name, it in weights_in(folder).items()}
+    Path(folder, "model.safetensors").write_bytes(save(halved))
+    return folder
+
+
+def in_our_order(up, name, head_dim):
+    """We rotate neighbouring channels, and they rotate halves."""
+    if name.endswith(("q_proj", "k_proj")):
+        return up.unflatten(0, (-1, 2, head_dim // 2)).transpose(1, 2).flatten(0, 2)
+    return up
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gradients_equal_pefts(publish, family, dtype):
+    folder, reference = publish(family)
+    reference = copy.deepcopy(reference).to(dtype)
+    reference.save_pretrained(folder)
+    reference = type(reference).from_pretrained(folder, dtype=torch.float32)
+    settings = peft.LoraConfig(r=3, lora_alpha=LORA_ALPHA, target_modules="all-linear")
+    peer = peft.get_peft_model(reference, settings)
+    for name, module in peer.named_modules():
+        if name.endswith("lora_B"):
+            randomised(module).default.weight.data /= 10
+    tokens = np.random.default_rng(0).integers(50, size=(2, 12))
+    peer(torch.tensor(tokens), labels=torch.tensor(tokens)).loss.backward()
+
+    task = LanguageModelling(load_backbone(folder))
+    usual = {"lr": 1, "weight_decay": 0, "warmup": 1, "cooldown": 1, "checks": 1}
+    plan = Plan(budget=Budget(), batch_size=2, optimiser="adamw", lora=3, **usual)
+    set_up(task, plan)
+    expected, head_dim = {}, task.transformer.config.head_dim
+    for layer, block in enumerate(task.transformer.blocks):
+        for ours, names in THEIRS.items():
+            adapter = block.get_submodule(ours).adapter
+            theirs = {it: reference.model.layers[layer].get_submodule(it) for it in names.split()}
+            downs = [it.lora_A.default.weight for it in theirs.values()]
+            ups = {name: it.lora_B.default.weight for name, it in theirs.items()}
+            adapter.down.data = torch.cat(downs).detach()
+            adapter.up.data = torch.cat([in_our_order(ups[it].data, it, head_dim) for it in ups])
+            expected[adapter.down] = torch.cat([it.grad for it in downs])
+            expected[adapter.up] = torch.cat(
+                [in_our_order(ups[it].grad, it, head_dim) for it in ups]
+            )
+    accumulate_gradients(task, [Window(row) for row in tokens], plan)
+    assert {it for it in task.parameters() if it.requires_grad} == set(expected)
+    assert task.transformer.blocks[0].mlp.input.weight.dtype == dtype
+    for weight, gradient in expected.items():
+        torch.testing.assert_close(weight.grad, gradient, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", ["decoder", "encoder"])
+def test_a_merged_run_gives_the_figures_of_its_adapters(published, encoders, tmp_path, task, kind):
+    base = (encoders["bert"] if kind == "encoder" and task != "lm" else published["gpt2"]).folder
+    data, valid = records_for(task, 20), records_for(task, 9, seed=1)
+    model = foretell.train(task, data, valid=valid, out=tmp_path, base=base, lora=2, steps=6)
+    before, after = load_backbone(base).transformer.state_dict(), weights_in(tmp_path)
+    changed = {name for name in before if name in after and not before[name].equal(after[name])}
+    assert not any("adapter" in name for name in after)
+    assert all(name.endswith(("input.weight", "output.weight")) for name in changed)
+    assert changed or model.summary["best_step"] == 0
+    for name in (it for it in changed if "mlp" in it):
+        assert torch.linalg.matrix_rank(after[name] - before[name], rtol=1e-3) <= 2
+    found = foretell.load(tmp_path).evaluate(valid)["loss"]
+    assert found == pytest.approx(model.summary["valid"]["loss"], abs=1e-4)
+
+
+def test_checkpoints_write_only_what_changes_and_resume_exactly(half, tmp_path, monkeypatch):
+    options = {"base": half, "lora": 2, "steps": 8, "save_every": 2}
+    foretell.train("lm", [prose(400)], out=tmp_path / "whole", **options)
+    written, write = [], runs.write_weights
+
+    def spy(path, weights):
+        if sum(name == "trained.safetensors" for name in written) == 3:
+            raise KeyboardInterrupt
+        written.append(path.name)
+        write(path, weights)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(runs, "write_weights", spy)
+        foretell.train("lm", [prose(400)], out=tmp_path / "cut", **options)
+    assert written.count("model.safetensors") == 1
+    assert all("adapter" in name for name in weights_in(tmp_path / "cut", "trained.safetensors"))
+    scores = {foretell.load(it).score("the cat").log_prob for it in (half, tmp_path / "cut")}
+    assert len(scores) == 2
+    foretell.train("lm", [prose(400)], out=tmp_path / "cut", resume=True, **options)
+    whole, resumed = (weights_in(tmp_path / it) for it in ("whole", "cut"))
+    assert all(whole[name].equal(resumed[name]) for name in whole)
+    assert {it.element_size() for it in resumed.values() if it.ndim == 2} == {2}
+    assert not (tmp_path / "cut" / "trained.safetensors").exists()
+
+
+def test_a_run_holds_the_layers_that_run_in_their_own_precision(half, tmp_path, command):
+    trained = foretell.train(
+        "classify", colour_texts(20), out=tmp_path, base=half, depth=2, freeze=1, steps=3
+    )
+    stored = weights_in(tmp_path)
+    kinds = {name: it.dtype for name, it in stored.items() if name.endswith("mlp.input.weight")}
+    assert list(kinds.items()) in (
+        [
+            ("blocks.0.mlp.input.weight", torch.bfloat16),
+            ("blocks.1.mlp.input.weight", torch.float32),
+        ][::it]
+        for it in (1, -1)
+    )
+    # Its base still has the rest, for use as a language model.
+    assert foretell.load(tmp_path).score("a cat") == trained.score("a cat")
+    expected = trained.predict(["a red cat"])[0]["probabilities"]
+    shutil.rmtree(half)
+    assert foretell.load(tmp_path).predict(["a red cat"])[0]["probabilities"] == pytest.approx(
+        expected
+    )
+    result = command("generate", tmp_path, "a", "--max-tokens", 3)
+    assert result.status == 0 and "Only the run's own 2 layers" in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"base": "scratch"}, "needs a trained model"),
+        ({"lora": 33}, "past the model's width"),
+        ({"freeze": 4}, "no layer to adapt"),
+    ],
+)
+def test_what_cannot_work_is_refused(half, tmp_path, options, message):
+    with pytest.raises(foretell.InputError, match=message):
+        foretell.train("lm", [prose(400)], out=tmp_path, **{"base": half, "lora": 2} | options)
+
+
+@pytest.mark.parametrize("task", ["lm", "classify"])
+def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(half, tmp_path, task):
+    path = Path(half, "config.json")
+    path.write_text(
+        path.read_text("utf-8").replace(
+            '"intermediate_size": 48', '"intermediate_size": 48000000000'
+        ),
+        "utf-8",
+    )
+    Path(half, "model.safetensors").unlink()
+    with pytest.raises(foretell.InputError, match="GB is free. Give --lora"):
+        foretell.train(task, records_for(task, 20), out=tmp_path / "run", base=half)

@@ -1,0 +1,81 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from conftest import TASKS, prose, records_for, tiny
+
+import foretell
+from foretell.nn.batch import Tree, pack
+from foretell.nn.precision import Int8Product
+from foretell.training import devices
+
+
+def test_int8_keeps_small_channels_and_small_tokens_beside_large_ones():
+    torch.manual_seed(0)
+    inputs, weight, bias = torch.randn(6, 128), torch.randn(40, 128), torch.randn(40)
+    inputs[:, 5] = 30
+    inputs[0] *= 1000
+
+    def error(found):
+        exact = inputs @ weight.T + bias
+        return (found - exact).norm(dim=1) / exact.norm(dim=1)
+
+    product = Int8Product(weight, bias)
+    assert error(product(inputs)).max() < 0.02
+    assert error(torch.cat([product(row[None]) for row in inputs])).max() < 0.02
+    step = inputs[:, 5:6] / 127  # without the rotation, even exact weights do worse
+    assert error((inputs / step).round() * step @ weight.T + bias).min() > 0.02
+
+
+@pytest.mark.parametrize("preset", ["modern", "llama", "gpt2"])
+@pytest.mark.parametrize("sizes", [(5,), (5, 5), (3, 9, 6)])
+def test_spare_tokens_change_no_state_and_no_gradient(preset, sizes):
+    model, random = tiny(preset), np.random.default_rng(0)
+    batch = pack([Tree(random.integers(20, size=size)) for size in sizes])
+    results = []
+    for each in batch, batch.with_spare_tokens(7):
+        hidden = model(each)[: sum(sizes)]
+        results.append(
+            [hidden, *torch.autograd.grad(hidden.sin().sum(), model.blocks.parameters())]
+        )
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_answers_nearly_alike_in_lower_precision(published, encoders, tmp_path, task):
+    base = (published["llama"] if task in ("lm", "choose") else encoders["mpnet"]).folder
+    data = records_for(task, 20)
+    exact = foretell.train(task, data, out=tmp_path, base=base, steps=3).evaluate(data)["loss"]
+    assert foretell.load(tmp_path).evaluate(data)["loss"] == pytest.approx(exact, abs=1e-5)
+    for precision in "bf16", "int8":
+        found = foretell.load(tmp_path, device="cpu", precision=precision).evaluate(data)["loss"]
+        assert found != exact and found == pytest.approx(exact, rel=0.03, abs=0.01)
+
+
+def test_an_export_keeps_the_stored_weights_whatever_the_precision(published, tmp_path):
+    for precision in "fp32", "int8":
+        foretell.load(published["llama"].folder, precision=precision).export(tmp_path / precision)
+    assert len({it.read_bytes() for it in tmp_path.glob("*/model.safetensors")}) == 1
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_resumed_run_keeps_the_precision_that_auto_chose(tmp_path, monkeypatch, first):
+    def train(name, **more):
+        options = {"layers": 1, "width": 32, "steps": 6, "save_every": 2, "device": "cpu"}
+        return foretell.train("lm", [prose(400)], out=tmp_path / name, **options | more)
+
+    def stop_late(device, seed, steps=iter(range(9))):  # noqa: B008
+        if next(steps) == 4:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(devices, "is_quick_at_bf16", lambda _: True)
+    monkeypatch.setattr(devices, "_WIDE_ENOUGH_FOR_BF16", 1 if first else 100)
+    whole = train("whole").summary
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr("foretell.training.loop.seed_dropout", stop_late)
+        train("cut")
+    stored = json.loads((tmp_path / "cut" / "foretell.json").read_bytes())
+    assert stored["origin"]["plans"][0]["bf16"] == whole["settings"]["bf16"] == first
+    monkeypatch.setattr(devices, "_WIDE_ENOUGH_FOR_BF16", 100 if first else 1)
+    assert train("cut", resume=True).summary["valid"]["loss"] == whole["valid"]["loss"]
