@@ -1,4 +1,6 @@
 import pytest
+import torch
+from conftest import prose, write_jsonl
 
 from foretell import InputError
 from foretell.options import Reading
@@ -85,3 +87,45 @@ def test_labels_are_read_one_way_for_the_whole_file(records, options, expected):
 def test_a_fault_is_named_with_its_remedy(records, message):
     with pytest.raises(InputError, match=message):
         read(records)
+
+
+PAIR = {"sentence_good": "It sat.", "sentence_bad": "It sit.", "UID": "tense", "pairID": "0"}
+
+
+def test_a_minimal_pair_needs_no_context_or_label(tmp_path):
+    (tmp_path / "pairs.csv").write_text(
+        "id;Sentence bad;Sentence good\n1;It sit.;It sat.\n", "utf-8"
+    )
+    assert read([PAIR]) == read(tmp_path / "pairs.csv") == [("", ["It sat.", "It sit."], 0)]
+    assert next(read_questions([PAIR], Reading(), labels=True)).record.cells == PAIR
+
+
+def test_a_pair_of_words_after_a_prefix():
+    record = PAIR | {"prefix": "It", "word_good": "sat", "word_bad": "sit"}
+    options = {"context_column": "prefix", "choice_column": ["word_bad", "word_good"]}
+    assert read([record], **options) == [("It", ["sit", "sat"], 1)]
+
+
+@pytest.mark.parametrize("option", ["context_column", "label_column"])
+def test_a_column_that_is_asked_of_a_pair_must_be_there(option):
+    with pytest.raises(InputError, match="no column 'absent'"):
+        read([PAIR], **{option: "absent"})
+
+
+@torch.no_grad()
+def test_minimal_pairs_are_whole_sentences_as_in_transformers(published, bpe, command, tmp_path):
+    folder, reference = published["gpt2"]
+    pairs = [{"sentence_good": prose(4, n), "sentence_bad": prose(4, n + 50)} for n in range(20)]
+    path = write_jsonl(tmp_path / "pairs.jsonl", pairs)
+
+    def log_prob(sentence):
+        ids = torch.tensor([[0, *bpe.backend.encode(sentence).ids]])
+        return -reference(ids, labels=ids).loss.item() * (ids.size(1) - 1)
+
+    expected = torch.tensor([[log_prob(it) for it in pair.values()] for pair in pairs])
+    accuracy = (expected[:, 0] > expected[:, 1]).double().mean().item()
+    assert 0 < accuracy < 1
+    assert command("eval", folder, path, "--task", "choose", "--json").json["accuracy"] == accuracy
+    predicted = command("predict", folder, path, "--task", "choose", "--json").json
+    shares = torch.tensor([it["probabilities"] for it in predicted])
+    torch.testing.assert_close(shares.log(), expected.log_softmax(1), atol=1e-3, rtol=0)

@@ -1,18 +1,20 @@
 import csv
 import math
+import re
 import tracemalloc
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
-from conftest import CONTEXT, FAMILIES, prose, tiny
+from conftest import CONTEXT, FAMILIES, prose, tiny, write_jsonl
 
 import foretell
 from foretell.files import text as text_module
 from foretell.inference.windows import slide
 from foretell.models.backbone import Backbone
 from foretell.runs.folder import Checkpoint
-from foretell.tokens.tokenizer import train_characters
+from foretell.tokens.tokenizer import Tokenizer, train_bpe, train_characters
 
 LENGTHS = [0, 1, CONTEXT - 1, CONTEXT, CONTEXT + 1, 10 * CONTEXT]
 
@@ -155,3 +157,132 @@ def test_a_table_of_sentences_gives_a_row_for_each_word(gpt2, tmp_path):
     with pytest.raises(foretell.InputError, match="already exists"):
         gpt2.score("the", out=tmp_path / "in.csv")
     assert "007" in (tmp_path / "in.csv").read_text(encoding="utf-8")
+
+
+@torch.no_grad()
+def next_log_probs(reference, ids, stride=CONTEXT // 2):
+    """What follows these tokens, the start token among them, in the window that predicts it."""
+    window = ids[window_start(len(ids) - 1, stride) :]
+    return reference(torch.tensor([window])).logits[0, -1].double().log_softmax(0)
+
+
+def test_each_row_has_its_own_context_as_in_transformers(published, bpe, command, tmp_path):
+    folder, reference = published["llama"]
+    rows = [{"before": " " + prose(n, n), "text": " " + prose(4, n + 1)} for n in (2, 60)]
+    rows.append({"before": "", "text": " a cat"})
+    path = write_jsonl(tmp_path / "rows.jsonl", rows)
+    flags = "--context-column", "before", "--context-text", "then", "--out", tmp_path / "out.jsonl"
+    result = command("score", folder, path, *flags, "--json").json
+    expected = []
+    for row in rows:
+        given, ids = (
+            [0, *bpe.backend.encode("then" + row["before"] + it).ids] for it in ("", row["text"])
+        )
+        steps = range(len(given), len(ids))
+        expected += [next_log_probs(reference, ids[:at])[ids[at]].item() for at in steps]
+    assert result["tokens"] == len(expected)
+    assert result["log_prob"] == pytest.approx(sum(expected), abs=1e-3)
+    assert (result["space"], result["punctuation"]) == ("leading", "attached")
+
+
+def word_log_probs(reference, bpe, context, words, stride):
+    """Pimentel and Meister's theorem, a word at a time. Each word comes with its white space."""
+    tokens = [bpe.backend.id_to_token(at) for at in range(len(bpe))]
+    spaced = [at for at, token in enumerate(tokens) if token[0] == "Ġ"]
+    other_white = [at for at in range(len(bpe)) if bpe.decode([at])[0].isspace()]
+    classes = {" ": [0, *spaced], "\n": sorted({*other_white} - {*spaced})}
+    bare = sorted({*range(len(bpe))} - {*spaced})
+    ids, scores = [0, *bpe.backend.encode(context).ids], []
+    for word, following in zip(words, [*words[1:], " "], strict=True):
+        score = -next_log_probs(reference, ids, stride)[classes.get(word[0], bare)].logsumexp(0)
+        for token in bpe.backend.encode(word).ids:
+            score += next_log_probs(reference, ids, stride)[token]
+            ids.append(token)
+        score += next_log_probs(reference, ids, stride)[classes[following[0]]].logsumexp(0)
+        scores.append(score.item())
+    return scores
+
+
+@pytest.mark.parametrize("stride", [5, CONTEXT])
+@pytest.mark.parametrize(("context", "space"), [("", ""), ("", " "), (prose(40, seed=1), " ")])
+def test_trailing_spaces_match_the_definition(published, gpt2, bpe, context, space, stride):
+    text = space + prose(36).replace("cat", "cats,")
+    words = re.findall(r"\s?\S+", text)
+    expected = word_log_probs(published["gpt2"].reference, bpe, context, words, stride)
+    score = gpt2.score(text, context, stride=stride, trailing_space=True)
+    assert [item.text for item in score.items] == text.split()
+    assert [item.log_prob for item in score.items] == pytest.approx(expected, abs=1e-4)
+    assert score.log_prob == pytest.approx(sum(expected), abs=1e-3)
+    plain = gpt2.score(text, context, stride=stride)
+    assert (score.tokens, score.bytes, score.space) == (plain.tokens, plain.bytes, "trailing")
+
+
+@pytest.mark.parametrize("length", [1, CONTEXT - 1, CONTEXT, CONTEXT + 1])
+def test_a_words_score_is_the_same_whether_or_not_the_text_goes_on(length):
+    model, _ = character_model("ab ")
+    text = ("ab " * CONTEXT)[: length - 1] + "a"
+    short, long = (model.score(it, trailing_space=True).items for it in (text, text + " b"))
+    assert [it.log_prob for it in short] == pytest.approx(
+        [it.log_prob for it in long[:-1]], abs=1e-5
+    )
+    after = model.score(" b", text, trailing_space=True)
+    assert after.log_prob == pytest.approx(long[-1].log_prob, abs=1e-5)
+
+
+def test_a_text_that_ends_in_white_space_gets_no_second_space(gpt2):
+    corrected = gpt2.score("s ran\n", "the cat", trailing_space=True)
+    assert corrected.log_prob == pytest.approx(gpt2.score("s ran\n", "the cat").log_prob, abs=1e-4)
+
+
+def test_trailing_spaces_agree_by_row_line_word_and_token(gpt2):
+    texts = ["the cat sat.", "", "a dog"]
+    alone = [gpt2.score(text, trailing_space=True).log_prob for text in texts]
+    lines = gpt2.score("\n".join(texts), by="line", trailing_space=True)
+    assert [item.log_prob for item in lines.items] == pytest.approx(alone[::2], abs=1e-4)
+    tokens = gpt2.score_file(texts, by="token", trailing_space=True)
+    assert sum(item.log_prob for item in tokens.items) == pytest.approx(sum(alone), abs=1e-4)
+
+
+def test_tokens_that_mark_the_ends_of_words_need_no_correction():
+    vocabulary = {"<end>": 0, "a": 1, "a</w>": 2}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], end_of_word_suffix="</w>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    backbone = Backbone(tiny(vocab_size=3), Tokenizer(backend, start=0, end=0))
+    model = foretell.Model(Checkpoint(backbone))
+    with pytest.warns(UserWarning, match="--trailing-space has no effect"):
+        assert model.score("aa a", trailing_space=True) == model.score("aa a", by="word")
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        'the| "|cat|,"| sat|...',
+        "can't| pay| $3.50| (|well-known|)|\n-| so",
+        "猫|，|狗|。| a|—|b| c|--|d",
+        "नमस्ते|।",
+    ],
+)
+def test_punctuation_is_scored_apart_from_words(gpt2, expected):
+    parts = expected.split("|")
+    score = gpt2.score("".join(parts), split_punctuation=True)
+    assert [item.text for item in score.items] == [part.strip() for part in parts]
+    chained = [gpt2.score(part, "".join(parts[:at])).log_prob for at, part in enumerate(parts)]
+    assert [item.log_prob for item in score.items] == pytest.approx(chained, abs=1e-3)
+
+
+def test_punctuation_stays_with_a_word_that_shares_its_token():
+    tokenizer = train_bpe(["it's 'so"] * 2, 300)  # "'s" is one token
+    model = foretell.Model(Checkpoint(Backbone(tiny(vocab_size=len(tokenizer)), tokenizer)))
+    assert [it.text for it in model.score("'so it!", split_punctuation=True).items] == [
+        "'so",
+        "it",
+        "!",
+    ]
+
+
+def test_the_command_says_how_it_scored_words(published, command):
+    arguments = "score", published["gpt2"].folder, "--text", "the cat.", "--split-punctuation"
+    result = command(*arguments, "--trailing-space", "--json").json
+    assert (result["space"], result["punctuation"]) == ("trailing", "apart")
+    assert [item["text"] for item in result["items"]] == ["the", "cat", "."]
+    assert "needs --by word" in command(*arguments, "--by", "token").err

@@ -29,17 +29,21 @@ class Scoring(Loaded):
         window: int | None = None,
         stride: int | None = None,
         out: PathName | None = None,
+        trailing_space: bool = False,
+        split_punctuation: bool = False,
     ) -> Score:
         """Return the log-probability of `text` after `context`, and `by` line, word or token.
 
         Long text is read in windows of `window` tokens that start `stride` apart. `out` names a
-        new .csv, .tsv, .jsonl or .json file for the items.
+        new .csv, .tsv, .jsonl or .json file for the items. With `trailing_space`, a word is scored
+        with the space after it and not the one before. With `split_punctuation`, punctuation is
+        an item of its own. Each of these three implies `by="word"` unless `by` is given.
         """
         if not isinstance(text, str):
             raise InputError("score takes one string. For several texts or a file, use score_file.")
         documents = list(Document(text).lines()) if by == "line" else [Document(text)]
         scorer = Scorer(*self._decoder(), context=context, window=window, stride=stride)
-        return _score(scorer, documents, by, out)
+        return _score(scorer, documents, by, out, trailing_space, split_punctuation)
 
     def score_file(
         self,
@@ -50,6 +54,8 @@ class Scoring(Loaded):
         window: int | None = None,
         stride: int | None = None,
         out: PathName | None = None,
+        trailing_space: bool = False,
+        split_punctuation: bool = False,
         progress: bool = False,
         **reading: Any,
     ) -> Score:
@@ -64,19 +70,31 @@ class Scoring(Loaded):
             warn_of_format_options(options, data)
             documents = self._language_model().documents(data, options, by == "line")
             scorer = Scorer(*self._decoder(), context=context, window=window, stride=stride)
-            return _score(scorer, documents, by, out)
+            return _score(scorer, documents, by, out, trailing_space, split_punctuation)
 
 
 @memory_remedy(LESS_MEMORY)
 def _score(
-    scorer: Scorer, documents: Documents | list[Document], by: Unit | None, out: PathName | None
+    scorer: Scorer,
+    documents: Documents | list[Document],
+    by: Unit | None,
+    out: PathName | None,
+    trailing_space: bool,
+    split_punctuation: bool,
 ) -> Score:
-    if by is None and out is None:
+    if by is None and out is None and not (trailing_space or split_punctuation):
         scorer.add(documents)
         return scorer.score
     check_choice("--by", by or "word", Unit)
+    if split_punctuation and by not in (None, "word"):
+        raise InputError(f"--split-punctuation needs --by word, not {by}. Leave one of them out.")
     with rows_saved_to(out) as add_row:
-        itemised = scorer.itemise(documents, by or "word")
+        itemised = scorer.itemise(
+            documents,
+            by or "word",
+            trailing_space=trailing_space,
+            split_punctuation=split_punctuation,
+        )
         # Items are counted within a table's row, and straight through plain text.
         for _, group in groupby(itemised, key=lambda pair: id(pair[0].cells)):
             placed = ((document.cells or {}, item) for document, items in group for item in items)

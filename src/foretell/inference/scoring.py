@@ -1,10 +1,9 @@
 """The log-probability of text: in total, or by line, word or token."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +12,11 @@ from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.files.documents import Document
 from foretell.inference.windows import Window, require_causal, score_windows, slide, window_size
+from foretell.inference.words import TrailingSpace, spans_apart_from_punctuation, word_spans
 from foretell.nn.transformer import Transformer
+from foretell.nn.vocabulary import target_log_probs
 from foretell.options import Unit
-from foretell.progress import notify, track
+from foretell.progress import notify, track, warn
 from foretell.tokens.tokenizer import Ids, Tokenizer
 
 
@@ -48,6 +49,8 @@ class Score:
         unknown_tokens: How many of the tokens stand for a character outside the vocabulary.
         window: The most tokens that the model read at once.
         stride: The tokens from the start of one window to the start of the next.
+        space: With `by`, whether a word is scored with its "leading" or its "trailing" space.
+        punctuation: By word, whether it is "attached" to words or "apart" from them.
         items: With `by`, each line, word or token: its `text`, `log_prob` and `surprisal_bits`.
     """
 
@@ -57,6 +60,8 @@ class Score:
     unknown_tokens: int = 0
     window: int
     stride: int
+    space: Literal["leading", "trailing"] | None = None
+    punctuation: Literal["attached", "apart"] | None = None
     items: list[Item] | None = None
 
     @property
@@ -78,6 +83,7 @@ class Score:
         """Return what `foretell score --json` prints."""
         names = "log_prob", "tokens", "loss", "perplexity", "bits_per_byte", "unknown_tokens"
         summary = {name: getattr(self, name) for name in (*names, "window", "stride")}
+        summary |= {name: it for name in ("space", "punctuation") if (it := getattr(self, name))}
         if self.items is not None:
             summary["items"] = [{"text": it.text, "log_prob": it.log_prob} for it in self.items]
         return summary
@@ -102,44 +108,70 @@ class Scorer:
         if stride is not None and stride > size:
             raise InputError(f"--stride {stride} would skip tokens: the window is {size}.")
         self.score = Score(window=size, stride=stride or max(1, size // 2))
-        self.documents = self._characters_read = self._tokens_read = 0
+        self.documents = self._characters_read = 0
         self._transformer, self._tokenizer, self._context = transformer.eval(), tokenizer, context
 
     def add(self, documents: Iterable[Document], *, ends: bool = False) -> None:
         """Score in a stream, holding nothing per token. If `ends`, each end token counts too."""
-        for _ in self._log_probs(documents, ends=ends):
-            pass
+        for _, log_probs in self._log_probs(documents, ends=ends):
+            self.score.log_prob += float(log_probs.sum())
 
-    def itemise(self, documents: Iterable[Document], by: Unit) -> list[tuple[Document, list[Item]]]:
+    def itemise(
+        self,
+        documents: Iterable[Document],
+        by: Unit,
+        *,
+        trailing_space: bool = False,
+        split_punctuation: bool = False,
+    ) -> list[tuple[Document, list[Item]]]:
         """Score the documents, and return the items of each."""
-        documents = list(documents)
-        found: list[list[NDArray[np.float64]]] = [[np.empty(0)] for _ in documents]
-        for number, log_probs in self._log_probs(documents):
+        documents, score = list(documents), self.score
+        marks_ends = bool(getattr(self._tokenizer.backend.model, "end_of_word_suffix", None))
+        if trailing_space and marks_ends:
+            warn("--trailing-space has no effect: this model's tokens mark the ends of words.")
+        score.space = "trailing" if trailing_space or marks_ends else "leading"
+        if by == "word":
+            score.punctuation = "apart" if split_punctuation else "attached"
+        correction = None
+        if trailing_space and not marks_ends:
+            correction = TrailingSpace(self._tokenizer, self._transformer.device)
+        found: list[list[NDArray[np.float64]]] = [[] for _ in documents]
+        for number, log_probs in self._log_probs(documents, correction=correction):
             found[number].append(log_probs)
-        itemised = [
-            (document, self._items(document, np.concatenate(parts), by))
-            for document, parts in zip(documents, found, strict=True)
-        ]
-        self.score.items = [item for _, items in itemised for item in items]
+        itemised = []
+        for document, parts in zip(documents, found, strict=True):
+            text, log_probs = "".join(document.pieces()), np.concatenate(parts or [np.empty(0)])
+            if correction and parts:
+                opens = not (self._context or document.context)
+                log_probs = correction.corrected(
+                    log_probs, opens=opens, closes=not text[-1].isspace()
+                )
+            score.log_prob += float(log_probs.sum())
+            itemised.append((document, self._items(document, text, log_probs, by)))
+        score.items = [item for _, items in itemised for item in items]
         return itemised
 
     def _log_probs(
-        self, documents: Iterable[Document], *, ends: bool = False
+        self,
+        documents: Iterable[Document],
+        *,
+        ends: bool = False,
+        correction: TrailingSpace | None = None,
     ) -> Iterator[tuple[int, NDArray[np.float64]]]:
         # A first pass costs little beside the model, and finds a bad file before the long work.
         lengths = [sum(map(len, document.pieces())) for document in documents]
         self.documents += len(lengths)
-        characters, score = sum(lengths), self.score
+        characters, score, done = sum(lengths), self.score, 0
         windows = (
             (number, window)
             for number, document in enumerate(documents)
-            for window in self._windows(document, ends)
+            for window in self._windows(document, ends, peek=correction is not None)
         )
+        read = correction.read if correction else target_log_probs
         with track("Scoring") as update:
-            for number, log_probs in score_windows(self._transformer, windows):
-                score.log_prob += float(log_probs.sum())
-                score.tokens += len(log_probs)
-                update(score.tokens / self._tokens_read * self._characters_read / characters, "")
+            for number, log_probs in score_windows(self._transformer, windows, read):
+                done += len(log_probs)
+                update(done / max(done, score.tokens) * self._characters_read / characters, "")
                 yield number, log_probs
         if score.unknown_tokens:
             notify(
@@ -147,12 +179,13 @@ class Scorer:
                 "Each is scored as the unknown token."
             )
 
-    def _windows(self, document: Document, ends: bool) -> Iterator[Window]:
+    def _windows(self, document: Document, ends: bool, *, peek: bool) -> Iterator[Window]:
         tokenizer, pieces = self._tokenizer, document.pieces()
         first = next(pieces, "")
         if not first:
             return iter(())
-        if document.context[-1:].isalnum() and first[0].isalnum():
+        last = document.context[-1:]
+        if (last.isalnum() or last in tuple(".,;:!?")) and first[0].isalnum():
             notify("Nothing is put between a context and its text. A new word needs its own space.")
         given, encoded = tokenizer.encode_after(self._context + document.context, first)
 
@@ -163,18 +196,21 @@ class Scorer:
                 yield self._counted(piece, tokenizer.encode(piece, continued=True))
             if ends:  # the end token stands for the line break
                 yield self._counted("\n", np.array([tokenizer.end]))
+            elif peek:  # at what might follow the text, which is no part of it
+                yield np.array([tokenizer.end])
 
         return slide(chunks(), self.score.window, self.score.stride, skip=len(given))
 
     def _counted(self, text: str, ids: Ids) -> Ids:
         self._characters_read += len(text)
-        self._tokens_read += len(ids)
+        self.score.tokens += len(ids)
         self.score.bytes += len(text.encode())
         self.score.unknown_tokens += self._tokenizer.count_unknown(ids)
         return ids
 
-    def _items(self, document: Document, log_probs: NDArray[np.float64], by: Unit) -> list[Item]:
-        text = "".join(document.pieces())
+    def _items(
+        self, document: Document, text: str, log_probs: NDArray[np.float64], by: Unit
+    ) -> list[Item]:
         if by == "line" or not len(log_probs):
             return [Item(text, float(log_probs.sum()))] if text else []
         starts = self._token_starts(document)
@@ -182,9 +218,10 @@ class Scorer:
             cuts = [0, *starts[1:], len(text)]
             texts, sums = [text[a:b] for a, b in zip(cuts, cuts[1:], strict=False)], log_probs
         else:  # a token counts towards the first word that ends after its start
-            words = list(re.finditer(r"\S+", text) if text.strip() else re.finditer(r"\s+", text))
-            owners = np.searchsorted([word.end() for word in words[:-1]], starts, side="right")
-            texts = [word[0] for word in words]
+            apart = self.score.punctuation == "apart"
+            words = spans_apart_from_punctuation(text, set(starts)) if apart else word_spans(text)
+            owners = np.searchsorted([end for _, end in words[:-1]], starts, side="right")
+            texts = [text[start:end] for start, end in words]
             sums = np.bincount(owners, log_probs, len(words)).astype(float)
         return [Item(*item) for item in zip(texts, sums.tolist(), strict=True)]
 

@@ -1,6 +1,6 @@
 """Cutting text of any length into windows, so that every token is scored exactly once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -73,14 +73,16 @@ def read_windows(transformer: Transformer, windows: Sequence[Window]) -> tuple[T
 
 
 def score_windows(
-    transformer: Transformer, tagged: Iterable[tuple[Tag, Window]]
+    transformer: Transformer,
+    tagged: Iterable[tuple[Tag, Window]],
+    read: Callable[[Tensor, Tensor, Tensor], Tensor] = target_log_probs,
 ) -> Iterator[tuple[Tag, NDArray[np.float64]]]:
     """Yield each window's tag and log-probabilities, in order, reading only one batch ahead."""
     for batch in _batches(tagged, inference_tokens(transformer.device)):
         tags, windows = zip(*batch, strict=True)
         with torch.no_grad():
             hidden, targets = read_windows(transformer, windows)
-        log_probs = target_log_probs(hidden, transformer.output_matrix, targets).cpu().double()
+        log_probs = read(hidden, transformer.output_matrix, targets).cpu().double()
         parts = log_probs.split([window.size - window.skip for window in windows])
         yield from zip(tags, (part.numpy() for part in parts), strict=True)
 

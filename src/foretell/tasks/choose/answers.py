@@ -52,6 +52,15 @@ def read_answers(
     return answers[way]
 
 
+def good_option(record: Record) -> int | None:
+    """Return the answer of a minimal pair, whose columns are named X_good and X_bad."""
+    names = [plain_name(column) for column in record.fields["choices"]]
+    for at, name in enumerate(names if len(names) == 2 else ()):
+        if name.endswith("good") and names[1 - at] == name.removesuffix("good") + "bad":
+            return at
+    return None
+
+
 def _meanings(label: str, record: Record, choices: list[str]) -> Iterator[tuple[str, int]]:
     """Yield each way to read the label, with the option that it then names."""
     count = len(choices)

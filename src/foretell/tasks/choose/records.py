@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from foretell import limits
+from foretell.checks import warn_unused
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, as_list, require_one_label_column
 from foretell.files.tables import Record, Source, name_of, read_records
 from foretell.options import Reading
 from foretell.progress import notify
-from foretell.tasks.choose.answers import read_answers
+from foretell.tasks.choose.answers import good_option, read_answers
 
 _CONTEXTS = (
     *((passage, "question") for passage in ("context", "premise", "article", "passage", "story")),
@@ -20,7 +21,11 @@ _CONTEXTS = (
     ("question",),
     ("goal",),  # PIQA
 )
-_CHOICES = ("choices.text",), ("question.choices.text",), ("choices",), ("options",), ("endings",)
+_CHOICES = (
+    *((name,) for name in ("choices.text", "question.choices.text", "choices", "options")),
+    ("endings",),  # HellaSwag
+    ("sentence_good", "sentence_bad"),  # BLiMP
+)
 _NUMBERED_CHOICES = r"(choice|option|ending|sol|randomfifthsentencequiz)\d+|(choice|option)[a-f]"
 _LABELS = ("label",), ("AnswerRightEnding",), ("answerKey",), ("answer",)
 _KEYS = ("choices.label",), ("question.choices.label",)  # ARC names each option itself
@@ -47,7 +52,7 @@ def read_questions(
 ) -> Iterator[Question]:
     """Yield every question; if `labels`, with the index of its answer where it has one."""
     fields = [
-        Field.of("context", options, remembered, _CONTEXTS),
+        Field.of("context", options, remembered, _CONTEXTS, required=False),
         Field.of("choices", options, remembered, _CHOICES, numbered=_NUMBERED_CHOICES),
     ]
     if labels:
@@ -57,14 +62,16 @@ def read_questions(
             Field("keys", "--choice-column", (), _KEYS, required=False),
         ]
     stream = (
-        Question(record.text("context").strip(), _choices(record), record)
+        Question(_context(record, fields[0]), _choices(record), record)
         for record in read_records(source, fields, options)
     )
     if not labels:
         return stream
     questions = list(stream)
     if not any(question.record.fields["label"] for question in questions):
-        raise fields[2].missing(name_of(source), questions[0].record.cells)
+        if fields[2].given or good_option(questions[0].record) is None:
+            raise fields[2].missing(name_of(source), questions[0].record.cells)
+        return _minimal_pairs(questions, options)
     answers = read_answers([(it.record, it.choices) for it in questions], options, name_of(source))
     return (replace(question, label=answers.get(at)) for at, question in enumerate(questions))
 
@@ -76,6 +83,23 @@ def labelled(questions: Iterable[Question]) -> list[Question]:
             f"Leaving out {len(skipped):,} unlabelled questions, from {skipped[0].record.where} on."
         )
     return [question for question in questions if question.label is not None]
+
+
+def _minimal_pairs(questions: list[Question], options: Reading) -> Iterator[Question]:
+    warn_unused(options, ["label_base", "label_kind"], "a minimal pair has no label")
+    if same := [it for it in questions if it.choices[0] == it.choices[1]]:
+        notify(
+            f"In {len(same):,} pairs, from {same[0].record.where} on, the two options are the "
+            "same. A tie goes to the first."
+        )
+    return (replace(question, label=good_option(question.record)) for question in questions)
+
+
+def _context(record: Record, column: Field) -> str:
+    """Only a minimal pair may go without one."""
+    if not record.fields["context"] and (column.given or good_option(record) is None):
+        raise column.missing(record.where, map(str, record.cells))
+    return record.text("context").strip()
 
 
 def _choices(record: Record) -> list[str]:
