@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foretell.nn.vocabulary import _log_prob_chunks
+from foretell.nn.vocabulary import log_prob_chunks
 from foretell.tokens.tokenizer import Tokenizer
 
 _JOINERS = "'\N{RIGHT SINGLE QUOTATION MARK}-\N{HYPHEN}.,:/&@_"  # as in can't, 3.5 and R&D
@@ -69,7 +69,7 @@ class TrailingSpace:
         They are its own; its class's, or 0 if it ends no word; and its class's at a text's start.
         """
         rows = []
-        for chunk, log_probs in _log_prob_chunks(hidden, matrix):
+        for chunk, log_probs in log_prob_chunks(hidden, matrix):
             own, known = targets[chunk], log_probs[:, : len(self._classes[0])]  # V may be padded
             space, other, bare = (known[:, members].logsumexp(dim=1) for members in self._classes)
             is_space, is_other, _ = (members[own] for members in self._classes)

@@ -80,6 +80,8 @@ class ForetellLearner(Learner):
         (stage,), plan = job.stages, job.stages[0].plan
         self._job, self._history = job, History()
         set_up(stage.task, plan)
+        if (ngrams := stage.task.transformer.ngram_embedding) is not None:
+            ngrams.sparse = False  # which fastai's optimisers cannot take
         freeze(stage.task, 0)  # so that the frozen blocks have groups too
         groups = layer_groups(stage.task)
         super().__init__(

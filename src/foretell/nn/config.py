@@ -41,6 +41,8 @@ class Config:
     rope_original_context: int = 0
     rope_low: float = 1.0
     rope_high: float = 4.0
+    longest_ngram: int = 1  # each token's input also embeds the n-grams that end in it
+    ngram_rows: int = 0  # that those of each length are hashed into
 
     @property
     def gated(self) -> bool:
@@ -61,7 +63,8 @@ class Config:
     def weights(self) -> int:
         """The weights in all matrices and tables."""
         positions = self.context if self.positions == "learned" else 0
-        return self.block_weights + self.width * (self.vocab_size * (2 - self.tied) + positions)
+        rows = self.vocab_size * (2 - self.tied) + (self.longest_ngram - 1) * self.ngram_rows
+        return self.block_weights + self.width * (rows + positions)
 
 
 gpt2 = partial(Config, activation="gelu_tanh", positions="learned", norm="layer", bias=True)

@@ -21,6 +21,7 @@ from foretell.nn.dropout import dropout
 from foretell.nn.kernels import project
 from foretell.nn.linear import Linear
 from foretell.nn.memory import require_memory
+from foretell.nn.ngrams import NgramEmbedding
 from foretell.nn.positions import distance_buckets, distances, rope_table
 from foretell.nn.precision import PRODUCTS
 from foretell.nn.recompute import recomputed
@@ -51,6 +52,7 @@ class Transformer(nn.Module):
         self.embedding = nn.Parameter(torch.empty(config.vocab_size, width))
         self.position_embedding = _table(config.context * (config.positions == "learned"), width)
         self.segment_embedding = _table(config.segments, width)
+        self.ngram_embedding = NgramEmbedding(config) if config.longest_ngram > 1 else None
         self.distance_bias = _table(config.distance_buckets, config.heads)
         self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
@@ -75,13 +77,17 @@ class Transformer(nn.Module):
         if cache is not None:
             batch = replace(batch, positions=batch.positions + cache.length)
         layers = range(len(self.blocks))  # a stored model may lack those that its task never runs
-        return self.final_norm(self.run(layers, self.embed(batch), batch, cache, rows, weights))
+        return self.final_norm(
+            self.run(layers, self.embed(batch, cache), batch, cache, rows, weights)
+        )
 
-    def embed(self, batch: Batch) -> Tensor:
+    def embed(self, batch: Batch, cache: KVCache | None = None) -> Tensor:
         # Where an earlier pass has left a gradient, add a few rows to it, not a whole new table.
         # That gradient must stay until the backward pass, or this one would be left sparse.
         sparse = self.embedding.is_cpu and self.embedding.grad is not None
         hidden = functional.embedding(batch.tokens, self.embedding, sparse=sparse).float()  # [T, W]
+        if self.ngram_embedding is not None:
+            hidden = hidden + self.ngram_embedding(batch, cache and cache.layers[0])
         if self.segment_embedding is not None:
             hidden = hidden + functional.embedding(batch.segments, self.segment_embedding)
         if self.position_embedding is not None:
@@ -188,6 +194,8 @@ class Transformer(nn.Module):
                 table.normal_(std=0.02 if self.config.tied else 1.0)
         if self.unembedding is not None:
             self.unembedding.zero_()
+        if self.ngram_embedding is not None:
+            self.ngram_embedding.table.zero_()
         return self
 
     def grow_vocabulary(self, size: int) -> None:

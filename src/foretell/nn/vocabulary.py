@@ -24,7 +24,7 @@ def target_log_probs(
     `best` [N], if given, is filled with that of the likeliest token.
     """
     picked = hidden.new_empty(len(targets))
-    for chunk, log_probs in _log_prob_chunks(hidden, _as_computed(matrix)):
+    for chunk, log_probs in log_prob_chunks(hidden, matrix):
         picked[chunk] = log_probs.gather(1, targets[chunk, None])[:, 0]
         if best is not None:
             best[chunk] = log_probs.amax(dim=1)
@@ -69,9 +69,9 @@ def _as_computed(matrix: Tensor) -> Tensor:
     return matrix if matrix.dtype == dtype else centred(matrix).to(dtype)
 
 
-def _log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
+def log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Yield rows of log-probabilities [chunk, V], each chunk overwriting the one before."""
-    size = max(1, _CHUNK_LOGITS // len(matrix))
+    matrix, size = _as_computed(matrix), max(1, _CHUNK_LOGITS // len(matrix))
     buffer = hidden.new_empty(min(size, len(hidden)), len(matrix))
     for start in range(0, len(hidden), size):
         chunk = slice(start, min(start + size, len(hidden)))
@@ -94,7 +94,7 @@ class _TokenLoss(torch.autograd.Function):
         hidden_gradient = torch.empty_like(hidden)
         matrix_gradient = torch.zeros_like(matrix) if ctx.needs_input_grad[1] else None
         matrix = _as_computed(matrix)
-        for chunk, log_probs in _log_prob_chunks(hidden, matrix):
+        for chunk, log_probs in log_prob_chunks(hidden, matrix):
             picks, weight = targets[chunk, None], weights[chunk, None]
             loss -= (log_probs.gather(1, picks) * weight).sum()
             # Softmax minus one-hot. The floor keeps out denormal numbers, which CPUs are slow at.

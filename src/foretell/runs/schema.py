@@ -56,7 +56,7 @@ TRANSFORMER = Fields(
     "vocab_size context layers width heads kv_heads mlp_width activation positions norm norm_place "
     "norm_epsilon rotary_base bias tied mix_previous causal embedding_norm segments "
     "distance_buckets local_reach global_every local_rope_base own_head_dim qkv_bias qk_norm "
-    "rope_factor rope_original_context rope_low rope_high",
+    "rope_factor rope_original_context rope_low rope_high longest_ngram ngram_rows",
     rotary_base="rope_base",
 )
 TOKENS = Fields("start end other_ends chat")
@@ -65,7 +65,7 @@ BUDGET = Fields("seconds epochs steps")
 PLAN = Fields(
     "budget batch_size optimiser lr weight_decay warmup cooldown checks floor layer_decay unfreeze "
     "head_lr_multiple dropout attention_dropout freeze lm_weight clip group_by_length window "
-    "micro_batch_tokens bf16 seed lora"
+    "micro_batch_tokens bf16 seed lora ngram_dropout"
 )
 HISTORY = Fields("position tokens losses best best_step log _unlogged", _unlogged="unlogged")
 

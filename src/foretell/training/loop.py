@@ -45,6 +45,9 @@ def set_up(task: Objective[Any], plan: Plan) -> None:
     transformer = task.transformer
     transformer.dropout = plan.dropout
     transformer.attention_dropout = plan.dropout if plan.attention_dropout else 0.0
+    if (ngrams := transformer.ngram_embedding) is not None:
+        ngrams.dropout = plan.ngram_dropout
+        ngrams.sparse = ngrams.table.is_cpu and ranks.count() == 1  # ranks average dense ones
     transformer.recompute_above = plan.micro_batch_tokens  # only one long example can pass it
     if plan.freeze > transformer.config.layers:
         raise InputError(

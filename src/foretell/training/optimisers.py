@@ -12,10 +12,11 @@ from foretell.training.history import History
 from foretell.training.muon import Muon
 from foretell.training.parameters import height
 from foretell.training.plan import Plan
+from foretell.training.rows import RowAdam
 
 _BETAS = {"adamw": (0.9, 0.98), "muon": (0.9, 0.99), "openai_adam": (0.9, 0.999)}
 _EPSILON = 1e-8
-_ADAM_RATE_BESIDE_MUON = 0.7
+_ADAM_RATE_BESIDE_MUON, _TABLE_RATE_BESIDE_MUON, _TABLE_DECAY = 0.7, 3.0, 1.0
 
 
 class Optimiser:
@@ -25,13 +26,17 @@ class Optimiser:
         self._plan = plan
         named = {name: each for name, each in model.named_parameters() if each.requires_grad}
         self.weights: list[Tensor] = list(named.values())
+        # A table's step does not depend on the size of its gradient.
+        self._clipped = [it for name, it in named.items() if ".ngram_embedding." not in name]
         self._names: dict[Tensor, str] = {weight: name for name, weight in named.items()}
         groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)  # by rate and decay
-        muon_matrices = []
+        muon_matrices, tables = [], []
         top = max((height(name) for name in named if ".blocks." in name), default=0)
         for name, weight in named.items():
             is_matrix = weight.ndim == 2
-            if plan.optimiser != "muon":
+            if ".ngram_embedding." in name:
+                tables.append(weight)
+            elif plan.optimiser != "muon":
                 multiple = plan.layer_decay ** (top - min(top, height(name)))
                 multiple *= plan.head_lr_multiple if name.startswith("head.") else 1
                 groups[plan.lr * multiple, plan.weight_decay * is_matrix].append(weight)
@@ -49,11 +54,16 @@ class Optimiser:
         ]
         if muon_matrices:
             self._optimisers.append(Muon(muon_matrices, lr=plan.lr, weight_decay=plan.weight_decay))
+        for table in tables:
+            rate = plan.lr * (_TABLE_RATE_BESIDE_MUON if plan.optimiser == "muon" else 1)
+            self._optimisers.append(
+                RowAdam(table, lr=rate, weight_decay=plan.weight_decay * _TABLE_DECAY)
+            )
         self._peaks = [dict(group) for group in self._groups()]
 
     def clip(self) -> float:
         """Clip the gradients, and return the norm that they had."""
-        gradients = [each.grad for each in self.weights if each.grad is not None]
+        gradients = [each.grad for each in self._clipped if each.grad is not None]
         flat = (gradient.reshape(-1) for gradient in gradients)
         norm = float(torch.stack([each @ each for each in flat]).sum().sqrt())
         if norm > self._plan.clip:
@@ -65,7 +75,7 @@ class Optimiser:
         """Update the weights. Steps are numbered from 1."""
         for group, peak in zip(self._groups(), self._peaks, strict=True):
             group["lr"] = peak["lr"] * rate_factor
-            if self._plan.optimiser == "openai_adam":
+            if self._plan.optimiser == "openai_adam" and "betas" in peak:
                 # It folds the bias correction into the rate. That is AdamW with these two changes.
                 first, second = (1 - beta**number for beta in peak["betas"])
                 group["eps"] = peak["eps"] / second**0.5
@@ -102,7 +112,9 @@ class Optimiser:
         for key, tensor in state.items():
             name, _, kind = key.rpartition(".")
             which, index, weight = places[name]
-            if kind != "step":  # Muon stacks the velocities of matrices that are alike
+            if kind == "row_moments":
+                _check_shape(key, tensor, weight[:, :2])
+            elif kind != "step":  # Muon stacks the velocities of matrices that are alike
                 _check_shape(key, tensor[0] if kind == "velocity" else tensor, weight)
             nested[which][index][kind] = tensor.clone()  # off the file
         for optimiser, own in zip(self._optimisers, nested, strict=True):

@@ -61,6 +61,7 @@ class Plan:
     head_lr_multiple: float = 1.0  # a new head has further to go than trained weights
     dropout: float = 0.0
     attention_dropout: bool = True
+    ngram_dropout: float = 0.0
     freeze: int = 0
     lm_weight: float = 0.0
     clip: float = 1.0

@@ -1,0 +1,46 @@
+"""Embeddings of hashed n-grams: what a small model would spend its first layers working out.
+
+Shapes: T tokens, W width, N orders, R rows for each order.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from foretell.nn.batch import Batch
+from foretell.nn.cache import LayerCache
+from foretell.nn.config import Config
+
+_MULTIPLIER, _MODULUS = 1_000_003, 2**31 - 1  # both prime; stored runs depend on them
+
+
+class NgramEmbedding(nn.Module):
+    """For each token, the sum of a vector for each n-gram that ends in it, from bigrams up."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.orders, self.rows = config.longest_ngram - 1, config.ngram_rows
+        self.table = nn.Parameter(torch.empty(self.orders * self.rows, config.width))
+        self.dropout = 0.0
+        self.sparse = False  # whether its gradient holds only the rows that were read
+
+    def forward(self, batch: Batch, cache: LayerCache | None) -> Tensor:
+        hashes, rows = batch.tokens, []
+        for order in range(self.orders):
+            if cache is None:
+                before = hashes[batch.previous]
+            else:
+                before = cache.shift((self, order), hashes.view(batch.rows.count, -1, 1)).flatten()
+            hashes = ((before + 1) * _MULTIPLIER + batch.tokens) % _MODULUS
+            rows.append(hashes % self.rows + order * self.rows)
+        indices, weights = torch.stack(rows, dim=1), None  # [T, N]
+        if self.training and self.dropout:
+            weights = self._kept(indices)
+        return functional.embedding_bag(
+            indices, self.table, mode="sum", sparse=self.sparse, per_sample_weights=weights
+        )
+
+    def _kept(self, indices: Tensor) -> Tensor:
+        """In new text the longer n-grams are often unknown, so training backs off as often."""
+        kept = torch.rand(indices.shape, device=indices.device) >= self.dropout
+        return kept.float().cumprod(dim=1)
