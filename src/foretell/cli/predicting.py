@@ -30,6 +30,8 @@ def evaluate(
     /,
     *,
     task: TaskName | None = None,
+    group_by: str | None = None,
+    report: Path | None = None,
     context: WindowFlag = None,
     stride: StrideFlag = None,
     device: DeviceFlag = "auto",
@@ -42,10 +44,23 @@ def evaluate(
     Args:
         data: Text for a language model, or a table.
         task: With choose or classify, a language model answers zero-shot.
+        group_by: Also give the figures for each value of this column.
+        report: A new .html file for a page with pictures and the mistakes.
     """
+    if report:
+        from foretell.reports.results import check_report
+
+        check_report(report)  # before any download
     _check_questions(model, data, task, reading, labels=True)
     metrics = load_model(model, device, data).evaluate(
-        data, task=task, window=context, stride=stride, **asdict(framing), **asdict(reading)
+        data,
+        task=task,
+        window=context,
+        stride=stride,
+        group_by=group_by,
+        report=report,
+        **asdict(framing),
+        **asdict(reading),
     )
     print_result(metrics, as_json=json)
 
@@ -58,6 +73,8 @@ def predict(
     text: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     task: TaskName | None = None,
     out: Path | None = None,
+    threshold: float | None = None,
+    explain: bool = False,
     device: DeviceFlag = "auto",
     json: JsonFlag = False,
     framing: FramingFlags = Framing(),
@@ -70,14 +87,25 @@ def predict(
         text: The texts themselves, instead of a file.
         task: With choose or classify, a language model answers zero-shot.
         out: A new .csv, .tsv, .jsonl or .json file for the rows with their predictions.
+        threshold: Give no label whose probability is below this, from 0 to 1.
+        explain: Say how much each word moved the prediction.
     """
+    from foretell.api.predicting import check_asking
+
+    check_asking(task or "", threshold, explain)  # before any download
     if (data is None) == (not text):
         raise InputError("Give either a file or --text.")
     if data:
         _check_questions(model, data, task, reading, labels=False)
     loaded = load_model(model, device, data)
     predictions = loaded.predict_each(
-        data or text or [], task=task, out=out, **asdict(framing), **asdict(reading)
+        data or text or [],
+        task=task,
+        out=out,
+        threshold=threshold,
+        explain=explain,
+        **asdict(framing),
+        **asdict(reading),
     )
     try:
         if json or not out:
@@ -95,6 +123,7 @@ def attention(
     /,
     *,
     out: Path,
+    pair: str | None = None,
     layer: int | None = None,
     head: int | None = None,
     device: DeviceFlag = "auto",
@@ -104,6 +133,7 @@ def attention(
     Args:
         text: The text to read.
         out: A new .png, .svg or .pdf picture, an .html page, or an .npz file of the weights.
+        pair: The second text, for a model that was trained on pairs.
         layer: Only this layer, counted from 0.
         head: Only this head, counted from 0.
     """
@@ -111,7 +141,7 @@ def attention(
     from foretell.reports.attention import SUFFIXES
 
     check_new_file(out, SUFFIXES)  # before any download
-    foretell.load(model, device=device).attention(text).save(out, layer=layer, head=head)
+    foretell.load(model, device=device).attention(text, pair).save(out, layer=layer, head=head)
 
 
 def _check_questions(

@@ -5,6 +5,7 @@ Shapes: N layers, H heads, T tokens, counting the start token.
 
 import html
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,16 @@ import torch
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.models.backbone import Backbone
+from foretell.nn.batch import Tree
 from foretell.progress import notify, warn
-from foretell.reports.labels import END, START, token_texts
+from foretell.reports.labels import END, SEPARATOR, START, token_texts
 from foretell.reports.maps import Maps, Weights
 from foretell.reports.pages import render
+from foretell.runs.folder import Checkpoint
+from foretell.tasks.spec import restored
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.records import tidied
+from foretell.tokens.tokenizer import Ids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,11 +41,13 @@ class Attention:
     Attributes:
         weights: [layers, heads, query, key]. Each query's row sums to 1.
         tokens: The text of each token. The first stands for the model's start token, and an
-            encoder's last for its end token.
+            encoder's last for its end token. A classifier's include its prompt.
+        note: What was left out of the text, or how it was split, if either happened.
     """
 
     weights: Weights
     tokens: list[str]
+    note: str = ""
 
     def plot(self, layer: int | None = None, head: int | None = None) -> "Figure":
         """Return heat maps of every layer and head, or of those given, counted from 0."""
@@ -57,7 +66,7 @@ class Attention:
                 case ".npz":
                     np.savez(file, **maps._asdict())
                 case ".html":
-                    file.write(render("attention.html", maps=maps).encode())
+                    file.write(render("attention.html", maps=maps, note=self.note).encode())
                 case suffix:
                     self.plot(layer, head).savefig(file, format=suffix[1:], dpi="figure")
 
@@ -67,12 +76,31 @@ class Attention:
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's styles and names apart from the notebook's and each other's."""
-        page = render("attention.html", maps=Maps.select(self.weights, self.tokens))
+        maps = Maps.select(self.weights, self.tokens)
+        page = render("attention.html", maps=maps, note=self.note)
         style = "width: 100%; height: 720px; border: 0"
         return f'<iframe title="Attention" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
 
-@torch.inference_mode()
+def attention_in(
+    checkpoint: Checkpoint, text: str, pair: str | None = None, *, first: int | None = None
+) -> Attention:
+    """Have a run read a text as it does to predict, or just the text's `first` tokens."""
+    texts = [text] if pair is None else [text, pair]
+    for given in texts:
+        if not isinstance(given, str):
+            raise InputError(
+                f"Attention is shown for one string, not for a {type(given).__name__}."
+            )
+    if pair is not None and not checkpoint.task_settings.get("paired"):
+        raise InputError("--pair needs a model that was trained on pairs. Leave it out.")
+    if checkpoint.task in ("classify", "regress"):
+        return _as_classified(restored(checkpoint), texts, first)
+    return attention_of(
+        checkpoint.backbone, text, first=first, shorten=checkpoint.is_default_encoder
+    )
+
+
 def attention_of(
     backbone: Backbone, text: str, *, first: int | None = None, shorten: bool = False
 ) -> Attention:
@@ -98,10 +126,72 @@ def attention_of(
         )
     if len(ids) == 0:
         raise InputError("The text is empty. Give a few words for the model to read.")
-    if unknown := tokenizer.count_unknown(ids):
-        notify(f"{unknown:,} characters of the text are not in the model's vocabulary.")
-
-    layers: list[torch.Tensor] = []  # N of [1, H, T, T]
-    backbone.transformer.eval()(backbone.pack([template.join(ids)]), weights=layers)
     tokens = [START] * len(template.start) + tokens + [END] * len(template.end)
-    return Attention(torch.cat(layers).float().cpu().numpy(), tokens)
+    return Attention(_weights(backbone, [template.join(ids)]), tokens)
+
+
+def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Attention:
+    """Windows, and the two orders of a pair, stand one after another."""
+    texts = [tidied(text) for text in texts]
+    if first:
+        spans = [model.backbone.tokenizer.encode_with_spans(text).spans for text in texts]
+        texts = [
+            text[: it[:first, 1].max(initial=0)] for text, it in zip(texts, spans, strict=True)
+        ]
+    trees, places, spans = model.trace(texts)
+    own = [it for text, each in zip(texts, spans, strict=True) for it in token_texts(text, each)]
+    if not own:
+        raise InputError("The text is empty. Give a few words for the model to read.")
+    fitting = int(np.searchsorted(np.cumsum([it.size for it in trees]), MOST_TOKENS, side="right"))
+    if not fitting:
+        raise InputError(
+            f"The model reads {trees[0].size:,} tokens at once here, and attention is shown for at "
+            f"most {MOST_TOKENS:,}. Give a shorter text."
+        )
+    notes, read = [], np.count_nonzero(np.unique(np.concatenate(places)) >= 0)
+    if model.paired and len(texts) == 1:
+        notes.append("This model was trained on pairs. Give the second text with --pair.")
+    if read < len(own):
+        notes.append(
+            f"This model reads only {read:,} of {len(own):,} tokens (--long {model.long})."
+        )
+    if len(trees) > 1:
+        shown = f"The first {fitting:,}" if fitting < len(trees) else "All"
+        notes.append(f"The model averages {len(trees):,} sequences. {shown} are shown, in turn.")
+    if notes and not first:
+        warn(" ".join(notes))
+    tokens = [
+        label
+        for tree, each in zip(trees[:fitting], places, strict=False)
+        for label in _labels(model, tree, each, own)
+    ]
+    return Attention(_weights(model.backbone, trees[:fitting]), tokens, " ".join(notes))
+
+
+def _labels(model: TextModel, tree: Tree, places: Ids, own: list[str]) -> list[str]:
+    """Name a sequence's tokens: the texts' `own`, and around them those of the template."""
+    template, tokenizer = model.template, model.backbone.tokenizer
+
+    def named(ids: Sequence[int], role: str) -> list[str]:
+        is_text = not model.backbone.is_encoder  # a decoder has a line break, and a prompt
+        return [tokenizer.decode([it]) if is_text and it != tokenizer.end else role for it in ids]
+
+    end = named(template.end, END)
+    between = iter([START] * len(template.start) + named(template.separator, SEPARATOR))
+    return [own[at] if at >= 0 else next(between) for at in places[: tree.size - len(end)]] + end
+
+
+@torch.inference_mode()
+def _weights(backbone: Backbone, trees: Sequence[Tree]) -> Weights:
+    """Return [N, H, T, T] for the blocks that the head reads. No sequence sees another."""
+    if unknown := sum(backbone.tokenizer.count_unknown(np.asarray(it.trunk)) for it in trees):
+        notify(f"{unknown:,} characters of the text are not in the model's vocabulary.")
+    transformer, size, at = backbone.transformer.eval(), sum(it.size for it in trees), 0
+    weights = np.zeros((backbone.depth, transformer.config.heads, size, size), np.float32)
+    for tree in trees:
+        layers: list[torch.Tensor] = []  # N of [1, H, T, T]
+        batch, own = backbone.pack([tree]), slice(at, at := at + tree.size)
+        transformer.run(range(backbone.depth), transformer.embed(batch), batch, weights=layers)
+        for layer, found in zip(weights, layers, strict=True):
+            layer[:, own, own] = found[0].float().cpu().numpy()
+    return weights

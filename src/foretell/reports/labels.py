@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from foretell.tokens.tokenizer import Ids
 
-START, END = "⟨start⟩", "⟨end⟩"
+START, SEPARATOR, END = "⟨start⟩", "⟨separator⟩", "⟨end⟩"
 _CUT = "⋯"
 _BLANKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
 

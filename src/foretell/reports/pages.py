@@ -67,6 +67,18 @@ def readable(value: object) -> str:
     return printable(str(value))
 
 
+def score(value: float) -> str:
+    """Write a figure for a column, in which all have as many decimals."""
+    rounds_to_one = 0.9995 <= value < 1  # which would pass for a perfect score
+    return f"{min(value, 0.999) if rounds_to_one else value:,.3f}" if math.isfinite(value) else "–"
+
+
+def heading(key: str) -> str:
+    return (
+        "95% interval" if key.endswith("_interval") else key.replace("_", " ").replace("f1", "F1")
+    )
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=jinja2.select_autoescape(),
@@ -74,4 +86,4 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"readable": readable, "printable": printable, "viewer_data": viewer_data}
+_templates.filters |= {it.__name__: it for it in (heading, printable, readable, score, viewer_data)}

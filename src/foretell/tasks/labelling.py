@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from foretell.files.columns import Cells, Columns
-from foretell.files.tables import Source, rereadable
+from foretell.files.tables import Record, Source, rereadable
 from foretell.models.backbone import Backbone, Losses
 from foretell.models.frozen import frozen_states
 from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
@@ -21,12 +21,17 @@ from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics, Objective
 
 _RECORDS_AT_ONCE = 512  # enough to find others of like length
+_CHARACTERS_SHOWN = 300  # of a mistake
+MISTAKES = 10  # that the metrics list
 
 
 class Encoded(Sized, Protocol):
     @property
     def trees(self) -> Sequence[Tree]:
         """What the model reads of one record."""
+
+    @property
+    def record(self) -> Record: ...
 
 
 Item = TypeVar("Item")
@@ -39,6 +44,14 @@ class Prediction(NamedTuple):
     columns: dict[str, Any]  # the result, as it goes beside the row
 
 
+class Shares(NamedTuple):
+    """A metric as a sum of parts over a sum of wholes, to compare models row by row."""
+
+    metric: str
+    parts: Tensor  # [N], such as 1 for a right answer
+    wholes: Tensor  # [N]
+
+
 class Labelling(Objective[Example], Generic[Item, Example]):
     """An `Item` is a record as it is read, and an `Example` is its tokens."""
 
@@ -47,6 +60,7 @@ class Labelling(Objective[Example], Generic[Item, Example]):
     def __init__(self, backbone: Backbone, columns: Columns | None) -> None:
         super().__init__(backbone)
         self.columns = columns
+        self.threshold: float | None = None  # `describe` gives no answer that is less probable
         self._tally: Counter[str] = Counter()  # of what encoding has met since the last notice
 
     @abstractmethod
@@ -68,6 +82,16 @@ class Labelling(Objective[Example], Generic[Item, Example]):
     @abstractmethod
     def loss(self, examples: Sequence[Example], outputs: Sequence[Tensor]) -> Tensor:
         """Return the summed loss of the outputs."""
+
+    @abstractmethod
+    def metrics(
+        self, examples: Sequence[Example], outputs: Sequence[Tensor], mistakes: int = MISTAKES
+    ) -> Metrics:
+        """Return the metrics of these outputs, with at most so many of the worst mistakes."""
+
+    @abstractmethod
+    def shares(self, examples: Sequence[Example], outputs: Sequence[Tensor]) -> Shares:
+        """Return what each example adds to the main metric."""
 
     @abstractmethod
     def describe(self, item: Item, output: Tensor) -> Prediction:
@@ -95,17 +119,26 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         with track("Evaluating") as update:
             return self._infer(examples, update, 0, 1)
 
+    def infer_quietly(self, examples: Sequence[Example]) -> list[Tensor]:
+        return self._infer(examples, lambda done, state: None, 0, 1)
+
     def predict(self, source: Source, reading: Reading) -> Iterator[Prediction]:
         """Yield predictions in input order, holding only a few hundred records at a time."""
+        for items, outputs in self.in_chunks(source, reading, _RECORDS_AT_ONCE):
+            yield from map(self.describe, items, outputs)
+
+    def in_chunks(
+        self, source: Source, reading: Reading, size: int
+    ) -> Iterator[tuple[list[Item], list[Tensor]]]:
+        """Yield the records in order, so many at a time, with their outputs."""
         source = rereadable(source)
         total = sum(1 for _ in self.read(source, reading))  # which finds any fault before the work
         items = iter(self.read(source, reading))
         with track("Predicting") as update:
-            for done in range(0, total, _RECORDS_AT_ONCE):
-                chunk = list(islice(items, _RECORDS_AT_ONCE))
+            for done in range(0, total, size):
+                chunk = list(islice(items, size))
                 examples = [self.encode_one(item) for item in chunk]
-                outputs = self._infer(examples, update, done / total, len(chunk) / total)
-                yield from map(self.describe, chunk, outputs)
+                yield chunk, self._infer(examples, update, done / total, len(chunk) / total)
         self._announce(total)
 
     @torch.no_grad()
@@ -137,3 +170,9 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         if count := self._tally["unknown"]:
             notify(f"{count:,} characters are not in the vocabulary, and are read as unknown.")
         self._tally.clear()
+
+
+def quoted(record: Record, text: str) -> dict[str, Any]:
+    """Return a mistake's place and the opening of its text."""
+    cut = "..." * (len(text) > _CHARACTERS_SHOWN)
+    return {"where": record.where, "text": text[:_CHARACTERS_SHOWN] + cut}

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +13,11 @@ from torch import Tensor
 from torch.nn import functional
 
 _TEMPERATURES = torch.logspace(-1, 2, 301).tolist()  # 2% apart
+_THRESHOLDS = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
+_BINS = 10  # of a reliability curve
+_LISTED = 10  # weakest classes, and confused pairs
+
+Confusion = dict[str, dict[str, int]]  # true label, predicted label, count
 
 
 def wilson_interval(right: int, total: int) -> list[float]:
@@ -42,7 +47,7 @@ def class_metrics(
         | {"support": supports[index]}
         for index in sorted(supports | guesses)
     }
-    confusion: dict[str, dict[str, int]] = {}
+    confusion: Confusion = {}
     for (true, guess), count in sorted(pairs.items()):
         confusion.setdefault(labels[true], {})[labels[guess]] = count
     right = sum(pairs[index, index] for index in supports)
@@ -51,8 +56,7 @@ def class_metrics(
         "accuracy_interval": wilson_interval(right, len(wanted)),
         "macro_f1": fmean(scores["f1"] for scores in classes.values()),
         "majority_baseline": max(supports.values()) / len(wanted),
-        "classes": classes,
-        "confusion": confusion,
+        **_by_class(classes, confusion),
     }
 
 
@@ -64,12 +68,95 @@ def label_set_metrics(labels: Sequence[str], wanted: Tensor, predicted: Tensor) 
         for label, (right, guesses, support) in zip(labels, counts, strict=True)
         if guesses or support
     }
+    # One label is taken for another where a text lacks the first and wrongly has the second.
+    missed, extra = wanted & ~predicted, predicted & ~wanted
+    confusion: Confusion = {}
+    for true, (right, _, support) in enumerate(counts):
+        if support:
+            row = extra[missed[:, true]].sum(dim=0)
+            row[true] = right
+            confusion[labels[true]] = {labels[at]: int(row[at]) for at in row.nonzero()[:, 0]}
     return {
         "micro_f1": precision_recall_f1(*map(sum, zip(*counts, strict=True)))["f1"],
         "macro_f1": fmean([scores["f1"] for scores in classes.values()] or [0]),
         "exact_match": float((wanted == predicted).all(dim=1).double().mean()),
-        "classes": classes,
+        **_by_class(classes, confusion),
     }
+
+
+def _by_class(classes: dict[str, dict[str, float]], confusion: Confusion) -> dict[str, Any]:
+    return {
+        "classes": classes,
+        "confusion": confusion,
+        "weakest_classes": weakest_first(classes)[:_LISTED],
+        "confused_pairs": confused_pairs(confusion)[:_LISTED],
+    }
+
+
+def weakest_first(classes: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """A class of which the data has no example cannot be judged, so it comes last."""
+    ranks = {name: (not it["support"], it["f1"], -it["support"]) for name, it in classes.items()}
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def confused_pairs(confusion: Confusion) -> list[dict[str, Any]]:
+    """Return each way of being wrong, the commonest first."""
+    wrong: list[dict[str, Any]] = [
+        {"label": label, "predicted": predicted, "count": count}
+        for label, row in confusion.items()
+        for predicted, count in row.items()
+        if predicted != label
+    ]
+    return sorted(wrong, key=lambda pair: -pair["count"])
+
+
+def abstention_metrics(confidence: Tensor, right: Tensor) -> dict[str, Any]:
+    """Return what each threshold leaves of one answer for each example. Both are [N]."""
+    rows = []
+    for threshold in 0.0, *_THRESHOLDS:
+        kept = right[confidence >= threshold]
+        hits, count = int(kept.sum()), len(kept)
+        rows.append(
+            {
+                "threshold": threshold,
+                "automated": count / len(right),
+                "accuracy": hits / count if count else None,
+                "accuracy_interval": wilson_interval(hits, count) if count else None,
+            }
+        )
+    return {"thresholds": rows, "reliability": reliability(confidence, right)}
+
+
+def detection_metrics(confidence: Tensor, right: Tensor, wanted: int) -> dict[str, Any]:
+    """Return what each threshold leaves of candidates [N], where there are `wanted` to find."""
+    rows = []
+    for threshold in _THRESHOLDS:
+        kept = right[confidence >= threshold]
+        scores = precision_recall_f1(int(kept.sum()), len(kept), wanted)
+        rows.append({"threshold": threshold, **scores} | ({} if len(kept) else {"precision": None}))
+    return {"thresholds": rows, "reliability": reliability(confidence, right)}
+
+
+def reliability(
+    predicted: Tensor, actual: Tensor, low: float = 0, high: float = 1
+) -> list[dict[str, float]]:
+    """Bin the predictions [N] evenly, and return the mean of both sides in each bin with any."""
+    edges = torch.linspace(low, high, _BINS + 1, dtype=torch.float64)[1:-1]
+    bins = torch.bucketize(predicted.double().contiguous(), edges)
+    return [
+        {
+            "predicted": float(predicted[inside].mean()),
+            "actual": float(actual[inside].double().mean()),
+            "count": int(inside.sum()),
+        }
+        for inside in (bins == each for each in bins.unique())
+    ]
+
+
+def worst(badness: Tensor, most: int) -> list[int]:
+    """Return the indices of the highest badness [N], where it is positive."""
+    order = badness.argsort(descending=True, stable=True)[:most]
+    return order[badness[order] > 0].tolist()
 
 
 def fit_threshold(probabilities: Tensor, wanted: Tensor) -> float:

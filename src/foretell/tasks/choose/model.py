@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from foretell.errors import InputError
 from foretell.files.columns import Columns
-from foretell.files.tables import Source
+from foretell.files.tables import Record, Source
 from foretell.inference.continuations import score_branches
 from foretell.inference.windows import require_causal, window_size
 from foretell.models.backbone import Backbone, Losses
@@ -23,8 +23,8 @@ from foretell.nn.batch import Tree
 from foretell.nn.dropout import dropout
 from foretell.options import Reading
 from foretell.tasks.choose.records import Question, labelled, read_questions
-from foretell.tasks.labelling import Labelling, Prediction
-from foretell.tasks.metrics import wilson_interval
+from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares, quoted
+from foretell.tasks.metrics import abstention_metrics, wilson_interval, worst
 from foretell.training.objective import Metrics
 
 # How an option gets its score:
@@ -40,7 +40,15 @@ _BRANCH_TOKENS = 1024  # in one tree, whose attention is quadratic in its size
 
 class EncodedQuestion(NamedTuple):
     trees: list[Tree]  # a decoder has one, unless the options are very many
-    label: int | None
+    item: Question
+
+    @property
+    def label(self) -> int | None:
+        return self.item.label
+
+    @property
+    def record(self) -> Record:
+        return self.item.record
 
     @property
     def size(self) -> int:
@@ -110,12 +118,12 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         self._tally["long"] += len(context) > room
         kept = context[max(0, len(context) - room) :]
         if template:
-            return EncodedQuestion([template.join(kept, option) for option in options], item.label)
+            return EncodedQuestion([template.join(kept, option) for option in options], item)
         trunk = np.array([*self._start, *kept, *self._delimiter], dtype=np.int64)
         branches = [np.array([*it, *self._classify], dtype=np.int64) for it in options]
         at_once = max(4, max(_BRANCH_TOKENS, len(trunk)) // max(map(len, branches)))
         groups = (tuple(branches[at : at + at_once]) for at in range(0, len(branches), at_once))
-        return EncodedQuestion([Tree(trunk, group) for group in groups], item.label)
+        return EncodedQuestion([Tree(trunk, group) for group in groups], item)
 
     def outputs(self, examples: Sequence[EncodedQuestion]) -> tuple[Sequence[Tensor], Losses]:
         """Return the scores of each question's options."""
@@ -153,15 +161,31 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
     def totals(self, examples: Sequence[EncodedQuestion]) -> dict[str, float]:
         return {"loss": len(examples), "lm_loss": sum(it.options for it in examples)}
 
-    def metrics(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Metrics:
+    def metrics(
+        self,
+        examples: Sequence[EncodedQuestion],
+        outputs: Sequence[Tensor],
+        mistakes: int = MISTAKES,
+    ) -> Metrics:
         scores = _by_question(outputs)  # [Q, M]
         labels = torch.tensor([example.label for example in examples])
-        right = int((scores.argmax(dim=1) == labels).sum())
+        confidence, predicted = scores.softmax(dim=1).amax(dim=1), scores.argmax(dim=1)
+        right = int((predicted == labels).sum())
         metrics = {
             "examples": len(examples),
             "loss": float(functional.cross_entropy(scores, labels)),
             "accuracy": right / len(examples),
             "accuracy_interval": wilson_interval(right, len(examples)),
+            **abstention_metrics(confidence, predicted == labels),
+            "mistakes": [
+                quoted(examples[at].record, examples[at].item.context)
+                | {
+                    "label": examples[at].item.choices[labels[at]],
+                    "predicted": examples[at].item.choices[predicted[at]],
+                    "confidence": float(confidence[at]),
+                }
+                for at in worst(confidence * (predicted != labels), mistakes)
+            ],
         }
         if self.readout == "likelihood":
             lengths = [torch.tensor(_lengths(example.trees)) for example in examples]
@@ -169,11 +193,18 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
             metrics["accuracy_normalised"] = float((per_token.argmax(1) == labels).double().mean())
         return metrics
 
+    def shares(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Shares:
+        labels = torch.tensor([example.label for example in examples])
+        right = _by_question(outputs).argmax(dim=1) == labels
+        return Shares("accuracy", right, torch.ones(len(examples)))
+
     def describe(self, item: Question, output: Tensor) -> Prediction:
-        label, shares = int(output.argmax()), output.softmax(dim=0).tolist()
+        shares = output.softmax(dim=0).tolist()
+        label = None if max(shares) < (self.threshold or 0) else int(output.argmax())
         columns = {
             "predicted_label": label,
-            "predicted_choice": item.choices[label],  # the user's labels may count from 1
+            # The user's labels may count from 1.
+            "predicted_choice": None if label is None else item.choices[label],
             "confidence": max(shares),
             **{f"p_{index}": share for index, share in enumerate(shares)},
         }

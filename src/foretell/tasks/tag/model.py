@@ -17,7 +17,7 @@ from torch.nn import functional
 from foretell.checks import check_choice
 from foretell.errors import InputError
 from foretell.files.columns import Columns
-from foretell.files.tables import Source, name_of
+from foretell.files.tables import Record, Source, name_of
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
@@ -25,8 +25,8 @@ from foretell.options import Reading
 from foretell.progress import notify
 from foretell.runs.schema import Fields
 from foretell.tasks.classes import Classes
-from foretell.tasks.labelling import Labelling, Prediction
-from foretell.tasks.metrics import class_metrics
+from foretell.tasks.labelling import Labelling, Prediction, Shares
+from foretell.tasks.metrics import abstention_metrics, class_metrics, detection_metrics
 from foretell.tasks.tag.entities import (
     Entity,
     Scheme,
@@ -55,6 +55,10 @@ class EncodedSequence(NamedTuple):
     @property
     def size(self) -> int:
         return sum(tree.size for tree in self.trees)
+
+    @property
+    def record(self) -> Record:
+        return self.item.record
 
 
 class Tagging(Labelling[Tagged, EncodedSequence]):
@@ -180,45 +184,80 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             "lm_loss": sum(len(example.trees) for example in examples),
         }
 
-    def metrics(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Metrics:
-        wanted = [example.targets for example in examples]
-        predicted = [self._best(logits) for logits in outputs]
-        flat = ([index for row in rows for index in row] for rows in (wanted, predicted))
-        return {
+    def metrics(
+        self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor], mistakes: int = 20
+    ) -> Metrics:
+        items, predicted = [it.item for it in examples], [self._best(it) for it in outputs]
+        wanted = [index for example in examples for index in example.targets]
+        guessed = [index for tags in predicted for index in tags]
+        metrics: Metrics = {
             "examples": len(examples),
             "loss": float(self.loss(examples, outputs)) / self.totals(examples)["loss"],
-            **(self._entity_metrics(examples, predicted) if is_bio(self.labels) else {}),
-            **class_metrics(self.labels, *flat),
+        }
+        true, found = self._to_compare(examples, predicted)
+        if is_bio(self.labels):
+            metrics |= {**span_metrics(true, found), "entity_types": span_types(true, found)}
+        else:  # each unit is a span, and only the wrong ones are worth marking
+            true, found = list(map(_without, true, found)), list(map(_without, found, true))
+        if self.finds_entities:
+            each = [it for row in map(self._entities, items, predicted, outputs) for it in row]
+            known = zip(map(set, true), found, strict=True)
+            right = torch.tensor([it in marked for marked, row in known for it in row])
+            confidence = torch.tensor([it["confidence"] for it in each], dtype=torch.float64)
+            thresholds = detection_metrics(confidence, right, sum(map(len, true)))
+        else:
+            confidence = torch.cat(list(outputs)).softmax(dim=1).amax(dim=1)
+            thresholds = abstention_metrics(
+                confidence, torch.tensor(wanted) == torch.tensor(guessed)
+            )
+        return {
+            **metrics,
+            **class_metrics(self.labels, wanted, guessed),
+            **thresholds,
+            "mistakes": worst_mistakes(items, true, found)[:mistakes],
         }
 
-    def _entity_metrics(
+    def shares(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Shares:
+        # Where each unit is a span, F1 is accuracy.
+        pairs = list(zip(*self._to_compare(examples, list(map(self._best, outputs))), strict=True))
+        parts = torch.tensor([2 * len({*true} & {*found}) for true, found in pairs])
+        wholes = torch.tensor([len(true) + len(found) for true, found in pairs])
+        return Shares("entity_f1" if is_bio(self.labels) else "accuracy", parts, wholes)
+
+    def _to_compare(
         self, examples: Sequence[EncodedSequence], predicted: Sequence[list[int]]
-    ) -> Metrics:
-        """Entities are compared by their characters, so a span that cuts a word is never found."""
+    ) -> tuple[list[list[Entity]], list[list[Entity]]]:
+        """Return the true and the predicted entities, or else each unit with its label.
+
+        Entities are compared by their characters, so a span that cuts a word is never found.
+        """
         items = [example.item for example in examples]
+        if not is_bio(self.labels):
+            wanted = [example.targets for example in examples]
+            return list(map(self._units, wanted, items)), list(map(self._units, predicted, items))
         true = [self._scheme.spelled(it.spans or spans_of(it.labels, it.offsets)) for it in items]
-        found = [self._spans(tags, item) for tags, item in zip(predicted, items, strict=True)]
-        return span_metrics(true, found) | {
-            "entity_types": span_types(true, found),
-            "mistakes": worst_mistakes(items, true, found),
-        }
+        return true, list(map(self._spans, predicted, items))
 
     def describe(self, item: Tagged, output: Tensor) -> Prediction:
-        best = self._best(output) if item.units else []
+        best, least = self._best(output) if item.units else [], self.threshold or 0
         labels = [self.labels[at] for at in best]
         added: dict[str, Any] = {}
         if self.finds_entities:
             read = self._as_read(item)
-            added["entities"] = self._entities(read, best, output)
-            if (
-                read.offsets != item.offsets
-            ):  # `labels` go with `tokens`, which are not split further
+            found = self._entities(read, best, output)
+            added["entities"] = [it for it in found if not it["confidence"] < least]
+            if read.offsets != item.offsets:  # `labels` go with `tokens`, which are split less
                 spans = (Span(*it) for it in self._spans(best, read))
                 labels = self._scheme.retagged(tags_for(spans, item.offsets))
+            dropped = (Span(it["start"], it["end"], "") for it in found if it["confidence"] < least)
+            unsure = [tag != "O" for tag in tags_for(dropped, item.offsets)]
+        else:
+            unsure = (output.softmax(dim=1).amax(dim=1) < least).tolist() if best else []
+        given = [None if out else label for label, out in zip(labels, unsure, strict=True)]
         as_text = self.per == "character" and all(len(label) == 1 for label in self.labels)
-        columns = {"predicted_labels": "".join(labels) if as_text else labels}
+        columns = {"predicted_labels": "".join(labels) if as_text and not least else given}
         columns |= {f"predicted_{name}": value for name, value in added.items()}
-        result = {"tokens": item.units, "labels": labels, **added}
+        result = {"tokens": item.units, "labels": given, **added}
         return Prediction(item.record.cells, result, columns)
 
     def _best(self, logits: Tensor) -> list[int]:
@@ -228,6 +267,9 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     def _spans(self, tags: Sequence[int], item: Tagged) -> list[Entity]:
         return self._scheme.spelled(spans_of([self.labels[at] for at in tags], item.offsets))
+
+    def _units(self, tags: Sequence[int], item: Tagged) -> list[Entity]:
+        return [(*span, self.labels[at]) for span, at in zip(item.offsets, tags, strict=True)]
 
     def _entities(self, item: Tagged, tags: list[int], logits: Tensor) -> list[dict[str, Any]]:
         """An entity's confidence is the probability of its least certain tag."""
@@ -255,6 +297,10 @@ def targets_of(item: Tagged, classes: Classes, scheme: Scheme | None) -> list[in
         for kind in scheme.unknown(span.label for span in item.spans or ()):
             notify(f"Warning: training had no {kind[:80]!r} span, so each one counts as missed.")
     return [classes.index(label, item.record.where) for label in labels]
+
+
+def _without(spans: list[Entity], others: list[Entity]) -> list[Entity]:
+    return sorted({*spans} - {*others})
 
 
 def _windows(sizes: Sequence[int], room: int, overlap: int) -> Iterator[tuple[slice, slice]]:

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from foretell.errors import InputError
 from foretell.files.columns import Columns
-from foretell.files.tables import Source
+from foretell.files.tables import Record, Source
 from foretell.inference.windows import require_causal, window_size
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
@@ -23,9 +23,10 @@ from foretell.nn.block import make_norm
 from foretell.options import Long, Reading
 from foretell.progress import notify
 from foretell.runs.schema import Fields
-from foretell.tasks.labelling import Labelling, Prediction
+from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares
 from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import Target, restore_target
+from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics
 
 _USUAL_MAX_TOKENS = 512
@@ -39,6 +40,18 @@ class EncodedText(NamedTuple):
     @property
     def size(self) -> int:
         return sum(tree.size for tree in self.trees)
+
+    @property
+    def record(self) -> Record:
+        return self.text.record
+
+
+class Traced(NamedTuple):
+    """What the model reads of a text or pair, and where each token came from."""
+
+    trees: list[Tree]
+    places: list[Ids]  # for each tree, each token's index among the texts' own; < 0 in the template
+    spans: list[Ids]  # for each text, the characters [tokens, 2] that all of its tokens cover
 
 
 class Head(nn.Module):
@@ -133,10 +146,22 @@ class TextModel(Labelling[Text, EncodedText]):
         self._tally["long"] += sum(map(len, parts)) > self.template.room(
             self.max_tokens, len(parts)
         )
+        return EncodedText(self._fit(parts), item)
+
+    def trace(self, texts: Sequence[str]) -> Traced:
+        encoded = [self.backbone.tokenizer.encode_with_spans(text) for text in texts]
+        ends = np.cumsum([len(it.ids) for it in encoded])
+        # Negative numbers stand in for the tokens, and go through the template as they do.
+        marked = self._fit(np.split(-1 - np.arange(ends[-1]), ends[:-1]))
+        trees = self._fit([it.ids for it in encoded])
+        places = [-1 - it.trunk.astype(np.int64) for it in marked]
+        return Traced(trees, places, [it.spans for it in encoded])
+
+    def _fit(self, parts: Sequence[Ids]) -> list[Tree]:
         trees = self.template.fit(parts, self.max_tokens, self.long)
         if len(parts) == 2 and self.pair_order == "both":
             trees += self.template.fit(parts[::-1], self.max_tokens, self.long)
-        return EncodedText(trees, item)
+        return trees
 
     def outputs(self, examples: Sequence[EncodedText]) -> tuple[list[Tensor], Losses]:
         states, losses = self.backbone.pooled([tree for it in examples for tree in it.trees])
@@ -153,14 +178,20 @@ class TextModel(Labelling[Text, EncodedText]):
     def calibrate(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> None:
         self.target.calibrate(*_stacked(outputs, examples))
 
-    def metrics(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Metrics:
-        return {"examples": len(examples), **self.target.metrics(*_stacked(outputs, examples))}
+    def metrics(
+        self, examples: Sequence[EncodedText], outputs: Sequence[Tensor], mistakes: int = MISTAKES
+    ) -> Metrics:
+        figures = self.target.metrics(*_stacked(outputs, examples), mistakes)
+        return {"examples": len(examples), **figures}
+
+    def shares(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Shares:
+        return self.target.shares(*_stacked(outputs, examples))
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         return self.target.merit(metrics)
 
     def describe(self, item: Text, output: Tensor) -> Prediction:
-        return self.target.describe(output, item)
+        return self.target.describe(output, item, self.threshold)
 
 
 def _stacked(

@@ -17,20 +17,23 @@ from foretell.checks import refuse
 from foretell.files.tables import Source
 from foretell.options import Reading
 from foretell.tasks.classes import Classes
-from foretell.tasks.labelling import Prediction
+from foretell.tasks.labelling import MISTAKES, Prediction, Shares, quoted
 from foretell.tasks.metrics import (
+    abstention_metrics,
     class_metrics,
     correlations,
+    detection_metrics,
     fit_temperature,
     fit_threshold,
     label_set_metrics,
+    reliability,
+    worst,
 )
 from foretell.tasks.text.label_sets import label_sets
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import Text, usable
 from foretell.training.objective import Metrics
 
-_MISTAKES_SHOWN, _CHARACTERS_SHOWN = 10, 300
 _LEAST_SAY = 1 / 5  # of a rare class in the loss, beside the commonest
 
 
@@ -70,11 +73,22 @@ class Target(nn.Module, ABC):
         """Return the summed loss of outputs [N, C]."""
 
     @abstractmethod
-    def metrics(self, outputs: Tensor, texts: Sequence[Text]) -> Metrics: ...
+    def scores(self, outputs: Tensor) -> Tensor:
+        """Return outputs [..., C] as probabilities, or in the user's units."""
 
     @abstractmethod
-    def describe(self, output: Tensor, text: Text) -> Prediction:
-        """Put an output [C] in the user's terms. It is empty for a record with no text."""
+    def metrics(self, outputs: Tensor, texts: Sequence[Text], mistakes: int = MISTAKES) -> Metrics:
+        """Return the metrics, with at most so many of the worst mistakes."""
+
+    @abstractmethod
+    def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares: ...
+
+    @abstractmethod
+    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
+        """Put an output [C] in the user's terms. It is empty for a record with no text.
+
+        No label is given whose probability is below the `threshold`.
+        """
 
     def as_vectors(self, texts: Sequence[Text]) -> Tensor:
         """Return the parsed labels as outputs [N, C] for least squares."""
@@ -141,32 +155,39 @@ class OneClass(Target):
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
         self.temperature.fill_(fit_temperature(outputs, self.wanted(texts)))
 
-    def metrics(self, outputs: Tensor, texts: Sequence[Text]) -> Metrics:
-        logits, wanted = outputs / float(self.temperature), self.wanted(texts)
-        confidence, predicted = logits.softmax(dim=1).max(dim=1)
-        mistakes = [
-            mistake
-            | {
-                "label": self.labels[wanted[index]],
-                "predicted": self.labels[predicted[index]],
-                "confidence": float(confidence[index]),
-            }
-            for index, mistake in worst_mistakes(confidence * (predicted != wanted), texts).items()
-        ]
+    def scores(self, outputs: Tensor) -> Tensor:
+        return (outputs / float(self.temperature)).softmax(dim=-1)
+
+    def metrics(self, outputs: Tensor, texts: Sequence[Text], mistakes: int = MISTAKES) -> Metrics:
+        wanted, (confidence, predicted) = self.wanted(texts), self.scores(outputs).max(dim=1)
         return {
-            "loss": float(functional.cross_entropy(logits, wanted)),
+            "loss": float(functional.cross_entropy(outputs / float(self.temperature), wanted)),
             **class_metrics(self.labels, wanted.tolist(), predicted.tolist()),
+            **abstention_metrics(confidence, predicted == wanted),
             "temperature": float(self.temperature),
-            "mistakes": mistakes,
+            "mistakes": [
+                mistake
+                | {
+                    "label": self.labels[wanted[index]],
+                    "predicted": self.labels[predicted[index]],
+                    "confidence": float(confidence[index]),
+                }
+                for index, mistake in _worst(confidence * (predicted != wanted), texts, mistakes)
+            ],
         }
+
+    def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares:
+        right = outputs.argmax(dim=1) == self.wanted(texts)
+        return Shares("accuracy", right, torch.ones(len(texts)))
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         return metrics["macro_f1" if self.balanced else "accuracy"], -metrics["loss"]
 
-    def describe(self, output: Tensor, text: Text) -> Prediction:
-        shares = (output / float(self.temperature)).softmax(dim=0).tolist()
+    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
+        shares = self.scores(output).tolist()
         probabilities = dict(zip(self.labels, shares, strict=False))
-        label = self.labels[output.argmax()] if shares else None
+        sure = shares and not max(shares) < (threshold or 0)
+        label = self.labels[output.argmax()] if sure else None
         columns = {
             "predicted_label": label,
             "confidence": max(shares, default=None),
@@ -219,32 +240,41 @@ class SeveralLabels(Target):
         wanted = self.wanted(texts)
         as_pairs = torch.stack([torch.zeros_like(outputs), outputs], dim=2).flatten(0, 1)
         self.temperature.fill_(fit_temperature(as_pairs, wanted.flatten().long()))
-        self.threshold.fill_(fit_threshold(self._probabilities(outputs), wanted.bool()))
+        self.threshold.fill_(fit_threshold(self.scores(outputs), wanted.bool()))
 
-    def metrics(self, outputs: Tensor, texts: Sequence[Text]) -> Metrics:
-        shares, wanted = self._probabilities(outputs), self.wanted(texts).bool()
+    def scores(self, outputs: Tensor) -> Tensor:
+        return (outputs / float(self.temperature)).sigmoid()
+
+    def metrics(self, outputs: Tensor, texts: Sequence[Text], mistakes: int = MISTAKES) -> Metrics:
+        shares, wanted = self.scores(outputs), self.wanted(texts).bool()
         predicted = shares >= float(self.threshold)
         badness = ((shares - wanted.double()).abs() * (predicted != wanted)).sum(dim=1)
-        mistakes = [
-            mistake
-            | {
-                "label": ", ".join(self._named(wanted[index])) or "none",
-                "predicted": ", ".join(self._named(predicted[index])) or "none",
-            }
-            for index, mistake in worst_mistakes(badness, texts).items()
-        ]
         return {
             "loss": float(self.loss(outputs / float(self.temperature), wanted)) / len(texts),
             **label_set_metrics(self.labels, wanted, predicted),
+            **detection_metrics(shares.flatten(), wanted.flatten(), int(wanted.sum())),
             "temperature": float(self.temperature),
             "threshold": float(self.threshold),
-            "mistakes": mistakes,
+            "mistakes": [
+                mistake
+                | {
+                    "label": ", ".join(self._named(wanted[index])) or "none",
+                    "predicted": ", ".join(self._named(predicted[index])) or "none",
+                    "missed": self._named(wanted[index] & ~predicted[index]),
+                    "extra": self._named(predicted[index] & ~wanted[index]),
+                }
+                for index, mistake in _worst(badness, texts, mistakes)
+            ],
         }
 
-    def describe(self, output: Tensor, text: Text) -> Prediction:
-        shares = self._probabilities(output)
+    def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares:
+        wanted, predicted = self.wanted(texts), self.scores(outputs) >= float(self.threshold)
+        return Shares("micro_f1", 2 * (wanted * predicted).sum(1), (wanted + predicted).sum(1))
+
+    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
+        shares = self.scores(output)
         probabilities = dict(zip(self.labels, shares.tolist(), strict=False))
-        labels = self._named(shares >= float(self.threshold))
+        labels = self._named(shares >= (float(self.threshold) if threshold is None else threshold))
         columns = {
             "predicted_labels": labels,
             **{f"p_{name}": probabilities.get(name) for name in self.labels},
@@ -252,9 +282,6 @@ class SeveralLabels(Target):
         return Prediction(
             text.record.cells, {"labels": labels, "probabilities": probabilities}, columns
         )
-
-    def _probabilities(self, outputs: Tensor) -> Tensor:
-        return (outputs / float(self.temperature)).sigmoid()
 
     def _named(self, chosen: Tensor) -> list[str]:
         return list(compress(self.labels, chosen.tolist()))
@@ -283,8 +310,11 @@ class Number(Target):
     def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
         return (outputs - wanted).square().sum()
 
-    def metrics(self, outputs: Tensor, texts: Sequence[Text]) -> Metrics:
-        predicted = self.mean + self.deviation * outputs[:, 0]
+    def scores(self, outputs: Tensor) -> Tensor:
+        return self.mean + self.deviation * outputs
+
+    def metrics(self, outputs: Tensor, texts: Sequence[Text], mistakes: int = MISTAKES) -> Metrics:
+        predicted = self.scores(outputs)[:, 0]
         wanted = predicted.new_tensor([text.target for text in texts])
         errors = (predicted - wanted).abs()
         return {
@@ -292,11 +322,16 @@ class Number(Target):
             **correlations(wanted.numpy(), predicted.numpy()),
             "rmse": float(errors.square().mean().sqrt()),
             "mae": float(errors.mean()),
+            "reliability": reliability(predicted, wanted, *map(float, predicted.aminmax())),
             "mistakes": [
                 mistake | {"label": float(wanted[index]), "predicted": float(predicted[index])}
-                for index, mistake in worst_mistakes(errors, texts).items()
+                for index, mistake in _worst(errors, texts, mistakes)
             ],
         }
+
+    def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares:
+        errors = self.scores(outputs)[:, 0] - outputs.new_tensor([text.target for text in texts])
+        return Shares("mae", errors.abs(), torch.ones(len(texts)))
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         return (-metrics["loss"],)
@@ -304,8 +339,8 @@ class Number(Target):
     def scale_and_shift(self) -> tuple[float, float]:
         return self.deviation, self.mean
 
-    def describe(self, output: Tensor, text: Text) -> Prediction:
-        value = self.mean + self.deviation * float(output) if len(output) else None
+    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
+        value = float(self.scores(output)) if len(output) else None
         return Prediction(text.record.cells, {"value": value}, {"predicted_value": value})
 
 
@@ -317,18 +352,7 @@ def restore_target(stored: dict[str, Any]) -> Target:
     return Number(stored["mean"], stored["deviation"], stored.get("decimal"))
 
 
-def worst_mistakes(badness: Tensor, texts: Sequence[Text]) -> dict[int, dict[str, Any]]:
-    """Return, by index, the place and opening of the texts with the highest positive badness."""
-    worst = badness.argsort(descending=True, stable=True)[:_MISTAKES_SHOWN].tolist()
-    return {
-        index: {
-            "where": texts[index].record.where,
-            "text": _opening(" / ".join(texts[index].parts)),
-        }
-        for index in worst
-        if badness[index] > 0
-    }
-
-
-def _opening(text: str) -> str:
-    return text if len(text) <= _CHARACTERS_SHOWN else text[:_CHARACTERS_SHOWN] + "..."
+def _worst(badness: Tensor, texts: Sequence[Text], most: int) -> list[tuple[int, dict[str, Any]]]:
+    return [
+        (at, quoted(texts[at].record, " / ".join(texts[at].parts))) for at in worst(badness, most)
+    ]
