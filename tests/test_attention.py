@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,9 +12,11 @@ from conftest import CONTEXT, FAMILIES, tiny
 from foretell import InputError
 from foretell.files.destinations import check_new_file
 from foretell.models.backbone import Backbone
-from foretell.reports.attention import SUFFIXES, Attention, attention_of
-from foretell.reports.labels import START, visible
+from foretell.reports.attention import SUFFIXES, Attention, attention_in, attention_of
+from foretell.reports.labels import END, SEPARATOR, START, visible
 from foretell.runs.loading import load_backbone
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.targets import OneClass
 from foretell.tokens.tokenizer import train_characters
 
 TEXT = "the cat sat on\nthe mat"
@@ -56,6 +59,46 @@ def test_only_a_bidirectional_model_looks_ahead_and_dropout_is_off(causal):
     assert np.triu(first.weights, 1).any() != causal
     np.testing.assert_allclose(first.weights.sum(axis=-1), 1, atol=1e-5)
     np.testing.assert_array_equal(first.weights, second.weights)
+
+
+def classifier(backbone, **settings):
+    return TextModel(backbone, OneClass(["a", "b"]), **settings).checkpoint()
+
+
+def test_a_classifier_shows_its_prompt_cut_and_depth(published):
+    folder, reference = published["gpt2"]
+    backbone = replace(load_backbone(folder), depth=1)
+    run = classifier(backbone, prompt=" and then", max_tokens=7)
+    with pytest.warns(UserWarning, match="only 4 of 6 tokens"):
+        shown = attention_in(run, " the cat sat on a mat ")
+    assert shown.tokens == [START, "the", " on", " a", " mat", " and", " then"]
+    assert "only 4 of 6" in shown._repr_html_()
+    ids = [backbone.tokenizer.start, *backbone.tokenizer.encode("the on a mat and then")]
+    expected = reference(torch.tensor([ids]), output_attentions=True).attentions[0].detach()
+    np.testing.assert_allclose(shown.weights, expected.numpy(), atol=1e-5, strict=True)
+    with pytest.raises(InputError, match="--pair needs"):
+        attention_in(run, "a", "b")
+
+
+def test_a_pair_is_shown_in_both_orders_with_its_segments(encoders):
+    folder, reference = encoders["bert"]
+    run = classifier(backbone := load_backbone(folder), paired=True, pair_order="both")
+    with pytest.warns(UserWarning, match="averages 2 sequences"):
+        shown = attention_in(run, "the cat", "dog")
+    first = [START, "the", "cat", SEPARATOR, "dog", END]
+    assert shown.tokens == [*first, START, "dog", SEPARATOR, "the", "cat", END]
+    ids = map(backbone.tokenizer.backend.token_to_id, "[CLS] dog [SEP] the cat [SEP]".split())
+    segments = torch.tensor([[0, 0, 0, 1, 1, 1]])
+    found = reference(torch.tensor([[*ids]]), token_type_ids=segments, output_attentions=True)
+    expected = torch.cat(found.attentions).detach().numpy()
+    np.testing.assert_allclose(shown.weights[..., 6:, 6:], expected, atol=1e-5)
+    np.testing.assert_allclose(shown.weights.sum(axis=-1), 1, atol=1e-5)
+
+
+def test_windows_are_shown_while_they_fit():
+    run = classifier(Backbone(tiny(), CHARACTERS), long="windows")
+    with pytest.warns(UserWarning, match="averages 100 sequences. The first 32 are"):
+        assert attention_in(run, "a" * 3000).tokens == [START, *"a" * 30, END] * 32
 
 
 def test_byte_level_pieces_show_their_character(bpe):

@@ -4,10 +4,14 @@ import shutil
 
 import numpy as np
 import pytest
+from conftest import WORDS
 from test_report import MARKUP, SPECIMEN, checkpoint, classified, make_log
 
+import foretell
 from foretell.reports.attention import Attention
+from foretell.reports.results import write_evaluation
 from foretell.reports.run import write_report
+from foretell.tasks.metrics import class_metrics
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -152,3 +156,52 @@ def test_the_report(visit, tmp_path):
     expect(page.locator("#readout > *").first).to_have_text("> at 3 attends to")
     page.set_viewport_size({"width": 380, "height": 700})
     page.wait_for_function("document.documentElement.scrollWidth <= innerWidth", timeout=5000)
+
+
+def hostile(kind):
+    """Every text, label and group holds markup, and the labels cannot be learned from the texts."""
+    labels = [MARKUP, '" onmouseover="window.ran = 1']
+    answers = {
+        "classify": lambda at: {"label": labels[at % 2]},
+        "several": lambda at: {"labels": labels[: at % 3]},
+        "regress": lambda at: {"label": at},
+        "tag": lambda at: {"spans": [{"start": 0, "end": 2 + 6 * (at % 2), "label": "<b>"}]},
+        "choose": lambda at: {"context": MARKUP, "choices": labels, "label": at % 2},
+        "lm": lambda at: {},
+    }
+    return [{"text": MARKUP, MARKUP: labels[at % 2], **answers[kind](at)} for at in range(12)]
+
+
+@pytest.mark.parametrize("kind", ["classify", "several", "regress", "tag", "choose", "lm"])
+def test_an_evaluation_keeps_hostile_text_as_text(visit, tmp_path, kind):
+    task, records = kind.replace("several", "classify"), hostile(kind)
+    small = {"base": "scratch", "layers": 1, "width": 16, "steps": 1}
+    small |= {"label_kind": "text"} if kind == "classify" else {}
+    model = foretell.train(task, records, valid=records, out=tmp_path / "run", **small)
+    model.evaluate(records, group_by=MARKUP, report=tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    expect(page.locator("h2").first).to_have_text(f"By {MARKUP}")
+    expect(page.locator("#groups td:first-child").last).to_have_text(MARKUP)
+    expect(page.locator("#terms dt").first).to_have_text("loss")
+    assert page.locator("script, b, [onmouseover]").count() == 0
+    if kind != "lm":
+        expect(page.locator("#mistakes")).to_contain_text("window.ran")
+    if kind not in ("lm", "tag"):  # which may have found no entity
+        expect(page.locator("#reliability circle").first).to_be_visible()
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_matrix_of_77_classes_fits_the_page(visit, tmp_path):
+    labels = [f"{at}_{'_'.join(WORDS[:9])}" for at in range(77)]
+    wanted = [at % 77 for at in range(3000)]
+    predicted = [(at + (at % 7 == 0)) % 77 for at in range(3000)]
+    metrics = class_metrics(labels, wanted, predicted)
+    write_evaluation(tmp_path / "page.html", metrics, title="A classifier", data=MARKUP)
+    page = visit(tmp_path / "page.html")
+    expect(page.locator("h1")).to_have_text(f"A classifier on {MARKUP}")
+    expect(page.locator(".matrix [scope=row]")).to_have_count(77)
+    assert page.locator("#confusion .scroll").evaluate("it => it.scrollWidth <= it.clientWidth")
+    cell = page.locator(".matrix .wrong").first
+    expect(cell).to_have_attribute("title", f"{labels[0]} → {labels[1]}: 39")
+    assert cell.bounding_box()["width"] >= 11

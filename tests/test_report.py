@@ -1,6 +1,7 @@
 import html
 import math
 import re
+from dataclasses import replace
 
 import pytest
 from conftest import prose, tiny
@@ -9,8 +10,12 @@ from foretell import InputError
 from foretell.cli.printing import print_predictions, print_result
 from foretell.models.backbone import Backbone
 from foretell.reports.curves import Axis, charts
+from foretell.reports.results import results
 from foretell.reports.run import write_report
 from foretell.runs.folder import Checkpoint
+from foretell.tasks.metrics import class_metrics
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.targets import Number, OneClass
 from foretell.tokens.tokenizer import train_characters
 
 MARKUP = "</script><script>window.ran = 1</script><img src=x>\"'&amp;{{ 7 * 7 }}$x$"
@@ -31,7 +36,10 @@ def checkpoint(task, valid, **changes):
         "valid": {"examples": 120, "loss": 0.4321, **valid},
     }
     model = tiny(vocab_size=len(tokenizer), **changes)
-    return Checkpoint(Backbone(model, tokenizer), task, {"cue": MARKUP}, summary=summary)
+    run = Checkpoint(Backbone(model, tokenizer), task)
+    if target := {"classify": OneClass(["a", "b"]), "regress": Number(0, 1)}.get(task):
+        run = TextModel(run.backbone, target).checkpoint()
+    return replace(run, task_settings=run.task_settings | {"cue": MARKUP}, summary=summary)
 
 
 def make_log(steps, **extra):
@@ -48,7 +56,7 @@ def make_log(steps, **extra):
 
 def classified(labels):
     """Each class is sometimes taken for the one before it, and later classes more often."""
-    scores = {"precision": 0.75, "recall": 2 / 3, "f1": math.nan}
+    scores = {"precision": 0.75, "recall": 2 / 3, "f1": 0.7}
     mistake = {"where": "line 7", "text": MARKUP, "label": labels[0], "predicted": labels[-1]}
     return {
         "accuracy": 0.875,
@@ -77,7 +85,7 @@ def words(page):
 def test_it_shows_metrics_and_settings(report):
     valid = {"accuracy": 0.5, "accuracy_interval": [0.25, 0.75], "rmse": math.nan, "new": None}
     shown = words(report(valid=valid))
-    assert "examples 120 loss 0.4321 accuracy 0.5 0.25 to 0.75 rmse – new –" in shown
+    assert "examples 120 loss 0.4321 accuracy 0.5 95%: 0.25 to 0.75 rmse – new –" in shown
     for setting in "tokens per second 45,679", "lr 0.0003", "budget steps: 300", "layers 2", MARKUP:
         assert setting in shown
     assert "Samples" not in shown
@@ -93,17 +101,26 @@ def test_a_language_model_gets_seeded_samples_and_an_old_report_is_replaced(repo
 
 def test_a_classifier_gets_its_matrix_and_mistakes(report):
     shown = words(report("classify", classified(["items", "keys", "bad\x1b\udc80"])))
-    assert "items 0.75 0.6667 – 21" in shown
+    assert "items 0.750 0.667 0.700 21" in shown
     assert r"items 20 1 keys 2 20 bad\x1b\udc80 3 20" in shown
     assert f"line 7 {MARKUP} items" in shown
 
 
-def test_many_classes_fall_back_to_the_commonest_confusions(report):
+def test_of_very_many_classes_only_the_worst_are_shown(report):
     page = report("tag", classified([f"c{number}" for number in range(10_000)]))
-    assert "Commonest confusions label predicted count c9999 c9998 10,000" in words(page)
-    assert "The 30 largest of 10,000" in words(page)
+    assert "Most confused pairs label predicted count c9999 c9998 10,000" in words(page)
+    assert "The 80 weakest of 10,000" in words(page) and "the 80 most confused" in words(page)
     assert "and 9,970 more" in words(page)
-    assert len(page) < 100_000
+    assert len(page) < 200_000
+
+
+def test_classes_that_are_mixed_up_stand_together_in_the_matrix():
+    labels = [f"c{at}" for at in range(20)]
+    wanted = [*range(20), 3, 3, 3, 17, 17, 0]
+    matrix = results(class_metrics(labels, wanted, [*range(20), 17, 17, 17, 9, 9, 12]))["matrix"]
+    assert matrix.labels[:5] == ["c17", "c3", "c9", "c0", "c12"]
+    assert [row[:3] for row in matrix.counts[:3]] == [[1, 0, 2], [3, 1, 0], [0, 0, 1]]
+    assert list(map(sum, matrix.counts)) == matrix.supports and sum(matrix.supports) == 26
 
 
 def test_a_regression_gets_its_mistakes(report):
@@ -184,4 +201,4 @@ def test_a_taggers_mistakes_are_marked_and_stay_text(report):
     types = {"<i>": {"precision": 0.0, "recall": 0.0, "f1": 0.0, "support": 1}}
     page = report("tag", {"entity_types": types, "mistakes": [mistake]})
     assert '<mark class="wrong">&lt;/script&gt;<small>&lt;i&gt;</small></mark>&lt;script' in page
-    assert "Entities label precision recall f1 support <i> 0 0 0 1" in words(page)
+    assert "Weakest first label precision recall F1 support <i> 0.000 0.000 0.000 1" in words(page)

@@ -72,7 +72,9 @@ def _require_one_task(names: Sequence[str], task: TaskName | None) -> None:
     for name in names:
         if (stored := StoredModel(name)).description is None:
             require_causal(stored.config)  # a published encoder can do no task
-        tasks[task or (stored.description["task"] if stored.description else "lm")] = name
+        run = stored.description
+        several = " with several labels" if run and run["task_settings"].get("multi_label") else ""
+        tasks[(task or (run["task"] if run else "lm")) + several] = name
     if len(tasks) > 1:
         kinds = " and ".join(f"{name} is for {its}" for its, name in tasks.items())
         raise InputError(

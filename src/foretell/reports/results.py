@@ -17,7 +17,7 @@ from foretell.training.objective import Metrics
 Row = dict[str, Any]
 
 MOST_MISTAKES = 100
-_MOST_CLASSES = 80  # in a table, or on a side of the matrix: 11 pixels each, across a page
+_MOST_CLASSES = 80  # in a table, or on a side of the matrix: 12 pixels each, across a page
 
 
 class Matrix(NamedTuple):
@@ -44,6 +44,7 @@ def results(metrics: Metrics) -> dict[str, Any]:
     classes, confusion = metrics.get("classes", {}), metrics.get("confusion", {})
     pairs, bins = confused_pairs(confusion), metrics.get("reliability", [])
     sides = [it[side] for it in bins for side in ("predicted", "actual")]
+    groups = [{"group": name or "(empty)", **it} for name, it in metrics.get("groups", {}).items()]
     return {
         "metrics": metrics,
         "most_rows": _MOST_CLASSES,
@@ -51,7 +52,8 @@ def results(metrics: Metrics) -> dict[str, Any]:
         "classes": _weakest(classes),
         "confusions": pairs,
         "matrix": _matrix(classes, confusion, pairs) if confusion else None,
-        "groups": [{"group": name, **it} for name, it in metrics.get("groups", {}).items()],
+        "groups": groups,
+        "group_columns": list(max(groups, key=len, default={})),
         "axis": Axis.covering(sides if sides and "mae" in metrics else [0, 1]),
         "pieces": pieces,
         "terms": terms_for(metrics),

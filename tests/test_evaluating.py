@@ -1,0 +1,342 @@
+"""Thresholds, groups, explanations and comparisons, against brute force, scikit-learn and SciPy."""
+
+import csv
+import random
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import COLOURS, colour_texts, prose, randomised, records_for, tiny, write_jsonl
+from scipy import stats
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import f1_score, precision_score, recall_score
+
+import foretell
+from foretell import InputError
+from foretell.analysis.compare import paired_difference
+from foretell.api import comparing
+from foretell.cli import comparing as compare_command
+from foretell.cli.commands import app
+from foretell.models.backbone import Backbone
+from foretell.runs.loading import load_backbone
+from foretell.tasks.labelling import Shares
+from foretell.tasks.metrics import class_metrics, label_set_metrics
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
+from foretell.tokens.tokenizer import train_bpe, train_characters
+
+"compare" in app or app.command(compare_command.compare)  # REMOVE once cli/commands.py has it
+
+KINDS = "classify", "several", "regress", "choose", "tag", "words", "lm"
+
+
+def rows(kind, count, seed=0):
+    if kind == "several":
+        texts = colour_texts(count, seed)
+        found = [
+            {"text": it["text"], "labels": [it["label"], "any"][: at % 3]}
+            for at, it in enumerate(texts)
+        ]
+    elif kind == "words":  # tags that mark no entities
+        tagged = records_for("tag", count, seed)
+        found = [it | {"labels": [f"n{len(word) % 3}" for word in it["tokens"]]} for it in tagged]
+    else:
+        found = records_for(kind, count, seed)
+    return [it | {"meta": {"team": "ab"[at % 5 > 1]}} for at, it in enumerate(found)]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Two half-trained runs of each kind, which still make mistakes."""
+    folder = tmp_path_factory.mktemp("evaluating")
+
+    def run(kind, steps=8):
+        if not (out := folder / f"{kind}-{steps}").exists():
+            task = {"several": "classify", "words": "tag"}.get(kind, kind)
+            small = {"base": "scratch", "layers": 1, "width": 16, "lr": 0.02}
+            foretell.train(task, rows(kind, 40), out=out, steps=steps, **small)
+        return str(out)
+
+    return run
+
+
+def test_the_weakest_classes_and_commonest_confusions_come_first():
+    found = class_metrics("abcd", [0, 0, 1, 1, 1, 2], [0, 3, 2, 2, 1, 2])
+    assert found["weakest_classes"] == ["b", "c", "a", "d"]
+    assert [tuple(it.values()) for it in found["confused_pairs"]] == [("b", "c", 2), ("a", "d", 1)]
+    wanted, predicted = torch.tensor([[[1, 0, 1], [1, 1, 0]], [[0, 1, 1], [0, 1, 0]]]).bool()
+    confusion = label_set_metrics("abc", wanted, predicted)["confusion"]
+    assert confusion == {"a": {"b": 1}, "b": {"b": 1}, "c": {"c": 1}}
+
+
+@pytest.mark.parametrize("kind", ["classify", "choose", "words"])
+def test_the_threshold_table_says_what_predict_does(runs, kind):
+    model = foretell.load(runs(kind, 30 if kind == "classify" else 8))
+    data = rows(kind, 40, seed=1)
+
+    def labels(records):
+        return [label for it in records for label in it.get("labels", [it.get("label")])]
+
+    table = model.evaluate(data)["thresholds"]
+    for row in table:
+        pairs = zip(
+            labels(model.predict(data, threshold=row["threshold"])), labels(data), strict=True
+        )
+        right = [found == true for found, true in pairs if found is not None]
+        assert row["automated"] == len(right) / len(labels(data))
+        assert row["accuracy"] == (np.mean(right) if right else None)
+    assert any(0 < row["automated"] < 1 for row in table)
+
+
+def test_for_several_labels_the_threshold_replaces_the_fitted_one(runs):
+    model, data = foretell.load(runs("several")), rows("several", 40, seed=1)
+    metrics = model.evaluate(data)
+
+    def flags(records):
+        return [[name in it["labels"] for name in (*COLOURS[:3], "any")] for it in records]
+
+    for row in metrics["thresholds"]:
+        sides = flags(data), flags(model.predict(data, threshold=row["threshold"]))
+        for name, score in (
+            ("precision", precision_score),
+            ("recall", recall_score),
+            ("f1", f1_score),
+        ):
+            assert (row[name] or 0) == pytest.approx(
+                score(*sides, average="micro", zero_division=0)
+            )
+    assert all(it["missed"] or it["extra"] for it in metrics["mistakes"])
+
+
+def test_an_unsure_entity_is_left_out_and_its_tags_are_null(runs):
+    model, data = foretell.load(runs("tag")), rows("tag", 30, seed=1)
+    plain = model.predict(data)
+    middle = np.median([entity["confidence"] for it in plain for entity in it["entities"]])
+    for before, after in zip(plain, model.predict(data, threshold=middle), strict=True):
+        assert after["entities"] == [it for it in before["entities"] if it["confidence"] >= middle]
+        assert after["labels"].count(None) == len(before["entities"]) - len(after["entities"])
+    for row in model.evaluate(data)["thresholds"]:
+        found = [e for it in plain for e in it["entities"] if e["confidence"] >= row["threshold"]]
+        assert row["recall"] == sum(it["text"] in COLOURS for it in found) / len(data)
+
+
+def test_the_reliability_curve_is_scikit_learns(runs):
+    model, data = foretell.load(runs("classify", 30)), rows("classify", 90, seed=1)
+    found = model.predict(data)
+    right = [it["label"] == true["label"] for it, true in zip(found, data, strict=True)]
+    confidence = [max(it["probabilities"].values()) for it in found]
+    curve = [(it["actual"], it["predicted"]) for it in model.evaluate(data)["reliability"]]
+    np.testing.assert_allclose(np.transpose(curve), calibration_curve(right, confidence, n_bins=10))
+
+
+def test_abstaining_shows_in_the_terminal_and_the_file(runs, command, tmp_path):
+    arguments = (
+        "predict",
+        runs("classify"),
+        "--text",
+        "a red cat",
+        "",
+        "--threshold",
+        1,
+        "--explain",
+    )
+    answer, words, blank = command(*arguments).out.splitlines()
+    assert answer.startswith("(unsure)\t0.") and " red" in words and not blank
+    assert command(*arguments, "--out", tmp_path / "out.csv").status == 0
+    row, _ = csv.DictReader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert not row["predicted_label"] and float(row["confidence"]) and '"red"' in row["words"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "message"),
+    [
+        ("classify", ["predict", "--threshold", 80], "at most 1, not 80"),
+        ("classify", ["predict", "--threshold", "nan"], "at most 1, not nan"),
+        ("regress", ["predict", "--threshold", 0], "regress has none"),
+        ("tag", ["predict", "--explain"], "only to classify and regress"),
+        ("choose", ["predict", "--explain"], "only to classify and regress"),
+        ("classify", ["eval", "--group-by", "desk"], "no column 'desk'; its columns are 'text'"),
+        ("lm", ["eval", "--group-by", "desk"], "no column 'desk'"),
+        ("classify", ["eval", "--group-by", "meta"], "dotted path"),
+        ("classify", ["eval", "--report", "page.pdf"], "--report page.pdf must end in .html"),
+    ],
+)
+def test_refusals(runs, command, tmp_path, kind, flags, message):
+    data = write_jsonl(tmp_path / "data.jsonl", rows(kind, 6))
+    result = command(flags[0], runs(kind), data, *flags[1:])
+    assert result.status == 2 and message in result.err and not result.out
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "zero-shot"])
+def test_a_group_has_the_figures_of_its_rows_alone(runs, published, command, tmp_path, kind):
+    folder, task = (
+        (published["gpt2"].folder, "choose") if kind == "zero-shot" else (runs(kind), None)
+    )
+    model, data = foretell.load(folder), rows(task or kind, 15, seed=1)
+    metrics = model.evaluate(data, task=task, group_by="meta.team")
+    assert list(groups := metrics.pop("groups")) == ["a", "b"]
+    assert metrics == model.evaluate(data, task=task) | {"group_by": "meta.team"}
+    for team, figures in groups.items():
+        alone = model.evaluate([it for it in data if it["meta"]["team"] == team], task=task)
+        assert {"examples", "loss"} < figures.keys()
+        assert all(it == pytest.approx(alone[name], abs=1e-4) for name, it in figures.items())
+    flags = "--group-by", "meta.team", "--report", (page := tmp_path / "page.html")
+    arguments = "eval", folder, write_jsonl(tmp_path / "data.jsonl", data), *flags
+    assert "\nmeta.team  examples" in command(*arguments, *["--task", task] * bool(task)).out
+    assert "By <bdi>meta.team" in page.read_text(encoding="utf-8")
+    assert "already exists. Remove it, or choose another --report" in command(*arguments).err
+
+
+def test_groups_of_lists_gaps_and_numbers(runs, tmp_path):
+    values = [{"g": ["x", "y"]}, {"g": " x"}, {}, {"g": None}, {"g": 7.0}, {"g": "7"}, {"g": []}]
+    data = [it | value for it, value in zip(rows("classify", 7), values, strict=True)]
+    model = foretell.load(runs("classify"))
+    groups = model.evaluate(data, group_by="g")["groups"]
+    assert {name: it["examples"] for name, it in groups.items()} == {"": 3, "7": 2, "x": 2, "y": 1}
+    with pytest.raises(InputError, match="more than 1,000 different values"):
+        model.evaluate([data[0] | {"g": at} for at in range(1001)], group_by="g")
+    (tmp_path / "plain.txt").write_text(prose(20), encoding="utf-8")
+    with pytest.raises(InputError, match="--group-by needs a table"):
+        foretell.load(runs("lm")).evaluate(tmp_path / "plain.txt", group_by="g")
+
+
+def untrained(backbone, target=None, **settings):
+    task = TextModel(backbone, target or OneClass(["a", "b", "c"]), **settings)
+    randomised(task.head)
+    return foretell.Model(task.checkpoint())
+
+
+def cut(text, word):
+    return text[: word["start"]] + " " + text[word["end"] :]
+
+
+@pytest.mark.parametrize("target", [None, Number(100, 10), SeveralLabels(list("abcdef"))])
+def test_an_effect_is_the_change_without_the_word(encoders, target):
+    model = untrained(
+        load_backbone(encoders["bert"].folder), target, paired=True, pair_order="both"
+    )
+    draw = random.Random(0)
+    for seed in range(3):
+        spaced = (
+            prose(4, seed + it).replace(" ", draw.choice([" ", "<br />", "\r\n"])) for it in (0, 9)
+        )
+        pair = dict(zip(("text", "pair"), (f" <br> zebra {it}" for it in spaced), strict=True))
+        (whole,) = model.predict([tuple(pair.values())], explain=True)
+        assert [it["text"] for it in whole["words"][:5]] == ["zebra", *prose(4, seed).split()]
+        assert all(pair[it["part"]][it["start"] : it["end"]] == it["text"] for it in whole["words"])
+        shorter = [pair | {it["part"]: cut(pair[it["part"]], it)} for it in whole["words"]]
+        answer = whole.get("labels") or [whole.get("label")]
+        found = [whole, *model.predict([tuple(it.values()) for it in shorter])]
+        before, *after = (
+            it.get("value") or sum(map(it["probabilities"].get, answer)) for it in found
+        )
+        effects = [it["effect"] for it in whole["words"]]
+        np.testing.assert_allclose(effects, before - np.array(after), atol=1e-4)
+        assert len(effects) == 10 and max(map(abs, effects)) > 1e-3
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_text_without_spaces_is_explained(merged):
+    text = "东京大学很好😀"
+    tokenizer = train_bpe(["东京", "大学"] * 9, 300) if merged else train_characters([text])
+    model = untrained(Backbone(tiny(vocab_size=len(tokenizer)), tokenizer))
+    (whole,) = model.predict([text], explain=True)
+    assert [it["text"] for it in whole["words"]] == (
+        ["东京", "大学", *"很好😀"] if merged else [*text]
+    )
+    for word in whole["words"]:
+        (after,) = model.predict([text.replace(word["text"], "")])
+        before, after = (it["probabilities"][whole["label"]] for it in (whole, after))
+        assert word["effect"] == pytest.approx(before - after, abs=1e-5)
+
+
+@pytest.mark.parametrize("long", ["head-tail", "windows"])
+def test_a_long_text_is_explained_at_a_bounded_cost(encoders, monkeypatch, long):
+    model = untrained(load_backbone(encoders["bert"].folder), long=long)
+    read, outputs = [], TextModel.outputs
+
+    def counted(self, examples):
+        read.extend(it.size for it in examples)
+        return outputs(self, examples)
+
+    monkeypatch.setattr(TextModel, "outputs", counted)
+    (whole,) = model.predict([text := prose(2000)], explain=True)
+    assert sum(read) <= 16_384 + 4 * read[0]
+    assert all(text[it["start"] : it["end"]] == it["text"] for it in whole["words"])
+    words = text.split()
+    kept = words if long == "windows" else words[:49] + words[-149:]
+    assert [word for it in whole["words"] for word in it["text"].split()] == kept
+
+
+def test_a_word_in_one_window_moves_the_mean_of_all(encoders):
+    model = untrained(
+        load_backbone(encoders["bert"].folder), Number(0, 1), long="windows", max_tokens=5
+    )
+    (whole,) = model.predict(["the cat sat on a mat"], explain=True)
+    with_it, without = (it["value"] for it in model.predict(["on a mat", "on mat"]))
+    assert whole["words"][4]["effect"] == pytest.approx((with_it - without) / 2, abs=1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 3, 10, 200, 50_000])
+def test_the_interval_of_a_mean_is_scipys_paired_t(count):
+    new, old = np.random.default_rng(count).exponential(size=(2, count))
+    shares = (Shares("mae", torch.from_numpy(it), torch.ones(count)) for it in (new, old))
+    expected = stats.ttest_rel(new, old).confidence_interval()
+    assert paired_difference(*shares)[1] == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_the_interval_of_an_f1_is_scipys_paired_bootstrap():
+    draw = np.random.default_rng(0)
+    wanted = draw.random((500, 6)) < 0.3
+    guesses = (wanted ^ (draw.random(wanted.shape) < noise) for noise in (0.1, 0.13))
+    sums = [it.sum(1) for each in guesses for it in (2 * (wanted & each), 1 * wanted + each)]
+
+    def difference(a, b, c, d, axis):
+        return a.sum(axis) / b.sum(axis) - c.sum(axis) / d.sum(axis)
+
+    expected = stats.bootstrap(sums, difference, paired=True, method="percentile", rng=draw)
+    new, old = (Shares("f1", *map(torch.from_numpy, it)) for it in (sums[:2], sums[2:]))
+    assert paired_difference(new, old)[1] == pytest.approx(expected.confidence_interval, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_compare_gives_evals_figures_with_one_model_in_memory(runs, monkeypatch, kind):
+    names, data, loaded = [runs(kind, 1), runs(kind)], rows(kind, 30, seed=1), []
+
+    def load(*arguments, load=comparing.load_for_use):
+        assert not any(model() for model in loaded)
+        checkpoint = load(*arguments)
+        loaded.append(weakref.ref(checkpoint.backbone.transformer))
+        return checkpoint
+
+    monkeypatch.setattr(comparing, "load_for_use", load)
+    result = comparing.compare(iter(data), names)
+    old, new = (foretell.load(it).evaluate(data)[result["metric"]] for it in names)
+    assert [it[result["metric"]] for it in result["models"]] == pytest.approx([old, new])
+    assert result["differences"][0]["difference"] == pytest.approx(new - old) and len(loaded) == 2
+
+
+def test_the_compare_command(runs, command, tmp_path):
+    data = write_jsonl(tmp_path / "data.jsonl", records := rows("classify", 90, seed=1))
+    names = [runs("classify", 1), runs("classify", 30), runs("classify", 1)]
+    result = command("compare", data, *names, "--json").json
+    old, new = (
+        [1.0 * (it["label"] == row["label"]) for it, row in zip(found, records, strict=True)]
+        for found in (foretell.load(name).predict(data) for name in names[:2])
+    )
+    gain, same, loss = result["differences"]
+    assert gain["interval"] == pytest.approx(stats.ttest_rel(new, old).confidence_interval())
+    assert [it["better"] for it in (gain, same, loss)] == [names[1], None, names[1]]
+    size = (Path(names[0]) / "model.safetensors").stat().st_size / 1e6
+    assert result["models"][0]["megabytes"] == pytest.approx(size, rel=0.1)
+    assert "+0.0000 to +0.0000  cannot tell" in command("compare", data, *names).out
+    for others, message in [
+        ([], "two or more"),
+        ([runs("regress")], "different tasks"),
+        ([runs("several")], "classify with several labels"),
+        (["./absent"], "absent"),
+    ]:
+        result = command("compare", data, names[0], *others)
+        assert result.status == 2 and message in result.err
