@@ -1,10 +1,8 @@
 """A model's answers for records, and how good they are."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from foretell.analysis.explain import explained
-from foretell.analysis.groups import groups_of, labelling_by_group, language_by_group
 from foretell.api.loaded import LESS_MEMORY, Loaded, PathName
 from foretell.checks import check_choice, check_number, options_from, warn_unused
 from foretell.errors import InputError
@@ -15,12 +13,13 @@ from foretell.files.unused import warn_of_format_options
 from foretell.nn.memory import memory_remedy
 from foretell.options import Framing, Reading
 from foretell.progress import notify, shown, warn
-from foretell.reports.attention import Attention, attention_in
-from foretell.reports.results import MOST_MISTAKES, check_report, write_evaluation
 from foretell.tasks import TaskName, spec_of
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.spec import asked_of, refuse_foreign
-from foretell.tasks.text.model import TextModel
+
+if TYPE_CHECKING:
+    from foretell.reports.attention import Attention
+    from foretell.tasks.text.model import TextModel
 
 _FOR_LABELS = (
     "label_column multi_label label_separator label_base label_kind decimal skip_unlabelled".split()
@@ -46,6 +45,9 @@ class Predicting(Loaded):
         `stride` are as in `score`. `group_by` names a column to split the figures by, and `report`
         a new .html file. `options` are the other flags, such as `label_column="answer"`.
         """
+        from foretell.analysis.groups import groups_of, labelling_by_group, language_by_group
+        from foretell.reports.results import MOST_MISTAKES, check_report, write_evaluation
+
         path = None if report is None else check_report(report)
         column = None if group_by is None else str(group_by)
         with shown(progress), memory_remedy(LESS_MEMORY):
@@ -122,19 +124,24 @@ class Predicting(Loaded):
         with rows_saved_to(out) as add_row, memory_remedy(LESS_MEMORY):
             labelling = self._labelling(task, framing)
             labelling.threshold = threshold
-            predictions = labelling.predict(data, reading)
-            if explain and isinstance(labelling, TextModel):
-                predictions = explained(labelling, data, reading)
+            if explain:
+                from foretell.analysis.explain import explained
+
+                predictions = explained(cast("TextModel", labelling), data, reading)
+            else:
+                predictions = labelling.predict(data, reading)
             for it in predictions:
                 add_row(beside(it.cells, it.columns))
                 yield it.result
 
     @memory_remedy("Give a shorter text")
-    def attention(self, text: str, pair: str | None = None) -> Attention:
+    def attention(self, text: str, pair: str | None = None) -> "Attention":
         """Return where each token looks, in every layer and head that the model uses.
 
         A classifier reads the text as it does to predict; `pair` is its second text, if it has one.
         """
+        from foretell.reports.attention import attention_in
+
         return attention_in(self._checkpoint, text, pair)
 
     def _labelled(
