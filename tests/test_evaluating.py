@@ -252,6 +252,17 @@ def test_a_text_without_spaces_is_explained(merged):
         assert word["effect"] == pytest.approx(before - after, abs=1e-5)
 
 
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_the_words_of_any_text_are_in_order_and_in_place(encoders, family):
+    model = untrained(load_backbone(encoders[family].folder), max_tokens=12)
+    draw, pieces = random.Random(0), [*" \t\r\n\x00\u200b\u0301\xa0.'日ก😀", "<br>", "cat", "é"]
+    texts = ["".join(draw.choices(pieces, k=draw.randrange(14))) for _ in range(150)]
+    for text, found in zip(texts, model.predict(texts, explain=True), strict=True):
+        places = [it[end] for it in found["words"] for end in ("start", "end")]
+        assert places == sorted(places)
+        assert all(text[it["start"] : it["end"]] == it["text"] != "" for it in found["words"])
+
+
 @pytest.mark.parametrize("long", ["head-tail", "windows"])
 def test_a_long_text_is_explained_at_a_bounded_cost(encoders, monkeypatch, long):
     model = untrained(load_backbone(encoders["bert"].folder), long=long)
