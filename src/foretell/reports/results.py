@@ -53,7 +53,7 @@ def results(metrics: Metrics) -> dict[str, Any]:
         "confusions": pairs,
         "matrix": _matrix(classes, confusion, pairs) if confusion else None,
         "groups": groups,
-        "group_columns": list(max(groups, key=len, default={})),
+        "group_columns": list(dict.fromkeys(name for group in groups for name in group)),
         "axis": Axis.covering(sides if sides and "mae" in metrics else [0, 1]),
         "pieces": pieces,
         "terms": terms_for(metrics),
