@@ -78,7 +78,10 @@ def main() -> None:
         "import torch": ("-c", "import torch"),
         "predict --text": ("-m", "foretell", "predict", given.run, "--text", texts[0]),
     }
-    runs = {name: partial(subprocess.check_output, [sys.executable, *it]) for name, it in commands.items()}
+    runs = {
+        name: partial(subprocess.check_output, [sys.executable, *it])
+        for name, it in commands.items()
+    }
     times = in_turn(runs, rounds=7)
     print(times, f"{times['predict --text'] / times['import torch']:.2f} times", flush=True)
     for name, model in models.items():

@@ -50,7 +50,7 @@ def test_shared_context_equals_repeated_context_in_scores_and_gradients(publishe
     task = chooser(published, readout, family)
     examples = encoded(task, colour_questions(5))
     choice_losses, lm_losses = [], []
-    for ((tree,), label), shared in zip(examples, task.infer(examples), strict=True):
+    for ((tree,), question), shared in zip(examples, task.infer(examples), strict=True):
         scores, trunk = [], tree.trunk
         for branch in tree.branches:
             tokens = np.append(trunk, branch)
@@ -61,7 +61,9 @@ def test_shared_context_equals_repeated_context_in_scores_and_gradients(publishe
             logits = hidden[:-1] @ task.transformer.output_matrix.T
             lm_losses.append(functional.cross_entropy(logits, torch.tensor(tokens[1:])))
         close(shared.float(), torch.cat(scores), atol=1e-4, rtol=0)
-        choice_losses.append(functional.cross_entropy(torch.cat(scores), torch.tensor(label)))
+        choice_losses.append(
+            functional.cross_entropy(torch.cat(scores), torch.tensor(question.label))
+        )
     expected = {"loss": torch.stack(choice_losses).mean(), "lm_loss": torch.stack(lm_losses).mean()}
     (expected["loss"] + 0.5 * expected["lm_loss"]).backward()
     repeated = gradients_of(task)
@@ -218,4 +220,7 @@ def test_predictions_keep_the_users_rows_and_remembered_columns(published, tmp_p
     assert list(rows[0])[:6] == [*records[0], "predicted_label", "predicted_choice"]
     assert [row["id"] for row in rows] == [record["id"] for record in records]
     assert [int(row["predicted_label"]) for row in rows] == [it["label"] for it in predictions]
-    assert model.evaluate(tmp_path / "out.csv") == model.evaluate(records)
+    from_file, in_memory = model.evaluate(tmp_path / "out.csv"), model.evaluate(records)
+    for mistake in from_file["mistakes"] + in_memory["mistakes"]:
+        del mistake["where"]
+    assert from_file == in_memory

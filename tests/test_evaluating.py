@@ -17,8 +17,6 @@ import foretell
 from foretell import InputError
 from foretell.analysis.compare import paired_difference
 from foretell.api import comparing
-from foretell.cli import comparing as compare_command
-from foretell.cli.commands import app
 from foretell.models.backbone import Backbone
 from foretell.runs.loading import load_backbone
 from foretell.tasks.labelling import Shares
@@ -26,8 +24,6 @@ from foretell.tasks.metrics import class_metrics, label_set_metrics
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
 from foretell.tokens.tokenizer import train_bpe, train_characters
-
-"compare" in app or app.command(compare_command.compare)  # REMOVE once cli/commands.py has it
 
 KINDS = "classify", "several", "regress", "choose", "tag", "words", "lm"
 

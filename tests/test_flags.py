@@ -38,6 +38,8 @@ VALUES = {
     **{"class_weights": "balanced", "temperature": 0, "by": "token", "context_text": "a "},
     **dict.fromkeys(["base", "valid", "unlabelled"], "./absent"),
     **{"task": "choose", "text": ["a"], "out": "./absent.xyz"},
+    **{"group_by": "absent", "report": "./absent.xyz", "threshold": 1, "explain": True},
+    "pair": "a",
 }
 OTHER_VALUES = {
     ("train", "classify", "tokenizer"): "char",

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from foretell.errors import InputError
 
 if TYPE_CHECKING:
-    from foretell.api import Attention, Model, Score, load, train
+    from foretell.api import Attention, Model, Score, compare, load, train
 
-__all__ = ["Attention", "InputError", "Model", "Score", "load", "train"]
+__all__ = ["Attention", "InputError", "Model", "Score", "compare", "load", "train"]
 __version__ = "0.1.0"
 
 

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from foretell.api.comparing import compare
 from foretell.api.generating import Generating
 from foretell.api.loaded import PathName
 from foretell.api.predicting import Predicting
@@ -25,7 +26,7 @@ from foretell.tasks.spec import prepare
 from foretell.training.devices import pick_device
 from foretell.training.run import train_run
 
-__all__ = ["Attention", "Model", "Score", "load", "train"]
+__all__ = ["Attention", "Model", "Score", "compare", "load", "train"]
 
 
 def train(
@@ -68,8 +69,7 @@ def load(
     "bf16" and "int8" are quicker and less exact. "auto" is bf16 where the processor is quick at it.
     """
     with shown(progress):
-        place = pick_device("cpu" if (device, precision) == ("auto", "int8") else device)
-        return Model(load_for_use(model, place, precision))
+        return Model(load_for_use(model, pick_device(device, precision), precision))
 
 
 class Model(Predicting, Scoring, Generating):

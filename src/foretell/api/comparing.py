@@ -18,7 +18,7 @@ from foretell.errors import InputError
 from foretell.files.tables import Source, as_path, rereadable
 from foretell.inference.windows import require_causal
 from foretell.nn.memory import memory_remedy
-from foretell.options import Device
+from foretell.options import Device, Precision
 from foretell.progress import notify, shown
 from foretell.runs.loading import StoredModel, load_for_use
 from foretell.tasks import TaskName
@@ -30,6 +30,7 @@ def compare(
     *models: PathName | Sequence[PathName],
     task: TaskName | None = None,
     device: Device = "auto",
+    precision: Precision = "fp32",
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -50,7 +51,9 @@ def compare(
         for name in names:
             notify(f"Measuring {name}.")
             trials.append(
-                _Rival(load_for_use(name, pick_device(device))).trial(data, task, options)
+                _Rival(load_for_use(name, pick_device(device, precision), precision)).trial(
+                    data, task, options
+                )
             )
             gc.collect()  # frees this model before the next is loaded
             require_alike(names, trials)

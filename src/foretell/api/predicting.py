@@ -142,7 +142,8 @@ class Predicting(Loaded):
         """
         from foretell.reports.attention import attention_in
 
-        return attention_in(self._checkpoint, text, pair)
+        is_encoder = self._checkpoint.backbone.is_encoder
+        return attention_in(self._checkpoint if is_encoder else self._for_language, text, pair)
 
     def _labelled(
         self, data: Source, task: TaskName | None, framing: Framing, reading: Reading

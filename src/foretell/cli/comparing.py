@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from foretell.cli.flags import DeviceFlag, FramingFlags, JsonFlag, ReadingFlags
+from foretell.cli.flags import DeviceFlag, FramingFlags, JsonFlag, PrecisionFlag, ReadingFlags
 from foretell.cli.printing import print_comparison
 from foretell.options import Framing, Reading
 from foretell.tasks import TaskName
@@ -15,6 +15,7 @@ def compare(
     *models: str,
     task: TaskName | None = None,
     device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
     json: JsonFlag = False,
     framing: FramingFlags = Framing(),
     reading: ReadingFlags = Reading(),
@@ -28,5 +29,13 @@ def compare(
     """
     from foretell.api.comparing import compare
 
-    result = compare(data, *models, task=task, device=device, **asdict(framing), **asdict(reading))
+    result = compare(
+        data,
+        *models,
+        task=task,
+        device=device,
+        precision=precision,
+        **asdict(framing),
+        **asdict(reading),
+    )
     print_comparison(result, as_json=json)

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 import foretell
 from foretell.errors import InputError
-from foretell.options import Device, Framing, Reading, Training
+from foretell.options import Device, Framing, Precision, Reading, Training
 
 TrainingFlags = Annotated[Training, Parameter(name="*", group="Training")]
 FramingFlags = Annotated[Framing, Parameter(name="*", group="Putting a text to the model")]
@@ -16,6 +16,10 @@ ReadingFlags = Annotated[Reading, Parameter(name="*", group="Reading files")]
 Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
 ModelName = Annotated[str, Parameter(help="A run folder, a Hugging Face folder, or a hub name.")]
 DeviceFlag = Annotated[Device, Parameter(help="Where to compute.")]
+PrecisionFlag = Annotated[
+    Precision,
+    Parameter(help="bf16 and int8 are quicker and less exact. auto is bf16 where that is quick."),
+]
 JsonFlag = Annotated[bool, Parameter(help="Print the result as one JSON value.")]
 WindowFlag = Annotated[
     int | None, Parameter(help="Tokens in a window. By default the model's context, up to 1,024.")
@@ -25,7 +29,9 @@ StrideFlag = Annotated[
 ]
 
 
-def load_model(model: str, device: Device, data: Path | None = None) -> "foretell.Model":
+def load_model(
+    model: str, device: Device, data: Path | None = None, precision: Precision = "fp32"
+) -> "foretell.Model":
     from foretell.inference.windows import require_causal
     from foretell.runs.loading import StoredModel
 
@@ -33,4 +39,4 @@ def load_model(model: str, device: Device, data: Path | None = None) -> "foretel
         raise InputError(f"{data} does not exist. Check the path.")
     if (stored := StoredModel(model)).description is None:  # a published encoder can do no task
         require_causal(stored.config)
-    return foretell.load(model, device=device)
+    return foretell.load(model, device=device, precision=precision)

@@ -13,6 +13,7 @@ from foretell.cli.flags import (
     FramingFlags,
     JsonFlag,
     ModelName,
+    PrecisionFlag,
     ReadingFlags,
     StrideFlag,
     WindowFlag,
@@ -35,6 +36,7 @@ def evaluate(
     context: WindowFlag = None,
     stride: StrideFlag = None,
     device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
     json: JsonFlag = False,
     framing: FramingFlags = Framing(),
     reading: ReadingFlags = Reading(),
@@ -52,7 +54,7 @@ def evaluate(
 
         check_report(report)  # before any download
     _check_questions(model, data, task, reading, labels=True)
-    metrics = load_model(model, device, data).evaluate(
+    metrics = load_model(model, device, data, precision).evaluate(
         data,
         task=task,
         window=context,
@@ -76,6 +78,7 @@ def predict(
     threshold: float | None = None,
     explain: bool = False,
     device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
     json: JsonFlag = False,
     framing: FramingFlags = Framing(),
     reading: ReadingFlags = Reading(),
@@ -97,7 +100,7 @@ def predict(
         raise InputError("Give either a file or --text.")
     if data:
         _check_questions(model, data, task, reading, labels=False)
-    loaded = load_model(model, device, data)
+    loaded = load_model(model, device, data, precision)
     predictions = loaded.predict_each(
         data or text or [],
         task=task,

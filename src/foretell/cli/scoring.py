@@ -11,6 +11,7 @@ from foretell.cli.flags import (
     DeviceFlag,
     JsonFlag,
     ModelName,
+    PrecisionFlag,
     ReadingFlags,
     StrideFlag,
     Text,
@@ -36,6 +37,7 @@ def score(
     stride: StrideFlag = None,
     out: Path | None = None,
     device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
     json: JsonFlag = False,
     reading: ReadingFlags = Reading(),
 ) -> None:
@@ -53,7 +55,7 @@ def score(
     """
     if (file is None) == (text is None):
         raise InputError("Give either a file or --text.")
-    loaded = load_model(model, device, file)
+    loaded = load_model(model, device, file, precision)
     how: dict[str, Any] = {"by": by, "window": context, "stride": stride, "out": out}
     how |= {"trailing_space": trailing_space, "split_punctuation": split_punctuation}
     if file is None:

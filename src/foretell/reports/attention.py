@@ -183,15 +183,17 @@ def _labels(model: TextModel, tree: Tree, places: Ids, own: list[str]) -> list[s
 
 @torch.inference_mode()
 def _weights(backbone: Backbone, trees: Sequence[Tree]) -> Weights:
-    """Return [N, H, T, T] for the blocks that the head reads. No sequence sees another."""
+    """Return [N, H, T, T]. No sequence sees another."""
     if unknown := sum(backbone.tokenizer.count_unknown(np.asarray(it.trunk)) for it in trees):
         notify(f"{unknown:,} characters of the text are not in the model's vocabulary.")
     transformer, size, at = backbone.transformer.eval(), sum(it.size for it in trees), 0
-    weights = np.zeros((backbone.depth, transformer.config.heads, size, size), np.float32)
+    # A decoder is still a language model above its head, so those layers are shown too.
+    depth = backbone.depth if backbone.is_encoder else len(transformer.blocks)
+    weights = np.zeros((depth, transformer.config.heads, size, size), np.float32)
     for tree in trees:
         layers: list[torch.Tensor] = []  # N of [1, H, T, T]
         batch, own = backbone.pack([tree]), slice(at, at := at + tree.size)
-        transformer.run(range(backbone.depth), transformer.embed(batch), batch, weights=layers)
+        transformer.run(range(depth), transformer.embed(batch), batch, weights=layers)
         for layer, found in zip(weights, layers, strict=True):
             layer[:, own, own] = found[0].float().cpu().numpy()
     return weights

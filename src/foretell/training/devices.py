@@ -18,7 +18,7 @@ from foretell.training.plan import Plan
 _WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, the casts take what products save
 
 
-def pick_device(name: Device) -> torch.device:
+def pick_device(name: Device, precision: str = "fp32") -> torch.device:
     check_choice("--device", name, Device)
     present: dict[Device, bool] = {
         "cuda": torch.cuda.is_available(),
@@ -26,7 +26,7 @@ def pick_device(name: Device) -> torch.device:
         "cpu": True,
     }
     if name == "auto":
-        name = next(kind for kind in present if present[kind])
+        name = "cpu" if precision == "int8" else next(kind for kind in present if present[kind])
     if not present[name]:
         raise InputError(f"--device {name} is not available to this PyTorch. Use --device cpu.")
     if name != "cuda" or "LOCAL_RANK" not in os.environ:
