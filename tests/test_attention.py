@@ -65,7 +65,7 @@ def classifier(backbone, **settings):
     return TextModel(backbone, OneClass(["a", "b"]), **settings).checkpoint()
 
 
-def test_a_classifier_shows_its_prompt_cut_and_depth(published):
+def test_a_classifier_shows_its_prompt_and_cut_in_every_layer(published):
     folder, reference = published["gpt2"]
     backbone = replace(load_backbone(folder), depth=1)
     run = classifier(backbone, prompt=" and then", max_tokens=7)
@@ -74,7 +74,7 @@ def test_a_classifier_shows_its_prompt_cut_and_depth(published):
     assert shown.tokens == [START, "the", " on", " a", " mat", " and", " then"]
     assert "only 4 of 6" in shown._repr_html_()
     ids = [backbone.tokenizer.start, *backbone.tokenizer.encode("the on a mat and then")]
-    expected = reference(torch.tensor([ids]), output_attentions=True).attentions[0].detach()
+    expected = torch.cat(reference(torch.tensor([ids]), output_attentions=True).attentions).detach()
     np.testing.assert_allclose(shown.weights, expected.numpy(), atol=1e-5, strict=True)
     with pytest.raises(InputError, match="--pair needs"):
         attention_in(run, "a", "b")
