@@ -10,6 +10,7 @@ from torch.nn import functional
 from foretell.nn.batch import Batch
 from foretell.nn.cache import LayerCache
 from foretell.nn.config import Config
+from foretell.nn.dropout import dropout
 
 _MULTIPLIER, _MODULUS = 1_000_003, 2**31 - 1  # both prime; stored runs depend on them
 
@@ -34,13 +35,8 @@ class NgramEmbedding(nn.Module):
             hashes = ((before + 1) * _MULTIPLIER + batch.tokens) % _MODULUS
             rows.append(hashes % self.rows + order * self.rows)
         indices, weights = torch.stack(rows, dim=1), None  # [T, N]
-        if self.training and self.dropout:
-            weights = self._kept(indices)
+        if self.training and self.dropout:  # in new text, many n-grams are unknown
+            weights = dropout(self.table.new_ones(indices.shape), self.dropout)
         return functional.embedding_bag(
             indices, self.table, mode="sum", sparse=self.sparse, per_sample_weights=weights
         )
-
-    def _kept(self, indices: Tensor) -> Tensor:
-        """In new text the longer n-grams are often unknown, so training backs off as often."""
-        kept = torch.rand(indices.shape, device=indices.device) >= self.dropout
-        return kept.float().cumprod(dim=1)

@@ -23,6 +23,8 @@ _SHAPES = [(2, 64), (2, 96), (3, 96), (4, 96), (4, 128), (4, 192), (6, 256), (8,
 _TOKENS_PER_WEIGHT = 4  # trained on, at least; with fewer, a smaller model learns more
 _WEIGHTS_PER_CORPUS_TOKEN = 2  # at most
 _LEAST_STEPS_PER_EPOCH = 4
+_MANY_CHARACTERS = 500_000  # from which 5-grams come often enough to learn
+_MOST_TABLE_WEIGHTS = 4_000_000  # for the n-grams of each length
 _BPE_SAMPLE = 20_000_000  # characters
 
 
@@ -105,6 +107,25 @@ def size_model(
         micro_batch_tokens=4096,
     )
     return config, plan
+
+
+def with_ngrams(
+    config: Config, plan: Plan, corpus_tokens: int, *, characters: bool
+) -> tuple[Config, Plan]:
+    """Give a language model n-gram embeddings. They learn by heart soon, so repeats need care."""
+    tokens = planned_tokens(config, plan.budget, corpus_tokens, plan.batch_size * config.context)
+    passes, seen = max(1, tokens / corpus_tokens), min(tokens, corpus_tokens)
+    longest = (5 if seen > _MANY_CHARACTERS or passes < 2 else 4) if characters else 2
+    rows = 2 ** round(math.log2(np.clip(seen / 4, 16, _MOST_TABLE_WEIGHTS / config.width)))
+    # Over many passes, a rate that stays high lets weight decay keep up with what is memorised.
+    regularised = replace(
+        plan,
+        ngram_dropout=min(0.6, 1 - passes**-0.5),
+        dropout=plan.dropout / 2,
+        weight_decay=min(0.2, plan.weight_decay),
+        cooldown=max(0.1, plan.cooldown / max(1, passes / 2)),
+    )
+    return replace(config, longest_ngram=longest, ngram_rows=rows), regularised
 
 
 def _config(preset: str | None, vocab_size: int, context: int, layers: int, width: int) -> Config:

@@ -16,7 +16,8 @@ from foretell.training.rows import RowAdam
 
 _BETAS = {"adamw": (0.9, 0.98), "muon": (0.9, 0.99), "openai_adam": (0.9, 0.999)}
 _EPSILON = 1e-8
-_ADAM_RATE_BESIDE_MUON, _TABLE_RATE_BESIDE_MUON, _TABLE_DECAY = 0.7, 3.0, 1.0
+_ADAM_RATE_BESIDE_MUON = 0.7
+_TABLE_RATE_BESIDE_MUON, _TABLE_DECAY_MULTIPLE = 6.0, 3.0  # a row is updated seldom
 
 
 class Optimiser:
@@ -57,7 +58,7 @@ class Optimiser:
         for table in tables:
             rate = plan.lr * (_TABLE_RATE_BESIDE_MUON if plan.optimiser == "muon" else 1)
             self._optimisers.append(
-                RowAdam(table, lr=rate, weight_decay=plan.weight_decay * _TABLE_DECAY)
+                RowAdam(table, lr=rate, weight_decay=plan.weight_decay * _TABLE_DECAY_MULTIPLE)
             )
         self._peaks = [dict(group) for group in self._groups()]
 

@@ -181,6 +181,9 @@ def _from_scratch(vocab_size: int, corpus: Corpus, options: Training) -> tuple[T
     if corpus.size < 2 * config.context:
         config = replace(config, context=max(2, corpus.size // 2))
         notify(f"The text is short, so the context shrinks to {config.context} tokens.")
+    if options.preset != "llama":  # which must stay a model that transformers has
+        characters = options.tokenizer in (None, "char")
+        config, plan = scratch.with_ngrams(config, plan, corpus.size, characters=characters)
     return Transformer(config).initialise(), plan
 
 
