@@ -1,6 +1,7 @@
 """A model as a folder that transformers loads with no custom code."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,9 @@ from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
 from foretell.tasks.spec import Export, restored
 from foretell.tasks.text.records import LINE_BREAK
+from foretell.tokens.chat import ChatTemplate
 from foretell.tokens.template import Template
+from foretell.tokens.tokenizer import Tokenizer
 
 _PAD = "<|pad|>"
 _CLASSES = {"sequence": "ForSequenceClassification", "token": "ForTokenClassification"}
@@ -69,8 +72,8 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         settings["pad_token_id"] = backend.token_to_id(tokens["pad_token"])
         settings["id2label"] = dict(enumerate(model.labels))
         settings["label2id"] = {label: index for index, label in enumerate(model.labels)}
-    elif backbone.tokenizer.other_ends:
-        settings["eos_token_id"] = [backbone.tokenizer.end, *backbone.tokenizer.other_ends]
+    elif (ends := _ends(backbone.tokenizer))[1:]:
+        settings["eos_token_id"] = ends
     texts = {
         "config.json": json.dumps(settings, indent=2) + "\n",
         "tokenizer_config.json": json.dumps(tokens, indent=2) + "\n",
@@ -81,6 +84,14 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
         write_weights(aside / "model.safetensors", weights)
+
+
+def _ends(tokenizer: Tokenizer) -> list[int]:
+    """Return the tokens that end a text, and the one that ends a turn in the chat template."""
+    if tokenizer.chat:
+        with suppress(InputError):  # a template that fails here is passed on as it is
+            return ChatTemplate(tokenizer).ends
+    return [tokenizer.end, *tokenizer.other_ends]
 
 
 def _family_of(backbone: Backbone) -> Family:
@@ -144,6 +155,11 @@ def _tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.Tokenizer,
     ):  # transformers reads the last token that is not padding, so no text may hold it
         backend.add_special_tokens([_PAD])
         settings["pad_token"] = _PAD
+    if model.head == "lm" and tokenizer.chat:
+        # transformers tokenises a template's output as one text, control tokens and all.
+        settings |= {"chat_template": tokenizer.chat["template"], "split_special_tokens": False}
+        named = tokenizer.chat.get("tokens", {}).items()
+        settings |= {name: it for name, it in named if backend.token_to_id(it) is not None}
     if model.head == "sequence":
         breaks = normalizers.Replace(tokenizers.Regex(f"(?i){LINE_BREAK.pattern}"), "\n")
         own = [backend.normalizer] if backend.normalizer else []

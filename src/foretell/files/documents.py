@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from foretell.checks import warn_unused
@@ -11,6 +12,7 @@ from foretell.files.delimited import first_line_names
 from foretell.files.folders import files_in
 from foretell.files.tables import (
     TABLE_SUFFIXES,
+    Record,
     Source,
     as_path,
     name_of,
@@ -73,6 +75,24 @@ class Documents:
                 yield from document.lines() if self._lines else [document]
         if not any_text:
             raise InputError(f"There is no text: {self.name} is empty.")
+
+    def has_instead(self, other: Field) -> bool:
+        """Whether this is a table with those columns, and none that would be read as text."""
+        source = next(iter(self._sources), None)
+        if source is None or self._field.given or self._context.given:
+            return False
+        if isinstance(source, TextFile) and not self._is_table(source):
+            return False
+        either = replace(other, usual=(*self._field.usual, *other.usual))
+        with suppress(InputError):  # reading it as text will say what is wrong
+            first = next(read_records(source, [either], self._options))
+            return not self._field.find(first.columns or first.cells)
+        return False
+
+    def records(self, fields: Sequence[Field]) -> Iterator[Record]:
+        """Read every source as a table with these fields."""
+        for source in self._sources:
+            yield from read_records(source, fields, self._options)
 
     def _documents_in(self, source: TextFile | Source) -> Iterator[Document]:
         if isinstance(source, TextFile) and not self._is_table(source):

@@ -105,7 +105,26 @@ def _with_ends(
         it for it in listed(_optional(files, "generation_config.json"), "eos") if it not in stale
     ]
     end, *others = dict.fromkeys(ends or starts[:1])
-    return Tokenizer(backend, start=starts[0], end=end, other_ends=others)
+    chat = _chat(files, options)
+    return Tokenizer(backend, start=starts[0], end=end, other_ends=others, chat=chat)
+
+
+def _chat(files: ModelFiles, options: Settings) -> Settings | None:
+    """Return the chat template and the tokens that it may name. A file of its own comes first."""
+    template = options.get("chat_template")
+    with intact(files.find("tokenizer_config.json") or Path(files.name), KeyError, TypeError):
+        if isinstance(template, list):
+            template = {it["name"]: it["template"] for it in template}
+    if isinstance(template, dict):
+        template = template.get("default") or next(iter(template.values()), None)
+    if path := files.find("chat_template.jinja"):
+        with intact(path, UnicodeError, OSError):
+            template = path.read_text(encoding="utf-8-sig")
+    if not template or not isinstance(template, str):
+        return None
+    named = {name: it for name, it in options.items() if name.endswith("_token")}
+    tokens = {name: _content(it) for name, it in named.items() if isinstance(it, str | dict)}
+    return {"template": template, "tokens": tokens}
 
 
 def _template(

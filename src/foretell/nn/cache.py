@@ -33,6 +33,25 @@ class LayerCache:
         self._last_inputs[sublayer] = inputs[:, -1:]
         return torch.cat([before, inputs[:, :-1]], dim=1)
 
+    @property
+    def rows(self) -> int:
+        return 0 if self._keys_values is None else self._keys_values.size(1)
+
+    def select(self, rows: list[int], capacity: int) -> None:
+        """Keep these rows, each as often as it is named, with room for `capacity` tokens."""
+        assert self._keys_values is not None
+        keys, values = self._keys_values[:, rows, :, : self.length]
+        self._keys_values, self.length, self.capacity = None, 0, capacity
+        self.extend(keys, values)
+        self._last_inputs = {sublayer: it[rows] for sublayer, it in self._last_inputs.items()}
+
+    def rewind(self, length: int) -> bool:
+        """Forget all after so many tokens, unless that needs an input which was not kept."""
+        if self._last_inputs and length != self.length:
+            return False
+        self.length = length
+        return True
+
 
 class KVCache:
     """The memory of every block, for rows of equal length and at most `capacity` tokens."""
@@ -43,3 +62,15 @@ class KVCache:
     @property
     def length(self) -> int:
         return self.layers[0].length
+
+    @property
+    def rows(self) -> int:
+        return self.layers[0].rows
+
+    def select(self, rows: list[int], capacity: int) -> None:
+        for layer in self.layers:
+            layer.select(rows, capacity)
+
+    def rewind(self, length: int) -> bool:
+        """Go back to the first `length` tokens. If that is none, or fails, use a new cache."""
+        return length > 0 and all(layer.rewind(length) for layer in self.layers)

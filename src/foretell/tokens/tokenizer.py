@@ -25,7 +25,8 @@ class Encoded(NamedTuple):
 class Tokenizer:
     """A vocabulary, with the token that comes before a text and the one that ends it.
 
-    Sampling also stops at any of the `other_ends`. `chat` says how to lay out a conversation.
+    Sampling also stops at any of the `other_ends`. `chat` says how to lay out a conversation: it
+    has a Jinja "template", and the named "tokens" that the template may use.
     """
 
     def __init__(
@@ -92,20 +93,9 @@ class Tokenizer:
 
     def decode_stream(self, before: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
         """Yield the text of `ids` as it comes, holding back a character's first bytes."""
-        context = list(before)  # which decides the space before a word
-        held: list[int] = []
-
-        def added() -> str:
-            known, whole = self.decode(context), self.decode(context + held)
-            # One bad byte can spoil the run of bytes that it joins, though that was text before.
-            return whole[len(known) :] if whole.startswith(known) else self.decode(held)
-
-        for token in ids:
-            held.append(token)
-            if (text := added()) and not text.endswith("\N{REPLACEMENT CHARACTER}"):
-                yield text
-                context, held = held, []
-        yield from filter(None, [added()])
+        text = Detokenizer(self, before)
+        yield from filter(None, map(text.add, ids))
+        yield from filter(None, [text.flush()])
 
     def add_special(self, token: str) -> int:
         """Return the id of a token that no text produces, adding it if it is new."""
@@ -122,6 +112,35 @@ class Tokenizer:
             if len(token) == 1:
                 table[ord(token)] = index
         return table
+
+
+class Detokenizer:
+    """Turns tokens into text one at a time, holding back a character's first bytes."""
+
+    def __init__(self, tokenizer: Tokenizer, before: Sequence[int]) -> None:
+        self._decode = tokenizer.decode
+        self._context = list(before)  # which decides the space before a word
+        self._held: list[int] = []
+
+    def add(self, token: int) -> str:
+        self._held.append(token)
+        text = self.flush()
+        if not text or text.endswith("\N{REPLACEMENT CHARACTER}"):
+            return ""
+        self._context, self._held = self._held, []
+        return text
+
+    def flush(self) -> str:
+        """Return the text of the tokens that are held back."""
+        known, whole = self._decode(self._context), self._decode(self._context + self._held)
+        # One bad byte can spoil the run of bytes that it joins, though that was text before.
+        return whole[len(known) :] if whole.startswith(known) else self._decode(self._held)
+
+
+def require_whole(text: str) -> str:
+    """Refuse a text with half of a surrogate pair, which the backend cannot take."""
+    _utf32(text)
+    return text
 
 
 def _utf32(text: str) -> bytes:

@@ -7,13 +7,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foretell.checks import check_number
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
 from foretell.inference.scoring import Scorer
-from foretell.inference.windows import Window, read_windows, score_windows
+from foretell.inference.windows import (
+    Window,
+    read_windows,
+    require_causal,
+    score_windows,
+    window_size,
+)
 from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
+from foretell.progress import warn
+from foretell.tasks.lm.conversations import holds_replies, read_conversations
+from foretell.tasks.lm.replies import Replying, grouped
 from foretell.training.objective import Metrics, Objective
 
 
@@ -21,16 +31,21 @@ class LanguageModelling(Objective[Window]):
     name = "lm"
 
     def __init__(
-        self, backbone: Backbone, *, lines: bool = False, text_column: Sequence[str] = ()
+        self,
+        backbone: Backbone,
+        *,
+        lines: bool = False,
+        text_column: Sequence[str] = (),
+        reply_window: int | None = None,
     ) -> None:
         super().__init__(replace(backbone, depth=0, with_lm_loss=True))
         self.lines, self.text_column = lines, list(text_column)
+        self.reply_window = reply_window  # that of a run on replies
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "LanguageModelling":
-        return cls(
-            backbone, lines=stored.get("lines", False), text_column=stored.get("text_column", ())
-        )
+        names = stored.keys() & {"lines", "text_column", "reply_window"}
+        return cls(backbone, **{name: stored[name] for name in names})
 
     def settings(self) -> dict[str, Any]:
         return {"lines": self.lines, "text_column": self.text_column}
@@ -51,8 +66,17 @@ class LanguageModelling(Objective[Window]):
     def metrics(self, examples: Sequence[Window], outputs: Sequence[Tensor]) -> Metrics:
         return {"loss": -sum(map(float, outputs)) / self.totals(examples)["loss"]}
 
-    def evaluate(self, source: Source, reading: Reading, **windowing: int | None) -> Metrics:
-        return self.evaluate_documents(self.documents(source, reading), **windowing)
+    def evaluate(
+        self, source: Source, reading: Reading, window: int | None = None, stride: int | None = None
+    ) -> Metrics:
+        if not holds_replies(documents := self.documents(source, reading)):
+            return self.evaluate_documents(documents, window, stride)
+        require_causal(config := self.transformer.config)
+        check_number("context", window, least=1, whole=True)
+        if stride is not None:
+            warn("--stride has no effect: a conversation is read in one window.")
+        task = Replying(self.backbone, window_size(config, window or self.reply_window))
+        return task.evaluate(grouped(task.encode(read_conversations(documents))))
 
     def documents(self, source: Source, reading: Reading, by_line: bool = False) -> Documents:
         return Documents(source, reading, lines=self.lines or by_line, remembered=self.text_column)

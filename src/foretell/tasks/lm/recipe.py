@@ -19,8 +19,10 @@ from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
 from foretell.tasks.bases import decoder_in_place_of
 from foretell.tasks.fine_tuning import chosen_base
+from foretell.tasks.lm.conversations import holds_replies
 from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
 from foretell.tasks.lm.model import LanguageModelling
+from foretell.tasks.lm.reply_recipe import Replies
 from foretell.tasks.lm.survey import Survey, split_off
 from foretell.tasks.spec import Export, Start, TaskSpec
 from foretell.tokens.tokenizer import Tokenizer
@@ -33,6 +35,10 @@ _MOST_EPOCHS, _MOST_EPOCHS_OF_LINES = 100, 12
 _FINE_TUNING_WINDOW = 256
 _CHECK_TOKENS = 2048, 65_536  # the least and most that one validation reads
 _COMMON = 10  # occurrences that make a character fit to start a text
+_CHAT_NOTE = (
+    "Lay a conversation out with `apply_chat_template`. Unlike Foretell, transformers reads a "
+    "control token's name in a message as that token, so remove such names from untrusted text."
+)
 
 
 @dataclass
@@ -65,14 +71,18 @@ class _Data:
         return corpus
 
 
-def _read(train: Source, valid: Source | None, options: Training, reading: Reading) -> _Data:
+def _read(
+    train: Source, valid: Source | None, options: Training, reading: Reading
+) -> _Data | Replies:
     chosen_base(options, default=None)  # which refuses options that conflict
     documents = Documents(train, reading, lines=options.lines)
+    given = None if valid is None else Documents(valid, reading, lines=options.lines)
+    if holds_replies(documents):
+        return Replies.read(documents, given, options, reading)
     survey = Survey.of(documents, lines=options.lines)
     checksums = {"training data": survey.checksum}
     column = columns_to_remember(reading).get("text", [])
-    if valid is not None:
-        given = Documents(valid, reading, lines=options.lines)
+    if given is not None:
         checksums["validation data"] = Survey.of(given, lines=options.lines).checksum
         return _Data(documents, survey, [], given, checksums, column)
     cuts = survey.held_out_cuts(options.seed, documents.name)
@@ -81,21 +91,30 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
     return _Data(documents, survey, cuts, [], checksums, column)
 
 
-def _build(data: _Data, options: Training) -> Start:
+def _build(data: _Data | Replies, options: Training) -> Start:
     if base := chosen_base(options, default=None):
         stored = StoredModel(base := str(decoder_in_place_of(base)))
         require_causal(stored.config)
         backbone = stored.backbone()
-        plan = _continuing(backbone.transformer, data.corpus(backbone.tokenizer), options)
+        plan = _continuing(backbone.transformer, data, backbone.tokenizer, options)
     else:
-        tokenizer = _new_tokenizer(data.documents, data.survey, options)
-        transformer, plan = _from_scratch(len(tokenizer), data.corpus(tokenizer), options)
+        if isinstance(data, Replies):
+            tokenizer = data.new_tokenizer(options)
+            corpus, sizing = data.for_sizing(tokenizer, options)
+        else:
+            tokenizer = _new_tokenizer(data.documents, data.survey, options)
+            corpus, sizing = data.corpus(tokenizer), options
+        transformer, plan = _from_scratch(len(tokenizer), corpus, sizing)
         backbone = Backbone(transformer, tokenizer)
+    if isinstance(data, Replies):
+        return data.start(backbone, plan.adjusted(options), base, options)
     task = LanguageModelling(backbone, lines=options.lines, text_column=data.text_column)
     return Start(task, plan.adjusted(options), base)
 
 
-def _schedule(start: Start, data: _Data, options: Training) -> Job:
+def _schedule(start: Start, data: _Data | Replies, options: Training) -> Job:
+    if isinstance(data, Replies):
+        return data.job(start)
     task, plan = start.task, start.plan
     tokenizer, config = task.backbone.tokenizer, task.transformer.config
     corpus, window = data.corpus(tokenizer), plan.window or config.context
@@ -119,12 +138,15 @@ def _export(task: LanguageModelling) -> Export:
     backbone, context = task.backbone, task.transformer.config.context
     require_causal(task.transformer.config)
     start = f"Every text must follow the start token (id {backbone.tokenizer.start})."
+    example, notes = '"Some text."', [f"{start} The tokenizer adds it."]
+    if backbone.tokenizer.chat:
+        example, notes = '[{"role": "user", "content": "Some text."}]', [_CHAT_NOTE]
     return Export(
         head="lm",
         template=replace(backbone.template, separator=()),
         max_tokens=context,
-        example=f'"Some text.", max_new_tokens={min(50, context // 2)}',
-        notes=[f"{start} The tokenizer adds it."],
+        example=f"{example}, max_new_tokens={min(50, context // 2)}",
+        notes=notes,
     )
 
 
@@ -184,13 +206,20 @@ def _from_scratch(vocab_size: int, corpus: Corpus, options: Training) -> tuple[T
     return Transformer(config).initialise(), plan
 
 
-def _continuing(transformer: Transformer, corpus: Corpus, options: Training) -> Plan:
+def _continuing(
+    transformer: Transformer, data: _Data | Replies, tokenizer: Tokenizer, options: Training
+) -> Plan:
     config = transformer.config
     window = window_size(config, options.context or min(config.context, _FINE_TUNING_WINDOW))
+    if isinstance(data, Replies):
+        budget, batch_size = data.budget_and_batch(options)
+    else:
+        budget = Budget.asked(options) or Budget(epochs=1)
+        batch_size = max(1, 1024 // min(window, _mean_length(data.corpus(tokenizer))))
     return Plan(
         window=window,
-        budget=Budget.asked(options) or Budget(epochs=1),
-        batch_size=max(1, 1024 // min(window, _mean_length(corpus))),
+        budget=budget,
+        batch_size=batch_size,
         optimiser="adamw",
         lr=1e-4 * max(1, (576 / config.width) ** 1.5),  # narrow models take larger steps
         weight_decay=0.01,

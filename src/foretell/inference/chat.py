@@ -1,0 +1,86 @@
+"""A conversation with a model, which reads each turn only once."""
+
+from collections.abc import Iterator
+
+from foretell.errors import InputError
+from foretell.inference.sampling import Sample, Sampler, Sampling
+from foretell.nn.transformer import Transformer
+from foretell.progress import warn
+from foretell.tokens.chat import ChatTemplate
+from foretell.tokens.tokenizer import Tokenizer
+
+_WINDOW = 4096  # tokens, unless the model's context is shorter
+
+
+class Chat:
+    """Get one from `Model.chat`.
+
+    Attributes:
+        messages: The conversation so far, each message with its `role` and `content`.
+        ended: Whether the last reply came to its end, and was not cut off by `max_tokens`.
+    """
+
+    def __init__(
+        self,
+        transformer: Transformer,
+        tokenizer: Tokenizer,
+        template: ChatTemplate,
+        sampling: Sampling,
+        system: str | None = None,
+    ) -> None:
+        window = min(transformer.config.context, _WINDOW)
+        self._sampler = Sampler(transformer, tokenizer, window, template.ends)
+        self._tokenizer, self._template = tokenizer, template
+        self._sampling, self._seeds = sampling, sampling.seeds()
+        self.messages = [{"role": "system", "content": system}] if system else []
+        self.ended = False
+        self._forgotten = 0  # messages that the model no longer reads
+
+    def send(self, text: str) -> str:
+        """Return the reply to a message. Both join `messages`."""
+        return "".join(self.stream(text))
+
+    def stream(self, text: str) -> Iterator[str]:
+        """As `send`, but yield the reply piece by piece as it is drawn."""
+        prompt, sampling = self._prompt(text), self._sampling
+        seed, lead = next(self._seeds), self._template.lead
+        return self._recorded(text, Sample(self._tokenizer, prompt, seed, sampling.stop, lead))
+
+    def alternatives(self, text: str, count: int) -> Iterator[str]:
+        """Yield several replies to a message, drawn as one batch. None joins `messages`."""
+        return self._sampler.texts(self._prompt(text), self._sampling, count, self._template.lead)
+
+    def _recorded(self, text: str, sample: Sample) -> Iterator[str]:
+        reply = {"role": "assistant", "content": ""}
+        self.messages += [{"role": "user", "content": text}, reply]
+        self.ended = False
+        for piece in self._sampler.stream(sample, self._sampling):
+            reply["content"] += piece
+            yield piece
+        self.ended = sample.ended
+
+    def _prompt(self, text: str) -> list[int]:
+        """Lay out the system message, the latest turns that leave room to reply, and the text."""
+        if not isinstance(text, str):
+            raise InputError(f"A message is one string, not {type(text).__name__}.")
+        system = [it for it in self.messages[:1] if it["role"] == "system"]
+        turns, window = self.messages[len(system) :], self._sampler.window
+        question, most = (
+            {"role": "user", "content": text},
+            window - min(self._sampling.max_tokens, window // 4),
+        )
+        self._forgotten = min(self._forgotten, len(turns))
+        while True:
+            tokens = self._template.prompt([*system, *turns[self._forgotten :], question])
+            if len(tokens) <= most or self._forgotten >= len(turns):
+                break
+            # What is kept must be read anew, so make room for several turns at once.
+            self._forgotten, most = self._forgotten + 2, window // 2
+            warn(f"The context of {window:,} tokens is full, so the earliest turns are left out.")
+        if len(tokens) > window:
+            warn(f"The prompt has {len(tokens):,} tokens. Only the last {window:,} are read.")
+        if unknown := tokens.count(
+            -1 if self._tokenizer.unknown is None else self._tokenizer.unknown
+        ):
+            warn(f"{unknown:,} characters of the prompt are not in the model's vocabulary.")
+        return tokens

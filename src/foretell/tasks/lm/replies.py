@@ -1,0 +1,193 @@
+"""Predicting replies: the loss counts their tokens alone, and a shared start is computed once.
+
+Shapes: N tokens of replies, W width.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foretell.errors import InputError
+from foretell.inference.scoring import Score
+from foretell.models.backbone import Backbone
+from foretell.nn.batch import Tree, inference_tokens, micro_batches
+from foretell.nn.vocabulary import target_log_probs, token_loss
+from foretell.progress import track, warn
+from foretell.tasks.lm.conversations import Conversation
+from foretell.tokens.chat import ChatTemplate, Transcript
+from foretell.tokens.tokenizer import Ids
+from foretell.training.objective import Metrics, Objective
+
+MOST_BRANCHES = 16
+_LONG_ROW = 1000  # tokens in a row at which attention costs about as much as all the rest
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Conversations that start alike, as one example: that start is the trunk of a tree."""
+
+    members: Sequence[Transcript]
+    fork: int  # tokens in the trunk
+
+    @cached_property
+    def size(self) -> int:
+        return self.fork + sum(len(it.tokens) - 1 - self.fork for it in self.members)
+
+    @property
+    def tree(self) -> Tree:
+        """A last token is only predicted, and never read."""
+        branches = (it.tokens[self.fork : -1] for it in self.members)
+        return Tree(
+            self.members[0].tokens[: self.fork], tuple(branches) if self.members[1:] else ()
+        )
+
+    @property
+    def targets(self) -> Ids:
+        return np.concatenate([it.tokens[it.in_reply] for it in self.members])
+
+    @property
+    def rows(self) -> Ids:
+        """For each target, the token of the tree that predicts it."""
+        rows, skipped = [], 0  # the tokens of earlier branches
+        for member in self.members:
+            own = np.flatnonzero(member.in_reply) - 1
+            rows.append(own + skipped * (own >= self.fork))
+            skipped += len(member.tokens) - 1 - self.fork
+        return np.concatenate(rows)
+
+
+def grouped(transcripts: Sequence[Transcript], most: int = MOST_BRANCHES) -> list[Group]:
+    """Sort by prompt, and cut into the runs of at most `most` that cost least to compute.
+
+    A longer run reads its trunk for more conversations, but attention grows with its square.
+    """
+    ordered = sorted(transcripts, key=lambda it: it.tokens[: it.in_reply.argmax()].tobytes())
+    inputs = [it.tokens[:-1] for it in ordered]
+    shared = [0, *(_common(*pair) for pair in pairwise(inputs))]  # with the one before
+    best = [(0.0, 0, 0)]  # for the first so many: their cost, and the last run's start and fork
+    for stop in range(1, len(ordered) + 1):
+        fork, total, options = len(inputs[stop - 1]), 0, []
+        for start in range(stop - 1, max(0, stop - most) - 1, -1):
+            total += len(inputs[start])
+            size = total - fork * (stop - start - 1)
+            options.append((best[start][0] + size * (1 + size / _LONG_ROW), start, fork))
+            if not (fork := min(fork, shared[start])):
+                break
+        best.append(min(options))
+    groups, stop = [], len(ordered)
+    while stop:
+        _, start, fork = best[stop]
+        groups.append(Group(ordered[start:stop], fork))
+        stop = start
+    return groups[::-1]
+
+
+def _common(first: Ids, second: Ids) -> int:
+    same = first[: len(second)] == second[: len(first)]
+    return int(np.append(same, False).argmin())
+
+
+def laid_out(
+    conversations: Sequence[Conversation], template: ChatTemplate, window: int
+) -> list[Transcript]:
+    """Return one for each conversation. It is empty if the window holds none of a reply."""
+    transcripts = []
+    with track("Tokenising") as update:
+        for where, messages, replies in conversations:
+            try:
+                transcripts.append(template.transcript(messages, replies, window + 1))
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+            update(len(transcripts) / len(conversations), "")
+    return transcripts
+
+
+class Replying(Objective[Group]):
+    name = "lm"
+
+    def __init__(self, backbone: Backbone, window: int) -> None:
+        super().__init__(replace(backbone, depth=0))
+        self.window = window
+
+    def settings(self) -> dict[str, Any]:
+        return {"reply_window": self.window}
+
+    def encode(self, conversations: Sequence[Conversation]) -> list[Transcript]:
+        """Lay the conversations out, and say what the window or the vocabulary cannot hold."""
+        tokenizer, limit = self.backbone.tokenizer, self.transformer.config.context
+        transcripts = laid_out(conversations, self._template, self.window)
+        remedy = f"Raise --context, up to {limit:,}" if self.window < limit else "Shorten them"
+        if not (kept := [it for it in transcripts if len(it.tokens)]):
+            raise InputError(
+                f"The prompts fill the context of {self.window:,} tokens, from "
+                f"{conversations[0].where} on, and leave no room for any reply. {remedy}."
+            )
+        if cut := sum(it.cut for it in transcripts):
+            first = next(at for at, it in enumerate(transcripts) if it.cut)
+            warn(
+                f"{cut:,} of {sum(len(it.replies) for it in conversations):,} replies are cut by "
+                f"the context of {self.window:,} tokens, and {len(transcripts) - len(kept):,} "
+                f"records are left out for it. The first is {conversations[first].where}. {remedy}."
+            )
+        if count := sum(tokenizer.count_unknown(it.tokens) for it in kept):
+            warn(f"{count:,} characters are not in the vocabulary, and are read as unknown.")
+        return kept
+
+    def forward(self, examples: Sequence[Group]) -> dict[str, Tensor]:
+        hidden, targets = self._read(examples)
+        weights = hidden.new_ones(len(targets))
+        return {"loss": token_loss(hidden, self.transformer.output_matrix, targets, weights)}
+
+    def totals(self, examples: Sequence[Group]) -> dict[str, float]:
+        return {"loss": sum(len(group.targets) for group in examples)}
+
+    @torch.no_grad()
+    def infer(self, examples: Sequence[Group]) -> list[Tensor]:
+        """Return the log-probability of each group's replies."""
+        transformer, found = self.transformer.eval(), {}
+        with track("Scoring") as update:
+            for indices in micro_batches(examples, inference_tokens(transformer.device)):
+                hidden, targets = self._read(groups := [examples[index] for index in indices])
+                log_probs = target_log_probs(hidden, transformer.output_matrix, targets).cpu()
+                parts = log_probs.double().split([len(group.targets) for group in groups])
+                found |= {index: part.sum() for index, part in zip(indices, parts, strict=True)}
+                update(len(found) / len(examples), "")
+        return [found[index] for index in range(len(examples))]
+
+    def metrics(self, examples: Sequence[Group], outputs: Sequence[Tensor]) -> Metrics:
+        return {"loss": -math.fsum(map(float, outputs)) / self.totals(examples)["loss"]}
+
+    def evaluate(self, groups: Sequence[Group]) -> Metrics:
+        targets = np.concatenate([group.targets for group in groups])
+        score = Score(
+            log_prob=math.fsum(map(float, self.infer(groups))),
+            tokens=len(targets),
+            unknown_tokens=self.backbone.tokenizer.count_unknown(targets),
+            window=self.window,
+            stride=self.window,
+        )
+        names = "log_prob", "tokens", "loss", "perplexity", "unknown_tokens", "window"
+        figures = {name: getattr(score, name) for name in names}
+        return {"examples": sum(len(group.members) for group in groups), **figures}
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        return ChatTemplate(self.backbone.tokenizer)
+
+    def _read(self, groups: Sequence[Group]) -> tuple[Tensor, Tensor]:
+        """Return the hidden states [N, W] that predict the replies, and their tokens [N]."""
+        batch = self.backbone.pack([group.tree for group in groups])
+        places = [it.rows + offset for it, offset in zip(groups, batch.offsets, strict=True)]
+        # A trunk's last token predicts the first of every branch.
+        rows, repeats = np.unique(np.concatenate(places), return_inverse=True)
+        targets = np.concatenate([group.targets for group in groups])
+        hidden = self.transformer(batch, rows=batch.tokens.new_tensor(rows))
+        hidden = hidden.index_select(0, batch.tokens.new_tensor(repeats))
+        return hidden, batch.tokens.new_tensor(targets)

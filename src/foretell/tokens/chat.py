@@ -1,0 +1,186 @@
+"""A conversation as tokens: laid out by the model's chat template, or else by a plain one.
+
+Control tokens come from the template alone. A message's text is escaped while the template runs,
+and the control tokens left in its output are spelled as aliases that no one can guess. Those are
+the only control tokens that the tokenizer then matches.
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from os.path import commonprefix
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from foretell.errors import InputError
+from foretell.tokens.tokenizer import Ids, Tokenizer, require_whole
+
+Message = Mapping[str, str]  # its role and content
+
+PLAIN_WORDS = "System:\nUser:\nAssistant:\n\n"  # which a new vocabulary must be able to spell
+_PLAIN = (
+    "{{ START }}{% for message in messages %}"
+    r"{{ message.role | capitalize }}{{ ':\n' + message.content }}"
+    r"{% if message.role == 'assistant' %}{{ END }}{% else %}{{ '\n\n' }}{% endif %}"
+    r"{% endfor %}{% if add_generation_prompt %}{{ 'Assistant:\n' }}{% endif %}"
+)
+_LIKE_CONTROL = re.compile("<[|\uff5c].+[|\uff5c]>")  # some models fail to mark these as special
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
+
+
+class Transcript(NamedTuple):
+    """A conversation's tokens, up to the end of its last reply that fits."""
+
+    tokens: Ids
+    in_reply: NDArray[np.bool_]  # for each token
+    cut: int  # replies that are not there in full
+
+
+def plain_chat(tokenizer: Tokenizer) -> dict[str, Any]:
+    """Return the layout for a model that has no template, with its own start and end tokens."""
+    literals = {
+        name: json.dumps(tokenizer.decode([token]) or "\n", ensure_ascii=False)
+        for name, token in (("START", tokenizer.start), ("END", tokenizer.end))
+    }
+    return {"template": re.sub("START|END", lambda match: literals[match[0]], _PLAIN)}
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self._chat = tokenizer, tokenizer.chat or plain_chat(tokenizer)
+        self._backend = backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
+        self._secret = secret = secrets.token_hex(8)
+        self._aliases: dict[str, str] = {}  # by a control token's text
+        self._ids: dict[int, int] = {}  # a control token's, by its alias's
+        added = backend.get_added_tokens_decoder()
+        controls = {
+            at: it for at, it in added.items() if it.special or _LIKE_CONTROL.match(str(it))
+        }
+        for number, token in controls.items():
+            alias = self._aliases[token.content] = f"<{secret}:{number}>"
+            ways = {name: getattr(token, name) for name in ("lstrip", "rstrip", "normalized")}
+            backend.add_tokens([tokenizers.AddedToken(alias, **ways)])
+            self._ids[backend.token_to_id(alias)] = number
+        backend.add_special_tokens([token.content for token in controls.values()])
+        backend.encode_special_tokens = True  # so only the aliases are matched
+        longest_first = sorted(self._aliases, key=len, reverse=True)
+        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def prompt(self, messages: Sequence[Message]) -> list[int]:
+        """Return the tokens after which the model writes the next reply."""
+        return self._encode(self._render(messages, asking=True))[0].tolist()
+
+    def transcript(
+        self, messages: Sequence[Message], replies: Sequence[int], most: int
+    ) -> Transcript:
+        """Lay out a conversation in at most so many tokens. `replies` are places in `messages`.
+
+        A reply is all that the model would write after the prompt for it, up to its end token.
+        """
+        whole = self._render(messages)
+        tokens, stops = self._encode(whole)
+
+        def shared_with(text: str) -> int:
+            """Count the tokens that lie wholly in the start that this shares with the whole."""
+            length = len(text if whole.startswith(text) else commonprefix([text, whole]))
+            return int(np.searchsorted(stops, length, side="right"))
+
+        starts = []
+        for reply in replies:
+            starts.append(max(1, shared_with(self._render(messages[:reply], asking=True))))
+            if starts[-1] >= most:
+                break
+        ends = np.flatnonzero(tokens == self.end_of_turn) + 1
+        if not len(ends) or ends[-1] <= starts[-1]:  # the model must learn to stop all the same
+            if tokens[-1] != self._tokenizer.end and replies[-1] == len(messages) - 1:
+                tokens, stops = np.append(tokens, self._tokenizer.end), np.append(stops, len(whole))
+        in_reply, fitting = np.zeros(len(tokens), dtype=bool), 0
+        for reply, start, following in zip(
+            replies, starts, [*starts[1:], len(tokens)], strict=False
+        ):
+            own = ends[(start < ends) & (ends <= following)]
+            stop = own[0] if len(own) else shared_with(self._render(messages[: reply + 1]))
+            in_reply[start:stop] = True
+            fitting += bool(stop <= most)
+        length = int(np.flatnonzero(in_reply[:most]).max(initial=-1)) + 1
+        return Transcript(tokens[:length], in_reply[:length], len(replies) - fitting)
+
+    @property
+    def end_of_turn(self) -> int:
+        """The control token that follows a reply. It is not always the end of text."""
+        found = re.search(rf"<{self._secret}:(\d+)>", self._around_reply[1])
+        return int(found[1]) if found else -1
+
+    @property
+    def ends(self) -> list[int]:
+        """The tokens at which a reply stops."""
+        ends = self._tokenizer.end, *self._tokenizer.other_ends, self.end_of_turn
+        return [token for token in dict.fromkeys(ends) if token >= 0]
+
+    @property
+    def lead(self) -> str:
+        """What the model writes before a reply's own text: a space, or Qwen3's empty thought."""
+        texts = {alias: text for text, alias in self._aliases.items()}
+        return re.sub(rf"<{self._secret}:\d+>", lambda it: texts[it[0]], self._around_reply[0])
+
+    @cached_property
+    def _around_reply(self) -> tuple[str, str]:
+        question, answer = {"role": "user", "content": "?"}, f"{self._secret}!"
+        whole = self._render([question, {"role": "assistant", "content": answer}])
+        if answer not in whole:
+            raise InputError("The model's chat template leaves out the assistant's messages.")
+        asked = commonprefix([self._render([question], asking=True), whole])
+        before, _, after = whole[len(asked) :].partition(answer)
+        return before, after
+
+    def _render(self, messages: Sequence[Message], *, asking: bool = False) -> str:
+        """Return the text, with its control tokens as their aliases."""
+
+        def escaped(text: str) -> str:
+            return self._control.sub(lambda it: f"[{self._secret}{it[0].encode().hex()}]", text)
+
+        try:
+            text = self._template(
+                messages=[{key: escaped(it) for key, it in each.items()} for each in messages],
+                add_generation_prompt=asking,
+                tools=None,
+                documents=None,
+                **self._chat.get("tokens", {}),
+            )
+        except Exception as error:  # it is someone else's program
+            raise InputError(f"The model's chat template failed: {error}") from None
+        text = self._control.sub(lambda it: self._aliases[it[0]], text)
+        return re.sub(rf"\[{self._secret}(\w+)\]", lambda it: bytes.fromhex(it[1]).decode(), text)
+
+    def _encode(self, text: str) -> tuple[Ids, Ids]:
+        """Return the tokens, and where in the text each stops."""
+        encoding = self._backend.encode(require_whole(text))
+        tokens = [self._ids.get(token, token) for token in encoding.ids]
+        return np.array(tokens, dtype=np.int64), np.array([stop for _, stop in encoding.offsets])
+
+    @cached_property
+    def _template(self) -> Callable[..., str]:
+        """Compile it in the sandbox, with the settings and helpers that transformers gives it."""
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+        def raise_exception(message: str) -> NoReturn:
+            raise ValueError(message)
+
+        sandbox = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        sandbox.filters["tojson"] = lambda it, **how: json.dumps(
+            it, **{"ensure_ascii": False} | how
+        )
+        helpers = {"raise_exception": raise_exception, "strftime_now": datetime.now().strftime}
+        # transformers' own tag only marks the replies.
+        source = _GENERATION_TAG.sub(
+            lambda it: it[1] + ("endif" if it[2] else "if true"), self._chat["template"]
+        )
+        return sandbox.from_string(source, helpers).render
