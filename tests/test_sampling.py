@@ -1,4 +1,5 @@
 from collections import Counter
+from random import Random
 
 import numpy as np
 import pytest
@@ -97,3 +98,60 @@ def test_weights_stored_by_columns_sample_score_and_export_alike(
         results.append((text, (tmp_path / name / "model.safetensors").read_bytes()))
     assert results[0] == results[1]
     assert by_columns.score(prose(50)).log_prob == pytest.approx(by_rows.score(prose(50)).log_prob)
+
+
+@torch.no_grad()
+def drawn_without_a_cache(checkpoint, prompt, count, seed):
+    model, tokenizer = checkpoint.backbone.transformer, checkpoint.backbone.tokenizer
+    tokens, start, random = [0, *tokenizer.encode(prompt)], 0, np.random.default_rng(seed)
+    for _ in range(count):
+        start = len(tokens) - CONTEXT // 2 if len(tokens) - start > CONTEXT else start
+        logits = model(pack([Tree(np.array(tokens[start:]))]))[-1] @ model.output_matrix.T
+        logits[tokenizer.unknown] = -torch.inf
+        token = int(np.searchsorted(logits.softmax(0).numpy().cumsum(), random.random()))
+        if token == tokenizer.end:
+            break
+        tokens.append(token)
+    return tokenizer.decode(tokens[1:])
+
+
+@pytest.mark.parametrize("rows", [3, 64])
+@pytest.mark.parametrize("end", [-1, 0])
+def test_a_batch_gives_each_sample_as_if_it_were_drawn_alone(endless, monkeypatch, end, rows):
+    """With an end token the samples end at different steps. Without one they pass the context."""
+    monkeypatch.setattr("foretell.inference.sampling._MOST_ROWS", rows)
+    endless.backbone.tokenizer.end, later = end, Random(5)
+    seeds = [5, *(later.getrandbits(63) for _ in range(6))]
+    texts = foretell.Model(endless).generate("abc", samples=7, seed=5, max_tokens=50)
+    assert texts == [drawn_without_a_cache(endless, "abc", 50, seed) for seed in seeds]
+    assert end == -1 or len(set(map(len, texts))) > 3
+
+
+def test_samples_share_each_pass(endless):
+    passes = []
+    endless.backbone.transformer.register_forward_hook(lambda *it: passes.append(len(it[2])))
+    foretell.Model(endless).generate("abc", samples=8, max_tokens=3)
+    assert passes == [4, 8, 8]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_text_ends_before_a_stop_wherever_the_tokens_part(published, seed):
+    model, draw = foretell.load(published["llama"].folder), Random(seed)
+    options = {"max_tokens": 25, "seed": seed, "top_k": 9}
+    whole = model.generate(samples=3, **options)
+    starts = draw.sample(range(len(whole[0])), 2)
+    stops = [whole[0][starts[0] :][:5], whole[0][starts[1] :][:4] + "never"]
+    assert "".join(model.stream(stop=stops, **options)) == whole[0].partition(stops[0])[0]
+    assert model.generate(stop=stops[0], samples=3, **options) == [
+        it.partition(stops[0])[0] for it in whole
+    ]
+    assert model.generate(stop=whole[0][-2:] + "never", **options) == whole[0]
+
+
+def test_the_command_takes_several_stops(command, published):
+    arguments = "generate", published["llama"].folder, "the", "--seed", 1, "--max-tokens", 30
+    drawn = command(*arguments).out.removeprefix("the")
+    stopped = command(*arguments, "--stop", "---", "--stop", drawn[8:14], "--stop", '["the"]')
+    assert stopped.out == f"the{drawn.partition(drawn[8:14])[0]}\n"
+    assert "not empty" in command(*arguments, "--stop", "").err
+    assert "needs --reply" in command(*arguments, "--system", "a").err

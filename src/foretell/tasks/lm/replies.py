@@ -113,7 +113,7 @@ class Replying(Objective[Group]):
     name = "lm"
 
     def __init__(self, backbone: Backbone, window: int) -> None:
-        super().__init__(replace(backbone, depth=0))
+        super().__init__(replace(backbone, depth=0, with_lm_loss=True))
         self.window = window
 
     def settings(self) -> dict[str, Any]:
