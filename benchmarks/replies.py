@@ -1,4 +1,4 @@
-"""Fine-tune SmolLM2-135M on E2E's replies: perplexity before and after, and whether replies are right.
+"""Fine-tune SmolLM2-135M on E2E: reply perplexity before and after, and the replies that are right.
 
 A greedy reply is right if it ends by itself and holds the name that its prompt gives. The
 perplexities are over all replies to the same prompts. Without --lora, every weight is trained.
@@ -54,9 +54,7 @@ def main() -> None:
             right += 1
         else:
             print(f"Wrong: {prompt}\n    {reply!r}")
-    print(
-        f"Of {len(prompts)} replies, {ended} end by themselves and {right} also name the restaurant."
-    )
+    print(f"Of {len(prompts)} replies, {ended} end by themselves, and {right} of those are right.")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ the bird<|im_end|>
 {%- for message in messages %}
   {%- set text = message.content %}
   {%- if message.role == 'assistant' %}
-    {%- set thought = text.split('</think>')[0].split('<think>')[-1] if '</think>' in text else '' %}
+    {%- set thought = text.rpartition('</think>')[0].split('<think>')[-1] %}
     {%- set text = text.split('</think>')[-1].lstrip('\n') %}
     {%- if loop.index0 > seen.last %}
       {%- set text = '<think>\n' + thought.strip('\n') + '\n</think>\n\n' + text %}
@@ -431,7 +431,7 @@ def test_chat_answers_each_piped_line(command, taught, monkeypatch):
         *[conversation.send(it) for it in ("the a", "é", prose(300).replace("\n", " "))][1:],
     ]
     piped = "\ufeffthe a\r\n\r\né\r\n" + prose(300).replace("\n", " ")
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped.encode())))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped.encode()), encoding="ascii"))
     result = command("chat", taught / "plain", "--temperature", 0, "--max-tokens", 5)
     assert (result.status, result.out) == (0, "\n".join(expected) + "\n")
     assert "Only the last 256 are read" in result.err

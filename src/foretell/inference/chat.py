@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from foretell.errors import InputError
 from foretell.inference.sampling import Sample, Sampler, Sampling
 from foretell.nn.transformer import Transformer
@@ -65,10 +67,8 @@ class Chat:
             raise InputError(f"A message is one string, not {type(text).__name__}.")
         system = [it for it in self.messages[:1] if it["role"] == "system"]
         turns, window = self.messages[len(system) :], self._sampler.window
-        question, most = (
-            {"role": "user", "content": text},
-            window - min(self._sampling.max_tokens, window // 4),
-        )
+        question = {"role": "user", "content": text}
+        most = window - min(self._sampling.max_tokens, window // 4)
         self._forgotten = min(self._forgotten, len(turns))
         while True:
             tokens = self._template.prompt([*system, *turns[self._forgotten :], question])
@@ -79,8 +79,6 @@ class Chat:
             warn(f"The context of {window:,} tokens is full, so the earliest turns are left out.")
         if len(tokens) > window:
             warn(f"The prompt has {len(tokens):,} tokens. Only the last {window:,} are read.")
-        if unknown := tokens.count(
-            -1 if self._tokenizer.unknown is None else self._tokenizer.unknown
-        ):
+        if unknown := self._tokenizer.count_unknown(np.array(tokens)):
             warn(f"{unknown:,} characters of the prompt are not in the model's vocabulary.")
         return tokens

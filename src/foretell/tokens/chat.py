@@ -11,6 +11,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from os.path import commonprefix
 from typing import Any, NamedTuple, NoReturn
 
@@ -57,7 +58,7 @@ class ChatTemplate:
         self._backend = backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
         self._secret = secret = secrets.token_hex(8)
         self._aliases: dict[str, str] = {}  # by a control token's text
-        self._ids: dict[int, int] = {}  # a control token's, by its alias's
+        self._ids: dict[int | None, int] = {}  # a control token's, by its alias's
         added = backend.get_added_tokens_decoder()
         controls = {
             at: it for at, it in added.items() if it.special or _LIKE_CONTROL.match(str(it))
@@ -96,14 +97,15 @@ class ChatTemplate:
             starts.append(max(1, shared_with(self._render(messages[:reply], asking=True))))
             if starts[-1] >= most:
                 break
-        ends = np.flatnonzero(tokens == self.end_of_turn) + 1
-        if not len(ends) or ends[-1] <= starts[-1]:  # the model must learn to stop all the same
-            if tokens[-1] != self._tokenizer.end and replies[-1] == len(messages) - 1:
-                tokens, stops = np.append(tokens, self._tokenizer.end), np.append(stops, len(whole))
-        in_reply, fitting = np.zeros(len(tokens), dtype=bool), 0
-        for reply, start, following in zip(
-            replies, starts, [*starts[1:], len(tokens)], strict=False
+        if replies[-1] == len(messages) - 1 and set(self.ends).isdisjoint(
+            tokens[starts[-1] :].tolist()
         ):
+            # The template gives it no end token, but the model must learn to stop.
+            tokens, stops = np.append(tokens, self._tokenizer.end), np.append(stops, len(whole))
+        ends = np.flatnonzero(tokens == self.end_of_turn) + 1
+        in_reply, fitting = np.zeros(len(tokens), dtype=bool), 0
+        bounds = pairwise([*starts, len(tokens)])
+        for reply, (start, following) in zip(replies, bounds, strict=False):
             own = ends[(start < ends) & (ends <= following)]
             stop = own[0] if len(own) else shared_with(self._render(messages[: reply + 1]))
             in_reply[start:stop] = True
@@ -111,7 +113,7 @@ class ChatTemplate:
         length = int(np.flatnonzero(in_reply[:most]).max(initial=-1)) + 1
         return Transcript(tokens[:length], in_reply[:length], len(replies) - fitting)
 
-    @property
+    @cached_property
     def end_of_turn(self) -> int:
         """The control token that follows a reply. It is not always the end of text."""
         found = re.search(rf"<{self._secret}:(\d+)>", self._around_reply[1])

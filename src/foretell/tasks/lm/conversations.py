@@ -77,7 +77,8 @@ def split_by_prompt(records: Sequence[Conversation], seed: int, name: str) -> Sp
     for index in np.random.default_rng(seed).permutation(len(groups)):
         if len(held) + len(groups[index]) <= wanted:
             held.update(groups[index])
-    held = held or set(min(groups, key=len))
+    if not held:
+        held.update(sorted(groups, key=len)[0])
     notify(f"Holding out {len(held):,} of {len(records):,} records to validate, by prompt.")
     train = [it for index, it in enumerate(records) if index not in held]
     return Split(train, [records[index] for index in sorted(held)])

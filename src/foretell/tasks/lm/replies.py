@@ -151,7 +151,8 @@ class Replying(Objective[Group]):
     @torch.no_grad()
     def infer(self, examples: Sequence[Group]) -> list[Tensor]:
         """Return the log-probability of each group's replies."""
-        transformer, found = self.transformer.eval(), {}
+        transformer = self.transformer.eval()
+        found: dict[int, Tensor] = {}
         with track("Scoring") as update:
             for indices in micro_batches(examples, inference_tokens(transformer.device)):
                 hidden, targets = self._read(groups := [examples[index] for index in indices])

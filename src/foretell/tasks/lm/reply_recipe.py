@@ -45,7 +45,7 @@ class Replies(Labelled[Conversation]):
         data = cls(
             name=train.name,
             train=records,
-            valid=valid and read_conversations(valid),
+            valid=read_conversations(valid) if valid else None,
             facts={},
             reading=reading,
             seed=options.seed,
