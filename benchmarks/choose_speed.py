@@ -1,6 +1,6 @@
 """Fine-tuning GPT-2 on Story Cloze, against transformers' GPT2DoubleHeadsModel.
 
-Both sides train all weights in fp32 on the same random batches of 8 stories, with the choice loss,
+Both sides train all weights on the same random batches of 8 stories, with the choice loss,
 0.5 times the language-model loss, dropout 0.1, gradient clipping and fused AdamW.
 """
 
@@ -24,7 +24,7 @@ MODEL, BATCH, STEPS, ROUNDS = "openai-community/gpt2", 8, 4, 2
 SIDES = "transformers", "foretell"
 
 
-def peer_step(vocab_size: int) -> speed.Step:
+def peer_step(vocab_size: int, precision: str = "fp32") -> speed.Step:
     import transformers
 
     model = transformers.GPT2DoubleHeadsModel.from_pretrained(MODEL, dtype=torch.float32)
@@ -43,10 +43,10 @@ def peer_step(vocab_size: int) -> speed.Step:
         )
         return output.mc_loss + 0.5 * output.loss
 
-    return speed.peer_step(model, loss)
+    return speed.peer_step(model, loss, precision)
 
 
-def measure(side: str, data: Path) -> dict[str, float]:
+def measure(side: str, data: Path, precision: str) -> dict[str, float]:
     backbone = load_backbone(MODEL)
     task = MultipleChoice(backbone, readout="gpt1")
     backbone.with_lm_loss, config = True, task.transformer.config
@@ -54,23 +54,24 @@ def measure(side: str, data: Path) -> dict[str, float]:
     chosen = random.Random(0).sample(questions, BATCH * (STEPS + 1))
     warm_up, *batches = (chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH))
     plan = replace(GPT1_PLAN, optimiser="adamw")
-    step = speed.our_step(task, plan) if side == "foretell" else None
+    step = speed.our_step(task, plan, precision) if side == "foretell" else None
     del backbone, task  # so that the peer's memory holds nothing of ours
-    with speed.allocator_of(side):
-        seconds = speed.seconds_for(step or peer_step(config.vocab_size), warm_up, batches)
-    weights = config.block_weights + config.vocab_size * config.width
-    operations = 6 * weights * sum(question.size for question in chosen[BATCH:])
-    return {"per_second": BATCH * STEPS / seconds, "gflops": operations / seconds / 1e9}
+    with speed.same_allocator():
+        seconds = speed.seconds_for(
+            step or peer_step(config.vocab_size, precision), warm_up, batches
+        )
+    return {"per_second": BATCH * STEPS / seconds}
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--side", choices=SIDES, help="measure only this")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     arguments = parser.parse_args()
     if arguments.side:
-        print(json.dumps(measure(arguments.side, arguments.data)))
+        print(json.dumps(measure(arguments.side, arguments.data, arguments.precision)))
     else:
-        speed.compare(__file__, arguments.data, SIDES, ROUNDS)
+        speed.compare(__file__, arguments.data, SIDES, ROUNDS, "--precision", arguments.precision)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def peer_step(base: str, classes: int, padding: int, *, masked: bool) -> speed.S
 def measure(side: str, data: Path, base: str, name: str) -> dict[str, float]:
     (file, size, steps), backbone = SETS[name], load_backbone(base)
     labels = sorted({text.label for text in read_texts(data / file, Reading(), labels=True)})
-    masked, config = backbone.is_encoder, backbone.transformer.config
+    masked = backbone.is_encoder
     task = TextModel(backbone, OneClass(labels), prompt="" if masked else "Category:")
     torch.nn.init.normal_(task.head.weight, std=0.02)
     padding = backbone.tokenizer.backend.token_to_id("<pad>") if masked else backbone.tokenizer.end
@@ -62,14 +62,10 @@ def measure(side: str, data: Path, base: str, name: str) -> dict[str, float]:
     plan = replace(GPT1_PLAN, optimiser="adamw", lm_weight=0, micro_batch_tokens=1024)
     step = speed.our_step(task, plan) if side == "foretell" else None
     del backbone, task  # so that the peer's memory holds nothing of ours
-    with speed.allocator_of(side):
+    with speed.same_allocator():
         step = step or peer_step(base, len(labels), padding or 0, masked=masked)
         seconds = speed.seconds_for(step, [first], batches)
-    # A decoder needs half of attention's two products, and the last MLP for one token only.
-    weights = config.block_weights - 2 * config.width * config.mlp_width * (not masked)
-    attention = (1 + masked) * config.layers * config.width * sum(it.size**2 for it in chosen)
-    operations = 6 * (weights * sum(text.size for text in chosen) + attention)
-    return {"per_second": len(chosen) / seconds, "gflops": operations / seconds / 1e9}
+    return {"per_second": len(chosen) / seconds}
 
 
 def main() -> None:

@@ -3,7 +3,8 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from foretell.training.plan import Plan
 Step = Callable[[Sequence[Any]], None]
 
 
-def our_step(task: Objective[Any], plan: Plan) -> Step:
+def our_step(task: Objective[Any], plan: Plan, precision: str = "fp32") -> Step:
+    plan = replace(plan, bf16=precision == "bf16")
     set_up(task.train(), plan)
     optimiser = Optimiser(task, plan)
 
@@ -31,21 +33,26 @@ def our_step(task: Objective[Any], plan: Plan) -> Step:
     return step
 
 
-def peer_step(model: torch.nn.Module, loss: Callable[[Sequence[Any]], torch.Tensor]) -> Step:
-    optimiser = torch.optim.AdamW(model.train().parameters(), 6.25e-5, fused=True)
+def peer_step(
+    model: torch.nn.Module, loss: Callable[[Sequence[Any]], torch.Tensor], precision: str = "fp32"
+) -> Step:
+    trained = [it for it in model.train().parameters() if it.requires_grad]
+    optimiser = torch.optim.AdamW(trained, 6.25e-5, fused=True)
 
     def step(examples: Sequence[Any]) -> None:
-        loss(examples).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        with torch.autocast("cpu", torch.bfloat16, precision == "bf16"):
+            value = loss(examples)
+        value.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimiser.step()
         optimiser.zero_grad()
 
     return step
 
 
-def allocator_of(side: str) -> AbstractContextManager[None]:
-    """Foretell's loop keeps freed memory. The peer's loop leaves the allocator as it is."""
-    return freed_memory_kept(torch.device("cpu")) if side == "foretell" else nullcontext()
+def same_allocator() -> AbstractContextManager[None]:
+    """Foretell's loop keeps freed memory, which saves page faults. So the peer's does too."""
+    return freed_memory_kept(torch.device("cpu"))
 
 
 def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[Any]]) -> float:
@@ -59,29 +66,18 @@ def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[A
 
 
 def compare(script: str, data: Path, sides: Sequence[str], rounds: int, *flags: str) -> None:
-    """Run the sides in turn. Each prints its `per_second`, and "foretell" its `gflops` too."""
+    """Run the sides in turn, each in a fresh process that prints its `per_second`."""
     runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
-    rates: list[float] = []
     for side in [*sides] * rounds:
         runs[side].append(harness.run_python(script, data, "--side", side, *flags))
-        rates += matrix_product_rates()  # after each, so that no one slow moment sets the peak
     means = {
         side: {key: statistics.mean(run[key] for run in each) for key in each[0]}
         for side, each in runs.items()
     }
-    ours = means["foretell"]
     for side, it in means.items():
-        ratio = f"Foretell is {ours['per_second'] / it['per_second']:.2f} times as fast"
-        print(f"{side}: {it['per_second']:.3f} a second, {it['peak_mb']:.0f} MB; {ratio}")
-    print(f"Foretell's needed products ran at {ours['gflops']:.0f} GFLOP/s")
-    for name, rate in ("peak", max(rates)), ("mean", statistics.harmonic_mean(rates)):
-        print(f"  {ours['gflops'] / rate:.0%} of a bare product's {name}, {rate:.0f}")
-
-
-def matrix_product_rates() -> list[float]:
-    square, timings = torch.randn(2048, 2048), []
-    for _ in range(12):
-        started = time.perf_counter()
-        torch.mm(square, square)
-        timings.append(time.perf_counter() - started)
-    return [2 * 2048**3 / seconds / 1e9 for seconds in timings]
+        ratio = (
+            f"Foretell is {means['foretell']['per_second'] / it['per_second']:.2f} times as fast"
+        )
+        print(
+            f"{side}: {it['per_second']:.3f} a second, {it['peak_mb']:.0f} MB; {ratio}", flush=True
+        )

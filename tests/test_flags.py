@@ -20,7 +20,8 @@ from foretell.tasks import spec_of
 VALUES = {
     **dict.fromkeys("text_column context_column choice_column label_column".split(), ["absent"]),
     **dict.fromkeys("multi_label skip_unlabelled no_header unfreeze lines json".split(), True),
-    **dict.fromkeys("trailing_space split_punctuation".split(), True),
+    **dict.fromkeys("trailing_space split_punctuation reply".split(), True),
+    **{"system": "a", "stop": ["a", "e", " "]},
     **dict.fromkeys("steps batch_size seed heads freeze lora samples top_k".split(), 2),
     **dict.fromkeys("lr dropout weight_decay lm_weight layer_decay top_p".split(), 0.321),
     **dict.fromkeys("depth label_base lm_epochs layer head stride".split(), 1),

@@ -15,8 +15,6 @@ import transformers
 from conftest import COLOURS, WORDS, prose, reference_model, tiny, write_jsonl
 
 import foretell
-from foretell.cli.commands import app
-from foretell.cli.generating import chat
 from foretell.files.documents import Documents
 from foretell.models.backbone import Backbone
 from foretell.nn.transformer import Transformer
@@ -30,8 +28,6 @@ from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, Transcript
 from foretell.tokens.tokenizer import train_characters
 from foretell.training.loop import accumulate_gradients
 from foretell.training.saving import Saver
-
-"chat" in app or app.command(chat)  # UNTIL cli/commands.py REGISTERS IT: then drop with 2 imports
 
 CONTROLS = "<|im_start|> <|im_end|> <|begin|> <|header|> <|/header|> <|eot|>".split()
 TEMPLATES = {

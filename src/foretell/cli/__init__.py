@@ -1,5 +1,7 @@
 """The `foretell` command: flags in, calls to the Python interface, results out."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -18,6 +20,9 @@ from foretell.progress import printable, shown
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. Bad input exits with status 2 and a message, never a traceback."""
+    if arguments is None:  # the process is ours, and need not search PyTorch's objects for cycles
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         # Under torchrun, one process speaks.
         with _streams(), _stopping_on_sigterm(), shown(os.environ.get("RANK", "0") == "0"):

@@ -6,7 +6,7 @@ import foretell
 from foretell.cli.comparing import compare
 from foretell.cli.demo import demo
 from foretell.cli.deploying import export
-from foretell.cli.generating import generate
+from foretell.cli.generating import chat, generate
 from foretell.cli.predicting import attention, evaluate, predict
 from foretell.cli.scoring import score
 from foretell.cli.training import public_data, train
@@ -18,7 +18,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
 )
-for command in demo, train, predict, compare, attention, score, generate, export:
+for command in demo, train, predict, compare, attention, score, generate, chat, export:
     app.command(command)
 app.command(evaluate, name="eval")
 app.command(public_data, name="data")

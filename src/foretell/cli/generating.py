@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from foretell.checks import check_number
-from foretell.cli.flags import DeviceFlag, ModelName, load_model
+from foretell.cli.flags import DeviceFlag, ModelName, PrecisionFlag, load_model
 from foretell.cli.printing import print_text
 from foretell.errors import InputError
 from foretell.progress import notify
@@ -46,6 +46,7 @@ def generate(
     top_p: TopP = None,
     seed: Seed = None,
     device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
 ) -> None:
     """Continue a prompt up to end-of-text, or reply to it.
 
@@ -58,7 +59,7 @@ def generate(
     check_number("samples", samples, least=1)
     if system is not None and not reply:  # before any download
         raise InputError("--system needs --reply. Give both, or leave it out.")
-    pieces = load_model(model, device).stream(
+    pieces = load_model(model, device, precision=precision).stream(
         prompt,
         reply=reply,
         system=system,
@@ -91,13 +92,14 @@ def chat(
     top_p: TopP = None,
     seed: Seed = None,
     device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
 ) -> None:
     """Talk with a model. Each line that is typed or piped in is a message.
 
     Args:
         max_tokens: The most tokens in a reply.
     """
-    conversation = load_model(model, device).chat(
+    conversation = load_model(model, device, precision=precision).chat(
         system=system,
         stop=stop,
         max_tokens=max_tokens,

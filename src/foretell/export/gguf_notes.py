@@ -3,11 +3,10 @@
 import json
 import re
 
-from jinja2 import TemplateError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
+from foretell.errors import InputError
 from foretell.options import ExportPrecision
 from foretell.progress import notify
+from foretell.tokens.chat import ChatTemplate
 from foretell.tokens.tokenizer import Tokenizer
 
 FILE = "model.gguf"
@@ -92,17 +91,10 @@ def _around(tokenizer: Tokenizer, *roles: str) -> list[str]:
     """Return the text before, between and after messages in these roles; none if it refuses."""
     if not tokenizer.chat:
         return []
-    jinja = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
     try:
-        text = jinja.from_string(tokenizer.chat["template"]).render(
-            messages=[{"role": role, "content": _MESSAGE} for role in roles],
-            add_generation_prompt=True,
-            bos_token=tokenizer.decode([tokenizer.start]),
-            eos_token=tokenizer.decode([tokenizer.end]),
-        )
-    except (TemplateError, TypeError):
+        messages = [{"role": role, "content": _MESSAGE} for role in roles]
+        text = ChatTemplate(tokenizer).text(messages, asking=True)
+    except InputError:
         return []
     parts = text.split(_MESSAGE)
     return parts if len(parts) == len(roles) + 1 else []

@@ -14,7 +14,6 @@ from foretell.errors import InputError
 from foretell.inference.windows import require_causal, window_size
 from foretell.nn.batch import Batch, Tree, pack
 from foretell.nn.cache import KVCache
-from foretell.nn.kernels import project
 from foretell.nn.transformer import Transformer
 from foretell.progress import notify
 from foretell.tokens.tokenizer import Detokenizer, Tokenizer
@@ -146,7 +145,7 @@ class Sampler:
                 if len(rows) != step.rows.count:
                     step = self._pack([[0]] * len(rows))
                 hidden = self._step(step, [sample.tokens[-1] for sample in samples])
-            logits = project(hidden, transformer.output_matrix)[:, :vocabulary].cpu()
+            logits = transformer.logits(hidden)[:, :vocabulary].cpu()
             if tokenizer.unknown is not None:
                 logits[:, tokenizer.unknown] = -torch.inf
             for row, sample in zip(rows, samples, strict=True):

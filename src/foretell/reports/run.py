@@ -23,6 +23,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
     valid, settings = summary.pop("valid", {}), summary.pop("settings", {})
     choices, validation = summary.pop("choices", {}), summary.pop("validation", None)
     weights = sum(weight.numel() for weight in transformer.parameters())
+    writes_text = checkpoint.task == "lm" and "reply_window" not in checkpoint.task_settings
     page = render(
         "report.html",
         name=folder.resolve().name,
@@ -30,7 +31,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
         **results(valid),
         validation=validation,
         charts=charts(log, summary.get("best_step")),
-        samples=_samples(checkpoint, weights) if checkpoint.task == "lm" else [],
+        samples=_samples(checkpoint, weights) if writes_text else [],
         maps=_specimen_maps(checkpoint, specimen),
         settings={
             "Run": summary,

@@ -147,9 +147,15 @@ class ChatTemplate:
         def escaped(text: str) -> str:
             return self._control.sub(lambda it: f"[{self._secret}{it[0].encode().hex()}]", text)
 
+        safe = [{key: escaped(it) for key, it in each.items()} for each in messages]
+        text = self._control.sub(lambda it: self._aliases[it[0]], self.text(safe, asking=asking))
+        return re.sub(rf"\[{self._secret}(\w+)\]", lambda it: bytes.fromhex(it[1]).decode(), text)
+
+    def text(self, messages: Sequence[Message], *, asking: bool = False) -> str:
+        """Return what the template writes, in which control tokens are like any other text."""
         try:
-            text = self._template(
-                messages=[{key: escaped(it) for key, it in each.items()} for each in messages],
+            return self._template(
+                messages=messages,
                 add_generation_prompt=asking,
                 tools=None,
                 documents=None,
@@ -157,8 +163,6 @@ class ChatTemplate:
             )
         except Exception as error:  # it is someone else's program
             raise InputError(f"The model's chat template failed: {error}") from None
-        text = self._control.sub(lambda it: self._aliases[it[0]], text)
-        return re.sub(rf"\[{self._secret}(\w+)\]", lambda it: bytes.fromhex(it[1]).decode(), text)
 
     def _encode(self, text: str) -> tuple[Ids, Ids]:
         """Return the tokens, and where in the text each stops."""

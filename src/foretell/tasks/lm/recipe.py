@@ -18,7 +18,7 @@ from foretell.progress import notify
 from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
 from foretell.tasks.bases import decoder_in_place_of
-from foretell.tasks.fine_tuning import chosen_base
+from foretell.tasks.fine_tuning import chosen_base, trained_share
 from foretell.tasks.lm.conversations import holds_replies
 from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
 from foretell.tasks.lm.model import LanguageModelling
@@ -95,7 +95,7 @@ def _build(data: _Data | Replies, options: Training) -> Start:
     if base := chosen_base(options, default=None):
         stored = StoredModel(base := str(decoder_in_place_of(base)))
         require_causal(stored.config)
-        backbone = stored.backbone()
+        backbone = stored.backbone(trained_share(stored, options, usual=1))
         plan = _continuing(backbone.transformer, data, backbone.tokenizer, options)
     else:
         if isinstance(data, Replies):
