@@ -1,7 +1,7 @@
 """LoRA of rank 16 on E2E's replies, against transformers with peft.
 
 Both sides adapt every matrix in the blocks, on the same batches, with the loss on replies alone.
-The peer pads each batch to its longest row, and loads the base in the precision that it computes in.
+The peer pads each batch to its longest row, and holds the base in the precision that it uses.
 """
 
 import json
