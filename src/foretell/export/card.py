@@ -18,9 +18,22 @@ _PIPELINES = {
 
 
 def model_card(checkpoint: Checkpoint, model: Export) -> str:
+    lines, pipeline = [opening(checkpoint, model, "transformers")], _PIPELINES[model.head]
+    lines += ["```python", "from transformers import pipeline", ""]
+    lines += [f'pipeline("{pipeline}", model="THIS_FOLDER")({model.example})', "```", ""]
+    lines += ["## Input and output", ""]
+    for note in model.notes:
+        lines += [note if "\n" in note else textwrap.fill(note, 100), ""]
+    if checkpoint.backbone.is_encoder and model.head == "sequence":
+        lines += ["Pad on the right, and run it in fp32 or bf16: its pooling overflows fp16.", ""]
+    return "\n".join(lines)
+
+
+def opening(checkpoint: Checkpoint, model: Export, library: str) -> str:
+    """Return what the card says in any format: its metadata, its title and its figures."""
     summary, pipeline = checkpoint.summary or {}, _PIPELINES[model.head]
     base, valid = summary.get("settings", {}).get("base", ""), summary.get("valid", {})
-    lines = ["---", "library_name: transformers", f"pipeline_tag: {pipeline}"]
+    lines = ["---", f"library_name: {library}", f"pipeline_tag: {pipeline}"]
     if re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", base) and try_to_load_from_cache(
         base, "config.json"
     ):
@@ -30,11 +43,4 @@ def model_card(checkpoint: Checkpoint, model: Export) -> str:
         lines += [f"On its validation data: {', '.join(figures)}.", ""]
     if base == "scratch" and checkpoint.origin.get("flags", {}).get("--tokenizer") in _LEARNED:
         lines += ["Its vocabulary was learned from its training text.", ""]
-    lines += ["```python", "from transformers import pipeline", ""]
-    lines += [f'pipeline("{pipeline}", model="THIS_FOLDER")({model.example})', "```", ""]
-    lines += ["## Input and output", ""]
-    for note in model.notes:
-        lines += [note if "\n" in note else textwrap.fill(note, 100), ""]
-    if checkpoint.backbone.is_encoder and model.head == "sequence":
-        lines += ["Pad on the right, and run it in fp32 or bf16: its pooling overflows fp16.", ""]
     return "\n".join(lines)

@@ -1,0 +1,86 @@
+"""A model as a folder that runs with onnxruntime and tokenizers alone, by the code in its card."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import regex  # type: ignore[import-untyped]
+
+from foretell.errors import InputError
+from foretell.export.card import opening
+from foretell.export.transformers import _tokenizer
+from foretell.files.destinations import writing
+from foretell.options import ExportPrecision
+from foretell.runs import atomic
+from foretell.runs.folder import Checkpoint
+from foretell.tasks import spec_of
+from foretell.tasks.spec import restored
+from foretell.tasks.tag.entities import _steps
+from foretell.tasks.tag.model import Tagging
+from foretell.tasks.tag.words import _WORD
+from foretell.tasks.text.model import TextModel
+
+
+def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "fp32") -> None:
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise InputError('--format onnx needs the onnx extra: pip install ".[onnx]"')
+    from foretell.export.onnx_graph import Padded, write_graph
+
+    task, backbone = restored(checkpoint), checkpoint.backbone
+    if not (backbone.is_encoder and isinstance(task, TextModel | Tagging)):
+        raise InputError(
+            "--format onnx takes a classifier, regressor or tagger on an encoder. Train one with "
+            "a --base such as FacebookAI/roberta-base, or choose another --format."
+        )
+    model = spec_of(checkpoint.task).export(task)
+    with writing(folder):
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Choose a new folder.")
+
+    segments = isinstance(task, TextModel) and bool(task.paired) and model.template.segmented
+    inputs = ["input_ids", "attention_mask", *["token_type_ids"] * segments]
+    # The user's labels go here, and so never into the card's code.
+    config = {"id2label": dict(enumerate(model.labels)), **model.settings, **_for_tags(task)}
+    card = _templates.get_template("onnx_card.md").render(
+        opening=opening(checkpoint, model, "onnx"),
+        task=task,
+        model=model,
+        inputs=inputs,
+        precision=precision,
+    )
+    texts = {
+        "config.json": json.dumps(config) + "\n",
+        "tokenizer.json": _tokenizer(backbone, model)[0].to_str(),
+        "README.md": card,
+    }
+    with atomic.claimed(folder), atomic.replacing(folder, []) as aside:
+        for name, text in texts.items():
+            (aside / name).write_text(text, encoding="utf-8")
+        write_graph(aside / "model.onnx", Padded(backbone, model), inputs, precision)
+
+
+def _for_tags(task: TextModel | Tagging) -> dict[str, Any]:
+    """Return which tag may follow which, and how raw text is split, where a tagger needs them."""
+    config: dict[str, Any] = {}
+    if isinstance(task, Tagging) and task.finds_entities:
+        config["may_follow"] = (_steps(tuple(task.labels), task.iob1) == 0).astype(int).tolist()
+    if isinstance(task, Tagging) and task.from_spans:
+        # The engine in tokenizers lacks this one property, so list its characters.
+        everything = "".join(map(chr, range(0x20000)))
+        config["word_pattern"] = regex.sub(
+            r"\\p\{Line_Break=\w+\}",
+            lambda match: "".join(regex.findall(match[0], everything)),
+            _WORD.pattern,
+        )
+    return config
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
