@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from foretell.cli.flags import ModelName, load_model
+from foretell.cli.flags import DeviceFlag, ModelName, load_model
 from foretell.options import ExportPrecision, Format
 
 
@@ -22,3 +22,22 @@ def export(
         precision: For onnx and gguf, int8 is smaller and quicker.
     """
     load_model(model, "cpu").export(folder, format=format, precision=precision)
+
+
+def serve(
+    model: ModelName,
+    /,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    device: DeviceFlag = "auto",
+) -> None:
+    """Answer predictions over HTTP, with a page to try a text.
+
+    Args:
+        host: The address to listen on. With 0.0.0.0, other machines can reach it too.
+        port: The port to listen on, or 0 for any that is free.
+    """
+    from foretell import server
+
+    server.serve(model, host=host, port=port, device=device)

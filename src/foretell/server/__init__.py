@@ -1,0 +1,73 @@
+"""A model behind HTTP. `batching.py` runs it, and `routes.py` says what a request may be."""
+
+import errno
+import socket
+from importlib.util import find_spec
+
+from foretell.api import Model, load
+from foretell.api.loaded import PathName
+from foretell.checks import check_number
+from foretell.errors import InputError
+from foretell.options import Device
+from foretell.progress import notify, shown
+from foretell.runs.loading import StoredModel
+from foretell.tasks.spec import restored
+
+
+def serve(
+    model: Model | PathName,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    device: Device = "auto",
+    progress: bool = False,
+) -> None:
+    """Answer `POST /predict` until Ctrl-C or SIGTERM, finish what was accepted, and return.
+
+    `model` is a loaded `Model`, or anything that `load` takes. Port 0 picks a free one.
+    With `progress`, the address goes to stderr.
+    """
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise InputError('serve needs the serve extra: pip install ".[serve]"')
+    from foretell.server.routes import Server, application
+
+    check_number("port", port, least=0, most=65_535, whole=True)
+    if isinstance(model, Model) and device != "auto":
+        raise InputError("This model is loaded already. Give `device` to `foretell.load`.")
+    with shown(progress), _listening(host, port) as listener:  # before the slow loading
+        if _task_of(model) == "lm":
+            raise InputError(
+                "A language model predicts no labels. Serve a run that was trained for classify, "
+                "regress, choose or tag."
+            )
+        loaded = model if isinstance(model, Model) else load(model, device=device)
+        server = Server(application(restored(loaded._checkpoint)))
+        address, port = listener.getsockname()[:2]
+        address = f"[{address}]" if ":" in address else address
+        notify(f"Serving at http://{address}:{port}, with docs at /docs. Ctrl-C stops it.")
+        server.run([listener])
+
+
+def _task_of(model: Model | PathName) -> str:
+    if isinstance(model, Model):
+        return model.task
+    description = StoredModel(model).description  # which downloads no weights
+    return description["task"] if description else "lm"
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    if not host:  # to a socket, that would mean every interface
+        raise InputError("--host is empty. Give an address, such as 127.0.0.1.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:  # the second is for a name that cannot be encoded
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise InputError(f"Port {port} is in use. Choose another with --port.") from None
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {getattr(error, 'strerror', error)}. "
+            "Check --host and --port."
+        ) from None
+    # asyncio does this only for sockets of its own making. Without it, each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

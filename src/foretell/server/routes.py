@@ -1,0 +1,97 @@
+"""The routes of one model, and the server that runs them."""
+
+import json
+import re
+import signal
+from types import FrameType
+from typing import Any
+
+import jinja2
+import uvicorn
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+
+import foretell
+from foretell.errors import InputError
+from foretell.server.batching import Batcher
+from foretell.server.requests import REFUSALS, Admission, Body
+from foretell.server.shapes import shape_of
+from foretell.tasks import spec_of
+from foretell.tasks.labelling import Labelling
+
+_ADVICE_ON_FLAGS = re.compile(r" (Set --|Name the part)[^\n]*$|, or repeat --choice-column(?=\.$)")
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause, and what to do about it.")
+
+
+def application(task: Labelling[Any, Any]) -> FastAPI:
+    batcher, admission, shape = Batcher(task), Admission(), shape_of(task)
+    example = {"texts": [shape.example]}
+    # FastAPI's own docs pages load their scripts from the internet.
+    app = FastAPI(
+        title=spec_of(task.name).title, version=foretell.__version__, docs_url=None, redoc_url=None
+    )
+    body = {"application/json": {"schema": Body.model_json_schema(), "example": example}}
+
+    @app.post(
+        "/predict",
+        response_model=list[shape.answer],  # type: ignore[name-defined]
+        response_description="The answers.",
+        responses={code: {"description": it, "model": Refusal} for code, it in REFUSALS.items()},
+        openapi_extra={"requestBody": {"required": True, "content": body}},
+    )
+    async def predict(request: Request) -> Response:
+        """An answer for each text or record, in order, as `foretell predict --json` gives."""
+        async with admission.records(request) as records:
+            try:
+                answers = await batcher.predict(records, request.is_disconnected)
+            except InputError as error:
+                cause = _ADVICE_ON_FLAGS.sub("", str(error))
+                raise HTTPException(
+                    422, f"{cause} This model takes {json.dumps(example)}."
+                ) from None
+        return Response(to_json(answers, inf_nan_mode="null"), media_type="application/json")
+
+    @app.get("/health", response_description="It is ready.")
+    async def health() -> dict[str, str | int]:
+        """The model's task, and how many requests are waiting for an answer."""
+        return {"status": "ok", "task": task.name, "waiting": admission.requests}
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return _page("try.html", title=app.title, example=shape.example)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return _page("docs.html", title=app.title, api=app.openapi())
+
+    return app
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI) -> None:
+        super().__init__(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A signal is the usual way to end, so unlike uvicorn, do not raise it again afterwards."""
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = True
+
+
+def _page(template: str, **values: Any) -> Response:
+    return HTMLResponse(_templates.get_template(template).render(values))
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.ChoiceLoader(
+        [jinja2.PackageLoader(__package__), jinja2.PackageLoader("foretell.reports")]
+    ),
+    autoescape=jinja2.select_autoescape(),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)

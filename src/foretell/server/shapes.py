@@ -1,0 +1,55 @@
+"""What each task is asked and what it answers, for the OpenAPI schema and the pages."""
+
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from foretell.tasks.labelling import Labelling
+
+
+class Label(BaseModel):
+    label: str | None = Field(description="The likeliest class, or null for an empty text.")
+    probabilities: dict[str, float] = Field(description="Each class's probability, by name.")
+
+
+class Labels(BaseModel):
+    labels: list[str] = Field(description="The labels that pass the model's threshold.")
+    probabilities: dict[str, float] = Field(description="Each label's probability, by name.")
+
+
+class Value(BaseModel):
+    value: float | None = Field(description="In the labels' own units, or null for an empty text.")
+
+
+class Choice(BaseModel):
+    label: int = Field(description="The likeliest option, counted from 0.")
+    probabilities: list[float] = Field(description="Each option's probability, in order.")
+
+
+class Entity(BaseModel):
+    start: int = Field(description="Its first character, in code points from 0.")
+    end: int = Field(description="The character after its last.")
+    text: str = Field(description="Those characters.")
+    label: str = Field(description="Its type.")
+    confidence: float = Field(description="The probability of its least certain tag.")
+
+
+class Tags(BaseModel):
+    tokens: list[str] = Field(description="The words or characters.")
+    labels: list[str] = Field(description="A label for each of them.")
+    entities: list[Entity] = Field([], description="Only if the labels mark entities.")
+
+
+class Shape(NamedTuple):
+    example: str | dict[str, Any]
+    answer: type[BaseModel]
+
+
+def shape_of(task: Labelling[Any, Any]) -> Shape:
+    if task.name == "choose":
+        return Shape({"context": "The sky is", "choices": ["blue", "loud"]}, Choice)
+    if task.name == "tag":
+        return Shape("Some text.", Tags)
+    settings, pair = task.settings(), {"text": "One text.", "text_pair": "The other."}
+    answer = Value if task.name == "regress" else Labels if settings.get("multi_label") else Label
+    return Shape(pair if settings["paired"] else "Some text.", answer)

@@ -1,0 +1,75 @@
+// Users' text only ever becomes text nodes.
+const [form, answer, details] = ["form", "#answer", "details"].map((it) => document.querySelector(it));
+const MOST_BARS = 10;
+let latest = 0;
+
+function element(tag, className, ...children) {
+  const node = Object.assign(document.createElement(tag), { className });
+  for (const child of children) node.append(child);
+  return node;
+}
+
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+function bars(shares) {
+  const rows = shares.sort((a, b) => b[1] - a[1]).slice(0, MOST_BARS).map(([name, share]) => {
+    const bar = element("div", "bar");
+    bar.style.width = percent(share);
+    return element("tr", "", ...[name, bar, percent(share)].map((it) => element("td", "", it)));
+  });
+  return element("table", "", ...rows);
+}
+
+function tagged(text, { tokens, labels, entities }) {
+  const line = element("p", "tagged");
+  line.dir = "auto";
+  if (!entities) {
+    tokens.forEach((it, at) => line.append(element("ruby", "", it, element("rt", "", labels[at]))));
+    return line;
+  }
+  const characters = Array.from(text); // offsets count code points
+  let done = 0;
+  for (const it of entities) {
+    const type = element("small", "", `${it.label} ${percent(it.confidence)}`);
+    line.append(characters.slice(done, it.start).join(""), element("mark", "", it.text, type));
+    done = it.end;
+  }
+  line.append(characters.slice(done).join(""));
+  return line;
+}
+
+function shown(record, result) {
+  const verdict = (text) => element("p", "verdict", text);
+  if (result.tokens) return [tagged(record.text, result)];
+  if ("value" in result) return [verdict(result.value === null ? "No text" : +result.value.toPrecision(6))];
+  if (record.choices) {
+    const shares = record.choices.map((it, at) => [it, result.probabilities[at]]);
+    return [verdict(record.choices[result.label]), bars(shares)];
+  }
+  const label = result.labels ? result.labels.join(", ") || "No label" : result.label ?? "No text";
+  return [verdict(label), bars(Object.entries(result.probabilities))];
+}
+
+form.onsubmit = async (event) => {
+  event.preventDefault();
+  const record = Object.fromEntries([...form.querySelectorAll("textarea")].map((it) => [it.name, it.value]));
+  if ("choices" in record) record.choices = record.choices.split("\n").filter((it) => it.trim());
+  const turn = ++latest;
+  let nodes, reply;
+  try {
+    const headers = { "Content-Type": "application/json" };
+    const response = await fetch("predict", { method: "POST", headers, body: JSON.stringify({ texts: [record] }) });
+    reply = await response.json();
+    nodes = response.ok ? shown(record, reply[0]) : [element("p", "error", reply.detail)];
+  } catch {
+    nodes = [element("p", "error", "The server did not answer. Is it still running?")];
+  }
+  if (turn !== latest) return;
+  answer.replaceChildren(...nodes);
+  details.hidden = !reply;
+  details.lastElementChild.textContent = JSON.stringify(reply, null, 2);
+};
+
+form.onkeydown = (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+};

@@ -1,0 +1,311 @@
+"""The server, over real connections to loopback."""
+
+import http.client
+import json
+import random
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+from conftest import colour_texts, prose, records_for
+from test_pages import CHROMIUM
+
+import foretell
+from foretell.cli.commands import app
+from foretell.cli.deploying import serve as serve_command
+from foretell.server import _listening, requests, serve
+from foretell.server.routes import Server, application
+from foretell.server.shapes import shape_of
+from foretell.tasks.spec import restored
+
+"serve" in app or app.command(serve_command)  # UNTIL cli/commands.py REGISTERS IT
+
+FIXTURES = Path(__file__).parent / "fixtures"
+MARKUP = "</script><img src=x onerror=window.ran=1>"
+TEXTS = [
+    "the red cat",
+    "",
+    "é 😀 <|endoftext|>\0",
+    prose(300),
+    *(prose(9, it) for it in range(150)),
+]
+ASKED = {
+    "classify": TEXTS,
+    "regress": TEXTS,
+    "several": TEXTS,
+    "pairs": [{"text": it, "text_pair": "it slept"} for it in TEXTS],
+    "choose": records_for("choose", 30),
+    "tag": [*TEXTS[:9], {"tokens": ["a", "red", "cat"]}],
+    "entities": [*TEXTS[:9], {"tokens": ["a", "red", "cat"]}],
+}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    stored = {name: f"format-1/{name}" for name in ("classify", "regress", "choose", "tag")}
+    stored["pairs"] = "format-1-pretrained/pairs"
+    found = {name: foretell.load(FIXTURES / path) for name, path in stored.items()}
+    several = [it | {"label": [it["label"], MARKUP]} for it in colour_texts(20)]
+    entities = [{"tokens": ["a", "cat"], "labels": [f"B-{MARKUP}"] * 2}] * 9
+    entities.append({"tokens": ["a", "dog"], "labels": ["O", f"B-{MARKUP}"]})
+    for name, task, records in ("several", "classify", several), ("entities", "tag", entities):
+        options = {"base": str(FIXTURES / "random-bert"), "steps": 2, "lr": 0.05}
+        found[name] = foretell.train(task, records, out=tmp_path_factory.mktemp(name), **options)
+    return found
+
+
+@contextmanager
+def serving(task):
+    server = Server(application(task))
+    with _listening("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=30) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def task(models):
+    return restored(models["classify"]._checkpoint)
+
+
+def ask(client, *texts):
+    return client.post("/predict", json={"texts": texts})
+
+
+def assert_same(found, expected):
+    """A text's neighbours in a pass change the last digits."""
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, list):
+        for each in zip(found, expected, strict=True):
+            assert_same(*each)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-6, abs=1e-5)
+    else:
+        assert found == expected
+
+
+def wait_for(client, waiting):
+    deadline = time.monotonic() + 20
+    while client.get("/health").json()["waiting"] != waiting:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def gated(task):
+    """Hold the model until the gate opens, and note the texts of each pass."""
+    infer, gate, passes = task.infer, threading.Event(), []
+
+    def held(examples):
+        passes.append([it.text.text for it in examples])
+        assert gate.wait(20)
+        if "fatal" in passes[-1]:
+            raise foretell.InputError("This text fails in the model.")
+        return infer(examples)
+
+    task.infer = held
+    return gate, passes
+
+
+@pytest.mark.parametrize("name", ASKED)
+def test_every_task_answers_as_predict_and_its_schema_say(models, name):
+    task = restored(models[name]._checkpoint)
+    with serving(task) as client:
+        answers = ask(client, *ASKED[name]).json()
+        route = client.get("/openapi.json").json()["paths"]["/predict"]["post"]
+        example = route["requestBody"]["content"]["application/json"]["example"]
+        assert client.post("/predict", json=example).status_code == 200
+        assert client.get("/docs").status_code == 200
+    assert_same(answers, models[name].predict(ASKED[name]))
+    for answer in answers:
+        assert shape_of(task).answer(**answer).model_dump(exclude_unset=True) == answer
+
+
+def test_waiting_requests_share_a_pass_and_bad_ones_fail_alone(models, task):
+    gate, passes = gated(task)
+    texts = [prose(4, seed) for seed in range(8)]
+    with serving(task) as client, ThreadPoolExecutor(9) as pool:
+        replies = [pool.submit(ask, client, text) for text in texts]
+        wait_for(client, 8)
+        fatal = pool.submit(ask, client, "fatal")
+        wait_for(client, 9)
+        assert ask(client, "fine", {"name": "x"}).status_code == 422  # while the model is held
+        gate.set()
+        assert "fails in the model" in fatal.result().json()["detail"]
+        assert_same([it.result().json()[0] for it in replies], models["classify"].predict(texts))
+    assert len(passes[0]) + len(passes[1]) == 9
+
+
+def test_a_small_request_goes_between_the_parts_of_a_large_one(task):
+    gate, passes = gated(task)
+    with serving(task) as client, ThreadPoolExecutor(2) as pool:
+        large = pool.submit(ask, client, *[prose(9)] * 600)
+        while not passes:
+            time.sleep(0.01)
+        small = pool.submit(ask, client, "small")
+        wait_for(client, 2)
+        ask(client, {})  # which is read after it
+        gate.set()
+        assert [len(it.result().json()) for it in (large, small)] == [600, 1]
+    assert "small" in passes[1] and len(passes) > 3
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MOST_REQUESTS", 2), ("MOST_WAITING_BYTES", 40)])
+def test_a_full_queue_gets_503_and_recovers(task, monkeypatch, limit, most):
+    monkeypatch.setattr(requests, limit, most)
+    gate, _ = gated(task)
+    with serving(task) as client, ThreadPoolExecutor(2) as pool:
+        accepted = [pool.submit(ask, client, "red") for _ in range(2)]
+        wait_for(client, 2)
+        ask(client, {})  # by when both bodies have arrived
+        refused = ask(client, "red")
+        gate.set()
+        assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+        assert [it.result().status_code for it in accepted] == [200, 200]
+        assert ask(client, "red").status_code == 200
+
+
+def test_a_bad_body_is_refused_with_its_cause(task):
+    bodies = [
+        (b"", 400, "Invalid JSON"),
+        (b'{"texts": ["a"', 400, "line 1 column"),
+        (b'{"texts": ["\xe9t\xe9"]}', 400, "UTF-8"),
+        (rb'{"texts": ["\ud83d"]}', 400, "surrogate"),
+        (rb'{"texts": [{"\udc00 ": "a"}]}', 400, "surrogate"),
+        (b'{"texts": [{"text": ' + b"[" * 100_000, 400, "nested"),
+        (b'["a"]', 422, "should be an object"),
+        (b'{"text": "a"}', 422, "'texts?'"),
+        (b'{"texts": "a"}', 422, "'texts'.*array"),
+        (b'{"texts": []}', 422, "at least 1"),
+        (b'{"texts": ["a"], "top": 3}', 422, "'top'"),
+        (b'{"texts": ["a", null]}', 422, "Record 2 is neither"),
+        (b'{"texts": ["a", {"b": 1}]}', 422, r"Record 2 has no text column[^-]*Some text"),
+        (b'{"texts": [{"text": {"b": 1}}]}', 422, "holds an object"),
+        (json.dumps({"texts": [{"text": "a", "b" * 999: 1}]}), 422, "Record 1 has a name"),
+        (json.dumps({"texts": ["a"] * 1001}), 413, "1,000 texts"),
+        (b" " * 2_000_001, 413, "2,000,000 bytes"),
+        (iter([b" " * 100_000] * 50), 413, "2,000,000 bytes"),  # sent in chunks
+    ]
+    with serving(task) as client:
+        for body, status, cause in bodies:
+            reply = client.post("/predict", content=body)
+            assert (reply.status_code, bool(re.search(cause, reply.text))) == (status, True), cause
+        with_mark = iter([b'\xef\xbb\xbf{"texts"', b': ["a"]}'])
+        assert client.post("/predict", content=with_mark).json() == ask(client, "a").json()
+        assert client.get("/health").json() == {"status": "ok", "task": "classify", "waiting": 0}
+
+
+@pytest.mark.parametrize("name", ["pairs", "choose", "entities"])
+def test_any_json_gets_an_answer_or_a_refusal(models, name):
+    draw = random.Random(0)
+    names = "text text_pair tokens context choices question data entities 1".split()
+
+    def value(depth):
+        plain = [None, True, -1, 1e300, 10**30, "", " ", "a cat", "[1, 2", "['a', '\\ud800']"]
+        if not depth or draw.random() < 0.5:
+            return draw.choice(plain)
+        items = [value(depth - 1) for _ in range(draw.randrange(4))]
+        return items if draw.random() < 0.6 else dict(zip(draw.sample(names, 3), items))  # noqa: B905
+
+    with serving(restored(models[name]._checkpoint)) as client:
+        records = ({it: value(2) for it in draw.sample(names, 5)} for _ in range(150))
+        assert {ask(client, record).status_code for record in records} == {200, 422}
+
+
+def begun(port, length):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+    connection.request("POST", "/predict", b"{", {"Content-Length": length})
+    return connection
+
+
+def test_a_body_that_never_comes_frees_its_place(task, monkeypatch):
+    monkeypatch.setattr(requests, "MOST_SECONDS", 0.1)
+    with serving(task) as client:
+        begun(client.base_url.port, 99).close()
+        assert begun(client.base_url.port, 10**9).getresponse().status == 413
+        assert begun(client.base_url.port, 99).getresponse().status == 408
+        wait_for(client, 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+def test_the_command_listens_on_loopback_and_sigterm_finishes_what_it_accepted(models):
+    registered = "from foretell.cli import app, main, deploying; 'serve' in app or app.command(deploying.serve); main()"  # noqa: E501  UNTIL REGISTERED: use "-m", "foretell"
+    flags = "serve", FIXTURES / "format-1/classify", "--port", "0"
+    process = subprocess.Popen([sys.executable, "-c", registered, *flags], stderr=subprocess.PIPE)
+    try:
+        url, port = re.search(r"http://127.0.0.1:(\d+)", process.stderr.readline().decode()).group(
+            0, 1
+        )
+        rest = json.dumps({"texts": TEXTS}).encode()[1:]
+        connection = begun(int(port), 1 + len(rest))
+        with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
+            wait_for(client, 1)
+            process.send_signal(signal.SIGTERM)
+            with pytest.raises(httpx.TransportError):  # it takes no more
+                wait_for(client, 0)
+        connection.send(rest)
+        assert_same(json.load(connection.getresponse()), models["classify"].predict(TEXTS))
+        assert (process.wait(20), process.stderr.read()) == (0, b"")
+    finally:
+        process.kill()
+
+
+def test_what_prevents_serving_is_named(command, models, monkeypatch):
+    run = FIXTURES / "format-1/classify"
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"Port {port} is in use" in command("serve", run, "--port", port).err
+    assert "--port must be" in command("serve", run, "--port", 70_000).err
+    assert "--host is empty" in command("serve", run, "--host", "").err
+    assert "predicts no labels" in command("serve", FIXTURES / "format-1/lm", "--port", 0).err
+    with pytest.raises(foretell.InputError, match="loaded already"):
+        serve(models["classify"], device="cpu")
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert '".[serve]"' in command("serve", run).err
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
+def test_the_pages_work_offline_and_text_stays_text(models):
+    from playwright.sync_api import expect, sync_playwright
+
+    text = f"😀 a {MARKUP} cat"
+    forms = {
+        "several": ({"text": text}, MARKUP),
+        "entities": ({"text": text}, f"cat{MARKUP}"),
+        "tag": ({"text": text}, "onerror"),
+        "choose": ({"context": text, "choices": "<img src=x>\n\nred\n"}, "<img src=x>"),
+        "regress": ({"text": text}, f"{models['regress'].predict([text])[0]['value']:.6g}"),
+    }
+    with sync_playwright() as driver:
+        page, asked, errors = driver.chromium.launch(executable_path=CHROMIUM).new_page(), [], []
+        page.on("request", lambda request: asked.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        for name, (fields, expected) in forms.items():
+            with serving(restored(models[name]._checkpoint)) as client:
+                page.goto(str(client.base_url))
+                page.get_by_role("link", name="docs").click()
+                expect(page.get_by_role("heading", name="POST /predict")).to_be_visible()
+                page.get_by_role("link", name="try a text").click()
+                for field, value in fields.items():
+                    page.fill(f"#{field}", value)
+                page.get_by_role("button").click()
+                expect(page.locator("#answer")).to_contain_text(expected)
+                assert not page.evaluate("window.ran || document.images.length")
+        page.press("#text", "Control+Enter")
+        expect(page.locator("#answer")).to_contain_text("did not answer")
+    assert not errors and all(it.startswith("http://127.0.0.1:") for it in asked)
