@@ -1,7 +1,7 @@
 """`foretell serve` against a plain FastAPI route around transformers' pipeline, on its export.
 
 Each client sends one text at a time over its own connection. The peer's route is written both
-ways: "def" runs requests in threads, and "async def" one after another. The ratio is to the quicker.
+ways: "def" runs requests in threads, and "async def" one after another. The quicker is compared.
 Flags that this script does not know, such as --precision, go to `foretell serve`.
 """
 
@@ -38,7 +38,7 @@ def run_peer(exported: str, port: int) -> None:
     def threaded(body: dict[str, list[str]]) -> list[dict[str, Any]]:
         return [
             {"label": each[0]["label"], "probabilities": {it["label"]: it["score"] for it in each}}
-            for each in pipeline(body["texts"], top_k=None)
+            for each in pipeline(body["texts"], top_k=None, truncation=True)
         ]
 
     @app.post("/async")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import random
 import re
 import subprocess
@@ -13,8 +14,10 @@ import pytest
 from conftest import COLOURS, colour_texts, prose, records_for
 
 import foretell
+from foretell.export.onnx import word_pattern
 from foretell.options import Reading
 from foretell.tasks.spec import restored
+from foretell.tasks.tag.words import split_words
 
 TEXTS = [
     "red",
@@ -26,6 +29,7 @@ TEXTS = [
 PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), (prose(90, 2), prose(200, 3)), ("", prose(99))]
 WORDS = [text.split() for text in TEXTS] + [["red", "\u200b", "x" * 300, "blue"], []]
 RAW = [*TEXTS, "The red(dog's) 猫がーท่า cafe\u0301,blue👨‍👩‍👧!", ""]
+PYTHON = os.environ.get("CARD_PYTHON", sys.executable)  # to try other versions of the libraries
 BARRED = "import sys; sys.modules.update(torch=None, transformers=None, foretell=None, onnx=None)"
 
 
@@ -40,7 +44,7 @@ def by_the_card(folder, inputs, call="predict(inputs)"):
     (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)
     script = f"{BARRED}\n{code}\ninputs = json.load(sys.stdin)\nprint(json.dumps({call}))"
     given = {"input": json.dumps(inputs), "cwd": folder, "capture_output": True, "text": True}
-    done = subprocess.run([sys.executable, "-X", "utf8", "-c", script], **given, encoding="utf-8")
+    done = subprocess.run([PYTHON, "-X", "utf8", "-c", script], **given, encoding="utf-8")
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -125,6 +129,22 @@ def test_a_taggers_card_gives_its_tags_and_probabilities(encoders, tmp_path, fam
     for theirs, ours, expected in zip(found, model.predict(inputs), logits, strict=True):
         assert (theirs["tokens"], theirs["labels"]) == (ours["tokens"], ours["labels"])
         np.testing.assert_allclose(theirs["probabilities"], expected.softmax(-1), atol=1e-4, rtol=0)
+
+
+def test_the_cards_pattern_splits_words_as_training_did():
+    pieces = [
+        *"aZ9_-.' \n\u00a0é猫がーท한",
+        "e\u0301",
+        "ท่",
+        "क्षि",
+        "مَر",
+        "👍🏽",
+        "👨‍👩‍👧",
+        "🇫🇷",
+        "1️⃣",
+    ]
+    text = "".join(random.Random(0).choices(pieces, k=5000))
+    assert [it.span() for it in re.finditer(word_pattern(), text)] == split_words(text)
 
 
 def test_what_prevents_an_onnx_export_is_named(encoders, published, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """A model as a folder that runs with onnxruntime and tokenizers alone, by the code in its card."""
 
 import json
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,11 @@ from foretell.tasks.tag.entities import _steps
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.tag.words import _WORD
 from foretell.tasks.text.model import TextModel
+
+_GRAPHEME = (  # a flag, a joined emoji or any other character, and then its marks
+    r"(?:[\p{GCB=RI}]{2}|[\p{ExtPict}](?:[\p{GCB=Extend}]*\u200d[\p{ExtPict}])*|.)"
+    r"[\p{GCB=Extend}\p{GCB=SpacingMark}\u200d]*"
+)
 
 
 def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "fp32") -> None:
@@ -67,14 +73,20 @@ def _for_tags(task: TextModel | Tagging) -> dict[str, Any]:
     if isinstance(task, Tagging) and task.finds_entities:
         config["may_follow"] = (_steps(tuple(task.labels), task.iob1) == 0).astype(int).tolist()
     if isinstance(task, Tagging) and task.from_spans:
-        # The engine in tokenizers lacks this one property, so list its characters.
-        everything = "".join(map(chr, range(0x20000)))
-        config["word_pattern"] = regex.sub(
-            r"\\p\{Line_Break=\w+\}",
-            lambda match: "".join(regex.findall(match[0], everything)),
-            _WORD.pattern,
-        )
+        config["word_pattern"] = word_pattern()
     return config
+
+
+def word_pattern() -> str:
+    """Return the pattern of `split_words` for Python's own `re`, with each property spelled out."""
+    everything = "".join(map(chr, range(sys.maxunicode + 1)))
+
+    def ranges(match: regex.Match) -> str:
+        runs = regex.findall(match[0] + "+", everything)
+        return "".join(f"{run[0]}-{run[-1]}" for run in runs)
+
+    pattern = _WORD.pattern.replace(r"\X", _GRAPHEME).replace("++", "+")
+    return regex.sub(r"\\p\{.+?\}", ranges, pattern)
 
 
 _templates = jinja2.Environment(

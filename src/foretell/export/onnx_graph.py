@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 import torch
+from numpy.typing import NDArray
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
 from torch import Tensor, nn
 from torch.nn import functional
@@ -97,27 +98,23 @@ def _to_int8(model: ir.Model) -> None:
     Activations get a scale for each block too. With one scale for all, as in `quantize_dynamic`,
     MPNet's few huge channels would leave no levels for the rest.
     """
-    graph, scheme = model.graph, {"bits": 8, "block_size": _BLOCK}
-    named = {it.name: it for it in graph.initializers.values() if it.name}
-    for name, weight in named.items():
+    graph = model.graph
+    for name, weight in list(graph.initializers.items()):
+        is_matrix = name.startswith("transformer.") and name.endswith("weight")
         for node in weight.consumers():
-            if (
-                node.op_type == "Gemm"
-                and name.startswith("transformer.")
-                and name.endswith("weight")
-            ):
+            settings = {"bits": 8, "block_size": _BLOCK}
+            if node.op_type == "Gemm" and is_matrix:
                 inputs, _, *bias = node.inputs
-                outs, ins = weight.shape or ()
+                outs, ins = _array(weight).shape
                 levels, scales = _quantised(graph, weight, in_blocks=True)
                 operator, operands = "MatMulNBits", [inputs, levels, scales, None, None, *bias]
-                settings = {"K": ins, "N": outs, "accuracy_level": _INT8_ACTIVATIONS}
+                settings |= {"K": ins, "N": outs, "accuracy_level": _INT8_ACTIVATIONS}
             elif node.op_type == "Gather" and name == "transformer.embedding":
                 levels, scales = _quantised(graph, weight, in_blocks=False)
                 operator, operands = "GatherBlockQuantized", [levels, node.inputs[1], scales]
-                settings = {}
             else:
                 continue
-            new = ir.node(operator, operands, scheme | settings, domain=_RUNTIME)
+            new = ir.node(operator, operands, settings, domain=_RUNTIME)
             ir.convenience.replace_nodes_and_values(
                 graph, node, [node], [new], node.outputs, new.outputs
             )
@@ -125,10 +122,14 @@ def _to_int8(model: ir.Model) -> None:
     RemoveUnusedNodesPass()(model)
 
 
+def _array(weight: ir.Value) -> NDArray[np.float32]:
+    assert weight.const_value is not None
+    return weight.const_value.numpy()
+
+
 def _quantised(graph: ir.Graph, weight: ir.Value, *, in_blocks: bool) -> list[ir.Value]:
     """Add a matrix's levels, with 128 for zero, and a scale for each block of each row."""
-    assert weight.const_value is not None
-    matrix = weight.const_value.numpy()
+    matrix = _array(weight)
     rows, columns = matrix.shape
     blocks = np.pad(matrix, [(0, 0), (0, -columns % _BLOCK)]).reshape(rows, -1, _BLOCK)
     scales = np.abs(blocks).max(axis=2).clip(min=1e-30) / 127
