@@ -9,6 +9,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ class Padded(nn.Module):
     def __init__(self, backbone: Backbone, model: Export) -> None:
         super().__init__()
         assert model.weight is not None and model.bias is not None
-        self.backbone, self.transformer = backbone, backbone.transformer
+        self.backbone, self.transformer = replace(backbone, frozen=None), backbone.transformer
         self.pools = model.head == "sequence"
         self.weight, self.bias = nn.Buffer(model.weight), nn.Buffer(model.bias)
 
@@ -89,7 +90,7 @@ def write_graph(path: Path, model: Padded, inputs: list[str], precision: ExportP
     if precision == "int8":
         _to_int8(program.model)
     ClearMetadataAndDocStringPass()(program.model)  # its stack traces name the user's folders
-    program.save(path, external_data=False)  # but past 2 GB, the weights go beside it anyway
+    program.save(path, external_data=False)  # but past 1.5 GB, the weights go beside it anyway
 
 
 def _to_int8(model: ir.Model) -> None:

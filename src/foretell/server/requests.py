@@ -24,7 +24,7 @@ REFUSALS = {
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", cache_strings=False)  # or it keeps users' texts
 
     texts: list[str | dict[str, Any]] = Field(min_length=1, max_length=MOST_TEXTS)
 
