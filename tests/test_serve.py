@@ -20,14 +20,10 @@ from conftest import colour_texts, prose, records_for
 from test_pages import CHROMIUM
 
 import foretell
-from foretell.cli.commands import app
-from foretell.cli.deploying import serve as serve_command
 from foretell.server import _listening, requests, serve
 from foretell.server.routes import Server, application
 from foretell.server.shapes import shape_of
 from foretell.tasks.spec import restored
-
-"serve" in app or app.command(serve_command)  # UNTIL cli/commands.py REGISTERS IT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MARKUP = "</script><img src=x onerror=window.ran=1>"
@@ -244,9 +240,8 @@ def test_a_body_that_never_comes_frees_its_place(task, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
 def test_the_command_listens_on_loopback_and_sigterm_finishes_what_it_accepted(models):
-    registered = "from foretell.cli import app, main, deploying; 'serve' in app or app.command(deploying.serve); main()"  # noqa: E501  UNTIL REGISTERED: use "-m", "foretell"
     flags = "serve", FIXTURES / "format-1/classify", "--port", "0"
-    process = subprocess.Popen([sys.executable, "-c", registered, *flags], stderr=subprocess.PIPE)
+    process = subprocess.Popen([sys.executable, "-m", "foretell", *flags], stderr=subprocess.PIPE)
     try:
         url, port = re.search(r"http://127.0.0.1:(\d+)", process.stderr.readline().decode()).group(
             0, 1

@@ -4,23 +4,25 @@ The public interface is the names in `__all__`, here and in `foretell.integratio
 `foretell.integrations.lm_eval`. Every other submodule is private and may change.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from foretell.errors import InputError
 
 if TYPE_CHECKING:
     from foretell.api import Attention, Model, Score, compare, load, train
+    from foretell.server import serve
 
-__all__ = ["Attention", "InputError", "Model", "Score", "compare", "load", "train"]
+__all__ = ["Attention", "InputError", "Model", "Score", "compare", "load", "serve", "train"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     # PyTorch takes seconds to import, and `foretell --help` does not need it.
     if name in __all__:
-        from foretell import api
-
-        return getattr(api, name)
+        return getattr(
+            import_module("foretell.server" if name == "serve" else "foretell.api"), name
+        )
     raise AttributeError(f"module 'foretell' has no attribute {name!r}")
 
 

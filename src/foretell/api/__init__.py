@@ -86,5 +86,10 @@ class Model(Predicting, Scoring, Generating):
         check_choice("--format", format, Format)
         check_choice("--precision", precision, ExportPrecision)
         exporter = import_module(f"foretell.export.{format}")  # each has dependencies of its own
-        self._checkpoint.backbone.transformer.float()
-        exporter.export(self._checkpoint, Path(folder).expanduser(), precision)
+        transformer = self._checkpoint.backbone.transformer
+        in_use = transformer.precision
+        try:  # an export starts from the stored weights, however this model computes
+            transformer.float().compute_in("fp32")
+            exporter.export(self._checkpoint, Path(folder).expanduser(), precision)
+        finally:
+            transformer.compute_in(in_use)

@@ -5,7 +5,7 @@ from cyclopts import App, Parameter
 import foretell
 from foretell.cli.comparing import compare
 from foretell.cli.demo import demo
-from foretell.cli.deploying import export
+from foretell.cli.deploying import export, serve
 from foretell.cli.generating import chat, generate
 from foretell.cli.predicting import attention, evaluate, predict
 from foretell.cli.scoring import score
@@ -18,7 +18,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
 )
-for command in demo, train, predict, compare, attention, score, generate, chat, export:
+for command in demo, train, predict, compare, attention, score, generate, chat, serve, export:
     app.command(command)
 app.command(evaluate, name="eval")
 app.command(public_data, name="data")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from foretell.cli.flags import DeviceFlag, ModelName, load_model
+from foretell.cli.flags import DeviceFlag, ModelName, PrecisionFlag, load_model
 from foretell.options import ExportPrecision, Format
 
 
@@ -31,6 +31,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
 ) -> None:
     """Answer predictions over HTTP, with a page to try a text.
 
@@ -40,4 +41,4 @@ def serve(
     """
     from foretell import server
 
-    server.serve(model, host=host, port=port, device=device)
+    server.serve(model, host=host, port=port, device=device, precision=precision)

@@ -11,16 +11,16 @@ import regex  # type: ignore[import-untyped]
 
 from foretell.errors import InputError
 from foretell.export.card import opening
-from foretell.export.transformers import _tokenizer
+from foretell.export.transformers import exported_tokenizer
 from foretell.files.destinations import writing
 from foretell.options import ExportPrecision
 from foretell.runs import atomic
 from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
 from foretell.tasks.spec import restored
-from foretell.tasks.tag.entities import _steps
+from foretell.tasks.tag.entities import transitions
 from foretell.tasks.tag.model import Tagging
-from foretell.tasks.tag.words import _WORD
+from foretell.tasks.tag.words import WORD
 from foretell.tasks.text.model import TextModel
 
 _GRAPHEME = (  # a flag, a joined emoji or any other character, and then its marks
@@ -58,7 +58,7 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
     )
     texts = {
         "config.json": json.dumps(config) + "\n",
-        "tokenizer.json": _tokenizer(backbone, model)[0].to_str(),
+        "tokenizer.json": exported_tokenizer(backbone, model)[0].to_str(),
         "README.md": card,
     }
     with atomic.claimed(folder), atomic.replacing(folder, []) as aside:
@@ -71,7 +71,9 @@ def _for_tags(task: TextModel | Tagging) -> dict[str, Any]:
     """Return which tag may follow which, and how raw text is split, where a tagger needs them."""
     config: dict[str, Any] = {}
     if isinstance(task, Tagging) and task.finds_entities:
-        config["may_follow"] = (_steps(tuple(task.labels), task.iob1) == 0).astype(int).tolist()
+        config["may_follow"] = (
+            (transitions(tuple(task.labels), task.iob1) == 0).astype(int).tolist()
+        )
     if isinstance(task, Tagging) and task.from_spans:
         config["word_pattern"] = word_pattern()
     return config
@@ -85,7 +87,7 @@ def word_pattern() -> str:
         runs = regex.findall(match[0] + "+", everything)
         return "".join(f"{run[0]}-{run[-1]}" for run in runs)
 
-    pattern = _WORD.pattern.replace(r"\X", _GRAPHEME).replace("++", "+")
+    pattern = WORD.pattern.replace(r"\X", _GRAPHEME).replace("++", "+")
     return regex.sub(r"\\p\{.+?\}", ranges, pattern)
 
 

@@ -53,7 +53,7 @@ class Padded(nn.Module):
         # No encoder reads `previous` or `offsets`.
         batch = Batch(flat[0], flat[1], flat[2], previous=scatter, offsets=[], rows=rows)
 
-        hidden = self.backbone._hidden([], batch)  # [T, W]
+        hidden = self.backbone.hidden_states([], batch)  # [T, W]
         hidden = hidden.index_select(0, gather).unflatten(0, (count, length))  # [B, L, W]
         if self.pools:
             hidden = self._mean(hidden, filled, positions)

@@ -48,7 +48,7 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Choose a new folder.")
     family = _family_of(backbone)
-    backend, tokens = _tokenizer(backbone, model)
+    backend, tokens = exported_tokenizer(backbone, model)
     weights = {
         name: tensor.cpu()
         for name, tensor in backbone.transformer.state_dict().items()
@@ -134,7 +134,7 @@ def _decoder_with_head(
     return family.weights_for(weights, config) | head, family.settings(config)
 
 
-def _tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.Tokenizer, Settings]:
+def exported_tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.Tokenizer, Settings]:
     """Return a tokenizer that prepares a text as we do, and its settings."""
     tokenizer = backbone.tokenizer
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())  # a copy to change

@@ -59,11 +59,11 @@ class Backbone:
         """Return the hidden states [N, W] at these rows of each tree, and any auxiliary loss."""
 
         def read(part: slice, batch: Batch) -> Tensor:
-            return self._hidden(trees[part], batch, _places(rows[part], batch))
+            return self.hidden_states(trees[part], batch, _places(rows[part], batch))
 
         if not (self.with_lm_loss and torch.is_grad_enabled()):
             return self._in_passes(trees, read), {}
-        hidden = self._in_passes(trees, lambda part, batch: self._hidden(trees[part], batch))
+        hidden = self._in_passes(trees, lambda part, batch: self.hidden_states(trees[part], batch))
         batch = self.pack(trees)
         lm_loss = path_loss(hidden, self.transformer.output_matrix, batch, trees)
         return hidden[_places(rows, batch)], {"lm_loss": lm_loss}
@@ -74,7 +74,7 @@ class Backbone:
             return self.states(trees, [np.array([tree.size - 1]) for tree in trees])
 
         def read(part: slice, batch: Batch) -> Tensor:
-            return self.mean(self._hidden(trees[part], batch), batch)
+            return self.mean(self.hidden_states(trees[part], batch), batch)
 
         return self._in_passes(trees, read), {}
 
@@ -140,7 +140,9 @@ class Backbone:
                 update(done / len(batches), "")
                 yield indices, means
 
-    def _hidden(self, trees: Sequence[Tree], batch: Batch, rows: Tensor | None = None) -> Tensor:
+    def hidden_states(
+        self, trees: Sequence[Tree], batch: Batch, rows: Tensor | None = None
+    ) -> Tensor:
         if self.frozen is not None and (kept := self.frozen.get(trees)) is not None:
             hidden, done = kept.to(self.transformer.device), self.frozen.layers
         else:

@@ -67,7 +67,7 @@ def attend(
 
 def _to_rows(flat: Tensor, rows: Rows) -> Tensor:
     slots = flat if rows.gather is None else flat.index_select(0, rows.gather)
-    return slots.unflatten(0, (rows.count, rows.length)).transpose(1, 2)
+    return slots.view(rows.count, rows.length, *flat.shape[1:]).transpose(1, 2)
 
 
 def _ungrouped(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

@@ -69,10 +69,10 @@ class Attention(nn.Module):
     def forward(self, inputs: Tensor, shared: Pass, cache: LayerCache | None) -> Tensor:
         if self.mix is not None:
             inputs = self.mix(inputs, shared.batch, cache)
-        heads = self.input(inputs).unflatten(1, (-1, self.head_dim))  # [T, H + 2 G, D]
+        heads = self.input(inputs).view(inputs.size(0), -1, self.head_dim)  # [T, H + 2 G, D]
         if heads.is_cpu:  # whose attention is quicker in fp32, above all going backward
             heads = heads.float()
-        query, key, value = heads.split(self.head_counts, dim=1)
+        query, key, value = heads.split_with_sizes(self.head_counts, dim=1)
         if self.qk_norm:
             query = self.query_norm(query.flatten(0, 1).float()).view_as(query).type_as(value)
             key = self.key_norm(key.flatten(0, 1).float()).view_as(key).type_as(value)

@@ -22,9 +22,9 @@ class LayerCache:
         if self._keys_values is None:
             self._keys_values = keys.new_empty(2, rows, heads, self.capacity, width)
         start, self.length = self.length, self.length + added
-        held_keys, held_values = self._keys_values[:, :, :, : self.length]
-        held_keys[:, :, start:] = keys
-        held_values[:, :, start:] = values
+        held_keys, held_values = self._keys_values.narrow(3, 0, self.length).unbind()
+        held_keys.narrow(2, start, added).copy_(keys)
+        held_values.narrow(2, start, added).copy_(values)
         return held_keys, held_values
 
     def shift(self, sublayer: object, inputs: Tensor) -> Tensor:

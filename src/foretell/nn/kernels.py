@@ -84,7 +84,10 @@ class RMSNorm(nn.RMSNorm):
     """On a CPU, PyTorch's own is not fused, and takes twice as many passes over memory."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not inputs.is_cpu or inputs.size(0) == 1:  # for one token, the number of calls counts
-            return functional.rms_norm(inputs, self.normalized_shape, self.weight, self.eps)
+        if not inputs.is_cpu:
+            return super().forward(inputs)
+        if torch.is_inference_mode_enabled() and inputs.size(0) == 1:  # the fewest calls win
+            mean_square = torch.linalg.vector_norm(inputs).item() ** 2 / inputs.size(1)
+            return (inputs * self.weight).mul_((mean_square + (self.eps or 0)) ** -0.5)
         outputs: Tensor = _RMSNorm.apply(inputs, self.weight, self.eps)
         return outputs

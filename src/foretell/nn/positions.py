@@ -27,7 +27,7 @@ def rope_table(positions: Tensor, config: Config, *, local: bool = False) -> Ten
 
 def apply_rope(vectors: Tensor, table: Tensor) -> Tensor:
     """Rotate queries or keys [T, H, D]. Each pair of neighbouring channels is a complex number."""
-    pairs = torch.view_as_complex(vectors.float().unflatten(-1, (-1, 2)))
+    pairs = torch.view_as_complex(vectors.float().view(*vectors.shape[:2], -1, 2))
     return torch.view_as_real(pairs * table).flatten(-2).type_as(vectors)
 
 

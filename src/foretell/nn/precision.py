@@ -54,7 +54,7 @@ class Int8Product:
             zeros = torch.zeros(len(scales), dtype=torch.long)
             rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
             self._packed = torch.ops.quantized.linear_prepack(rounded, None)
-        self._product = torch.ops.quantized.linear_dynamic.default
+        self._product = torch.ops.quantized.linear_dynamic
 
     def __call__(self, inputs: Tensor) -> Tensor:
         inputs = self._rotated(inputs)

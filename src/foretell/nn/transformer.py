@@ -105,14 +105,20 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """Take the residual stream [T, W] through these blocks. The rest is as in `forward`."""
         in_bf16 = self.precision == "bf16" or torch.is_autocast_enabled("cpu")
-        count, spare = len(hidden), -len(hidden) % _TOKEN_MULTIPLE
-        if spare and in_bf16 and hidden.is_cpu and cache is None:
-            hidden, batch = functional.pad(hidden, (0, 0, 0, spare)), batch.with_spare_tokens(spare)
-            hidden = self.run(layers, hidden, batch, None, rows, weights)
-            return hidden[:count] if rows is None else hidden
+        if (
+            in_bf16
+            and hidden.is_cpu
+            and cache is None
+            and (spare := -len(hidden) % _TOKEN_MULTIPLE)
+        ):
+            padded = functional.pad(hidden, (0, 0, 0, spare)), batch.with_spare_tokens(spare)
+            return self.run(layers, *padded, None, rows, weights)[
+                : -spare if rows is None else None
+            ]
         passes: dict[bool, Pass] = {}  # one for global blocks, and one for local ones
         recompute = (
-            torch.is_grad_enabled() and count > self.recompute_above + in_bf16 * _TOKEN_MULTIPLE
+            torch.is_grad_enabled()
+            and len(hidden) > self.recompute_above + in_bf16 * _TOKEN_MULTIPLE
         )
         for layer in layers:
             block: Any = self.blocks[layer]
@@ -157,11 +163,11 @@ class Transformer(nn.Module):
         return self._quick_logits(hidden).float()
 
     @torch.no_grad()
-    def compute_in(self, precision: Literal["bf16", "int8"]) -> None:
-        """Give every matrix a copy in this precision. The model is then not to be trained."""
-        self.precision = precision
+    def compute_in(self, precision: Literal["fp32", "bf16", "int8"]) -> None:
+        """Give every matrix a copy in this precision. Only a model in fp32 can be trained."""
+        self.precision, self._quick_logits, product = precision, None, PRODUCTS.get(precision)
         for linear in self.linears():
-            linear.quick_product = PRODUCTS[precision](linear.weight, linear.bias)
+            linear.quick_product = product(linear.weight, linear.bias) if product else None
 
     def own_weights(self) -> None:
         """Copy them off any file and lay them out by rows, as training needs them."""

@@ -8,7 +8,7 @@ from foretell.api import Model, load
 from foretell.api.loaded import PathName
 from foretell.checks import check_number
 from foretell.errors import InputError
-from foretell.options import Device
+from foretell.options import Device, Precision
 from foretell.progress import notify, shown
 from foretell.runs.loading import StoredModel
 from foretell.tasks.spec import restored
@@ -20,6 +20,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     device: Device = "auto",
+    precision: Precision = "fp32",
     progress: bool = False,
 ) -> None:
     """Answer `POST /predict` until Ctrl-C or SIGTERM, finish what was accepted, and return.
@@ -32,15 +33,17 @@ def serve(
     from foretell.server.routes import Server, application
 
     check_number("port", port, least=0, most=65_535, whole=True)
-    if isinstance(model, Model) and device != "auto":
-        raise InputError("This model is loaded already. Give `device` to `foretell.load`.")
+    if isinstance(model, Model) and (device, precision) != ("auto", "fp32"):
+        raise InputError("This model is loaded already. Give `device` and `precision` to `load`.")
     with shown(progress), _listening(host, port) as listener:  # before the slow loading
         if _task_of(model) == "lm":
             raise InputError(
                 "A language model predicts no labels. Serve a run that was trained for classify, "
                 "regress, choose or tag."
             )
-        loaded = model if isinstance(model, Model) else load(model, device=device)
+        loaded = (
+            model if isinstance(model, Model) else load(model, device=device, precision=precision)
+        )
         server = Server(application(restored(loaded._checkpoint)))
         address, port = listener.getsockname()[:2]
         address = f"[{address}]" if ":" in address else address

@@ -122,7 +122,7 @@ def best_tags(labels: Sequence[str], log_probs: ArrayLike, *, iob1: bool = False
         return []
     if not is_bio(labels):
         return scores.argmax(axis=1).tolist()
-    steps = _steps(tuple(labels), bool(iob1))
+    steps = transitions(tuple(labels), bool(iob1))
     best, between = steps[-1, :-1] + scores[0], steps[:-1, :-1]
     came_from = np.zeros(scores.shape, dtype=np.int32)
     for at in range(1, len(scores)):
@@ -136,7 +136,7 @@ def best_tags(labels: Sequence[str], log_probs: ArrayLike, *, iob1: bool = False
 
 
 @lru_cache(maxsize=8)
-def _steps(labels: tuple[str, ...], iob1: bool) -> NDArray[np.float64]:
+def transitions(labels: tuple[str, ...], iob1: bool) -> NDArray[np.float64]:
     """Return the score of each label after each other. The last row and column are the edges."""
     tags = [*map(_tag, labels), OUTSIDE]
     opened = {tag.type for tag in tags if tag.role == "B"}

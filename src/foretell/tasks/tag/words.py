@@ -12,7 +12,7 @@ Offsets = list[tuple[int, int]]  # a start and an end in code points, the end ex
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=CJ}\p{Yi}\p{Line_Break=SA}"
 # \X is a character as a reader sees it: with its marks, or all the parts of an emoji.
 _LETTERS = rf"(?:(?=[\p{{L}}\p{{N}}])(?![{_UNSPACED}])\X)++"
-_WORD = regex.compile(rf"{_LETTERS}|(?=\S)\X")
+WORD = regex.compile(rf"{_LETTERS}|(?=\S)\X")
 _CONLL_WORD = regex.compile(
     rf"""https?://\S*[\w/]
     | (?<!\S) [^\s\p{{L}}\p{{N}}]++ (?!\S)                # :) and ...
@@ -36,7 +36,7 @@ def split_words(text: str, *, as_conll: bool = False) -> Offsets:
 
     `as_conll` leaves whole what CoNLL files do, such as O'Neil, U.S., 1,000, @name and links.
     """
-    matches = (_CONLL_WORD if as_conll else _WORD).finditer(text)
+    matches = (_CONLL_WORD if as_conll else WORD).finditer(text)
     found = ((match.start(), match[0].rstrip()) for match in matches)
     return [(start, start + len(word)) for start, word in found if word]
 
