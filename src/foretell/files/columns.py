@@ -3,14 +3,17 @@
 import ast
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from foretell.checks import flag
 from foretell.errors import InputError
+from foretell.files.output import is_guarded
 from foretell.options import Reading
 
 Cells = Mapping[str, Any]
@@ -26,6 +29,7 @@ _OPTIONS = {  # the option that names each field's columns
     "choices": "choice_column",
     "label": "label_column",
 }
+_NOTE = "foretell --"  # starts the name of an empty column that holds a file's own column flags
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,8 @@ class Field:
 
     def find(self, cells: Cells) -> list[Address]:
         """Return the field's columns, or none if it is not there."""
-        for group in [self.given] if self.given else self.usual:
+        noted = (group for name in cells if is_note(name) and (group := _noted(name, self.flag)))
+        for group in [self.given] if self.given else (*noted, *self.usual):
             addresses = [address for name in group if (address := _address(name, cells))]
             if len(addresses) == len(group):
                 return addresses
@@ -103,6 +108,23 @@ def columns_to_remember(options: Reading) -> Columns:
     }
 
 
+def note(columns: Columns) -> str:
+    """Return the name of a column that lets a file be read with no flags, whatever its others."""
+    flags = ((flag(_OPTIONS[field]), name) for field in columns for name in columns[field])
+    return shlex.join(["foretell", *(word for pair in flags for word in pair)])
+
+
+def is_note(column: object) -> bool:
+    return isinstance(column, str) and column.startswith(_NOTE)
+
+
+@lru_cache(maxsize=64)
+def _noted(column: str, wanted: str) -> tuple[str, ...]:
+    with suppress(ValueError):  # it is some other text, with an open quotation mark
+        return tuple(name for word, name in pairwise(shlex.split(column)) if word == wanted)
+    return ()
+
+
 def as_list(value: Any) -> Sequence[Any]:
     """A list may come as a cell's text, as JSON or as pandas writes it."""
     if isinstance(value, str) and _ARRAY.fullmatch(value.strip()):  # Python would join its items
@@ -129,7 +151,8 @@ def value_at(cells: Cells, address: Address) -> Any:
     value: Any = cells
     for key in address:
         value = _child(value, key)
-    return value
+    # A file with a note is our own, so its apostrophes are those that we put before formulas.
+    return value[1:] if is_guarded(value) and any(map(is_note, cells)) else value
 
 
 def _child(value: Any, key: str) -> Any:

@@ -70,7 +70,7 @@ def _write(rows: Iterable[Row], columns: Iterable[str], file: IO[str], suffix: s
         writer.writerow(map(_cell, columns))
         for row in rows:
             writer.writerow(_cell(row.get(name)) for name in columns)
-            guarded += sum(map(_is_formula, row.values()))
+            guarded += sum(map(is_formula, row.values()))
         if guarded:
             notify(
                 f"{guarded:,} cells would run as formulas in a spreadsheet, so they start with an "
@@ -86,8 +86,12 @@ def _cell(value: Any) -> Any:
     """An apostrophe in front keeps a spreadsheet from running text as a formula."""
     if isinstance(value, list | dict):
         return _to_json(value)
-    return "'" + value if _is_formula(value) else value
+    return "'" + value if is_formula(value) else value
 
 
-def _is_formula(value: Any) -> bool:
+def is_formula(value: Any) -> bool:
     return isinstance(value, str) and bool(_FORMULA.match(value)) and not _NUMBER.fullmatch(value)
+
+
+def is_guarded(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("'") and is_formula(value[1:])

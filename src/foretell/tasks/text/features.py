@@ -4,7 +4,7 @@ Shapes: N texts, W width.
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,7 +12,9 @@ from torch import Tensor
 
 from foretell.models.backbone import Backbone
 from foretell.models.frozen import FrozenStates, frozen_states
+from foretell.nn.batch import inference_tokens, micro_batches
 from foretell.tasks.text.data import Encoded
+from foretell.tasks.text.model import EncodedText
 
 _LEAST_TEXTS = 20  # to train on that are read, however short the time
 
@@ -50,3 +52,14 @@ def read_features(
             if counts[: len(encoded.train)].count_nonzero() >= _LEAST_TEXTS:
                 break
     return Features({depth: it / counts[:, None] for depth, it in sums.items()}, frozen, counts > 0)
+
+
+@torch.no_grad()
+def head_inputs(
+    backbone: Backbone, examples: Sequence[EncodedText]
+) -> Iterator[tuple[list[int], Tensor]]:
+    """Yield each batch's indices, with the states [N, W] that the model's own head would read."""
+    for batch in micro_batches(examples, inference_tokens(backbone.transformer.eval().device)):
+        states, _ = backbone.pooled([tree for at in batch for tree in examples[at].trees])
+        each = states.split([len(examples[at].trees) for at in batch])
+        yield batch, torch.stack([windows.mean(dim=0) for windows in each])

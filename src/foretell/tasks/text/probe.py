@@ -37,7 +37,7 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
 
     That error has a closed form, so it costs one decomposition and no training.
     """
-    features, wanted = _standardised(states)[0].double(), target.as_vectors(texts).double()
+    features, wanted = standardised(states)[0].double(), target.as_vectors(texts).double()
     wanted -= wanted.mean(dim=0)
     # Squared error curves by 2, and cross-entropy by about the variance of a class's indicator.
     curvature = 2 if isinstance(target, Number) else float(wanted.square().mean())
@@ -57,7 +57,7 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
 @torch.enable_grad()
 def fit_probe(states: Tensor, texts: Sequence[Text], target: Target, penalty: float) -> Probe:
     """Minimise the target's own loss on standardised states, with this L2 penalty."""
-    features, mean, deviation = _standardised(states)
+    features, mean, deviation = standardised(states)
     wanted = target.wanted(texts)
     weight = torch.zeros(len(target.labels), features.size(1), requires_grad=True)
     bias = torch.zeros(len(target.labels), requires_grad=True)
@@ -99,6 +99,6 @@ def _folds(texts: Sequence[Text], seed: int) -> list[int]:
     return [places[text.text] % _FOLDS for text in texts]
 
 
-def _standardised(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def standardised(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     mean, deviation = states.mean(dim=0), states.std(dim=0, correction=0) + 1e-4
     return (states - mean) / deviation, mean, deviation

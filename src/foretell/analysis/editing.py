@@ -1,0 +1,69 @@
+"""The user's own rows with our columns beside them, as a file to edit and then train on."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from foretell.errors import InputError
+from foretell.files.columns import is_note, note, plain_name
+from foretell.files.output import Row, beside, is_formula
+from foretell.options import Reading
+from foretell.tasks.text.records import _LABELS, Text, read_texts
+
+
+class Editable(NamedTuple):
+    cells: Row
+    fields: dict[str, dict[str, Any]]  # the text, any second text and the label: values by column
+    added: Row
+
+
+def sameness(text: Text) -> tuple[str, ...]:
+    """Texts that differ only in case and spacing are the same."""
+    return tuple(" ".join(part.casefold().split()) for part in text.parts)
+
+
+def own_cells(text: Text) -> Row:
+    """Label Studio keeps an answer where nobody could edit it, so of its task only the id stays."""
+    cells = text.record.cells
+    if text.record.columns is not cells:
+        return {"id": cells.get("id")}
+    return {name: value for name, value in cells.items() if not is_note(name)}
+
+
+def for_training(rows: Sequence[Editable], out: Path) -> list[Row]:
+    """Join each row's cells, its fields and our columns, so that training needs no column flags."""
+    names = {field: list(columns) for field, columns in rows[0].fields.items() if columns}
+    joined = [_joined(row, names) for row in rows]
+    values = (row.get(name) for row in joined for columns in names.values() for name in columns)
+    is_guarded = out.suffix.lower() in (".csv", ".tsv") and any(map(is_formula, values))
+    if _found_without_flags(joined[0]) == names and not is_guarded:
+        return joined
+    # Without a flag, the reader refuses a file that has several of the usual names for a label.
+    usual = {name for name in joined[0] if plain_name(name) in map(plain_name, _LABELS)}
+    rivals = usual.difference(*names.values()) if len(usual) > 1 else ()
+    noted = {note(names): None}
+    return [
+        {f"input_{name}" if name in rivals else name: row[name] for name in row} | noted
+        for row in joined
+    ]
+
+
+def _joined(row: Editable, names: Mapping[str, list[str]]) -> Row:
+    """JSON records may differ in their keys, but a table's rows all take those of the first."""
+    cells, fields, added = row
+    if added.keys() <= cells.keys():  # from an earlier round
+        cells = {name: value for name, value in cells.items() if name not in added}
+    values = {
+        name: value
+        for field, columns in names.items()
+        for name, value in zip(columns, fields[field].values(), strict=False)
+    }
+    return {**beside({**cells, **values}, added), **values}
+
+
+def _found_without_flags(row: Row) -> dict[str, list[str]]:
+    with suppress(InputError):
+        fields = next(read_texts([row], Reading(), labels=True)).record.fields
+        return {field: list(columns) for field, columns in fields.items() if columns}
+    return {}

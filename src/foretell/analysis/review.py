@@ -1,0 +1,184 @@
+"""Which labels are likeliest to be wrong, judged by linear probes that did not see them.
+
+Shapes: N texts, W width, C outputs.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from foretell.analysis.editing import Editable, own_cells, sameness
+from foretell.errors import InputError
+from foretell.files.tables import Source
+from foretell.options import Reading, Training
+from foretell.progress import notify
+from foretell.runs.loading import load_backbone
+from foretell.tasks import bases
+from foretell.tasks.classes import listed
+from foretell.tasks.text.data import Texts, find_labels, read_data
+from foretell.tasks.text.features import read_features
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.probe import best_ridge, out_of_fold
+from foretell.tasks.text.records import Text, read_texts
+from foretell.tasks.text.targets import SeveralLabels, Target
+from foretell.training.devices import pick_device
+
+_DEPTHS = 2 / 3, 1  # the shares of the layers at which the probe reads
+_LEAST_PENALTY = 400  # with less, a probe learns each wrong label and excuses the rows like it
+_RARE = 2  # rows; a probe that is kept from one of so few has hardly seen their class
+
+
+class Verdict(NamedTuple):
+    row: int
+    text: Text
+    label: str | list[str]
+    suggested: str | list[str]
+    score: float
+    same_text_as: int | None  # a row that has another label
+
+
+class Review(NamedTuple):
+    verdicts: list[Verdict]  # most doubtful first
+    skipped: dict[int, Text]  # by row
+
+
+def review(source: Source, options: Training, reading: Reading) -> Review:
+    if options.base == "scratch":
+        raise InputError("review needs a trained model. Give one as --base, or leave it out.")
+    data = read_data(find_labels, source, None, options, reading)
+    rows, texts, target = _numbered(source, reading), data.train, data.target
+    numbers = {text.record.where: row for row, text in rows.items()}
+    places = [numbers[text.record.where] for text in texts]
+    scores, suggested = judge(*_states(data, options), target, len(texts))
+    notify(
+        f"A probe that did not see them agrees with "
+        f"{sum(it.target == each for it, each in zip(texts, suggested, strict=True)):,} of the "
+        f"{len(texts):,} rows. Where it does not, either may be wrong."
+    )
+    ranks, others = [(score, score) for score in scores], {}
+    for at, (other, winner, is_backed) in _conflicts(texts, suggested).items():
+        others[at], suggested[at] = places[other], winner
+        ranks[at] = ranks[at] if is_backed else (1.0, scores[at])
+    if others:
+        notify(
+            f"{len(others):,} rows have the text of another row but a different label, "
+            f"such as rows {places[min(others)]} and {others[min(others)]}."
+        )
+    verdicts = [
+        Verdict(
+            places[at],
+            texts[at],
+            _named(target, texts[at].target),
+            _named(target, suggested[at]),
+            ranks[at][0],
+            others.get(at),
+        )
+        for at in sorted(range(len(texts)), key=ranks.__getitem__, reverse=True)
+    ]
+    return Review(verdicts, {row: rows[row] for row in sorted(rows.keys() - places)})
+
+
+def judge(
+    states: Tensor, texts: Sequence[Text], target: Target, count: int
+) -> tuple[list[float], list[Any]]:
+    """For the first `count` texts, return 1 less the label's probability, and the likeliest label.
+
+    That ranks wrong labels better than the margin to the likeliest does, which also lifts every
+    row between two classes that are alike.
+    """
+    own = texts[:count]
+    target.weigh(own, balanced=False)
+    penalty = max(best_ridge(states, texts, target, count).penalty, _LEAST_PENALTY)
+    outputs = out_of_fold(states, texts, target, penalty, count, seed=0)
+    target.calibrate(outputs, own)
+    logits, given = outputs / float(target.temperature), target.as_vectors(own).bool()  # [N, C]
+    rare = given & (given.sum(dim=0) <= _RARE)
+    if names := [target.labels[at] for at in rare.any(dim=0).nonzero()[:, 0]]:
+        notify(f"Too few rows have {listed(names)} to learn from. Check the spelling of these.")
+    if isinstance(target, SeveralLabels):
+        shares = logits.sigmoid().masked_fill(rare, 1)
+        chosen = (shares >= float(target.threshold)).numpy()
+        scores = 1 - shares.where(given, 1 - shares).prod(dim=1)
+        return scores.tolist(), [tuple(row.nonzero()[0].tolist()) for row in chosen]
+    shares = logits.softmax(dim=1)
+    # A rare class is improbable whatever the text, so ask only how well one other class fits.
+    rival = shares.masked_fill(given, 0).amax(dim=1)
+    return rival.where(rare.any(dim=1), 1 - shares[given]).tolist(), shares.argmax(dim=1).tolist()
+
+
+def to_edit(found: Review, reading: Reading) -> list[Editable]:
+    """Return every row that training would accept: the doubtful first, and those with no text."""
+    rows = []
+    for it in found.verdicts:
+        labels = it.text.record.fields["label"]
+        (column, value), *others = labels.items()
+        is_list = isinstance(value, list) and not reading.label_separator
+        if isinstance(it.label, list) and not (others or is_list):  # a list needs no flag
+            labels = {column: it.label}
+        added = _added(it.row, it.suggested, round(it.score, 4), it.same_text_as)
+        rows.append(Editable(own_cells(it.text), it.text.record.fields | {"label": labels}, added))
+    blank = {row: text for row, text in found.skipped.items() if not any(text.parts)}
+    if unlabelled := len(found.skipped) - len(blank):
+        notify(f"The {unlabelled:,} rows with no label are not written: training would stop there.")
+    return rows + [
+        Editable(own_cells(text), text.record.fields, _added(row)) for row, text in blank.items()
+    ]
+
+
+def _added(
+    row: int, suggested: Any = None, doubt: float | None = None, other: int | None = None
+) -> dict[str, Any]:
+    """None of these names is one that a text or a label is looked for under, as "score" is."""
+    return {"row": row, "suggested_label": suggested, "doubt": doubt, "same_text_as": other}
+
+
+def _numbered(source: Source, reading: Reading) -> dict[int, Text]:
+    rows = list(read_texts(source, reading, labels=True, split="train"))
+    if rows[0].record.columns is rows[0].record.cells:
+        return dict(enumerate(rows, 1))
+    # Label Studio's tasks with no annotation are read only where no label is asked for.
+    tasks = enumerate(read_texts(source, reading, labels=False), 1)
+    numbers = {text.record.where: row for row, text in tasks}
+    return {numbers[text.record.where]: text for text in rows}
+
+
+def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:
+    """Return the states [N, W] of the texts and then of the class names, and both as texts."""
+    device, paired = pick_device(options.device), data.train[0].paired
+    texts = [text.text for text in data.train]
+    backbone = load_backbone(options.base or bases.for_texts(texts, options, paired=paired).base)
+    task = TextModel(backbone, data.target, paired=paired).to(device)
+    encoded = data.encoded(task, hold_out=False)
+    depths = sorted({max(1, round(backbone.depth * share)) for share in _DEPTHS})
+    pooled = read_features(backbone, encoded, depths).pooled
+    data.target.cpu()  # where the probes are fitted
+    return torch.cat([pooled[depth] for depth in depths], dim=1), [it.text for it in encoded.all]
+
+
+def _conflicts(texts: Sequence[Text], suggested: Sequence[Any]) -> dict[int, tuple[int, Any, bool]]:
+    """Find the copies of a text whose labels differ.
+
+    Return for each a copy that disagrees, the commonest label (in a tie, the probe's), and
+    whether most of the copies back its own.
+    """
+    copies, found = defaultdict(list), {}
+    for at, text in enumerate(texts):
+        copies[sameness(text)].append(at)
+    for group in copies.values():
+        votes = Counter(texts[at].target for at in group)
+        if len(votes) > 1:
+            winner = max(votes, key=lambda label: (votes[label], label == suggested[group[0]]))
+            firsts = {texts[at].target: at for at in reversed(group)}
+            for at in group:
+                other = min(first for label, first in firsts.items() if label != texts[at].target)
+                found[at] = other, winner, 2 * votes[texts[at].target] > len(group)
+    return found
+
+
+def _named(target: Target, indices: int | tuple[int, ...]) -> str | list[str]:
+    if isinstance(indices, tuple):
+        return [target.labels[at] for at in indices]
+    return target.labels[indices]

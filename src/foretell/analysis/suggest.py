@@ -1,0 +1,154 @@
+"""Which unlabelled rows to label next: those that the model is unsure of, and unlike each other.
+
+Shapes: N texts, M of them on the shortlist, W width, C outputs.
+"""
+
+import hashlib
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foretell.analysis.editing import Editable, own_cells, sameness
+from foretell.errors import InputError
+from foretell.files.columns import plain_name
+from foretell.files.tables import Source, name_of
+from foretell.options import Reading
+from foretell.progress import notify, track
+from foretell.tasks.text.features import head_inputs
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.probe import standardised
+from foretell.tasks.text.records import _LABELS, Text
+from foretell.tasks.text.targets import SeveralLabels, Target
+
+_SHORTLIST = 10  # rows for each that is asked for
+_TEXTS_AT_ONCE = 512
+_MOST_COMPARED = 4000  # rows with each other
+
+
+class Candidate(NamedTuple):
+    uncertainty: float
+    row: int
+    text: Text
+    state: Tensor  # [W]
+    output: Tensor  # [C]
+
+
+@torch.no_grad()
+def suggest(task: TextModel, pool: Source, count: int, reading: Reading) -> list[Candidate]:
+    """Return the rows in order of worth. Only the shortlist stays in memory."""
+    total = sum(1 for _ in _distinct(task, pool, reading))  # which finds any fault before the work
+    if not total:
+        raise InputError(f"{name_of(pool)} has no row with a text. Check --text-column.")
+    if total < count:
+        notify(f"{name_of(pool)} has only {total:,} different texts.")
+    candidates = _candidates(task, _distinct(task, pool, reading), total)
+    shortlist = heapq.nlargest(_SHORTLIST * count, candidates, key=lambda it: it.uncertainty)
+    states = torch.stack([it.state for it in shortlist])
+    weights = torch.tensor([it.uncertainty for it in shortlist])
+    return [shortlist[at] for at in representatives(states, weights, count)]
+
+
+def uncertainty(target: Target, outputs: Tensor) -> Tensor:
+    """Return 1 less the margin between the two likeliest answers; of several labels, the least."""
+    logits = outputs / target.temperature
+    if isinstance(target, SeveralLabels):
+        yes = (logits - target.threshold.logit()).sigmoid()
+        return 1 - (2 * yes - 1).abs().amin(dim=1)
+    best, second = logits.softmax(dim=1).topk(2).values.T
+    return 1 - (best - second)
+
+
+def representatives(states: Tensor, weights: Tensor, count: int) -> list[int]:
+    """Pick rows so that each of the others, by its weight, is like one that was picked.
+
+    This is greedy facility location. A long list is dealt into parts, to keep the cost in bounds.
+    """
+    directions = functional.normalize(standardised(states)[0])  # [M, W]
+    count, parts = min(count, len(states)), -(-len(states) // _MOST_COMPARED)
+    picked: list[int] = []
+    for part in range(parts):
+        own = directions[part::parts]
+        # The cosine of each row to the nearest that has been picked, or 0.
+        covered = functional.pad(own @ directions[picked].T, (0, 1)).amax(dim=1)
+        order = _by_gain(own @ own.T, weights[part::parts], covered)
+        picked += [part + parts * at for at in islice(order, len(range(part, count, parts)))]
+    return picked
+
+
+def _by_gain(cosines: Tensor, weights: Tensor, covered: Tensor) -> Iterator[int]:
+    """A row's gain only falls as others are picked, so few need to be computed again."""
+    queue = [(-torch.inf, at) for at in range(len(cosines))]
+    while queue:
+        _, at = heapq.heappop(queue)
+        gain = float((cosines[at] - covered).relu() @ weights)
+        if queue and gain < -queue[0][0]:
+            heapq.heappush(queue, (-gain, at))
+        else:
+            covered = covered.maximum(cosines[at])
+            yield at
+
+
+def to_edit(task: TextModel, chosen: Sequence[Candidate]) -> list[Editable]:
+    """Where a row has no label, the model's own answer stands in, to be corrected."""
+    columns, rows, guessed = _label_columns(task, chosen), [], 0
+    gaps = {"", "-1"}.difference(task.target.labels)
+    for it in chosen:
+        result, record = task.describe(it.text, it.output).result, it.text.record
+        guess = result["labels" if "labels" in result else "label"]
+        labels: dict[str, Any] = {name: record.cells.get(name) for name in columns}
+        if all(_is_among(gaps, value) for value in labels.values()):
+            labels = {name: int(name.strip() in guess) if columns[1:] else guess for name in labels}
+            guessed += 1
+        added = {"row": it.row, "suggested_label": guess}
+        rows.append(Editable(own_cells(it.text), record.fields | {"label": labels}, added))
+    if guessed:
+        notify(f"{guessed:,} of the labels are the model's own guesses. Expect many to be wrong.")
+    return rows
+
+
+def _label_columns(task: TextModel, chosen: Sequence[Candidate]) -> list[str]:
+    """Use those that the model was trained from, or else one that waits to be filled."""
+    if remembered := (task.columns or {}).get("label"):
+        return task.target.labels if remembered[1:] else remembered
+    usual = list(map(plain_name, _LABELS))
+    for name in chosen[0].text.record.cells:
+        is_empty = all(_is_among({""}, it.text.record.cells.get(name)) for it in chosen)
+        if plain_name(name) in (usual if is_empty else ("label", "labels")):
+            return [name]
+    return ["label"]
+
+
+def _is_among(gaps: set[str], value: Any) -> bool:
+    return value in (None, []) or value != value or str(value).strip() in gaps
+
+
+def _distinct(task: TextModel, pool: Source, reading: Reading) -> Iterator[tuple[int, Text]]:
+    """Yield the first row with each text, and its number."""
+    seen = set()
+    for row, text in enumerate(task.read(pool, reading), 1):
+        digest = hashlib.blake2b(ascii(sameness(text)).encode(), digest_size=12).digest()
+        if any(text.parts) and digest not in seen:
+            seen.add(digest)
+            yield row, text
+
+
+def _candidates(
+    task: TextModel, rows: Iterator[tuple[int, Text]], total: int
+) -> Iterator[Candidate]:
+    with track("Reading the texts") as update:
+        for done in range(0, total, _TEXTS_AT_ONCE):
+            chunk = list(islice(rows, _TEXTS_AT_ONCE))
+            examples = [task.encode_one(text) for _, text in chunk]
+            for indices, states in head_inputs(task.backbone, examples):
+                outputs = task.head(states)
+                scores = uncertainty(task.target, outputs).tolist()
+                for at, score, state, output in zip(indices, scores, states, outputs, strict=True):
+                    # A view would keep its whole batch in memory.
+                    yield Candidate(score, *chunk[at], state.cpu().clone(), output.cpu().clone())
+            update((done + len(chunk)) / total, "")
+    task._announce(total)

@@ -1,0 +1,343 @@
+"""`review` and `suggest`, and the files that they write to edit and train on."""
+
+import csv
+import json
+import random
+
+import numpy as np
+import openpyxl
+import pytest
+import torch
+from conftest import COLOURS, WORDS, colour_texts, records_for, write_jsonl
+from sklearn import linear_model, preprocessing
+
+import foretell
+from foretell.analysis import review as reviewing
+from foretell.analysis import suggest as suggesting
+from foretell.api.labels import review, suggest
+from foretell.cli import commands, labels
+from foretell.errors import InputError
+from foretell.options import Reading, Training
+from foretell.tasks.text.data import find_labels, read_data
+from foretell.tasks.text.probe import _folds
+
+commands.app.command(labels.review), commands.app.command(labels.suggest)  # REMOVE once registered
+
+PLANTED = 4, 17, 33
+
+
+def plain_texts(count):
+    """Each is mostly its colour, which even a random model sees."""
+    return [
+        {"text": f"{(COLOURS[at % 3] + ' ') * 8}{WORDS[at % 17]} {WORDS[at // 17]}"}
+        | {"label": COLOURS[at % 3]}
+        for at in range(count)
+    ]
+
+
+def noisy_texts(count=60):
+    rows = plain_texts(count)
+    for at in PLANTED:
+        rows[at]["label"] = COLOURS[(at + 1) % 3]
+    return rows
+
+
+def saved(path, rows):
+    if path.suffix == ".jsonl":
+        return write_jsonl(path, rows)
+    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for cells in table:
+            book.active.append(cells)
+        book.save(path)
+    else:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(table)
+    return path
+
+
+def opened(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(map(json.loads, file) if path.suffix == ".jsonl" else csv.DictReader(file))
+
+
+def as_trained(source, **flags):
+    """What `train classify` learns from."""
+    data = read_data(find_labels, source, None, Training(), Reading(**flags))
+    return sorted((it.parts, reviewing._named(data.target, it.target)) for it in data.train)
+
+
+@pytest.fixture(scope="module")
+def base(encoders):
+    return encoders["bert"].folder
+
+
+@pytest.fixture(scope="module")
+def run(base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("labels") / "run"
+    foretell.train("classify", plain_texts(30), out=folder, base=base, steps=1)
+    return folder
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_planted_labels_come_first(family, encoders, published, command, tmp_path):
+    blank, unlabelled = {"text": " ", "label": "red"}, {"text": "the cat", "label": ""}
+    data = saved(tmp_path / "a.csv", [blank, unlabelled, *noisy_texts()])
+    flags = "--base", (encoders | published)[family].folder, "--skip-unlabelled"
+    found = command("review", data, *flags, "--json").json
+    assert sorted(it["row"] for it in found) == list(range(3, 63))
+    assert list(found[0]) == ["row", "text", "label", "suggested", "score"]
+    assert (scores := [it["score"] for it in found]) == sorted(scores, reverse=True)
+    assert {it["row"]: it["suggested"] for it in found[:3]} == {
+        at + 3: COLOURS[at % 3] for at in PLANTED
+    }
+    printed = command("review", data, *flags).out.splitlines()
+    assert [int(line.split()[0]) for line in printed[1:4]] == [it["row"] for it in found[:3]]
+
+
+def test_scores_are_scikit_learns_out_of_fold_probabilities():
+    data = read_data(find_labels, colour_texts(45), None, Training(), Reading())
+    wanted = data.target.wanted(data.train).numpy()
+    states = np.random.default_rng(0).normal(size=(45, 6)) + 2 * np.eye(3, 6)[wanted]
+    scores, _ = reviewing.judge(torch.tensor(states).float(), data.train, data.target, 45)
+    folds, logits = np.array(_folds(data.train, 0)), np.zeros((45, 3))
+    for held in (folds == fold for fold in set(folds)):
+        scaled = preprocessing.StandardScaler().fit(states[~held]).transform(states)
+        probe = linear_model.LogisticRegression(C=1 / reviewing._LEAST_PENALTY, tol=1e-8)
+        logits[held] = probe.fit(scaled[~held], wanted[~held]).decision_function(scaled[held])
+    shares = (torch.tensor(logits) / data.target.temperature).softmax(dim=1)
+    assert scores == pytest.approx((1 - shares[range(45), wanted]).tolist(), abs=0.01)
+
+
+def test_copies_with_different_labels_come_first(base, tmp_path):
+    rows = plain_texts(30)
+    tie, outvoted = {"text": rows[0]["text"].upper(), "label": "blue"}, rows[1] | {"label": "red"}
+    found = review([*rows, tie, rows[1], outvoted], base=base, out=tmp_path / "out.jsonl")
+    top = {it["row"]: (it["suggested"], it["score"]) for it in found[:3]}
+    assert top == {31: ("red", 1), 33: ("green", 1), 1: ("red", 1)} and found[2]["row"] == 1
+    others = {it["row"]: it["same_text_as"] for it in opened(tmp_path / "out.jsonl")}
+    assert {row: it for row, it in others.items() if it} == {1: 31, 31: 1, 2: 33, 32: 33, 33: 2}
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_rare_class_is_named_and_does_not_outrank_wrong_labels(count, base, command, tmp_path):
+    rare = [{"text": "black " * 8 + word, "label": "7"} for word in WORDS[:count]]
+    data = saved(tmp_path / "a.csv", noisy_texts() + rare)
+    result = command("review", data, "--base", base, "--json")
+    assert {it["row"] - 1 for it in result.json[:3]} == set(PLANTED)
+    assert "Too few rows have '7'" in result.err
+
+
+def test_the_smallest_data_that_trains_can_be_reviewed(base):
+    rows = plain_texts(4)
+    assert all(0 <= it["score"] <= 1 for it in review([rows[0], rows[1], rows[3]], base=base))
+
+
+def test_several_labels(base):
+    draw, rows = random.Random(0), []
+    for at in range(80):
+        names = sorted(draw.sample(COLOURS[:3], draw.randint(0, 2)))
+        words = (names or ["the"]) * (8 // max(1, len(names)))
+        rows.append({"text": " ".join([*words, WORDS[at % 17], WORDS[at // 17]]), "labels": names})
+    at = next(at for at, row in enumerate(rows) if len(row["labels"]) == 1)
+    true, rows[at]["labels"] = rows[at]["labels"], sorted({*COLOURS[:3]} - {*rows[at]["labels"]})
+    first = review(iter(rows), base=base)[0]
+    assert (first["row"], first["label"], first["suggested"]) == (at + 1, rows[at]["labels"], true)
+
+
+def test_both_texts_of_a_pair_are_read(base):
+    rows = [{"text": "the cat", "text_pair": it.pop("text")} | it for it in noisy_texts()]
+    assert {it["row"] - 1 for it in review(rows, base=base)[:3]} == set(PLANTED)
+
+
+@pytest.mark.parametrize(
+    ("given", "written"), [("csv", "csv"), ("xlsx", "csv"), ("jsonl", "jsonl")]
+)
+def test_a_reviewed_file_is_edited_and_trained_on(given, written, base, command, tmp_path):
+    rows = [
+        {"id": f"t{at}", "review": it["text"], "sentiment": it["label"]}
+        for at, it in enumerate(noisy_texts())
+    ]
+    data, out = saved(tmp_path / f"a.{given}", rows), tmp_path / f"out.{written}"
+    assert command("review", data, "--base", base, "--out", out).status == 0
+    assert as_trained(out) == as_trained(data)
+    edited = opened(out)
+    assert list(edited[0]) == [*rows[0], "row", "suggested_label", "doubt", "same_text_as"]
+    assert all(rows[int(it["row"]) - 1].items() <= it.items() for it in edited)
+    for row in edited[:3]:
+        row["sentiment"] = row["suggested_label"]
+    assert as_trained(saved(out, edited)) == as_trained(plain_texts(60))
+    trained = command("train", "classify", out, "--base", base, "--out", tmp_path / "run", "--json")
+    assert trained.json["examples"] == 60 and trained.json["valid"]["accuracy"] == 1
+
+
+LAYOUTS = {
+    "own names": (
+        lambda text, label: {"what's up": text, "intent": label, "text": "x", "label": "y"},
+        {"text_column": "what's up", "label_column": "intent"},
+    ),
+    "rival labels": (
+        lambda text, label: {"text": text, "sentiment": label, "score": 3},
+        {"label_column": "sentiment"},
+    ),
+    "joined texts": (
+        lambda text, label: {"subject": "then", "body": text, "label": label, "row": 9},
+        {"text_column": ["subject", "body"]},
+    ),
+    "pairs": (
+        lambda text, label: {"a": "the cat", "b": text, "label": label},
+        {"text_column": "1", "pair_column": "2"},
+    ),
+    "nested": (
+        lambda text, label: {"data": {"body": text, "kind": label}},
+        {"text_column": "data.body", "label_column": "data.kind"},
+    ),
+    "formulas": (lambda text, label: {"text": "@it " + text, "label": "+" + label}, {}),
+    "separated": (
+        lambda text, label: {"text": text, "labels": label + "/black" * (label == "red")},
+        {"label_separator": "/"},
+    ),
+    "0/1 columns": (
+        lambda text, label: {"text": text, **{it: int(it == label) for it in COLOURS[:2]}},
+        {"label_column": COLOURS[:2]},
+    ),
+    "gaps": (
+        lambda text, label: {"text": text * ("cat" not in text), "label": label * ("dog" in text)},
+        {"skip_unlabelled": True},
+    ),
+    "Label Studio": (
+        lambda text, label: {
+            "id": 1,
+            "data": {"message": text},
+            "annotations": [{"result": [{"from_name": "kind", "value": {"choices": [label]}}]}]
+            * ("cat" not in text),
+        },
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_is_written_so_that_training_needs_no_flags(layout, suffix, base, tmp_path):
+    make, flags = LAYOUTS[layout]
+    texts = plain_texts(60 if layout == "gaps" else 9)
+    rows, first, second = [make(**it) for it in texts], *(tmp_path / f"{n}.{suffix}" for n in "12")
+    found = review(rows, base=base, out=first, **flags)
+    assert all(texts[it["row"] - 1]["text"] in it["text"] for it in found)
+    assert as_trained(first) == as_trained(first, **flags) == as_trained(rows, **flags)
+    if suffix == "csv":  # a second round adds no more columns
+        review(first, base=base, out=second)
+        assert as_trained(second) == as_trained(first)
+        assert opened(second)[0].keys() == opened(first)[0].keys()
+
+
+def test_an_apostrophe_in_the_users_own_file_stays(tmp_path):
+    rows = [{"text": "'- so", "label": label} for label in "aab"]
+    assert as_trained(saved(tmp_path / "a.csv", rows))[0] == (("'- so",), "a")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_representatives_are_those_of_plain_greedy_facility_location(seed):
+    draw = np.random.default_rng(seed)
+    states, weights = draw.normal(size=(40, 5)), draw.uniform(size=40)
+    directions = preprocessing.normalize(preprocessing.scale(states))
+    cosines, picked = (directions @ directions.T).clip(0), []
+    for _ in range(6):
+        picked.append(max(range(40), key=lambda at: cosines[[*picked, at]].max(0) @ weights))
+    assert suggesting.representatives(torch.tensor(states), torch.tensor(weights), 6) == picked
+
+
+@pytest.mark.parametrize("count", [1, 4, 23, 99])
+def test_a_long_shortlist_is_dealt_into_parts_that_avoid_each_other(count, monkeypatch):
+    monkeypatch.setattr(suggesting, "_MOST_COMPARED", 12)
+    kinds = torch.arange(23) // 6
+    picked = suggesting.representatives(torch.eye(4)[kinds], torch.ones(23), count)
+    assert len(set(picked)) == len(picked) == min(count, 23)
+    assert len(set(kinds[picked].tolist())) == min(count, 4)
+
+
+def test_suggestions_are_among_the_rows_that_predict_is_least_sure_of(run, monkeypatch):
+    monkeypatch.setattr(suggesting, "_TEXTS_AT_ONCE", 7)
+    model, pool = foretell.load(run), list({it["text"]: 0 for it in colour_texts(60, 1)})
+    shares = np.sort([list(it["probabilities"].values()) for it in model.predict(pool)])
+    least_sure = (shares[:, -1] - shares[:, -2]).argsort() + 1
+    found = suggest(model, iter(pool), count=2)
+    assert found == suggest(run, pool, count=2)
+    assert all(it["row"] in least_sure[:20] and it["text"] == pool[it["row"] - 1] for it in found)
+    monkeypatch.setattr(suggesting, "_SHORTLIST", 1)
+    assert {it["row"] for it in suggest(model, pool, count=5)} == set(least_sure[:5])
+
+
+def test_no_copy_or_empty_text_is_suggested(run, command, tmp_path):
+    (pool := tmp_path / "pool.txt").write_text("red cat\n\nRed  cat\nblue dog\n", encoding="utf-8")
+    result = command("suggest", run, pool, "--json")
+    assert sorted(result.json, key=str) == [
+        {"row": 1, "text": "red cat"},
+        {"row": 4, "text": "blue dog"},
+    ]
+    assert "only 2 different texts" in result.err
+    assert "blue dog" in command("suggest", run, pool).out
+
+
+@pytest.mark.parametrize(
+    ("given", "written", "more", "column"),
+    [
+        ("csv", "csv", {"score": 5}, "label"),
+        ("xlsx", "csv", {"category": ""}, "category"),
+        ("jsonl", "jsonl", {"label": -1}, "label"),
+    ],
+)
+def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, run, tmp_path):
+    truth, out = plain_texts(40), tmp_path / f"out.{written}"
+    rows = [{"id": f"t{at}", "text": it["text"]} | more for at, it in enumerate(truth)]
+    found = suggest(run, saved(tmp_path / f"a.{given}", rows), count=20, out=out)
+    edited, guesses = opened(out), foretell.load(run).predict([it["text"] for it in found])
+    assert list(edited[0]) == [*rows[0] | {column: ""}, "row", "suggested_label"]
+    assert [it["id"] for it in edited] == [f"t{it['row'] - 1}" for it in found]
+    assert as_trained(out) == as_trained([a | b for a, b in zip(found, guesses, strict=True)])
+    edited[0][column] = "black"
+    model = foretell.train("classify", saved(out, edited), out=tmp_path / "run", base=str(run))
+    assert "black" in model.summary["labels"]
+
+
+def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
+    pool = [it | {"label": "black"} for it in plain_texts(3)]
+    suggest(run, pool, out=tmp_path / "out.csv")
+    assert {it["label"] for it in opened(tmp_path / "out.csv")} == {"black"}
+
+
+@pytest.mark.parametrize("layout", ["own names", "pairs", "separated", "0/1 columns"])
+def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base, tmp_path):
+    make, flags = LAYOUTS[layout]
+    rows, out = [make(**it) for it in plain_texts(30)], tmp_path / "out.csv"
+    model = foretell.train("classify", rows, out=tmp_path / "run", base=base, steps=1, **flags)
+    pool = [
+        {name: row[name] for name in row if name in ("text", "what's up", *"ab")} for row in rows
+    ]
+    reading = {name: it for name, it in flags.items() if not name.startswith("label")}
+    suggest(model, pool, out=out, **reading)
+    assert as_trained(out) == as_trained(out, **flags) == as_trained(rows, **flags)
+
+
+def test_refusals(run, base, published, command, tmp_path):
+    data = saved(tmp_path / "a.csv", plain_texts(9))
+    empty = saved(tmp_path / "empty.jsonl", [{"text": " "}])
+    foretell.train("regress", records_for("regress", 9), out=tmp_path / "r", base=base, steps=1)
+    for arguments, message in [
+        (("review", data, "--base", "absent/model", "--out", data), "already exists"),
+        (("review", empty, "--base", "absent/model"), "no label column"),
+        (("review", data, "--base", "scratch"), "needs a trained model"),
+        (("review", data, "--base", base, "--decimal", "comma"), "applies only to regress"),
+        (("suggest", run, data, "--count", 0), "--count must be"),
+        (("suggest", run, empty, "--out", tmp_path / "out.csv"), "no row with a text"),
+        (("suggest", tmp_path / "r", data), "this is a regress model"),
+        (("suggest", published["gpt2"].folder, data), "this is a pretrained model"),
+    ]:
+        result = command(*arguments)
+        assert result.status == 2 and message in result.err and not result.out
+    assert not (tmp_path / "out.csv").exists()
+    assert "--multi-label has no effect" in command("suggest", run, data, "--multi-label").err
+    with pytest.raises(InputError, match="no option named 'epochs'"):
+        review(data, epochs=2)
