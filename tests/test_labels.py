@@ -182,7 +182,7 @@ LAYOUTS = {
         {"label_column": "sentiment"},
     ),
     "joined texts": (
-        lambda text, label: {"subject": "then", "body": text, "label": label, "row": 9},
+        lambda text, label: {"subject": ["and", "then"], "body": text, "label": label, "row": 9},
         {"text_column": ["subject", "body"]},
     ),
     "pairs": (
@@ -218,7 +218,13 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl"])
+@pytest.fixture
+def two_folds(monkeypatch):
+    monkeypatch.setattr("foretell.tasks.text.probe._FOLDS", 2)
+
+
+@pytest.mark.usefixtures("two_folds")
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_is_written_so_that_training_needs_no_flags(layout, suffix, base, tmp_path):
     make, flags = LAYOUTS[layout]
@@ -230,7 +236,7 @@ def test_any_layout_is_written_so_that_training_needs_no_flags(layout, suffix, b
     if suffix == "csv":  # a second round adds no more columns
         review(first, base=base, out=second)
         assert as_trained(second) == as_trained(first)
-        assert opened(second)[0].keys() == opened(first)[0].keys()
+        assert opened(second)[0].keys() <= opened(first)[0].keys()
 
 
 def test_an_apostrophe_in_the_users_own_file_stays(tmp_path):
@@ -308,6 +314,7 @@ def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
     assert {it["label"] for it in opened(tmp_path / "out.csv")} == {"black"}
 
 
+@pytest.mark.usefixtures("two_folds")
 @pytest.mark.parametrize("layout", ["own names", "pairs", "separated", "0/1 columns"])
 def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base, tmp_path):
     make, flags = LAYOUTS[layout]

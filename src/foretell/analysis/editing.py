@@ -23,12 +23,23 @@ def sameness(text: Text) -> tuple[str, ...]:
     return tuple(" ".join(part.casefold().split()) for part in text.parts)
 
 
-def own_cells(text: Text) -> Row:
-    """Label Studio keeps an answer where nobody could edit it, so of its task only the id stays."""
-    cells = text.record.cells
-    if text.record.columns is not cells:
-        return {"id": cells.get("id")}
-    return {name: value for name, value in cells.items() if not is_note(name)}
+def editable(text: Text, labels: Row, added: Row) -> Editable:
+    record = text.record
+    cells = {name: value for name, value in record.cells.items() if not is_note(name)}
+    if record.columns is not record.cells:  # Label Studio's answers lie where none can edit them
+        cells = {"id": cells.get("id")}
+
+    def whole(value: Any, column: str) -> Any:
+        """A text may come as a list of its parts, which a table would spell out as JSON."""
+        if not isinstance(value, list):
+            return value
+        return "\n".join(filter(None, (record.string(part, column).strip() for part in value)))
+
+    fields = {
+        field: {column: whole(value, column) for column, value in values.items()}
+        for field, values in record.fields.items()
+    }
+    return Editable(cells, fields | {"label": dict(labels)}, added)
 
 
 def for_training(rows: Sequence[Editable], out: Path) -> list[Row]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from foretell.analysis.editing import Editable, own_cells, sameness
+from foretell.analysis.editing import Editable, editable, sameness
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.options import Reading, Training
@@ -109,22 +109,22 @@ def judge(
     return rival.where(rare.any(dim=1), 1 - shares[given]).tolist(), shares.argmax(dim=1).tolist()
 
 
-def to_edit(found: Review, reading: Reading) -> list[Editable]:
+def to_edit(found: Review) -> list[Editable]:
     """Return every row that training would accept: the doubtful first, and those with no text."""
     rows = []
     for it in found.verdicts:
         labels = it.text.record.fields["label"]
         (column, value), *others = labels.items()
-        is_list = isinstance(value, list) and not reading.label_separator
-        if isinstance(it.label, list) and not (others or is_list):  # a list needs no flag
+        # Several labels need no flag as a list, and one label is plain text.
+        if not others and (isinstance(it.label, list) or isinstance(value, list)):
             labels = {column: it.label}
         added = _added(it.row, it.suggested, round(it.score, 4), it.same_text_as)
-        rows.append(Editable(own_cells(it.text), it.text.record.fields | {"label": labels}, added))
+        rows.append(editable(it.text, labels, added))
     blank = {row: text for row, text in found.skipped.items() if not any(text.parts)}
     if unlabelled := len(found.skipped) - len(blank):
         notify(f"The {unlabelled:,} rows with no label are not written: training would stop there.")
     return rows + [
-        Editable(own_cells(text), text.record.fields, _added(row)) for row, text in blank.items()
+        editable(text, text.record.fields["label"], _added(row)) for row, text in blank.items()
     ]
 
 

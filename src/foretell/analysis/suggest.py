@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.analysis.editing import Editable, own_cells, sameness
+from foretell.analysis.editing import Editable, editable, sameness
 from foretell.errors import InputError
 from foretell.files.columns import plain_name
 from foretell.files.tables import Source, name_of
@@ -105,7 +105,7 @@ def to_edit(task: TextModel, chosen: Sequence[Candidate]) -> list[Editable]:
             labels = {name: int(name.strip() in guess) if columns[1:] else guess for name in labels}
             guessed += 1
         added = {"row": it.row, "suggested_label": guess}
-        rows.append(Editable(own_cells(it.text), record.fields | {"label": labels}, added))
+        rows.append(editable(it.text, labels, added))
     if guessed:
         notify(f"{guessed:,} of the labels are the model's own guesses. Expect many to be wrong.")
     return rows

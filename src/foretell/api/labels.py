@@ -44,7 +44,7 @@ def review(
         reading = _reading(options, data)
         found = reviewing.review(rereadable(with_class_names(data)), training, reading)
         if out is not None:
-            _save(reviewing.to_edit(found, reading), out, add_row, reading)
+            _save(reviewing.to_edit(found), out, add_row, reading)
     return [
         {
             "row": it.row,
