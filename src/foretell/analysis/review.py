@@ -26,8 +26,8 @@ from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import SeveralLabels, Target
 from foretell.training.devices import pick_device
 
-_DEPTHS = 2 / 3, 1  # the shares of the layers at which the probe reads
-_LEAST_PENALTY = 400  # with less, a probe learns each wrong label and excuses the rows like it
+_LOWER = 2 / 3  # of the layers; for some tasks, a probe gains by reading there as well
+_LEAST_PENALTY = 100  # with less, a probe learns each wrong label and excuses the rows like it
 _RARE = 2  # rows; a probe that is kept from one of so few has hardly seen their class
 
 
@@ -99,9 +99,9 @@ def judge(
     if names := [target.labels[at] for at in rare.any(dim=0).nonzero()[:, 0]]:
         notify(f"Too few rows have {listed(names)} to learn from. Check the spelling of these.")
     if isinstance(target, SeveralLabels):
-        shares = logits.sigmoid().masked_fill(rare, 1)
-        chosen = (shares >= float(target.threshold)).numpy()
-        scores = 1 - shares.where(given, 1 - shares).prod(dim=1)
+        # The worst label decides. Over all of them, small doubts would add up in any long text.
+        yes = (logits - target.threshold.logit()).sigmoid().masked_fill(rare, 1)
+        scores, chosen = (given.double() - yes).abs().amax(dim=1), (yes >= 0.5).numpy()
         return scores.tolist(), [tuple(row.nonzero()[0].tolist()) for row in chosen]
     shares = logits.softmax(dim=1)
     # A rare class is improbable whatever the text, so ask only how well one other class fits.
@@ -152,10 +152,11 @@ def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:
     backbone = load_backbone(options.base or bases.for_texts(texts, options, paired=paired).base)
     task = TextModel(backbone, data.target, paired=paired).to(device)
     encoded = data.encoded(task, hold_out=False)
-    depths = sorted({max(1, round(backbone.depth * share)) for share in _DEPTHS})
-    pooled = read_features(backbone, encoded, depths).pooled
-    data.target.cpu()  # where the probes are fitted
-    return torch.cat([pooled[depth] for depth in depths], dim=1), [it.text for it in encoded.all]
+    top, lower = backbone.depth, round(backbone.depth * _LOWER)
+    pooled = read_features(backbone, encoded, {top, lower}).pooled
+    target, examples = data.target.cpu(), [it.text for it in encoded.all]
+    readings = pooled[top], torch.cat([pooled[lower], pooled[top]], dim=1)
+    return min(readings, key=lambda it: best_ridge(it, examples, target, len(texts))), examples
 
 
 def _conflicts(texts: Sequence[Text], suggested: Sequence[Any]) -> dict[int, tuple[int, Any, bool]]:
