@@ -93,7 +93,7 @@ def _reading(options: dict[str, Any], data: Source) -> Reading:
 
 def _classifier(model: PathName | Loaded, device: Device) -> Checkpoint:
     """Refuse any other model before its weights are fetched."""
-    run = {"task": model.task} if isinstance(model, Loaded) else StoredModel(model).description
+    run: Any = {"task": model.task} if isinstance(model, Loaded) else StoredModel(model).description
     if not run or run["task"] != "classify":
         raise InputError(
             f"suggest needs a classifier, and this is a {run['task'] if run else 'pretrained'} "
