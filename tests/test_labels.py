@@ -15,13 +15,10 @@ import foretell
 from foretell.analysis import review as reviewing
 from foretell.analysis import suggest as suggesting
 from foretell.api.labels import review, suggest
-from foretell.cli import commands, labels
 from foretell.errors import InputError
 from foretell.options import Reading, Training
 from foretell.tasks.text.data import find_labels, read_data
 from foretell.tasks.text.probe import _folds
-
-commands.app.command(labels.review), commands.app.command(labels.suggest)  # REMOVE once registered
 
 PLANTED = 4, 17, 33
 

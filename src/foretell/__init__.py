@@ -10,10 +10,21 @@ from typing import TYPE_CHECKING, Any
 from foretell.errors import InputError
 
 if TYPE_CHECKING:
-    from foretell.api import Attention, Model, Score, compare, load, train
+    from foretell.api import Attention, Model, Score, compare, load, review, suggest, train
     from foretell.server import serve
 
-__all__ = ["Attention", "InputError", "Model", "Score", "compare", "load", "serve", "train"]
+__all__ = [
+    "Attention",
+    "InputError",
+    "Model",
+    "Score",
+    "compare",
+    "load",
+    "review",
+    "serve",
+    "suggest",
+    "train",
+]
 __version__ = "0.1.0"
 
 

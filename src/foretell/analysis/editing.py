@@ -9,7 +9,7 @@ from foretell.errors import InputError
 from foretell.files.columns import is_note, note, plain_name
 from foretell.files.output import Row, beside, is_formula
 from foretell.options import Reading
-from foretell.tasks.text.records import _LABELS, Text, read_texts
+from foretell.tasks.text.records import LABEL_NAMES, Text, read_texts
 
 
 class Editable(NamedTuple):
@@ -51,7 +51,7 @@ def for_training(rows: Sequence[Editable], out: Path) -> list[Row]:
     if _found_without_flags(joined[0]) == names and not is_guarded:
         return joined
     # Without a flag, the reader refuses a file that has several of the usual names for a label.
-    usual = {name for name in joined[0] if plain_name(name) in map(plain_name, _LABELS)}
+    usual = {name for name in joined[0] if plain_name(name) in map(plain_name, LABEL_NAMES)}
     rivals = usual.difference(*names.values()) if len(usual) > 1 else ()
     noted = {note(names): None}
     return [

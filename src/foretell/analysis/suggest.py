@@ -22,7 +22,7 @@ from foretell.progress import notify, track
 from foretell.tasks.text.features import head_inputs
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import standardised
-from foretell.tasks.text.records import _LABELS, Text
+from foretell.tasks.text.records import LABEL_NAMES, Text
 from foretell.tasks.text.targets import SeveralLabels, Target
 
 _SHORTLIST = 10  # rows for each that is asked for
@@ -115,7 +115,7 @@ def _label_columns(task: TextModel, chosen: Sequence[Candidate]) -> list[str]:
     """Use those that the model was trained from, or else one that waits to be filled."""
     if remembered := (task.columns or {}).get("label"):
         return task.target.labels if remembered[1:] else remembered
-    usual = list(map(plain_name, _LABELS))
+    usual = list(map(plain_name, LABEL_NAMES))
     for name in chosen[0].text.record.cells:
         is_empty = all(_is_among({""}, it.text.record.cells.get(name)) for it in chosen)
         if plain_name(name) in (usual if is_empty else ("label", "labels")):
@@ -151,4 +151,4 @@ def _candidates(
                     # A view would keep its whole batch in memory.
                     yield Candidate(score, *chunk[at], state.cpu().clone(), output.cpu().clone())
             update((done + len(chunk)) / total, "")
-    task._announce(total)
+    task.announce(total)

@@ -8,6 +8,7 @@ from typing import Any
 
 from foretell.api.comparing import compare
 from foretell.api.generating import Generating
+from foretell.api.labels import review, suggest
 from foretell.api.loaded import PathName
 from foretell.api.predicting import Predicting
 from foretell.api.scoring import Scoring
@@ -26,7 +27,7 @@ from foretell.tasks.spec import prepare
 from foretell.training.devices import pick_device
 from foretell.training.run import train_run
 
-__all__ = ["Attention", "Model", "Score", "compare", "load", "train"]
+__all__ = ["Attention", "Model", "Score", "compare", "load", "review", "suggest", "train"]
 
 
 def train(

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from foretell.reports.attention import Attention
     from foretell.tasks.text.model import TextModel
 
-_FOR_LABELS = (
+FOR_LABELS = (
     "label_column multi_label label_separator label_base label_kind decimal skip_unlabelled".split()
 )
 
@@ -119,7 +119,7 @@ class Predicting(Loaded):
         The data is read twice. Memory stays constant, but for a generator, which has to be kept.
         """
         framing, reading = self._options(task, options, data)
-        warn_unused(reading, _FOR_LABELS, "predict reads no labels")
+        warn_unused(reading, FOR_LABELS, "predict reads no labels")
         check_asking(task or self.task, threshold, explain)
         with rows_saved_to(out) as add_row, memory_remedy(LESS_MEMORY):
             labelling = self._labelling(task, framing)

@@ -7,6 +7,7 @@ from foretell.cli.comparing import compare
 from foretell.cli.demo import demo
 from foretell.cli.deploying import export, serve
 from foretell.cli.generating import chat, generate
+from foretell.cli.labels import review, suggest
 from foretell.cli.predicting import attention, evaluate, predict
 from foretell.cli.scoring import score
 from foretell.cli.training import public_data, train
@@ -18,7 +19,9 @@ app = App(
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
 )
-for command in demo, train, predict, compare, attention, score, generate, chat, serve, export:
+for command in demo, train, predict, compare, review, suggest, attention:
+    app.command(command)
+for command in score, generate, chat, serve, export:
     app.command(command)
 app.command(evaluate, name="eval")
 app.command(public_data, name="data")

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from foretell.cli.flags import DeviceFlag, JsonFlag, ReadingFlags
-from foretell.cli.printing import _print_table, print_json
+from foretell.cli.printing import print_json, print_table
 from foretell.options import Reading
 
 _ROWS_PRINTED, _CHARACTERS_PRINTED = 20, 80
@@ -43,7 +43,7 @@ def review(
     if not table:
         print("No label looks wrong.")
         return
-    _print_table([["row", "score", "label", "suggested", "text"], *table])
+    print_table([["row", "score", "label", "suggested", "text"], *table])
     if more := len(doubtful) - len(table):
         print(f"... and {more:,} more. --out and --json give every row.")
 
@@ -74,7 +74,7 @@ def suggest(
     if json:
         print_json(rows)
     elif not out:
-        _print_table([["row", "text"], *([str(it["row"]), _opening(it)] for it in rows)])
+        print_table([["row", "text"], *([str(it["row"]), _opening(it)] for it in rows)])
 
 
 def _names(label: str | list[str]) -> str:

@@ -33,7 +33,7 @@ def print_result(result: Mapping[str, Any], *, as_json: bool) -> None:
     valid = result.get("valid", {})
     figures = _figures(result) | {f"valid {name}": it for name, it in _figures(valid).items()}
     source = figures.pop("validation", None)  # a sentence
-    _print_table([name.replace("_", " "), value] for name, value in figures.items())
+    print_table([name.replace("_", " "), value] for name, value in figures.items())
     _print_details(valid or result)
     if source:
         print(f"\n{source}")
@@ -119,7 +119,7 @@ def _print_details(metrics: Mapping[str, Any]) -> None:
         print()
         confusion = metrics["confusion"]
         rows = ([true, *(row.get(it, 0) for it in classes)] for true, row in confusion.items())
-        _print_table([["true \\ predicted", *classes], *rows])
+        print_table([["true \\ predicted", *classes], *rows])
     if thresholds := metrics.get("thresholds"):
         print("\nWith predict --threshold:")
         _print_rows(_distinct(thresholds))
@@ -130,7 +130,7 @@ def _print_details(metrics: Mapping[str, Any]) -> None:
             [group or "(empty)", *(_figures(figures).get(it) for it in names)]
             for group, figures in groups.items()
         )
-        _print_table([[metrics["group_by"], *(it.replace("_", " ") for it in names)], *rows])
+        print_table([[metrics["group_by"], *(it.replace("_", " ") for it in names)], *rows])
     if mistakes := metrics.get("mistakes"):
         print("\nThe worst mistakes:")
         for it in mistakes[:_MISTAKES_PRINTED]:
@@ -151,7 +151,7 @@ def _distinct(thresholds: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any
 def _print_rows(rows: Iterable[Mapping[str, Any]]) -> None:
     first, *rest = rows
     header = ["F1" if name == "f1" else name.replace("_", " ") for name in first]
-    _print_table([header, *(row.values() for row in (first, *rest))])
+    print_table([header, *(row.values() for row in (first, *rest))])
 
 
 def _print_mistake(it: Mapping[str, Any]) -> None:
@@ -169,7 +169,7 @@ def _print_mistake(it: Mapping[str, Any]) -> None:
         print("   ", _cell(it["text"][:90]) + ("..." if it["text"][90:] else ""))
 
 
-def _print_table(rows: Iterable[Iterable[Any]]) -> None:
+def print_table(rows: Iterable[Iterable[Any]]) -> None:
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -109,7 +109,7 @@ class Labelling(Objective[Example], Generic[Item, Example]):
 
     def encode(self, items: Iterable[Item]) -> list[Example]:
         examples = [self.encode_one(item) for item in items]
-        self._announce(len(examples))
+        self.announce(len(examples))
         return examples
 
     def evaluate(self, source: Source, reading: Reading) -> Metrics:
@@ -139,7 +139,7 @@ class Labelling(Objective[Example], Generic[Item, Example]):
                 chunk = list(islice(items, size))
                 examples = [self.encode_one(item) for item in chunk]
                 yield chunk, self._infer(examples, update, done / total, len(chunk) / total)
-        self._announce(total)
+        self.announce(total)
 
     @torch.no_grad()
     def _infer(
@@ -164,7 +164,7 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         self._tally["unknown"] += self.backbone.tokenizer.count_unknown(ids)
         return ids
 
-    def _announce(self, total: int) -> None:
+    def announce(self, total: int) -> None:
         if count := self._tally["long"]:
             notify(self.too_long.format(count=f"{count:,}", total=f"{total:,}"))
         if count := self._tally["unknown"]:

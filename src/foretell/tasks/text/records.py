@@ -29,7 +29,7 @@ from foretell.tasks.text.fasttext import fasttext_rows, is_fasttext
 
 _PAIRS = {"text1": "text2", "sentence1": "sentence2", "premise": "hypothesis"}
 _PAIRS |= {"question1": "question2", "#1 String": "#2 String"}  # Quora, MRPC
-_LABELS = "label", "labels", "class", "category", "sentiment", "target", "score", "Quality"
+LABEL_NAMES = "label", "labels", "class", "category", "sentiment", "target", "score", "Quality"
 LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
 SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
 
@@ -78,7 +78,7 @@ def read_texts(
         required = bool(paired or options.pair_column)
         fields.append(Field.of("pair", options, remembered, seconds, required=required))
     if labels:
-        fields.append(Field.of("label", options, remembered, _LABELS))
+        fields.append(Field.of("label", options, remembered, LABEL_NAMES))
     for record in _records(source, fields, options, split):
         # The user may have joined the usual second text to the first.
         has_pair = record.fields.get("pair", {}).keys() - record.fields["text"].keys()
@@ -187,7 +187,7 @@ def _label(record: Record, field: Field) -> str:
         cells = [record.string(cell, name).strip() for name, cell in record.fields["label"].items()]
         return str(cells) if any(cells) else ""
     if not field.given and plain_name(column) not in ("label", plain_name(field.usual[0][0])):
-        rivals = [name for name in record.cells if plain_name(name) in map(plain_name, _LABELS)]
+        rivals = [name for name in record.cells if plain_name(name) in map(plain_name, LABEL_NAMES)]
         if len(rivals) > 1:
             raise InputError(
                 f"{record.where}: the labels could be in {' or '.join(rivals)}. Set --label-column."
