@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from conftest import CONTEXT, FAMILIES, colour_questions, prose, randomised
 from scipy.stats import binomtest
@@ -198,7 +197,7 @@ def test_it_learns_and_its_folder_predicts_the_same(published, tmp_path, family,
 def test_only_blocks_between_freeze_and_depth_change(publish, tmp_path, options, trained):
     base = publish("llama", num_hidden_layers=12).folder
     foretell.train("choose", colour_questions(20), out=tmp_path, base=base, steps=3, **options)
-    after = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    after = load_backbone(tmp_path).transformer.state_dict()
     before = load_backbone(base).transformer.state_dict()
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     assert {int(name.split(".")[1]) for name in changed if "blocks" in name} == set(trained)

@@ -1,6 +1,7 @@
 """No flag is silently ignored: each changes the result, is refused, or is named in a warning."""
 
 import inspect
+import string
 from dataclasses import fields, is_dataclass
 from itertools import count
 
@@ -21,7 +22,7 @@ VALUES = {
     **dict.fromkeys("text_column context_column choice_column label_column".split(), ["absent"]),
     **dict.fromkeys("multi_label skip_unlabelled no_header unfreeze lines json".split(), True),
     **dict.fromkeys("trailing_space split_punctuation reply".split(), True),
-    **{"system": "a", "stop": ["a", "e", " "]},
+    **{"system": "a", "stop": list(string.printable)},
     **dict.fromkeys("steps batch_size seed heads freeze lora samples top_k".split(), 2),
     **dict.fromkeys("lr dropout weight_decay lm_weight layer_decay top_p".split(), 0.321),
     **dict.fromkeys("depth label_base lm_epochs layer head stride".split(), 1),

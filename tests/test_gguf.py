@@ -132,7 +132,9 @@ def test_sentencepiece_scores_follow_the_merges(tmp_path):
 
 @pytest.mark.parametrize("start", ["", "{{ bos_token }}"])
 def test_a_chat_template_decides_the_start_token_and_ollamas_layout(bpe, tmp_path, start):
-    settings, _ = exported(llama_with(copy_of(bpe, chat={"template": start + CHAT})), tmp_path)
+    tokens = dict.fromkeys(["bos_token", "eos_token"], "<|endoftext|>")
+    chat = {"template": start + CHAT, "tokens": tokens}
+    settings, _ = exported(llama_with(copy_of(bpe, chat=chat)), tmp_path)
     assert settings["tokenizer.chat_template"] == start + CHAT
     assert settings["tokenizer.ggml.add_bos_token"] == bool(start)
     source, template, stop = (tmp_path / "Modelfile").read_text(encoding="utf-8").splitlines()

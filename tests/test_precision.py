@@ -68,6 +68,7 @@ def test_a_resumed_run_keeps_the_precision_that_auto_chose(tmp_path, monkeypatch
     def stop_late(device, seed, steps=iter(range(9))):  # noqa: B008
         if next(steps) == 4:
             raise KeyboardInterrupt
+        devices.seed_dropout(device, seed)
 
     monkeypatch.setattr(devices, "is_quick_at_bf16", lambda _: True)
     monkeypatch.setattr(devices, "_WIDE_ENOUGH_FOR_BF16", 1 if first else 100)

@@ -245,7 +245,7 @@ def test_several_labels_from_training_to_export(encoders, command, tmp_path):
     assert [it["labels"] for it in predictions] == [["blue", "red"], [], []]
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         assert json.loads(next(csv.DictReader(file))["predicted_labels"]) == ["blue", "red"]
-    assert "micro f1" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "micro F1" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert (
         "micro f1" in command("eval", tmp_path / "run", write_jsonl(tmp_path / "a.jsonl", test)).out
     )

@@ -362,7 +362,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(bases, tmp_path, monkeypatch, sta
 
 
 def test_a_model_from_scratch_learns_to_reply(tmp_path):
-    foretell.train("lm", PAIRS[:4], valid=PAIRS[:4], out=tmp_path, steps=50, batch_size=4, width=32)
+    foretell.train(
+        "lm", PAIRS[:4], valid=PAIRS[:4], out=tmp_path, steps=100, batch_size=4, width=32
+    )
     model = foretell.load(tmp_path)
     assert model.evaluate(PAIRS[:4]) == pytest.approx(model.summary["valid"], abs=1e-4)
     assert (

@@ -21,7 +21,7 @@ from foretell.tasks.spec import Start
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import Features, read_features
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.probe import Probe, best_ridge, fit_probe, out_of_fold
+from foretell.tasks.text.probe import Probe, Ridge, best_ridge, fit_probe, out_of_fold
 from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import SeveralLabels
 from foretell.training import ranks
@@ -98,7 +98,7 @@ def schedule(start: Start, data: Texts, options: Training) -> Job:
     validation = "These figures come from cross-validating a linear probe"
     validation += "." if choices["read_all"] else ", on the rows that the time allowed."
     if is_tuned:
-        validation += " The saved model was fine-tuned from it, and is usually a few points better."
+        validation += " The saved model was also fine-tuned, and is usually a few points better."
     facts = data.facts | {"valid": choices["figures"], "validation": validation}
     return replace(job, facts=facts, finish=finish)
 
@@ -134,15 +134,43 @@ def _probe(task: TextModel, encoded: Encoded, options: Training) -> _Probed:
     if valid.texts:
         target.calibrate(probe(valid.states).double(), valid.texts)
     elif not encoded.valid:
-        outputs = out_of_fold(*rows, target, ridge.penalty, count, options.seed)
-        target.calibrate(outputs, train.texts)
-        choices["figures"] = {"examples": count, **target.metrics(outputs, train.texts)}
-        sample = {id(it.text) for it in _sample(encoded.train, _SAMPLE_TOKENS)}
-        sampled = [at for at, text in enumerate(train.texts) if id(text) in sample]
-        choices["sharpness"] = target.sharpness(probe(train.states[sampled or slice(None)]))
+        # Under --time the probe may be the model that is saved, so the figures must be its own.
+        rivals = [] if options.seconds else _at_two_depths(encoded, features, choices)
+        scored = [(ridge, rows), *((best_ridge(*it, target, count), it) for it in rivals)]
+        choices |= _cross_validate(
+            *min(scored, key=lambda it: it[0]), task, encoded, count, options
+        )
     # The best probe fits its rows so well that they would have nothing left to teach.
     looser = fit_probe(*rows, target, target.starting_penalty(ridge.penalty))
     return _Probed(_as_head(task, probe), _as_head(task, looser), choices)
+
+
+def _at_two_depths(encoded: Encoded, features: Features, choices: Json) -> list[_Rows]:
+    """A head reads one depth. A probe on two can be nearer to what fine-tuning makes of that."""
+    if len(features.pooled) < 2:
+        return []
+    parts = (_rows(encoded, features, pick(features.pooled)) for pick in (min, max))
+    low, high = (
+        train.joined(names) if choices["class_names"] else train for train, names, _ in parts
+    )
+    return [_Rows(torch.cat([low.states, high.states], dim=1), low.texts)]
+
+
+def _cross_validate(
+    ridge: Ridge, rows: _Rows, task: TextModel, encoded: Encoded, count: int, options: Training
+) -> Json:
+    """Calibrate on the first `count` rows, which are the user's, and return their figures."""
+    target, texts = task.target, rows.texts[:count]
+    outputs = out_of_fold(*rows, target, ridge.penalty, count, options.seed)
+    target.calibrate(outputs, texts)
+    sample = {id(it.text) for it in _sample(encoded.train, _SAMPLE_TOKENS)}
+    sampled = [at for at, text in enumerate(texts) if id(text) in sample] or slice(count)
+    return {
+        "figures": {"examples": count, **target.metrics(outputs, texts)},
+        "sharpness": target.sharpness(
+            fit_probe(*rows, target, ridge.penalty)(rows.states[sampled])
+        ),
+    }
 
 
 def _read_at_best_depth(task: TextModel, encoded: Encoded, options: Training) -> Features:
