@@ -1,6 +1,7 @@
 """Classifiers from a few hundred labels: the default, beside what a practitioner would pick.
 
 Every side trains on `train.jsonl` alone. The peers on an encoder get the one that Foretell chose.
+Foretell and the probe compute in bf16 where the processor is quick at it.
 Flags that this does not know go to `foretell train`.
 """
 
@@ -59,13 +60,13 @@ def calibration_error(wanted: list[Any], predictions: Rows) -> float:
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(pairs))
 
 
-def ours(train: Path, test: Path, flags: list[str]) -> dict[str, Any]:
+def ours(train: Path, test: Path, flags: list[str], keep: Path | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        started = time.perf_counter()
-        run = harness.foretell("train", "classify", train, "--out", f"{scratch}/run", *flags)
+        out, started = keep or Path(scratch, "run"), time.perf_counter()
+        run = harness.foretell("train", "classify", train, "--out", out, *flags)
         seconds, wanted = time.perf_counter() - started, answers(read(test))
-        command = sys.executable, "-m", "foretell", "predict", f"{scratch}/run", test, "--json"
-        predictions = json.loads(subprocess.check_output(command))
+        command = sys.executable, "-m", "foretell", "predict", out, test, "--json"
+        predictions = json.loads(subprocess.check_output([*command, "--precision", "auto"]))
     return {
         "score": score(wanted, answers(predictions)),
         "seconds": seconds,
@@ -105,10 +106,13 @@ def probe(train: Rows, test: Rows, base: str) -> float:
     import torch
     import transformers
 
+    from foretell.nn.precision import is_quick_at_bf16
+
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
     model = transformers.AutoModel.from_pretrained(base).eval()
 
     @torch.no_grad()
+    @torch.autocast("cpu", torch.bfloat16, is_quick_at_bf16(torch.device("cpu")))
     def embedded(rows: Rows) -> np.ndarray:
         ids = tokenizer([row["text"] for row in rows], truncation=True, max_length=512).input_ids
         order, means = (
@@ -130,6 +134,7 @@ def main() -> None:
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--seeds", nargs="+", default=["0"])
     parser.add_argument("--split", choices=["valid", "test"], default="test")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs")
     parser.add_argument("--encoder", help="for the peers, if Foretell's side is left out")
     parser.add_argument("--setfit-python", help="an interpreter that has setfit; see the script")
     parser.add_argument("--setfit-minutes", default="20")
@@ -141,7 +146,12 @@ def main() -> None:
             for seed in given.seeds if side == "foretell" else [""]:
                 started = time.perf_counter()
                 if side == "foretell":
-                    result = ours(train, test, ["--seed", seed, *flags])
+                    result = ours(
+                        train,
+                        test,
+                        ["--seed", seed, *flags],
+                        given.keep and given.keep / f"{name}-{seed}",
+                    )
                     base = result["base"]
                 elif side != "setfit":
                     rows = read(train), read(test)
