@@ -219,3 +219,10 @@ def test_progress_is_plain_lines_off_a_terminal_and_text_stays_text(capsys, monk
         update(0.5, "loss 1.000")
         progress.notify("[red]\x1b[2J:smile:")
     assert capsys.readouterr().err == "Training 50%: loss 1.000, 0:00 left\n[red]\\x1b[2J:smile:\n"
+
+
+def test_without_out_a_run_is_named_after_its_data(command, text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert command("train", "lm", text, "--steps", 1).status == 0
+    assert foretell.load(f"runs/{text.stem}").task == "lm"
+    assert "already holds a run" in command("train", "lm", text, "--steps", 1).err

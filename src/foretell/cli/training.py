@@ -21,7 +21,7 @@ def train(
     data: Path,
     /,
     *,
-    out: Path,
+    out: Path | None = None,
     valid: Path | None = None,
     json: JsonFlag = False,
     training: TrainingFlags = Training(),
@@ -33,9 +33,10 @@ def train(
         task: lm predicts the next token, choose one of several options, classify a text's label,
             regress its number, and tag entities, or a label for each character or word.
         data: The training data: a table, or text for lm, class folders, or CoNLL columns.
-        out: The folder for the run.
+        out: The folder for the run. By default runs/NAME, after the data's file or folder.
         valid: The validation data. Without it, a share of the training data is held out.
     """
+    out = out or Path("runs", data.resolve().name.partition(".")[0] or task)
     model = foretell.train(task, data, out=out, valid=valid, **asdict(training), **asdict(reading))
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
         print_result(model.summary or {}, as_json=json)
