@@ -1,4 +1,7 @@
-"""IMDB from 1,000 labels: a prompted decoder's test accuracy, or comparisons on other reviews."""
+"""IMDB from 1,000 labels: test accuracy beside TF-IDF, or a decoder's recipes on other reviews.
+
+Flags that this does not know go to `foretell train`.
+"""
 
 import gzip
 import json
@@ -51,17 +54,20 @@ def compare(name: str, folder: Path, scratch: Path, flags: list[str]) -> dict[st
 
 
 def headline(folder: Path, scratch: Path, flags: list[str]) -> dict[str, Any]:
-    train = folder / "train-1k.jsonl.gz"
-    run = harness.foretell("train", "classify", train, "--out", scratch, *CUE, *WORDS, *flags)
-    print(f"{run['tokens_per_second']:.0f} tokens/s, {run['peak_mb']:.0f} MB", flush=True)
-    test = harness.foretell("eval", scratch, folder / "test-2k.jsonl.gz")
-    return test | {"seconds": run["seconds"]}
+    train, test = folder / "train-1k.jsonl.gz", folder / "test-2k.jsonl.gz"
+    run = harness.foretell("train", "classify", train, "--out", scratch, *flags)
+    print(f"{run['settings']['base']}, {run['peak_mb']:.0f} MB", flush=True)
+    harness.show("validation", run["valid"], "accuracy")
+    harness.show("tf-idf", tf_idf(read(train), read(test)), "accuracy")
+    return harness.foretell("eval", scratch, test) | {"seconds": run["seconds"]}
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--compare", nargs="+", choices=[*RECIPES, "zero-shot", "tf-idf"])
+    parser.add_argument("--prompted", action="store_true", help="a decoder, with label words")
     arguments, flags = parser.parse_known_args()
+    flags += [*CUE, *WORDS] if arguments.prompted else []
     folder = arguments.data / "imdb"
     for name in arguments.compare or ["default"]:
         with tempfile.TemporaryDirectory() as scratch:

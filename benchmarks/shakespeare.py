@@ -4,6 +4,7 @@ import math
 import statistics
 import tempfile
 import time
+from fractions import Fraction
 from pathlib import Path
 
 import harness
@@ -69,19 +70,21 @@ def our_loss(train: Path, valid: Path, seconds: float, seed: int) -> float:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--long", action="store_true", help="only the ten-minute run")
+    parser.add_argument(
+        "--shares",
+        nargs="+",
+        type=Fraction,
+        default=[Fraction(1, 50), Fraction(1, 30), Fraction(1), Fraction(2)],
+        help="our budgets, as multiples of the recipe's time; those below 1 get three seeds",
+    )
     arguments = parser.parse_args()
     train, valid = (arguments.data / "shakespeare" / name for name in ("train.txt", "valid.txt"))
-    if arguments.long:
-        print(f"foretell, 600 s: loss {our_loss(train, valid, 600, seed=0):.4f}")
-        return
     seconds, loss = nanogpt_recipe(train.read_text("utf-8"), valid.read_text("utf-8"))
     print(f"nanoGPT's recipe, {seconds:.1f} s: loss {loss:.4f}", flush=True)
-    for divisor, seeds in (20, 3), (10, 3), (1, 1):
-        losses = [
-            round(our_loss(train, valid, seconds / divisor, seed), 4) for seed in range(seeds)
-        ]
-        print(f"foretell, 1/{divisor} of that: median {statistics.median(losses)} of {losses}")
+    for share in arguments.shares:
+        seeds = range(3 if share < 1 else 1)
+        losses = [round(our_loss(train, valid, seconds * share, seed), 4) for seed in seeds]
+        print(f"foretell, {share} of that: median {statistics.median(losses)} of {losses}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the fine-tuning speed benchmarks share: sides in fresh processes, and the machine's peak."""
+"""What the fine-tuning speed benchmarks share: each side's step, timed in a fresh process."""
 
 import statistics
 import time
