@@ -19,9 +19,9 @@ app = App(
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
 )
-for command in demo, train, predict, compare, review, suggest, attention:
-    app.command(command)
-for command in score, generate, chat, serve, export:
+_for_labels = predict, compare, review, suggest
+_for_language_models = score, generate, chat
+for command in demo, train, *_for_labels, *_for_language_models, attention, serve, export:
     app.command(command)
 app.command(evaluate, name="eval")
 app.command(public_data, name="data")
