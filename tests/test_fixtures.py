@@ -15,6 +15,8 @@ FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_bytes())
 PRETRAINED = FORMAT_1.with_name("format-1-pretrained")  # on a random 12-layer Llama, in `base`
 FROM_BASE = json.loads((PRETRAINED / "expected.json").read_bytes())
+FORMAT_2 = FORMAT_1.with_name("format-2")
+SECOND = json.loads((FORMAT_2 / "expected.json").read_bytes())
 
 
 def rounded_alike(value):
@@ -68,3 +70,20 @@ def test_a_stored_run_on_the_former_default_base_resumes_on_that_base(tmp_path):
     summary = foretell.train(**stored["options"], out=run, resume=True).summary
     assert logged_losses(run) == pytest.approx(stored["losses"], rel=1e-5)
     assert summary["settings"]["base"] == "HuggingFaceTB/SmolLM2-135M"
+
+
+@pytest.mark.parametrize("name", SECOND["finished"])
+def test_a_run_of_format_2_predicts_and_evaluates_the_same(name):
+    model, expected = foretell.load(FORMAT_2 / name), SECOND["finished"][name]
+    assert model.evaluate(expected["data"])["loss"] == rounded_alike(expected["loss"])
+    if model.task != "lm":
+        for found, stored in zip(model.predict(expected["data"]), expected["result"], strict=True):
+            assert {key: found[key] for key in stored} == rounded_alike(stored)
+
+
+@pytest.mark.parametrize("name", SECOND["unfinished"])
+def test_a_checkpoint_of_format_2_resumes_to_the_same_losses(tmp_path, monkeypatch, name):
+    run, expected = shutil.copytree(FORMAT_2 / name, tmp_path / "run"), SECOND["unfinished"][name]
+    monkeypatch.chdir(FORMAT_2)
+    foretell.train(**expected["options"], out=run, resume=True)
+    assert logged_losses(run) == pytest.approx(expected["losses"], rel=1e-4)
