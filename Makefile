@@ -25,8 +25,9 @@ setup: .venv/installed
 demo: .venv/foretell-installed
 	$(BIN)/foretell demo
 
+# Two processes share the cores, so a thread that waits must not spin.
 test: setup
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-fastai: .venv-fastai/installed
 	.venv-fastai/bin/python -m pytest --noconftest tests/fastai/test_learner.py
