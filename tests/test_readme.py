@@ -1,7 +1,13 @@
+import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
+
+import httpx
+import pytest
 
 ROOT = Path(__file__).parent.parent
 
@@ -10,14 +16,18 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_examples_run_as_typed(command, publish, encoders, tmp_path, monkeypatch):
-    """But for tiny models in place of the downloads."""
+@pytest.fixture
+def clone(publish, encoders, tmp_path, monkeypatch):
+    """Work beside the examples, with tiny models in place of the downloads."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     base = publish("llama", max_position_embeddings=128).folder
     shutil.copytree(base, tmp_path / "HuggingFaceTB/SmolLM2-135M")
     shutil.copytree(encoders["mpnet"].folder, tmp_path / "sentence-transformers/all-mpnet-base-v2")
     shutil.copytree(encoders["roberta"].folder, tmp_path / "FacebookAI/roberta-base")
     monkeypatch.chdir(tmp_path)
+
+
+def test_the_examples_run_as_typed(command, clone):
     script = "".join(blocks("README.md", "sh"))
     commands = [shlex.split(line) for line in script.splitlines() if line.startswith("foretell ")]
     assert len(commands) >= 8
@@ -27,3 +37,27 @@ def test_the_examples_run_as_typed(command, publish, encoders, tmp_path, monkeyp
     for code in blocks("README.md", "python") + blocks("docs/python.md", "python"):
         exec(code, {})
     assert "p_positive" in Path("runs/labelled.csv").read_text("utf-8")
+
+
+def test_the_walkthrough_runs_as_typed(command, clone):
+    """But for the edits by hand, and on any free port."""
+    session = "".join(blocks("docs/walkthrough.md", "console"))
+    *steps, serve, curl = map(shlex.split, re.findall(r"^\$ (.*)", session, re.MULTILINE))
+    assert {it[1] for it in steps} == {"train", "eval", "review", "suggest", "compare", "predict"}
+    for _, *arguments in steps:
+        result = command(*arguments)
+        assert result.status == 0, result.err
+    assert len(Path("runs/next.csv").read_bytes().splitlines()) == 1 + 10
+    assert "Confusion matrix" in Path("runs/first.html").read_text("utf-8")
+
+    _, address, _, body = curl
+    expected = command("predict", serve[-1], "--json", "--text", *json.loads(body)["texts"]).json
+    arguments = sys.executable, "-m", *serve, "--port", "0"
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            (url,) = re.findall(r"http://127.0.0.1:\d+", server.stderr.readline())
+            url = address.replace("localhost:8000", url)
+            (answer,) = httpx.post(url, json=json.loads(body), trust_env=False).json()
+        finally:
+            server.kill()
+    assert answer["probabilities"] == pytest.approx(expected[0]["probabilities"], abs=1e-5)
