@@ -21,6 +21,7 @@ import torch
 import transformers
 
 import foretell
+from foretell.nn.precision import is_quick_at_bf16
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -41,7 +42,8 @@ def main() -> None:
     lines = (given.data / "few-labels/banking77/test.jsonl").read_bytes().splitlines()
     rows = [json.loads(line) for line in lines]
     texts = [row["text"] for row in random.Random(0).sample(rows, 384)]
-    models = {it: foretell.load(given.run, precision=it) for it in ("fp32", "bf16", "int8")}
+    precisions = ["fp32", "int8"] + ["bf16"] * is_quick_at_bf16(torch.device("cpu"))
+    models = {it: foretell.load(given.run, precision=it) for it in precisions}
     with tempfile.TemporaryDirectory() as out:
         models["fp32"].export(f"{out}/transformers")
         models["fp32"].export(f"{out}/onnx", format="onnx")

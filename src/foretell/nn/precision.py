@@ -47,7 +47,8 @@ class Int8Product:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self._rotation, self._bias = _hadamard(math.gcd(weight.size(1), _MIXED_CHANNELS)), bias
+        self._rotation = _hadamard(math.gcd(weight.size(1), _MIXED_CHANNELS))
+        self._bias = None if bias is None else bias.detach()
         weight = self._rotated(weight.float())
         scales = _largest(weight)[:, 0] / _WEIGHT_LEVELS  # [O]
         with warnings.catch_warnings(action="ignore"):  # no newer kernel serves every processor
@@ -59,11 +60,13 @@ class Int8Product:
     def __call__(self, inputs: Tensor) -> Tensor:
         inputs = self._rotated(inputs)
         if inputs.size(0) == 1:
-            outputs = self._product(inputs, self._packed)
-        else:  # the kernel has one scale for all tokens
-            scales = _largest(inputs)  # [T, 1]
-            outputs = self._product(inputs.div_(scales), self._packed).mul_(scales)
-        return outputs if self._bias is None else outputs.add_(self._bias)
+            outputs: Tensor = self._product(inputs, self._packed)
+            return outputs if self._bias is None else outputs.add_(self._bias)
+        scales = _largest(inputs)  # [T, 1]; the kernel has one scale for all tokens
+        outputs = self._product(inputs.div_(scales), self._packed)
+        if self._bias is None:
+            return outputs.mul_(scales)
+        return torch.addcmul(self._bias, outputs, scales, out=outputs)
 
     def _rotated(self, rows: Tensor) -> Tensor:
         return rows.reshape(-1, self._rotation.size(0)).mm(self._rotation).view_as(rows)

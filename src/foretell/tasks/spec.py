@@ -108,7 +108,8 @@ def restored(checkpoint: Checkpoint, **changed: Any) -> Any:
         settings = checkpoint.task_settings | changed
         task: Objective[Any] = spec_of(checkpoint.task).restore(checkpoint.backbone, settings)
     fill(task.head, checkpoint.head, "The run's head")
-    return task.to(task.transformer.device)
+    task.head.to(task.transformer.device)
+    return task
 
 
 def asked_of(
