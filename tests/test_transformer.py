@@ -126,7 +126,7 @@ def test_no_more_than_a_chunk_of_logits_is_ever_held(monkeypatch):
     assert max(event.self_cpu_memory_usage for event in profile.events()) == 8 * 1000 * 4
 
 
-@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("rows", [1, 3, 16, 17])
 @pytest.mark.parametrize("threads", [1, 2, 7])
 @pytest.mark.parametrize("biased", [False, True])
 def test_a_product_split_over_threads_equals_the_plain_one(monkeypatch, rows, threads, biased):

@@ -10,19 +10,21 @@ from torch.nn import functional
 
 _LARGE_MATRIX = 1 << 17  # weights
 _CACHE_LINE = 16  # weights
+_FEW_ROWS = 16
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute `inputs @ weight.T + bias`; quickly for one row, if the weight lies by columns.
+    """Compute `inputs @ weight.T + bias`; quickly for a few rows, if the weight lies by columns.
 
-    That is bound by reading the weights, which BLAS leaves to one thread. As a batch of products,
-    each over some of the inputs and one run of memory, it is shared by all threads.
+    That is bound by reading the weights, which BLAS shares badly among threads. As a batch of
+    products, each over some of the inputs and one run of memory, it is shared evenly.
     """
     outs, ins = weight.shape
-    if inputs.size(0) > 1 or weight.is_contiguous():
+    if inputs.size(0) > _FEW_ROWS or weight.is_contiguous():
         return functional.linear(inputs, weight, bias)
     parts = _even_parts(ins, torch.get_num_threads())
-    shares = torch.bmm(inputs.view(parts, 1, -1), weight.T.view(parts, -1, outs))  # [parts, 1, out]
+    pieces = inputs.view(-1, parts, ins // parts).transpose(0, 1)  # [parts, rows, ins / parts]
+    shares = torch.bmm(pieces, weight.T.view(parts, -1, outs))  # [parts, rows, outs]
     return shares.sum(dim=0) if bias is None else shares.sum(dim=0).add_(bias)
 
 
