@@ -20,7 +20,7 @@ def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     products, each over some of the inputs and one run of memory, it is shared evenly.
     """
     outs, ins = weight.shape
-    if inputs.size(0) > _FEW_ROWS or weight.is_contiguous():
+    if weight.is_contiguous() or inputs.size(0) > _FEW_ROWS:  # an export cannot count the rows
         return functional.linear(inputs, weight, bias)
     parts = _even_parts(ins, torch.get_num_threads())
     pieces = inputs.view(-1, parts, ins // parts).transpose(0, 1)  # [parts, rows, ins / parts]
