@@ -3,7 +3,9 @@
 Shapes: T tokens, I inputs, O outputs, R rank.
 """
 
+import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -76,8 +78,24 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(weight)
-        return project(inputs, weight.to(inputs.dtype), bias)
+        cast = _cast_briefly if ctx.needs_input_grad[0] else Tensor.to
+        return project(inputs, cast(weight, inputs.dtype), bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient @ ctx.saved_tensors[0].to(gradient.dtype), None, None
+        return gradient @ _cast_briefly(ctx.saved_tensors[0], gradient.dtype), None, None
+
+
+def _cast_briefly(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return a copy that lasts until the next call.
+
+    On a CPU, fresh copies would leave holes between the saved activations: a quarter of the peak.
+    """
+    if not weight.is_cpu or torch.compiler.is_compiling():
+        return weight.to(dtype)
+    return _buffer(weight.shape, dtype, threading.get_ident()).copy_(weight)
+
+
+@lru_cache(maxsize=8)  # a block has at most four shapes
+def _buffer(shape: torch.Size, dtype: torch.dtype, thread: int) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu")
