@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ from safetensors.torch import load, save
 import foretell
 from foretell.inference.windows import Window
 from foretell.nn.linear import LORA_ALPHA
+from foretell.options import Training
 from foretell.runs import folder as runs
 from foretell.runs.loading import load_backbone
 from foretell.tasks.lm.model import LanguageModelling
+from foretell.training.devices import fitted_to
 from foretell.training.loop import accumulate_gradients, set_up
 from foretell.training.plan import Budget, Plan
 
@@ -27,6 +30,8 @@ THEIRS = {
     "mlp.input": "mlp.up_proj",
     "mlp.output": "mlp.down_proj",
 }
+USUAL = {"lr": 1, "weight_decay": 0, "warmup": 1, "cooldown": 1, "checks": 1}
+PLAN = Plan(budget=Budget(), batch_size=2, optimiser="adamw", lora=3, **USUAL)
 
 
 def weights_in(folder, name="model.safetensors"):
@@ -64,9 +69,7 @@ def test_gradients_equal_pefts(publish, family, dtype):
     peer(torch.tensor(tokens), labels=torch.tensor(tokens)).loss.backward()
 
     task = LanguageModelling(load_backbone(folder))
-    usual = {"lr": 1, "weight_decay": 0, "warmup": 1, "cooldown": 1, "checks": 1}
-    plan = Plan(budget=Budget(), batch_size=2, optimiser="adamw", lora=3, **usual)
-    set_up(task, plan)
+    set_up(task, PLAN)
     expected, head_dim = {}, task.transformer.config.head_dim
     for layer, block in enumerate(task.transformer.blocks):
         for ours, names in THEIRS.items():
@@ -80,7 +83,7 @@ def test_gradients_equal_pefts(publish, family, dtype):
             expected[adapter.up] = torch.cat(
                 [in_our_order(ups[it].grad, it, head_dim) for it in ups]
             )
-    accumulate_gradients(task, [Window(row) for row in tokens], plan)
+    accumulate_gradients(task, [Window(row) for row in tokens], PLAN)
     assert {it for it in task.parameters() if it.requires_grad} == set(expected)
     assert task.transformer.blocks[0].mlp.input.weight.dtype == dtype
     for weight, gradient in expected.items():
@@ -178,3 +181,17 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(half, tm
     Path(half, "model.safetensors").unlink()
     with pytest.raises(foretell.InputError, match="GB is free. Give --lora"):
         foretell.train(task, records_for(task, 20), out=tmp_path / "run", base=half)
+
+
+def test_a_larger_base_takes_fewer_tokens_in_a_pass(half):
+    transformer, plan = load_backbone(half).transformer, replace(PLAN, micro_batch_tokens=1024)
+
+    def tokens(layers, asked=None, **changes):
+        shape = {"width": 960, "heads": 15, "kv_heads": 5, "mlp_width": 2560}  # SmolLM2-360M's
+        transformer.config = replace(transformer.config, layers=layers, own_head_dim=0, **shape)
+        options = Training(micro_batch_tokens=asked)
+        return fitted_to(transformer, replace(plan, **changes), options).micro_batch_tokens
+
+    assert 256 == tokens(200) < tokens(32) < tokens(16) < tokens(8) == 1024
+    assert tokens(32, freeze=24) == tokens(32, lora=0) == 1024
+    assert tokens(32, asked=900) == 900

@@ -16,6 +16,8 @@ from foretell.options import Device, Training
 from foretell.training.plan import Plan
 
 _WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, the casts take what products save
+_ADAPTED_AT_FULL_PASS = 112_000_000  # weights; about those in the blocks of a base-sized model
+_FEWEST_TOKENS = 256  # below this, a pass is spent on reading the weights
 
 
 def pick_device(name: Device, precision: str = "fp32") -> torch.device:
@@ -55,9 +57,18 @@ def trains_in_bf16(transformer: Transformer, options: Training, stored: bool | N
 def fitted_to(
     transformer: Transformer, plan: Plan, options: Training, *, resumed: bool = False
 ) -> Plan:
-    usual = plan.micro_batch_tokens * (8 if transformer.device.type == "cuda" else 1)
+    usual = _tokens_per_pass(transformer, plan) * (8 if transformer.device.type == "cuda" else 1)
     bf16 = trains_in_bf16(transformer, options, plan.bf16 if resumed else None)
     return replace(plan, micro_batch_tokens=options.micro_batch_tokens or usual, bf16=bf16)
+
+
+def _tokens_per_pass(transformer: Transformer, plan: Plan) -> int:
+    """With LoRA, activations are most of the memory, so a larger model takes fewer at once."""
+    config = transformer.config
+    adapted = config.block_weights * (config.layers - plan.freeze) // config.layers
+    if not plan.lora or adapted <= _ADAPTED_AT_FULL_PASS:
+        return plan.micro_batch_tokens
+    return max(_FEWEST_TOKENS, plan.micro_batch_tokens * _ADAPTED_AT_FULL_PASS // adapted)
 
 
 @contextmanager
