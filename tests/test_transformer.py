@@ -115,6 +115,20 @@ def test_chunked_token_loss_equals_cross_entropy(tied, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_frozen_vocabulary_is_cast_a_slice_at_a_time(dtype, monkeypatch):
+    monkeypatch.setattr(vocabulary, "_CHUNK_LOGITS", 4 * 1000)
+    monkeypatch.setattr(vocabulary, "_SLICE_WEIGHTS", 300 * 16)
+    hidden, matrix = torch.randn(10, 16, requires_grad=True), torch.randn(1000, 16).to(dtype)
+    targets, weights = torch.randint(1000, (10,)), torch.rand(10)
+    plain = functional.cross_entropy(hidden @ matrix.float().T, targets, reduction="none") @ weights
+    with torch.profiler.profile(profile_memory=True) as profile:
+        sliced = vocabulary.token_loss(hidden, matrix, targets, weights)
+    assert max(event.self_cpu_memory_usage for event in profile.events()) == 300 * 16 * 4
+    close(sliced, plain)
+    close(*(torch.autograd.grad(it, hidden) for it in (sliced, plain)), atol=1e-5, rtol=1e-4)
+
+
 def test_no_more_than_a_chunk_of_logits_is_ever_held(monkeypatch):
     monkeypatch.setattr(vocabulary, "_CHUNK_LOGITS", 8 * 1000)
     hidden, matrix = (

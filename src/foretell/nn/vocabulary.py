@@ -13,6 +13,7 @@ from torch import Tensor
 from foretell.nn.batch import Batch, Tree
 
 _CHUNK_LOGITS = 1 << 24  # 64 MB
+_SLICE_WEIGHTS = 1 << 21  # 8 MB
 
 
 @torch.no_grad()
@@ -62,11 +63,22 @@ def centred(matrix: Tensor) -> Tensor:
 
 
 def _as_computed(matrix: Tensor) -> Tensor:
-    """Cast it once for all chunks."""
+    """Under autocast, cast it once for all chunks."""
     if not torch.is_autocast_enabled(device := matrix.device.type):
-        return matrix.float()
+        return matrix
     dtype = torch.get_autocast_dtype(device)
     return matrix if matrix.dtype == dtype else centred(matrix).to(dtype)
+
+
+def _slices(matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Yield the matrix to compute with: in slices if it needs casting, since a copy is large."""
+    if matrix.dtype == torch.float32 or torch.is_autocast_enabled(matrix.device.type):
+        yield slice(None), matrix
+        return
+    size = max(1, _SLICE_WEIGHTS // matrix.size(1))
+    for start in range(0, len(matrix), size):
+        tokens = slice(start, start + size)
+        yield tokens, matrix[tokens].float()
 
 
 def log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -79,7 +91,8 @@ def log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Ten
         if torch.is_autocast_enabled(hidden.device.type):  # which leaves `out=` in fp32
             logits.copy_(hidden[chunk] @ matrix.T)
         else:
-            torch.mm(hidden[chunk], matrix.T, out=logits)
+            for tokens, rows in _slices(matrix):
+                torch.mm(hidden[chunk], rows.T, out=logits[:, tokens])
         yield chunk, torch.log_softmax(logits, dim=1, out=logits)
 
 
@@ -100,7 +113,8 @@ class _TokenLoss(torch.autograd.Function):
             # Softmax minus one-hot. The floor keeps out denormal numbers, which CPUs are slow at.
             errors = log_probs.clamp_(min=-60).exp_()
             errors.scatter_add_(1, picks, -torch.ones_like(weight))
-            hidden_gradient[chunk] = errors @ matrix * weight
+            shares = (errors[:, tokens] @ rows for tokens, rows in _slices(matrix))
+            hidden_gradient[chunk] = sum(shares) * weight
             if matrix_gradient is not None and torch.is_autocast_enabled(hidden.device.type):
                 matrix_gradient += errors.T @ (hidden[chunk] * weight)
             elif matrix_gradient is not None:
