@@ -117,7 +117,7 @@ def describe_instead_of_training(prepare, *_):
 
 @pytest.mark.parametrize(("name", "task"), CASES)
 def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp_path):
-    monkeypatch.setattr("foretell.api.train_run", describe_instead_of_training)
+    monkeypatch.setattr("foretell.api.training.train_run", describe_instead_of_training)
     function, numbers = getattr(commands, name.split()[0]), count()
     model, data = str(files / task), files / f"{task}.jsonl"
     arguments, usual = {

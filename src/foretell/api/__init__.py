@@ -1,7 +1,6 @@
 """The Python interface: `train`, `load`, and the `Model` that both return."""
 
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from foretell.api.labels import review, suggest
 from foretell.api.loaded import PathName
 from foretell.api.predicting import Predicting
 from foretell.api.scoring import Scoring
+from foretell.api.training import trained
 from foretell.checks import check_choice, options_from
 from foretell.errors import InputError
 from foretell.files.tables import Source
@@ -19,13 +19,9 @@ from foretell.inference.scoring import Score
 from foretell.options import Device, ExportPrecision, Format, Precision, Reading, Training
 from foretell.progress import shown
 from foretell.reports.attention import Attention
-from foretell.reports.run import write_report
 from foretell.runs.loading import load_for_use, made_ready
-from foretell.runs.origin import given_flags
 from foretell.tasks import TaskName
-from foretell.tasks.spec import prepare
 from foretell.training.devices import pick_device
-from foretell.training.run import train_run
 
 __all__ = ["Attention", "Model", "Score", "compare", "load", "review", "suggest", "train"]
 
@@ -50,9 +46,7 @@ def train(
     check_choice("The task", task, TaskName)
     training, reading = options_from(Training, options, last=False), options_from(Reading, options)
     with shown(progress):
-        job = partial(prepare, task, data, valid, training, reading)
-        flags, folder = given_flags(task, training, reading), Path(out).expanduser()
-        checkpoint = train_run(job, flags, folder, training, write_report)
+        checkpoint = trained(task, data, valid, out, training, reading)
     with suppress(InputError):  # the run is saved, and fp32 weights only make it quicker to use
         made_ready(checkpoint, checkpoint.backbone.transformer.device, "fp32")
     return Model(checkpoint)

@@ -1,11 +1,9 @@
 """The commands that fetch data and train on it."""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-import foretell
 from foretell.cli.flags import (
     JsonFlag,
     ReadingFlags,
@@ -36,10 +34,12 @@ def train(
         out: The folder for the run. By default runs/NAME, after the data's file or folder.
         valid: The validation data. Without it, a share of the training data is held out.
     """
+    from foretell.api.training import trained
+
     out = out or Path("runs", data.resolve().name.partition(".")[0] or task)
-    model = foretell.train(task, data, out=out, valid=valid, **asdict(training), **asdict(reading))
+    checkpoint = trained(task, data, valid, out, training, reading)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
-        print_result(model.summary or {}, as_json=json)
+        print_result(checkpoint.summary or {}, as_json=json)
 
 
 def public_data(
