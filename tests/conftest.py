@@ -122,6 +122,7 @@ def reference_model(family, vocab_size, **changes):
         own = {"qwen3": {"head_dim": 12}, "llama3": {"rope_parameters": dict(SCALED_ROPE)}}
         settings = shared | llama | own.get(family, {}) | changes
         config = transformers.AutoConfig.for_model(family.replace("llama3", "llama"), **settings)
+    torch.manual_seed(1)  # or the weights would depend on which tests came before
     return randomised(
         transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     )
@@ -196,6 +197,7 @@ def publish_encoder(tmp_path_factory):
             named = dict.fromkeys(f"{it}_token_id" for it in ("bos", "eos", "cls", "sep"))
             settings |= named | {"local_attention": 8}
         config = transformers.AutoConfig.for_model(family, **settings | changes)
+        torch.manual_seed(1)
         reference = randomised(kind.from_config(config, attn_implementation="eager"))
         reference.save_pretrained(folder)
         tokenizer.save(str(folder / "tokenizer.json"))
