@@ -1,4 +1,5 @@
 import platform
+import subprocess
 import sys
 
 import psutil
@@ -24,9 +25,7 @@ def use_and_free():
     torch.ones(SIZE, dtype=torch.uint8)
 
 
-def test_freed_memory_is_kept_inside_and_given_back_after():
-    with freed_memory_kept(CPU):
-        pass  # which gives back what earlier tests have freed
+def kept_inside_and_given_back_after():
     before = resident()
     with freed_memory_kept(CPU):
         use_and_free()
@@ -36,9 +35,26 @@ def test_freed_memory_is_kept_inside_and_given_back_after():
     assert resident() - before < 0.1 * SIZE
 
 
-def test_the_users_own_settings_are_left_alone(monkeypatch):
-    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.perturb=0")
+def left_alone():
     before = resident()
     with freed_memory_kept(CPU):
         use_and_free()
         assert resident() - before < 0.1 * SIZE
+
+
+def in_a_fresh_process(check):
+    """Once an allocation has failed, as in other tests, glibc uses an arena that keeps nothing."""
+    subprocess.run([sys.executable, __file__, check.__name__], check=True)
+
+
+def test_freed_memory_is_kept_inside_and_given_back_after():
+    in_a_fresh_process(kept_inside_and_given_back_after)
+
+
+def test_the_users_own_settings_are_left_alone(monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.perturb=0")
+    in_a_fresh_process(left_alone)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
