@@ -53,11 +53,12 @@ def runs(tmp_path_factory, publish, encoders):
         | shared
         for task in TASKS
     }
+    # Not regress: its probe fits nine rows so closely that the first gradients cancel to near zero.
+    runs["frozen"] = runs["classify"] | {"base": encoders["bert"].folder, "freeze": 1}
     runs["classify"] |= {"unfreeze": True, "class_weights": "balanced"}
     runs["choose"] |= {"lm_weight": 0.5}
     runs["tied"] = runs["lm"] | {"base": publish("llama", tie_word_embeddings=True).folder}
     runs["encoder"] = runs["tag"] | {"base": encoders["mpnet"].folder}
-    runs["frozen"] = runs["regress"] | {"base": encoders["bert"].folder, "freeze": 1}
     runs["timed"] = runs["regress"] | {"epochs": None, "time": "0.3s"}
     runs["stopped"] = runs["tag"]
     folder = tmp_path_factory.mktemp("ranks")
@@ -71,6 +72,16 @@ def summary_of(path):
         return json.loads(file.metadata()[""])
 
 
+@pytest.fixture
+def one_thread():
+    """As each rank has. Where a probe's solver stops depends on how its sums are rounded."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(usual)
+
+
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("task", [*TASKS, "tied", "encoder", "frozen"])
 def test_two_ranks_give_one_processs_gradients_and_metrics(runs, tmp_path, task):
     folder, options = runs
