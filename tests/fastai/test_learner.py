@@ -65,8 +65,8 @@ def test_an_encoder_learns_and_its_frozen_layers_can_be_unfrozen(task):
     learn.unfreeze()
     lowest = learn.opt.param_lists[0]
     before, loss = [weight.clone() for weight in lowest], learn.validate()[0]
-    learn.fit_one_cycle(4, 3e-3)
-    assert learn.validate()[0] < loss
+    learn.fit_one_cycle(10, 3e-3)  # long enough to beat the probe that a head may start from
+    assert learn.validate()[0] < 0.8 * loss
     assert not any(map(torch.equal, before, lowest))
     assert learn.save_run("run").summary["valid"]["examples"] == 16
 
