@@ -223,6 +223,14 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
+def one_thread():
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(usual)
+
+
+@pytest.fixture
 def command(capsys):
     def run(*arguments):
         capsys.readouterr()

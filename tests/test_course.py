@@ -38,12 +38,9 @@ INDEXER = inspect.getsource(utils.Indexer)
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
+def in_an_empty_folder(tmp_path, monkeypatch, one_thread):
+    """A second thread only waits, on models this small."""
     monkeypatch.chdir(tmp_path)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # a second one only waits, on models this small
-    yield
-    torch.set_num_threads(threads)
 
 
 def random_lines(count, length=20, letters="abcdefg "):

@@ -72,15 +72,7 @@ def summary_of(path):
         return json.loads(file.metadata()[""])
 
 
-@pytest.fixture
-def one_thread():
-    """As each rank has. Where a probe's solver stops depends on how its sums are rounded."""
-    usual = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(usual)
-
-
+# One thread, as each rank has: where a probe's solver stops depends on how its sums are rounded.
 @pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("task", [*TASKS, "tied", "encoder", "frozen"])
 def test_two_ranks_give_one_processs_gradients_and_metrics(runs, tmp_path, task):
