@@ -78,6 +78,7 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(weight)
+        # Only in training: a buffer made in inference mode could not be written to outside it.
         cast = _cast_briefly if ctx.needs_input_grad[0] else Tensor.to
         return project(inputs, cast(weight, inputs.dtype), bias)
 
