@@ -37,6 +37,12 @@ def read(path: Path) -> Rows:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
+def with_pool(train: Path, count: int, scratch: Path) -> Path:
+    added, joined = read(train.with_name("pool.jsonl"))[:count], scratch / train.name
+    joined.write_text("".join(json.dumps(row) + "\n" for row in read(train) + added))
+    return joined
+
+
 def answers(rows: Rows) -> list[Any]:
     return [row["labels"] if "labels" in row else row["label"] for row in rows]
 
@@ -128,12 +134,13 @@ def probe(train: Rows, test: Rows, base: str) -> float:
     return linear(StandardScaler(), (embedded(train), embedded(test)), train, test, strength=0.1)
 
 
-def main() -> None:
+def main(scratch: Path) -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--seeds", nargs="+", default=["0"])
     parser.add_argument("--split", choices=["valid", "test"], default="test")
+    parser.add_argument("--pool", type=int, help="also train on so many rows of pool.jsonl")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     parser.add_argument("--encoder", help="for the peers, if Foretell's side is left out")
     parser.add_argument("--setfit-python", help="an interpreter that has setfit; see the script")
@@ -141,7 +148,7 @@ def main() -> None:
     given, flags = parser.parse_known_args()
     for name in given.sets:
         train, test = (given.data / SETS[name] / f"{it}.jsonl" for it in ("train", given.split))
-        base = given.encoder
+        train, base = with_pool(train, given.pool, scratch) if given.pool else train, given.encoder
         for side in given.sides:
             for seed in given.seeds if side == "foretell" else [""]:
                 started = time.perf_counter()
@@ -167,4 +174,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
