@@ -6,12 +6,14 @@ Flags that this does not know go to `foretell train`.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import harness
 import numpy as np
@@ -27,7 +29,7 @@ SETS = {
     for name in "banking77 sst2 emotion german-news arabic-intents".split()
 }
 SETS["multi-label"] = "multi-label/banking"
-SIDES = "foretell", "tf-idf", "probe", "setfit"
+SIDES = "foretell", "tf-idf", "probe", "setfit", "earlier"
 WITH_SETFIT = "banking77", "sst2"
 
 Rows = list[dict[str, Any]]
@@ -83,6 +85,14 @@ def ours(train: Path, test: Path, flags: list[str], keep: Path | None) -> dict[s
         "base": run["settings"]["base"],
         "choices": run.get("choices"),
     }
+
+
+def earlier(train: Path, source: Path) -> dict[str, Any]:
+    """Time the default of the Foretell whose `src` folder this is."""
+    with tempfile.TemporaryDirectory() as out, mock.patch.dict(os.environ, PYTHONPATH=str(source)):
+        started = time.perf_counter()
+        run = harness.foretell("train", "classify", train, "--out", out)
+        return {"seconds": time.perf_counter() - started, "base": run["settings"]["base"]}
 
 
 def linear(
@@ -143,6 +153,7 @@ def main(scratch: Path) -> None:
     parser.add_argument("--pool", type=int, help="also train on so many rows of pool.jsonl")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     parser.add_argument("--encoder", help="for the peers, if Foretell's side is left out")
+    parser.add_argument("--earlier", type=Path, help="an earlier version's src folder, to time")
     parser.add_argument("--setfit-python", help="an interpreter that has setfit; see the script")
     parser.add_argument("--setfit-minutes", default="20")
     given, flags = parser.parse_known_args()
@@ -160,10 +171,12 @@ def main(scratch: Path) -> None:
                         given.keep and given.keep / f"{name}-{seed}",
                     )
                     base = result["base"]
-                elif side != "setfit":
+                elif side in ("tf-idf", "probe"):
                     rows = read(train), read(test)
                     result = {"score": tf_idf(*rows) if side == "tf-idf" else probe(*rows, base)}
-                elif name in WITH_SETFIT and given.setfit_python:
+                elif side == "earlier" and given.earlier:
+                    result = earlier(train, given.earlier)
+                elif side == "setfit" and name in WITH_SETFIT and given.setfit_python:
                     script = Path(__file__).with_name("setfit_peer.py")
                     command = given.setfit_python, script, base, train, test, given.setfit_minutes
                     result = json.loads(subprocess.check_output(command).splitlines()[-1])
