@@ -183,6 +183,22 @@ def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, mo
     assert sum(embedded) == 60 + 3 + 1  # with the class names, and the report's attention picture
 
 
+def test_enough_rows_get_two_epochs_in_place_of_three(base, tmp_path, monkeypatch):
+    monkeypatch.setattr("foretell.tasks.text.probe_first._VERY_FEW", 30)
+
+    def trained(name, rows, **options):
+        out = tmp_path / name
+        summary = foretell.train(
+            "classify", colour_texts(rows), out=out, base=base, **options
+        ).summary
+        return summary["epochs"], summary["settings"]["lr"]
+
+    narrow = trained("few", 29)
+    assert narrow[0] == 3
+    assert trained("enough", 30) == (2, narrow[1])  # a narrow model's rate is not raised twice
+    assert trained("asked", 30, epochs=3) == narrow
+
+
 def test_fine_tuning_that_does_worse_on_validation_leaves_the_probe(base, tmp_path):
     options = {"base": base, "valid": colour_texts(30, seed=1), "epochs": 3}
     model = foretell.train("classify", colour_texts(60), out=tmp_path, lr=10.0, **options)

@@ -23,7 +23,7 @@ from foretell.tasks.text.features import Features, read_features
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.probe import Probe, Ridge, best_ridge, fit_probe, out_of_fold
 from foretell.tasks.text.records import Text
-from foretell.tasks.text.targets import SeveralLabels
+from foretell.tasks.text.targets import OneClass, SeveralLabels
 from foretell.training import ranks
 from foretell.training.devices import autocast, pick_device, trains_in_bf16
 from foretell.training.job import Job
@@ -31,6 +31,7 @@ from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
 _LEARNING_RATE = 5e-5
+_VERY_FEW = 400  # rows; with fewer, two epochs are too few steps
 _FEW = 2000  # rows; with fewer, none can be spared to validate the fine-tuning itself
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
@@ -200,9 +201,11 @@ def _plan(
     plan: Plan, task: TextModel, encoded: Encoded, options: Training, choices: Json
 ) -> tuple[Plan, bool]:
     """Also return whether the budget is long enough to start from a looser head than the probe."""
-    several, outputs = isinstance(task.target, SeveralLabels), len(task.target.labels)
+    several = isinstance(task.target, SeveralLabels)
     tokens, rows = sum(it.size for it in encoded.train), len(encoded.train)
-    usual = int(np.clip(round(_ENOUGH_TO_TRAIN / tokens), 1, 5 if several else 3))
+    two_suffice = isinstance(task.target, OneClass) and _VERY_FEW <= rows < _FEW
+    most = 5 if several else 2 if two_suffice else 3
+    usual = int(np.clip(round(_ENOUGH_TO_TRAIN / tokens), 1, most))
     budget, epochs = Budget.asked(options) or Budget(epochs=usual), options.epochs or usual
     if options.steps:
         epochs = options.steps * plan.batch_size / rows
@@ -212,18 +215,25 @@ def _plan(
         epochs = min(2 * usual, left / choices["probe_seconds"]) if choices["read_all"] else 1
         is_worthwhile = left > 0 and epochs > 0.5
         budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else Budget(steps=0)
-    # More classes, and narrower models, take larger steps.
-    for_classes = np.clip(outputs / 4, 1, 25) ** 0.3 * (2 if several else 1)
-    for_width = 768 / max(384, task.transformer.config.width)
     planned = replace(
         plan,
         budget=budget,
-        lr=float(_LEARNING_RATE * for_classes * for_width),
+        lr=_learning_rate(task, hurried=two_suffice and epochs == 2),
         head_lr_multiple=10 if several else 1,
         freeze=_frozen_layers(task.backbone.depth, task, encoded, options),
         checks=int(np.clip(round(epochs), 1, 10)),
     )
     return planned.adjusted(options), choices["read_all"] and epochs >= max(usual, 2)
+
+
+def _learning_rate(task: TextModel, *, hurried: bool) -> float:
+    """More classes, and narrower models, take larger steps. So do two epochs in place of three."""
+    for_classes = float(np.clip(len(task.target.labels) / 4, 1, 25)) ** 0.3
+    for_labels = 2 if isinstance(task.target, SeveralLabels) else 1
+    for_width = 768 / max(384, task.transformer.config.width)
+    # A narrow model's steps are large already, so those two factors do not compound.
+    for_haste = max(1, 1.4 * for_classes**0.5 / max(1, for_width)) if hurried else 1
+    return float(_LEARNING_RATE * for_classes * for_labels * for_width * for_haste)
 
 
 def _frozen_layers(depth: int, task: TextModel, encoded: Encoded, options: Training) -> int:
