@@ -203,7 +203,7 @@ def _plan(
     """Also return whether the budget is long enough to start from a looser head than the probe."""
     several = isinstance(task.target, SeveralLabels)
     tokens, rows = sum(it.size for it in encoded.train), len(encoded.train)
-    two_suffice = isinstance(task.target, OneClass) and _VERY_FEW <= rows < _FEW
+    two_suffice = isinstance(task.target, OneClass) and rows >= _VERY_FEW
     most = 5 if several else 2 if two_suffice else 3
     usual = int(np.clip(round(_ENOUGH_TO_TRAIN / tokens), 1, most))
     budget, epochs = Budget.asked(options) or Budget(epochs=usual), options.epochs or usual
@@ -218,7 +218,7 @@ def _plan(
     planned = replace(
         plan,
         budget=budget,
-        lr=_learning_rate(task, hurried=two_suffice and epochs == 2),
+        lr=_learning_rate(task, hurried=two_suffice and epochs == 2 and rows < _FEW),
         head_lr_multiple=10 if several else 1,
         freeze=_frozen_layers(task.backbone.depth, task, encoded, options),
         checks=int(np.clip(round(epochs), 1, 10)),
@@ -227,7 +227,7 @@ def _plan(
 
 
 def _learning_rate(task: TextModel, *, hurried: bool) -> float:
-    """More classes, and narrower models, take larger steps. So do two epochs in place of three."""
+    """More classes, and narrower models, take larger steps. So do two epochs on few rows."""
     for_classes = float(np.clip(len(task.target.labels) / 4, 1, 25)) ** 0.3
     for_labels = 2 if isinstance(task.target, SeveralLabels) else 1
     for_width = 768 / max(384, task.transformer.config.width)
