@@ -121,7 +121,8 @@ class TextModel(Labelling[Text, EncodedText]):
         require_causal(self.transformer.config)
         tokens = [self.backbone.tokenizer.encode(" " + word, continued=True) for word in words]
         matrix = self.eval().transformer.output_matrix
-        rows = torch.stack([matrix[torch.from_numpy(ids)].mean(dim=0) for ids in tokens])  # [C, W]
+        # [C, W], in fp32 even where the matrix is frozen in half precision
+        rows = torch.stack([matrix[torch.from_numpy(ids)].float().mean(dim=0) for ids in tokens])
         # Common words are likelier whatever the text says. So remove the direction that the prompt
         # gives with no text at all, after which no text favours no class.
         (state,), _ = self.backbone.pooled([self.template.join(np.empty(0, dtype=np.int64))])
