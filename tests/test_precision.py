@@ -1,7 +1,9 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from conftest import TASKS, prose, records_for, tiny
 
@@ -51,6 +53,32 @@ def test_every_task_answers_nearly_alike_in_lower_precision(published, encoders,
     for precision in "bf16", "int8":
         found = foretell.load(tmp_path, device="cpu", precision=precision).evaluate(data)["loss"]
         assert found != exact and found == pytest.approx(exact, rel=0.03, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "options"),
+    [
+        *(("llama", task, {}) for task in TASKS),
+        *(("mpnet", task, {}) for task in ("classify", "regress", "tag")),
+        ("llama", "classify", {"label_words": "none", "depth": 1}),
+        ("llama", "classify", {"lm_weight": 0.5}),
+        ("llama", "classify", {"recipe": "ulmfit"}),
+        ("llama", "classify", {"lora": 2}),
+        ("llama", "choose", {"recipe": "gpt1"}),
+    ],
+)
+def test_a_base_stored_in_bf16_trains_as_the_same_numbers_in_fp32_do(
+    published, encoders, tmp_path, family, task, options
+):
+    data, losses = records_for(task, 20), []
+    for dtype in torch.bfloat16, torch.float32:
+        base = shutil.copytree((published | encoders)[family].folder, tmp_path / str(dtype))
+        weights = safetensors.torch.load_file(base / "model.safetensors")
+        rounded = {name: it.bfloat16().to(dtype, copy=True) for name, it in weights.items()}
+        safetensors.torch.save_file(rounded, base / "model.safetensors")
+        given = {"out": base / "run", "base": base, "steps": 3, "freeze": 1, "precision": "fp32"}
+        losses.append(foretell.train(task, data, **given, **options).evaluate(data)["loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
 
 
 def test_an_export_keeps_the_stored_weights_whatever_the_precision(published, tmp_path):
