@@ -10,7 +10,8 @@ from typing import Any
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    arguments = argparse.ArgumentParser(description=description)
+    # With abbreviations, a script's --prompted would swallow the --prompt that is for Foretell.
+    arguments = argparse.ArgumentParser(description=description, allow_abbrev=False)
     arguments.add_argument("data", type=Path, help="the data folder; see docs/benchmarks.md")
     return arguments
 
