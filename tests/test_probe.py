@@ -183,8 +183,12 @@ def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, mo
     assert sum(embedded) == 60 + 3 + 1  # with the class names, and the report's attention picture
 
 
-def test_enough_rows_get_two_epochs_in_place_of_three(base, tmp_path, monkeypatch):
-    monkeypatch.setattr("foretell.tasks.text.probe_first._VERY_FEW", 30)
+@pytest.mark.parametrize(("width", "raised_by"), [(32, 1), (768, 1.4)])
+def test_enough_rows_get_two_epochs_at_a_higher_rate_unless_the_model_is_narrow(
+    publish_encoder, tmp_path, monkeypatch, width, raised_by
+):
+    monkeypatch.setattr("foretell.tasks.text.probe_first._VERY_FEW", 32)
+    base = publish_encoder("bert", hidden_size=width, num_hidden_layers=1).folder
 
     def trained(name, rows, **options):
         out = tmp_path / name
@@ -193,10 +197,11 @@ def test_enough_rows_get_two_epochs_in_place_of_three(base, tmp_path, monkeypatc
         ).summary
         return summary["epochs"], summary["settings"]["lr"]
 
-    narrow = trained("few", 29)
-    assert narrow[0] == 3
-    assert trained("enough", 30) == (2, narrow[1])  # a narrow model's rate is not raised twice
-    assert trained("asked", 30, epochs=3) == narrow
+    epochs, rate = trained("few", 31)
+    assert epochs == 3
+    assert trained("enough", 32) == (2, pytest.approx(rate * raised_by))
+    assert trained("asked", 32, epochs=3) == (3, rate)
+    assert trained("steps", 32, steps=4)[1] == rate  # though they come to two epochs
 
 
 def test_fine_tuning_that_does_worse_on_validation_leaves_the_probe(base, tmp_path):

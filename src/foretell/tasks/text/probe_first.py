@@ -215,10 +215,11 @@ def _plan(
         epochs = min(2 * usual, left / choices["probe_seconds"]) if choices["read_all"] else 1
         is_worthwhile = left > 0 and epochs > 0.5
         budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else Budget(steps=0)
+    hurried = two_suffice and rows < _FEW and budget == Budget(epochs=2)
     planned = replace(
         plan,
         budget=budget,
-        lr=_learning_rate(task, hurried=two_suffice and epochs == 2 and rows < _FEW),
+        lr=_learning_rate(task, hurried=hurried),
         head_lr_multiple=10 if several else 1,
         freeze=_frozen_layers(task.backbone.depth, task, encoded, options),
         checks=int(np.clip(round(epochs), 1, 10)),
