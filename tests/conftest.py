@@ -3,12 +3,14 @@
 import json
 import os
 import random
+from pathlib import Path
 from typing import NamedTuple
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-cached-models")
 
 import pytest
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
@@ -126,6 +128,14 @@ def reference_model(family, vocab_size, **changes):
     return randomised(
         transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     )
+
+
+def round_to_bf16(folder, stored_as=torch.bfloat16):
+    path = Path(folder, "model.safetensors")
+    weights = safetensors.torch.load(path.read_bytes())
+    rounded = {name: it.bfloat16().to(stored_as) for name, it in weights.items()}
+    path.write_bytes(safetensors.torch.save(rounded))
+    return folder
 
 
 class Published(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 import peft
 import pytest
 import torch
-from conftest import TASKS, colour_texts, prose, randomised, records_for
-from safetensors.torch import load, save
+from conftest import TASKS, colour_texts, prose, randomised, records_for, round_to_bf16
+from safetensors.torch import load
 
 import foretell
 from foretell.inference.windows import Window
@@ -40,10 +40,7 @@ def weights_in(folder, name="model.safetensors"):
 
 @pytest.fixture
 def half(publish):
-    folder = publish("llama", num_hidden_layers=4).folder
-    halved = {name: it.bfloat16() for name, it in weights_in(folder).items()}
-    Path(folder, "model.safetensors").write_bytes(save(halved))
-    return folder
+    return round_to_bf16(publish("llama", num_hidden_layers=4).folder)
 
 
 def in_our_order(up, name, head_dim):

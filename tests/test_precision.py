@@ -3,9 +3,8 @@ import shutil
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
-from conftest import TASKS, prose, records_for, tiny
+from conftest import TASKS, prose, records_for, round_to_bf16, tiny
 
 import foretell
 from foretell.nn.batch import Tree, pack
@@ -73,9 +72,7 @@ def test_a_base_stored_in_bf16_trains_as_the_same_numbers_in_fp32_do(
     data, losses = records_for(task, 20), []
     for dtype in torch.bfloat16, torch.float32:
         base = shutil.copytree((published | encoders)[family].folder, tmp_path / str(dtype))
-        weights = safetensors.torch.load_file(base / "model.safetensors")
-        rounded = {name: it.bfloat16().to(dtype, copy=True) for name, it in weights.items()}
-        safetensors.torch.save_file(rounded, base / "model.safetensors")
+        round_to_bf16(base, stored_as=dtype)
         given = {"out": base / "run", "base": base, "steps": 3, "freeze": 1, "precision": "fp32"}
         losses.append(foretell.train(task, data, **given, **options).evaluate(data)["loss"])
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import transformers
-from conftest import FAMILIES, LIKE_LLAMA, prose, reference_model
+from conftest import FAMILIES, LIKE_LLAMA, prose, reference_model, round_to_bf16
 from tokenizers import Tokenizer
 
 import foretell
@@ -88,9 +87,7 @@ def test_pickled_weights_are_refused(llama_copy):
 
 
 def test_half_precision_weights_are_computed_in_fp32(llama_copy):
-    path = llama_copy / "model.safetensors"
-    halved = {name: each.bfloat16() for name, each in safetensors.torch.load_file(path).items()}
-    safetensors.torch.save_file(halved, path)
+    round_to_bf16(llama_copy)
     weights = foretell.load(llama_copy)._checkpoint.backbone.transformer.parameters()
     assert {weight.dtype for weight in weights} == {torch.float32}
 
