@@ -68,11 +68,17 @@ def calibration_error(wanted: list[Any], predictions: Rows) -> float:
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(pairs))
 
 
+def timed_run(train: Path, out: Path | str, *flags: str) -> tuple[dict[str, Any], float]:
+    """Return the run's summary, and the seconds that the whole command took."""
+    started = time.perf_counter()
+    run = harness.foretell("train", "classify", train, "--out", out, *flags)
+    return run, time.perf_counter() - started
+
+
 def ours(train: Path, test: Path, flags: list[str], keep: Path | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        out, started = keep or Path(scratch, "run"), time.perf_counter()
-        run = harness.foretell("train", "classify", train, "--out", out, *flags)
-        seconds, wanted = time.perf_counter() - started, answers(read(test))
+        out, wanted = keep or Path(scratch, "run"), answers(read(test))
+        run, seconds = timed_run(train, out, *flags)
         command = sys.executable, "-m", "foretell", "predict", out, test, "--json"
         predictions = json.loads(subprocess.check_output([*command, "--precision", "auto"]))
     return {
@@ -90,9 +96,8 @@ def ours(train: Path, test: Path, flags: list[str], keep: Path | None) -> dict[s
 def earlier(train: Path, source: Path) -> dict[str, Any]:
     """Time the default of the Foretell whose `src` folder this is."""
     with tempfile.TemporaryDirectory() as out, mock.patch.dict(os.environ, PYTHONPATH=str(source)):
-        started = time.perf_counter()
-        run = harness.foretell("train", "classify", train, "--out", out)
-        return {"seconds": time.perf_counter() - started, "base": run["settings"]["base"]}
+        run, seconds = timed_run(train, out)
+    return {"seconds": seconds, "base": run["settings"]["base"]}
 
 
 def linear(
@@ -150,13 +155,15 @@ def main(scratch: Path) -> None:
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--seeds", nargs="+", default=["0"])
     parser.add_argument("--split", choices=["valid", "test"], default="test")
-    parser.add_argument("--pool", type=int, help="also train on so many rows of pool.jsonl")
+    parser.add_argument("--pool", type=int, help="add so many rows of banking77's pool.jsonl")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     parser.add_argument("--encoder", help="for the peers, if Foretell's side is left out")
     parser.add_argument("--earlier", type=Path, help="an earlier version's src folder, to time")
     parser.add_argument("--setfit-python", help="an interpreter that has setfit; see the script")
     parser.add_argument("--setfit-minutes", default="20")
     given, flags = parser.parse_known_args()
+    if given.pool and given.sets != ["banking77"]:
+        parser.error("only banking77 has a pool: give --sets banking77")
     for name in given.sets:
         train, test = (given.data / SETS[name] / f"{it}.jsonl" for it in ("train", given.split))
         train, base = with_pool(train, given.pool, scratch) if given.pool else train, given.encoder
