@@ -199,7 +199,7 @@ def test_enough_rows_get_two_epochs_at_a_higher_rate_unless_the_model_is_narrow(
 
     epochs, rate = trained("few", 31)
     assert epochs == 3
-    assert trained("enough", 32) == (2, pytest.approx(rate * raised_by))
+    assert trained("enough", 32) == (2, rate * raised_by)
     assert trained("asked", 32, epochs=3) == (3, rate)
     assert trained("steps", 32, steps=4)[1] == rate  # though they come to two epochs
 
