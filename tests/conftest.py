@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from foretell.cli import main
 from foretell.nn import config as presets
 from foretell.nn.transformer import Transformer
 from foretell.tokens.tokenizer import train_bpe
+from foretell.training.plan import Budget, Plan
 
 torch.set_num_threads(2)  # so that the products that are split over threads really are
 
@@ -37,6 +39,19 @@ SCALED_ROPE = {  # of four frequencies, one is kept, one blended and two slowed
 ENCODERS = "bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"
 CONTEXT = 32
 TASKS = "lm", "choose", "classify", "regress", "tag"
+PLAN = Plan(
+    budget=Budget(steps=10),
+    batch_size=4,
+    optimiser="adamw",
+    lr=0.01,
+    weight_decay=0.1,
+    warmup=0.1,
+    cooldown=0.9,
+    checks=1,
+)
+ROOT = Path(__file__).parents[1]
+FIXTURES, INPUTS = ROOT / "tests" / "fixtures", ROOT / "tests" / "inputs"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 def prose(words, seed=0):

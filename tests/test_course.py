@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import prose, tiny
+from conftest import ROOT, prose, tiny
 
 import foretell
 from foretell.files.documents import Document
 from foretell.inference.scoring import Scorer
 from foretell.tokens.tokenizer import train_characters
 
-COURSE = Path(__file__).parent.parent / "course"
+COURSE = ROOT / "course"
 sys.path.insert(0, str(COURSE))
 
 import letter_counting  # noqa: E402

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-
-ROOT = Path(__file__).parent.parent
+from conftest import ROOT
 
 
 def blocks(page, language):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pooch
 import pytest
+from conftest import ROOT
 
 from foretell import progress
 from foretell.datasets import public
@@ -248,7 +249,7 @@ def test_bad_names_and_folders(out, tmp_path, monkeypatch):
 
 
 def test_the_manual_lists_every_download():
-    manual = (Path(__file__).parents[1] / "docs" / "public-data.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "public-data.md").read_text(encoding="utf-8")
     for name in SETS:
         for download in SETS[name]:
             assert f"| <{download.url}> | {download.size:,} |" in manual

@@ -3,10 +3,10 @@
 import csv
 import json
 import os
-from pathlib import Path
 
 import openpyxl
 import pytest
+from conftest import INPUTS
 
 from foretell import InputError
 from foretell.files.text import TextFile
@@ -17,8 +17,6 @@ from foretell.tasks.tag.records import read_sequences
 from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import read_texts, usable
-
-INPUTS = Path(__file__).parent / "inputs"
 
 
 def texts(source, **options):

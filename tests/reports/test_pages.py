@@ -1,10 +1,8 @@
 """The HTML pages in a real browser that has no network."""
 
-import shutil
-
 import numpy as np
 import pytest
-from conftest import WORDS
+from conftest import CHROMIUM, WORDS
 from test_report import MARKUP, SPECIMEN, checkpoint, classified, make_log
 
 import foretell
@@ -16,7 +14,6 @@ from foretell.tasks.metrics import class_metrics
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 
 TOKENS = ["⟨start⟩", "one", " two", "three\n", "four", "five"]

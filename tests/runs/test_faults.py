@@ -11,13 +11,12 @@ import sys
 import tempfile
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
-from conftest import colour_texts, prose, records_for, tiny, write_jsonl
+from conftest import FIXTURES, ROOT, colour_texts, prose, records_for, tiny, write_jsonl
 
 import foretell
 from foretell.files import output
@@ -28,7 +27,6 @@ from foretell.runs import folder as run_folder
 
 TINY = {"base": "scratch", "layers": 1, "width": 16, "steps": 2}
 FLAGS = [part for name, value in TINY.items() for part in (f"--{name}", value)]
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 class Failing(io.StringIO):
@@ -166,7 +164,7 @@ def test_a_run_loads_at_whatever_moment_its_files_move(run, tmp_path, monkeypatc
 
 
 def test_the_course_names_no_report_that_it_deletes(monkeypatch, capsys):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "course")
+    monkeypatch.syspath_prepend(ROOT / "course")
     train_lm, utils = import_module("transformer_lm").train_lm, import_module("utils")
     train_lm(SimpleNamespace(time="0.01s"), utils.as_text8(prose(200)), "", utils.alphabet_index())
     notices = capsys.readouterr().err

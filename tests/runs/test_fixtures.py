@@ -2,16 +2,15 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
-from conftest import TASKS
+from conftest import FIXTURES, TASKS
 from safetensors.torch import load_file
 
 import foretell
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FORMAT_1 = FIXTURES / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_bytes())
 PRETRAINED = FORMAT_1.with_name("format-1-pretrained")  # on a random 12-layer Llama, in `base`
 FROM_BASE = json.loads((PRETRAINED / "expected.json").read_bytes())

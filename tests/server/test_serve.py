@@ -12,12 +12,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import pytest
-from conftest import colour_texts, prose, records_for
-from test_pages import CHROMIUM
+from conftest import CHROMIUM, FIXTURES, colour_texts, prose, records_for
 
 import foretell
 from foretell.server import _listening, requests, serve
@@ -25,7 +23,6 @@ from foretell.server.routes import Server, application
 from foretell.server.shapes import shape_of
 from foretell.tasks.spec import restored
 
-FIXTURES = Path(__file__).parent / "fixtures"
 MARKUP = "</script><img src=x onerror=window.ran=1>"
 TEXTS = [
     "the red cat",

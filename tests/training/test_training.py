@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import prose, records_for, tiny
+from conftest import PLAN, prose, records_for, tiny
 
 import foretell
 from foretell.inference.windows import Window
@@ -18,19 +18,9 @@ from foretell.tasks.scratch import size_model
 from foretell.training.loop import Stage, epoch_order, fit
 from foretell.training.muon import Muon, orthogonalise
 from foretell.training.optimisers import Optimiser, State
-from foretell.training.plan import Budget, Plan
+from foretell.training.plan import Budget
 
 SMALL = {"layers": 1, "width": 32, "context": 16}
-PLAN = Plan(
-    budget=Budget(steps=10),
-    batch_size=4,
-    optimiser="adamw",
-    lr=0.01,
-    weight_decay=0.1,
-    warmup=0.1,
-    cooldown=0.9,
-    checks=1,
-)
 
 
 def test_openai_adam_matches_its_formula():

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import CONTEXT, FAMILIES, colour_questions, prose, randomised
+from conftest import CONTEXT, FAMILIES, PLAN, colour_questions, prose, randomised
 from scipy.stats import binomtest
-from test_training import PLAN
 from torch.nn import functional
 
 import foretell

@@ -3,10 +3,10 @@
 import itertools
 import random
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import INPUTS
 from seqeval.metrics import classification_report
 
 from foretell.options import Reading
@@ -39,9 +39,7 @@ def test_every_scheme_gives_the_same_entities(scheme, form):
 
 
 def test_a_bmes_file_has_entities_and_other_labels_have_none():
-    found = list(
-        read_sequences(Path(__file__).parent / "inputs/bmes.conll", Reading(), labels=True)
-    )
+    found = list(read_sequences(INPUTS / "bmes.conll", Reading(), labels=True))
     assert is_bio([label for each in found for label in each.labels])
     assert list(entities(found[2].labels)) == [(2, 5, "LOC")]
     assert not any(map(is_bio, (["NOUN", "O"], ["0", "1"], ["B", "E"], ["M", "O"])))

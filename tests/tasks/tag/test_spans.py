@@ -2,9 +2,9 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
+from conftest import INPUTS
 
 from foretell import InputError
 from foretell.options import Reading
@@ -77,7 +77,7 @@ def test_every_layout_gives_the_same_entities(tmp_path, layout):
 
 
 def test_doccanos_triples():
-    found = read(Path(__file__).parent / "inputs" / "span-triples.jsonl")
+    found = read(INPUTS / "span-triples.jsonl")
     assert (len(found), found[1].labels) == (12, ["O", "O", "B-LOC", "I-LOC", "O"])
 
 

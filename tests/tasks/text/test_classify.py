@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import FAMILIES, colour_texts, prose, randomised, records_for, write_jsonl
+from conftest import FAMILIES, PLAN, colour_texts, prose, randomised, records_for, write_jsonl
 from scipy import stats
 from sklearn import metrics as reference
-from test_training import PLAN
 
 import foretell
 from foretell.nn.kernels import store_by_columns
