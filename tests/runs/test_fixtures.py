@@ -15,7 +15,9 @@ EXPECTED = json.loads((FORMAT_1 / "expected.json").read_bytes())
 PRETRAINED = FORMAT_1.with_name("format-1-pretrained")  # on a random 12-layer Llama, in `base`
 FROM_BASE = json.loads((PRETRAINED / "expected.json").read_bytes())
 FORMAT_2 = FORMAT_1.with_name("format-2")
-SECOND = json.loads((FORMAT_2 / "expected.json").read_bytes())
+SECOND = json.loads((FORMAT_2 / "more.json").read_bytes())
+for kind, runs in json.loads((FORMAT_2 / "expected.json").read_bytes()).items():
+    SECOND[kind] |= runs
 
 
 def rounded_alike(value):
@@ -86,3 +88,11 @@ def test_a_checkpoint_of_format_2_resumes_to_the_same_losses(tmp_path, monkeypat
     monkeypatch.chdir(FORMAT_2)
     foretell.train(**expected["options"], out=run, resume=True)
     assert logged_losses(run) == pytest.approx(expected["losses"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", SECOND["language"])
+def test_a_decoder_of_format_2_scores_the_same(monkeypatch, name):
+    monkeypatch.chdir(FORMAT_2)
+    expected = SECOND["language"][name]
+    score = foretell.load(name).score(expected["text"])
+    assert score.log_prob == pytest.approx(expected["log_prob"], rel=1e-5)
