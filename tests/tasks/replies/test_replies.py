@@ -21,8 +21,8 @@ from foretell.nn.transformer import Transformer
 from foretell.options import Reading, Training
 from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import StoredModel
-from foretell.tasks.lm.conversations import read_conversations, split_by_prompt
-from foretell.tasks.lm.replies import grouped
+from foretell.tasks.replies.conversations import read_conversations, split_by_prompt
+from foretell.tasks.replies.model import grouped
 from foretell.tasks.spec import prepare
 from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, Transcript
 from foretell.tokens.tokenizer import train_characters

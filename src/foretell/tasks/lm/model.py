@@ -22,8 +22,8 @@ from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
 from foretell.progress import warn
-from foretell.tasks.lm.conversations import holds_replies, read_conversations
-from foretell.tasks.lm.replies import Replying, grouped
+from foretell.tasks.replies.conversations import holds_replies, read_conversations
+from foretell.tasks.replies.model import Replying, grouped
 from foretell.training.objective import Metrics, Objective
 
 

@@ -19,11 +19,11 @@ from foretell.runs.loading import StoredModel
 from foretell.tasks import scratch
 from foretell.tasks.bases import decoder_in_place_of
 from foretell.tasks.fine_tuning import chosen_base, trained_share
-from foretell.tasks.lm.conversations import holds_replies
 from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
 from foretell.tasks.lm.model import LanguageModelling
-from foretell.tasks.lm.reply_recipe import Replies
 from foretell.tasks.lm.survey import Survey, split_off
+from foretell.tasks.replies.conversations import holds_replies
+from foretell.tasks.replies.recipe import Replies
 from foretell.tasks.spec import Export, Start, TaskSpec
 from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.job import Job

@@ -20,7 +20,7 @@ from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree, inference_tokens, micro_batches
 from foretell.nn.vocabulary import target_log_probs, token_loss
 from foretell.progress import track, warn
-from foretell.tasks.lm.conversations import Conversation
+from foretell.tasks.replies.conversations import Conversation
 from foretell.tokens.chat import ChatTemplate, Transcript
 from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics, Objective

@@ -12,9 +12,9 @@ from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.progress import notify
 from foretell.tasks import scratch
-from foretell.tasks.lm.conversations import Conversation, read_conversations, split_by_prompt
 from foretell.tasks.lm.corpus import Corpus
-from foretell.tasks.lm.replies import MOST_BRANCHES, Group, Replying, grouped, laid_out
+from foretell.tasks.replies.conversations import Conversation, read_conversations, split_by_prompt
+from foretell.tasks.replies.model import MOST_BRANCHES, Group, Replying, grouped, laid_out
 from foretell.tasks.spec import Start
 from foretell.tasks.splits import Labelled, Split
 from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, plain_chat
