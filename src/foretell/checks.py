@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from foretell.errors import InputError
-from foretell.progress import warn
 
 _Options = TypeVar("_Options")
 
@@ -33,17 +32,14 @@ def options_from(kind: type[_Options], keywords: dict[str, Any], *, last: bool =
 
 
 def refuse(options: object, names: Iterable[str], reason: str) -> None:
-    """An option that would have no effect is an error. Scripts rely on 0 passing, so that warns."""
+    """An option that would have no effect is an error."""
     for name in _given(options, names):
-        if getattr(options, name) != 0:
-            raise InputError(f"{flag(name)} {reason}, or leave it out.")
-        warn(f"{flag(name)} 0 has no effect: it {reason}, or leave it out.")
+        raise InputError(f"{flag(name)} {reason}, or leave it out.")
 
 
-def warn_unused(options: object, names: Iterable[str], reason: str) -> None:
-    """For options that would have no effect, but that scripts may pass."""
+def refuse_unused(options: object, names: Iterable[str], reason: str) -> None:
     for name in _given(options, names):
-        warn(f"{flag(name)} has no effect: {reason}.")
+        raise InputError(f"{flag(name)} has no effect: {reason}. Leave it out.")
 
 
 def _given(options: object, names: Iterable[str]) -> list[str]:

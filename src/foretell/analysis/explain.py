@@ -46,7 +46,8 @@ class Removals(NamedTuple):
 
 def explained(model: TextModel, source: Source, reading: Reading) -> Iterator[Prediction]:
     """Yield what `model.predict` does, with `words`."""
-    for items, outputs in model.in_chunks(source, reading, _TEXTS_AT_ONCE):
+    for examples, outputs in model.in_chunks(source, reading, _TEXTS_AT_ONCE):
+        items = [example.item for example in examples]
         plans = [_removals(model, item) for item in items]
         batch = [
             EncodedText([tree], item)
@@ -54,10 +55,10 @@ def explained(model: TextModel, source: Source, reading: Reading) -> Iterator[Pr
             for tree in plan.trees
         ]
         found = iter(model.infer_quietly(batch))
-        for item, output, plan in zip(items, outputs, plans, strict=True):
-            cells, result, columns = model.describe(item, output)
+        for example, output, plan in zip(examples, outputs, plans, strict=True):
+            cells, result, columns = model.answer(example, output)
             effects = _effects(model, plan, list(islice(found, len(plan.trees))), result)
-            words = {"words": _described(item, plan.words, effects)}
+            words = {"words": _described(example.item, plan.words, effects)}
             yield Prediction(cells, result | words, columns | words)
 
 

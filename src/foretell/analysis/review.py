@@ -154,7 +154,7 @@ def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:
     encoded = data.encoded(task, hold_out=False)
     top, lower = backbone.depth, round(backbone.depth * _LOWER)
     pooled = read_features(backbone, encoded, {top, lower}).pooled
-    target, examples = data.target.cpu(), [it.text for it in encoded.all]
+    target, examples = data.target.cpu(), [it.item for it in encoded.all]
     readings = pooled[top], torch.cat([pooled[lower], pooled[top]], dim=1)
     return min(readings, key=lambda it: best_ridge(it, examples, target, len(texts))), examples
 

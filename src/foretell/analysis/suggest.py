@@ -151,4 +151,3 @@ def _candidates(
                     # A view would keep its whole batch in memory.
                     yield Candidate(score, *chunk[at], state.cpu().clone(), output.cpu().clone())
             update((done + len(chunk)) / total, "")
-    task.announce(total)

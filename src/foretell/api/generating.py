@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, overload
 
 from foretell.api.loaded import Loaded
-from foretell.checks import check_number, warn_unused
+from foretell.checks import check_number, refuse_unused
 from foretell.errors import InputError
 from foretell.inference.chat import Chat
 from foretell.inference.sampling import Sampler, Sampling, continuation, prompt_tokens
@@ -133,5 +133,5 @@ def _sampling(
         seed=seed,
     )
     if temperature == 0:
-        warn_unused(sampling, ["top_k", "top_p"], "--temperature 0 takes the likeliest token")
+        refuse_unused(sampling, ["top_k", "top_p"], "--temperature 0 takes the likeliest token")
     return sampling

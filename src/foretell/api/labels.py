@@ -9,7 +9,7 @@ from foretell.analysis import suggest as suggesting
 from foretell.analysis.editing import Editable, for_training
 from foretell.api.loaded import Loaded, PathName
 from foretell.api.predicting import FOR_LABELS
-from foretell.checks import check_number, options_from, warn_unused
+from foretell.checks import check_number, options_from, refuse_unused
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
@@ -76,7 +76,7 @@ def suggest(
     check_number("count", count, least=1, whole=True)
     with shown(progress), rows_saved_to(out) as add_row, memory_remedy("Lower --count"):
         reading = _reading(options, unlabelled)
-        warn_unused(reading, FOR_LABELS, "suggest reads no labels")
+        refuse_unused(reading, FOR_LABELS, "suggest reads no labels")
         task = restored(_classifier(model, device))
         chosen = suggesting.suggest(task, rereadable(unlabelled), int(count), reading)
         if out is not None:

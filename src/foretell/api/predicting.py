@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from foretell.api.loaded import LESS_MEMORY, Loaded, PathName
-from foretell.checks import check_choice, check_number, options_from, warn_unused
+from foretell.changes import recorded
+from foretell.checks import check_choice, check_number, options_from, refuse_unused
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import beside, rows_saved_to
@@ -50,7 +51,7 @@ class Predicting(Loaded):
 
         path = None if report is None else check_report(report)
         column = None if group_by is None else str(group_by)
-        with shown(progress), memory_remedy(LESS_MEMORY):
+        with shown(progress), memory_remedy(LESS_MEMORY), recorded() as changes:
             framing, reading = self._options(task, options, data)
             groups, more_mistakes = None, {}
             if (task or self.task) == "lm":
@@ -72,6 +73,7 @@ class Predicting(Loaded):
                 groups = labelling_by_group(labelling, examples, outputs, rows) if rows else None
                 if path:
                     more_mistakes = labelling.metrics(examples, outputs, MOST_MISTAKES)
+            metrics |= changes.as_result()
             if groups:
                 metrics |= {"group_by": column, "groups": groups}
             if path:
@@ -119,7 +121,7 @@ class Predicting(Loaded):
         The data is read twice. Memory stays constant, but for a generator, which has to be kept.
         """
         framing, reading = self._options(task, options, data)
-        warn_unused(reading, FOR_LABELS, "predict reads no labels")
+        refuse_unused(reading, FOR_LABELS, "predict reads no labels")
         check_asking(task or self.task, threshold, explain)
         with rows_saved_to(out) as add_row, memory_remedy(LESS_MEMORY):
             labelling = self._labelling(task, framing)

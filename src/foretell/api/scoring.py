@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from foretell.api.loaded import LESS_MEMORY, Loaded, PathName
-from foretell.checks import check_choice, options_from, warn_unused
+from foretell.checks import check_choice, options_from, refuse_unused
 from foretell.errors import InputError
 from foretell.files.documents import Document, Documents
 from foretell.files.output import beside, rows_saved_to
@@ -66,7 +66,7 @@ class Scoring(Loaded):
         options = options_from(Reading, reading)
         with shown(progress):
             others = (field.name for field in fields(Reading) if field.name not in _FOR_SCORING)
-            warn_unused(options, others, "score reads only a text and its context")
+            refuse_unused(options, others, "score reads only a text and its context")
             warn_of_format_options(options, data)
             documents = self._language_model().documents(data, options, by == "line")
             scorer = Scorer(*self._decoder(), context=context, window=window, stride=stride)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from foretell.checks import warn_unused
+from foretell.checks import refuse_unused
 from foretell.cli.flags import (
     DeviceFlag,
     JsonFlag,
@@ -59,7 +59,7 @@ def score(
     how: dict[str, Any] = {"by": by, "window": context, "stride": stride, "out": out}
     how |= {"trailing_space": trailing_space, "split_punctuation": split_punctuation}
     if file is None:
-        warn_unused(reading, asdict(reading), "--text is not a file")
+        refuse_unused(reading, asdict(reading), "--text is not a file")
         result = loaded.score(text or "", context_text, **how)
     else:
         result = loaded.score_file(file, context_text, **how, **asdict(reading))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from foretell.checks import warn_unused
+from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, plain_name
 from foretell.files.delimited import first_line_names
@@ -96,7 +96,7 @@ class Documents:
 
     def _documents_in(self, source: TextFile | Source) -> Iterator[Document]:
         if isinstance(source, TextFile) and not self._is_table(source):
-            warn_unused(self._options, ["no_header"], f"{self.name} is read as plain text")
+            refuse_unused(self._options, ["no_header"], f"{self.name} is read as plain text")
             yield Document(source)
             return
         fields = [self._field, self._context] if self._context.given else [self._field]

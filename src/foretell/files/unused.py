@@ -1,6 +1,6 @@
 """Saying when an option about a file's format does not fit the format of the data."""
 
-from foretell.checks import warn_unused
+from foretell.checks import refuse_unused
 from foretell.files.folders import files_in
 from foretell.files.tables import TABLE_SUFFIXES, Source, as_path, name_of, suffix_of
 from foretell.options import Reading
@@ -21,7 +21,7 @@ def warn_of_format_options(options: Reading, *sources: Source | None) -> None:
         given = [source for source in sources if source is not None]
         used = {name for source in given for name in _honoured_by(source)}
         unused = [name for name in FORMAT_OPTIONS if name not in used]
-        warn_unused(options, unused, f"it does not apply to the format of {name_of(given[0])}")
+        refuse_unused(options, unused, f"it does not apply to the format of {name_of(given[0])}")
 
 
 def _honoured_by(source: Source) -> set[str]:

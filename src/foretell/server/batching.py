@@ -55,7 +55,7 @@ class Batcher:
 
     def _read(self, records: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         items = list(self._task.read(records, Reading()))
-        return items, self._task.encode(items)
+        return items, list(map(self._task.encode_one, items))
 
     async def _work(self) -> None:
         while self._waiting:
@@ -82,5 +82,5 @@ class Batcher:
     def _run(self, parts: list[Part]) -> list[list[Answer]]:
         outputs = iter(self._task.infer([example for part in parts for example in part.examples]))
         return [
-            [self._task.describe(it, next(outputs)).result for it in part.items] for part in parts
+            [self._task.answer(it, next(outputs)).result for it in part.examples] for part in parts
         ]

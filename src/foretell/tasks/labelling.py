@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from foretell.changes import changed
 from foretell.files.columns import Cells, Columns
 from foretell.files.tables import Record, Source, rereadable
 from foretell.models.backbone import Backbone, Losses
@@ -16,8 +17,7 @@ from foretell.models.frozen import frozen_states
 from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
 from foretell.nn.memory import release_cache
 from foretell.options import Reading
-from foretell.progress import Update, notify, track
-from foretell.tokens.tokenizer import Ids
+from foretell.progress import Update, track
 from foretell.training.objective import Metrics, Objective
 
 _RECORDS_AT_ONCE = 512  # enough to find others of like length
@@ -25,7 +25,21 @@ _CHARACTERS_SHOWN = 300  # of a mistake
 MISTAKES = 10  # that the metrics list
 
 
+class Unread(NamedTuple):
+    """What the model misses of one record. Its prediction carries whichever is true."""
+
+    shortened: bool = False
+    unknown: bool = False  # none of its words is in the vocabulary
+
+
 class Encoded(Sized, Protocol):
+    @property
+    def item(self) -> Any:
+        """The record as it was read."""
+
+    @property
+    def unread(self) -> Unread: ...
+
     @property
     def trees(self) -> Sequence[Tree]:
         """What the model reads of one record."""
@@ -55,13 +69,12 @@ class Shares(NamedTuple):
 class Labelling(Objective[Example], Generic[Item, Example]):
     """An `Item` is a record as it is read, and an `Example` is its tokens."""
 
-    too_long: str  # the notice, with {count} and {total} to fill in
+    shortening: str  # what is done to a record that does not fit, and the remedy
 
     def __init__(self, backbone: Backbone, columns: Columns | None) -> None:
         super().__init__(backbone)
         self.columns = columns
         self.threshold: float | None = None  # `describe` gives no answer that is less probable
-        self._tally: Counter[str] = Counter()  # of what encoding has met since the last notice
 
     @abstractmethod
     def read(self, source: Source, reading: Reading) -> Iterable[Item]:
@@ -73,7 +86,7 @@ class Labelling(Objective[Example], Generic[Item, Example]):
 
     @abstractmethod
     def encode_one(self, item: Item) -> Example:
-        """Return the record's tokens, and tally it as "long" if it does not fit."""
+        """Return the record's tokens."""
 
     @abstractmethod
     def outputs(self, examples: Sequence[Example]) -> tuple[Sequence[Tensor], Losses]:
@@ -109,8 +122,14 @@ class Labelling(Objective[Example], Generic[Item, Example]):
 
     def encode(self, items: Iterable[Item]) -> list[Example]:
         examples = [self.encode_one(item) for item in items]
-        self.announce(len(examples))
+        self.report(sum(map(self.tally, examples), Counter()), len(examples))
         return examples
+
+    def answer(self, example: Example, output: Tensor) -> Prediction:
+        """Describe an output, and say what the model missed of its record."""
+        cells, result, columns = self.describe(example.item, output)
+        unread = {name: True for name, is_so in example.unread._asdict().items() if is_so}
+        return Prediction(cells, result | unread, columns | unread)
 
     def evaluate(self, source: Source, reading: Reading) -> Metrics:
         return self.measure(self.encode_labelled(source, reading))
@@ -124,22 +143,22 @@ class Labelling(Objective[Example], Generic[Item, Example]):
 
     def predict(self, source: Source, reading: Reading) -> Iterator[Prediction]:
         """Yield predictions in input order, holding only a few hundred records at a time."""
-        for items, outputs in self.in_chunks(source, reading, _RECORDS_AT_ONCE):
-            yield from map(self.describe, items, outputs)
+        for examples, outputs in self.in_chunks(source, reading, _RECORDS_AT_ONCE):
+            yield from map(self.answer, examples, outputs)
 
     def in_chunks(
         self, source: Source, reading: Reading, size: int
-    ) -> Iterator[tuple[list[Item], list[Tensor]]]:
+    ) -> Iterator[tuple[list[Example], list[Tensor]]]:
         """Yield the records in order, so many at a time, with their outputs."""
         source = rereadable(source)
         total = sum(1 for _ in self.read(source, reading))  # which finds any fault before the work
-        items = iter(self.read(source, reading))
+        items, tally = iter(self.read(source, reading)), Counter[str]()
         with track("Predicting") as update:
             for done in range(0, total, size):
-                chunk = list(islice(items, size))
-                examples = [self.encode_one(item) for item in chunk]
-                yield chunk, self._infer(examples, update, done / total, len(chunk) / total)
-        self.announce(total)
+                examples = [self.encode_one(item) for item in islice(items, size)]
+                tally = sum(map(self.tally, examples), tally)
+                yield examples, self._infer(examples, update, done / total, len(examples) / total)
+        self.report(tally, total)
 
     @torch.no_grad()
     def _infer(
@@ -159,17 +178,21 @@ class Labelling(Objective[Example], Generic[Item, Example]):
             update(min(done, 1), "")
         return found
 
-    def _tokens(self, text: str, *, continued: bool = False) -> Ids:
-        ids = self.backbone.tokenizer.encode(text, continued=continued)
-        self._tally["unknown"] += self.backbone.tokenizer.count_unknown(ids)
-        return ids
+    def tally(self, example: Example) -> Counter[str]:
+        pieces = (piece for tree in example.trees for piece in (tree.trunk, *tree.branches))
+        unknown = sum(map(self.backbone.tokenizer.count_unknown, pieces))
+        return Counter(shortened=example.unread.shortened, unknown=unknown)
 
-    def announce(self, total: int) -> None:
-        if count := self._tally["long"]:
-            notify(self.too_long.format(count=f"{count:,}", total=f"{total:,}"))
-        if count := self._tally["unknown"]:
-            notify(f"{count:,} characters are not in the vocabulary, and are read as unknown.")
-        self._tally.clear()
+    def report(self, tally: Counter[str], total: int) -> None:
+        if count := tally["shortened"]:
+            changed("texts_shortened", count, f"{count:,} of {total:,} {self.shortening}")
+        if count := tally["unknown"]:
+            changed(
+                "unknown_characters",
+                count,
+                f"In {total:,} texts, {count:,} characters or words are not in the model's "
+                "vocabulary, and are read as unknown.",
+            )
 
 
 def quoted(record: Record, text: str) -> dict[str, Any]:

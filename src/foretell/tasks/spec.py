@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
-from foretell.checks import flag, refuse, warn_unused
+from foretell.checks import flag, refuse, refuse_unused
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.tables import Source
@@ -146,7 +146,7 @@ def refuse_foreign(task: str, *groups: Framing | Reading) -> None:
                 refuse(group, [name], f"applies only to {tasks}. Choose such a task")
     for group in groups:
         if spec_of(task).has_classes and getattr(group, "label_kind", None) != "text":
-            warn_unused(group, ["label_kind"], "a class is known by its text alone")
+            refuse_unused(group, ["label_kind"], "a class is known by its text alone")
 
 
 @contextmanager

@@ -85,8 +85,14 @@ class Tokenizer:
         join = int(np.searchsorted(spans[:, 1], len(context), side="right"))
         return ids[:join], Encoded(ids[join:], (spans[join:] - len(context)).clip(0))
 
-    def count_unknown(self, ids: Ids) -> int:
+    def count_unknown(self, ids: NDArray[np.integer]) -> int:
         return 0 if self.unknown is None else int(np.count_nonzero(ids == self.unknown))
+
+    def knows_none(self, ids: Ids) -> bool:
+        """Whether every word is unknown. Spaces, digits and punctuation tell a model little."""
+        if not self.count_unknown(ids):
+            return False
+        return not any(map(str.isalpha, self.decode(ids[ids != self.unknown].tolist())))
 
     def decode(self, ids: Iterable[int]) -> str:
         return str(self.backend.decode(list(ids), skip_special_tokens=False))

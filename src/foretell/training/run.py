@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from foretell.changes import recorded
 from foretell.errors import InputError
 from foretell.files import run_files
 from foretell.models.files import Weights, intact
@@ -45,7 +46,9 @@ def train_run(
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         earlier = ranks.on_leader(lambda: _claim(out, options, flags, stack))
         torch.manual_seed(options.seed)
-        job = prepare(earlier)
+        with recorded() as changes:
+            job = prepare(earlier)
+        job = replace(job, facts=job.facts | changes.as_result())
         run = _Run(
             job, options, device, out, _origin(job, flags, earlier, out), resume=bool(earlier)
         )

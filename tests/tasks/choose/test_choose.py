@@ -48,7 +48,7 @@ def test_shared_context_equals_repeated_context_in_scores_and_gradients(publishe
     task = chooser(published, readout, family)
     examples = encoded(task, colour_questions(5))
     choice_losses, lm_losses = [], []
-    for ((tree,), question), shared in zip(examples, task.infer(examples), strict=True):
+    for ((tree,), question, _), shared in zip(examples, task.infer(examples), strict=True):
         scores, trunk = [], tree.trunk
         for branch in tree.branches:
             tokens = np.append(trunk, branch)
@@ -157,7 +157,7 @@ def test_a_long_context_is_cut_once_from_its_start(published, bpe, capsys):
     task, context = chooser(published, "pooled"), prose(80)
     with foretell.progress.shown():
         record = {"context": context, "choices": ["a", "the cat sat"], "label": 0}
-        (((tree,), _), _) = encoded(task, [record, *colour_questions(1)])
+        (((tree,), *_), _) = encoded(task, [record, *colour_questions(1)])
     assert tree.trunk.tolist() == [0, *bpe.encode(context)[-(CONTEXT - 4) :]]
     assert "Cut the start of 1 of 2 contexts" in capsys.readouterr().err
     with pytest.raises(foretell.InputError, match="Record 1 has an option"):

@@ -167,7 +167,7 @@ def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, mo
     forward, embed = TextModel.forward, foretell.nn.transformer.Transformer.embed
 
     def noting(task, examples):
-        learned.update(example.text.text for example in examples)
+        learned.update(example.item.text for example in examples)
         return forward(task, examples)
 
     def counting(transformer, batch):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from foretell.checks import warn_unused
+from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import as_list, fold, plain_name
 from foretell.files.tables import Record
@@ -86,6 +86,6 @@ def _allowed_ways(column: str, options: Reading) -> list[str]:
     base = 1 if story_cloze and options.label_base is None else options.label_base
     indices = [f"index from {each}" for each in ((0, 1) if base is None else (base,))]
     if options.label_kind in ("letter", "text"):
-        warn_unused(options, ["label_base"], "the labels are not numbers, by --label-kind")
+        refuse_unused(options, ["label_base"], "the labels are not numbers, by --label-kind")
         return [options.label_kind]
     return indices if options.label_kind or base is not None else [*indices, "letter", "text"]

@@ -23,7 +23,7 @@ from foretell.nn.batch import Tree
 from foretell.nn.dropout import dropout
 from foretell.options import Reading
 from foretell.tasks.choose.records import Question, labelled, read_questions
-from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares, quoted
+from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares, Unread, quoted
 from foretell.tasks.metrics import abstention_metrics, wilson_interval, worst
 from foretell.training.objective import Metrics
 
@@ -41,6 +41,7 @@ _BRANCH_TOKENS = 1024  # in one tree, whose attention is quadratic in its size
 class EncodedQuestion(NamedTuple):
     trees: list[Tree]  # a decoder has one, unless the options are very many
     item: Question
+    unread: Unread = Unread()
 
     @property
     def label(self) -> int | None:
@@ -75,9 +76,7 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         if readout != "paired":
             require_causal(config)
         self.readout, self.window = readout, window_size(config, window)
-        self.too_long = (
-            f"Cut the start of {{count}} of {{total}} contexts, to {self.window} tokens."
-        )
+        self.shortening = f"contexts lose their start, to fit in {self.window} tokens (--context)."
         self._start, self._delimiter, self._classify = [tokenizer.start], [], []
         if readout == "gpt1":
             self._start, self._delimiter, self._classify = (
@@ -104,9 +103,15 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
 
     def encode_one(self, item: Question) -> EncodedQuestion:
         """Cut a long context from its start, to leave room for the longest option."""
-        context, template = self._tokens(item.context), self.backbone.encoder_template
+        context, template = (
+            self.backbone.tokenizer.encode(item.context),
+            self.backbone.encoder_template,
+        )
         space = " " if item.context and not self._delimiter and not template else ""
-        options = [self._tokens(space + choice, continued=True) for choice in item.choices]
+        options = [
+            self.backbone.tokenizer.encode(space + choice, continued=True)
+            for choice in item.choices
+        ]
         added = len(self._start + self._delimiter + self._classify)
         room = template.room(self.window, 2) if template else self.window - added
         room -= max(map(len, options))
@@ -115,15 +120,18 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
                 f"{item.record.where} has an option that is no tokens long, or does not "
                 f"fit in {self.window}. Shorten it, or use a model with a longer context."
             )
-        self._tally["long"] += len(context) > room
+        unknown = self.backbone.tokenizer.knows_none(np.concatenate([context, *options]))
+        unread = Unread(len(context) > room, unknown)
         kept = context[max(0, len(context) - room) :]
         if template:
-            return EncodedQuestion([template.join(kept, option) for option in options], item)
+            return EncodedQuestion(
+                [template.join(kept, option) for option in options], item, unread
+            )
         trunk = np.array([*self._start, *kept, *self._delimiter], dtype=np.int64)
         branches = [np.array([*it, *self._classify], dtype=np.int64) for it in options]
         at_once = max(4, max(_BRANCH_TOKENS, len(trunk)) // max(map(len, branches)))
         groups = (tuple(branches[at : at + at_once]) for at in range(0, len(branches), at_once))
-        return EncodedQuestion([Tree(trunk, group) for group in groups], item)
+        return EncodedQuestion([Tree(trunk, group) for group in groups], item, unread)
 
     def outputs(self, examples: Sequence[EncodedQuestion]) -> tuple[Sequence[Tensor], Losses]:
         """Return the scores of each question's options."""

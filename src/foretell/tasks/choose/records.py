@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from foretell import limits
-from foretell.checks import warn_unused
+from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, as_list, require_one_label_column
 from foretell.files.tables import Record, Source, name_of, read_records
@@ -86,7 +86,7 @@ def labelled(questions: Iterable[Question]) -> list[Question]:
 
 
 def _minimal_pairs(questions: list[Question], options: Reading) -> Iterator[Question]:
-    warn_unused(options, ["label_base", "label_kind"], "a minimal pair has no label")
+    refuse_unused(options, ["label_base", "label_kind"], "a minimal pair has no label")
     if same := [it for it in questions if it.choices[0] == it.choices[1]]:
         notify(
             f"In {len(same):,} pairs, from {same[0].record.where} on, the two options are the "

@@ -25,7 +25,7 @@ from foretell.options import Reading
 from foretell.progress import notify
 from foretell.runs.schema import Fields
 from foretell.tasks.classes import Classes
-from foretell.tasks.labelling import Labelling, Prediction, Shares
+from foretell.tasks.labelling import Labelling, Prediction, Shares, Unread
 from foretell.tasks.metrics import abstention_metrics, class_metrics, detection_metrics
 from foretell.tasks.tag.entities import (
     Entity,
@@ -51,6 +51,7 @@ class EncodedSequence(NamedTuple):
     rows: list[Ids]  # for each window, the rows that the head reads, unit by unit
     targets: list[int]
     item: Tagged
+    unread: Unread = Unread()
 
     @property
     def size(self) -> int:
@@ -92,9 +93,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         self.window = window_size(config, window)
         if self.window < 3:
             raise InputError("--context must be at least 3 for tag.")
-        self.too_long = (
-            f"{{count}} of {{total}} sequences pass {self.window} tokens, and are read in windows."
-        )
+        self.shortening = f"texts have a word of which only {self.window} tokens are read."
         self.metric = "entity_f1" if is_bio(labels) else "accuracy"
         self._classes, self._template = Classes(labels), backbone.template
         self._scheme = Scheme(labels, iob1=iob1)
@@ -126,7 +125,10 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def encode_one(self, item: Tagged) -> EncodedSequence:
         item, trees, rows = self._as_read(item), [], []
         room = self._template.room(self.window) - self.look_ahead
-        units = [ids[:room] for ids in self._unit_tokens(item)]
+        whole = list(self._unit_tokens(item))
+        units = [ids[:room] for ids in whole]
+        unknown = bool(whole) and self.backbone.tokenizer.knows_none(np.concatenate(whole))
+        unread = Unread(any(len(ids) > room for ids in whole), unknown)
         for held, tagged in _windows([len(ids) for ids in units], room, self.overlap):
             window = units[held] + [np.array([self.backbone.tokenizer.end])] * self.look_ahead
             trees.append(self._template.join(np.concatenate(window)))
@@ -134,9 +136,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             read = bounds[:-1] if self.backbone.is_encoder else bounds[1:] - 1
             read = np.column_stack([read[:-1], read[1:]]) if self.look_ahead else read
             rows.append(read[tagged].ravel())
-        self._tally["long"] += len(trees) > 1
         scheme = self._scheme if self.finds_entities else None
-        return EncodedSequence(trees, rows, targets_of(item, self._classes, scheme), item)
+        return EncodedSequence(trees, rows, targets_of(item, self._classes, scheme), item, unread)
 
     def _as_read(self, item: Tagged) -> Tagged:
         """A model that learned from CoNLL has never seen a comma that clings to a name."""
@@ -149,7 +150,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             if self.from_spans and start == end_before:
                 ids = self._attached_tokens(unit)
             else:
-                ids = self._tokens(" " + unit if self.per == "word" else unit, continued=True)
+                spaced = " " + unit if self.per == "word" else unit
+                ids = self.backbone.tokenizer.encode(spaced, continued=True)
             yield ids if len(ids) else np.array([self.backbone.tokenizer.end])
             end_before = end
 
@@ -160,8 +162,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             tokenizer.encode(lead + word), [len(own := tokenizer.encode(lead))]
         )
         if not len(after) or not np.array_equal(before, own):  # the two have merged
-            return self._tokens(word)
-        self._tally["unknown"] += tokenizer.count_unknown(after)
+            return tokenizer.encode(word)
         return after
 
     def outputs(self, examples: Sequence[EncodedSequence]) -> tuple[Sequence[Tensor], Losses]:

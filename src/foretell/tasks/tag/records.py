@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal, get_args
 
-from foretell.checks import warn_unused
+from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import (
     Columns,
@@ -257,7 +257,7 @@ def _records(
             return read_records(file, fields, options)
         case "lines":
             return line_records(file, fields)
-    warn_unused(options, ["delimiter"], f"{path} is read as CoNLL, which shows its own")
+    refuse_unused(options, ["delimiter"], f"{path} is read as CoNLL, which shows its own")
     standard = [
         Field.of("text", Reading(), None, _TEXTS),
         Field.of("label", Reading(), None, _LABELS),

@@ -21,9 +21,8 @@ from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
 from foretell.nn.block import make_norm
 from foretell.options import Long, Reading
-from foretell.progress import notify
 from foretell.runs.schema import Fields
-from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares
+from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares, Unread
 from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import Target, restore_target
 from foretell.tokens.tokenizer import Ids
@@ -35,7 +34,8 @@ _SETTINGS = Fields("prompt paired pair_order max_tokens long columns")
 
 class EncodedText(NamedTuple):
     trees: list[Tree]  # its windows, in each order of a pair; their outputs are averaged
-    text: Text
+    item: Text
+    unread: Unread = Unread()
 
     @property
     def size(self) -> int:
@@ -43,7 +43,7 @@ class EncodedText(NamedTuple):
 
     @property
     def record(self) -> Record:
-        return self.text.record
+        return self.item.record
 
 
 class Traced(NamedTuple):
@@ -100,8 +100,9 @@ class TextModel(Labelling[Text, EncodedText]):
                 f"The cue takes {len(self.template.end)} of the {asked} tokens, which leaves no "
                 "room for text. Shorten --prompt, or raise --max-tokens."
             )
-        remedy = "read in windows" if long == "windows" else f"shortened (--long {long})"
-        self.too_long = f"{{count}} of {{total}} texts pass {asked} tokens, so they are {remedy}."
+        self.shortening = (
+            f"texts pass {asked} tokens, so they are shortened. --long windows reads them whole."
+        )
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "TextModel":
@@ -141,13 +142,12 @@ class TextModel(Labelling[Text, EncodedText]):
 
     def encode_one(self, item: Text) -> EncodedText:
         if not any(item.parts):
-            notify("Rows with no text keep their places, and get no prediction.")
             return EncodedText([], item)
-        parts = [self._tokens(part) for part in item.parts]
-        self._tally["long"] += sum(map(len, parts)) > self.template.room(
-            self.max_tokens, len(parts)
-        )
-        return EncodedText(self._fit(parts), item)
+        tokenizer = self.backbone.tokenizer
+        parts = [tokenizer.encode(part) for part in item.parts]
+        is_long = sum(map(len, parts)) > self.template.room(self.max_tokens, len(parts))
+        unread = Unread(is_long and self.long != "windows", any(map(tokenizer.knows_none, parts)))
+        return EncodedText(self._fit(parts), item, unread)
 
     def trace(self, texts: Sequence[str]) -> Traced:
         encoded = [self.backbone.tokenizer.encode_with_spans(text) for text in texts]
@@ -198,7 +198,7 @@ class TextModel(Labelling[Text, EncodedText]):
 def _stacked(
     outputs: Sequence[Tensor], examples: Sequence[EncodedText]
 ) -> tuple[Tensor, list[Text]]:
-    return torch.stack(list(outputs)), [example.text for example in examples]
+    return torch.stack(list(outputs)), [example.item for example in examples]
 
 
 def _on_its_own_line(prompt: str) -> str:

@@ -80,7 +80,7 @@ def schedule(start: Start, data: Texts, options: Training) -> Job:
         repeated=encoded.all if choices["read_all"] else [],
         begin=lambda: task.head.load_state_dict(data.starting_head),
     )
-    specimen = (encoded.valid or examples)[0].text.text
+    specimen = (encoded.valid or examples)[0].item.text
     job = Job([stage], start.base, data.checksums, data.facts, specimen, choices=choices)
     if encoded.valid:
         return job
@@ -106,7 +106,7 @@ def schedule(start: Start, data: Texts, options: Training) -> Job:
 
 def _encoded(task: TextModel, data: Texts, options: Training, *, hold_out: bool) -> Encoded:
     encoded = data.encoded(task, hold_out=hold_out)
-    task.target.weigh([it.text for it in encoded.train], balanced=bool(options.class_weights))
+    task.target.weigh([it.item for it in encoded.train], balanced=bool(options.class_weights))
     return encoded
 
 
@@ -164,7 +164,7 @@ def _cross_validate(
     target, texts = task.target, rows.texts[:count]
     outputs = out_of_fold(*rows, target, ridge.penalty, count, options.seed)
     target.calibrate(outputs, texts)
-    sample = {id(it.text) for it in _sample(encoded.train, _SAMPLE_TOKENS)}
+    sample = {id(it.item) for it in _sample(encoded.train, _SAMPLE_TOKENS)}
     sampled = [at for at, text in enumerate(texts) if id(text) in sample] or slice(count)
     return {
         "figures": {"examples": count, **target.metrics(outputs, texts)},
@@ -251,7 +251,7 @@ def _rows(encoded: Encoded, features: Features, depth: int) -> list[_Rows]:
         encoded, features.pooled[depth].split(sizes), features.was_read.split(sizes), strict=True
     )
     return [
-        _Rows(states[read], [examples[at].text for at in read.nonzero()[:, 0].tolist()])
+        _Rows(states[read], [examples[at].item for at in read.nonzero()[:, 0].tolist()])
         for examples, states, read in parts
     ]
 

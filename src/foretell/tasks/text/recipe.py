@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from foretell.checks import refuse, warn_unused
+from foretell.checks import refuse, refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source
@@ -49,7 +49,7 @@ def _build(data: Texts, options: Training) -> Start:
         refuse(options, ["label_words"], "needs all layers of a causal base. Give such a base")
         words = None
     if base and options.max_tokens:
-        warn_unused(options, ["context"], "--max-tokens says how much is read")
+        refuse_unused(options, ["context"], "--max-tokens says how much is read")
     is_number = isinstance(target, Number)
     prompt = ("Similarity:" if paired else "Score:") if is_number else _CATEGORY
     prompt = prompt if base and not backbone.is_encoder else ""  # nothing else has a use for one
