@@ -176,7 +176,7 @@ def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, mo
 
     monkeypatch.setattr(TextModel, "forward", noting)
     monkeypatch.setattr("foretell.nn.transformer.Transformer.embed", counting)
-    monkeypatch.setattr("foretell.tasks.text.probe_first._FEW", few)
+    monkeypatch.setattr("foretell.tasks.text.encoder_recipe._FEW", few)
     summary = foretell.train("classify", records, out=tmp_path, base=base).summary
     assert learned >= {record["text"] for record in records}
     assert summary["valid"]["examples"] == (60 if few > 60 else 6)
@@ -187,7 +187,7 @@ def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, mo
 def test_enough_rows_get_two_epochs_at_a_higher_rate_unless_the_model_is_narrow(
     publish_encoder, tmp_path, monkeypatch, width, raised_by
 ):
-    monkeypatch.setattr("foretell.tasks.text.probe_first._VERY_FEW", 32)
+    monkeypatch.setattr("foretell.tasks.text.encoder_recipe._VERY_FEW", 32)
     base = publish_encoder("bert", hidden_size=width, num_hidden_layers=1).folder
 
     def trained(name, rows, **options):

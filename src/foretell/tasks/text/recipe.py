@@ -15,7 +15,7 @@ from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.classes import class_key, class_names
 from foretell.tasks.spec import Export, Start, TaskSpec
-from foretell.tasks.text import probe_first, ulmfit
+from foretell.tasks.text import encoder_recipe, ulmfit
 from foretell.tasks.text.data import Texts, find_labels, find_number, read_data
 from foretell.tasks.text.label_words import label_words, words_for
 from foretell.tasks.text.model import TextModel
@@ -64,7 +64,7 @@ def _build(data: Texts, options: Training) -> Start:
         columns=columns_to_remember(data.reading),
     )
     if backbone.is_encoder:
-        return probe_first.build(Start(task, plan, base, choices), data, options)
+        return encoder_recipe.build(Start(task, plan, base, choices), data, options)
     if words:
         notify(f"The head starts from the model's own sense of: {', '.join(words[:10])}.")
         task.start_from_words(words)
@@ -76,7 +76,7 @@ def _schedule(start: Start, data: Texts, options: Training) -> Job:
     is_encoder = start.task.backbone.is_encoder
     if options.class_weights and not is_encoder:
         start.task.target.weigh(data.split.train, balanced=True)
-    job = (probe_first if is_encoder else fine_tuning).schedule(start, data, options)
+    job = (encoder_recipe if is_encoder else fine_tuning).schedule(start, data, options)
     if epochs := ulmfit.with_recipe(options).lm_epochs:
         job = ulmfit.with_lm_stage(job, epochs, data.split, data.unlabelled)
     is_default = is_encoder or "base_reason" in start.choices  # a named decoder keeps its recipe
