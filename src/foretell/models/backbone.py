@@ -33,6 +33,7 @@ class Backbone:
     family: str | None = None  # None for a model that was trained from scratch
     depth: int = 0  # the blocks that run; by default all
     with_lm_loss: bool = False  # in training, also predict each next token
+    revision: str | None = None  # the hub's commit that it was loaded from
     frozen: FrozenStates | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:

@@ -3,17 +3,20 @@
 import json
 import os
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from pathlib import Path
-from types import NoneType
 from typing import Any, NamedTuple, TypeVar, cast
+
+import msgspec
+import torch
 
 from foretell.errors import InputError
 from foretell.files.run_files import (
     ALL,
     DESCRIPTION,
+    LEARNED,
     LOG,
     RESUME,
     RESUME_TENSORS,
@@ -34,24 +37,14 @@ from foretell.models.files import (
 from foretell.nn.config import Config
 from foretell.nn.linear import Linear
 from foretell.nn.transformer import Transformer
-from foretell.runs import atomic, schema
+from foretell.runs import atomic, migrations, schema
+from foretell.runs.learned import Learned
 from foretell.runs.schema import Description, Json, Origin
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
 
 _HEAD = "head."
 DAMAGE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
-_KINDS = {  # of the values in a description, and in its origin, summary and task settings
-    **dict.fromkeys("task_settings transformer tokens origin".split(), (dict,)),
-    **dict.fromkeys("flags checksums choices valid settings".split(), (dict,)),
-    **dict.fromkeys(["template", "summary"], (dict, NoneType)),
-    **dict.fromkeys(["family", "base"], (str, NoneType)),
-    "task": (str,),
-    "plans": (list,),
-    "labels": (list,),
-    "columns": (dict, NoneType),
-    "best_step": (int,),
-}
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
@@ -65,12 +58,8 @@ class Checkpoint:
     task_settings: Json = field(default_factory=dict)
     head: Weights = field(default_factory=dict)
     summary: Json | None = None  # None until training has finished
-    origin: Origin = field(default_factory=Origin)
-
-    @property
-    def is_default_encoder(self) -> bool:
-        """Scripts may count on a run with no --base being a decoder with a long context."""
-        return self.backbone.is_encoder and "base_reason" in self.origin.get("choices", {})
+    origin: Origin = Origin()
+    learned: Learned = field(default_factory=Learned)
 
 
 class Resume(NamedTuple):
@@ -119,30 +108,38 @@ def save(
     texts = {
         TOKENIZER: tokenizer.backend.to_str(),
         LOG: "".join(json.dumps(entry) + "\n" for entry in log),
-        DESCRIPTION: json.dumps(description, indent=2) + "\n",
+        DESCRIPTION: json.dumps(without_quotes(msgspec.to_builtins(description)), indent=2) + "\n",
     }
-    unused = (
-        range(backbone.depth, len(transformer.blocks))
-        if "upper_layers" in checkpoint.origin
-        else ()
-    )
+    unused = range(backbone.depth, len(transformer.blocks) * bool(checkpoint.origin.upper_layers))
     left_out = tuple(f"blocks.{layer}." for layer in unused)
     weights = {
         name: it for name, it in transformer.state_dict().items() if not name.startswith(left_out)
     } | head
-    tensors, replaced = {WEIGHTS: weights}, set(ALL)
+    learned = {name: torch.from_numpy(it) for name, it in vars(checkpoint.learned).items()}
+    tensors, replaced = {WEIGHTS: weights, LEARNED: learned}, set(ALL)
     if resume and resume.trained:
         tensors[TRAINED] = {name: weights.pop(name) for name in resume.trained}
         if resume.frozen_are_saved:
             del tensors[WEIGHTS]
             replaced.remove(WEIGHTS)
     if resume:
-        texts[RESUME], tensors[RESUME_TENSORS] = json.dumps(resume.values), resume.tensors
+        texts[RESUME], tensors[RESUME_TENSORS] = (
+            json.dumps(without_quotes(resume.values)),
+            resume.tensors,
+        )
     with atomic.replacing(folder, replaced) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
         for name, weights in tensors.items():
             write_weights(aside / name, weights)
+
+
+def without_quotes(value: Any) -> Any:
+    """Leave out every list of mistakes, since only the report may quote the data."""
+    if isinstance(value, dict):
+        kept = (name for name in value if name != "mistakes" or not isinstance(value[name], list))
+        return {name: without_quotes(value[name]) for name in kept}
+    return list(map(without_quotes, value)) if isinstance(value, list) else value
 
 
 def _steady(read: Reader) -> Reader:
@@ -162,7 +159,7 @@ def load(folder: Path) -> Checkpoint:
     in_file = read_weights(atomic.current(folder, WEIGHTS))
     if stored["summary"] is None and atomic.exists(folder, TRAINED):
         in_file |= read_weights(atomic.current(folder, TRAINED))
-    weights = {schema.weight_name(name): tensor for name, tensor in in_file.items()}
+    weights = {migrations.weight_name(name): tensor for name, tensor in in_file.items()}
     names = [name for name in weights if name.startswith(_HEAD)]
     head = {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
     with intact(folder / DESCRIPTION, *DAMAGE):
@@ -171,7 +168,7 @@ def load(folder: Path) -> Checkpoint:
         depth = range(transformer.config.layers + 1).index(stored["depth"])
         for token in (*template.start, *template.separator, *template.end) if template else ():
             range(transformer.config.vocab_size).index(token)
-        if "upper_layers" in stored["origin"]:
+        if stored["origin"].upper_layers:
             del transformer.blocks[depth:]
         for name, linear in transformer.named_modules():
             if isinstance(linear, Linear) and f"{name}.adapter.up" in weights:
@@ -179,11 +176,20 @@ def load(folder: Path) -> Checkpoint:
     fill(transformer, weights, folder / WEIGHTS, share=True)
     if len(tokenizer) > transformer.config.vocab_size:
         raise InputError(f"{folder / TOKENIZER} has more tokens than the model. Restore it.")
-    if read_description(folder)["origin"] != stored["origin"]:
+    if repr(read_description(folder)["origin"]) != repr(stored["origin"]):  # NaN is unequal
         raise InputError(f"{folder} was overwritten while it was being read. Try again.")
     backbone = Backbone(transformer, tokenizer, template or None, stored["family"], depth)
-    record = stored["summary"], stored["origin"]
+    record = stored["summary"], stored["origin"], load_learned(folder)
     return Checkpoint(backbone, stored["task"], stored["task_settings"], head, *record)
+
+
+@_steady
+def load_learned(folder: Path) -> Learned:
+    if not atomic.exists(folder, LEARNED):  # earlier formats have none
+        return Learned()
+    with intact(folder / LEARNED, TypeError):
+        stored = read_weights(atomic.current(folder, LEARNED))
+        return Learned(**{name: it.numpy().copy() for name, it in stored.items()})
 
 
 def load_resume(folder: Path) -> Resume:
@@ -202,7 +208,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     path, stored = atomic.current(folder, TOKENIZER), read_description(folder)
     backend = read_tokenizer(path)
     with intact(folder / DESCRIPTION, *DAMAGE):
-        expected = stored["origin"].get("checksums", {}).get("tokenizer")
+        expected = stored["origin"].checksums.get("tokenizer")
         if expected not in (None, zlib.crc32(path.read_bytes().strip())):
             raise InputError(f"{path} is not the one that this run was trained with. Restore it.")
         tokenizer = Tokenizer(backend, **schema.TOKENS.keywords(stored["tokens"]))
@@ -222,14 +228,7 @@ def read_description(folder: Path) -> Description:
     with intact(folder / DESCRIPTION, *DAMAGE):
         if stored["format_version"] > schema.FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer Foretell. Upgrade to open it.")
-        stored = schema.migrated(stored)
-        _check_kinds(stored)
-        for part in "origin", "summary", "task_settings":
-            _check_kinds(stored[part] or {})
-        return cast(Description, {key: stored[key] for key in Description.__annotations__})
-
-
-def _check_kinds(values: Mapping[str, Any]) -> None:
-    for name in values.keys() & _KINDS:
-        if not isinstance(values[name], _KINDS[name]):
-            raise TypeError(f"{name} is {values[name]!r:.40}")
+        description = msgspec.convert(migrations.migrated(stored), Description)
+        msgspec.convert(description["task_settings"], schema.CommonSettings)
+        msgspec.convert(description["summary"] or {}, schema.CommonSummary)
+        return description

@@ -1,8 +1,8 @@
 """Opening any model that a user may name: a run folder, a published folder or a hub name."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import replace
 
 import torch
@@ -16,9 +16,11 @@ from foretell.models.pretrained import Published
 from foretell.nn.kernels import store_by_columns
 from foretell.nn.memory import memory_remedy, require_memory
 from foretell.nn.precision import is_quick_at_bf16
+from foretell.nn.transformer import Transformer
 from foretell.options import Precision
 from foretell.progress import notify, warn
 from foretell.runs import folder as runs
+from foretell.runs.learned import Learned
 from foretell.tokens.tokenizer import Tokenizer
 
 _BYTES_IN_TRAINING = 16  # a weight in fp32, its gradient, and two moments
@@ -49,7 +51,7 @@ class StoredModel:
         if self._run is None:
             with self._named():
                 return runs.Checkpoint(self._published.load())
-        for name in run_files.TOKENIZER, run_files.WEIGHTS, run_files.TRAINED:
+        for name in run_files.TOKENIZER, run_files.WEIGHTS, run_files.TRAINED, run_files.LEARNED:
             self._files.find(name)
         checkpoint = runs.load(self._run)
         checkpoint.backbone.transformer.merge_adapters()
@@ -70,7 +72,13 @@ class StoredModel:
             )
         backbone = with_all_layers(self.checkpoint()).backbone
         backbone.transformer.own_weights()
-        return replace(backbone, depth=0)
+        return replace(backbone, depth=0, revision=getattr(self._files, "revision", None))
+
+    def learned(self) -> Learned:
+        if not self._run:
+            return Learned()
+        self._files.find(run_files.LEARNED)
+        return runs.load_learned(self._run)
 
     def tokenizer(self) -> Tokenizer:
         if self._run:
@@ -119,22 +127,42 @@ def made_ready(
 
 
 def with_all_layers(checkpoint: runs.Checkpoint) -> runs.Checkpoint:
-    """A run leaves out the blocks that its task never runs. They are still its base's."""
-    backbone, base = checkpoint.backbone, checkpoint.origin.get("upper_layers")
-    transformer, held = backbone.transformer, len(backbone.transformer.blocks)
-    if held == transformer.config.layers:
+    """A run leaves out the blocks that its task never runs. Fetch them, if they are unchanged."""
+    transformer, upper = checkpoint.backbone.transformer, checkpoint.origin.upper_layers
+    if upper is None or (held := len(transformer.blocks)) == transformer.config.layers:
         return checkpoint
     try:
-        whole = StoredModel(str(base)).checkpoint().backbone.transformer
-        if whole.config.block_weights != transformer.config.block_weights:
-            raise InputError("It has changed.")
+        whole = StoredModel(upper.source).checkpoint().backbone.transformer
+        if not _is_base_of(whole, checkpoint):
+            raise InputError("It has changed since the run was trained.")
     except InputError as error:
-        warn(f"Only the run's own {held} layers are used, as the rest are in {base}. {error}")
-        transformer = copy(transformer)
-        transformer.config = replace(transformer.config, layers=held)
-        return replace(checkpoint, backbone=replace(backbone, transformer=transformer))
+        raise InputError(
+            f"This needs the run's layers above its head, which are in its base {upper.source}. "
+            f"{error} Restore that base; predict and eval work without it."
+        ) from None
     transformer.blocks.extend(whole.blocks[held:].to(transformer.device))
     return checkpoint
+
+
+def checksum_above(transformer: Transformer, depth: int) -> int:
+    total = 0
+    for weight in transformer.blocks[depth:].parameters():
+        total = zlib.crc32(weight.detach().cpu().float().contiguous().numpy(), total)
+    return total
+
+
+def _is_base_of(whole: Transformer, run: runs.Checkpoint) -> bool:
+    """Without a checksum, the weights that training left alone must be the base's."""
+    if (upper := run.origin.upper_layers) and upper.checksum is not None:
+        return checksum_above(whole, run.backbone.depth) == upper.checksum
+    frozen = range(min(plan["freeze"] for plan in run.origin.plans))
+    untrained = "final_norm.", *(f"blocks.{layer}." for layer in frozen)
+    ours, theirs = run.backbone.transformer.state_dict(), whole.state_dict()
+    return whole.config.block_weights == run.backbone.transformer.config.block_weights and all(
+        name in theirs and torch.equal(it.cpu().float(), theirs[name].float())
+        for name, it in ours.items()
+        if name.startswith(untrained)
+    )
 
 
 def load_backbone(model: ModelName) -> Backbone:

@@ -1,26 +1,59 @@
-"""What a run folder's files hold, and how earlier formats become this one.
+"""What a run folder's files hold.
 
 The names here are the format, whatever the code calls them. To change one, raise the version and
 add a migration. Each task names its own `task_settings`, in its `settings` and `restore`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Json = dict[str, Any]
 
 
-class Origin(TypedDict, total=False):
+@dataclass(frozen=True, kw_only=True)
+class Probed:
+    """What an encoder's linear probe found."""
+
+    by_folds: bool  # whether it was cross-validated, so that no row is held out
+    class_names: bool  # whether each class's name is an example of it
+    rows: int | None = None  # that it learned from, if the time did not allow all
+    seconds: float = 0.0
+    figures: Json = field(default_factory=dict)  # of the cross-validation
+    sharpness: float = 0.0  # of its logits on the rows that it learned from
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decisions:
+    """What a recipe decided before the first step, apart from its plans."""
+
+    base_reason: str | None = None  # why this base, if the user named none
+    probe: Probed | None = None
+    batch_records: int | None = None  # for replies, whose plan counts groups of records
+    copies_together: bool = True  # whether the split keeps the copies of a text on one side
+
+
+@dataclass(frozen=True)
+class UpperLayers:
+    """The blocks above a run's depth, which it leaves in its base."""
+
+    source: str
+    checksum: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
     """What a run was trained on and with, so that it can go on with nothing else."""
 
-    flags: Json  # those that the user gave
-    checksums: dict[str, int]  # of the data, and of tokenizer.json
-    base: str | None
-    plans: list[Json]  # one for each stage, with every default filled in
-    choices: Json  # what else was decided before the first step
-    upper_layers: str  # the model that holds the blocks above `depth`, if this run leaves them out
+    flags: Json = field(default_factory=dict)  # those that the user gave
+    checksums: dict[str, int] = field(default_factory=dict)  # of the data, and of tokenizer.json
+    base: str | None = None
+    base_revision: str | None = None  # its commit on the hub
+    plans: list[Json] = field(default_factory=list)  # one for each stage, with every default
+    decisions: Decisions = Decisions()
+    upper_layers: UpperLayers | None = None
 
 
 class Description(TypedDict):
@@ -36,6 +69,19 @@ class Description(TypedDict):
     depth: int
     summary: Json | None  # None until training has finished
     origin: Origin
+
+
+class CommonSettings(TypedDict, total=False):
+    """The part of `task_settings` that tasks share."""
+
+    labels: list[str]
+    columns: dict[str, list[str]] | None
+
+
+class CommonSummary(TypedDict, total=False):
+    valid: Json
+    settings: Json
+    best_step: int
 
 
 class Fields:
@@ -65,50 +111,6 @@ BUDGET = Fields("seconds epochs steps")
 PLAN = Fields(
     "budget batch_size optimiser lr weight_decay warmup cooldown checks floor layer_decay unfreeze "
     "head_lr_multiple dropout attention_dropout freeze lm_weight clip group_by_length window "
-    "micro_batch_tokens bf16 seed lora ngram_dropout"
+    "micro_batch_tokens bf16 seed lora ngram_dropout stage"
 )
-HISTORY = Fields("position tokens losses best best_step log _unlogged", _unlogged="unlogged")
-
-
-def migrated(description: Json) -> Json:
-    """Return a description of any released version as this version would have written it."""
-    for version in range(description["format_version"], FORMAT_VERSION):
-        description = _MIGRATIONS[version](description)
-    return description
-
-
-def weight_name(stored: str) -> str:
-    return {"head.temperature": "head.target.temperature"}.get(stored, stored)  # from version 1
-
-
-def _from_version_1(old: Json) -> Json:
-    settings, origin = dict(old["task_settings"]), dict(old.get("origin", {}))
-    depth = settings.pop("depth", None) or old["transformer"]["layers"]
-    if defaults := origin.pop("defaults", None):
-        origin |= _origin_from_version_1(old, defaults)
-    added = {"template": None, "family": None, "depth": depth}
-    return old | added | {"task_settings": settings, "origin": origin}
-
-
-def _origin_from_version_1(old: Json, defaults: Json) -> Json:
-    """It stored only the last stage's plan. The rest follows from the rules that it had."""
-    flags, context = old["origin"]["flags"], old["transformer"]["context"]
-    by_default = old["task"] != "lm" and old["task_settings"].get("per") != "character"
-    base = flags.get("--base", "HuggingFaceTB/SmolLM2-135M" if by_default else "scratch")
-    plan = {name: defaults[name] for name in PLAN.attributes if name in defaults}
-    plan["micro_batch_tokens"] = 1024 if base != "scratch" else 4096
-    if flags.get("--recipe") == "gpt1":
-        plan["micro_batch_tokens"] = 3072
-    if old["task"] == "lm":
-        plan["window"] = context if base == "scratch" else flags.get("--context", min(context, 256))
-    plans = [plan]
-    implied = flags.get("--recipe") == "ulmfit" or "unlabelled text" in old["origin"]["checksums"]
-    if epochs := flags.get("--lm-epochs", float(implied)):
-        seconds = plan["budget"]["seconds"]
-        budget = plan["budget"] | {"epochs": epochs, "seconds": seconds and seconds / 2}
-        first = {"budget": budget, "unfreeze": False, "checks": 1, "window": min(context, 256)}
-        plans.insert(0, plan | first)
-    return {"base": None if base == "scratch" else base, "plans": plans}
-
-
-_MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: _from_version_1}
+HISTORY = Fields("position tokens losses best best_step undone log _unlogged", _unlogged="unlogged")

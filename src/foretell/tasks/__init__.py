@@ -26,7 +26,3 @@ def spec_of(task: str) -> "TaskSpec":
     check_choice("The task", task, TaskName)
     folder, name = _SPECS[task]
     return getattr(import_module(f"{__name__}.{folder}.recipe"), name)
-
-
-def specs() -> dict[str, "TaskSpec"]:
-    return {task: spec_of(task) for task in _SPECS}

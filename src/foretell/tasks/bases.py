@@ -1,19 +1,22 @@
-"""Which pretrained model to start from, when the user names none."""
+"""Which pretrained model to start from, and whether it can do what is asked."""
 
+import os
 import random
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 from statistics import median
 from typing import NamedTuple
 
 import langdetect  # type: ignore[import-untyped]
 
+from foretell.checks import refuse
 from foretell.errors import InputError
-from foretell.models.hub import ModelName
+from foretell.inference.windows import window_size
+from foretell.models.backbone import Backbone
 from foretell.options import Training
-from foretell.progress import notify, warn
+from foretell.progress import notify
 from foretell.runs.loading import StoredModel
+from foretell.tasks.classes import class_key, listed
 
 DECODER = "HuggingFaceTB/SmolLM2-135M"
 _ENGLISH_TEXTS = "sentence-transformers/all-mpnet-base-v2"
@@ -21,33 +24,111 @@ _SHORT_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ENGLISH_WORDS = "FacebookAI/roberta-base"
 _ANY_LANGUAGE = "FacebookAI/xlm-roberta-base"
 
-_LAYERS, _CONTEXT = 12, 512  # of each of those encoders
 _LONG = 500  # characters; the small multilingual model was trained on sentences
-_SAMPLE, _OPENING = 150, 300  # texts, and characters of each, that tell the language
+_SAMPLE, _OPENING = 150, 300  # texts, and characters of each, that stand for the data
+_SCRATCH_ONLY = "preset", "tokenizer", "vocab_size", "layers", "width", "heads"
 
 
 class Choice(NamedTuple):
-    base: str
-    reason: str
+    base: str | None  # None is from scratch
+    reason: str | None = None  # None if the user named it
+
+
+def named(options: Training, default: str | None) -> str | None:
+    """Return the model to start from, or None for training from scratch."""
+    base = options.base or default
+    if base is None or base == "scratch":
+        needing = ["freeze", "lora", "unfreeze", "layer_decay"]
+        needing += ["recipe"] * (options.recipe == "ulmfit")
+        refuse(options, needing, "needs a trained model. Give --base")
+        return None
+    refuse(options, _SCRATCH_ONLY, "is fixed by the base model. Use --base scratch")
+    return os.fspath(base)
 
 
 def for_texts(texts: Sequence[str], options: Training, *, paired: bool) -> Choice:
-    if is_english(texts):
-        if paired:
-            return _announced(Choice(DECODER, "the texts are English pairs"))
-        return _usable(Choice(_ENGLISH_TEXTS, "the texts are English"), options)
-    if median(map(len, texts)) > _LONG:
-        return _usable(Choice(_ANY_LANGUAGE, "the texts are long, and not all English"), options)
-    return _usable(Choice(_SHORT_TEXTS, "the texts are short, and not all English"), options)
+    if (base := named(options, DECODER)) is None or options.base:
+        return Choice(base)
+    if not is_english(texts):
+        is_long = median(map(len, texts)) > _LONG
+        reason = f"the texts are {'long' if is_long else 'short'}, and not all English"
+        return _fetched(_ANY_LANGUAGE if is_long else _SHORT_TEXTS, reason)
+    if paired:
+        return _fetched(DECODER, "the texts are English pairs")
+    return _for_english(_ENGLISH_TEXTS, options)
 
 
 def for_words(texts: Sequence[str], options: Training) -> Choice:
-    if is_english(texts):
-        return _usable(Choice(_ENGLISH_WORDS, "the words are English"), options)
-    return _usable(Choice(_ANY_LANGUAGE, "the words are not all English"), options)
+    if (base := named(options, DECODER)) is None or options.base:
+        return Choice(base)
+    if not is_english(texts):
+        return _fetched(_ANY_LANGUAGE, "the texts are not all English")
+    return _for_english(_ENGLISH_WORDS, options)
 
 
-def decoder_options(options: Training) -> list[str]:
+def is_english(texts: Sequence[str]) -> bool:
+    """Short texts are often taken for some other language, but seldom all for the same one."""
+    langdetect.DetectorFactory.seed = 0
+    votes: Counter[str] = Counter()
+    for text in _sample(texts):
+        try:  # it skips words in capitals
+            votes[langdetect.detect(text.lower() if text.isupper() else text)] += 1
+        except langdetect.LangDetectException:  # a script that it does not know, or no letters
+            votes["other"] += any(it.isalpha() and not it.isascii() for it in text)
+    return votes.pop("en", 0) >= 3 * max(votes.values(), default=0)
+
+
+def opened(base: str, options: Training) -> StoredModel:
+    """Refuse the options that this base cannot honour, before any weights are downloaded."""
+    stored = StoredModel(base)
+    if stored.is_encoder:
+        reason = f"needs a decoder, and {base} is an encoder. Give one as --base, such as {DECODER}"
+        refuse(options, _decoder_options(options), reason)
+    check_layers(options, stored.config.layers)
+    window_size(stored.config, options.max_tokens, "--max-tokens")
+    window_size(stored.config, options.context)
+    return stored
+
+
+def loaded(stored: StoredModel, texts: Sequence[str], options: Training, share: float) -> Backbone:
+    """Load a base that can read these texts, if there is room to train a `share` of its blocks."""
+    tokenizer, config, sample = stored.tokenizer(), stored.config, _sample(texts)
+    if 2 * sum(tokenizer.knows_none(tokenizer.encode(it)) for it in sample) > len(sample):
+        raise InputError(
+            "The base model's vocabulary has none of the words in most of these texts. "
+            f"Give a --base that knows their language, such as {_ANY_LANGUAGE}, or --base scratch."
+        )
+    if options.freeze is not None or options.depth:
+        depth = options.depth or config.layers
+        frozen = depth // 2 if options.freeze is None else options.freeze
+        share = max(0, depth - frozen) / config.layers
+    of_all_weights = 1.0 if share == 1 else share * config.block_weights / config.weights
+    return stored.backbone(0.0 if options.lora else of_all_weights)
+
+
+def check_layers(options: Training, layers: int) -> None:
+    for name, asked in ("--depth", options.depth), ("--freeze", options.freeze):
+        if asked and asked > layers:
+            raise InputError(f"{name} {asked}: the model has {layers} layers.")
+
+
+def require_classes_kept(
+    base: str | None, task: str, labels: Collection[str], key: Callable[[str], str] = class_key
+) -> None:
+    """A run's head is made anew, so it would lose each class that the data has no row of."""
+    run = base and StoredModel(base).description
+    if run and run["task"] == task:
+        present = set(map(key, labels))
+        known = run["task_settings"].get("labels", [])
+        if lacking := [name for name in known if key(name) not in present]:
+            raise InputError(
+                f"{base} knows {listed(lacking)}, which the data has no rows of, so the new model "
+                "would forget them. Add the rows that it was trained on, or to start afresh, "
+                f"give --base {run['origin'].base or 'scratch'}."
+            )
+
+
+def _decoder_options(options: Training) -> list[str]:
     """Return the given options that only a decoder can honour."""
     given = {
         "recipe": options.recipe != "default",
@@ -61,53 +142,21 @@ def decoder_options(options: Training) -> list[str]:
     return [name for name in given if given[name]]
 
 
-def needs_decoder(options: Training) -> bool:
-    """Whether an option rules out the usual encoders."""
-    deep = max(options.depth or 0, options.freeze or 0) > _LAYERS
-    long = max(options.max_tokens or 0, options.context or 0) > _CONTEXT
-    return deep or long or bool(decoder_options(options))
+def _for_english(encoder: str, options: Training) -> Choice:
+    if _decoder_options(options):
+        return _fetched(DECODER, "an option that was given needs a decoder")
+    return _fetched(encoder, "the texts are English")
 
 
-def decoder_in_place_of(model: ModelName) -> ModelName:
-    """Return the model, unless it is a run whose encoder was chosen here."""
-    stored = StoredModel(model)
-    origin = stored.description["origin"] if stored.description else {}
-    return stand_in() if stored.is_encoder and "base_reason" in origin.get("choices", {}) else model
-
-
-def stand_in() -> str:
-    """Scripts may count on a run with no --base being a language model, as format 1's all were."""
-    warn(
-        f"This model is an encoder, which cannot score or continue text. {DECODER} stands in for "
-        "it, and has learned nothing from this run."
-    )
-    return DECODER
-
-
-def is_english(texts: Sequence[str]) -> bool:
-    """Short texts are often taken for some other language, but seldom all for the same one."""
-    langdetect.DetectorFactory.seed = 0
-    votes: Counter[str] = Counter()
-    for text in random.Random(0).sample(list(texts), min(len(texts), _SAMPLE)):
-        with suppress(langdetect.LangDetectException):  # a text with no letters
-            votes[langdetect.detect(text[:_OPENING])] += 1
-    return votes.pop("en", 0) >= 3 * max(votes.values(), default=0)
-
-
-def _usable(choice: Choice, options: Training) -> Choice:
-    if needs_decoder(options):
-        return _announced(Choice(DECODER, "an option that was given needs it"))
+def _fetched(base: str, reason: str) -> Choice:
     try:
-        StoredModel(choice.base)
-    except InputError as error:  # a machine that is offline may hold only the decoder
-        try:
-            StoredModel(DECODER)
-        except InputError:
-            raise error from None
-        choice = Choice(DECODER, f"{choice.base}, which suits the data better, cannot be had")
-    return _announced(choice)
+        StoredModel(base)
+    except InputError as error:
+        raise InputError(f"{error} It suits this data best; --base names another.") from None
+    notify(f"Starting from {base}, since {reason}. --base names another.")
+    return Choice(base, reason)
 
 
-def _announced(choice: Choice) -> Choice:
-    notify(f"Starting from {choice.base}, since {choice.reason}. --base names another.")
-    return choice
+def _sample(texts: Sequence[str]) -> list[str]:
+    chosen = random.Random(0).sample(list(texts), min(len(texts), _SAMPLE))
+    return [text[:_OPENING] for text in chosen]

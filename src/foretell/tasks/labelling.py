@@ -18,11 +18,12 @@ from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
 from foretell.nn.memory import release_cache
 from foretell.options import Reading
 from foretell.progress import Update, track
+from foretell.runs.learned import fingerprint
 from foretell.training.objective import Metrics, Objective
 
 _RECORDS_AT_ONCE = 512  # enough to find others of like length
 _CHARACTERS_SHOWN = 300  # of a mistake
-MISTAKES = 10  # that the metrics list
+MISTAKES, ALL_MISTAKES = 10, 5000  # that a result lists, and that a report does
 
 
 class Unread(NamedTuple):
@@ -109,6 +110,13 @@ class Labelling(Objective[Example], Generic[Item, Example]):
     @abstractmethod
     def describe(self, item: Item, output: Tensor) -> Prediction:
         """Put an output in the user's terms. It is empty for a record with no text."""
+
+    def validate(self, examples: Sequence[Example], outputs: Sequence[Tensor]) -> Metrics:
+        return self.metrics(examples, outputs, ALL_MISTAKES)
+
+    def has_learned(self, example: Example) -> bool:
+        """Whether the run, or a run that it started from, was trained on this text or a copy."""
+        return fingerprint(example.item.text, self.name) in self.learned
 
     def forward(self, examples: Sequence[Example]) -> Losses:
         outputs, auxiliary = self.outputs(examples)

@@ -5,20 +5,23 @@ everywhere. The constants were fitted on two CPU cores.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from foretell.errors import InputError
+from foretell.models.backbone import Backbone
 from foretell.nn import config as presets
 from foretell.nn.config import Config
+from foretell.nn.transformer import Transformer
 from foretell.options import Training
 from foretell.runs.loading import StoredModel
 from foretell.tokens.tokenizer import Tokenizer, train_bpe, train_characters
 from foretell.training.plan import Budget, Plan
 
+LEARNING_RATE = 0.02  # Muon's, up to width 96
 _SHAPES = [(2, 64), (2, 96), (3, 96), (4, 96), (4, 128), (4, 192), (6, 256), (8, 384), (12, 768)]
 _TOKENS_PER_WEIGHT = 4  # trained on, at least; with fewer, a smaller model learns more
 _WEIGHTS_PER_CORPUS_TOKEN = 2  # at most
@@ -26,6 +29,22 @@ _LEAST_STEPS_PER_EPOCH = 4
 _MANY_CHARACTERS = 500_000  # from which 5-grams come often enough to learn
 _MOST_TABLE_WEIGHTS = 4_000_000  # for the n-grams of each length
 _BPE_SAMPLE = 20_000_000  # characters
+
+
+def for_labels(texts: Sequence[str], kind: str, options: Training) -> tuple[Backbone, Plan]:
+    """Return a new model for a task with a head, and its plan. `kind` is its usual tokenizer."""
+    tokenizer = make_tokenizer(texts, sum(map(len, texts)), options, kind)
+    tokens = max(len(texts), sum(len(tokenizer.encode(text)) for text in texts))
+    budget = Budget.asked(options) or Budget(epochs=10)
+    # Rotary positions have no table, so a long context costs nothing until it is used.
+    context = options.context or max(1024, options.max_tokens or 0)
+    # Many short examples go in larger batches, or the optimiser would take most of the time.
+    example = tokens // len(texts)
+    batch_size = int(np.clip(min(1024 // example, len(texts) // 100), 16, 64))
+    sizing = replace(options, context=context, batch_size=options.batch_size or batch_size)
+    config, plan = size_model(len(tokenizer), tokens, budget, sizing, example=example)
+    plan = replace(plan, lr=plan.lr * (batch_size / 256) ** 0.5, group_by_length=True)
+    return Backbone(Transformer(config).initialise(), tokenizer), plan
 
 
 def make_tokenizer(
@@ -97,7 +116,7 @@ def size_model(
         budget=budget,
         batch_size=batch_size,
         optimiser="muon",
-        lr=0.02 * min(1, 96 / config.width),
+        lr=LEARNING_RATE * min(1, 96 / config.width),
         weight_decay=float(np.clip(0.05 + 0.05 * doublings, 0, 0.3)),
         dropout=float(np.clip(0.035 * (doublings - 1.5), 0, 0.2)),
         attention_dropout=False,

@@ -1,5 +1,6 @@
 """What a task must provide, and how the rest of Foretell gets a model out of it."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -7,19 +8,19 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
-from foretell.checks import flag, refuse, refuse_unused
+from foretell.checks import flag, refuse
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
-from foretell.files.tables import Source
-from foretell.files.unused import warn_of_format_options
+from foretell.files.tables import Source, rereadable
 from foretell.models.backbone import Backbone
 from foretell.models.files import fill
 from foretell.options import Framing, Reading, Training
-from foretell.progress import warn
 from foretell.runs.folder import DAMAGE, Checkpoint
-from foretell.runs.schema import Json
-from foretell.tasks import spec_of, specs
-from foretell.tasks.splits import Labelled
+from foretell.runs.learned import Learned
+from foretell.runs.loading import StoredModel
+from foretell.runs.schema import Decisions, Json
+from foretell.tasks import spec_of
+from foretell.tasks.splits import Labelled, Past
 from foretell.tokens.template import Template
 from foretell.training.job import Job
 from foretell.training.objective import Objective
@@ -29,12 +30,18 @@ _FIXED_BY_TRAINING = "prompt", "label_words", "pair_order"
 
 
 class Start(NamedTuple):
-    """A model before its next step, and the plan for it."""
+    """A model before its next step, and all that was decided for it."""
 
-    task: Any  # an Objective, of the kind that its spec builds
-    plan: Plan
+    task: Any  # an Objective, of the kind that its recipe builds
+    plans: list[Plan]  # one for each stage
     base: str | None
-    choices: Json = {}  # whatever else resuming must know
+    decisions: Decisions = Decisions()
+
+
+class Recipe(NamedTuple):
+    read: Callable[[Source, Source | None, Training, Reading], Any]  # checks all, loads no model
+    build: Callable[[Any, Training], Start]  # a new model for that data, and its plans
+    schedule: Callable[[Start, Any], Job]  # gives each plan its examples, and decides nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,12 +62,9 @@ class Export:
 @dataclass(frozen=True, kw_only=True)
 class TaskSpec:
     title: str
-    options: str  # those that only some tasks honour; name=value where only that value counts
     has_classes: bool = False  # so a dataset's numbered classes stand for their names
-    read: Callable[[Source, Source | None, Training, Reading], Any]  # checks all, loads no model
-    build: Callable[[Any, Training], Start]  # a new model for that data
-    restore: Callable[[Backbone, Json], Any]  # a stored one, from its settings
-    schedule: Callable[[Start, Any, Training], Job]  # splits and encodes the data, for either
+    recipe_for: Callable[[Source, Reading], Recipe]
+    restore: Callable[[Backbone, Json], Any]  # a stored model, from its settings
     export: Callable[[Any], Export]
     zero_shot: Callable[[Backbone, Framing, tuple[Source, Reading] | None], Any] | None = None
 
@@ -75,31 +79,30 @@ def prepare(
     *,
     one_stage: bool = False,
 ) -> Job:
-    """Return the job for a new run, or for the `stored` one, whose own settings then all stand.
+    """Return the job for a new run, or for the `stored` one, whose own decisions then all stand.
 
     In `one_stage`, there are always validation rows, and they are never trained on.
     """
     spec = spec_of(task)
-    refuse_foreign(task, options, reading)
-    warn_of_format_options(reading, train, valid, options.unlabelled)
     if spec.has_classes:
         train, valid = with_class_names(train), with_class_names(valid)
-    data = spec.read(train, valid, options, reading)
+    recipe = spec.recipe_for(train := rereadable(train), reading)
+    data = recipe.read(train, valid, options, reading)
+    if stored:
+        origin, learned = stored.origin, Learned(inherited=stored.learned.inherited)
+        data.past = Past(task, learned, origin.decisions.copies_together)
+        with _sound_description():
+            plans = [Plan.from_stored(plan) for plan in origin.plans]
+            [plan.stage for plan in plans].index("main")
+        start = Start(restored(stored), plans, origin.base, origin.decisions)
+        return replace(recipe.schedule(start, data), base_revision=origin.base_revision)
+    is_named = options.base not in (None, "scratch")
+    learned = StoredModel(os.fspath(options.base or "")).learned() if is_named else Learned()
+    data.past = Past(task, learned.passed_on())
     if one_stage and isinstance(data, Labelled):
         data.fix_split()
-    if stored is None:
-        job = spec.schedule(spec.build(data, options), data, options)
-        return replace(
-            job, stages=[it._replace(plan=it.plan.with_lora(options)) for it in job.stages]
-        )
-    origin = stored.origin
-    with _sound_description():
-        plans = [Plan.from_stored(plan) for plan in origin["plans"]]
-        start = Start(restored(stored), plans[-1], origin["base"], origin.get("choices", {}))
-    job = spec.schedule(start, data, options)
-    with _sound_description():
-        stages = [stage._replace(plan=plan) for stage, plan in zip(job.stages, plans, strict=True)]
-    return replace(job, stages=stages)
+    start = recipe.build(data, options)
+    return replace(recipe.schedule(start, data), base_revision=start.task.backbone.revision)
 
 
 def restored(checkpoint: Checkpoint, **changed: Any) -> Any:
@@ -109,6 +112,7 @@ def restored(checkpoint: Checkpoint, **changed: Any) -> Any:
         task: Objective[Any] = spec_of(checkpoint.task).restore(checkpoint.backbone, settings)
     fill(task.head, checkpoint.head, "The run's head")
     task.head.to(task.transformer.device)
+    task.learned = checkpoint.learned
     return task
 
 
@@ -125,28 +129,10 @@ def asked_of(
         return zero_shot(replace(checkpoint.backbone, depth=0), framing, labelled)
     given = {name: value for name, value in asdict(framing).items() if value is not None}
     fixed = {name: given.pop(name) for name in _FIXED_BY_TRAINING if name in given}
-    trained_with = checkpoint.origin.get("flags", {})
+    trained_with = checkpoint.origin.flags
     changed = [name for name, value in fixed.items() if value != trained_with.get(flag(name))]
     refuse(framing, changed, "was fixed when this model was trained. Train anew")
-    context = checkpoint.backbone.transformer.config.context
-    if checkpoint.is_default_encoder and given.get("max_tokens", 0) > context:
-        warn(f"This model reads at most {context:,} tokens, so --max-tokens is lowered to that.")
-        given["max_tokens"] = context
     return restored(checkpoint, **given)
-
-
-def refuse_foreign(task: str, *groups: Framing | Reading) -> None:
-    """Refuse the options that this task would ignore."""
-    honoured = {name: spec.options.split() for name, spec in specs().items()}
-    for option in sorted({it for each in honoured.values() for it in each} - {*honoured[task]}):
-        name, _, value = option.partition("=")
-        tasks = ", ".join(it for it in honoured if option in honoured[it])
-        for group in groups:
-            if not value or getattr(group, name, None) == value:
-                refuse(group, [name], f"applies only to {tasks}. Choose such a task")
-    for group in groups:
-        if spec_of(task).has_classes and getattr(group, "label_kind", None) != "text":
-            refuse_unused(group, ["label_kind"], "a class is known by its text alone")
 
 
 @contextmanager

@@ -1,19 +1,26 @@
-"""Labelled records to train on and to validate on."""
+"""The one splitter. No row is scored by weights that have learned from it, or from a copy of it.
+
+Copies are texts that differ only in case, spacing or punctuation.
+"""
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.options import Reading
 from foretell.progress import notify
+from foretell.runs.learned import Learned, fingerprint
+from foretell.runs.validation import Rows
 
 _SHARE, _MOST = 0.1, 1000
+_FOLDS = 10
 
 
 class Record(Protocol):
@@ -27,11 +34,21 @@ class Record(Protocol):
 
 
 Item = TypeVar("Item", bound=Record)
+Part = TypeVar("Part")
 
 
-class Split(NamedTuple, Generic[Item]):
-    train: list[Item]
-    valid: list[Item]
+class Split(NamedTuple, Generic[Part]):
+    train: list[Part]
+    valid: list[Part]
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a run's split must respect, besides its data."""
+
+    task: str = ""
+    learned: Learned = field(default_factory=Learned)  # by its base runs
+    copies_together: bool = True  # false only for a stored run that was split row by row
 
 
 @dataclass(kw_only=True)
@@ -45,11 +62,30 @@ class Labelled(Generic[Item]):
     reading: Reading
     seed: int
     strata: Sequence[str] = ()  # each training record's class, if it has one
+    past: Past = field(default_factory=Past)
+    _examples: Split[Any] | None = None
 
     @property
     def checksums(self) -> dict[str, int]:
         files = {"training data": self.train, "validation data": self.valid}
         return {name: _checksum(items) for name, items in files.items() if items is not None}
+
+    @property
+    def validated_on(self) -> Rows:
+        return "none" if not self.split.valid else "held_out" if self.valid is None else "valid"
+
+    def keys(self, items: Sequence[Item]) -> list[int]:
+        """Return what the copies of each record share."""
+        return [fingerprint(item.text, self.past.task) for item in items]
+
+    def learned(self, items: Sequence[Item]) -> Learned:
+        """Return what a run knows once it has been trained on these."""
+        return self.past.learned.with_own(self.keys(items))
+
+    def encoded_split(self, task: Any) -> Split[Any]:
+        """Return the same examples each time, since frozen states are kept by example."""
+        self._examples = self._examples or Split(*map(task.encode, self.split))
+        return self._examples
 
     def fix_split(self) -> None:
         """Treat the held-out rows as if the user had given them as validation data."""
@@ -58,39 +94,80 @@ class Labelled(Generic[Item]):
     @cached_property
     def split(self) -> Split[Item]:
         """Without validation data, a share of the training data is held out."""
-        train, valid = self.train, self.valid
-        if valid is None:
-            parts = hold_out(self.strata or [None] * len(train), self.seed, self.name)
-            train, valid = ([self.train[index] for index in part] for part in parts)
-        seen = {item.text for item in train}
-        if count := sum(item.text in seen for item in valid):
-            notify(
-                f"Warning: {count:,} of {len(valid):,} validation texts also occur in training, "
-                "so the validation figures are too good."
-            )
-        return Split(train, valid)
+        if self.valid is not None:
+            kept = unseen(self.keys(self.valid), self.keys(self.train), self.past)
+            return Split(self.train, [self.valid[at] for at in kept])
+        parts = hold_out(self._groups(), self.seed, self.name, self.past.learned, self.strata)
+        return Split(*([self.train[at] for at in part] for part in parts))
+
+    def _groups(self) -> Sequence[int]:
+        return self.keys(self.train) if self.past.copies_together else range(len(self.train))
 
 
-def hold_out(classes: Sequence[str | None], seed: int, name: str) -> tuple[list[int], list[int]]:
-    """Return the indices to train on and to validate on, stratified by class."""
-    if len(classes) < 2:
-        raise InputError(f"{name} has one labelled record, too few to split. Add more, or --valid.")
-    share = min(_SHARE, _MOST / len(classes))
-    members = defaultdict(list)
-    for index in np.random.default_rng(seed).permutation(len(classes)).tolist():
-        members[classes[index]].append(index)
-    kept, held = [], []
-    for indices in members.values():
-        count = min(max(1, round(len(indices) * share)), len(indices) - 1)
-        kept += indices[count:]
-        held += indices[:count]
-    if lone := sorted(repr(label) for label, indices in members.items() if len(indices) == 1):
-        notify(
-            f"Warning: a class with only one example stays in training, so validation says "
-            f"nothing about {', '.join(lone[:10])}{', ...' * (len(lone) > 10)}."
+def unseen(valid: Sequence[int], train: Iterable[int], past: Past) -> list[int]:
+    """Return the indices of the validation rows of which training has no copy."""
+    if not past.copies_together:
+        return list(range(len(valid)))
+    seen = past.learned.with_own(train)
+    kept = [at for at, key in enumerate(valid) if key not in seen]
+    where = "the training data" + " or the base run's" * bool(len(past.learned.inherited))
+    if not kept:
+        raise InputError(
+            f"Every validation text is also in {where}, so it cannot measure the model. "
+            "Give other texts as --valid, or leave it out."
         )
-    notify(f"Holding out {len(held):,} of {len(classes):,} records to validate.")
-    return kept, held
+    if count := len(valid) - len(kept):
+        message = f"Leaving out {count:,} of {len(valid):,} validation texts that are in {where}."
+        changed("rows_left_out", count, message)
+    return kept
+
+
+def hold_out(
+    keys: Sequence[int],
+    seed: int,
+    name: str,
+    learned: Learned,
+    strata: Sequence[Hashable] = (),
+    share: float | None = None,
+) -> Split[int]:
+    """Return the indices to train on and to validate on, with a like share of each stratum.
+
+    Rows with one key stay together. Those that are `learned` already are never held out.
+    """
+    copies = defaultdict(list)
+    for index, key in enumerate(keys):
+        copies[key].append(index)
+    if len(groups := list(copies.values())) < 2:
+        raise InputError(
+            f"{name} has only one distinct record, too few to split. Add more, or give --valid."
+        )
+    by_stratum = defaultdict(list)
+    for at in np.random.default_rng(seed).permutation(len(groups)).tolist():
+        by_stratum[strata[groups[at][0]] if strata else None].append(groups[at])
+    share, split = share or min(_SHARE, _MOST / len(keys)), Split[int]([], [])
+    for members in by_stratum.values():
+        new = [group for group in members if keys[group[0]] not in learned]
+        room, held = max(1, round(sum(map(len, members)) * share)), set()
+        if len(new) < len(members):  # half of what is new must be left to learn from
+            room = min(room, max(1, sum(map(len, new)) // 2))
+        for group in new:
+            if len(group) <= room and len(held) < len(members) - 1:
+                held.add(group[0])
+                room -= len(group)
+        if not held and new and members[1:]:
+            held.add(min(new, key=len)[0])
+        for group in members:
+            (split.valid if group[0] in held else split.train).extend(group)
+    notify(f"Holding out {len(split.valid):,} of {len(keys):,} records to validate.")
+    return split
+
+
+def folds(keys: Sequence[int], strata: Sequence[Any], seed: int) -> list[int]:
+    """Return each row's fold. Strata are spread evenly, and rows with one key share a fold."""
+    shuffled = np.random.default_rng(seed).permutation(len(keys)).tolist()
+    distinct = dict.fromkeys(keys[at] for at in sorted(shuffled, key=strata.__getitem__))
+    places = {key: place for place, key in enumerate(distinct)}
+    return [places[key] % _FOLDS for key in keys]
 
 
 def _checksum(items: Iterable[Record]) -> int:

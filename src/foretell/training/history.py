@@ -31,6 +31,7 @@ class History:
     losses: dict[str, float] = field(default_factory=dict)  # the last logged means
     best: Metrics = field(default_factory=dict)  # the validation of the weights that are kept
     best_step: int = 0
+    undone: bool = False  # whether the stage did harm, so that its starting weights were kept
     log: list[dict[str, Any]] = field(default_factory=list)
     unlogged: list[dict[str, float]] = field(default_factory=list)
 

@@ -1,24 +1,30 @@
-"""A run that is ready to start."""
+"""A run that is ready to start, and its summary once it has ended."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from foretell.runs.schema import Decisions, Json
+from foretell.runs.validation import Rows, Validation
 from foretell.training.history import History
 from foretell.training.loop import Stage
 from foretell.training.objective import Metrics, Objective
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     stages: list[Stage]  # the last trains the model that is saved
     base: str | None
+    base_revision: str | None = None
+    decisions: Decisions
     checksums: dict[str, int]
     facts: Metrics  # about the data, for the summary
     specimen: str  # a validation text, for the report
+    validated_on: Rows
+    rows: int | None = None  # that the main stage can learn from, unless it reads running text
     evaluate: Callable[[], Metrics] | None = None  # when validation reads only a sample of the data
-    finish: Callable[[], None] = lambda: None  # changes the model once more, after the last step
-    choices: dict[str, Any] = field(default_factory=dict)  # made before the first step
+    finish: Callable[[History], None] = lambda _: None  # changes the model after the last step
 
     @property
     def task(self) -> Objective[Any]:
@@ -27,18 +33,62 @@ class Job:
     @property
     def main(self) -> int:
         """The stage that the summary describes."""
-        return [stage.name for stage in self.stages].index(None)
+        return [stage.plan.stage for stage in self.stages].index("main")
 
-    def summary(self, histories: Sequence[History], settings: dict[str, Any]) -> Metrics:
+    def summary(self, histories: Sequence[History], settings: Json) -> Metrics:
         """Return what `train --json` prints, given the history of each stage."""
-        main, seconds = histories[self.main], sum(it.position.seconds for it in histories)
-        shown = {name: it for name, it in self.choices.items() if not isinstance(it, dict)}
+        main, probe = histories[self.main], self.decisions.probe
+        seconds = sum(it.position.seconds for it in histories)
+        valid = self.evaluate() if self.evaluate else main.best or (probe.figures if probe else {})
+        is_last_kept = not (main.best or main.undone)
         return {
             **self.facts,
-            **main.position._replace(seconds=seconds + shown.get("probe_seconds", 0))._asdict(),
+            **({} if self.rows is None else {"rows_used": self._rows_used(histories, self.rows)}),
+            "steps": sum(it.position.steps for it in histories),
+            "epochs": main.position.epochs,
+            "seconds": seconds + (probe.seconds if probe else 0),
             "tokens_per_second": sum(history.tokens for history in histories) / (seconds or 1),
-            "best_step": main.best_step if main.best else int(main.position.steps),
-            "valid": self.evaluate() if self.evaluate else main.best or self.facts["valid"],
+            "best_step": int(main.position.steps) if is_last_kept else main.best_step,
+            "valid": valid,
+            **self._validation(histories, valid.get("examples", 0)).as_result(),
             "settings": {"base": self.base or "scratch", **settings},
-            **({"choices": shown} if shown else {}),
+            "choices": self._choices(),
         }
+
+    def _validation(self, histories: Sequence[History], count: int) -> Validation:
+        main, *later = histories[self.main :]
+        steps, probe = main.position.steps, self.decisions.probe
+        is_probe = bool(probe and (main.undone or not steps or (main.best and not main.best_step)))
+        validation = Validation(
+            "saved",
+            self.validated_on,
+            count,
+            chose_weights=bool(main.best) and main.best_step < steps,
+            undone=is_probe and steps > 0,
+            copies_together=self.decisions.copies_together,
+        )
+        if any(it.position.steps and not it.undone for it in later):
+            return validation._replace(weights="earlier", undone=False)
+        is_tuned_since = self.validated_on == "folds" and not is_probe
+        return validation._replace(weights="probe") if is_tuned_since else validation
+
+    def _rows_used(self, histories: Sequence[History], rows: int) -> int:
+        """A short budget ends before every row has been seen."""
+        main, *later = histories[self.main :]
+        used, probe = math.ceil(min(1, main.position.epochs) * rows - 1e-9), self.decisions.probe
+        if probe:
+            used = max(used * (not main.undone), rows if probe.rows is None else probe.rows)
+        shares = sum(min(1, it.position.epochs) for it in later if not it.undone)
+        return used + round(shares * len(self.stages[self.main].valid))
+
+    def _choices(self) -> Json:
+        decisions = self.decisions
+        choices: Json = {
+            "base_reason": decisions.base_reason,
+            "base_revision": self.base_revision,
+            "batch_records": decisions.batch_records,
+        }
+        if probe := decisions.probe:
+            choices |= {"depth": self.task.backbone.depth, "class_names": probe.class_names}
+            choices |= {"probe_seconds": probe.seconds}
+        return {name: it for name, it in choices.items() if it is not None}

@@ -35,9 +35,11 @@ class Stage(NamedTuple):
     valid: Sequence[Any]
     plan: Plan
     repeated: Sequence[Any] = ()  # examples that will be read again and again
-    # If given, the weights first compete as they are. Then this readies them for the first step.
+    # If given, the weights are validated before training too, and then this changes them.
     begin: Callable[[], object] | None = None
-    name: str | None = None  # for the log, unless this is the main stage
+    # With no rows to validate on, this says whether training did harm, and is to be undone. Its
+    # argument swaps the trained weights with those that the stage began with.
+    has_harmed: Callable[[Callable[[], None]], bool] | None = None
 
 
 def set_up(task: Objective[Any], plan: Plan) -> None:
@@ -70,6 +72,8 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
     task, plan = stage.task, stage.plan
     optimiser, history, budget = state.optimiser, state.history, plan.budget
     unfreezing, device = Unfreezing(task.train(), plan), task.transformer.device
+    if stage.has_harmed and not history.position.steps:
+        state.mark_best(last=False)
     if stage.begin and not history.position.steps:
         if stage.valid:
             _validate(stage, state, last=False)
@@ -103,7 +107,10 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
                 with stopwatch.paused():
                     _validate(stage, state, last=spent == 1)
 
-    state.return_to_best()
+    if stage.has_harmed and history.position.steps:
+        history.undone = stage.has_harmed(state.swap_with_best)
+    if history.undone or not (stage.has_harmed and history.position.steps):
+        state.return_to_best()
     task.eval()
 
 
@@ -142,8 +149,7 @@ def weighted_sum(losses: Losses, plan: Plan) -> Tensor:
 def validation_metrics(stage: Stage, history: History) -> Metrics:
     """Calibrate and measure the present weights, and log the figures."""
     outputs = ranks.shared_out(stage.task.infer, stage.valid)
-    stage.task.calibrate(stage.valid, outputs)
-    metrics = stage.task.metrics(stage.valid, outputs)
+    metrics = stage.task.validate(stage.valid, outputs)
     history.record(valid={name: it for name, it in metrics.items() if isinstance(it, int | float)})
     return metrics
 
@@ -196,7 +202,7 @@ def _validate(stage: Stage, state: State, *, last: bool) -> None:
     _require_finite(metrics["loss"], step)
     headline = {name: metrics[name] for name in ("loss", task.metric) if name}
     notify(f"Step {step:,}: validation {_describe(headline)}")
-    if not history.best or task.merit(metrics) >= task.merit(history.best):
+    if not history.best or task.replaces(metrics, history.best, trained=history.best_step > 0):
         history.best, history.best_step = metrics, step
         state.mark_best(last=last)
     task.train()

@@ -9,9 +9,12 @@ from torch import Tensor, nn
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Sized
 from foretell.runs.folder import Checkpoint
+from foretell.runs.learned import Learned
 
 Metrics = dict[str, Any]
 Example = TypeVar("Example", bound=Sized)
+
+_FEW_ROWS = 100
 
 
 class Objective(nn.Module, ABC, Generic[Example]):
@@ -24,6 +27,7 @@ class Objective(nn.Module, ABC, Generic[Example]):
         super().__init__()
         self.backbone, self.transformer = backbone, backbone.transformer
         self.head: nn.Module = nn.Identity()
+        self.learned = Learned()
 
     @abstractmethod
     def forward(self, examples: Sequence[Example]) -> Losses:
@@ -48,17 +52,28 @@ class Objective(nn.Module, ABC, Generic[Example]):
     def measure(self, examples: Sequence[Example]) -> Metrics:
         return self.metrics(examples, self.infer(examples))
 
-    def calibrate(self, examples: Sequence[Example], outputs: Sequence[Tensor]) -> None:
-        """Fit whatever is fitted on validation data, and keep it in a buffer."""
-        return None
+    def validate(self, examples: Sequence[Example], outputs: Sequence[Tensor]) -> Metrics:
+        """Fit whatever is fitted on validation data, keep it in a buffer, and then measure."""
+        return self.metrics(examples, outputs)
 
     def keep_frozen(self, examples: Sequence[Example], layers: int) -> None:
         """Run this many frozen blocks on the examples now, and not again."""
         return None
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        """The weights with the highest merit on validation data are kept."""
         return *([metrics[self.metric]] if self.metric else []), -metrics["loss"]
 
+    def replaces(self, later: Metrics, best: Metrics, *, trained: bool) -> bool:
+        """Whether to keep the later weights, given how they and the best so far validated.
+
+        On few rows the best of several epochs is mostly luck, and its figure would flatter. So
+        there the later weights stand, unless they fall below the interval of the best.
+        """
+        if trained and later.get("examples", _FEW_ROWS) < _FEW_ROWS:
+            if interval := best.get(f"{self.metric}_interval"):
+                return (later[str(self.metric)] or 0) >= interval[0]
+        return self.merit(later) >= self.merit(best)
+
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.backbone, self.name, self.settings(), self.head.state_dict())
+        head = self.head.state_dict()
+        return Checkpoint(self.backbone, self.name, self.settings(), head, learned=self.learned)

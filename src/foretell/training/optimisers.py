@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from foretell.errors import InputError
 from foretell.nn.memory import release_cache
+from foretell.runs import migrations
 from foretell.training.history import History
 from foretell.training.muon import Muon
 from foretell.training.parameters import height
@@ -102,13 +103,20 @@ class Optimiser:
             for kind, tensor in tensors.items()
         }
 
+    def names(self) -> list[list[str]]:
+        """Return the weights of each optimiser, in its own order."""
+        return [
+            [self._names[weight] for group in optimiser.param_groups for weight in group["params"]]
+            for optimiser in self._optimisers
+        ]
+
     def restore(self, state: dict[str, Tensor]) -> None:
-        places = {}  # of each weight: its optimiser, and its index there
-        for which, optimiser in enumerate(self._optimisers):
-            weights = (weight for group in optimiser.param_groups for weight in group["params"])
-            for index, weight in enumerate(weights):
-                # Format 1 named a weight by its place.
-                places[self._names[weight]] = places[f"{which}.{index}"] = which, index, weight
+        weights = {name: weight for weight, name in self._names.items()}
+        places = {
+            name: (which, index, weights[name])
+            for which, names in enumerate(self.names())
+            for index, name in enumerate(names)
+        }
         nested: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self._optimisers]
         for key, tensor in state.items():
             name, _, kind = key.rpartition(".")
@@ -145,17 +153,23 @@ class State:
         for name, best in self._best.items():
             self.changing[name].data.copy_(best)
 
+    def swap_with_best(self) -> None:
+        for name, best in self._best.items():
+            present = self.changing[name].detach().clone()
+            self.changing[name].data.copy_(best)
+            best.copy_(present)
+
     def tensors(self) -> dict[str, Tensor]:
         groups = {"best": self._best, "optimiser": self.optimiser.state()}
         return {f"{kind}.{name}": it for kind in groups for name, it in groups[kind].items()}
 
     def restore(self, history: History, tensors: dict[str, Tensor]) -> None:
         groups: dict[str, dict[str, Tensor]] = {"best": {}, "optimiser": {}}
-        for key, tensor in tensors.items():
+        named = migrations.named_state(tensors, list(self.changing), self.optimiser.names())
+        for key, tensor in named.items():
             kind, _, name = key.partition(".")
             groups[kind][name] = tensor
-        names = {str(place): name for place, name in enumerate(self.changing)}  # as in format 1
-        self._best = {names.get(name, name): it.clone() for name, it in groups["best"].items()}
+        self._best = {name: it.clone() for name, it in groups["best"].items()}
         for name, best in self._best.items():
             _check_shape(name, best, self.changing[name])
         self.history = history

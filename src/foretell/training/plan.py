@@ -10,8 +10,10 @@ from foretell.training.history import Position
 _UNFREEZING_GROUPS, _UNFREEZING_INTERVAL = 3, 0.125  # of the budget, between one and the next
 _LORA_LR_MULTIPLE = 8  # an adapter has far fewer weights, each of which must move further
 _SETTABLE = "batch_size lr weight_decay dropout freeze lm_weight layer_decay seed".split()
+_SHARED = "seconds", "steps"  # among the stages of a run; each stage has epochs of its own
+_WARMUP, _COOLDOWN = 0.08, 0.92
 _SCHEDULES: dict[str | None, dict[str, Any]] = {
-    "linear": {"warmup": 0.08, "cooldown": 0.92, "floor": 0.0},
+    "linear": {"warmup": _WARMUP, "cooldown": _COOLDOWN, "floor": 0.0},
     "slanted": {"warmup": 0.1, "cooldown": 0.9, "floor": 1 / 32},  # Howard and Ruder, 2018
 }
 
@@ -28,6 +30,13 @@ class Budget:
     def asked(cls, options: Training) -> "Budget | None":
         budget = cls(seconds=options.seconds, epochs=options.epochs, steps=options.steps)
         return None if budget == cls() else budget
+
+    def parted(self, share: float, epochs: float) -> tuple["Budget", "Budget"]:
+        """Return a budget of at most so many epochs and this share, and what is left of this."""
+        seconds = self.seconds and self.seconds * share
+        part = Budget(seconds=seconds, epochs=epochs, steps=self.steps and int(self.steps * share))
+        left = {it: getattr(self, it) and getattr(self, it) - getattr(part, it) for it in _SHARED}
+        return part, replace(self, **left)
 
     def __str__(self) -> str:
         limits = (f"{limit:g} {unit}" for unit, limit in vars(self).items() if limit is not None)
@@ -47,14 +56,17 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """One stage of a run. The defaults suit fine-tuning, and a recipe names what differs."""
+
     budget: Budget
     batch_size: int
-    optimiser: Literal["adamw", "muon", "openai_adam"]
     lr: float
-    weight_decay: float
-    warmup: float  # the share of the budget over which the rate rises
-    cooldown: float  # and the share over which it falls
-    checks: int  # validations, evenly spread, the last at the end
+    stage: Literal["lm", "main", "all rows"] = "main"
+    optimiser: Literal["adamw", "muon", "openai_adam"] = "adamw"
+    weight_decay: float = 0.01
+    warmup: float = _WARMUP  # the share of the budget over which the rate rises
+    cooldown: float = _COOLDOWN  # and the share over which it falls
+    checks: int = 1  # validations, evenly spread, the last at the end
     floor: float = 0.0  # the share of the peak rate that it rises from and falls to
     layer_decay: float = 1.0
     unfreeze: bool = False
@@ -67,7 +79,7 @@ class Plan:
     clip: float = 1.0
     group_by_length: bool = False
     window: int | None = None  # tokens, where examples are cut from running text
-    micro_batch_tokens: int = 2048
+    micro_batch_tokens: int = 1024
     bf16: bool = False
     seed: int = 0
     lora: int = 0  # the rank of the adapters, if only they and the head train
@@ -90,15 +102,12 @@ class Plan:
             return 0.0
         return max(0.0, 1 - int(spent / _UNFREEZING_INTERVAL) / _UNFREEZING_GROUPS)
 
-    def with_lora(self, options: Training) -> "Plan":
-        if not options.lora:
-            return self
-        multiple = 1 if options.lr else _LORA_LR_MULTIPLE
-        head = self.head_lr_multiple / _LORA_LR_MULTIPLE
-        return replace(self, lora=options.lora, lr=self.lr * multiple, head_lr_multiple=head)
-
     def adjusted(self, options: Training) -> "Plan":
-        """Let what the user set win over the defaults."""
+        """Let what the user set win over the recipe."""
         given = {name: value for name in _SETTABLE if (value := getattr(options, name)) is not None}
         given |= _SCHEDULES.get(options.schedule, {})
+        if options.lora:
+            head = self.head_lr_multiple / _LORA_LR_MULTIPLE
+            adapted = {"lr": self.lr * _LORA_LR_MULTIPLE, "head_lr_multiple": head}
+            given = adapted | given | {"lora": options.lora}
         return replace(self, **given, unfreeze=self.unfreeze or options.unfreeze)

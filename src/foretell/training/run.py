@@ -19,7 +19,8 @@ from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs import atomic, origin
 from foretell.runs import folder as runs
-from foretell.runs.schema import Json, Origin
+from foretell.runs.loading import checksum_above
+from foretell.runs.schema import Json, Origin, UpperLayers
 from foretell.training import ranks
 from foretell.training.devices import compiled, fitted_to, pick_device
 from foretell.training.history import History
@@ -29,6 +30,7 @@ from foretell.training.optimisers import State
 from foretell.training.saving import Saver
 
 Log = list[dict[str, Any]]
+MISTAKES = 10  # that a result lists; the report has them all
 Prepare = Callable[[runs.Checkpoint | None], Job]  # given the checkpoint to resume, if any
 Report = Callable[[Path, runs.Checkpoint, Log, str], None]
 
@@ -57,8 +59,10 @@ def train_run(
             checkpoint, log = earlier, ranks.on_leader(lambda: runs.load_log(out))
         else:
             checkpoint, log = run.train(), run.log()
-        ranks.on_leader(lambda: report(out, checkpoint, log, job.specimen))
+        if checkpoint is not earlier or not (out / run_files.REPORT).exists():
+            ranks.on_leader(lambda: report(out, checkpoint, log, job.specimen))
     notify(f"The run is in {out}, and its report is {out / run_files.REPORT}.")
+    del (checkpoint.summary or {})["valid"].get("mistakes", [])[MISTAKES:]
     return checkpoint
 
 
@@ -77,7 +81,7 @@ class _Run:
         self._task = job.task.to(device)
         fitted = partial(fitted_to, self._task.transformer, options=options, resumed=resume)
         self._stages = [it._replace(plan=fitted(it.plan)) for it in job.stages]
-        for stored, stage in zip(origin["plans"], self._stages, strict=True):
+        for stored, stage in zip(origin.plans, self._stages, strict=True):
             stored["bf16"] = stage.plan.bf16
         self._resume, self._has_frozen, self._frozen_are_saved = resume, False, False
         self._histories: list[History] = []  # of the stages that have begun
@@ -94,14 +98,14 @@ class _Run:
             for number in range(len(self._histories), len(self._stages)):
                 self._fit(self._stages[number], saver, histories[number:], tensors)
         transformer.merge_adapters()
-        self._job.finish()
+        self._job.finish(self._histories[self._job.main])
         self._task.backbone.frozen = None
 
         plan = asdict(self._stages[self._job.main].plan)
+        del plan["stage"]
         summary = ranks.on_leader(lambda: self._job.summary(self._histories, plan))
-        checkpoint = replace(self._task.checkpoint(), summary=summary, origin=self._origin)
-        if source := self._source_of_unused_layers():
-            checkpoint.origin["upper_layers"] = source
+        origin = replace(self._origin, upper_layers=self._unused_layers())
+        checkpoint = replace(self._task.checkpoint(), summary=summary, origin=origin)
         ranks.on_leader(lambda: runs.save(self._out, checkpoint, self.log()))
         if self._stages[-1].valid:
             notify(f"Saved the weights of step {summary['best_step']:,}.")
@@ -109,18 +113,23 @@ class _Run:
 
     def log(self) -> Log:
         return [
-            {"stage": stage.name, **entry} if stage.name else entry
+            entry if stage.plan.stage == "main" else {"stage": stage.plan.stage, **entry}
             for stage, history in zip(self._stages, self._histories, strict=False)
             for entry in history.log
         ]
 
-    def _source_of_unused_layers(self) -> str | None:
+    def _unused_layers(self) -> UpperLayers | None:
         """Blocks that no stage has run need not be saved, if a published base has them."""
         base, depth = self._job.base, max(it.task.backbone.depth for it in self._stages)
         if not base or depth == self._task.transformer.config.layers:
             return None
-        folder = Path(base).expanduser()
-        return None if runs.is_run(folder) else str(folder.resolve()) if folder.is_dir() else base
+        if runs.is_run(folder := Path(base).expanduser()):
+            return None
+        if folder.is_dir():
+            base = str(folder.resolve())
+        elif revision := self._job.base_revision:
+            base = f"{base.partition('@')[0]}@{revision}"
+        return UpperLayers(base, checksum_above(self._task.transformer, depth))
 
     def _fit(self, stage: Stage, saver: Saver, saved: list[History], tensors: Weights) -> None:
         """`saved` holds this stage's history, if it is being resumed."""
@@ -160,7 +169,7 @@ def _claim(out: Path, options: Training, flags: Json, stack: ExitStack) -> runs.
     stack.enter_context(atomic.claimed(out))
     runs.check_destination(out, replace=options.overwrite or options.resume)
     if options.resume and runs.is_run(out):
-        stored = runs.read_description(out)["origin"].get("flags", {})
+        stored = runs.read_description(out)["origin"].flags
         _refuse_to_resume(out, origin.changed_flags(stored, flags))
         earlier = runs.load(out)
         earlier.backbone.transformer.own_weights()
@@ -175,7 +184,7 @@ def _origin(job: Job, flags: Json, earlier: runs.Checkpoint | None, out: Path) -
     tokenizer = zlib.crc32(job.task.backbone.tokenizer.backend.to_str().encode())
     checksums = job.checksums | {"tokenizer": tokenizer}
     if earlier:  # whose own tokenizer this is
-        stored = earlier.origin["checksums"] | {"tokenizer": tokenizer}
+        stored = earlier.origin.checksums | {"tokenizer": tokenizer}
         _refuse_to_resume(out, origin.changed_data(stored, checksums))
     leaders = ranks.on_leader(lambda: (flags, checksums))
     own = origin.changed_flags(leaders[0], flags) or origin.changed_data(leaders[1], checksums)
@@ -186,7 +195,14 @@ def _origin(job: Job, flags: Json, earlier: runs.Checkpoint | None, out: Path) -
                 "Give every machine the same command and the same files."
             )
     plans = [stage.plan.as_stored() for stage in job.stages]
-    return Origin(flags=flags, checksums=checksums, base=job.base, plans=plans, choices=job.choices)
+    return Origin(
+        flags=flags,
+        checksums=checksums,
+        base=job.base,
+        base_revision=job.base_revision,
+        plans=plans,
+        decisions=job.decisions,
+    )
 
 
 def _refuse_to_resume(out: Path, changes: str) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from foretell.errors import Stopped
 from foretell.files.destinations import HeldOpen
-from foretell.progress import notify
+from foretell.progress import notify, warn
 from foretell.training import ranks
 from foretell.training.optimisers import State
 
@@ -69,7 +69,7 @@ class Saver:
         except HeldOpen:
             if last:
                 raise
-            notify("Warning: another program has a file of the run open. Saving will be retried.")
+            warn("Another program has a file of the run open. Saving will be retried.")
 
     def _plan_next(self, cost: float) -> None:
         self._next = time.monotonic() + min(max(_LEAST_WAIT, _WORK_PER_SAVE * cost), _MOST_WAIT)

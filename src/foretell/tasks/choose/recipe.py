@@ -5,11 +5,12 @@ from typing import NoReturn
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
+from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.choose.model import MultipleChoice, Readout
 from foretell.tasks.choose.records import Question, labelled, read_questions
-from foretell.tasks.spec import Start, TaskSpec
+from foretell.tasks.spec import Recipe, Start, TaskSpec
 from foretell.tasks.splits import Labelled
 from foretell.training.plan import Budget, Plan
 
@@ -43,15 +44,21 @@ def _read(
 
 
 def _build(data: Labelled[Question], options: Training) -> Start:
-    base, train = fine_tuning.chosen_base(options, bases.DECODER), data.split.train
-    backbone, plan = fine_tuning.start(base, lambda: [it.text for it in train], options)
-    readout: Readout = "paired" if backbone.is_encoder else "pooled"
-    if options.recipe == "gpt1":
-        readout, plan = "gpt1", GPT1_PLAN.adjusted(options)
-    fine_tuning.set_depth(backbone, plan, options, top=readout == "gpt1" or not base)
-    columns = columns_to_remember(data.reading)
-    task = MultipleChoice(backbone, readout=readout, window=options.context, columns=columns)
-    return Start(task, plan, base)
+    is_gpt1, columns = options.recipe == "gpt1", columns_to_remember(data.reading)
+
+    def make_task(backbone: Backbone) -> MultipleChoice:
+        readout: Readout = "gpt1" if is_gpt1 else "paired" if backbone.is_encoder else "pooled"
+        return MultipleChoice(backbone, readout=readout, window=options.context, columns=columns)
+
+    choice = bases.Choice(bases.named(options, bases.DECODER))
+    return fine_tuning.build(
+        choice,
+        data,
+        options,
+        make_task,
+        top=is_gpt1,
+        changes=lambda it: GPT1_PLAN if is_gpt1 else it,
+    )
 
 
 def _export(_: MultipleChoice) -> NoReturn:
@@ -60,11 +67,8 @@ def _export(_: MultipleChoice) -> NoReturn:
 
 CHOOSE = TaskSpec(
     title="A multiple-choice model",
-    options=f"{fine_tuning.OPTIONS} context_column choice_column label_base label_kind recipe=gpt1",
-    read=_read,
-    build=_build,
+    recipe_for=lambda *_: Recipe(_read, _build, fine_tuning.schedule),
     restore=MultipleChoice.restore,
-    schedule=fine_tuning.schedule,
     export=_export,
     zero_shot=lambda backbone, *_: MultipleChoice(backbone, readout="likelihood"),
 )

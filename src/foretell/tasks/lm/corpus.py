@@ -47,7 +47,8 @@ def tokenise(
             written += write([tokenizer.end] * ends)
             stops.append(written)
         file.flush()
-        tokens = np.asarray(np.memmap(file, dtype=dtype, mode="r"))  # the map outlives the handle
+        # The map outlives the handle. An empty file cannot be mapped.
+        tokens = np.asarray(np.memmap(file, dtype=dtype, mode="r") if written else [], dtype)
     return Corpus(tokens, np.column_stack([stops[:-1], stops[1:]]), unknown)
 
 

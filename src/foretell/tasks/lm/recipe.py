@@ -1,38 +1,35 @@
-"""Language modelling, from scratch or continuing from a trained model."""
+"""Language modelling on running text, from scratch or continuing from a trained model."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
-from foretell.inference.windows import Window, require_causal, window_size
+from foretell.inference.windows import Window, require_causal
 from foretell.models.backbone import Backbone
-from foretell.nn.transformer import Transformer
 from foretell.options import Reading, Training
 from foretell.progress import notify
-from foretell.runs.loading import StoredModel
-from foretell.tasks import scratch
-from foretell.tasks.bases import decoder_in_place_of
-from foretell.tasks.fine_tuning import chosen_base, trained_share
+from foretell.tasks import bases, next_token, scratch
 from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
 from foretell.tasks.lm.model import LanguageModelling
-from foretell.tasks.lm.survey import Survey, split_off
+from foretell.tasks.lm.survey import Survey, document_key, split_off
 from foretell.tasks.replies.conversations import holds_replies
-from foretell.tasks.replies.recipe import Replies
-from foretell.tasks.spec import Export, Start, TaskSpec
+from foretell.tasks.replies.recipe import REPLIES
+from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
+from foretell.tasks.splits import Past, unseen
 from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
-# Under a time budget. Lines are never cut anew, so they are learned by heart much sooner.
-_MOST_EPOCHS, _MOST_EPOCHS_OF_LINES = 100, 12
-_FINE_TUNING_WINDOW = 256
+_BATCH_TOKENS = 1024  # when continuing from a trained model
 _CHECK_TOKENS = 2048, 65_536  # the least and most that one validation reads
 _COMMON = 10  # occurrences that make a character fit to start a text
 _CHAT_NOTE = (
@@ -44,93 +41,106 @@ _CHAT_NOTE = (
 @dataclass
 class _Data:
     documents: Documents
+    given: Documents | None  # the validation text
     survey: Survey
-    cuts: list[int]  # the stretches to hold out, if there is no validation text
-    valid: Documents | list[Document]  # the list is filled as those stretches are met
     checksums: dict[str, int]
     text_column: list[str]
-    _corpus: Corpus | None = None
+    seed: int
+    past: Past = field(default_factory=Past)
+    _corpora: tuple[Corpus, Corpus] | None = None
 
-    def corpus(self, tokenizer: Tokenizer) -> Corpus:
-        """Tokenise the training text, the first time only."""
-        if self._corpus is None:
-            held_out = self.valid if isinstance(self.valid, list) else []
-            passages, survey = split_off(self.documents, self.cuts, held_out), self.survey
-            self._corpus = self.checked(
-                tokenise(
-                    passages, tokenizer, ends=survey.has_examples, characters=survey.characters
-                )
+    @cached_property
+    def cuts(self) -> list[int]:
+        """The stretches to hold out, if there is no validation text."""
+        if self.given is not None:
+            return []
+        cuts = self.survey.held_out_cuts(self.seed, self.documents.name, self.past)
+        characters = sum(cuts[1::2]) - sum(cuts[::2])
+        notify(f"Validating on {characters:,} of {self.survey.characters:,} characters.")
+        return cuts
+
+    @cached_property
+    def valid(self) -> list[Document]:
+        """Those that are held out are added as the training text is tokenised."""
+        if not (given := list(self.given or ())):
+            return []
+        kept = unseen(list(map(document_key, given)), self.survey.keys.tolist(), self.past)
+        return [given[at] for at in kept]
+
+    def corpora(self, tokenizer: Tokenizer) -> tuple[Corpus, Corpus]:
+        """Tokenise the training text and the validation text, the first time only."""
+        if self._corpora is None:
+            passages, survey = split_off(self.documents, self.cuts, self.valid), self.survey
+            train = tokenise(
+                passages, tokenizer, ends=survey.has_examples, characters=survey.characters
             )
-            if count := self._corpus.unknown:
-                notify(f"{count:,} characters are not in the vocabulary, and are read as unknown.")
-        return self._corpus
+            held = (document.pieces() for document in self.valid)
+            valid = tokenise(held, tokenizer, ends=survey.lines, characters=None)
+            if not train.size or (self.valid and not valid.size):
+                raise InputError(
+                    f"{self.documents.name} is too short: it gives no tokens. Add text."
+                )
+            if count := train.unknown:
+                message = (
+                    f"{count:,} characters are not in the vocabulary, and are read as unknown."
+                )
+                changed("unknown_characters", count, message)
+            self._corpora = train, valid
+        return self._corpora
 
-    def checked(self, corpus: Corpus) -> Corpus:
-        if not corpus.size:
-            raise InputError(f"{self.documents.name} is too short: it gives no tokens. Add text.")
-        return corpus
 
-
-def _read(
-    train: Source, valid: Source | None, options: Training, reading: Reading
-) -> _Data | Replies:
-    chosen_base(options, default=None)  # which refuses options that conflict
+def _read(train: Source, valid: Source | None, options: Training, reading: Reading) -> _Data:
+    bases.named(options, default=None)  # which refuses options that conflict
     documents = Documents(train, reading, lines=options.lines)
     given = None if valid is None else Documents(valid, reading, lines=options.lines)
-    if holds_replies(documents):
-        return Replies.read(documents, given, options, reading)
     survey = Survey.of(documents, lines=options.lines)
     checksums = {"training data": survey.checksum}
-    column = columns_to_remember(reading).get("text", [])
     if given is not None:
         checksums["validation data"] = Survey.of(given, lines=options.lines).checksum
-        return _Data(documents, survey, [], given, checksums, column)
-    cuts = survey.held_out_cuts(options.seed, documents.name)
-    characters = sum(cuts[1::2]) - sum(cuts[::2])
-    notify(f"Holding out {characters:,} of {survey.characters:,} characters to validate.")
-    return _Data(documents, survey, cuts, [], checksums, column)
+    column = columns_to_remember(reading).get("text", [])
+    return _Data(documents, given, survey, checksums, column, options.seed)
 
 
-def _build(data: _Data | Replies, options: Training) -> Start:
-    if base := chosen_base(options, default=None):
-        stored = StoredModel(base := str(decoder_in_place_of(base)))
-        require_causal(stored.config)
-        backbone = stored.backbone(trained_share(stored, options, usual=1))
-        plan = _continuing(backbone.transformer, data, backbone.tokenizer, options)
+def _build(data: _Data, options: Training) -> Start:
+    _ = data.cuts, data.valid  # either may be refused, so before a model loads
+    if base := bases.named(options, default=None):
+        openings = [next(it.pieces(), "") for it in islice(data.documents, 1000)]
+        backbone = next_token.loaded(base, openings, options)
+        corpus, valid = data.corpora(backbone.tokenizer)
+        config, budget = backbone.transformer.config, Budget.asked(options) or Budget(epochs=1)
+        window = next_token.window_of(config, options)
+        batch_size = max(1, _BATCH_TOKENS // min(window, _mean_length(corpus)))
+        plan = next_token.plan_for(config, budget, batch_size, window)
     else:
-        if isinstance(data, Replies):
-            tokenizer = data.new_tokenizer(options)
-            corpus, sizing = data.for_sizing(tokenizer, options)
-        else:
-            tokenizer = _new_tokenizer(data.documents, data.survey, options)
-            corpus, sizing = data.corpus(tokenizer), options
-        transformer, plan = _from_scratch(len(tokenizer), corpus, sizing)
-        backbone = Backbone(transformer, tokenizer)
-    if isinstance(data, Replies):
-        return data.start(backbone, plan.adjusted(options), base, options)
+        tokenizer = _new_tokenizer(data.documents, data.survey, options)
+        corpus, valid = data.corpora(tokenizer)
+        backbone, plan = next_token.from_scratch(tokenizer, corpus.size, len(corpus.spans), options)
+    plan = plan.adjusted(options)
+    planned = _planned_tokens(backbone, plan, corpus)
+    # Validation is to take a few percent of the work.
+    checks = int(np.clip(planned / 10 / max(1, _checked_tokens(valid, planned)), 1, 10))
     task = LanguageModelling(backbone, lines=options.lines, text_column=data.text_column)
-    return Start(task, plan.adjusted(options), base)
+    return Start(task, [replace(plan, checks=checks)], base)
 
 
-def _schedule(start: Start, data: _Data | Replies, options: Training) -> Job:
-    if isinstance(data, Replies):
-        return data.job(start)
-    task, plan = start.task, start.plan
-    tokenizer, config = task.backbone.tokenizer, task.transformer.config
-    corpus, window = data.corpus(tokenizer), plan.window or config.context
-    passages = (document.pieces() for document in data.valid)
-    valid = data.checked(tokenise(passages, tokenizer, ends=options.lines, characters=None))
-    batch_tokens = plan.batch_size * min(window, _mean_length(corpus))
-    planned = scratch.planned_tokens(config, plan.budget, corpus.size, batch_tokens)
-    sample, checks = _checks(CorpusWindows(valid, window), valid.size, planned)
-    draw = partial(CorpusWindows, corpus, window)
+def _schedule(start: Start, data: _Data) -> Job:
+    task, (plan,) = start.task, start.plans
+    tokenizer, survey = task.backbone.tokenizer, data.survey
+    corpus, valid = data.corpora(tokenizer)
+    window = plan.window or task.transformer.config.context
+    sample = _sample(valid, window, _planned_tokens(task.backbone, plan, corpus))
+    held = set(map(document_key, data.valid))
+    own = [key for key in survey.keys.tolist() if key not in held]
+    task.learned = data.past.learned.with_own(own + [survey.mark(data.seed)] * bool(data.cuts))
     return Job(
-        stages=[Stage(task, draw, sample, replace(plan, checks=checks))],
+        stages=[Stage(task, partial(CorpusWindows, corpus, window), sample, plan)],
         base=start.base,
+        decisions=start.decisions,
         checksums=data.checksums,
-        facts={"examples": len(data.survey.lengths)},
-        specimen=tokenizer.decode(sample[0].tokens[1:].tolist()),
-        evaluate=lambda: task.evaluate_documents(data.valid),
+        facts={"examples": len(survey.lengths)},
+        specimen=tokenizer.decode((sample or CorpusWindows(corpus, window))[0].tokens[1:].tolist()),
+        validated_on="none" if not sample else "held_out" if data.given is None else "valid",
+        evaluate=(lambda: task.evaluate_documents(data.valid)) if sample else None,
     )
 
 
@@ -150,13 +160,14 @@ def _export(task: LanguageModelling) -> Export:
     )
 
 
+def _recipe_for(train: Source, reading: Reading) -> Recipe:
+    return REPLIES if holds_replies(Documents(train, reading)) else Recipe(_read, _build, _schedule)
+
+
 LM = TaskSpec(
     title="A language model",
-    options="lines text_column",
-    read=_read,
-    build=_build,
+    recipe_for=_recipe_for,
     restore=LanguageModelling.restore,
-    schedule=_schedule,
     export=_export,
 )
 
@@ -165,16 +176,13 @@ def preliminary_stage(
     backbone: Backbone, plan: Plan, texts: Iterable[Document], held_out: Iterable[Document]
 ) -> Stage:
     """Train another task's backbone as a language model on these texts, under this plan."""
-    config = backbone.transformer.config
-    require_causal(config)
     corpus, valid = (
         tokenise((it.pieces() for it in each), backbone.tokenizer, ends=True, characters=None)
         for each in (texts, held_out)
     )
-    window = min(config.context, _FINE_TUNING_WINDOW)
-    sample, _ = _checks(CorpusWindows(valid, window), valid.size, corpus.size)
+    window = plan.window or backbone.transformer.config.context
     draw = partial(CorpusWindows, corpus, window)
-    return Stage(LanguageModelling(backbone), draw, sample, replace(plan, checks=1, window=window))
+    return Stage(LanguageModelling(backbone), draw, _sample(valid, window, corpus.size), plan)
 
 
 def _new_tokenizer(documents: Documents, survey: Survey, options: Training) -> Tokenizer:
@@ -193,49 +201,20 @@ def _mean_length(corpus: Corpus) -> int:
     return max(1, corpus.size // len(corpus.spans))
 
 
-def _from_scratch(vocab_size: int, corpus: Corpus, options: Training) -> tuple[Transformer, Plan]:
-    budget = Budget.asked(options) or Budget(seconds=float(np.clip(corpus.size // 5000, 20, 600)))
-    if budget.seconds:
-        budget = replace(budget, epochs=_MOST_EPOCHS_OF_LINES if options.lines else _MOST_EPOCHS)
-    config, plan = scratch.size_model(
-        vocab_size, corpus.size, budget, options, example=_mean_length(corpus)
-    )
-    if corpus.size < 2 * config.context:
-        config = replace(config, context=max(2, corpus.size // 2))
-        notify(f"The text is short, so the context shrinks to {config.context} tokens.")
-    if options.preset != "llama":  # which must stay a model that transformers has
-        characters = options.tokenizer in (None, "char")
-        config, plan = scratch.with_ngrams(config, plan, corpus.size, characters=characters)
-    return Transformer(config).initialise(), plan
+def _planned_tokens(backbone: Backbone, plan: Plan, corpus: Corpus) -> float:
+    config = backbone.transformer.config
+    batch_tokens = plan.batch_size * min(plan.window or config.context, _mean_length(corpus))
+    return scratch.planned_tokens(config, plan.budget, corpus.size, batch_tokens)
 
 
-def _continuing(
-    transformer: Transformer, data: _Data | Replies, tokenizer: Tokenizer, options: Training
-) -> Plan:
-    config = transformer.config
-    window = window_size(config, options.context or min(config.context, _FINE_TUNING_WINDOW))
-    if isinstance(data, Replies):
-        budget, batch_size = data.budget_and_batch(options)
-    else:
-        budget = Budget.asked(options) or Budget(epochs=1)
-        batch_size = max(1, 1024 // min(window, _mean_length(data.corpus(tokenizer))))
-    return Plan(
-        window=window,
-        budget=budget,
-        batch_size=batch_size,
-        optimiser="adamw",
-        lr=1e-4 * max(1, (576 / config.width) ** 1.5),  # narrow models take larger steps
-        weight_decay=0.01,
-        warmup=0.08,
-        cooldown=0.92,
-        checks=1,
-        micro_batch_tokens=1024,
-    )
+def _checked_tokens(valid: Corpus, planned: float) -> float:
+    return min(valid.size, float(np.clip(planned / 100, *_CHECK_TOKENS)))
 
 
-def _checks(windows: Sequence[Window], tokens: int, planned: float) -> tuple[list[Window], int]:
-    """Return an even sample of the windows, and how often to read it: a few percent of the work."""
-    wanted = min(tokens, float(np.clip(planned / 100, *_CHECK_TOKENS)))
-    count = max(1, round(len(windows) * wanted / tokens))
-    sample = [windows[index * len(windows) // count] for index in range(count)]
-    return sample, int(np.clip(planned / 10 / wanted, 1, 10))
+def _sample(valid: Corpus, window: int, planned: float) -> Sequence[Window]:
+    """Return an even sample of the validation windows, to read at each check."""
+    if not valid.size:
+        return []
+    windows = CorpusWindows(valid, window)
+    count = max(1, round(len(windows) * _checked_tokens(valid, planned) / valid.size))
+    return [windows[index * len(windows) // count] for index in range(count)]

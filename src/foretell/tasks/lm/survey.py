@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 from foretell.errors import InputError
 from foretell.files.documents import Document
+from foretell.runs import migrations
+from foretell.runs.learned import Fingerprints, fingerprint
+from foretell.tasks.splits import Past, hold_out
 
 _HELD_OUT_SHARES = 0.04, 0.1  # of a long text, and of a short one
 _ENOUGH_HELD_OUT = 2000  # characters
@@ -26,6 +29,7 @@ class Survey:
     """What one pass over the text tells, before there is a tokenizer."""
 
     lengths: NDArray[np.int64]  # of each document, in characters
+    keys: Fingerprints  # that the copies of each document share
     line_breaks: int
     spaces: int
     lines: bool
@@ -34,15 +38,17 @@ class Survey:
     @classmethod
     def of(cls, documents: Iterable[Document], *, lines: bool) -> "Survey":
         lengths, line_breaks, spaces = array("q"), 0, 0
-        checksum = 0
+        keys, checksum = array("q"), 0
         for document in documents:
             lengths.append(0)
+            keys.append(document_key(document))
             for piece in document.pieces():
                 lengths[-1] += len(piece)
                 line_breaks += piece.count("\n")
                 spaces += piece.count(" ")
                 checksum = zlib.crc32(piece.encode(errors="replace"), checksum)
-        return cls(np.array(lengths), line_breaks, spaces, lines, zlib.crc32(lengths, checksum))
+        checksum = zlib.crc32(lengths, checksum)
+        return cls(np.array(lengths), np.array(keys), line_breaks, spaces, lines, checksum)
 
     @property
     def characters(self) -> int:
@@ -53,9 +59,12 @@ class Survey:
         """Whether there are enough documents to learn how one starts and ends."""
         return self.lines or len(self.lengths) >= _MANY_DOCUMENTS
 
-    def held_out_cuts(self, seed: int, name: str) -> list[int]:
+    def mark(self, seed: int) -> int:
+        """Return a hash that stands for this text, less the stretches that the seed holds out."""
+        return fingerprint(f"{self.checksum} seed {seed}", "held out")
+
+    def held_out_cuts(self, seed: int, name: str, past: Past) -> list[int]:
         """Return where held-out stretches start and stop, counted in characters over all text."""
-        random = np.random.default_rng(seed)
         total, lengths = self.characters, self.lengths
         share = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_SHARES)
         wanted = int(np.clip(total * share, 2, _MOST_HELD_OUT))
@@ -65,18 +74,37 @@ class Survey:
                 f"{name} is too short to split into training and validation text, which takes "
                 f"{least}. Add text, or give --valid."
             )
-        if self.lines or (self.has_examples and lengths.max() <= 2 * wanted):
-            documents = int(np.count_nonzero(lengths))
-            count = int(np.clip(round(documents * wanted / total), 1, documents - 1))
-            chosen = np.sort(random.choice(np.flatnonzero(lengths), count, replace=False))
+        filled = np.flatnonzero(lengths)
+        keys, are_short = self.keys[filled].tolist(), lengths.max() <= 2 * wanted
+        has_copies = past.copies_together and 1 < len(set(keys)) < len(keys)
+        if self.lines or has_copies or (self.has_examples and are_short):
+            count = int(np.clip(round(len(keys) * wanted / total), 1, len(keys) - 1))
+            if past.copies_together:
+                held = hold_out(keys, seed, name, past.learned, share=count / len(keys)).valid
+                chosen = filled[sorted(held)]
+            else:
+                chosen = migrations.held_out_documents(filled, count, seed)
             stops = lengths.cumsum()[chosen]
             starts = stops - lengths[chosen]
         else:  # one stretch from each part of the text
             count = int(np.clip(wanted // 1000, 1, _HELD_OUT_STRETCHES))
             part, size = total // count, wanted // count
-            starts = np.arange(count) * part + random.integers(part - size, size=count)
+            starts = np.arange(count) * part + np.random.default_rng(seed).integers(
+                part - size, size=count
+            )
+            # A base run may have read these documents. Then only what it held out is new to it.
+            if self.mark(seed) not in past.learned:
+                owners = self.keys[lengths.cumsum().searchsorted(starts, side="right")]
+                starts = starts[[key not in past.learned for key in owners.tolist()]]
             stops = starts + size
         return np.column_stack([starts, stops]).ravel().tolist()
+
+
+def document_key(document: Document) -> int:
+    """A document that is too long for one piece is known by its first, and its length."""
+    pieces = document.pieces()
+    opening, rest = next(pieces, ""), sum(map(len, pieces))
+    return fingerprint(f"{opening}{rest or ''}", "lm")
 
 
 def split_off(

@@ -1,17 +1,13 @@
 """Prompts with their replies, and longer conversations, from a table's records."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, fold, plain_name
 from foretell.files.documents import Documents
 from foretell.files.tables import Record
-from foretell.progress import notify, warn
-from foretell.tasks.splits import Split
+from foretell.progress import warn
 from foretell.tokens.chat import Message
 
 _COLUMNS = ("messages",), ("conversations",), ("prompt", "completion"), ("prompt", "response")
@@ -19,7 +15,6 @@ _TURNS = Field("reply", "--text-column", (), (*_COLUMNS, ("prompt",)))
 _SYSTEM = Field("system", "--text-column", (), (("system",),), required=False)
 _ROLES = {"system": "system", "user": "user", "assistant": "assistant"}
 _ROLES |= {"human": "user", "gpt": "assistant"}  # ShareGPT's
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 1000
 
 
 class Conversation(NamedTuple):
@@ -62,26 +57,11 @@ def read_conversations(documents: Documents) -> list[Conversation]:
     return answered
 
 
-def split_by_prompt(records: Sequence[Conversation], seed: int, name: str) -> Split[Conversation]:
-    """Hold out a share of the records, with all replies to one prompt on the same side."""
-    prompts = [it.text for it in records]
-    if len(set(prompts)) == 1:  # all may open with one greeting
-        prompts = [_said(it.messages[: it.replies[-1]]) for it in records]
-    members = defaultdict(list)
-    for index, prompt in enumerate(prompts):
-        members[prompt].append(index)
-    if len(groups := list(members.values())) < 2:
-        raise InputError(f"{name} has one prompt, too few to split. Add more, or give --valid.")
-    wanted = int(np.clip(round(len(records) * _HELD_OUT_SHARE), 1, _MOST_HELD_OUT))
-    held: set[int] = set()
-    for index in np.random.default_rng(seed).permutation(len(groups)):
-        if len(held) + len(groups[index]) <= wanted:
-            held.update(groups[index])
-    if not held:
-        held.update(sorted(groups, key=len)[0])
-    notify(f"Holding out {len(held):,} of {len(records):,} records to validate, by prompt.")
-    train = [it for index, it in enumerate(records) if index not in held]
-    return Split(train, [records[index] for index in sorted(held)])
+def prompts_of(records: Sequence[Conversation], train: Sequence[Conversation]) -> list[str]:
+    """Return what tells each record from the others, since all may open with one greeting."""
+    if len({it.text for it in train}) == 1:
+        return [_said(it.messages[: it.replies[-1]]) for it in records]
+    return [it.text for it in records]
 
 
 def _said(messages: Sequence[Message]) -> str:

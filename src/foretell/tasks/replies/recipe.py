@@ -1,5 +1,6 @@
-"""What training on replies does otherwise than training on text: its split, batches and plan."""
+"""The recipe for prompts and replies: their split, their context, and batches of whole records."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -7,119 +8,141 @@ import numpy as np
 
 from foretell.checks import refuse
 from foretell.files.documents import Documents
+from foretell.files.tables import Source
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.progress import notify
-from foretell.tasks import scratch
-from foretell.tasks.lm.corpus import Corpus
-from foretell.tasks.replies.conversations import Conversation, read_conversations, split_by_prompt
+from foretell.runs.learned import fingerprint
+from foretell.runs.schema import Decisions
+from foretell.tasks import bases, next_token, scratch
+from foretell.tasks.replies.conversations import Conversation, prompts_of, read_conversations
 from foretell.tasks.replies.model import MOST_BRANCHES, Group, Replying, grouped, laid_out
-from foretell.tasks.spec import Start
+from foretell.tasks.spec import Recipe, Start
 from foretell.tasks.splits import Labelled, Split
 from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, plain_chat
-from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
 _BATCH = 4, 16  # the fewest and most records
 _STEPS, _MOST_EPOCHS = 300, 3  # to aim for, when no budget is given
-_MOST_TIMED_EPOCHS = 12
 _LONGEST_CONTEXT = 1024  # of a new model, unless --context says otherwise
 _CHECKED_RECORDS, _MOST_CHECKS = 200, 6
 
 
 @dataclass(kw_only=True)
-class Replies(Labelled[Conversation]):
-    _groups: list[Group] = field(default_factory=list)
+class _Data(Labelled[Conversation]):
+    _grouped: list[list[Group]] = field(default_factory=list)
 
-    @classmethod
-    def read(
-        cls, train: Documents, valid: Documents | None, options: Training, reading: Reading
-    ) -> "Replies":
-        refuse(options, ["lines"], f"is for plain text, and {train.name} holds replies. Give text")
-        records = read_conversations(train)
-        if all(it.messages[0]["role"] == "system" for it in records):
-            notify("Every record has a system message. Give it to generate and chat as --system.")
-        data = cls(
-            name=train.name,
-            train=records,
-            valid=read_conversations(valid) if valid else None,
-            facts={},
-            reading=reading,
-            seed=options.seed,
-        )
-        data.facts["examples"] = len(data.split.train)  # which may fail, so before a model loads
-        return data
+    def keys(self, items: Sequence[Conversation]) -> list[int]:
+        """All replies to one prompt are copies of each other."""
+        return [fingerprint(it, self.past.task) for it in prompts_of(items, self.train)]
+
+    def _groups(self) -> Sequence[int]:
+        if self.past.copies_together:
+            return self.keys(self.train)
+        return list(map(hash, prompts_of(self.train, self.train)))
 
     @cached_property
     def split(self) -> Split[Conversation]:
-        if self.valid is None:
-            return split_by_prompt(self.train, self.seed, self.name)
-        return super().split
+        places = {id(record): at for at, record in enumerate(self.train + (self.valid or []))}
+        return Split(*(sorted(part, key=lambda it: places[id(it)]) for part in super().split))
 
-    def new_tokenizer(self, options: Training) -> Tokenizer:
-        texts = [PLAIN_WORDS, *(it["content"] for each in self.train for it in each.messages)]
-        return scratch.make_tokenizer(texts, sum(map(len, texts)), options)
+    def groups(self, task: Replying, batch_records: int) -> list[list[Group]]:
+        """Tokenise the training and the validation records, the first time only."""
+        train, valid = self.split
+        self._grouped = self._grouped or [
+            grouped(task.encode(train), min(batch_records, MOST_BRANCHES)),
+            grouped(task.encode(valid)) if valid else [],
+        ]
+        return self._grouped
 
-    def for_sizing(self, tokenizer: Tokenizer, options: Training) -> tuple[Corpus, Training]:
-        """Return the records as lines of text, and options whose context holds the longest."""
-        window = options.context or _LONGEST_CONTEXT
-        rows = [it.tokens for it in laid_out(self.split.train, ChatTemplate(tokenizer), window)]
-        lengths = np.array([len(row) or window for row in rows])
-        stops = lengths.cumsum()
-        corpus = Corpus(
-            np.resize(np.concatenate(rows), stops[-1]), np.c_[stops - lengths, stops], 0
-        )
-        roomy = min(window, 64 * (int(lengths.max() * 1.25) // 64 + 1))
-        return corpus, replace(options, context=options.context or roomy, lines=True)
 
-    def budget_and_batch(self, options: Training) -> tuple[Budget, int]:
-        """For fine-tuning. Few records take smaller batches and more epochs."""
-        records = len(self.split.train)
-        batch = options.batch_size or int(np.clip(records // 32, *_BATCH))
-        epochs = int(np.clip(round(_STEPS * batch / records), 1, _MOST_EPOCHS))
-        budget = Budget.asked(options) or Budget(epochs=epochs)
-        if budget.seconds:
-            budget = replace(budget, epochs=_MOST_TIMED_EPOCHS)
-        return budget, batch
+def _read(train: Source, valid: Source | None, options: Training, reading: Reading) -> _Data:
+    bases.named(options, default=None)  # which refuses options that conflict
+    documents = Documents(train, reading)
+    refuse(options, ["lines"], f"is for plain text, and {documents.name} holds replies. Give text")
+    records = read_conversations(documents)
+    if all(it.messages[0]["role"] == "system" for it in records):
+        notify("Every record has a system message. Give it to generate and chat as --system.")
+    return _Data(
+        name=documents.name,
+        train=records,
+        valid=None if valid is None else read_conversations(Documents(valid, reading)),
+        facts={},
+        reading=reading,
+        seed=options.seed,
+    )
 
-    def start(self, backbone: Backbone, plan: Plan, base: str | None, options: Training) -> Start:
-        """The plan's batch is in records. The loop counts groups, so convert it."""
-        tokenizer, config = backbone.tokenizer, backbone.transformer.config
-        if tokenizer.chat is None:
-            notify("The model has no chat template, so it learns the plain layout.")
-            tokenizer.chat = plain_chat(tokenizer)
-        tokenizer.other_ends = [it for it in ChatTemplate(tokenizer).ends if it != tokenizer.end]
-        task = Replying(backbone, window_size(config, options.context) if base else config.context)
-        groups, records = self._grouped(task, plan.batch_size), plan.batch_size
-        size = max(1, round(records * len(groups) / sum(len(it.members) for it in groups)))
-        plan = replace(plan, batch_size=size, window=task.window)
-        return Start(task, plan, base, {"batch_records": records})
 
-    def job(self, start: Start) -> Job:
-        plan = start.plan
-        task = Replying(start.task.backbone, plan.window or start.task.transformer.config.context)
-        groups = self._grouped(task, start.choices.get("batch_records", plan.batch_size))
-        valid = grouped(task.encode(self.split.valid))
-        sample = valid[:: max(1, len(self.split.valid) // _CHECKED_RECORDS)]
-        tokens, checked = (sum(it.size for it in each) for each in (groups, sample))
-        batch_tokens = plan.batch_size * tokens // len(groups)
-        planned = scratch.planned_tokens(task.transformer.config, plan.budget, tokens, batch_tokens)
-        checks = int(np.clip(planned / 5 / checked, 1, _MOST_CHECKS))  # a few percent of the work
-        return Job(
-            stages=[Stage(task, lambda _: groups, sample, replace(plan, checks=checks))],
-            base=start.base,
-            checksums=self.checksums,
-            facts=self.facts,
-            specimen=self.split.valid[0].text,
-            evaluate=lambda: task.evaluate(valid),
-            choices=start.choices,
-        )
+def _build(data: _Data, options: Training) -> Start:
+    records = data.split.train
+    if base := bases.named(options, default=None):
+        backbone = next_token.loaded(base, [it.text for it in records], options)
+        plan = _plan_for(backbone, len(records), options)
+    else:
+        backbone, plan = _from_scratch(data, options)
+    plan, tokenizer = plan.adjusted(options), backbone.tokenizer
+    if tokenizer.chat is None:
+        notify("The model has no chat template, so it learns the plain layout.")
+        tokenizer.chat = plain_chat(tokenizer)
+    tokenizer.other_ends = [it for it in ChatTemplate(tokenizer).ends if it != tokenizer.end]
+    task = Replying(backbone, plan.window or backbone.transformer.config.context)
 
-    def _grouped(self, task: Replying, batch_records: int) -> list[Group]:
-        """Tokenise the training records, the first time only."""
-        most = min(batch_records, MOST_BRANCHES)
-        self._groups = self._groups or grouped(task.encode(self.split.train), most)
-        return self._groups
+    # So far the batch is in records, but the loop counts groups of them.
+    groups, valid = data.groups(task, batch_records := plan.batch_size)
+    size = max(1, round(batch_records * len(groups) / sum(len(it.members) for it in groups)))
+    tokens, checked = (sum(it.size for it in each) for each in (groups, _sample(valid)))
+    config, batch_tokens = task.transformer.config, size * tokens // len(groups)
+    planned = scratch.planned_tokens(config, plan.budget, tokens, batch_tokens)
+    checks = int(np.clip(planned / 5 / max(1, checked), 1, _MOST_CHECKS))  # a small share of work
+    plan = replace(plan, batch_size=size, window=task.window, checks=checks)
+    return Start(task, [plan], base, Decisions(batch_records=batch_records))
+
+
+def _plan_for(backbone: Backbone, records: int, options: Training) -> Plan:
+    """For a trained model. Few records take smaller batches and more epochs."""
+    batch = options.batch_size or int(np.clip(records // 32, *_BATCH))
+    epochs = int(np.clip(round(_STEPS * batch / records), 1, _MOST_EPOCHS))
+    budget, config = Budget.asked(options) or Budget(epochs=epochs), backbone.transformer.config
+    if budget.seconds:
+        budget = replace(budget, epochs=next_token.MOST_EPOCHS_OF_EXAMPLES)
+    return next_token.plan_for(config, budget, batch, window_size(config, options.context))
+
+
+def _from_scratch(data: _Data, options: Training) -> tuple[Backbone, Plan]:
+    """The context holds the longest record, with room to spare."""
+    texts = [PLAIN_WORDS, *(it["content"] for each in data.train for it in each.messages)]
+    tokenizer = scratch.make_tokenizer(texts, sum(map(len, texts)), options)
+    window = options.context or _LONGEST_CONTEXT
+    transcripts = laid_out(data.split.train, ChatTemplate(tokenizer), window)
+    lengths = [len(it.tokens) or window for it in transcripts]
+    roomy = min(window, 64 * (int(max(lengths) * 1.25) // 64 + 1))
+    sizing = replace(options, context=options.context or roomy, lines=True)
+    return next_token.from_scratch(tokenizer, sum(lengths) - len(lengths), len(lengths), sizing)
+
+
+def _schedule(start: Start, data: _Data) -> Job:
+    (plan,), backbone = start.plans, start.task.backbone
+    task = Replying(backbone, plan.window or backbone.transformer.config.context)
+    task.learned = data.learned(data.split.train)
+    groups, valid = data.groups(task, start.decisions.batch_records or plan.batch_size)
+    return Job(
+        stages=[Stage(task, lambda _: groups, _sample(valid), plan)],
+        base=start.base,
+        decisions=start.decisions,
+        checksums=data.checksums,
+        facts={"examples": len(data.split.train)},
+        specimen=(data.split.valid or data.train)[0].text,
+        validated_on=data.validated_on,
+        rows=len(data.split.train),
+        evaluate=(lambda: task.evaluate(valid)) if valid else None,
+    )
+
+
+def _sample(valid: list[Group]) -> list[Group]:
+    return valid[:: max(1, sum(len(it.members) for it in valid) // _CHECKED_RECORDS)]
+
+
+REPLIES = Recipe(_read, _build, _schedule)

@@ -6,14 +6,16 @@ from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
 from foretell.inference.windows import window_size
+from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.tasks import bases, fine_tuning
-from foretell.tasks.classes import Classes, class_names
-from foretell.tasks.spec import Export, Start, TaskSpec
+from foretell.tasks.classes import Classes, class_key, class_names
+from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
 from foretell.tasks.splits import Labelled
 from foretell.tasks.tag.entities import Scheme, is_bio, is_iob1
 from foretell.tasks.tag.model import Tagging, filled, targets_of
 from foretell.tasks.tag.records import Tagged, read_sequences
+from foretell.tasks.tag.schemes import parse_tag
 
 _OVERLAP = 64  # tokens on each side of a window, but at most a quarter of it
 
@@ -57,30 +59,38 @@ def _labels(sequences: list[Tagged], name: str) -> list[str]:
 
 
 def _build(data: Labelled[Tagged], options: Training) -> Start:
-    per, train = data.train[0].per, data.split.train
-    base = fine_tuning.chosen_base(options, bases.DECODER if per == "word" else None)
-    choices = {}
-    if base and not options.base:
-        base, choices["base_reason"] = bases.for_words([it.raw for it in train], options)
-    if not base and not options.attention:
+    per, labels = data.train[0].per, data.facts["labels"]
+    if per == "word":
+        choice = bases.for_words([it.raw for it in data.split.train], options)
+    else:
+        choice = bases.Choice(bases.named(options, None))
+    bases.require_classes_kept(choice.base, "tag", labels, _kind)
+    if not choice.base and not options.attention:
         options = replace(options, attention="bidirectional")
-    space = " " * (per == "word")
-    backbone, plan = fine_tuning.start(base, lambda: [space + it.text for it in train], options)
-    fine_tuning.set_depth(backbone, plan, options, top=not base)
-    labels, window = data.facts["labels"], window_size(backbone.transformer.config, options.context)
-    task = Tagging(
-        backbone,
-        labels=labels,
-        per=per,
-        look_ahead=backbone.transformer.config.causal and not options.attention,
-        window=window,
-        overlap=min(_OVERLAP, window // 4),
-        finds_entities=is_bio(labels),
-        from_spans=data.train[0].from_spans,
-        iob1=is_bio(labels) and is_iob1(it.labels for it in data.train),
-        columns=columns_to_remember(data.reading),
-    )
-    return Start(task, plan, base, choices)
+
+    def make_task(backbone: Backbone) -> Tagging:
+        window = window_size(backbone.transformer.config, options.context)
+        return Tagging(
+            backbone,
+            labels=labels,
+            per=per,
+            look_ahead=backbone.transformer.config.causal and not options.attention,
+            window=window,
+            overlap=min(_OVERLAP, window // 4),
+            finds_entities=is_bio(labels),
+            from_spans=data.train[0].from_spans,
+            iob1=is_bio(labels) and is_iob1(it.labels for it in data.train),
+            columns=columns_to_remember(data.reading),
+        )
+
+    tokens = "char", " " * (per == "word")
+    return fine_tuning.build(choice, data, options, make_task, tokens=tokens)
+
+
+def _kind(label: str) -> str:
+    """The tags of one type of entity are one class, whatever their scheme."""
+    tag = parse_tag(label)
+    return class_key(tag.type if tag else label)
 
 
 def _export(task: Tagging) -> Export:
@@ -111,11 +121,8 @@ def _export(task: Tagging) -> Export:
 
 TAG = TaskSpec(
     title="A tagger",
-    options=f"{fine_tuning.OPTIONS} text_column attention=bidirectional",
     has_classes=True,
-    read=_read,
-    build=_build,
+    recipe_for=lambda *_: Recipe(_read, _build, fine_tuning.schedule),
     restore=Tagging.restore,
-    schedule=fine_tuning.schedule,
     export=_export,
 )

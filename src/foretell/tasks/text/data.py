@@ -8,7 +8,9 @@ import numpy as np
 
 from foretell.checks import refuse
 from foretell.errors import InputError
+from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
+from foretell.models.backbone import Backbone
 from foretell.models.files import Weights
 from foretell.options import Reading, Training
 from foretell.tasks.classes import class_names
@@ -37,15 +39,34 @@ class Encoded(NamedTuple):
 class Texts(Labelled[Text]):
     target: Target
     unlabelled: ulmfit.Unlabelled
+    balanced: bool = False  # whether each class counts equally in the loss
     starting_head: Weights | None = None  # that fine-tuning takes up in place of the probe
     _encoded: Encoded | None = None
+
+    @property
+    def paired(self) -> bool:
+        return self.train[0].paired
+
+    def new_model(self, backbone: Backbone, options: Training, prompt: str = "") -> TextModel:
+        is_number = isinstance(self.target, Number)
+        return TextModel(
+            backbone,
+            self.target,
+            prompt=prompt if options.prompt is None else options.prompt,
+            paired=self.paired,
+            pair_order=options.pair_order or ("both" if is_number else "fixed"),  # as GPT-1 did
+            max_tokens=options.max_tokens or options.context,
+            long=options.long or "head-tail",
+            columns=columns_to_remember(self.reading),
+        )
 
     def encoded(self, task: TextModel, *, hold_out: bool) -> Encoded:
         """Return the same examples each time, since frozen states are kept by example."""
         if self._encoded is None:
             train, valid = self.split if hold_out else (self.train, [])
             names = [] if task.paired else self._names()
-            self._encoded = Encoded(*map(task.encode, (train, names, valid)))
+            named = list(map(task.encode_one, names))  # no user's text, so nothing to report
+            self._encoded = Encoded(task.encode(train), named, task.encode(valid))
         return self._encoded
 
     def _names(self) -> list[Text]:
@@ -100,5 +121,6 @@ def read_data(
         seed=options.seed,
         strata=[target.labels[it.target] for it in texts] if isinstance(target, OneClass) else (),
         target=target,
+        balanced=bool(options.class_weights),
         unlabelled=ulmfit.read_unlabelled(ulmfit.with_recipe(options), reading),
     )

@@ -1,265 +1,179 @@
 """An encoder's recipe: run it once, fit a linear probe, and fine-tune its upper layers from there.
 
 A head that starts from a probe is already about right, so fine-tuning refines what the encoder
-knows instead of overwriting it (Kumar et al., 2022). Shapes: N texts, W width.
+knows instead of overwriting it (Kumar et al., 2022). The numbers were chosen on the validation
+files of the few-labels benchmark.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from foretell.models.files import Weights
 from foretell.options import Training
-from foretell.progress import notify
-from foretell.runs.schema import Json
+from foretell.runs.schema import Decisions, Probed
+from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
+from foretell.tasks.splits import Split
 from foretell.tasks.text.data import Encoded, Texts
-from foretell.tasks.text.features import Features, read_features
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.probe import Probe, Ridge, best_ridge, fit_probe, out_of_fold
-from foretell.tasks.text.records import Text
+from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder, sample_of
 from foretell.tasks.text.targets import OneClass, SeveralLabels
 from foretell.training import ranks
-from foretell.training.devices import autocast, pick_device, trains_in_bf16
+from foretell.training.devices import pick_device
+from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
-_LEARNING_RATE = 5e-5
+LEARNING_RATE = 5e-5  # for up to four classes, at width 768
 _VERY_FEW = 400  # rows; with fewer, two epochs are too few steps
 _FEW = 2000  # rows; with fewer, none can be spared to validate the fine-tuning itself
-_DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
-_ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
-_ENOUGH_TO_TRAIN = 400_000  # tokens; past this many, no epoch is added
-_SAMPLE_TOKENS = 4000  # on which the growth of the logits is measured
+_ENOUGH_TOKENS = 400_000  # past this many, no epoch is added
 _GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows than on new ones
 
 
-class _Rows(NamedTuple):
-    states: Tensor  # [N, W]
-    texts: list[Text]
+def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training) -> Plan:
+    """Return the whole plan for fine-tuning from the probe."""
+    target, rows, batch_size = task.target, len(encoded.train), options.batch_size or 16
+    several = isinstance(target, SeveralLabels)
 
-    def joined(self, other: "_Rows") -> "_Rows":
-        return _Rows(torch.cat([self.states, other.states]), self.texts + other.texts)
+    # 1. The budget. Time that the probe took is gone, and an epoch takes about as long again.
+    usual = _usual_epochs(task, encoded)
+    budget = Budget.asked(options) or Budget(epochs=usual)
+    if options.seconds:
+        left = options.seconds - probe.seconds
+        is_worthwhile = left > (probe.seconds / 2 if probe.rows is None else 0)  # less adds noise
+        budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else Budget(steps=0)
+
+    # 2. The rate. More classes, several labels and narrower models each take larger steps.
+    for_classes = float(np.clip(len(target.labels) / 4, 1, 25)) ** 0.3
+    for_width = 768 / max(384, task.transformer.config.width)
+    lr = LEARNING_RATE * for_classes * (2 if several else 1) * for_width
+
+    # 3. Two epochs on few rows are few steps, so those are larger, unless they are large already.
+    if isinstance(target, OneClass) and _VERY_FEW <= rows < _FEW and budget == Budget(epochs=2):
+        lr *= max(1, 1.4 * for_classes**0.5 / max(1, for_width))
+
+    return Plan(
+        budget=budget,
+        batch_size=batch_size,
+        lr=lr,
+        head_lr_multiple=10 if several else 1,  # each label's own row sees few positive examples
+        freeze=_frozen_layers(task.backbone.depth, task, rows, options),
+        group_by_length=True,
+    )
 
 
-class _Probed(NamedTuple):
-    head: Weights
-    starting_head: Weights
-    choices: Json
-
-
-def build(start: Start, data: Texts, options: Training) -> Start:
+def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
     """Choose the depth, set the head to the probe, and plan the fine-tuning."""
-    task, began = start.task.to(pick_device(options.device)), time.perf_counter()
-    by_folds = data.valid is None and len(data.train) < _FEW and not task.paired
-    encoded = _encoded(task, data, options, hold_out=not by_folds)
-    head, starting_head, choices = ranks.on_leader(lambda: _probe(task, encoded, options))
-    choices["probe_seconds"] = ranks.on_leader(lambda: time.perf_counter() - began)
-    task.backbone.depth = choices["depth"]
-    task.head.load_state_dict(head)
-    plan, is_thorough = _plan(start.plan, task, encoded, options, choices)
-    data.starting_head = starting_head if is_thorough else head
-    return Start(task, plan, start.base, start.choices | choices)
+    by_folds = data.valid is None and len(data.train) < _FEW and not data.paired
+    texts = [it.text for it in (data.train if by_folds else data.split.train)]
+    backbone = bases.loaded(bases.opened(str(choice.base), options), texts, options, share=1 / 3)
+    task, began = data.new_model(backbone, options), time.perf_counter()
+    encoded = _encoded(task.to(pick_device(options.device)), data, hold_out=not by_folds)
+
+    def frozen(depth: int) -> int:
+        return _frozen_layers(depth, task, len(encoded.train), options)
+
+    found = ranks.on_leader(lambda: probe_encoder(task, data, encoded, frozen, options))
+    seconds = ranks.on_leader(lambda: time.perf_counter() - began)
+    probe = replace(found.record, by_folds=by_folds, seconds=seconds)
+    backbone.depth = found.depth
+    task.head.load_state_dict(found.head)
+
+    plan = plan_for(task, encoded, probe, options).adjusted(options)
+    epochs = _epochs(plan, len(encoded.train), probe)
+    plan = replace(plan, checks=int(np.clip(round(epochs), 1, 10)))
+    # A looser probe leaves more to learn, but a short budget would not make up for it.
+    is_long = probe.rows is None and epochs >= max(_usual_epochs(task, encoded), 2)
+    data.starting_head = found.looser_head if is_long else found.head
+    plans = [plan] if by_folds else fine_tuning.with_all_rows(plan, data)
+    return Start(task, plans, choice.base, Decisions(base_reason=choice.reason, probe=probe))
 
 
-def schedule(start: Start, data: Texts, options: Training) -> Job:
-    task, choices = start.task, start.choices
-    encoded = _encoded(task, data, options, hold_out=not choices["by_folds"])
-    examples = encoded.train + encoded.names * choices["class_names"]
-    stage = Stage(
+def schedule(start: Start, data: Texts) -> Job:
+    task, probe = start.task, start.decisions.probe
+    assert probe is not None
+    encoded = _encoded(task, data, hold_out=not probe.by_folds)
+    examples = encoded.train + encoded.names * probe.class_names
+    main = Stage(
         task,
         lambda _: examples,
         encoded.valid,
-        start.plan,
-        repeated=encoded.all if choices["read_all"] else [],
+        start.plans[0],
+        repeated=encoded.all if probe.rows is None else [],
         begin=lambda: task.head.load_state_dict(data.starting_head),
+        has_harmed=None if encoded.valid else lambda swap: _has_harmed(task, encoded.train, swap),
     )
-    specimen = (encoded.valid or examples)[0].item.text
-    job = Job([stage], start.base, data.checksums, data.facts, specimen, choices=choices)
-    if encoded.valid:
+    job = fine_tuning.job_for(
+        main, start, data, Split(data.train, []) if probe.by_folds else data.split
+    )
+    if not probe.figures:
         return job
 
-    is_tuned = start.plan.budget.steps != 0
-
-    def finish() -> None:
+    def finish(history: History) -> None:
         """The temperature came from held-out folds. It follows the growth of the logits since."""
-        if choices["sharpness"] and is_tuned:
-            sample = _sample(encoded.train, _SAMPLE_TOKENS)
-            growth = task.target.sharpness(torch.stack(task.infer(sample))) / choices["sharpness"]
-            task.target.temperature.fill_(
-                choices["figures"]["temperature"] * growth**_GROWTH_CARRIED_OVER
-            )
+        if probe.sharpness and history.position.steps and not history.undone:
+            outputs = torch.stack(task.infer(sample_of(encoded.train, SAMPLE_TOKENS)))
+            growth = task.target.sharpness(outputs) / probe.sharpness
+            temperature = probe.figures["temperature"] * growth**_GROWTH_CARRIED_OVER
+            task.target.temperature.fill_(temperature)
 
-    validation = "These figures come from cross-validating a linear probe"
-    validation += "." if choices["read_all"] else ", on the rows that the time allowed."
-    if is_tuned:
-        validation += " The saved model was also fine-tuned, and is usually a few points better."
-    facts = data.facts | {"valid": choices["figures"], "validation": validation}
-    return replace(job, facts=facts, finish=finish)
+    return replace(job, validated_on="folds", finish=finish)
 
 
-def _encoded(task: TextModel, data: Texts, options: Training, *, hold_out: bool) -> Encoded:
+def _has_harmed(task: TextModel, train: Sequence[EncodedText], swap: Callable[[], None]) -> bool:
+    """Whether the tuned model is clearly worse than the probe, where no row was held out.
+
+    Both have learned every row, and a ruined encoder can still know them by heart. So both read
+    rows with every other word left out, which neither has seen.
+    """
+    texts = [it.item for it in sample_of(train, SAMPLE_TOKENS // 2)]
+    halves = [
+        task.encode_one(replace(text, parts=tuple(_half(part, start) for part in text.parts)))
+        for text in texts
+        for start in (0, 1)
+    ]
+    tuned = task.measure(halves)
+    swap()
+    probe = task.measure(halves)
+    swap()
+    print("CHECK", tuned[task.metric], probe[task.metric], probe.get(f"{task.metric}_interval"))
+    least, _ = probe.get(f"{task.metric}_interval") or (-1, 1)
+    return not (tuned[str(task.metric)] or 0) >= least
+
+
+def _half(text: str, start: int) -> str:
+    """A script with no spaces loses half of its characters instead."""
+    if len(words := text.split()) > 1:
+        return " ".join(words[start::2])
+    return (text[len(text) // 2 :] if start else text[: len(text) // 2]) or text
+
+
+def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:
     encoded = data.encoded(task, hold_out=hold_out)
-    task.target.weigh([it.item for it in encoded.train], balanced=bool(options.class_weights))
+    task.target.weigh([it.item for it in encoded.train], balanced=data.balanced)
     return encoded
 
 
-def _probe(task: TextModel, encoded: Encoded, options: Training) -> _Probed:
-    target, transformer = task.target, task.transformer
-    with autocast(transformer.device, bf16=trains_in_bf16(transformer, options)):
-        features = _read_at_best_depth(task, encoded, options)
-    train, names, valid = _rows(encoded, features, task.backbone.depth)
-    count, rows = len(train.texts), train
-    ridge = best_ridge(*train, target, count)
-    # Each class's name is one more example of it, if the user's own rows gain by that.
-    if names.texts and (named := best_ridge(*train.joined(names), target, count)) < ridge:
-        rows, ridge = train.joined(names), named
-    choices: Json = {
-        "depth": task.backbone.depth,
-        "by_folds": not encoded.valid,
-        "class_names": rows is not train,
-        "read_all": bool(features.was_read.all()),
-    }
-    notify(
-        f"Fitting a linear probe after layer {task.backbone.depth}"
-        + ", with the class names as examples" * choices["class_names"]
-        + ("." if choices["read_all"] else f", on the {count:,} rows that --time allowed.")
-    )
-    probe = fit_probe(*rows, target, ridge.penalty)
-    if valid.texts:
-        target.calibrate(probe(valid.states).double(), valid.texts)
-    elif not encoded.valid:
-        # Under --time the probe may be the model that is saved, so the figures must be its own.
-        rivals = [] if options.seconds else _at_two_depths(encoded, features, choices)
-        scored = [(ridge, rows), *((best_ridge(*it, target, count), it) for it in rivals)]
-        choices |= _cross_validate(
-            *min(scored, key=lambda it: it[0]), task, encoded, count, options
-        )
-    # The best probe fits its rows so well that they would have nothing left to teach.
-    looser = fit_probe(*rows, target, target.starting_penalty(ridge.penalty))
-    return _Probed(_as_head(task, probe), _as_head(task, looser), choices)
+def _usual_epochs(task: TextModel, encoded: Encoded) -> int:
+    two_suffice = isinstance(task.target, OneClass) and len(encoded.train) >= _VERY_FEW
+    most = 5 if isinstance(task.target, SeveralLabels) else 2 if two_suffice else 3
+    return int(np.clip(round(_ENOUGH_TOKENS / sum(it.size for it in encoded.train)), 1, most))
 
 
-def _at_two_depths(encoded: Encoded, features: Features, choices: Json) -> list[_Rows]:
-    """A head reads one depth. A probe on two can be nearer to what fine-tuning makes of that."""
-    if len(features.pooled) < 2:
-        return []
-    parts = (_rows(encoded, features, pick(features.pooled)) for pick in (min, max))
-    low, high = (
-        train.joined(names) if choices["class_names"] else train for train, names, _ in parts
-    )
-    return [_Rows(torch.cat([low.states, high.states], dim=1), low.texts)]
+def _epochs(plan: Plan, rows: int, probe: Probed) -> float:
+    """Estimate how many the budget allows."""
+    seconds, epochs, steps = plan.budget.seconds, plan.budget.epochs or 0, plan.budget.steps
+    if seconds:
+        return min(epochs, seconds / probe.seconds) if probe.rows is None else 1
+    return epochs if steps is None else steps * plan.batch_size / rows
 
 
-def _cross_validate(
-    ridge: Ridge, rows: _Rows, task: TextModel, encoded: Encoded, count: int, options: Training
-) -> Json:
-    """Calibrate on the first `count` rows, which are the user's, and return their figures."""
-    target, texts = task.target, rows.texts[:count]
-    outputs = out_of_fold(*rows, target, ridge.penalty, count, options.seed)
-    target.calibrate(outputs, texts)
-    sample = {id(it.item) for it in _sample(encoded.train, _SAMPLE_TOKENS)}
-    sampled = [at for at, text in enumerate(texts) if id(text) in sample] or slice(count)
-    return {
-        "figures": {"examples": count, **target.metrics(outputs, texts)},
-        "sharpness": target.sharpness(
-            fit_probe(*rows, target, ridge.penalty)(rows.states[sampled])
-        ),
-    }
-
-
-def _read_at_best_depth(task: TextModel, encoded: Encoded, options: Training) -> Features:
-    """Set the backbone's depth, and leave it with the states of the layers that stay frozen."""
-    backbone, layers, began = task.backbone, task.transformer.config.layers, time.perf_counter()
-    usual = {max(round(layers * share), options.freeze or 1) for share in _DEPTHS}
-    depths, seconds = {options.depth} if options.depth else usual, options.seconds
-
-    def best(encoded: Encoded, features: Features) -> int:
-        rows = {depth: _rows(encoded, features, depth)[0] for depth in sorted(depths)}
-        return min(rows, key=lambda it: best_ridge(*rows[it], task.target, len(rows[it].texts)))
-
-    if len(depths) > 1 and sum(it.size for it in encoded.all) > 3 * _ENOUGH_TO_CHOOSE:
-        sample = Encoded(_sample(encoded.train, _ENOUGH_TO_CHOOSE), [], [])
-        features = read_features(backbone, sample, depths, seconds=seconds and seconds / 5)
-        depths = {best(sample, features)}
-    frozen = {depth: _frozen_layers(depth, task, encoded, options) for depth in depths}
-    kept = set() if options.dropout else set(frozen.values()) - {0}
-    left = seconds and 0.85 * seconds - (time.perf_counter() - began)  # the probe needs the rest
-    features = read_features(backbone, encoded, depths, kept, left)
-    backbone.depth = best(encoded, features) if len(depths) > 1 else min(depths)
-    backbone.frozen = features.frozen.get(frozen[backbone.depth])
-    return features
-
-
-def _plan(
-    plan: Plan, task: TextModel, encoded: Encoded, options: Training, choices: Json
-) -> tuple[Plan, bool]:
-    """Also return whether the budget is long enough to start from a looser head than the probe."""
-    several = isinstance(task.target, SeveralLabels)
-    tokens, rows = sum(it.size for it in encoded.train), len(encoded.train)
-    two_suffice = isinstance(task.target, OneClass) and rows >= _VERY_FEW
-    most = 5 if several else 2 if two_suffice else 3
-    usual = int(np.clip(round(_ENOUGH_TO_TRAIN / tokens), 1, most))
-    budget, epochs = Budget.asked(options) or Budget(epochs=usual), options.epochs or usual
-    if options.steps:
-        epochs = options.steps * plan.batch_size / rows
-    elif options.seconds:
-        # An epoch takes about as long as the probe did. A small part of one would only add noise.
-        left = options.seconds - choices["probe_seconds"]
-        epochs = min(2 * usual, left / choices["probe_seconds"]) if choices["read_all"] else 1
-        is_worthwhile = left > 0 and epochs > 0.5
-        budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else Budget(steps=0)
-    hurried = two_suffice and rows < _FEW and budget == Budget(epochs=2)
-    planned = replace(
-        plan,
-        budget=budget,
-        lr=_learning_rate(task, hurried=hurried),
-        head_lr_multiple=10 if several else 1,
-        freeze=_frozen_layers(task.backbone.depth, task, encoded, options),
-        checks=int(np.clip(round(epochs), 1, 10)),
-    )
-    return planned.adjusted(options), choices["read_all"] and epochs >= max(usual, 2)
-
-
-def _learning_rate(task: TextModel, *, hurried: bool) -> float:
-    """More classes, and narrower models, take larger steps. So do two epochs on few rows."""
-    for_classes = float(np.clip(len(task.target.labels) / 4, 1, 25)) ** 0.3
-    for_labels = 2 if isinstance(task.target, SeveralLabels) else 1
-    for_width = 768 / max(384, task.transformer.config.width)
-    # A narrow model's steps are large already, so those two factors do not compound.
-    for_haste = max(1, 1.4 * for_classes**0.5 / max(1, for_width)) if hurried else 1
-    return float(_LEARNING_RATE * for_classes * for_labels * for_width * for_haste)
-
-
-def _frozen_layers(depth: int, task: TextModel, encoded: Encoded, options: Training) -> int:
+def _frozen_layers(depth: int, task: TextModel, rows: int, options: Training) -> int:
     """A third of the layers train on few rows, and half on many."""
-    share = 3 if len(encoded.train) < _FEW else 2
-    trained = max(2, task.transformer.config.layers // share)
+    trained = max(2, task.transformer.config.layers // (3 if rows < _FEW else 2))
     return max(0, depth - trained) if options.freeze is None else min(options.freeze, depth)
-
-
-def _rows(encoded: Encoded, features: Features, depth: int) -> list[_Rows]:
-    """Return those of the training rows, class names and validation rows that were read."""
-    sizes = list(map(len, encoded))
-    parts = zip(
-        encoded, features.pooled[depth].split(sizes), features.was_read.split(sizes), strict=True
-    )
-    return [
-        _Rows(states[read], [examples[at].item for at in read.nonzero()[:, 0].tolist()])
-        for examples, states, read in parts
-    ]
-
-
-def _as_head(task: TextModel, probe: Probe) -> Weights:
-    return {name: it.cpu().clone() for name, it in task.head.state_dict().items()} | probe._asdict()
-
-
-def _sample(examples: Sequence[EncodedText], tokens: int) -> list[EncodedText]:
-    shuffled = [examples[at] for at in np.random.default_rng(0).permutation(len(examples))]
-    return shuffled[: max(20, tokens * len(examples) // sum(it.size for it in examples))]

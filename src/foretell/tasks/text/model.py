@@ -176,8 +176,9 @@ class TextModel(Labelling[Text, EncodedText]):
     def totals(self, examples: Sequence[EncodedText]) -> dict[str, float]:
         return {"loss": len(examples), "lm_loss": sum(len(it.trees) for it in examples)}
 
-    def calibrate(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> None:
+    def validate(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Metrics:
         self.target.calibrate(*_stacked(outputs, examples))
+        return super().validate(examples, outputs)
 
     def metrics(
         self, examples: Sequence[EncodedText], outputs: Sequence[Tensor], mistakes: int = MISTAKES

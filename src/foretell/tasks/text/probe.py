@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from foretell.runs.learned import fingerprint
+from foretell.tasks.splits import folds
 from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import Number, Target
 
 _PENALTIES = torch.logspace(-2, 1.5, 8)  # for each feature
 _ITERATIONS = 40
-_FOLDS = 10
 
 
 class Probe(NamedTuple):
@@ -35,8 +36,12 @@ class Ridge(NamedTuple):
 def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: int) -> Ridge:
     """Find the penalty with the least leave-one-out error on the first `scored` rows.
 
-    That error has a closed form, so it costs one decomposition and no training.
+    That error has a closed form, so it costs one decomposition and no training. Only the first
+    copy of a text counts, since each would give the others away.
     """
+    firsts = {fingerprint(text.text): at for at, text in reversed([*enumerate(texts[:scored])])}
+    kept = [*sorted(firsts.values()), *range(scored, len(texts))]
+    states, texts, scored = states[kept], [texts[at] for at in kept], len(firsts)
     features, wanted = standardised(states)[0].double(), target.as_vectors(texts).double()
     wanted -= wanted.mean(dim=0)
     # Squared error curves by 2, and cross-entropy by about the variance of a class's indicator.
@@ -81,22 +86,16 @@ def out_of_fold(
     states: Tensor, texts: Sequence[Text], target: Target, penalty: float, scored: int, seed: int
 ) -> Tensor:
     """Return outputs [scored, C] for the first texts, each from a probe that did not see it."""
-    folds = np.append(_folds(texts[:scored], seed), [-1] * (len(texts) - scored))
+    own = texts[:scored]
+    places = folds([fingerprint(it.text) for it in own], [it.target for it in own], seed)
+    fold_of = np.append(places, [-1] * (len(texts) - scored))
     outputs = torch.zeros(len(texts), len(target.labels))
-    for fold in np.unique(folds[:scored]):
-        held, kept = folds == fold, np.flatnonzero(folds != fold).tolist()
+    for fold in np.unique(places):
+        held, kept = fold_of == fold, np.flatnonzero(fold_of != fold).tolist()
         if len(kept) > 1:
             probe = fit_probe(states[kept], [texts[index] for index in kept], target, penalty)
             outputs[held] = probe(states[held])
     return outputs[:scored].double()
-
-
-def _folds(texts: Sequence[Text], seed: int) -> list[int]:
-    """Stratify by label. Copies of a text share a fold, or one would give the other away."""
-    shuffled = [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
-    distinct = dict.fromkeys(text.text for text in sorted(shuffled, key=lambda it: it.target))
-    places = {text: place for place, text in enumerate(distinct)}
-    return [places[text.text] % _FOLDS for text in texts]
 
 
 def standardised(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 from foretell.checks import refuse
 from foretell.files.columns import columns_to_remember
 from foretell.files.documents import Document, Documents
+from foretell.inference.windows import require_causal
+from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
+from foretell.tasks import next_token
 from foretell.tasks.lm import recipe as lm
 from foretell.tasks.lm.survey import Survey
 from foretell.tasks.splits import Split
 from foretell.tasks.text.records import Text, tidied
-from foretell.training.job import Job
-from foretell.training.plan import Budget
+from foretell.training.loop import Stage
+from foretell.training.plan import Plan
 
 # The paper divides the rate by 2.6 for each of an LSTM's three layers. Blocks are many more.
 _RECIPE = {"lm_epochs": 1.0, "layer_decay": 0.85, "schedule": "slanted"}
-_LM_SHARE_OF_TIME = 1 / 3
+_LM_SHARE = 1 / 3  # of a budget in seconds or steps
 
 
 class Unlabelled(NamedTuple):
@@ -46,23 +49,20 @@ def read_unlabelled(options: Training, reading: Reading) -> Unlabelled:
     return Unlabelled(documents, {"unlabelled text": Survey.of(documents, lines=False).checksum})
 
 
-def with_lm_stage(job: Job, epochs: float | None, split: Split[Text], more: Unlabelled) -> Job:
-    """Put a language-model stage first. It takes its time out of a budget in seconds."""
-    if not epochs:
-        return job
-    (stage,) = job.stages
-    plan, budget = stage.plan, stage.plan.budget
-    own = Budget(epochs=epochs, steps=budget.steps)
-    if budget.seconds:
-        own = replace(own, seconds=budget.seconds * _LM_SHARE_OF_TIME)
-        budget = Budget(seconds=budget.seconds * (1 - _LM_SHARE_OF_TIME))
+def with_lm_stage(main: Plan, backbone: Backbone, options: Training) -> list[Plan]:
+    """Put a language-model stage first, if one is asked for, out of the same budget."""
+    own, left = main.budget.parted(_LM_SHARE, epochs=options.lm_epochs or 0)
+    if not own.epochs or own.steps == 0:
+        return [main]
+    require_causal(config := backbone.transformer.config)
+    window = min(config.context, next_token.WINDOW)
+    first = replace(main, stage="lm", budget=own, unfreeze=False, checks=1, window=window)
+    return [first, replace(main, budget=left)]
+
+
+def lm_stage(backbone: Backbone, plan: Plan, split: Split[Text], more: Unlabelled) -> Stage:
     texts = chain(
         (Document(text.text) for text in split.train),
         (Document(tidied(piece)) for document in more.documents for piece in document.pieces()),
     )
-    held_out = (Document(text.text) for text in split.valid)
-    first = lm.preliminary_stage(
-        job.task.backbone, replace(plan, budget=own, unfreeze=False), texts, held_out
-    )
-    stages = [first._replace(name="lm"), stage._replace(plan=replace(plan, budget=budget))]
-    return replace(job, stages=stages, checksums=job.checksums | more.checksums)
+    return lm.preliminary_stage(backbone, plan, texts, [Document(it.text) for it in split.valid])

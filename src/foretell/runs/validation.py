@@ -1,0 +1,46 @@
+"""Which weights and rows a run's figures are of."""
+
+from typing import Literal, NamedTuple
+
+from foretell.runs.schema import Json
+
+Weights = Literal["saved", "probe", "earlier"]
+Rows = Literal["valid", "held_out", "folds", "none"]
+
+_WEIGHTS = {
+    "saved": "the saved model",
+    "probe": "the linear probe that fine-tuning started from, not of the saved model",
+    "earlier": "the model before its last, short pass",
+}
+_ROWS = {
+    "valid": "on the validation data ({rows}).",
+    "held_out": "on data that was held out of training ({rows}).",
+    "folds": "by cross-validation ({rows}).",
+}
+
+
+class Validation(NamedTuple):
+    weights: Weights
+    rows: Rows
+    count: int = 0
+    chose_weights: bool = False  # whether those rows also chose the step to keep
+    undone: bool = False  # whether fine-tuning did worse than the probe
+    copies_together: bool = True
+
+    def as_result(self) -> Json:
+        return {"validation": str(self), "valid_of": {"weights": self.weights, "rows": self.rows}}
+
+    def __str__(self) -> str:
+        if self.rows == "none":
+            return (
+                "How good this model is, is unknown: it has no labelled row that it has not seen."
+            )
+        rows = _ROWS[self.rows].format(rows=f"{self.count:,} example{'s' * (self.count != 1)}")
+        sentences = {
+            f"These figures are of {_WEIGHTS[self.weights]}, {rows}": True,
+            "The same data chose the step to keep.": self.chose_weights,
+            "That pass then learned from the held-out data too.": self.weights == "earlier",
+            "Fine-tuning did worse than the linear probe, so the probe is saved.": self.undone,
+            "Copies of these texts may have been in training.": not self.copies_together,
+        }
+        return " ".join(sentence for sentence, holds in sentences.items() if holds)

@@ -1,0 +1,55 @@
+"""A classifier or regressor in the terms of transformers' heads."""
+
+import json
+from typing import Any
+
+from foretell.errors import InputError
+from foretell.tasks.spec import Export
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.targets import SeveralLabels
+
+_LONG = {
+    "head-tail": "read the first quarter of the room from its start, and the rest from its end",
+    "head": "read its start",
+    "tail": "read its end",
+    "windows": "split it into windows of even length, and averaged their outputs",
+}
+
+
+def export(task: TextModel) -> Export:
+    head, (scale, shift) = task.head, task.target.scale_and_shift()
+    if shift and head.bias is None:
+        raise InputError(
+            "A regress head on a decoder cannot be exported: it adds the labels' mean, and a "
+            "decoder's head in transformers has no bias. Train with an encoder as the base."
+        )
+    notes = [
+        "The tokenizer adds every token that the model needs. It also strips outer spaces, and "
+        "turns HTML line breaks into newlines. Logits are already divided by the fitted "
+        "temperature, and a value is in the labels' own units.",
+        f"Training read at most {task.max_tokens} tokens at once. Of a longer text, Foretell "
+        f"{_LONG[task.long]}. `truncation=True` keeps only the start.",
+    ]
+    if not task.backbone.is_encoder:
+        prompt = json.dumps(task.backbone.tokenizer.decode(task.template.end), ensure_ascii=False)
+        notes.append(f"This prompt follows each text:\n\n    {prompt}")
+    if len(columns := (task.columns or {}).get("text", [])) > 1:
+        notes.append(f"The text was {len(columns)} columns, joined by line breaks.")
+    if task.paired and task.pair_order == "both":
+        notes.append("Foretell read each pair in both orders, and averaged the outputs.")
+    settings: dict[str, Any] = {"problem_type": task.target.problem_type}
+    if isinstance(task.target, SeveralLabels):
+        settings["threshold"] = threshold = round(float(task.target.threshold), 2)
+        notes.append(f"A text has each label whose probability is at least {threshold}.")
+    pair = '{"text": "One text.", "text_pair": "The other."}'
+    return Export(
+        head="sequence",
+        template=task.template,
+        max_tokens=task.max_tokens,
+        weight=head.weight.detach() * scale,
+        bias=None if head.bias is None else head.bias.detach() * scale + shift,
+        labels=task.target.labels,
+        settings=settings,
+        example=pair if task.paired else '"Some text."',
+        notes=notes,
+    )
