@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 import tempfile
-from contextlib import suppress
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -127,10 +126,16 @@ def damaged(value, depth):
 @pytest.mark.filterwarnings("ignore:Initializing zero-element")
 def test_a_damaged_description_gives_a_result_or_an_input_error(run, tmp_path):
     path = shutil.copytree(run, tmp_path / "run") / "foretell.json"
-    for description in damaged(json.loads(path.read_bytes()), 1):
+    refused = []
+    for description in damaged(whole := json.loads(path.read_bytes()), 1):
         path.write_text(json.dumps(description), "utf-8")
-        with suppress(foretell.InputError):
-            foretell.load(path.parent).evaluate(records_for("tag", 2))
+        try:
+            assert foretell.load(path.parent).evaluate(records_for("tag", 2))["examples"] == 2
+        except foretell.InputError:
+            refused.append(description)
+    for key in whole:
+        assert {name: it for name, it in whole.items() if name != key} in refused
+        assert whole | {key: [[]]} in refused
 
 
 def test_another_runs_tokenizer_or_optimiser_is_refused(tmp_path):

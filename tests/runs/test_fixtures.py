@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 from conftest import FIXTURES, TASKS
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import foretell
 
@@ -33,6 +33,8 @@ def test_a_stored_run_loads_and_predicts_the_same(task):
     model, expected = foretell.load(FORMAT_1 / task), EXPECTED[task]
     assert (model.task, model.summary["steps"]) == (task, 40)
     found = (model.evaluate if task == "lm" else model.predict)(expected["data"])
+    if task == "lm":  # a later version may add figures
+        found = {key: found[key] for key in expected["result"]}
     assert found == rounded_alike(expected["result"])
 
 
@@ -96,3 +98,30 @@ def test_a_decoder_of_format_2_scores_the_same(monkeypatch, name):
     expected = SECOND["language"][name]
     score = foretell.load(name).score(expected["text"])
     assert score.log_prob == pytest.approx(expected["log_prob"], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("run", "weights", "rows"),
+    [
+        (FORMAT_1 / "classify", "saved", "held_out"),
+        (FORMAT_2 / "lower-layers", "saved", "held_out"),
+        (FORMAT_2 / "chosen-encoder", "probe", "folds"),
+    ],
+)
+def test_an_earlier_run_keeps_its_summary_and_says_whose_figures_they_are(run, weights, rows):
+    stored = json.loads((run / "foretell.json").read_bytes())["summary"]
+    stored.pop("validation", None)
+    summary = foretell.load(run).summary
+    assert {key: summary[key] for key in stored} == stored
+    assert summary["valid_of"] == {"weights": weights, "rows": rows}
+    assert "usually" not in summary["validation"]
+
+
+def test_a_run_of_format_2_notices_that_its_base_has_changed(tmp_path, monkeypatch):
+    run = shutil.copytree(FORMAT_2 / "lower-layers", tmp_path / "format-2" / "run")
+    base = shutil.copytree(PRETRAINED / "base", tmp_path / "format-1-pretrained" / "base")
+    weights = load_file(PRETRAINED / "base" / "model.safetensors")
+    save_file({name: it * 1.01 for name, it in weights.items()}, base / "model.safetensors")
+    monkeypatch.chdir(run.parent)
+    with pytest.raises(foretell.InputError, match="has changed"):
+        foretell.train("lm", ["the cat sat on the mat " * 9], base=run, out="new")

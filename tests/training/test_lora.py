@@ -10,7 +10,7 @@ import peft
 import pytest
 import torch
 from conftest import TASKS, colour_texts, prose, randomised, records_for, round_to_bf16
-from safetensors.torch import load
+from safetensors.torch import load, save
 
 import foretell
 from foretell.inference.windows import Window
@@ -89,7 +89,11 @@ def test_gradients_equal_pefts(publish, family, dtype):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("kind", ["decoder", "encoder"])
-def test_a_merged_run_gives_the_figures_of_its_adapters(published, encoders, tmp_path, task, kind):
+def test_a_merged_run_gives_the_figures_of_its_adapters(
+    published, encoders, tmp_path, monkeypatch, task, kind
+):
+    # The trained weights are kept even if the probe does better, or there would be no update.
+    monkeypatch.setattr("foretell.training.objective.Objective.replaces", lambda *_, **__: True)
     base = (encoders["bert"] if kind == "encoder" and task != "lm" else published["gpt2"]).folder
     data, valid = records_for(task, 20), records_for(task, 9, seed=1)
     model = foretell.train(task, data, valid=valid, out=tmp_path, base=base, lora=2, steps=6)
@@ -97,9 +101,12 @@ def test_a_merged_run_gives_the_figures_of_its_adapters(published, encoders, tmp
     changed = {name for name in before if name in after and not before[name].equal(after[name])}
     assert not any("adapter" in name for name in after)
     assert all(name.endswith(("input.weight", "output.weight")) for name in changed)
-    assert changed or model.summary["best_step"] == 0
-    for name in (it for it in changed if "mlp" in it):
-        assert torch.linalg.matrix_rank(after[name] - before[name], rtol=1e-3) <= 2
+    ranks = [
+        int(torch.linalg.matrix_rank(after[name] - before[name], rtol=1e-3))
+        for name in changed
+        if "mlp" in name
+    ]
+    assert ranks and max(ranks) <= 2
     found = foretell.load(tmp_path).evaluate(valid)["loss"]
     assert found == pytest.approx(model.summary["valid"]["loss"], abs=1e-4)
 
@@ -143,14 +150,22 @@ def test_a_run_holds_the_layers_that_run_in_their_own_precision(half, tmp_path, 
         for it in (1, -1)
     )
     # Its base still has the rest, for use as a language model.
-    assert foretell.load(tmp_path).score("a cat") == trained.score("a cat")
+    score = command("score", tmp_path, "--text", "a cat", "--json").json
+    weights = weights_in(half)
+    assert score["log_prob"] != command("score", half, "--text", "a cat", "--json").json["log_prob"]
+    weights["model.layers.3.mlp.up_proj.weight"] *= 2
+    Path(half, "model.safetensors").write_bytes(save(weights))
+    result = command("score", tmp_path, "--text", "a cat")
+    assert result.status == 2 and "has changed" in result.err
     expected = trained.predict(["a red cat"])[0]["probabilities"]
     shutil.rmtree(half)
     assert foretell.load(tmp_path).predict(["a red cat"])[0]["probabilities"] == pytest.approx(
         expected
     )
     result = command("generate", tmp_path, "a", "--max-tokens", 3)
-    assert result.status == 0 and "Only the run's own 2 layers" in result.err
+    assert result.status == 2 and "Restore that base" in result.err
+    with pytest.raises(foretell.InputError, match="Restore that base"):
+        foretell.train("lm", [prose(400)], out=tmp_path / "new", base=tmp_path)
 
 
 @pytest.mark.parametrize(

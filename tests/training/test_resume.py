@@ -21,6 +21,7 @@ from conftest import TASKS, prose, records_for, write_jsonl
 import foretell
 from foretell.nn.config import Config
 from foretell.runs import atomic, schema
+from foretell.runs.folder import without_quotes
 from foretell.tokens.template import Template
 from foretell.training.history import History, Position, Stopwatch
 from foretell.training.optimisers import Optimiser
@@ -214,7 +215,7 @@ def test_resuming_needs_neither_the_base_nor_the_defaults_of_the_start(
         foretell.train(**options, out=tmp_path / "parts")
     shutil.rmtree(base)
     monkeypatch.setattr("foretell.tasks.fine_tuning._DEEP", 100)  # another depth, and no freezing
-    monkeypatch.setattr("foretell.tasks.lm.recipe._FINE_TUNING_WINDOW", 4)
+    monkeypatch.setattr("foretell.tasks.next_token.WINDOW", 4)
     foretell.train(**options, out=tmp_path / "parts", resume=True)
     assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
 
@@ -229,7 +230,7 @@ def test_a_stopped_run_on_an_encoder_ends_the_same(tmp_path, before_step, encode
         foretell.train(**options, out=tmp_path / "parts")
     parts = foretell.train(**options, out=tmp_path / "parts", resume=True)
     assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
-    assert parts.summary["valid"] == whole.summary["valid"]
+    assert without_quotes(parts.summary["valid"]) == without_quotes(whole.summary["valid"])
 
 
 def test_the_schema_names_every_field_that_a_run_stores():
@@ -254,7 +255,7 @@ def test_overwrite_keeps_the_old_run_until_the_new_one_is_saved(stopped):
     foretell.train(**stopped | {"width": 16, "overwrite": True})
     assert weights(out) != before
     assert {path.stem for path in out.iterdir()} == set(
-        "foretell model tokenizer metrics report notes".split()
+        "foretell model learned tokenizer metrics report notes".split()
     )
 
 

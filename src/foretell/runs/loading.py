@@ -147,7 +147,7 @@ def with_all_layers(checkpoint: runs.Checkpoint) -> runs.Checkpoint:
 def checksum_above(transformer: Transformer, depth: int) -> int:
     total = 0
     for weight in transformer.blocks[depth:].parameters():
-        total = zlib.crc32(weight.detach().cpu().float().contiguous().numpy(), total)
+        total = zlib.crc32(weight.detach().cpu().float().contiguous().numpy().data, total)
     return total
 
 

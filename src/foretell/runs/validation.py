@@ -22,7 +22,7 @@ _ROWS = {
 class Validation(NamedTuple):
     weights: Weights
     rows: Rows
-    count: int = 0
+    examples: int = 0
     chose_weights: bool = False  # whether those rows also chose the step to keep
     undone: bool = False  # whether fine-tuning did worse than the probe
     copies_together: bool = True
@@ -35,7 +35,9 @@ class Validation(NamedTuple):
             return (
                 "How good this model is, is unknown: it has no labelled row that it has not seen."
             )
-        rows = _ROWS[self.rows].format(rows=f"{self.count:,} example{'s' * (self.count != 1)}")
+        rows = _ROWS[self.rows].format(
+            rows=f"{self.examples:,} example{'s' * (self.examples != 1)}"
+        )
         sentences = {
             f"These figures are of {_WEIGHTS[self.weights]}, {rows}": True,
             "The same data chose the step to keep.": self.chose_weights,

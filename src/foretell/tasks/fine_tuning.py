@@ -17,7 +17,8 @@ from foretell.tasks.spec import Start
 from foretell.tasks.splits import Labelled, Split
 from foretell.training import ranks
 from foretell.training.job import Job
-from foretell.training.loop import Stage
+from foretell.training.loop import Stage, Swap
+from foretell.training.objective import Metrics, Objective
 from foretell.training.plan import Budget, Plan
 
 # At width 576. The decoder's was chosen on Story Cloze's validation file.
@@ -66,7 +67,9 @@ def build(
         backbone, new_plan = scratch.for_labels(
             [tokens[1] + it for it in texts], tokens[0], options
         )
-    set_attention(backbone, options)
+    if options.attention:
+        transformer = backbone.transformer
+        transformer.config = replace(transformer.config, causal=options.attention == "causal")
     backbone.depth = _depth(backbone, options, top=top or not choice.base)
     task = make_task(backbone)
     sizes = [example.size for example in data.encoded_split(task).train]
@@ -120,10 +123,12 @@ def with_all_rows(main: Plan, data: Labelled[Any]) -> list[Plan]:
     return [main] if own.steps == 0 else [replace(main, budget=left), last]
 
 
-def set_attention(backbone: Backbone, options: Training) -> None:
-    if options.attention:
-        transformer = backbone.transformer
-        transformer.config = replace(transformer.config, causal=options.attention == "causal")
+def after_and_before(task: Objective[Any], examples: Sequence[Any], swap: Swap) -> list[Metrics]:
+    figures = []
+    for _ in "after", "before":
+        figures.append(task.measure(examples))
+        swap()
+    return figures
 
 
 def _all_rows_stage(main: Stage, plan: Plan) -> Stage:
@@ -134,12 +139,9 @@ def _all_rows_stage(main: Stage, plan: Plan) -> Stage:
         others = main.draw(random)
         return [*held, *(others[at] for at in random.permutation(len(others))[: len(held)])]
 
-    def has_harmed(swap: Callable[[], None]) -> bool:
-        """A model must do about as well on rows that it has learned as it did before."""
-        after = task.measure(held)
-        swap()
-        before = task.measure(held)
-        swap()
+    def has_harmed(swap: Swap) -> bool:
+        """A model must do no worse on rows that it has learned than it did before."""
+        after, before = after_and_before(task, held, swap)
         return after["loss"] > before["loss"] and task.merit(after) < task.merit(before)
 
     return Stage(task, draw, [], plan, main.repeated, has_harmed=has_harmed)

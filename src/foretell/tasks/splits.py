@@ -147,7 +147,7 @@ def hold_out(
     share, split = share or min(_SHARE, _MOST / len(keys)), Split[int]([], [])
     for members in by_stratum.values():
         new = [group for group in members if keys[group[0]] not in learned]
-        room, held = max(1, round(sum(map(len, members)) * share)), set()
+        room, held = max(1, round(sum(map(len, members)) * share)), set[int]()
         if len(new) < len(members):  # half of what is new must be left to learn from
             room = min(room, max(1, sum(map(len, new)) // 2))
         for group in new:

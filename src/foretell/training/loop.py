@@ -25,6 +25,8 @@ from foretell.training.optimisers import State
 from foretell.training.parameters import Unfreezing, add_adapters, freeze
 from foretell.training.plan import Plan
 
+Swap = Callable[[], None]  # exchanges the trained weights with those that the stage began with
+
 _LOG_ENTRIES = 100
 _BATCHES_SORTED_TOGETHER = 25
 
@@ -37,9 +39,8 @@ class Stage(NamedTuple):
     repeated: Sequence[Any] = ()  # examples that will be read again and again
     # If given, the weights are validated before training too, and then this changes them.
     begin: Callable[[], object] | None = None
-    # With no rows to validate on, this says whether training did harm, and is to be undone. Its
-    # argument swaps the trained weights with those that the stage began with.
-    has_harmed: Callable[[Callable[[], None]], bool] | None = None
+    # With no rows to validate on, this says whether training did harm, and is to be undone.
+    has_harmed: Callable[[Swap], bool] | None = None
 
 
 def set_up(task: Objective[Any], plan: Plan) -> None:
@@ -109,8 +110,9 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
 
     if stage.has_harmed and history.position.steps:
         history.undone = stage.has_harmed(state.swap_with_best)
-    if history.undone or not (stage.has_harmed and history.position.steps):
-        state.return_to_best()
+        if not history.undone:
+            state.mark_best(last=True)
+    state.return_to_best()
     task.eval()
 
 

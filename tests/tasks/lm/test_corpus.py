@@ -13,6 +13,7 @@ from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.tasks.lm.corpus import CorpusWindows, tokenise
 from foretell.tasks.lm.survey import Survey, split_off
+from foretell.tasks.splits import Past
 from foretell.tokens.tokenizer import Tokenizer, train_characters
 
 
@@ -67,7 +68,9 @@ def test_a_remembered_column_makes_a_table_of_a_text_file(tmp_path):
 
 
 def test_the_shortest_list_keeps_a_line_to_train_on():
-    assert len(Survey.of([Document("a"), Document("b")], lines=True).held_out_cuts(0, "")) == 2
+    assert (
+        len(Survey.of([Document("a"), Document("b")], lines=True).held_out_cuts(0, "", Past())) == 2
+    )
 
 
 def start_marking_tokenizer():
@@ -107,7 +110,7 @@ def test_holding_out_loses_and_repeats_nothing(seed):
     sizes = [draw.choice([0, 30, 30, 3000]) for _ in range(draw.choice([1, 3, 60]))] + [25, 25]
     documents = [Document("".join(next(symbols) for _ in range(size))) for size in sizes]
     lines, held_out = seed % 2 == 0, []
-    cuts = Survey.of(documents, lines=lines).held_out_cuts(seed, "data")
+    cuts = Survey.of(documents, lines=lines).held_out_cuts(seed, "data", Past())
     kept = ["".join(pieces) for pieces in split_off(documents, cuts, held_out)]
     held = [document.content for document in held_out]
     assert kept and held

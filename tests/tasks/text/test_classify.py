@@ -3,7 +3,6 @@
 import csv
 import json
 import tracemalloc
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,6 @@ from foretell.nn.kernels import store_by_columns
 from foretell.options import Reading
 from foretell.runs.loading import load_backbone
 from foretell.tasks.metrics import class_metrics, correlations, fit_temperature
-from foretell.tasks.splits import hold_out
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import OneClass
 from foretell.tokens.template import Template
@@ -220,13 +218,6 @@ def test_mistakes_come_most_confident_first(run):
     mistakes = foretell.load(run).evaluate(records)["mistakes"]
     assert {it["where"] for it in mistakes[:2]} == {"Record 1", "Record 4"}
     assert mistakes[0]["confidence"] >= mistakes[1]["confidence"]
-
-
-def test_the_hold_out_is_stratified():
-    classes = ["a"] * 80 + ["b"] * 20 + ["c"] * 2 + ["d"]
-    kept, held = hold_out(classes, 0, "data")
-    assert sorted(kept + held) == list(range(103))
-    assert Counter(classes[index] for index in held) == {"a": 8, "b": 2, "c": 1}
 
 
 def test_balanced_weights_lift_the_rare_class(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import COLOURS, WORDS, colour_texts, records_for, write_jsonl
+from conftest import COLOURS, INPUTS, WORDS, colour_texts, records_for, write_jsonl
 from sklearn import linear_model, metrics, model_selection, preprocessing
 
 import foretell
@@ -24,6 +24,7 @@ from foretell.tasks.text.targets import Number, OneClass
 
 ENGLISH = ["My new card has not arrived", "How do I change my PIN?", "ok", "refund please"] * 5
 GERMAN = ["Meine neue Karte ist noch nicht angekommen", "Wie kann ich die PIN ändern?"] * 5
+UNDETECTED = ["ካርዴ ገና አልደረሰም", "កាតរបស់ខ្ញុំមិនទាន់មកដល់", "මගේ කාඩ්පත තවම ආවේ නැහැ", "ບັດຂອງຂ້ອຍຍັງບໍ່ມາ"]
 
 
 def labelled(target, labels):
@@ -113,16 +114,18 @@ def test_figures_for_several_labels_agree_with_scikit_learn():
         (["ما هو الطقس في لندن", "今日の天気は"], False, {}, "multilingual-MiniLM"),
         ([" ".join(GERMAN * 2)] * 3, False, {}, "xlm-roberta"),
         (ENGLISH, True, {}, "SmolLM2"),
+        ([it.upper() for it in ENGLISH], False, {}, "all-mpnet"),
+        *(([it] * 9, False, {}, "multilingual-MiniLM") for it in UNDETECTED),
+        ([*ENGLISH, *UNDETECTED * 3], False, {}, "multilingual-MiniLM"),
+        (GERMAN, False, {"prompt": "So"}, "multilingual-MiniLM"),
+        (ENGLISH, False, {"max_tokens": 1024}, "all-mpnet"),
         *(
-            (GERMAN, False, {name: value}, "SmolLM2")
+            (ENGLISH, False, {name: value}, "SmolLM2")
             for name, value in {
                 "prompt": "So",
                 "label_words": "a=b",
                 "recipe": "ulmfit",
                 "lm_weight": 0.5,
-                "depth": 13,
-                "freeze": 15,
-                "max_tokens": 1024,
             }.items()
         ),
     ],
@@ -132,7 +135,7 @@ def test_the_base_follows_the_data_and_the_options(monkeypatch, texts, paired, o
     assert name in bases.for_texts(texts, Training(**options), paired=paired).base
 
 
-def test_the_default_says_what_it_chose_and_keeps_the_former_calls_working(
+def test_the_default_says_what_it_chose_and_no_other_model_stands_in_for_it(
     defaults, command, tmp_path
 ):
     data = write_jsonl(tmp_path / "a.jsonl", colour_texts(30))
@@ -140,25 +143,36 @@ def test_the_default_says_what_it_chose_and_keeps_the_former_calls_working(
     assert f"{bases._ENGLISH_TEXTS}, since the texts are English" in result.err
     assert result.json["settings"]["base"] == bases._ENGLISH_TEXTS
     assert (
-        result.json["valid"]["examples"] == 30 and "cross-validating" in result.json["validation"]
+        result.json["valid"]["examples"] == 30 and "cross-validation" in result.json["validation"]
     )
-    model, decoder = foretell.load("run"), foretell.load(bases.DECODER)
-    with pytest.warns(UserWarning, match="learned nothing from this run"):
-        assert model.score("the cat") == decoder.score("the cat")
-    assert model.generate("the", seed=0, max_tokens=4) == decoder.generate(
-        "the", seed=0, max_tokens=4
-    )
-    assert "Warning" in command("generate", "run", "--max-tokens", 1).err
-    for task, *flags in ["lm"], ["classify", "--prompt", " it"]:
-        again = command("train", task, data, "--base", "run", "--out", task, "--steps", 1, *flags)
-        assert again.status == 0 and "stands in" in again.err
+    for task, *flags in ["lm"], ["classify", "--prompt", " it"], ["classify", "--max-tokens", 1024]:
+        again = command("train", task, data, "--base", "run", "--out", "new", *flags)
+        assert again.status == 2 and ("encoder" in again.err or "limit of 200" in again.err)
+    with pytest.raises(foretell.InputError, match="encoder"):
+        foretell.train("lm", data, base="run", out="new")
+    with pytest.raises(foretell.InputError, match="limit of 200"):
+        foretell.train("classify", data, base="run", out="new", max_tokens=1024)
 
 
-def test_a_machine_that_has_only_the_decoder_uses_it(defaults, command, tmp_path):
+def test_a_machine_that_has_only_the_decoder_is_told_to_name_it(defaults, command, tmp_path):
     shutil.rmtree(bases._ENGLISH_TEXTS)
     data = write_jsonl(tmp_path / "a.jsonl", colour_texts(12))
-    result = command("train", "classify", data, "--out", "run", "--steps", 2, "--json")
-    assert result.json["settings"]["base"] == bases.DECODER and "cannot be had" in result.err
+    train = "train", "classify", data, "--out", "run", "--steps", 2
+    result = command(*train)
+    assert result.status == 2 and "--base names another" in result.err
+    with pytest.raises(foretell.InputError, match="names another"):
+        foretell.train("classify", data, out="run")
+    assert command(*train, "--base", bases.DECODER).status == 0
+
+
+def test_a_base_that_knows_none_of_the_words_is_refused(base, command, tmp_path):
+    data = INPUTS / "amharic.csv"
+    train = "train", "classify", data, "--out", tmp_path / "run", "--steps", 2, "--base"
+    result = command(*train, base)
+    assert result.status == 2 and "--base scratch" in result.err
+    with pytest.raises(foretell.InputError, match="none of the words"):
+        foretell.train("classify", data, out=tmp_path / "run", base=base)
+    assert command(*train, "scratch").status == 0
 
 
 @pytest.mark.parametrize("few", [2000, 10], ids=["by folds", "held out"])
@@ -179,7 +193,7 @@ def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, mo
     monkeypatch.setattr("foretell.tasks.text.encoder_recipe._FEW", few)
     summary = foretell.train("classify", records, out=tmp_path, base=base).summary
     assert learned >= {record["text"] for record in records}
-    assert summary["valid"]["examples"] == (60 if few > 60 else 6)
+    assert summary["valid"]["examples"] == (len({it["text"] for it in records}) if few > 60 else 6)
     assert sum(embedded) == 60 + 3 + 1  # with the class names, and the report's attention picture
 
 
@@ -215,11 +229,32 @@ def test_fine_tuning_that_does_worse_on_validation_leaves_the_probe(base, tmp_pa
     torch.testing.assert_close(before, after, atol=0, rtol=0)
 
 
-def test_too_little_time_gives_a_probe_on_the_rows_that_it_allows(base, tmp_path):
-    model = foretell.train("classify", colour_texts(1500), out=tmp_path, base=base, time="0.001s")
-    assert model.summary["steps"] == 0
-    assert 20 <= model.summary["valid"]["examples"] < 500
+@pytest.mark.parametrize("few", [2000, 10], ids=["by folds", "held out"])
+def test_fine_tuning_that_ruins_the_model_leaves_the_probe(
+    base, command, tmp_path, monkeypatch, few
+):
+    monkeypatch.setattr("foretell.tasks.text.encoder_recipe._FEW", few)
+    data, test = write_jsonl(tmp_path / "a.jsonl", colour_texts(90)), colour_texts(90, seed=1)
+    run = "--base", base, "--lr", 3, "--out", tmp_path / "run", "--json"
+    summary = command("train", "classify", data, *run).json
+    assert summary["valid_of"]["weights"] == "saved" and summary["best_step"] == 0
+    assert "the probe is saved" in summary["validation"]
+    model = foretell.train("classify", data, out=tmp_path / "again", base=base, lr=3)
+    assert model.evaluate(test)["accuracy"] > 0.7
+    before, after = (load_backbone(it).transformer.state_dict() for it in (base, tmp_path / "run"))
+    torch.testing.assert_close(before, after, atol=0, rtol=0)
+
+
+def test_too_little_time_gives_a_probe_that_has_read_every_class(base, command, tmp_path):
+    rare = [{"text": f"{it} black black", "label": "black"} for it in WORDS[:4]]
+    data = write_jsonl(tmp_path / "a.jsonl", colour_texts(2500) + rare)
+    model = foretell.train("classify", data, out=tmp_path / "run", base=base, time="0.001s")
+    again = "--base", base, "--time", "0.001s", "--out", tmp_path / "again", "--json"
+    for summary in model.summary, command("train", "classify", data, *again).json:
+        assert (summary["steps"], summary["examples"]) == (0, 2504)
+        assert 20 <= summary["rows_used"] < 500
     assert model.evaluate(colour_texts(60, seed=1))["accuracy"] > 0.5
+    assert model.evaluate(rare)["accuracy"] > 0.5
 
 
 def test_a_read_that_time_cuts_short_is_a_fair_sample_of_the_training_rows(base, tmp_path):
@@ -228,7 +263,7 @@ def test_a_read_that_time_cuts_short_is_a_fair_sample_of_the_training_rows(base,
     summary = foretell.train(
         "classify", records, out=tmp_path, base=base, time="0.001s", max_tokens=32
     ).summary
-    assert len(summary["valid"]["confusion"]) > 10 and "time allowed" in summary["validation"]
+    assert len(summary["valid"]["confusion"]) > 10 and summary["rows_used"] < 200
     assert (
         foretell.load(tmp_path).evaluate(records)["temperature"] == summary["valid"]["temperature"]
     )

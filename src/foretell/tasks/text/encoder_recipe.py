@@ -6,8 +6,9 @@ files of the few-labels benchmark.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from foretell.training import ranks
 from foretell.training.devices import pick_device
 from foretell.training.history import History
 from foretell.training.job import Job
-from foretell.training.loop import Stage
+from foretell.training.loop import Stage, Swap
 from foretell.training.plan import Budget, Plan
 
 LEARNING_RATE = 5e-5  # for up to four classes, at width 768
@@ -106,7 +107,7 @@ def schedule(start: Start, data: Texts) -> Job:
         start.plans[0],
         repeated=encoded.all if probe.rows is None else [],
         begin=lambda: task.head.load_state_dict(data.starting_head),
-        has_harmed=None if encoded.valid else lambda swap: _has_harmed(task, encoded.train, swap),
+        has_harmed=None if encoded.valid else partial(_has_harmed, task, encoded.train, probe),
     )
     job = fine_tuning.job_for(
         main, start, data, Split(data.train, []) if probe.by_folds else data.split
@@ -125,32 +126,15 @@ def schedule(start: Start, data: Texts) -> Job:
     return replace(job, validated_on="folds", finish=finish)
 
 
-def _has_harmed(task: TextModel, train: Sequence[EncodedText], swap: Callable[[], None]) -> bool:
+def _has_harmed(task: TextModel, train: Sequence[EncodedText], probe: Probed, swap: Swap) -> bool:
     """Whether the tuned model is clearly worse than the probe, where no row was held out.
 
-    Both have learned every row, and a ruined encoder can still know them by heart. So both read
-    rows with every other word left out, which neither has seen.
+    It may fit its own rows a little less tightly. It has failed if it scores nearer to what the
+    probe gets on rows that it never saw than to what it gets on these.
     """
-    texts = [it.item for it in sample_of(train, SAMPLE_TOKENS // 2)]
-    halves = [
-        task.encode_one(replace(text, parts=tuple(_half(part, start) for part in text.parts)))
-        for text in texts
-        for start in (0, 1)
-    ]
-    tuned = task.measure(halves)
-    swap()
-    probe = task.measure(halves)
-    swap()
-    print("CHECK", tuned[task.metric], probe[task.metric], probe.get(f"{task.metric}_interval"))
-    least, _ = probe.get(f"{task.metric}_interval") or (-1, 1)
-    return not (tuned[str(task.metric)] or 0) >= least
-
-
-def _half(text: str, start: int) -> str:
-    """A script with no spaces loses half of its characters instead."""
-    if len(words := text.split()) > 1:
-        return " ".join(words[start::2])
-    return (text[len(text) // 2 :] if start else text[: len(text) // 2]) or text
+    sample, metric = sample_of(train, SAMPLE_TOKENS // 2), str(task.metric)
+    tuned, untuned = (it[metric] or 0 for it in fine_tuning.after_and_before(task, sample, swap))
+    return not tuned >= min(untuned, (untuned + (probe.figures.get(metric) or 0)) / 2)
 
 
 def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:

@@ -65,7 +65,9 @@ def probe_encoder(
         + ("." if read_all else f", on the {count:,} rows that --time allowed.")
     )
     probe = fit_probe(*rows, target, ridge.penalty)
-    new = [at for at, key in enumerate(data.keys(train.texts)) if key not in data.past.learned]
+    # A figure counts each text once, and none that a base run has learned.
+    firsts = {key: at for at, key in reversed([*enumerate(data.keys(train.texts))])}
+    new = sorted(at for key, at in firsts.items() if key not in data.past.learned)
     if valid.texts:
         target.calibrate(probe(valid.states).double(), valid.texts)
     elif new and not encoded.valid:

@@ -1,0 +1,171 @@
+"""No figure comes from a row that the weights have learned from, or from a copy of one."""
+
+import json
+import random
+import re
+from collections import Counter
+
+import pytest
+from conftest import INPUTS, TASKS, WORDS, colour_texts, prose, records_for, write_jsonl
+
+import foretell
+from foretell.options import Reading, Training
+from foretell.runs.learned import Learned, fingerprint
+from foretell.tasks.spec import prepare
+from foretell.tasks.splits import folds, hold_out
+
+TINY = {"base": "scratch", "layers": 1, "width": 16}
+FLAGS = [part for name, value in TINY.items() for part in (f"--{name}", value)]
+RESPELLINGS = str, str.upper, str.title, "{}!".format, lambda it: it.replace(" ", ",  ")
+
+
+def letters(text):
+    return re.sub("[^a-z]", "", text.lower())
+
+
+def with_copies(kind, draw):
+    """Thirty texts, each up to four times over and spelled anew each time."""
+    texts = [" ".join(draw.sample(WORDS, 4)) for _ in range(30)]
+    copies = [draw.choice(RESPELLINGS)(it) for it in texts for _ in range(draw.randint(1, 4))]
+    draw.shuffle(copies)
+    row = {
+        "classify": lambda it: {"text": it, "label": draw.choice("ab")},
+        "regress": lambda it: {"text": it, "label": draw.random()},
+        "choose": lambda it: {"context": it, "choices": ["yes", "no"], "label": draw.randrange(2)},
+        "tag": lambda it: {"tokens": it.split(), "labels": ["B-x", "O", "O", "O"]},
+        "replies": lambda it: {"prompt": it, "completion": "#" * draw.randint(1, 3)},
+    }.get(kind, lambda it: {"text": it})
+    return list(map(row, copies))
+
+
+def sides(stage):
+    """Return the letters of what a stage trains on, and of what it validates on."""
+    decode = stage.task.backbone.tokenizer.decode
+
+    def texts(example):
+        if hasattr(example, "item"):
+            return [example.item.text]
+        return [decode(it.tokens.tolist()) for it in getattr(example, "members", [example])]
+
+    parts = stage.draw(None), stage.valid
+    return [{letters(text) for example in part for text in texts(example)} for part in parts]
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["held out", "given"])
+@pytest.mark.parametrize("kind", [*TASKS, "lines", "replies"])
+@pytest.mark.filterwarnings("ignore")
+def test_no_copy_crosses_a_split(kind, given):
+    task = kind if kind in TASKS else "lm"
+    for seed in range(4):
+        rows = with_copies(kind, random.Random(seed))
+        train, valid = (rows[:-30], rows[-30:]) if given else (rows, None)
+        options = Training(**TINY, seed=seed, lines=kind == "lines", context=128)
+        trained, held = sides(prepare(task, train, valid, options, Reading()).stages[0])
+        assert trained and held and trained.isdisjoint(held)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_splits_and_folds_keep_keys_together_and_lose_no_row(seed):
+    draw = random.Random(seed)
+    keys = [0, 1, *draw.choices(range(draw.randint(2, 60)), k=draw.randint(0, 200))]
+    strata, learned = draw.choices("abc", k=len(keys)), Learned().with_own(range(0, 60, 3))
+    train, valid = hold_out(keys, seed, "data", learned, strata)
+    assert sorted(train + valid) == list(range(len(keys)))
+    assert {keys[at] for at in train}.isdisjoint(keys[at] for at in valid)
+    assert all(keys[at] % 3 for at in valid)
+    assert len(set(zip(keys, folds(keys, strata, seed), strict=True))) == len(set(keys))
+
+
+def test_the_hold_out_is_stratified():
+    classes = ["a"] * 80 + ["b"] * 20 + ["c"] * 2 + ["d"]
+    _, held = hold_out(range(103), 0, "data", Learned(), classes)
+    assert Counter(classes[index] for index in held) == {"a": 8, "b": 2, "c": 1}
+
+
+def test_only_case_spacing_and_punctuation_are_ignored():
+    assert fingerprint("Where is it?") == fingerprint(" where  IS it") == fingerprint("Whereisit…")
+    others = "a 1", "a 2", "a 👍", "a 👎", ":)", ":(", "कम", "काम"
+    assert len(set(map(fingerprint, others))) == len(others)
+
+
+@pytest.mark.parametrize("name", ["near-duplicates.csv", "duplicates.csv"])
+def test_copies_with_arbitrary_labels_score_about_chance(encoders, command, tmp_path, name):
+    base, data = encoders["roberta"].folder, INPUTS / name
+    arguments = "--base", base, "--steps", 1, "--out", tmp_path / "a", "--json"
+    summary = foretell.train("classify", data, out=tmp_path / "b", base=base, steps=1).summary
+    for valid in summary["valid"], command("train", "classify", data, *arguments).json["valid"]:
+        assert valid["accuracy_interval"][0] < valid["majority_baseline"] + 0.05
+
+
+def test_validation_rows_that_are_in_training_count_in_no_figure(command, tmp_path):
+    rows = list({it["text"]: it for it in colour_texts(40)}.values())
+    train, valid = (
+        write_jsonl(tmp_path / f"{at}.jsonl", it) for at, it in enumerate([rows[:30], rows[25:36]])
+    )
+    with pytest.warns(UserWarning, match="5 of 11 validation texts"):
+        model = foretell.train("classify", train, valid=valid, out=tmp_path / "a", steps=2, **TINY)
+    run = "train", "classify", train, "--out", tmp_path / "b", "--steps", 2, *FLAGS, "--json"
+    assert "Every validation text" in command(*run, "--valid", train).err
+    for summary in model.summary, command(*run, "--valid", valid).json:
+        assert summary["valid"]["examples"] == 6
+        assert summary["data_changes"]["rows_left_out"] == 5
+
+
+@pytest.mark.parametrize("kind", ["encoder", "decoder"])
+def test_a_figure_comes_from_rows_that_no_base_run_saw(
+    encoders, published, command, tmp_path, kind
+):
+    rows = list({letters(it["text"]): it for it in colour_texts(150, longest=9)}.values())[:120]
+    base = (encoders["bert"] if kind == "encoder" else published["llama"]).folder
+    foretell.train("classify", rows[:60], out=tmp_path / "first", base=base, epochs=1)
+    foretell.train(
+        "classify", rows[60:90], out=tmp_path / "next", base=tmp_path / "first", epochs=1
+    )
+    options = {"base": tmp_path / "next", "epochs": 1}
+    summary = foretell.train("classify", rows, out=tmp_path / "last", **options).summary
+    assert summary["valid"]["examples"] == (30 if kind == "encoder" else 12)
+    assert all(int(it["where"].split()[1]) > 90 for it in summary["valid"]["mistakes"])
+
+    data = write_jsonl(tmp_path / "a.jsonl", rows)
+    again = "--base", tmp_path / "last", "--steps", 2, "--out", tmp_path / "again", "--json"
+    summary = command("train", "classify", data, *again).json
+    assert summary["valid"] == {} and "unknown" in summary["validation"]
+
+
+def test_a_language_model_is_not_scored_on_text_that_its_base_run_read(tmp_path):
+    text = [prose(600)]
+    first = foretell.train("lm", text, out=tmp_path / "first", steps=2, **TINY).summary
+    options = {"base": tmp_path / "first", "steps": 2}
+    same = foretell.train("lm", text, out=tmp_path / "same", **options).summary
+    assert same["valid"]["tokens"] == first["valid"]["tokens"]
+    assert (
+        foretell.train("lm", text, out=tmp_path / "other", seed=1, **options).summary["valid"] == {}
+    )
+
+
+@pytest.mark.parametrize("task", ["classify", "tag"])
+def test_a_base_runs_classes_are_not_dropped(command, tmp_path, task):
+    rows = records_for(task, 30)
+    fewer = [it for it in rows if it.get("label") != "red"]
+    if task == "tag":
+        rows = [*fewer, {"tokens": ["a", "cat"], "labels": ["O", "B-animal"]}]
+    foretell.train(task, rows, out=tmp_path / "first", steps=2, **TINY)
+    data = write_jsonl(tmp_path / "a.jsonl", fewer)
+    with pytest.raises(foretell.InputError, match="would forget"):
+        foretell.train(task, data, out=tmp_path / "next", base=tmp_path / "first")
+    train = "train", task, data, "--out", tmp_path / "next", "--steps", 2, "--base"
+    result = command(*train, tmp_path / "first")
+    assert result.status == 2 and "--base scratch" in result.err
+    assert command(*train, "scratch").status == 0
+
+
+@pytest.mark.parametrize("task", TASKS[1:])
+def test_only_the_report_quotes_the_data(tmp_path, task):
+    rows = records_for(task, 60)
+    data = write_jsonl(tmp_path / "private-name.jsonl", rows)
+    model = foretell.train(task, data, out=tmp_path / "run", steps=1, **TINY)
+    (mistake, *_) = model.summary["valid"]["mistakes"]
+    for path in (tmp_path / "run").iterdir():
+        is_quoted = [it.encode() in path.read_bytes() for it in ("private-name", mistake["where"])]
+        assert any(is_quoted) == (path.name == "report.html"), path.name
+    assert "mistakes" not in json.dumps(foretell.load(tmp_path / "run").summary)
