@@ -28,7 +28,7 @@ TEXTS = [
 ]
 PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), (prose(90, 2), prose(200, 3)), ("", prose(99))]
 WORDS = [text.split() for text in TEXTS] + [["red", "\u200b", "x" * 300, "blue"], []]
-RAW = [*TEXTS, "The red(dog's) 猫がーท่า cafe\u0301,blue👨‍👩‍👧!", ""]
+RAW = [*TEXTS, "The red(dog's) 猫がーท่า cafe\u0301,blue👨‍👩‍👧!", "red25 서울에서 McCoy", ""]
 PYTHON = os.environ.get("CARD_PYTHON", sys.executable)  # to try other versions of the libraries
 BARRED = "import sys; sys.modules.update(torch=None, transformers=None, foretell=None, onnx=None)"
 
@@ -110,7 +110,7 @@ def test_int8_is_smaller_and_close_and_no_file_is_private(command, encoders, tmp
 def with_spans(count):
     draw = random.Random(0)
     for record in colour_texts(count):
-        text = record["text"] + draw.choice(".,!")
+        text = re.sub("|".join(COLOURS), r"\g<0>25", record["text"]) + draw.choice(".,!")
         found = re.search("|".join(COLOURS), text)
         yield {
             "text": text,
@@ -121,7 +121,7 @@ def with_spans(count):
 @pytest.mark.parametrize(("family", "raw"), [("roberta", True), ("xlm-roberta", False)])
 def test_a_taggers_card_gives_its_tags_and_probabilities(encoders, tmp_path, family, raw):
     records = list(with_spans(30)) if raw else records_for("tag", 30)
-    model = trained(encoders, tmp_path, family, "tag", records, context=24, steps=1)
+    model = trained(encoders, tmp_path, family, "tag", records, context=24, steps=1 + 29 * raw)
     model.export(tmp_path / "new", format="onnx")
     inputs, task = RAW if raw else WORDS, restored(model._checkpoint)
     found = by_the_card(tmp_path / "new", inputs, "list(map(predict, inputs))")
@@ -129,9 +129,17 @@ def test_a_taggers_card_gives_its_tags_and_probabilities(encoders, tmp_path, fam
     for theirs, ours, expected in zip(found, model.predict(inputs), logits, strict=True):
         assert (theirs["tokens"], theirs["labels"]) == (ours["tokens"], ours["labels"])
         np.testing.assert_allclose(theirs["probabilities"], expected.softmax(-1), atol=1e-4, rtol=0)
+        for entity in ours["entities"] * raw:
+            del entity["confidence"]
+        assert not raw or theirs["entities"] == ours["entities"]
+    if raw:
+        assert task.grain == "parts" and any(it["entities"] for it in found)
+        with pytest.raises(foretell.InputError, match="inside words.*--format onnx"):
+            model.export(tmp_path / "other")
 
 
-def test_the_cards_pattern_splits_words_as_training_did():
+@pytest.mark.parametrize("grain", ["words", "parts", "characters"])
+def test_the_cards_pattern_splits_words_as_training_did(grain):
     pieces = [
         *"aZ9_-.' \n\u00a0é猫がーท한",
         "e\u0301",
@@ -144,7 +152,7 @@ def test_the_cards_pattern_splits_words_as_training_did():
         "1️⃣",
     ]
     text = "".join(random.Random(0).choices(pieces, k=5000))
-    assert [it.span() for it in re.finditer(word_pattern(), text)] == split_words(text)
+    assert [it.span() for it in re.finditer(word_pattern(grain), text)] == split_words(text, grain)
 
 
 def test_what_prevents_an_onnx_export_is_named(encoders, published, tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from foretell.tasks import spec_of
 from foretell.tasks.spec import restored
 from foretell.tasks.tag.entities import transitions
 from foretell.tasks.tag.model import Tagging
-from foretell.tasks.tag.words import WORD
+from foretell.tasks.tag.words import PATTERNS, Grain
 from foretell.tasks.text.model import TextModel
 
 _GRAPHEME = (  # a flag, a joined emoji or any other character, and then its marks
@@ -75,11 +75,11 @@ def _for_tags(task: TextModel | Tagging) -> dict[str, Any]:
             (transitions(tuple(task.labels), task.iob1) == 0).astype(int).tolist()
         )
     if isinstance(task, Tagging) and task.from_spans:
-        config["word_pattern"] = word_pattern()
+        config["word_pattern"] = word_pattern(task.grain)
     return config
 
 
-def word_pattern() -> str:
+def word_pattern(grain: Grain) -> str:
     """Return the pattern of `split_words` for Python's own `re`, with each property spelled out."""
     everything = "".join(map(chr, range(sys.maxunicode + 1)))
 
@@ -87,7 +87,7 @@ def word_pattern() -> str:
         runs = regex.findall(match[0] + "+", everything)
         return "".join(f"{run[0]}-{run[-1]}" for run in runs)
 
-    pattern = WORD.pattern.replace(r"\X", _GRAPHEME).replace("++", "+")
+    pattern = PATTERNS[grain].pattern.replace(r"\X", _GRAPHEME).replace("++", "+")
     return regex.sub(r"\\p\{.+?\}", ranges, pattern)
 
 

@@ -13,10 +13,10 @@ from foretell.options import Reading
 from foretell.tasks.tag.entities import (
     best_tags,
     entities,
-    entity_metrics,
-    entity_types,
     is_bio,
     is_iob1,
+    span_metrics,
+    span_types,
 )
 from foretell.tasks.tag.records import read_sequences
 
@@ -52,13 +52,12 @@ def test_scores_equal_seqevals(roles):
     for _ in range(20):
         wanted = [draw.choices(range(len(labels)), k=draw.randint(1, 9)) for _ in range(9)]
         predicted = [[draw.choice([at, at, draw.randrange(5)]) for at in row] for row in wanted]
-        named = ([[labels[at] for at in row] for row in rows] for rows in (wanted, predicted))
+        named = [[[labels[at] for at in row] for row in rows] for rows in (wanted, predicted)]
+        spans = [[list(entities(row)) for row in rows] for rows in named]
         report = classification_report(*named, output_dict=True, zero_division=0)
-        ours = entity_types(labels, wanted, predicted)
+        ours = span_types(*spans)
         assert ours.keys() == {name for name in report if not name.endswith("avg")}
-        for name, scores in (
-            ours | {"micro avg": entity_metrics(labels, wanted, predicted)}
-        ).items():
+        for name, scores in (ours | {"micro avg": span_metrics(*spans)}).items():
             assert list(scores.values()) == pytest.approx([*report[name].values()][: len(scores)])
 
 

@@ -8,7 +8,6 @@ from conftest import INPUTS
 
 from foretell import InputError
 from foretell.options import Reading
-from foretell.progress import shown
 from foretell.tasks.tag.entities import spans_of
 from foretell.tasks.tag.records import read_sequences
 from foretell.tasks.tag.words import split_words
@@ -102,14 +101,6 @@ def test_where_words_cannot_tell_the_unit_the_tool_does():
 def test_a_bad_span_is_named_with_its_record(spans, message):
     with pytest.raises(InputError, match=f"Record 2: .*{message}"):
         read([{"text": "Hi", "spans": []}, {"text": "Ann Lee", "spans": spans}])
-
-
-def test_a_span_that_cuts_a_word_is_counted_and_kept(capsys):
-    with shown():
-        (found,) = read([{"text": "at 5pm today", "spans": [[3, 4, "hour"], [6, 12, "day"]]}])
-    assert found.labels == ["O", "B-hour", "B-day"]
-    assert found.spans == [(3, 4, "hour"), (7, 12, "day")]
-    assert "1 of 2 spans" in capsys.readouterr().err
 
 
 def test_tags_win_over_spans_beside_them():

@@ -5,7 +5,7 @@ from conftest import records_for
 
 import foretell
 from foretell.options import Reading
-from foretell.tasks.tag.entities import entities, entity_metrics
+from foretell.tasks.tag.entities import entities, span_metrics
 from foretell.tasks.tag.records import read_sequences
 
 SENTENCES = [(["#", "Zoë", '"ran'], ["O", "B-PER", "O"]), (["#tag", "Oslo"], ["O", "B-LOC"])]
@@ -110,7 +110,7 @@ def test_entities_match_a_search_of_every_span():
         tags = draw.choices(["O", "B-x", "I-x", "B-y", "I-y"], k=6)
         assert set(entities(tags)) == {span for span in spans if is_entity(tags, *span)}
     assert list(entities(["S-x", "S-x", "B-x", "E-x"])) == [(0, 1, "x"), (1, 2, "x"), (2, 4, "x")]
-    scores = entity_metrics(["O", "B-x", "I-x"], [[1, 2, 0, 1]], [[1, 0, 0, 1]])
+    scores = span_metrics([[(0, 2, "x"), (3, 4, "x")]], [[(0, 1, "x"), (3, 4, "x")]])
     assert scores == {"entity_precision": 0.5, "entity_recall": 0.5, "entity_f1": 0.5}
 
 

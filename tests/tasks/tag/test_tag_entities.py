@@ -114,12 +114,12 @@ def test_tags_are_written_in_the_models_scheme(own):
 
 
 def test_mistakes_are_exact_to_the_character_and_marked(runs, command, tmp_path):
-    spans = [[4, 11, "pet"], [18, 21, "rug"]]
+    spans = [[4, 10, "pet"], [18, 21, "rug"]]
     data = write_jsonl(tmp_path / "a.jsonl", [{"text": "the red bird on a mat", "spans": spans}])
     result = command("eval", runs[as_spans], data, "--json")
     assert result.json["entity_f1"] == 0 and "no 'rug' span" in result.err
     (mistake,) = result.json["mistakes"]
-    assert mistake["label"] == "the [red bir](pet)d on a [mat](rug)"
+    assert mistake["label"] == "the [red bi](pet)rd on a [mat](rug)"
     assert mistake["predicted_spans"] == [{"start": 4, "end": 12, "label": "pet"}]
     shown = command("eval", runs[as_spans], data).out
     assert "predicted  the [red bird](pet) on a mat" in shown and "\nrug " in shown
@@ -129,7 +129,7 @@ def test_mistakes_are_exact_to_the_character_and_marked(runs, command, tmp_path)
 
 def test_an_untrained_head_gives_only_well_formed_tags(bpe):
     backbone = Backbone(tiny(vocab_size=len(bpe)), bpe)
-    task = Tagging(backbone, labels=["B-x", "I-x", "O"], per="word", finds_entities=True)
+    task = Tagging(backbone, labels=["B-x", "I-x", "O"], per="word")
     task.head.bias.data[1] = 5
     (prediction,) = task.predict(["a cat sat"], Reading())
     assert prediction.result["labels"] == ["B-x", "I-x", "I-x"]
@@ -171,3 +171,11 @@ def test_words_start_from_an_encoder_unless_attention_is_causal(
     assert train(attention="causal").summary["settings"]["base"] == published["llama"].folder
     with pytest.raises(foretell.InputError, match="--layers is fixed by the base"):
         train(layers=2)
+
+
+def test_as_many_mistakes_are_listed_as_are_asked_for(bpe):
+    task = Tagging(Backbone(tiny(vocab_size=len(bpe)), bpe), labels=["O", "B-x"], per="word")
+    examples = task.encode_labelled([as_tokens(["a", "cat"], ["O", "B-x"])] * 30, Reading())
+    outputs = task.infer(examples)
+    assert len(task.metrics(examples, outputs)["mistakes"]) == 20
+    assert len(task.metrics(examples, outputs, 100)["mistakes"]) == 30

@@ -13,7 +13,7 @@ from foretell.files.headers import Row, filled
 from foretell.files.text import TextFile
 from foretell.progress import notify
 from foretell.tasks.tag.conll_columns import UNIVERSAL_WIDTH, find_columns
-from foretell.tasks.tag.schemes import parse_tag
+from foretell.tasks.tag.schemes import is_one_tag, parse_tag
 
 _SAMPLE_LINES = 1000
 _MOST_TITLE_LINES = 3
@@ -75,7 +75,8 @@ def _cells(line: str, delimiter: str | None = None) -> list[str]:
         return [cell.strip(" ") or cell for cell in cells] if filled(cells) else []
     if "\t" in line.strip():
         return [cell.strip(" ") for cell in line.rstrip("\n\t ").split("\t")]
-    return re.split(r"[ \t]+", line.strip("\n\t "))
+    # Label Studio writes "Acme -X- _ B-Company Name".
+    return re.split(r"[ \t]+", line.strip("\n\t "), maxsplit=3 if " -X- _ " in line else 0)
 
 
 def _csv_delimiter(lines: list[str]) -> str | None:
@@ -124,6 +125,10 @@ def _rows(file: TextFile, layout: _Layout) -> Iterator[Row]:
         if len(cells) == width - 1 and _SPACE_TOKEN.match(line):
             if cells[-1] in layout.last_cells or parse_tag(cells[-1]):  # and not an indented word
                 cells = [" ", *cells]
+        if width > 1 and cells[width:] and "\t" not in line and not layout.delimiter:
+            label = " ".join(cells[width - 1 :])
+            if is_one_tag(label) and cells[width - 1] not in layout.last_cells:
+                cells[width - 1 :] = [label]
         odd = len(cells) != width
         unlike_data = odd or (layout.tabs and "\t" not in line) or _COMMENT.match(line)
         comment = line[0] == "#" and not in_sentence and unlike_data
@@ -133,7 +138,7 @@ def _rows(file: TextFile, layout: _Layout) -> Iterator[Row]:
         if odd:
             raise InputError(
                 f"{file.path} line {number} has {len(cells)} columns, where most have {width}. "
-                "Give each token a line, with its label."
+                "Give each token a line, with its label. If either holds a space, put tabs between."
             )
         in_sentence = True
         yield number, cells

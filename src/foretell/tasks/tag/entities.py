@@ -83,27 +83,15 @@ def spans_of(tags: Sequence[str], offsets: Sequence[tuple[int, int]]) -> list[En
     return [(offsets[start][0], offsets[end - 1][1], kind) for start, end, kind in entities(tags)]
 
 
-def entity_metrics(
-    labels: Sequence[str], wanted: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]]
-) -> dict[str, float]:
-    """An entity is right only if its start, its end and its type all are."""
-    return span_metrics(_entities_in(wanted, labels), _entities_in(predicted, labels))
-
-
-def entity_types(
-    labels: Sequence[str], wanted: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]]
-) -> dict[str, dict[str, float]]:
-    """Return precision, recall, F1 and support for each type that is wanted or predicted."""
-    return span_types(_entities_in(wanted, labels), _entities_in(predicted, labels))
-
-
 def span_metrics(wanted: Rows, predicted: Rows) -> dict[str, float]:
+    """An entity is right only if its start, its end and its type all are."""
     true, found = _numbered(wanted), _numbered(predicted)
     scores = precision_recall_f1(len(true & found), len(found), len(true))
     return {f"entity_{name}": score for name, score in scores.items()}
 
 
 def span_types(wanted: Rows, predicted: Rows) -> dict[str, dict[str, float]]:
+    """Return precision, recall, F1 and support for each type that is wanted or predicted."""
     true, found = _numbered(wanted), _numbered(predicted)
     right, guesses, support = (
         Counter(it[-1] for it in each) for each in (true & found, found, true)
@@ -120,7 +108,7 @@ def best_tags(labels: Sequence[str], log_probs: ArrayLike, *, iob1: bool = False
     scores = np.maximum(np.asarray(log_probs, dtype=np.float64), _IMPOSSIBLE / 1e3)
     if not len(scores):
         return []
-    if not is_bio(labels):
+    if not is_bio(labels):  # any label may follow any other
         return scores.argmax(axis=1).tolist()
     steps = transitions(tuple(labels), bool(iob1))
     best, between = steps[-1, :-1] + scores[0], steps[:-1, :-1]
@@ -154,15 +142,12 @@ def transitions(labels: tuple[str, ...], iob1: bool) -> NDArray[np.float64]:
 
 
 def _tag(label: str) -> Tag:
-    return parse_tag(label) or OUTSIDE
+    """A label with no prefix is a type, and a run of it is one entity."""
+    return parse_tag(label) or Tag("I", label)
 
 
 def _is_outside(label: str) -> bool:
     return parse_tag(label) == OUTSIDE
-
-
-def _entities_in(rows: Sequence[Sequence[int]], labels: Sequence[str]) -> Rows:
-    return (entities([labels[index] for index in row]) for row in rows)
 
 
 def _numbered(rows: Rows) -> set[tuple[int, int, int, str]]:

@@ -6,18 +6,20 @@ from typing import Any
 from foretell.tasks.tag.entities import Entity
 from foretell.tasks.tag.records import Tagged
 
-_SHOWN = 20
 _BEFORE, _AFTER = 40, 80  # characters around a text's first wrong entity
 
 Spans = Sequence[dict[str, Any]]
 
 
 def worst_mistakes(
-    items: Sequence[Tagged], wanted: Sequence[list[Entity]], predicted: Sequence[list[Entity]]
+    items: Sequence[Tagged],
+    wanted: Sequence[list[Entity]],
+    predicted: Sequence[list[Entity]],
+    count: int,
 ) -> list[dict[str, Any]]:
     """Return a passage from each of the texts that have the most wrong entities."""
     wrong = [set(true) ^ set(found) for true, found in zip(wanted, predicted, strict=True)]
-    worst = sorted(range(len(items)), key=lambda at: -len(wrong[at]))[:_SHOWN]
+    worst = sorted(range(len(items)), key=lambda at: -len(wrong[at]))[:count]
     return [
         _mistake(items[at], min(wrong[at]), wanted[at], predicted[at]) for at in worst if wrong[at]
     ]

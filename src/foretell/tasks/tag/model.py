@@ -22,7 +22,7 @@ from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
 from foretell.options import Reading
-from foretell.progress import notify
+from foretell.progress import warn
 from foretell.runs.schema import Fields
 from foretell.tasks.classes import Classes
 from foretell.tasks.labelling import Labelling, Prediction, Shares, Unread
@@ -38,12 +38,12 @@ from foretell.tasks.tag.entities import (
     spans_of,
 )
 from foretell.tasks.tag.mistakes import worst_mistakes
-from foretell.tasks.tag.records import Per, Tagged, read_sequences, with_conll_words
-from foretell.tasks.tag.words import Span, tags_for
+from foretell.tasks.tag.records import Per, Tagged, in_pieces, read_sequences, with_conll_words
+from foretell.tasks.tag.words import Grain, Span, tags_for
 from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics
 
-_SETTINGS = Fields("labels per look_ahead window overlap finds_entities from_spans iob1 columns")
+_SETTINGS = Fields("labels per look_ahead window overlap from_spans grain iob1 columns")
 
 
 class EncodedSequence(NamedTuple):
@@ -51,6 +51,7 @@ class EncodedSequence(NamedTuple):
     rows: list[Ids]  # for each window, the rows that the head reads, unit by unit
     targets: list[int]
     item: Tagged
+    split: Tagged  # the item in the units that the model tags
     unread: Unread = Unread()
 
     @property
@@ -74,27 +75,27 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         look_ahead: bool = False,
         window: int | None = None,
         overlap: int = 0,
-        finds_entities: bool = False,
         from_spans: bool = False,
+        grain: Grain = "words",
         iob1: bool = False,
         columns: Columns | None = None,
     ) -> None:
         """With `look_ahead`, the head also reads the next unit, unseen by a causal model.
 
-        A window holds `overlap` tokens of context on each side of the units that it tags. A model
-        that `finds_entities` gives only well-formed tags. The defaults are those of format 1.
+        A window holds `overlap` tokens of context on each side of the units that it tags.
         """
         super().__init__(backbone, columns)
         config = backbone.transformer.config
         check_choice("A tagger's unit", per, Per)
+        check_choice("A tagger's grain", grain, Grain)
         self.labels, self.per, self.look_ahead = labels, per, look_ahead
-        self.overlap, self.finds_entities = max(0, overlap), finds_entities
-        self.from_spans, self.iob1 = from_spans, iob1
+        self.overlap, self.finds_entities = max(0, overlap), is_bio(labels) or iob1
+        self.from_spans, self.grain, self.iob1 = from_spans, grain, iob1
         self.window = window_size(config, window)
         if self.window < 3:
             raise InputError("--context must be at least 3 for tag.")
         self.shortening = f"texts have a word of which only {self.window} tokens are read."
-        self.metric = "entity_f1" if is_bio(labels) else "accuracy"
+        self.metric = "entity_f1" if self.finds_entities else "accuracy"
         self._classes, self._template = Classes(labels), backbone.template
         self._scheme = Scheme(labels, iob1=iob1)
         head = nn.Linear((1 + look_ahead) * config.width, len(labels))
@@ -104,7 +105,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "Tagging":
-        return cls(backbone, **_SETTINGS.keywords(stored))
+        known = {name: stored[name] for name in _SETTINGS.attributes if name in stored}
+        return cls(backbone, **_SETTINGS.keywords(known))
 
     def settings(self) -> dict[str, Any]:
         return _SETTINGS.store(self)
@@ -123,9 +125,9 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         return self.encode(filled(self.read(source, reading, labels=True), source))
 
     def encode_one(self, item: Tagged) -> EncodedSequence:
-        item, trees, rows = self._as_read(item), [], []
+        split, trees, rows = self._as_read(item), [], []
         room = self._template.room(self.window) - self.look_ahead
-        whole = list(self._unit_tokens(item))
+        whole = list(self._unit_tokens(split))
         units = [ids[:room] for ids in whole]
         unknown = bool(whole) and self.backbone.tokenizer.knows_none(np.concatenate(whole))
         unread = Unread(any(len(ids) > room for ids in whole), unknown)
@@ -136,11 +138,14 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             read = bounds[:-1] if self.backbone.is_encoder else bounds[1:] - 1
             read = np.column_stack([read[:-1], read[1:]]) if self.look_ahead else read
             rows.append(read[tagged].ravel())
-        scheme = self._scheme if self.finds_entities else None
-        return EncodedSequence(trees, rows, targets_of(item, self._classes, scheme), item, unread)
+        targets = targets_of(split, self._classes, self._scheme if self.finds_entities else None)
+        return EncodedSequence(trees, rows, targets, item, split, unread)
 
     def _as_read(self, item: Tagged) -> Tagged:
-        """A model that learned from CoNLL has never seen a comma that clings to a name."""
+        """Split it as in training. CoNLL never has a comma that clings to a name."""
+        if self.grain != "words":
+            tagged = [Span(*it) for it in spans_of(item.labels, item.offsets)]
+            return in_pieces(item, self.grain, item.spans or tagged)
         return with_conll_words(item) if self.finds_entities and not self.from_spans else item
 
     def _unit_tokens(self, item: Tagged) -> Iterator[Ids]:
@@ -188,7 +193,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def metrics(
         self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor], mistakes: int = 20
     ) -> Metrics:
-        items, predicted = [it.item for it in examples], [self._best(it) for it in outputs]
+        items, predicted = [it.split for it in examples], [self._best(it) for it in outputs]
         wanted = [index for example in examples for index in example.targets]
         guessed = [index for tags in predicted for index in tags]
         metrics: Metrics = {
@@ -196,17 +201,15 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             "loss": float(self.loss(examples, outputs)) / self.totals(examples)["loss"],
         }
         true, found = self._to_compare(examples, predicted)
-        if is_bio(self.labels):
-            metrics |= {**span_metrics(true, found), "entity_types": span_types(true, found)}
-        else:  # each unit is a span, and only the wrong ones are worth marking
-            true, found = list(map(_without, true, found)), list(map(_without, found, true))
         if self.finds_entities:
+            metrics |= {**span_metrics(true, found), "entity_types": span_types(true, found)}
             each = [it for row in map(self._entities, items, predicted, outputs) for it in row]
             known = zip(map(set, true), found, strict=True)
             right = torch.tensor([it in marked for marked, row in known for it in row])
             confidence = torch.tensor([it["confidence"] for it in each], dtype=torch.float64)
             thresholds = detection_metrics(confidence, right, sum(map(len, true)))
-        else:
+        else:  # each unit is a span, and only the wrong ones are worth marking
+            true, found = list(map(_without, true, found)), list(map(_without, found, true))
             confidence = torch.cat(list(outputs)).softmax(dim=1).amax(dim=1)
             thresholds = abstention_metrics(
                 confidence, torch.tensor(wanted) == torch.tensor(guessed)
@@ -215,7 +218,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             **metrics,
             **class_metrics(self.labels, wanted, guessed),
             **thresholds,
-            "mistakes": worst_mistakes(items, true, found)[:mistakes],
+            "mistakes": worst_mistakes(items, true, found, mistakes),
         }
 
     def shares(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Shares:
@@ -223,17 +226,17 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         pairs = list(zip(*self._to_compare(examples, list(map(self._best, outputs))), strict=True))
         parts = torch.tensor([2 * len({*true} & {*found}) for true, found in pairs])
         wholes = torch.tensor([len(true) + len(found) for true, found in pairs])
-        return Shares("entity_f1" if is_bio(self.labels) else "accuracy", parts, wholes)
+        return Shares(self.metric, parts, wholes)
 
     def _to_compare(
         self, examples: Sequence[EncodedSequence], predicted: Sequence[list[int]]
     ) -> tuple[list[list[Entity]], list[list[Entity]]]:
         """Return the true and the predicted entities, or else each unit with its label.
 
-        Entities are compared by their characters, so a span that cuts a word is never found.
+        Entities are compared by their characters, so a span that cuts a unit is never found.
         """
-        items = [example.item for example in examples]
-        if not is_bio(self.labels):
+        items = [example.split for example in examples]
+        if not self.finds_entities:
             wanted = [example.targets for example in examples]
             return list(map(self._units, wanted, items)), list(map(self._units, predicted, items))
         true = [self._scheme.spelled(it.spans or spans_of(it.labels, it.offsets)) for it in items]
@@ -245,6 +248,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         added: dict[str, Any] = {}
         if self.finds_entities:
             read = self._as_read(item)
+            item = read if self.from_spans and item.from_spans else item
             found = self._entities(read, best, output)
             added["entities"] = [it for it in found if not it["confidence"] < least]
             if read.offsets != item.offsets:  # `labels` go with `tokens`, which are split less
@@ -262,8 +266,6 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         return Prediction(item.record.cells, result, columns)
 
     def _best(self, logits: Tensor) -> list[int]:
-        if not self.finds_entities:
-            return logits.argmax(dim=1).tolist()
         return best_tags(self.labels, logits.log_softmax(dim=1).numpy(), iob1=self.iob1)
 
     def _spans(self, tags: Sequence[int], item: Tagged) -> list[Entity]:
@@ -296,7 +298,7 @@ def targets_of(item: Tagged, classes: Classes, scheme: Scheme | None) -> list[in
     if scheme:
         labels = scheme.retagged(labels, drop_unknown=item.from_spans)
         for kind in scheme.unknown(span.label for span in item.spans or ()):
-            notify(f"Warning: training had no {kind[:80]!r} span, so each one counts as missed.")
+            warn(f"Training had no {kind[:80]!r} span, so each one counts as missed.")
     return [classes.index(label, item.record.where) for label in labels]
 
 

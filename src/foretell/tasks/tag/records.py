@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal, get_args
 
+from foretell.changes import changed
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import (
@@ -30,10 +31,10 @@ from foretell.files.tables import (
 )
 from foretell.files.text import TextFile
 from foretell.options import Reading
-from foretell.progress import notify
 from foretell.tasks.tag.conll import blocks_of_columns, conll_rows
-from foretell.tasks.tag.spans import Marked, are_spans, read_spans
-from foretell.tasks.tag.words import Offsets, Span, split_words, tags_for
+from foretell.tasks.tag.schemes import is_one_tag
+from foretell.tasks.tag.spans import are_spans, marked, read_spans
+from foretell.tasks.tag.words import Grain, Offsets, Span, split_words, tags_for
 
 Per = Literal["character", "word"]
 
@@ -43,6 +44,7 @@ _RAW_TEXTS = "text", "sentence"
 _SPLIT_TEXTS = "tokens", "words"
 _SPANS = "ents", "entities", "spans", "text_pair.entities"  # the last is spaCy's pair, in Python
 _CONLL_SUFFIXES = ".conll", ".bio", ".iob"
+_DELIMITED = {".csv", ".tsv", ".tab"}
 _MANY = 20  # lines or records, past which a pattern is no accident
 
 
@@ -94,8 +96,11 @@ def read_sequences(
         if (lists := _span_lists(records, fields[1], preferred=spans)) is not None:
             if per == "character":
                 raise InputError(f"{name_of(source)} has spans, but this model tags characters.")
-            yield from _from_spans(records, lists, fields, name_of(source))
+            yield from _from_spans(records, lists, fields, source, options)
             return
+        if options.skip_unlabelled:
+            _leave_out([it.where for it in records if not it.text("label")], "unlabelled records")
+            records = [it for it in records if it.text("label")] or records
         if lacking := next((it for it in records if not it.fields["label"]), None):
             raise fields[1].missing(lacking.where, lacking.columns or ())
     if per is None:
@@ -122,6 +127,15 @@ def with_conll_words(item: Tagged) -> Tagged:
     return item
 
 
+def in_pieces(item: Tagged, grain: Grain, spans: list[Span]) -> Tagged:
+    return _split(item.record, item.raw, split_words(item.raw, grain), spans)
+
+
+def _leave_out(places: list[str], what: str) -> None:
+    if count := len(places):
+        changed("rows_left_out", count, f"Leaving out {count:,} {what}, from {places[0]} on.")
+
+
 def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list[Any] | None:
     """Return each record's spans as they are written, or None if the labels are tags."""
     in_label = [next(iter(record.fields["label"].values()), None) for record in records]
@@ -145,7 +159,7 @@ def _has_tags(record: Record) -> bool:
 
 
 def _from_spans(
-    records: list[Record], lists: list[Any], fields: list[Field], name: str
+    records: list[Record], lists: list[Any], fields: list[Field], source: Source, options: Reading
 ) -> Iterator[Tagged]:
     rows, refused = [], []
     for record, listed in zip(records, lists, strict=True):
@@ -154,17 +168,34 @@ def _from_spans(
             refused.append(record.where)
             continue
         if listed is None and not record.fields["label"] and answer != "accept":
-            raise InputError(f'{record.where} has no spans. If it has no entity, add "spans": [].')
+            if options.skip_unlabelled:
+                refused.append(record.where)
+                continue
+            raise InputError(
+                f'{record.where} has no spans. If it has no entity, add "spans": []. '
+                "If it is not labelled yet, add --skip-unlabelled."
+            )
         if (raw := _raw_text(record, fields[0])) is None:
             raise InputError(
                 f"{record.where} has spans, which count characters, but no raw text. "
                 "Name its one column with --text-column."
             )
-        rows.append(Marked(record, raw, listed))
-    if refused:
-        notify(f"Leaving out {len(refused):,} rejected or ignored records, from {refused[0]} on.")
-    for row, (offsets, spans) in zip(rows, read_spans(rows, name), strict=True):
-        yield _split(row.record, row.text, offsets, spans)
+        rows.append(marked(record, raw, listed))
+    _leave_out(refused, "rejected, ignored or unlabelled records")
+    had_crlf = any("\n" in row.text for row in rows) and _has_crlf_in_cells(source, options)
+    for row, spans in read_spans(
+        rows, name_of(source), had_crlf=had_crlf, skip_unlabelled=options.skip_unlabelled
+    ):
+        yield _split(row.record, row.text, split_words(row.text), spans)
+
+
+def _has_crlf_in_cells(source: Source, options: Reading) -> bool:
+    if not (path := as_path(source)) or suffix_of(path) in TABLE_SUFFIXES - _DELIMITED:
+        return False
+    with TextFile(path, options.encoding).open() as text:
+        text.buffer.seek(0)
+        quoted = text.buffer.read().decode(text.encoding).split('"')[1::2]
+    return any("\r\n" in cell for cell in quoted)
 
 
 def _split(record: Record, raw: str, offsets: Offsets, spans: list[Span] | None = None) -> Tagged:
@@ -276,7 +307,7 @@ def _format_of(
         # A few sentences may have equal lengths by chance.
         sure = len(rows) >= _MANY or any(row[1:] == [] or row[-1] == "O" for row in rows)
         return "conll" if sure and per != "character" else "lines"
-    if rows and not any(" " in row[-1] for row in rows):  # a table's cell holds many labels
+    if rows and all(" " not in it[-1] or is_one_tag(it[-1]) for it in rows):  # a table's has many
         return "conll"
     if options.no_header or options.delimiter or suffix_of(file.path) in TABLE_SUFFIXES:
         return "table"

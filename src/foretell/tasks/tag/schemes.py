@@ -30,5 +30,12 @@ def parse_tag(label: str) -> Tag | None:
     return Tag(_ROLES[match["role"].upper()], match["type"]) if match else None
 
 
+def is_one_tag(cell: str) -> bool:
+    """Tell a type with spaces, as in B-Company Name, from a tag for each of several words."""
+    first, *rest = cell.split()
+    tag = parse_tag(first)
+    return bool(tag and tag.type) and not any(it == "O" or it[1:2] in ("-", "_") for it in rest)
+
+
 def continues(before: Tag, tag: Tag) -> bool:
     return before.role in "BI" and tag.role in "IE" and before.type == tag.type

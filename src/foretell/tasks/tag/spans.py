@@ -1,37 +1,22 @@
-"""Entities as character spans, in the layouts of annotation tools, and what their offsets count."""
+"""Entities as character spans, in the layouts of annotation tools."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, takewhile
+from math import prod
+from typing import Any
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import as_list, fold
 from foretell.files.tables import Record
-from foretell.progress import notify
-from foretell.tasks.tag.words import Offsets, Span, cutting, graphemes, split_words
+from foretell.tasks.tag.offsets import Marked, Unit, Written, check_in_step, placed, unit_of
+from foretell.tasks.tag.words import Span
 
 _KEYS = (
     ("start", "start_offset", "start_char", "begin"),
     ("end", "end_offset", "end_char"),
     ("label", "labels", "type"),
 )
-_CODE_POINTS, _UTF_16, _GRAPHEMES = "code points", "UTF-16 units", "grapheme clusters"
-
-
-class Marked(NamedTuple):
-    """A record's text, and its list of spans as the file has it."""
-
-    record: Record
-    text: str
-    listed: Any
-
-
-class _Written(NamedTuple):
-    start: int
-    end: int
-    label: str
-    quote: str | None
-    unit_is_open: bool  # whether its layout is written with more than one unit
 
 
 def are_spans(value: Any) -> bool:
@@ -41,33 +26,51 @@ def are_spans(value: Any) -> bool:
     return isinstance(first, Mapping | list | tuple) and len(first) > 1
 
 
-def read_spans(rows: Sequence[Marked], name: str) -> list[tuple[Offsets, list[Span]]]:
-    """Return each text's words, and its spans in code points and in order."""
-    written = [_written(row) for row in rows]
-    words = [split_words(row.text) for row in rows]
-    unit = _unit_of(rows, written, words, name)
-    spans = [_checked(row, each, unit) for row, each in zip(rows, written, strict=True)]
-    cut = [
-        (row, it)
-        for row, each, offsets in zip(rows, spans, words, strict=True)
-        for it in cutting(each, offsets)
-    ]
-    if cut:
-        row, span = cut[0]
-        notify(
-            f"{len(cut):,} of {sum(map(len, spans)):,} spans start or end inside a word, such as "
-            f"{row.text[span.start : span.end][:40]!r} in {row.record.where}. The whole word is "
-            "tagged. If there are many, check the offsets: they count from 0 and exclude the end."
+def marked(record: Record, text: str, listed: Any) -> Marked:
+    items = [] if listed is None or listed == "" else as_list(listed)
+    return Marked(record, text, [_parse(item, record) for item in items])
+
+
+def read_spans(
+    rows: Sequence[Marked], name: str, *, had_crlf: bool, skip_unlabelled: bool
+) -> list[tuple[Marked, list[Span]]]:
+    """Return each labelled row, with its spans in code points and in order."""
+    unit = unit_of(rows, name, had_crlf=had_crlf)
+    found = [(row, _checked(row, unit)) for row in rows]
+    check_in_step(rows, unit)
+    tail = list(takewhile(_may_be_unlabelled, reversed(rows)))[::-1]
+    if not 0 < len(tail) < len(rows):
+        return found
+    done, which = found[: -len(tail)], f"last {len(tail):,} records, from {tail[0].record.where} on"
+    if skip_unlabelled:
+        changed("rows_left_out", len(tail), f"Leaving out the {which}: they have no spans.")
+        return done
+    if _looks_unfinished(done, tail):
+        raise InputError(
+            f"The {which}, have no spans. Are they not labelled yet? Then add --skip-unlabelled. "
+            "If they have no entities, move a record that has one to the end."
         )
-    return list(zip(words, spans, strict=True))
+    return found
 
 
-def _written(row: Marked) -> list[_Written]:
-    items = [] if row.listed is None or row.listed == "" else as_list(row.listed)
-    return [_parse(item, row.record) for item in items]
+def _may_be_unlabelled(row: Marked) -> bool:
+    """Prodigy and Label Studio say that a record was seen. doccano exports the others too."""
+    return not row.spans and {"answer", "annotations", "annotator"}.isdisjoint(row.record.cells)
 
 
-def _parse(item: Any, record: Record) -> _Written:
+def _looks_unfinished(done: list[tuple[Marked, list[Span]]], tail: list[Marked]) -> bool:
+    """Whether a random order would seldom end in so many records with no spans."""
+    empty = sum(not spans for _, spans in done)
+    chance = prod((empty + at) / (len(done) + at) for at in range(1, len(tail) + 1))
+    names = {row.text[start:end] for row, spans in done for start, end, _ in spans}
+    opening = " ".join(row.text for row in tail[:100])
+    if chance < 0.05 and any(name in opening for name in names if name[2:]):  # unmarked there
+        return True
+    stated = "spans" in tail[0].record.cells  # in our own layout, an empty list means no entity
+    return not stated and chance < (0.05 if len(tail) > len(done) else 0.001)
+
+
+def _parse(item: Any, record: Record) -> Written:
     values, quote, is_open = item, None, True
     if isinstance(item, Mapping):
         named = {fold(str(key)): value for key, value in item.items()}
@@ -79,79 +82,18 @@ def _parse(item: Any, record: Record) -> _Written:
             start, end = (record.string(it, "a span").strip() for it in (start, end))
             whole = all(it.removeprefix("-").isdecimal() and len(it) < 19 for it in (start, end))
             if whole and str(label).strip():
-                return _Written(int(start), int(end), str(label).strip(), quote, is_open)
+                return Written(int(start), int(end), str(label).strip(), quote, is_open)
     raise InputError(
         f"{record.where}: {str(item)[:80]} is not a span. Give each a start, an end and one label, "
         'as in {"start": 0, "end": 4, "label": "person"}.'
     )
 
 
-def _unit_of(
-    rows: Sequence[Marked], written: Sequence[list[_Written]], words: Sequence[Offsets], name: str
-) -> str:
-    """Return the unit under which spans best fit their quotes and words; the tool's own in a tie.
-
-    Browsers count an emoji as two. doccano exports that, or grapheme clusters on request, and so
-    did early versions of Label Studio.
-    """
-    telling = [it for it in zip(rows, written, words, strict=True) if not it[0].text.isascii()]
-    spans = [span for _, each, _ in telling for span in each]
-    if not spans or not all(span.unit_is_open for span in spans):
-        return _CODE_POINTS
-    doccano = all("id" in row.record.cells for row in rows) and spans[0].quote is None
-    units = [_UTF_16, _CODE_POINTS] if doccano else [_CODE_POINTS, _UTF_16]
-    placed = {
-        unit: [_placed(row.text, each, unit) for row, each, _ in telling]
-        for unit in [*units, _GRAPHEMES]
-    }
-
-    def misfits(unit: str) -> tuple[int, int]:
-        pairs = zip(placed[unit], telling, strict=True)
-        cut = sum(len(cutting(filter(None, each), offsets)) for each, (*_, offsets) in pairs)
-        return sum(each.count(None) for each in placed[unit]), cut
-
-    unit = min(placed, key=misfits)
-    if placed[unit] == placed[_CODE_POINTS] and (not doccano or placed[unit] == placed[_UTF_16]):
-        return _CODE_POINTS
-    notify(f"The offsets in {name} count {unit}.")
-    return unit
-
-
-def _placed(text: str, written: Iterable[_Written], unit: str) -> list[Span | None]:
-    """Return each span in code points with no spaces at its edges, or None if it does not fit."""
-    place = _code_point_finder(text, unit)
-    spans: list[Span | None] = []
-    for span in written:
-        start, end = place(span.start), place(span.end)
-        covered = "" if start is None or end is None else text[start:end]
-        if start is None or not covered.strip() or not _agrees(span.quote, covered):
-            spans.append(None)
-        else:
-            start += len(covered) - len(covered.lstrip())
-            spans.append(Span(start, start + len(covered.strip()), span.label))
-    return spans
-
-
-def _code_point_finder(text: str, unit: str) -> Callable[[int], int | None]:
-    """Return a function from an offset to a code point's index, or to None if there is none."""
-    if unit == _CODE_POINTS:
-        return lambda offset: offset if 0 <= offset <= len(text) else None
-    if unit == _GRAPHEMES:
-        return dict(enumerate(accumulate(map(len, graphemes(text)), initial=0))).get
-    offsets = accumulate((1 + (character > "\uffff") for character in text), initial=0)
-    return {offset: index for index, offset in enumerate(offsets)}.get
-
-
-def _agrees(quote: str | None, covered: str) -> bool:
-    """Label Studio quotes a line break as a backslash and an n."""
-    return quote is None or covered.split() in (quote.split(), quote.replace("\\n", "\n").split())
-
-
-def _checked(row: Marked, written: list[_Written], unit: str) -> list[Span]:
-    placed, where = _placed(row.text, written, unit), row.record.where
-    if None in placed:
-        span = written[placed.index(None)]
-        (unquoted,) = _placed(row.text, [span._replace(quote=None)], unit)
+def _checked(row: Marked, unit: Unit) -> list[Span]:
+    places, where = placed(row.text, row.spans, unit), row.record.where
+    if None in places:
+        span = row.spans[places.index(None)]
+        (unquoted,) = placed(row.text, [span._replace(quote=None)], unit)
         if unquoted:
             covered = row.text[unquoted.start : unquoted.end]
             fault = f"covers {covered[:80]!r}, but quotes {str(span.quote)[:80]!r}"
@@ -163,7 +105,7 @@ def _checked(row: Marked, written: list[_Written], unit: str) -> list[Span]:
             f"{where}: the span from {span.start} to {span.end} {fault}. "
             "Correct it; offsets count from 0, and exclude the end."
         )
-    spans = sorted(set(filter(None, placed)))
+    spans = sorted(set(filter(None, places)))
     for first, second in pairwise(spans):
         if second.start < first.end:
             one, other = (

@@ -2,17 +2,27 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import regex  # type: ignore[import-untyped]
 
 Offsets = list[tuple[int, int]]  # a start and an end in code points, the end excluded
+Grain = Literal["words", "parts", "characters"]  # how finely raw text is split
 
 # Chinese, Japanese, Yi, and the scripts of South-East Asia.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=CJ}\p{Yi}\p{Line_Break=SA}"
 # \X is a character as a reader sees it: with its marks, or all the parts of an emoji.
 _LETTERS = rf"(?:(?=[\p{{L}}\p{{N}}])(?![{_UNSPACED}])\X)++"
-WORD = regex.compile(rf"{_LETTERS}|(?=\S)\X")
+_MARKS = r"[\p{GCB=Extend}\p{GCB=SpacingMark}\p{GCB=V}\p{GCB=T}\u200d]*"  # and Korean jamo
+_DIGIT, _CAPITAL = rf"(?:(?![{_UNSPACED}])[\p{{N}}]{_MARKS})", rf"(?:[\p{{Lu}}]{_MARKS})"
+_SMALL = rf"(?:(?![\p{{Lu}}\p{{Hangul}}{_UNSPACED}])[\p{{L}}]{_MARKS})"
+_CHARACTER = rf"[\p{{L}}\p{{N}}]{_MARKS}|(?=\S)\X"
+PATTERNS: dict[Grain, regex.Pattern] = {
+    "words": regex.compile(rf"{_LETTERS}|(?=\S)\X"),
+    # 500|mg, Visit|Paris, 서|울|에|서
+    "parts": regex.compile(rf"{_DIGIT}+|{_CAPITAL}+{_SMALL}*|{_SMALL}+|{_CHARACTER}"),
+    "characters": regex.compile(_CHARACTER),
+}
 _CONLL_WORD = regex.compile(
     rf"""https?://\S*[\w/]
     | (?<!\S) [^\s\p{{L}}\p{{N}}]++ (?!\S)                # :) and ...
@@ -31,18 +41,14 @@ class Span(NamedTuple):
     label: str
 
 
-def split_words(text: str, *, as_conll: bool = False) -> Offsets:
+def split_words(text: str, grain: Grain = "words", *, as_conll: bool = False) -> Offsets:
     """Find each word, punctuation mark and emoji, and each character of a script with no spaces.
 
     `as_conll` leaves whole what CoNLL files do, such as O'Neil, U.S., 1,000, @name and links.
     """
-    matches = (_CONLL_WORD if as_conll else WORD).finditer(text)
+    matches = (_CONLL_WORD if as_conll else PATTERNS[grain]).finditer(text)
     found = ((match.start(), match[0].rstrip()) for match in matches)
     return [(start, start + len(word)) for start, word in found if word]
-
-
-def graphemes(text: str) -> list[str]:
-    return regex.findall(r"\X", text)
 
 
 def tags_for(spans: Iterable[Span], offsets: Sequence[tuple[int, int]]) -> list[str]:

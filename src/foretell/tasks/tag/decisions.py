@@ -1,0 +1,59 @@
+"""What the training data decides about a tagger: its scheme of tags, and the size of its units."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from foretell.changes import changed
+from foretell.errors import InputError
+from foretell.tasks.tag.entities import is_bio, is_iob1
+from foretell.tasks.tag.offsets import RARE
+from foretell.tasks.tag.records import Tagged
+from foretell.tasks.tag.schemes import parse_tag
+from foretell.tasks.tag.words import Grain, Span, cutting, split_words
+
+
+def uses_iob1(sequences: Sequence[Tagged]) -> bool:
+    """Types with no prefix are IOB1 too. Unlike parts of speech, they have O as commonest label."""
+    counts = Counter(label for it in sequences for label in it.labels)
+    iob1 = is_iob1(it.labels for it in sequences)
+    if is_bio(list(counts)):
+        return iob1
+    if counts["O"] < max(counts.values()) or max(map(len, counts)) == 1:
+        return False
+    if not iob1 and not all(map(parse_tag, counts)):
+        where, label = next(
+            (it.record.where, tag) for it in sequences for tag in it.labels if not parse_tag(tag)
+        )
+        raise InputError(
+            f"The sentence at {where} has the label {label[:40]!r}, where others are entity tags. "
+            "Give it a prefix such as B-, or write the letter O for no entity."
+        )
+    return iob1
+
+
+def grain_for(sequences: Sequence[Tagged]) -> Grain:
+    """Return the largest units that fit the spans.
+
+    Characters take several times the tokens and hide words from a base, so rare spans get none.
+    """
+
+    def cut_at(grain: Grain) -> list[tuple[Tagged, Span]]:
+        rows = (it for it in sequences if it.spans)
+        return [
+            (it, at) for it in rows for at in cutting(it.spans or (), split_words(it.raw, grain))
+        ]
+
+    if not (words := cut_at("words")):
+        return "words"
+    total, parts = sum(len(it.spans or ()) for it in sequences), len(cut_at("parts"))
+    grain: Grain = "words" if parts >= len(words) else "parts"
+    grain = "characters" if parts >= RARE * total else grain
+    if cut := cut_at(grain):
+        item, (start, end, _) = cut[0]
+        changed(
+            "spans_widened",
+            len(cut),
+            f"{len(cut):,} of {total:,} spans cut a word, such as {item.raw[start:end][:40]!r} in "
+            f"{item.record.where}. Training widens them to the whole word.",
+        )
+    return grain
