@@ -198,3 +198,14 @@ def test_a_type_may_hold_a_space(command, tmp_path, name, text):
     assert [it.labels for it in read(data)] == [["O", "B-Company Name", "O"], ["O", "B-PER"]]
     result = command("train", "tag", data, *FLAGS, "--steps", 1, "--out", tmp_path / "a", "--json")
     assert result.json["labels"] == ["B-Company Name", "B-PER", "O"]
+
+
+@pytest.mark.parametrize("label", ["place", "B-Company Name"])
+def test_a_first_entity_is_no_title_or_header(tmp_path, label):
+    (tmp_path / "a.conll").write_text(f"Acme {label}\n\n" + "it O\nran O\n\n" * 9, encoding="utf-8")
+    assert read(tmp_path / "a.conll")[0].labels == [label]
+
+
+def test_a_measure_does_not_hide_an_inclusive_end():
+    with pytest.raises(InputError, match="Record 2: a span covers 'Oma'"):
+        read([record("take [500]mg"), record("Ask [Oma]r"), record("See [Oslo]")])

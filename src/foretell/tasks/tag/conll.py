@@ -110,6 +110,8 @@ def _title_lines(file: TextFile, layout: _Layout) -> int:
             return count
         if len(cells) == layout.width or line[0] in "#-" or cells[-1] in layout.last_cells:
             break
+        if is_one_tag(" ".join(cells[layout.width - 1 :])):
+            break
     return 0
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import Field, plain_name
 from foretell.files.headers import Row
 from foretell.progress import notify
-from foretell.tasks.tag.schemes import parse_tag
+from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
 
 UNIVERSAL_WIDTH = 10  # CoNLL-U: a number, the word, its lemma, its part of speech, and six more
 _PHRASES = {"NP", "VP", "PP"}  # the chunks that CoNLL-2003 has beside its entities
@@ -34,8 +35,11 @@ def find_columns(name: str, sample: list[Row], fields: Sequence[Field], no_heade
     token = _asked_for(name, fields[0], names, len(columns))
     if token is None:
         token = int(numbered or (tagged == [0] and len(columns) > 1))
-    if above:
-        notify(f"The data starts at {name} line {line + 1}, below a title or a header.")
+    starts = f"The data starts at {name} line {line + 1}, below a title or a header."
+    if above > 1:  # so they may be tokens whose tags are faulty
+        changed("rows_left_out", above - 1, starts)
+    elif above:
+        notify(starts)
     if not fields[1:]:
         return Chosen(line, [token])
     label = _asked_for(name, fields[1], names, len(columns))
@@ -54,7 +58,9 @@ def _rows_above_data(sample: list[Row], fields: Sequence[Field]) -> int:
     names, rest = sample[0][1], [cells for _, cells in sample[1:]]
     if len(names) < 2 or names[-1] == "O":
         return 0
-    if tagged := _entity_columns(list(zip(*rest, strict=True))):
+    tagged = _entity_columns(list(zip(*rest, strict=True)))
+    # Where types have no prefix, a row above the first O may be an entity's.
+    if any(parse_tag(cells[at]) not in (None, OUTSIDE) for cells in rest for at in tagged):
         is_data = (any(parse_tag(cells[at]) for at in tagged) for _, cells in sample)
         if above := next(at for at, found in enumerate(is_data) if found):
             return above

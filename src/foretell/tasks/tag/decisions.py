@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from foretell.changes import changed
 from foretell.errors import InputError
+from foretell.progress import notify
 from foretell.tasks.tag.entities import is_bio, is_iob1
 from foretell.tasks.tag.offsets import RARE
 from foretell.tasks.tag.records import Tagged
@@ -48,6 +49,8 @@ def grain_for(sequences: Sequence[Tagged]) -> Grain:
     total, parts = sum(len(it.spans or ()) for it in sequences), len(cut_at("parts"))
     grain: Grain = "words" if parts >= len(words) else "parts"
     grain = "characters" if parts >= RARE * total else grain
+    if grain != "words":
+        notify(f"{len(words):,} of {total:,} spans cut a word, so the model tags its {grain}.")
     if cut := cut_at(grain):
         item, (start, end, _) = cut[0]
         changed(

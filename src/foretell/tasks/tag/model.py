@@ -226,7 +226,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         pairs = list(zip(*self._to_compare(examples, list(map(self._best, outputs))), strict=True))
         parts = torch.tensor([2 * len({*true} & {*found}) for true, found in pairs])
         wholes = torch.tensor([len(true) + len(found) for true, found in pairs])
-        return Shares(self.metric, parts, wholes)
+        return Shares("entity_f1" if self.finds_entities else "accuracy", parts, wholes)
 
     def _to_compare(
         self, examples: Sequence[EncodedSequence], predicted: Sequence[list[int]]

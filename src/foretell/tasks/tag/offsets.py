@@ -28,6 +28,7 @@ _REPAIRS = {  # whole shifts first, since half of one may also fit once spaces a
     (-1, 0): "take 1 from each start",
 }
 _CLITICS = set("은는이가을를에의와과도로만" + "وبلفك" + "בהוכלמש")  # Korean, Arabic and Hebrew
+_MEASURE = regex.compile(r"\d\p{L}")  # 5|g
 _QUOTE = 'give each span its "text", as in {"start": 0, "end": 3, "label": "x", "text": "Ann"}'
 
 
@@ -109,7 +110,9 @@ def check_in_step(rows: Sequence[Marked], unit: Unit) -> None:
     for row in rows:
         words, unquoted = split_words(row.text), [it for it in row.spans if it.quote is None]
         written = dict(zip(placed(row.text, unquoted, unit), unquoted, strict=True))
-        cut += [(row, words, written[it], it) for it in cutting(filter(None, written), words)]
+        for span in cutting(filter(None, written), words):
+            if not _MEASURE.match(row.text, span.end - 1):
+                cut.append((row, words, written[span], span))
     least = RARE * sum(len(row.spans) for row in rows)
 
     def ask(row: Marked, span: Span, count: int, repair: str) -> InputError:
@@ -127,7 +130,7 @@ def check_in_step(rows: Sequence[Marked], unit: Unit) -> None:
             if whole and not cutting([whole], words):
                 name = row.text[span.start : span.end]
                 gained = row.text[whole.start : span.start] + row.text[span.end : whole.end]
-                if gained not in _CLITICS and not (name[-1].isdigit() and gained.isalpha()):
+                if gained not in _CLITICS:
                     mended.append((row, span))
                     affixes.add((name, gained))
         # Three names with one ending, as in Peter|s, Anna|s and Tom|s, are no accident.

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from foretell.tasks.classes import class_key
+
 _ROLES = dict(zip("BIMELSU", "BIIEESS", strict=True))
 _FORMS = (
     re.compile(r"(?P<role>[BIMELSU])(?P<type>)"),
@@ -24,7 +26,7 @@ OUTSIDE = Tag("O", "")
 @lru_cache(maxsize=4096)
 def parse_tag(label: str) -> Tag | None:
     """Return None for a label that marks no part of an entity, such as a part of speech."""
-    if label in ("O", "o"):
+    if class_key(label) == "o":
         return OUTSIDE
     match = next(filter(None, (form.fullmatch(label) for form in _FORMS)), None)
     return Tag(_ROLES[match["role"].upper()], match["type"]) if match else None
@@ -32,7 +34,7 @@ def parse_tag(label: str) -> Tag | None:
 
 def is_one_tag(cell: str) -> bool:
     """Tell a type with spaces, as in B-Company Name, from a tag for each of several words."""
-    first, *rest = cell.split()
+    first, *rest = cell.split(" ")
     tag = parse_tag(first)
     return bool(tag and tag.type) and not any(it == "O" or it[1:2] in ("-", "_") for it in rest)
 
