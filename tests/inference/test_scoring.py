@@ -249,8 +249,8 @@ def test_tokens_that_mark_the_ends_of_words_need_no_correction():
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     backbone = Backbone(tiny(vocab_size=3), Tokenizer(backend, start=0, end=0))
     model = foretell.Model(Checkpoint(backbone))
-    with pytest.warns(UserWarning, match="--trailing-space has no effect"):
-        assert model.score("aa a", trailing_space=True) == model.score("aa a", by="word")
+    score = model.score("aa a", trailing_space=True)
+    assert score == model.score("aa a", by="word") and score.space == "trailing"
 
 
 @pytest.mark.parametrize(

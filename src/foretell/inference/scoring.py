@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from foretell.changes import changed
 from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.files.documents import Document
@@ -16,8 +17,11 @@ from foretell.inference.words import TrailingSpace, spans_apart_from_punctuation
 from foretell.nn.transformer import Transformer
 from foretell.nn.vocabulary import target_log_probs
 from foretell.options import Unit
-from foretell.progress import notify, track, warn
+from foretell.progress import notify, track
 from foretell.tokens.tokenizer import Ids, Tokenizer
+
+# Neighbouring windows are alike, so an interval rests on documents or, if few, on long stretches.
+_ENOUGH_DOCUMENTS, _STRETCHES, _PASSAGES = 10, 30, 256
 
 
 @dataclass(frozen=True)
@@ -108,13 +112,19 @@ class Scorer:
         if stride is not None and stride > size:
             raise InputError(f"--stride {stride} would skip tokens: the window is {size}.")
         self.score = Score(window=size, stride=stride or max(1, size // 2))
-        self.documents = self._characters_read = 0
+        self.documents = self._characters = self._characters_read = 0
+        self.passages = np.zeros((_PASSAGES, 3))  # that `add` fills: log-probability, tokens, bytes
         self._transformer, self._tokenizer, self._context = transformer.eval(), tokenizer, context
 
     def add(self, documents: Iterable[Document], *, ends: bool = False) -> None:
         """Score in a stream, holding nothing per token. If `ends`, each end token counts too."""
-        for _, log_probs in self._log_probs(documents, ends=ends):
-            self.score.log_prob += float(log_probs.sum())
+        for (number, window), log_probs in self._log_probs(documents, ends=ends):
+            self.score.log_prob += (total := float(log_probs.sum()))
+            ids = window.tokens[1 + window.skip :].tolist()
+            size = len(self._tokenizer.backend.decode(ids, skip_special_tokens=True).encode())
+            if self.documents < _ENOUGH_DOCUMENTS:
+                number = int(_STRETCHES * self.passages[:, 2].sum() / self._characters)
+            self.passages[number % _PASSAGES] += total, len(ids), size
 
     def itemise(
         self,
@@ -126,9 +136,8 @@ class Scorer:
     ) -> list[tuple[Document, list[Item]]]:
         """Score the documents, and return the items of each."""
         documents, score = list(documents), self.score
+        # A token that marks the end of its word holds the trailing space already.
         marks_ends = bool(getattr(self._tokenizer.backend.model, "end_of_word_suffix", None))
-        if trailing_space and marks_ends:
-            warn("--trailing-space has no effect: this model's tokens mark the ends of words.")
         score.space = "trailing" if trailing_space or marks_ends else "leading"
         if by == "word":
             score.punctuation = "apart" if split_punctuation else "attached"
@@ -136,7 +145,7 @@ class Scorer:
         if trailing_space and not marks_ends:
             correction = TrailingSpace(self._tokenizer, self._transformer.device)
         found: list[list[NDArray[np.float64]]] = [[] for _ in documents]
-        for number, log_probs in self._log_probs(documents, correction=correction):
+        for (number, _), log_probs in self._log_probs(documents, correction=correction):
             found[number].append(log_probs)
         itemised = []
         for document, parts in zip(documents, found, strict=True):
@@ -157,26 +166,29 @@ class Scorer:
         *,
         ends: bool = False,
         correction: TrailingSpace | None = None,
-    ) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    ) -> Iterator[tuple[tuple[int, Window], NDArray[np.float64]]]:
         # A first pass costs little beside the model, and finds a bad file before the long work.
         lengths = [sum(map(len, document.pieces())) for document in documents]
         self.documents += len(lengths)
-        characters, score, done = sum(lengths), self.score, 0
+        self._characters, score, done = sum(lengths), self.score, 0
         windows = (
-            (number, window)
+            ((number, window), window)
             for number, document in enumerate(documents)
             for window in self._windows(document, ends, peek=correction is not None)
         )
         read = correction.read if correction else target_log_probs
         with track("Scoring") as update:
-            for number, log_probs in score_windows(self._transformer, windows, read):
+            for place, log_probs in score_windows(self._transformer, windows, read):
                 done += len(log_probs)
-                update(done / max(done, score.tokens) * self._characters_read / characters, "")
-                yield number, log_probs
+                share = self._characters_read / self._characters
+                update(share * done / max(done, score.tokens), "")
+                yield place, log_probs
         if score.unknown_tokens:
-            notify(
+            changed(
+                "unknown_characters",
+                score.unknown_tokens,
                 f"{score.unknown_tokens:,} characters are not in the model's vocabulary. "
-                "Each is scored as the unknown token."
+                "Each is scored as the unknown token, which overstates its probability.",
             )
 
     def _windows(self, document: Document, ends: bool, *, peek: bool) -> Iterator[Window]:

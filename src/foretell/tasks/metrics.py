@@ -3,29 +3,59 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from statistics import fmean
-from typing import Any
+from statistics import fmean, geometric_mean
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
+
+from foretell.tasks.intervals import (
+    Interval,
+    Values,
+    correlation_interval,
+    cost_interval,
+    effective_size,
+    macro_interval,
+    share_interval,
+    wilson_interval,
+)
 
 _TEMPERATURES = torch.logspace(-1, 2, 301).tolist()  # 2% apart
 _THRESHOLDS = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 _BINS = 10  # of a reliability curve
 _LISTED = 10  # weakest classes, and confused pairs
+COSTS = "mae", "bits_per_byte"  # lower is better; any other `Shares` lie between 0 and 1
 
 Confusion = dict[str, dict[str, int]]  # true label, predicted label, count
 
 
-def wilson_interval(right: int, total: int) -> list[float]:
-    """Return the 95% interval of an accuracy, by Wilson's method, which suits small samples."""
-    z = 1.959964
-    centre = right + z**2 / 2
-    margin = z * math.sqrt(right * (total - right) / total + z**2 / 4)
-    return [max(0, centre - margin) / (total + z**2), min(1, (centre + margin) / (total + z**2))]
+class Shares(NamedTuple):
+    """A metric as a sum of parts over a sum of wholes, one of each for every row."""
+
+    metric: str
+    parts: Tensor  # [N], such as 1 for a right answer
+    wholes: Tensor  # [N]
+
+    @property
+    def arrays(self) -> tuple[Values, Values]:
+        return self.parts.double().numpy(), self.wholes.double().numpy()
+
+    @property
+    def value(self) -> float:
+        """An F1 with nothing wanted or found is 0."""
+        parts, wholes = self.arrays
+        return float(parts.sum() / (wholes.sum() or 1))
+
+
+def intervals(shares: Shares) -> dict[str, Interval]:
+    method = cost_interval if shares.metric in COSTS else share_interval
+    return {f"{shares.metric}_interval": method(*shares.arrays)}
+
+
+def with_interval(shares: Shares) -> dict[str, Any]:
+    return {shares.metric: shares.value, **intervals(shares)}
 
 
 def precision_recall_f1(right: int, predicted: int, wanted: int) -> dict[str, float]:
@@ -37,9 +67,15 @@ def precision_recall_f1(right: int, predicted: int, wanted: int) -> dict[str, fl
 
 
 def class_metrics(
-    labels: Sequence[str], wanted: Sequence[int], predicted: Sequence[int]
+    labels: Sequence[str],
+    wanted: Sequence[int],
+    predicted: Sequence[int],
+    lengths: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """A class that is neither wanted nor predicted is left out."""
+    """A class that is neither wanted nor predicted is left out.
+
+    `lengths` counts the answers in each row, where a row has several, as a sentence has tags.
+    """
     pairs = Counter(zip(wanted, predicted, strict=True))
     supports, guesses = Counter(wanted), Counter(predicted)
     classes = {
@@ -50,11 +86,13 @@ def class_metrics(
     confusion: Confusion = {}
     for (true, guess), count in sorted(pairs.items()):
         confusion.setdefault(labels[true], {})[labels[guess]] = count
-    right = sum(pairs[index, index] for index in supports)
+    wholes = torch.tensor(lengths or [1] * len(wanted))
+    rows = np.arange(len(wholes)).repeat(wholes)
+    right = np.bincount(rows, np.equal(wanted, predicted), len(wholes))
+    accuracy = Shares("accuracy", torch.from_numpy(right), wholes)
     return {
-        "accuracy": right / len(wanted),
-        "accuracy_interval": wilson_interval(right, len(wanted)),
-        "macro_f1": fmean(scores["f1"] for scores in classes.values()),
+        **with_interval(accuracy),
+        **_macro_f1(classes, accuracy),
         "majority_baseline": max(supports.values()) / len(wanted),
         **_by_class(classes, confusion),
     }
@@ -76,12 +114,27 @@ def label_set_metrics(labels: Sequence[str], wanted: Tensor, predicted: Tensor) 
             row = extra[missed[:, true]].sum(dim=0)
             row[true] = right
             confusion[labels[true]] = {labels[at]: int(row[at]) for at in row.nonzero()[:, 0]}
+    micro, exact = micro_f1(wanted, predicted), (wanted == predicted).all(dim=1)
     return {
-        "micro_f1": precision_recall_f1(*map(sum, zip(*counts, strict=True)))["f1"],
-        "macro_f1": fmean([scores["f1"] for scores in classes.values()] or [0]),
-        "exact_match": float((wanted == predicted).all(dim=1).double().mean()),
+        **with_interval(micro),
+        **_macro_f1(classes, micro),
+        **with_interval(Shares("exact_match", exact, torch.ones(len(exact)))),
         **_by_class(classes, confusion),
     }
+
+
+def micro_f1(wanted: Tensor, predicted: Tensor) -> Shares:
+    return Shares("micro_f1", 2 * (wanted & predicted).sum(1), wanted.sum(1) + predicted.sum(1))
+
+
+def _macro_f1(classes: dict[str, dict[str, float]], overall: Shares) -> dict[str, Any]:
+    """Average over the classes that the data has. Any other could only score 0."""
+    if not (present := [(it["f1"], it["support"]) for it in classes.values() if it["support"]]):
+        return {"macro_f1": None, "macro_f1_interval": None}
+    scores, supports = np.array(present).T
+    independent = min(1, effective_size(*overall.arrays) / supports.sum())  # of a row's answers
+    interval = macro_interval(scores, supports * independent)
+    return {"macro_f1": fmean(scores), "macro_f1_interval": interval}
 
 
 def _by_class(classes: dict[str, dict[str, float]], confusion: Confusion) -> dict[str, Any]:
@@ -188,19 +241,43 @@ def fit_temperature(logits: Tensor, targets: Tensor) -> float:
     return float(_TEMPERATURES[low])
 
 
-def correlations(
-    wanted: NDArray[np.float64], predicted: NDArray[np.float64]
-) -> dict[str, float | None]:
+def correlations(wanted: Values, predicted: Values) -> dict[str, Any]:
     """They are None where either side is constant."""
-    if not np.ptp(wanted) or not np.ptp(predicted):
-        return {"pearson": None, "spearman": None}
+    figures, varies = dict[str, Any](), np.ptp(wanted) and np.ptp(predicted)
+    for name, ranks in ("pearson", False), ("spearman", True):
+        x, y = [_ranks(it) if ranks else it for it in (wanted, predicted)]
+        figures[name] = float(np.corrcoef(x, y)[0, 1]) if varies else None
+        figures[f"{name}_interval"] = correlation_interval(x, y, ranks=ranks) if varies else None
+    return figures
+
+
+def error_metrics(errors: Tensor) -> dict[str, Any]:
+    """`errors` [N] are absolute."""
+    mae = Shares("mae", errors, torch.ones(len(errors)))
+    squared = cost_interval(mae.arrays[0] ** 2, mae.arrays[1])
     return {
-        "pearson": float(np.corrcoef(wanted, predicted)[0, 1]),
-        "spearman": float(np.corrcoef(_ranks(wanted), _ranks(predicted))[0, 1]),
+        "rmse": float(errors.square().mean().sqrt()),
+        "rmse_interval": squared and [math.sqrt(end) for end in squared],
+        **with_interval(mae),
     }
 
 
-def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def perplexity_interval(log_probs: Values, tokens: Values) -> Interval:
+    """Both are [N], with a sum for each passage."""
+    losses = cost_interval(-log_probs, tokens)
+    return list(map(math.exp, losses)) if losses and losses[1] < 700 else None
+
+
+def text_intervals(passages: Values, bits_per_byte: float) -> dict[str, Interval]:
+    """`passages` [N, 3] has each one's log-probability, tokens and decoded bytes."""
+    log_probs, tokens, sizes = passages[passages[:, 1] > 0].T
+    if bits := cost_interval(-log_probs, sizes):  # decoding may miscount bytes, so centre it anew
+        bits = [bits_per_byte * end / geometric_mean(bits) for end in bits]
+    perplexity = perplexity_interval(log_probs, tokens)
+    return {"perplexity_interval": perplexity, "bits_per_byte_interval": bits}
+
+
+def _ranks(values: Values) -> Values:
     """Equal values share their mean rank."""
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (counts.cumsum() - counts / 2)[places]

@@ -17,7 +17,7 @@ from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.model import MultipleChoice
 from foretell.tasks.choose.records import read_questions
-from foretell.tasks.metrics import wilson_interval
+from foretell.tasks.intervals import wilson_interval
 from foretell.training.loop import accumulate_gradients
 
 close = torch.testing.assert_close

@@ -191,12 +191,13 @@ def test_metrics_agree_with_scikit_learn_and_scipy():
         np.testing.assert_allclose(
             [[*it.values()] for it in ours["classes"].values()], np.c_[theirs]
         )
-        assert ours["macro_f1"] == pytest.approx(theirs[2].mean())
+        assert ours["macro_f1"] == pytest.approx(theirs[2][theirs[3] > 0].mean())
         assert ours["accuracy"] == reference.accuracy_score(wanted, predicted)
         assert ours["majority_baseline"] == np.bincount(wanted).max() / 40
         matrix = [[ours["confusion"].get(a, {}).get(b, 0) for b in "abcde"] for a in "abcde"]
         assert matrix == reference.confusion_matrix(wanted, predicted).tolist()
-        assert correlations(wanted * 1.0, predicted * 1.0) == {
+        found = correlations(wanted * 1.0, predicted * 1.0)
+        assert {name: found[name] for name in ("pearson", "spearman")} == {
             "pearson": pytest.approx(stats.pearsonr(wanted, predicted)[0]),
             "spearman": pytest.approx(stats.spearmanr(wanted, predicted)[0]),
         }

@@ -23,8 +23,8 @@ from foretell.nn.batch import Tree
 from foretell.nn.dropout import dropout
 from foretell.options import Reading
 from foretell.tasks.choose.records import Question, labelled, read_questions
-from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares, Unread, quoted
-from foretell.tasks.metrics import abstention_metrics, wilson_interval, worst
+from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Unread, quoted
+from foretell.tasks.metrics import Shares, abstention_metrics, with_interval, worst
 from foretell.training.objective import Metrics
 
 # How an option gets its score:
@@ -178,12 +178,10 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         scores = _by_question(outputs)  # [Q, M]
         labels = torch.tensor([example.label for example in examples])
         confidence, predicted = scores.softmax(dim=1).amax(dim=1), scores.argmax(dim=1)
-        right = int((predicted == labels).sum())
         metrics = {
             "examples": len(examples),
             "loss": float(functional.cross_entropy(scores, labels)),
-            "accuracy": right / len(examples),
-            "accuracy_interval": wilson_interval(right, len(examples)),
+            **with_interval(self.shares(examples, outputs)),
             **abstention_metrics(confidence, predicted == labels),
             "mistakes": [
                 quoted(examples[at].record, examples[at].item.context)
@@ -198,7 +196,8 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         if self.readout == "likelihood":
             lengths = [torch.tensor(_lengths(example.trees)) for example in examples]
             per_token = scores / pad_sequence(lengths, batch_first=True, padding_value=1)
-            metrics["accuracy_normalised"] = float((per_token.argmax(1) == labels).double().mean())
+            right = per_token.argmax(dim=1) == labels
+            metrics |= with_interval(Shares("accuracy_normalised", right, torch.ones(len(right))))
         return metrics
 
     def shares(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Shares:

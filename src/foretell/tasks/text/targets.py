@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from statistics import fmean
 from typing import Any, Literal
 
 import torch
@@ -14,18 +15,22 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foretell.checks import refuse
+from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.options import Reading
 from foretell.tasks.classes import Classes
-from foretell.tasks.labelling import MISTAKES, Prediction, Shares, quoted
+from foretell.tasks.labelling import MISTAKES, Prediction, quoted
 from foretell.tasks.metrics import (
+    Shares,
     abstention_metrics,
     class_metrics,
     correlations,
     detection_metrics,
+    error_metrics,
     fit_temperature,
     fit_threshold,
     label_set_metrics,
+    micro_f1,
     reliability,
     worst,
 )
@@ -34,7 +39,7 @@ from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import Text, usable
 from foretell.training.objective import Metrics
 
-_LEAST_SAY = 1 / 5  # of a rare class in the loss, beside the commonest
+_MIN_CLASS_WEIGHT = 1 / 5  # a class's total weight in the loss, as a share of the commonest's
 
 
 class Target(nn.Module, ABC):
@@ -138,7 +143,7 @@ class OneClass(Target):
 
     def weigh(self, texts: Sequence[Text], *, balanced: bool) -> None:
         counts = self.wanted(texts).bincount(minlength=len(self.labels)).clamp(min=1)
-        weights = (counts.max() * (1 if balanced else _LEAST_SAY) / counts).clamp(min=1)
+        weights = (counts.max() * (1 if balanced else _MIN_CLASS_WEIGHT) / counts).clamp(min=1)
         self.weights, self.balanced = weights * counts.sum() / (weights @ counts.float()), balanced
 
     def starting_penalty(self, best: float) -> float:
@@ -181,7 +186,9 @@ class OneClass(Target):
         return Shares("accuracy", right, torch.ones(len(texts)))
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        return metrics["macro_f1" if self.balanced else "accuracy"], -metrics["loss"]
+        # Unlike macro F1, this mean also counts a class that is predicted but is in no row.
+        scores = (it["f1"] for it in metrics["classes"].values())
+        return fmean(scores) if self.balanced else metrics["accuracy"], -metrics["loss"]
 
     def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
         shares = self.scores(output).tolist()
@@ -212,6 +219,12 @@ class SeveralLabels(Target):
         return {"labels": self.labels, "multi_label": True, "label_separator": self.separator}
 
     def parse(self, texts: Sequence[Text], reading: Reading) -> list[tuple[int, ...]]:
+        if unfilled := [text for text in texts if _is_unfilled(text)]:
+            raise InputError(
+                f"{unfilled[0].record.where} has not been labelled ({len(unfilled):,} of "
+                f"{len(texts):,} rows have not). Fill it in, or leave such rows out with "
+                "--skip-unlabelled. If no label applies, write [], or 0 in each label's column."
+            )
         reading = replace(reading, label_separator=reading.label_separator or self.separator)
         classes, sets = Classes(self.labels), label_sets(texts, reading, self.labels)
         return [
@@ -268,8 +281,7 @@ class SeveralLabels(Target):
         }
 
     def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares:
-        wanted, predicted = self.wanted(texts), self.scores(outputs) >= float(self.threshold)
-        return Shares("micro_f1", 2 * (wanted * predicted).sum(1), (wanted + predicted).sum(1))
+        return micro_f1(self.wanted(texts).bool(), self.scores(outputs) >= float(self.threshold))
 
     def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
         shares = self.scores(output)
@@ -320,8 +332,7 @@ class Number(Target):
         return {
             "loss": float((errors / self.deviation).square().mean()),
             **correlations(wanted.numpy(), predicted.numpy()),
-            "rmse": float(errors.square().mean().sqrt()),
-            "mae": float(errors.mean()),
+            **error_metrics(errors),
             "reliability": reliability(predicted, wanted, *map(float, predicted.aminmax())),
             "mistakes": [
                 mistake | {"label": float(wanted[index]), "predicted": float(predicted[index])}
@@ -350,6 +361,15 @@ def restore_target(stored: dict[str, Any]) -> Target:
     if "labels" in stored:
         return OneClass(stored["labels"])
     return Number(stored["mean"], stored["deviation"], stored.get("decimal"))
+
+
+def _is_unfilled(text: Text) -> bool:
+    """In a row that `suggest` or `review` wrote, empty cells do not mean that no label applies."""
+    record = text.record
+    if text.label or "suggested_label" not in record.cells:
+        return False
+    is_ours = record.string(record.cells.get("row"), "row")
+    return bool(is_ours) and [] not in record.fields["label"].values()
 
 
 def _worst(badness: Tensor, texts: Sequence[Text], most: int) -> list[tuple[int, dict[str, Any]]]:
