@@ -9,17 +9,16 @@ import numpy as np
 import pytest
 import torch
 from conftest import COLOURS, colour_texts, prose, randomised, records_for, tiny, write_jsonl
-from scipy import stats
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, precision_score, recall_score
 
 import foretell
 from foretell import InputError
-from foretell.analysis.compare import paired_difference
 from foretell.api import comparing
 from foretell.models.backbone import Backbone
+from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import load_backbone
-from foretell.tasks.labelling import Shares
+from foretell.tasks.labelling import Labelling
 from foretell.tasks.metrics import class_metrics, label_set_metrics
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
@@ -198,6 +197,134 @@ def test_groups_of_lists_gaps_and_numbers(runs, tmp_path):
         foretell.load(runs("lm")).evaluate(tmp_path / "plain.txt", group_by="g")
 
 
+def test_macro_f1_is_over_the_classes_that_a_group_or_a_file_has(runs, command, tmp_path):
+    model, data = foretell.load(runs("classify", 30)), rows("classify", 45, seed=1)
+    data[0]["label"], data[1]["label"] = data[1]["label"], data[0]["label"]
+    path = write_jsonl(tmp_path / "data.jsonl", data)
+    groups = command("eval", runs("classify", 30), path, "--group-by", "label", "--json").json[
+        "groups"
+    ]
+    assert any(0 < it["accuracy"] < 1 for it in groups.values())
+    for label, figures in groups.items():
+        own = [it for it in data if it["label"] == label]
+        found = [it["label"] for it in model.predict(own)]
+        expected = f1_score([label] * len(own), found, labels=[label], average="macro")
+        assert figures["macro_f1"] == model.evaluate(own)["macro_f1"] == pytest.approx(expected)
+        assert figures["macro_f1_interval"][0] <= expected <= figures["macro_f1_interval"][1]
+
+
+HEADLINES = {
+    "classify": ["accuracy", "macro_f1"],
+    "several": ["micro_f1", "macro_f1", "exact_match"],
+    "regress": ["pearson", "spearman", "mae", "rmse"],
+    "choose": ["accuracy"],
+    "tag": ["entity_f1", "accuracy"],
+    "lm": ["perplexity", "bits_per_byte"],
+}
+
+
+@pytest.mark.parametrize("kind", HEADLINES)
+def test_every_headline_figure_has_an_interval(runs, command, tmp_path, kind):
+    model, data = foretell.load(runs(kind)), rows(kind, 15, seed=1)
+    printed = command("eval", runs(kind), write_jsonl(tmp_path / "a.jsonl", data), "--json").json
+    for figures in model.summary["valid"], model.evaluate(data[:1]):
+        assert {f"{name}_interval" for name in HEADLINES[kind]} <= figures.keys()
+    for figures in printed, model.evaluate(data):
+        for name in HEADLINES[kind]:
+            low, high = figures[f"{name}_interval"]
+            assert low <= figures[name] <= high and low < high
+
+
+def test_one_text_has_an_interval_over_its_windows_and_replies_over_conversations(published):
+    model = foretell.load(published["gpt2"].folder)
+    replies = [{"prompt": "the cat", "completion": prose(3, seed)} for seed in range(8)]
+    for data in [prose(200)], replies:
+        low, high = (figures := model.evaluate(data))["perplexity_interval"]
+        assert low < figures["perplexity"] < high
+    assert model.evaluate(["the cat"])["perplexity_interval"] is None
+
+
+def test_unknown_characters_are_counted_once():
+    data = [it | {"text": it["text"] + "é"} for it in rows("lm", 6)]
+    letters = train_characters([prose(200), *COLOURS])
+    model = foretell.Model(Checkpoint(Backbone(tiny(vocab_size=len(letters)), letters)))
+    with pytest.warns(UserWarning, match="6 characters are not in") as heard:
+        metrics = model.evaluate(data, group_by="meta.team")
+    assert metrics["data_changes"] == {"unknown_characters": 6} and len(heard) == 1
+
+
+def learning(monkeypatch, *counts):
+    """Each model in turn has learned so many of the first rows."""
+    tasks = []
+
+    def has_learned(task, example):
+        tasks.extend([task] * (task not in tasks))
+        return example.record.cells["at"] < counts[tasks.index(task) % len(counts)]
+
+    monkeypatch.setattr(Labelling, "has_learned", has_learned)
+
+
+@pytest.mark.parametrize("kind", ["classify", "regress", "tag"])
+def test_eval_also_gives_the_figures_without_training_rows(
+    runs, command, monkeypatch, tmp_path, kind
+):
+    model = foretell.load(runs(kind))
+    data = [it | {"at": at} for at, it in enumerate(rows(kind, 20, seed=1))]
+    whole, rest = model.evaluate(data), model.evaluate(data[8:])
+    assert whole["learned_rows"] == 0 and "unseen" not in whole
+    learning(monkeypatch, 8)
+    path = write_jsonl(tmp_path / "a.jsonl", data)
+    for found in model.evaluate(data), command("eval", runs(kind), path, "--json").json:
+        assert found["learned_rows"] == 8 and found["loss"] == whole["loss"]
+        assert {"examples", f"{HEADLINES[kind][0]}_interval"} < found["unseen"].keys()
+        assert all(
+            it == pytest.approx(rest[name], abs=1e-3) for name, it in found["unseen"].items()
+        )
+    assert model.evaluate(data[:8])["unseen"] == {"examples": 0}
+    groups = model.evaluate(data, group_by="meta.team")["groups"]
+    assert [it["learned_rows"] for it in groups.values()] == [4, 4]
+    assert "unseen" in command("eval", runs(kind), path).out
+
+
+def test_rows_that_any_model_learned_count_in_no_difference(runs, command, monkeypatch, tmp_path):
+    names = [runs("classify", 1), runs("classify", 30)]
+    data = [it | {"at": at} for at, it in enumerate(rows("classify", 60, seed=1))]
+    monkeypatch.setattr("gc.collect", lambda: 0)  # which takes most of the time
+    whole, rest = foretell.compare(data, names), foretell.compare(data[20:], names)
+    assert whole["differences"][0]["better"] == names[1]
+    learning(monkeypatch, 5, 20)
+    found = foretell.compare(data, names)
+    assert (found["examples"], found["learned_rows"], found["unseen_examples"]) == (60, 20, 40)
+    assert found["differences"] == rest["differences"]
+    for it, on_all, on_rest in zip(found["models"], whole["models"], rest["models"], strict=True):
+        assert it["accuracy"] == on_all["accuracy"]
+        assert it["unseen"]["accuracy_interval"] == on_rest["accuracy_interval"]
+    for count in 20, 23:
+        path = write_jsonl(tmp_path / f"{count}.jsonl", data[:count])
+        assert "cannot tell" in command("compare", path, *names).out
+
+
+def test_two_rows_cannot_tell_models_apart(command, tmp_path):
+    (data := tmp_path / "two.csv").write_text("text,label\nbad bad,pos\nbad bad bad,pos\n", "utf-8")
+    names = [tmp_path / "wrong", tmp_path / "right"]
+    for name, labels in zip(names, (["neg", "pos"], ["pos", "neg"]), strict=True):
+        texts = [{"text": a, "label": b} for a, b in zip(("bad bad", "good"), labels, strict=True)]
+        foretell.train(
+            "classify",
+            texts * 5,
+            valid=[texts[0] | {"text": "bad"}],
+            out=name,
+            base="scratch",
+            layers=1,
+            width=16,
+            lr=0.02,
+            steps=12,
+        )
+    for result in foretell.compare(data, names), command("compare", data, *names, "--json").json:
+        (it,) = result["differences"]
+        assert it["difference"] == 1 and it["better"] is None and it["interval"][0] < 0
+
+
 def untrained(backbone, target=None, **settings):
     task = TextModel(backbone, target or OneClass(["a", "b", "c"]), **settings)
     randomised(task.head)
@@ -286,28 +413,6 @@ def test_a_word_in_one_window_moves_the_mean_of_all(encoders):
     assert whole["words"][4]["effect"] == pytest.approx((with_it - without) / 2, abs=1e-5)
 
 
-@pytest.mark.parametrize("count", [2, 3, 10, 200, 50_000])
-def test_the_interval_of_a_mean_is_scipys_paired_t(count):
-    new, old = np.random.default_rng(count).exponential(size=(2, count))
-    shares = (Shares("mae", torch.from_numpy(it), torch.ones(count)) for it in (new, old))
-    expected = stats.ttest_rel(new, old).confidence_interval()
-    assert paired_difference(*shares)[1] == pytest.approx(tuple(expected), abs=1e-6)
-
-
-def test_the_interval_of_an_f1_is_scipys_paired_bootstrap():
-    draw = np.random.default_rng(0)
-    wanted = draw.random((500, 6)) < 0.3
-    guesses = (wanted ^ (draw.random(wanted.shape) < noise) for noise in (0.1, 0.13))
-    sums = [it.sum(1) for each in guesses for it in (2 * (wanted & each), 1 * wanted + each)]
-
-    def difference(a, b, c, d, axis):
-        return a.sum(axis) / b.sum(axis) - c.sum(axis) / d.sum(axis)
-
-    expected = stats.bootstrap(sums, difference, paired=True, method="percentile", rng=draw)
-    new, old = (Shares("f1", *map(torch.from_numpy, it)) for it in (sums[:2], sums[2:]))
-    assert paired_difference(new, old)[1] == pytest.approx(expected.confidence_interval, abs=1e-3)
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_compare_gives_evals_figures_with_one_model_in_memory(runs, monkeypatch, kind):
     names, data, loaded = [runs(kind, 1), runs(kind)], rows(kind, 30, seed=1), []
@@ -322,6 +427,10 @@ def test_compare_gives_evals_figures_with_one_model_in_memory(runs, monkeypatch,
     result = comparing.compare(iter(data), names)
     old, new = (foretell.load(it).evaluate(data)[result["metric"]] for it in names)
     assert [it[result["metric"]] for it in result["models"]] == pytest.approx([old, new])
+    key = result["metric"] + "_interval"
+    assert result["models"][1][key] == pytest.approx(
+        foretell.load(names[1]).evaluate(data)[key], rel=0.05
+    )
     assert result["differences"][0]["difference"] == pytest.approx(new - old) and len(loaded) == 2
 
 
@@ -334,11 +443,13 @@ def test_the_compare_command(runs, command, tmp_path):
         for found in (foretell.load(name).predict(data) for name in names[:2])
     )
     gain, same, loss = result["differences"]
-    assert gain["interval"] == pytest.approx(stats.ttest_rel(new, old).confidence_interval())
+    low, high = gain["interval"]
+    assert 0 < low < gain["difference"] < high <= 1
+    assert gain["difference"] == pytest.approx(np.mean(new) - np.mean(old))
     assert [it["better"] for it in (gain, same, loss)] == [names[1], None, names[1]]
     size = (Path(names[0]) / "model.safetensors").stat().st_size / 1e6
     assert result["models"][0]["megabytes"] == pytest.approx(size, rel=0.1)
-    assert "+0.0000 to +0.0000  cannot tell" in command("compare", data, *names).out
+    assert "-0.0301 to +0.0301  cannot tell" in command("compare", data, *names).out
     for others, message in [
         ([], "two or more"),
         ([runs("regress")], "different tasks"),

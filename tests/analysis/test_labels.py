@@ -229,10 +229,14 @@ def test_any_layout_is_written_so_that_training_needs_no_flags(layout, suffix, b
     rows, first, second = [make(**it) for it in texts], *(tmp_path / f"{n}.{suffix}" for n in "12")
     found = review(rows, base=base, out=first, **flags)
     assert all(texts[it["row"] - 1]["text"] in it["text"] for it in found)
-    assert as_trained(first) == as_trained(first, **flags) == as_trained(rows, **flags)
+    skip = {"skip_unlabelled": layout in ("gaps", "Label Studio")}
+    assert (
+        as_trained(first, **skip) == as_trained(first, **flags | skip) == as_trained(rows, **flags)
+    )
+    assert sorted(int(it["row"]) for it in opened(first)) == list(range(1, len(rows) + 1))
     if suffix == "csv":  # a second round adds no more columns
-        review(first, base=base, out=second)
-        assert as_trained(second) == as_trained(first)
+        review(first, base=base, out=second, **skip)
+        assert as_trained(second, **skip) == as_trained(first, **skip)
         assert opened(second)[0].keys() <= opened(first)[0].keys()
 
 
@@ -299,9 +303,17 @@ def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, 
     edited, guesses = opened(out), foretell.load(run).predict([it["text"] for it in found])
     assert list(edited[0]) == [*rows[0] | {column: ""}, "row", "suggested_label"]
     assert [it["id"] for it in edited] == [f"t{it['row'] - 1}" for it in found]
+    assert not any(it[column] for it in edited)
+    for refused in as_trained, foretell.load(run).evaluate:
+        with pytest.raises(InputError, match="has no label"):
+            refused(out)
+    saved(out, edited := [it | {column: it["suggested_label"]} for it in edited])
     assert as_trained(out) == as_trained([a | b for a, b in zip(found, guesses, strict=True)])
     edited[0][column] = "black"
-    model = foretell.train("classify", saved(out, edited), out=tmp_path / "run", base=str(run))
+    merged = saved(
+        out, edited + [edited[0] | {"text": it["text"], column: it["label"]} for it in truth[:3]]
+    )
+    model = foretell.train("classify", merged, out=tmp_path / "run", base=str(run), steps=1)
     assert "black" in model.summary["labels"]
 
 
@@ -309,6 +321,13 @@ def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
     pool = [it | {"label": "black"} for it in plain_texts(3)]
     suggest(run, pool, out=tmp_path / "out.csv")
     assert {it["label"] for it in opened(tmp_path / "out.csv")} == {"black"}
+    pool = [
+        {"text": it["text"], "Category": it["label"] * (at < 1)}
+        for at, it in enumerate(plain_texts(3))
+    ]
+    suggest(run, pool, out=(out := tmp_path / "some.csv"))
+    assert {it["row"]: it["Category"] for it in opened(out)} == {"1": "red", "2": "", "3": ""}
+    assert "label" not in opened(out)[0]
 
 
 @pytest.mark.usefixtures("two_folds")
@@ -322,7 +341,59 @@ def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base
     ]
     reading = {name: it for name, it in flags.items() if not name.startswith("label")}
     suggest(model, pool, out=out, **reading)
-    assert as_trained(out) == as_trained(out, **flags) == as_trained(rows, **flags)
+    edited, columns = opened(out), np.ravel(flags.get("label_column", "label")).tolist()
+    assert not any(it[name] for it in edited for name in columns)
+    for it in edited:
+        true = rows[int(it["row"]) - 1]
+        it |= {name: true.get(name, true.get("labels")) for name in columns}
+    saved(out, edited)
+    separator = {name: it for name, it in flags.items() if name == "label_separator"}
+    assert as_trained(out, **separator) == as_trained(out, **flags) == as_trained(rows, **flags)
+
+
+@pytest.mark.usefixtures("two_folds")
+@pytest.mark.parametrize("layout", ["separated", "0/1 columns"])
+def test_an_unfilled_row_is_not_one_with_no_labels(layout, base, command, tmp_path):
+    (make, flags), run = LAYOUTS[layout], tmp_path / "run"
+    rows = [make(**it) for it in plain_texts(12)]
+    model = foretell.train("classify", rows, out=run, base=base, steps=1, **flags)
+    pool = saved(tmp_path / "pool.csv", [{"text": it["text"]} for it in rows])
+    answers = [{"red": 1, "green": 0}, {"red": 0, "green": 1}, {"red": 0, "green": 0}]
+    if layout == "separated":
+        answers = [{"label": it} for it in ('["red", "black"]', '["green"]')] + [{"label": []}]
+    for out in tmp_path / "out.csv", tmp_path / "out.jsonl":
+        assert (
+            "add the rows to your training data" in command("suggest", run, pool, "--out", out).err
+        )
+        assert command("eval", run, out).status == 2
+        with pytest.raises(InputError):
+            as_trained(out)
+        edited = opened(out)
+        saved(out, [a | b for a, b in zip(edited, answers, strict=False)] + edited[3:])
+        for refused in as_trained, model.evaluate:
+            with pytest.raises(InputError, match="9 of 12 rows have not.*--skip-unlabelled"):
+                refused(out)
+        assert sorted(len(it) > 0 for _, it in as_trained(out, skip_unlabelled=True)) == [0, 1, 1]
+
+
+@pytest.mark.usefixtures("two_folds")
+def test_review_keeps_a_row_with_no_ticks_as_one_with_no_labels(base, tmp_path):
+    rows = [
+        {"text": it["text"], **{name: "x" * (name == it["label"]) for name in COLOURS[:2]}}
+        for it in plain_texts(9)
+    ]
+    review(rows, base=base, out=(out := tmp_path / "out.csv"), label_column=COLOURS[:2])
+    assert as_trained(out) == as_trained(rows, label_column=COLOURS[:2])
+
+
+@pytest.mark.usefixtures("two_folds")
+def test_reviews_advice_trains_on_a_file_with_unlabelled_rows(base, command, tmp_path):
+    data = saved(tmp_path / "a.csv", [*plain_texts(9), {"text": "the cat", "label": ""}])
+    said = command(
+        "review", data, "--base", base, "--skip-unlabelled", "--out", out := tmp_path / "b.csv"
+    ).err
+    assert "train classify on it with --skip-unlabelled." in said and len(opened(out)) == 10
+    assert len(as_trained(out, skip_unlabelled=True)) == 9
 
 
 def test_refusals(run, base, published, command, tmp_path):

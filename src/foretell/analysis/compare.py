@@ -8,15 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from foretell.errors import InputError
 from foretell.files.documents import Documents
 from foretell.inference.scoring import Scorer
-from foretell.tasks.labelling import Labelling, Shares
+from foretell.inference.windows import Window, score_windows
+from foretell.tasks.intervals import Interval, Values, Z, t_quantile
+from foretell.tasks.labelling import Labelling
 from foretell.tasks.lm.model import LanguageModelling
+from foretell.tasks.metrics import COSTS, Shares, with_interval
 
-_LOWER_IS_BETTER = "mae", "bits_per_byte"
+_MOST_EXACT = 1000  # rows that differ; the test on more is normal
+_STEPS = 32  # to which the exact test rounds a gain of average size
 _WARM_UP = 4  # examples; the first pass also pages the weights in
 
 
@@ -25,6 +29,7 @@ class Trial(NamedTuple):
 
     shares: Shares
     rows: list[str]  # what stands for each, to check that all models read the same
+    learned: list[bool]  # whether the model was trained on each
     seconds: float
     parameters: int
     megabytes: float
@@ -35,19 +40,20 @@ def labelling_trial(task: Labelling[Any, Any], examples: Sequence[Any]) -> Trial
     began = time.perf_counter()
     outputs = task.infer(examples)
     seconds, rows = time.perf_counter() - began, [it.record.where for it in examples]
-    return Trial(task.shares(examples, outputs), rows, seconds, *_size(task))
+    learned = list(map(task.has_learned, examples))
+    return Trial(task.shares(examples, outputs), rows, learned, seconds, *_size(task))
 
 
 def language_trial(task: LanguageModelling, lines: Documents) -> Trial:
     """Bits per byte compare across tokenizers."""
     scorer, documents = Scorer(task.transformer, task.backbone.tokenizer), list(lines)
-    scorer.add(documents[:1])
+    list(score_windows(task.transformer, [(0, Window(np.zeros(2, dtype=np.int64)))]))  # a warm-up
     began = time.perf_counter()
     items = [item for _, items in scorer.itemise(documents, "line") for item in items]
     seconds = time.perf_counter() - began
     bits = torch.tensor([item.surprisal_bits for item in items], dtype=torch.float64)
     shares = Shares("bits_per_byte", bits, torch.tensor([len(it.text.encode()) for it in items]))
-    return Trial(shares, [item.text for item in items], seconds, *_size(task))
+    return Trial(shares, [item.text for item in items], [False] * len(items), seconds, *_size(task))
 
 
 def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
@@ -68,58 +74,68 @@ def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
 
 
 def comparison(names: Sequence[str], trials: Sequence[Trial]) -> dict[str, Any]:
+    """A row that any of the models learned from counts in no difference."""
     metric, count = trials[0].shares.metric, len(trials[0].rows)
-    models = [
-        {
-            "model": name,
-            metric: _linearised(trial.shares)[0],
-            "parameters": trial.parameters,
-            "megabytes": trial.megabytes,
-            "examples_per_second": count / trial.seconds,
-        }
-        for name, trial in zip(names, trials, strict=True)
-    ]
+    kept = ~torch.tensor([trial.learned for trial in trials]).any(dim=0)  # [N]
+    unseen = [Shares(metric, it.shares.parts[kept], it.shares.wholes[kept]) for it in trials]
+    left, models = int(kept.sum()), []
+    for name, trial, own in zip(names, trials, unseen, strict=True):
+        figures = {"model": name, **with_interval(trial.shares)}
+        if left < count:
+            figures["unseen"] = {"examples": left} | (with_interval(own) if left else {})
+        size = {"parameters": trial.parameters, "megabytes": trial.megabytes}
+        models.append(figures | size | {"examples_per_second": count / trial.seconds})
     differences = []
-    for (baseline, old), (model, new) in combinations(zip(names, trials, strict=True), 2):
-        difference, (low, high) = paired_difference(new.shares, old.shares)
-        higher, lower = (baseline, model) if metric in _LOWER_IS_BETTER else (model, baseline)
+    for (baseline, old), (model, new) in combinations(zip(names, unseen, strict=True), 2):
+        low, high = (interval := paired_interval(new, old)) or (0, 0)
+        higher, lower = (baseline, model) if metric in COSTS else (model, baseline)
         differences.append(
             {
                 "model": model,
                 "baseline": baseline,
-                "difference": difference,
-                "interval": [low, high],
+                "difference": new.value - old.value if left else None,
+                "interval": interval,
                 "better": higher if low > 0 else lower if high < 0 else None,
             }
         )
-    return {"metric": metric, "examples": count, "models": models, "differences": differences}
+    counts = {"examples": count, "learned_rows": count - left, "unseen_examples": left}
+    return {"metric": metric, **counts, "models": models, "differences": differences}
 
 
-def paired_difference(new: Shares, old: Shares) -> tuple[float, tuple[float, float]]:
-    """Return the difference of two metrics on the same rows, and its 95% paired t interval."""
-    (new_value, new_rows), (old_value, old_rows) = _linearised(new), _linearised(old)
-    difference, count = new_value - old_value, len(new_rows)
-    margin = _t_quantile(count - 1) * float((new_rows - old_rows).std()) / math.sqrt(count)
-    return difference, (difference - margin, difference + margin)
+def paired_interval(new: Shares, old: Shares) -> Interval:
+    """Return the 95% interval of a difference. It holds 0 unless a permutation test rules 0 out."""
+    if (count := len(new.parts)) < 2:
+        return None
+    rows = new.value - old.value + _influence(new) - _influence(old)
+    if new.metric in COSTS:  # paired t
+        margin, bound = t_quantile(count - 1) * rows.std() / math.sqrt(count - 1), math.inf
+    else:  # Bonett and Price (2012) add a row that each model wins
+        rows = np.append(rows, [-1, 1])
+        margin, bound = Z * rows.std() / math.sqrt(count + 2), 1
+    low, high = np.clip(rows.mean() + np.array([-margin, margin]), -bound, bound).tolist()
+    parts, wholes = np.subtract(new.arrays, old.arrays)
+    # These sum to a multiple of the difference, and swapping a row's two answers flips its sign.
+    gains = parts - (new.value + old.value) / 2 * wholes
+    return [low, high] if _sign_flip_p(gains) <= 0.05 else [min(low, 0.0), max(high, 0.0)]
 
 
-def _linearised(shares: Shares) -> tuple[float, Tensor]:
-    """Return the metric, and how far each row pulls it: the delta method for a ratio.
-
-    For a plain mean such as accuracy, that is just each row's distance from it.
-    """
-    parts, wholes = shares.parts.double(), shares.wholes.double()
-    scale = float(wholes.mean()) or 1  # an F1 with nothing wanted or found is 0
-    value = float(parts.mean()) / scale
-    return value, (parts - value * wholes) / scale
+def _influence(shares: Shares) -> Values:
+    """Return how far each row pulls the metric: the delta method for a ratio."""
+    parts, wholes = shares.arrays
+    return (parts - shares.value * wholes) / (float(wholes.mean()) or 1)
 
 
-def _t_quantile(degrees: int) -> float:
-    """Return the 97.5% point of Student's t. With t = √ν tan θ, θ has the density cos^(ν-1) θ."""
-    angles = np.linspace(0, min(np.pi / 2, 10 / math.sqrt(degrees)), 100_001)
-    density = np.cos(angles) ** (degrees - 1)
-    mass = np.append(0, np.cumsum(density[1:] + density[:-1]))
-    return math.sqrt(degrees) * math.tan(np.interp(0.95 * mass[-1], mass, angles))
+def _sign_flip_p(gains: Values) -> float:
+    """Return how often random signs give a sum as far from 0. For ±1, this is the sign test."""
+    if not len(gains := gains[np.abs(gains) > 0]):
+        return 1
+    sizes = np.abs(gains)
+    if len(gains) > _MOST_EXACT:
+        return math.erfc((abs(gains.sum()) - sizes.min()) / math.sqrt(2 * gains @ gains))
+    steps, chances = np.ceil(_STEPS * sizes / sizes.mean()).astype(int), np.ones(1)
+    for step in steps:  # chances[k] is that of the positive steps adding up to k
+        chances = (np.pad(chances, (0, step)) + np.pad(chances, (step, 0))) / 2
+    return 2 * float(chances[: min(steps[gains > 0].sum(), steps[gains < 0].sum()) + 1].sum())
 
 
 def _size(task: nn.Module) -> tuple[int, float]:

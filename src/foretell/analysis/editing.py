@@ -46,7 +46,8 @@ def for_training(rows: Sequence[Editable], out: Path) -> list[Row]:
     """Join each row's cells, its fields and our columns, so that training needs no column flags."""
     names = {field: list(columns) for field, columns in rows[0].fields.items() if columns}
     joined = [_joined(row, names) for row in rows]
-    values = (row.get(name) for row in joined for columns in names.values() for name in columns)
+    read = [name for columns in names.values() for name in columns] + ["suggested_label"]
+    values = (row.get(name) for row in joined for name in read)
     is_guarded = out.suffix.lower() in (".csv", ".tsv") and any(map(is_formula, values))
     if _found_without_flags(joined[0]) == names and not is_guarded:
         return joined
@@ -58,6 +59,24 @@ def for_training(rows: Sequence[Editable], out: Path) -> list[Row]:
         {f"input_{name}" if name in rivals else name: row[name] for name in row} | noted
         for row in joined
     ]
+
+
+def next_step(rows: Sequence[Editable], out: Path, reading: Reading) -> str:
+    """Say what to do with the file. Only `review` writes all of the rows, each with its doubt."""
+    where = f"{out} (column: {', '.join(rows[0].fields['label'])})"
+    if "doubt" not in rows[0].added:
+        return (
+            f"Fill in the labels in {where}. The model's guesses are under suggested_label, and "
+            "many will be wrong. Then add the rows to your training data, and train on all of it."
+        )
+    flags = " --label-kind text" * (reading.label_kind == "text")
+    if any(it.added["doubt"] is None and any(it.fields["text"].values()) for it in rows):
+        flags += " --skip-unlabelled"
+    labels = [value for row in rows for value in row.fields["label"].values()]
+    lengths = [len(it) for it in labels if isinstance(it, list)]
+    if isinstance(rows[0].added["suggested_label"], list) and max(lengths, default=2) < 2:
+        flags += " --multi-label"  # no row has two, so nothing in the file says so
+    return f"Correct the labels in {where}, and train classify on it{flags and ' with' + flags}."
 
 
 def _joined(row: Editable, names: Mapping[str, list[str]]) -> Row:

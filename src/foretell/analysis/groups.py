@@ -1,12 +1,11 @@
 """The figures of an evaluation, for each value of a column."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
-
-from torch import Tensor
+from contextvars import Context
 
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, value_at
@@ -20,8 +19,7 @@ from foretell.files.tables import (
 )
 from foretell.limits import Limit
 from foretell.options import Reading
-from foretell.progress import is_shown, shown
-from foretell.tasks.labelling import Labelling
+from foretell.progress import track
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.training.objective import Metrics
 
@@ -48,15 +46,6 @@ def groups_of(records: Sequence[Record], column: str) -> Groups:
     return dict(sorted(groups.items()))
 
 
-def labelling_by_group(
-    task: Labelling[Any, Any], examples: Sequence[Any], outputs: Sequence[Tensor], groups: Groups
-) -> dict[str, Metrics]:
-    return {
-        name: _figures(task.metrics([examples[i] for i in at], [outputs[i] for i in at], 0))
-        for name, at in groups.items()
-    }
-
-
 def language_by_group(
     task: LanguageModelling, source: Source, reading: Reading, column: str, **windowing: int | None
 ) -> tuple[Metrics, dict[str, Metrics]]:
@@ -71,12 +60,15 @@ def language_by_group(
     records = list(read_records(source, [_field(column)], reading))
     groups, figures = groups_of(records, column), {}
     whole = task.evaluate(source, reading, **windowing)
-    with shown(is_shown(), omitting="the given data"):
+    # The first pass has reported what was done to the data. An empty context counts nothing again.
+    with track("Scoring the groups") as update, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         for name, at in groups.items():
             figures[name] = {"examples": len(at)}
             with suppress(InputError):  # all rows have passed, so these can only be empty
                 rows = [records[index].cells for index in at]
-                figures[name] = _figures(task.evaluate(rows, reading, **windowing))
+                figures[name] = figures_of(Context().run(task.evaluate, rows, reading, **windowing))
+            update(len(figures) / len(groups), "")
     return whole, figures
 
 
@@ -84,10 +76,11 @@ def _field(column: str) -> Field:
     return Field("group", "--group-by", (column,), (), sparse=True)
 
 
-def _figures(metrics: Metrics) -> Metrics:
+def figures_of(metrics: Metrics) -> Metrics:
+    """Keep the single figures and their intervals."""
     return {
         name: value
         for name, value in metrics.items()
-        if name == "accuracy_interval"
+        if name.endswith("_interval")
         or not (isinstance(value, dict | list) or name in _OF_THE_MODEL)
     }

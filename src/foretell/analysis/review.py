@@ -5,6 +5,7 @@ Shapes: N texts, W width, C outputs.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextvars import Context
 from typing import Any, NamedTuple
 
 import torch
@@ -110,7 +111,7 @@ def judge(
 
 
 def to_edit(found: Review) -> list[Editable]:
-    """Return every row that training would accept: the doubtful first, and those with no text."""
+    """Return every row: the doubtful first, and last those that lack a text or a label."""
     rows = []
     for it in found.verdicts:
         labels = it.text.record.fields["label"]
@@ -118,14 +119,16 @@ def to_edit(found: Review) -> list[Editable]:
         # Several labels need no flag as a list, and one label is plain text.
         if not others and (isinstance(it.label, list) or isinstance(value, list)):
             labels = {column: it.label}
+        elif not it.text.label:  # in our file, a row of empty cells is one still to be labelled
+            labels = dict.fromkeys(labels, 0)
         added = _added(it.row, it.suggested, round(it.score, 4), it.same_text_as)
         rows.append(editable(it.text, labels, added))
-    blank = {row: text for row, text in found.skipped.items() if not any(text.parts)}
-    if unlabelled := len(found.skipped) - len(blank):
-        notify(f"The {unlabelled:,} rows with no label are not written: training would stop there.")
-    return rows + [
-        editable(text, text.record.fields["label"], _added(row)) for row, text in blank.items()
-    ]
+    for row, text in found.skipped.items():
+        cells = {name: text.record.cells.get(name) for name in rows[0].fields["label"]}
+        labels = text.record.fields.get("label", cells)
+        labels = {name: None if value == [] else value for name, value in labels.items()}
+        rows.append(editable(text, labels, _added(row)))
+    return rows
 
 
 def _added(
@@ -136,13 +139,16 @@ def _added(
 
 
 def _numbered(source: Source, reading: Reading) -> dict[int, Text]:
-    rows = list(read_texts(source, reading, labels=True, split="train"))
-    if rows[0].record.columns is rows[0].record.cells:
-        return dict(enumerate(rows, 1))
-    # Label Studio's tasks with no annotation are read only where no label is asked for.
-    tasks = enumerate(read_texts(source, reading, labels=False), 1)
-    numbers = {text.record.where: row for row, text in tasks}
-    return {numbers[text.record.where]: text for text in rows}
+    """Some rows, such as Label Studio's tasks with no annotation, are read only without labels."""
+
+    def by_place(labels: bool) -> dict[str, Text]:
+        texts = read_texts(source, reading, labels=labels, split="train")
+        return {text.record.where: text for text in texts}
+
+    labelled, every = by_place(True), Context().run(by_place, False)  # which announces nothing
+    # Without labels, a .txt table is read as lines, of which its header is one.
+    alike = all(at in every and every[at].parts == it.parts for at, it in labelled.items())
+    return dict(enumerate((every | labelled if alike else labelled).values(), 1))
 
 
 def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:

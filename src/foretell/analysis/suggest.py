@@ -5,6 +5,7 @@ Shapes: N texts, M of them on the shortlist, W width, C outputs.
 
 import hashlib
 import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from torch.nn import functional
 
 from foretell.analysis.editing import Editable, editable, sameness
 from foretell.errors import InputError
-from foretell.files.columns import plain_name
+from foretell.files.columns import Cells, Field, plain_name, value_at
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
 from foretell.progress import notify, track
@@ -94,31 +95,33 @@ def _by_gain(cosines: Tensor, weights: Tensor, covered: Tensor) -> Iterator[int]
 
 
 def to_edit(task: TextModel, chosen: Sequence[Candidate]) -> list[Editable]:
-    """Where a row has no label, the model's own answer stands in, to be corrected."""
-    columns, rows, guessed = _label_columns(task, chosen), [], 0
+    """A label that a row has stays. Otherwise its cells are empty, so that no guess is learned."""
+    columns, rows = _label_columns(task, chosen), []
     gaps = {"", "-1"}.difference(task.target.labels)
     for it in chosen:
-        result, record = task.describe(it.text, it.output).result, it.text.record
-        guess = result["labels" if "labels" in result else "label"]
-        labels: dict[str, Any] = {name: record.cells.get(name) for name in columns}
+        result, cells = task.describe(it.text, it.output).result, it.text.record.cells
+        labels = dict(_cell(cells, name) for name in columns)
         if all(_is_among(gaps, value) for value in labels.values()):
-            labels = {name: int(name.strip() in guess) if columns[1:] else guess for name in labels}
-            guessed += 1
-        added = {"row": it.row, "suggested_label": guess}
-        rows.append(editable(it.text, labels, added))
-    if guessed:
-        notify(f"{guessed:,} of the labels are the model's own guesses. Expect many to be wrong.")
+            labels = dict.fromkeys(labels)
+        guess = result["labels" if "labels" in result else "label"]
+        rows.append(editable(it.text, labels, {"row": it.row, "suggested_label": guess}))
     return rows
 
 
+def _cell(cells: Cells, name: str) -> tuple[str, Any]:
+    """Return the column as the row spells it, and its value."""
+    found = Field("label", "--label-column", (name,), ()).find({} if name.isdecimal() else cells)
+    return (".".join(found[0]), value_at(cells, found[0])) if found else (name, cells.get(name))
+
+
 def _label_columns(task: TextModel, chosen: Sequence[Candidate]) -> list[str]:
-    """Use those that the model was trained from, or else one that waits to be filled."""
+    """Use those that the model was trained from, or else one with nothing but its labels."""
     if remembered := (task.columns or {}).get("label"):
         return task.target.labels if remembered[1:] else remembered
-    usual = list(map(plain_name, LABEL_NAMES))
+    usual, known = list(map(plain_name, LABEL_NAMES)), {"", *task.target.labels}
     for name in chosen[0].text.record.cells:
-        is_empty = all(_is_among({""}, it.text.record.cells.get(name)) for it in chosen)
-        if plain_name(name) in (usual if is_empty else ("label", "labels")):
+        fits = all(_is_among(known, it.text.record.cells.get(name)) for it in chosen)
+        if plain_name(name) in (usual if fits else ("label", "labels")):
             return [name]
     return ["label"]
 
@@ -140,10 +143,12 @@ def _distinct(task: TextModel, pool: Source, reading: Reading) -> Iterator[tuple
 def _candidates(
     task: TextModel, rows: Iterator[tuple[int, Text]], total: int
 ) -> Iterator[Candidate]:
+    tally = Counter[str]()
     with track("Reading the texts") as update:
         for done in range(0, total, _TEXTS_AT_ONCE):
             chunk = list(islice(rows, _TEXTS_AT_ONCE))
             examples = [task.encode_one(text) for _, text in chunk]
+            tally = sum(map(task.tally, examples), tally)
             for indices, states in head_inputs(task.backbone, examples):
                 outputs = task.head(states)
                 scores = uncertainty(task.target, outputs).tolist()
@@ -151,3 +156,4 @@ def _candidates(
                     # A view would keep its whole batch in memory.
                     yield Candidate(score, *chunk[at], state.cpu().clone(), output.cpu().clone())
             update((done + len(chunk)) / total, "")
+    task.report(tally, total)
