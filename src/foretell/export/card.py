@@ -7,8 +7,10 @@ from huggingface_hub import try_to_load_from_cache
 
 from foretell.runs.folder import Checkpoint
 from foretell.tasks.spec import Export
+from foretell.training.objective import Metrics
 
-_FIGURES = "accuracy micro_f1 macro_f1 entity_f1 pearson perplexity bits_per_byte".split()
+_FIGURES = """entity_f1 accuracy micro_f1 macro_f1 exact_match pearson spearman mae rmse
+perplexity bits_per_byte""".split()
 _LEARNED = None, "char", "bpe"  # any other tokenizer is a published model's
 _PIPELINES = {
     "lm": "text-generation",
@@ -29,6 +31,12 @@ def model_card(checkpoint: Checkpoint, model: Export) -> str:
     return "\n".join(lines)
 
 
+def _figure(valid: Metrics, name: str) -> str:
+    ends = valid.get(f"{name}_interval")
+    interval = "95%: {:.3f} to {:.3f}".format(*ends) if ends else "no interval is known"
+    return f"- {name.replace('_', ' ')} {valid[name]:.3f} ({interval})"
+
+
 def opening(checkpoint: Checkpoint, model: Export, library: str) -> str:
     """Return what the card says in any format: its metadata, its title and its figures."""
     summary, pipeline = checkpoint.summary or {}, _PIPELINES[model.head]
@@ -39,8 +47,10 @@ def opening(checkpoint: Checkpoint, model: Export, library: str) -> str:
     ):
         lines.append(f"base_model: {base}")  # it came from the hub, so it is no local path
     lines += ["---", "", "# A model exported from Foretell", ""]
-    if figures := [f"{it.replace('_', ' ')} {valid[it]:.3f}" for it in _FIGURES if valid.get(it)]:
-        lines += [f"On its validation data: {', '.join(figures)}.", ""]
+    if source := summary.get("validation"):
+        lines += [textwrap.fill(source, 100), ""]
+    if figures := [_figure(valid, name) for name in _FIGURES if valid.get(name) is not None]:
+        lines += [*figures, "", "These were measured before the export and any quantisation.", ""]
     if base == "scratch" and checkpoint.origin.get("flags", {}).get("--tokenizer") in _LEARNED:
         lines += ["Its vocabulary was learned from its training text.", ""]
     return "\n".join(lines)
