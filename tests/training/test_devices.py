@@ -19,7 +19,9 @@ def losses(task, base, out, **options):
     return [*(it["loss"] for it in log if "loss" in it), model.summary["valid"]["loss"]]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    ("task", "family"), [*((it, "llama") for it in TASKS), ("classify", "mpnet")]
+)
 @pytest.mark.parametrize(
     ("options", "tolerance"),
     [
@@ -30,8 +32,10 @@ def losses(task, base, out, **options):
         pytest.param({"device": "mps"}, 1e-3, marks=mps),
     ],
 )
-def test_training_agrees_with_fp32_on_the_cpu(published, tmp_path, task, options, tolerance):
-    base = published["llama"].folder
+def test_training_agrees_with_fp32_on_the_cpu(
+    published, encoders, tmp_path, task, family, options, tolerance
+):
+    base = (published | encoders)[family].folder  # the default classifier is on MPNet
     expected = losses(task, base, tmp_path / "plain", device="cpu")
     found = losses(task, base, tmp_path / "other", **options)
     assert found == pytest.approx(expected, rel=tolerance)

@@ -3,15 +3,20 @@
 Shapes: T tokens, B rows, L queries and S keys a row, H heads, G key-value heads, D head dimension.
 """
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from foretell.nn.batch import Rows, as_bias
 from foretell.nn.cache import LayerCache
 from foretell.nn.dropout import dropout
 
 _BAND = 96  # queries
+# Not cuDNN, which builds a plan for each new shape. Packed batches seldom repeat one.
+_CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def attend(
@@ -37,8 +42,8 @@ def attend(
     if cache is not None:
         key, value = cache.extend(key, value)  # [B, G, S, D]
 
-    # PyTorch's fused CPU kernel has no dropout, and its fallback draws slow masks.
-    explicit = weights is not None or (dropout_rate > 0 and query.is_cpu)
+    # PyTorch's fused kernels for CPUs and MPS have no dropout, and its fallback draws slow masks.
+    explicit = weights is not None or (dropout_rate > 0 and (query.is_cpu or query.is_mps))
     visible = rows.visible
     causal = rows.causal and visible is None and rows.length > 1
     past = key.size(2) - rows.length
@@ -58,9 +63,10 @@ def attend(
         if visible is not None and visible.is_floating_point():
             visible = visible.to(query.dtype)
         grouped = key.size(1) < query.size(1)
-        mixed = functional.scaled_dot_product_attention(
-            query, key, value, visible, dropout_rate, causal, enable_gqa=grouped
-        )
+        with sdpa_kernel(_CUDA_KERNELS) if query.is_cuda else nullcontext():
+            mixed = functional.scaled_dot_product_attention(
+                query, key, value, visible, dropout_rate, causal, enable_gqa=grouped
+            )
     slots = mixed.transpose(1, 2).reshape(rows.count * rows.length, -1)  # [B * L, H * D]
     return slots if rows.scatter is None else slots.index_select(0, rows.scatter)
 

@@ -5,7 +5,8 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import torch
@@ -18,6 +19,11 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # as malloc.h numbers 
 _KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
 # Settings cannot be read back. These are what glibc itself comes to in a program of large arrays.
 _USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65_536}
+_MY_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_CGROUP_NAMES = {  # by controller, for v2 and v1: the limit, the usage, and the statistics' prefix
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def require_memory(size: int, what: str, remedy: str, device: torch.device | None = None) -> None:
@@ -25,7 +31,7 @@ def require_memory(size: int, what: str, remedy: str, device: torch.device | Non
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + cached
     else:
-        free = psutil.virtual_memory().available + _free_swap()
+        free = min([psutil.virtual_memory().available + _free_swap(), *_free_in_cgroups()])
     if size > free:
         raise InputError(
             f"{what} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
@@ -38,6 +44,22 @@ def _free_swap() -> int:
         return int(psutil.swap_memory().free)
     except (RuntimeError, OSError, psutil.Error):  # Windows, with its performance counters off
         return 0
+
+
+def _free_in_cgroups() -> Iterator[int]:
+    """Yield the room under each limit on this process. The kernel can reclaim cached files."""
+    for line in _MY_CGROUPS.read_text("utf-8").splitlines() if _MY_CGROUPS.exists() else ():
+        _, controller, own = line.split(":", 2)
+        group = Path(own.lstrip("/"))  # a container may see its own group as the root
+        for folder in (_CGROUPS / controller / it for it in (group, *group.parents)):
+            with suppress(KeyError, OSError, ValueError):  # no limit here, or "max"
+                *files, prefix = _CGROUP_NAMES[controller]
+                limit, usage = (int((folder / it).read_bytes()) for it in files)
+                stat = dict(
+                    map(str.split, (folder / "memory.stat").read_text("utf-8").splitlines())
+                )
+                cache = sum(int(stat.get(f"{prefix}{it}_file", 0)) for it in ("active", "inactive"))
+                yield max(0, limit - usage + cache)
 
 
 def release_cache(device: torch.device) -> None:

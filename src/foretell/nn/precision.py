@@ -4,6 +4,7 @@ Shapes: T tokens, I inputs, O outputs.
 """
 
 import math
+import platform
 import warnings
 from collections.abc import Mapping
 from functools import cache
@@ -11,6 +12,8 @@ from functools import cache
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from foretell.errors import InputError
 
 _MIXED_CHANNELS = 64
 _WEIGHT_LEVELS = 100  # of 127; without VNNI, x86 adds pairs of products in 16 bits
@@ -51,11 +54,19 @@ class Int8Product:
         self._bias = None if bias is None else bias.detach()
         weight = self._rotated(weight.float())
         scales = _largest(weight)[:, 0] / _WEIGHT_LEVELS  # [O]
-        with warnings.catch_warnings(action="ignore"):  # no newer kernel serves every processor
-            zeros = torch.zeros(len(scales), dtype=torch.long)
-            rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
-            self._packed = torch.ops.quantized.linear_prepack(rounded, None)
-        self._product = torch.ops.quantized.linear_dynamic
+        zeros = torch.zeros(len(scales), dtype=torch.long)
+        try:
+            is_arm = platform.machine().lower() in ("arm64", "aarch64")
+            if is_arm or torch.backends.quantized.engine == "none":
+                torch.backends.quantized.engine = "qnnpack"
+            with warnings.catch_warnings(action="ignore"):  # no newer kernel serves every processor
+                rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+                self._packed = torch.ops.quantized.linear_prepack(rounded, None)
+            self._product = torch.ops.quantized.linear_dynamic
+        except (AttributeError, RuntimeError) as error:
+            raise InputError(
+                f"This PyTorch cannot compute in int8 ({error!s:.100}). Give --precision fp32."
+            ) from None
 
     def __call__(self, inputs: Tensor) -> Tensor:
         inputs = self._rotated(inputs)

@@ -170,7 +170,7 @@ class Transformer(nn.Module):
             linear.quick_product = product(linear.weight, linear.bias) if product else None
 
     def own_weights(self) -> None:
-        """Copy them off any file and lay them out by rows, as training needs them."""
+        """Give each weight memory of its own, laid out by rows, as training needs them."""
         for weight in self.parameters():
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 

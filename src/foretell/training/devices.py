@@ -1,6 +1,7 @@
 """Where to compute, and how."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -13,6 +14,7 @@ from foretell.errors import InputError
 from foretell.nn.precision import is_quick_at_bf16
 from foretell.nn.transformer import Transformer
 from foretell.options import Device, Training
+from foretell.progress import notify
 from foretell.training.plan import Plan
 
 _WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, the casts take what products save
@@ -27,6 +29,9 @@ def pick_device(name: Device, precision: str = "fp32") -> torch.device:
         "mps": torch.mps.is_available() and "LOCAL_RANK" not in os.environ,  # it has no backend
         "cpu": True,
     }
+    if present["cuda"] and name in ("auto", "cuda") and not _has_kernels():
+        present["cuda"] = False
+        notify("This PyTorch has no kernels for this GPU. To use it, install a build that has.")
     if name == "auto":
         name = "cpu" if precision == "int8" else next(kind for kind in present if present[kind])
     if not present[name]:
@@ -37,6 +42,16 @@ def pick_device(name: Device, precision: str = "fp32") -> torch.device:
     if index >= count:
         raise InputError(f"This machine has {count} GPUs. Lower torchrun's --nproc-per-node.")
     return torch.device(name, index)
+
+
+def _has_kernels() -> bool:
+    """Binaries (sm) run on later GPUs of their major version, and PTX (compute) on any later."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    gpu = torch.cuda.get_device_capability()
+    return not built or any(  # ROCm names its targets otherwise
+        (int(major), int(minor)) <= gpu and (kind == "compute" or int(major) == gpu[0])
+        for kind, major, minor in built
+    )
 
 
 def autocast(device: torch.device, *, bf16: bool) -> AbstractContextManager[object]:
