@@ -203,3 +203,26 @@ foretell.cli.main(["generate", "some/decoder", "the cat", "--temperature=0", "--
     assert result.stdout == greedy(folder) + "\n", result.stderr
     assert "bidirectional" in result.stderr and "disagree" in result.stderr
     assert {name for model, name in asked if model == "encoder"} == {"config.json"}
+
+
+@pytest.mark.parametrize("kind", ["published", "run"])
+def test_a_loaded_model_outlives_changes_to_its_files(folder, tmp_path, kind):
+    if kind == "run":
+        base, folder = folder, tmp_path / "run"
+        foretell.train("lm", ["the cat sat " * 30], base=base, out=folder, steps=1)
+    model, path = foretell.load(folder), folder / "model.safetensors"
+    expected = model.score("the cat")
+    for content in bytes(path.stat().st_size), b"":
+        path.write_bytes(content)  # in place, as cp does
+        assert model.score("the cat") == expected
+
+
+def test_weights_that_change_while_they_are_read_are_refused(folder, monkeypatch):
+    def read(path, **options):
+        os.utime(path, (1, 1))
+        return load(path, **options)
+
+    load = safetensors.torch.load_file
+    monkeypatch.setattr(safetensors.torch, "load_file", read)
+    with pytest.raises(foretell.InputError, match="overwritten while it was being read"):
+        foretell.load(folder)

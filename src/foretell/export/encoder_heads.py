@@ -2,7 +2,8 @@
 
 Its BERT-like classifiers read the first token through a dense layer and an activation. Ours read
 the normalised mean of all tokens. So the export gets one more block, in which the first token
-takes that mean, and a dense layer that keeps the activation in its linear range.
+takes that mean, and a dense layer that keeps the activation in its linear range. Where ours reads
+the first token too, that block only normalises it.
 Shapes: W width.
 """
 
@@ -31,14 +32,15 @@ def encoder_with_head(
     weight, bias, width = model.weight.cpu(), model.bias.cpu(), config.width
     if backbone.depth < config.layers and "final_norm.weight" in weights:
         weights["final_norm.weight"] = torch.ones(width)
-    config, head, settings = replace(config, layers=backbone.depth), {}, {}
+    config, head = replace(config, layers=backbone.depth), {}
+    settings: Settings = {}
 
     if layers.activation == "norm":  # ModernBERT's heads take the mean and normalise it themselves
         head = {f"{layers.dense}.weight": torch.eye(width), "head.norm.weight": torch.ones(width)}
+        settings = {"classifier_pooling": backbone.pooling}
     elif model.head == "sequence":
-        weights |= {
-            f"blocks.{config.layers}.{name}": it for name, it in _pooling_block(config).items()
-        }
+        block = _pooling_block(config, _LOUD * (backbone.pooling == "mean"))
+        weights |= {f"blocks.{config.layers}.{name}": it for name, it in block.items()}
         config, settings = replace(config, layers=config.layers + 1), {POOLING_BLOCK: True}
         head = {
             f"{layers.dense}.weight": torch.eye(width),
@@ -55,11 +57,11 @@ def encoder_with_head(
     return family.weights_for(weights, config) | head, family.settings(config) | settings
 
 
-def _pooling_block(config: Config) -> Weights:
+def _pooling_block(config: Config, gain: float) -> Weights:
     """With no queries, attention is uniform. The block's norms then leave the normalised mean."""
     weights = Block(config, config.layers).state_dict()
     for name, tensor in weights.items():
         tensor.fill_(name.endswith("norm.weight"))
     weights["attention.input.weight"][-config.width :] = torch.eye(config.width)  # the values
-    weights["attention.output.weight"] = _LOUD * torch.eye(config.width)
+    weights["attention.output.weight"] = gain * torch.eye(config.width)
     return weights

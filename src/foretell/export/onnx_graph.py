@@ -66,7 +66,9 @@ class Padded(nn.Module):
     def _mean(self, hidden: Tensor, filled: Tensor, positions: Tensor) -> Tensor:
         """`Backbone.mean` over padded rows, which needs no scattered sum."""
         weights = filled[:, :, None].float()  # [B, L, 1 or H]
-        if self.transformer.distance_bias is not None:
+        if self.backbone.pooling == "cls":
+            weights = weights * (positions == 0)[:, :, None]
+        elif self.transformer.distance_bias is not None:
             weights = weights * self.transformer.bias_at(positions).movedim(0, -1).exp()
         shares = weights / weights.sum(dim=1, keepdim=True)
         return (hidden.unflatten(2, (shares.size(2), -1)) * shares[..., None]).sum(dim=1).flatten(1)

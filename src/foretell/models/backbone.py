@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from foretell.models.frozen import FrozenStates
+from foretell.models.sentences import SentenceSettings
 from foretell.nn.batch import Batch, Tree, inference_tokens, micro_batches, pack
 from foretell.nn.recompute import recomputed
 from foretell.nn.transformer import Transformer
@@ -35,6 +36,7 @@ class Backbone:
     with_lm_loss: bool = False  # in training, also predict each next token
     revision: str | None = None  # the hub's commit that it was loaded from
     frozen: FrozenStates | None = field(default=None, repr=False)
+    sentences: SentenceSettings = SentenceSettings()  # a published model's; a run stores none
 
     def __post_init__(self) -> None:
         self.depth = self.depth or self.transformer.config.layers
@@ -50,8 +52,8 @@ class Backbone:
         return self.encoder_template or Template([self.tokenizer.start], line_break)
 
     @property
-    def pooling(self) -> Literal["mean", "last"]:
-        return "mean" if self.is_encoder else "last"
+    def pooling(self) -> Literal["mean", "cls", "last"]:
+        return self.encoder_template.pooling if self.encoder_template else "last"
 
     def pack(self, trees: Sequence[Tree]) -> Batch:
         return pack(trees, causal=self.transformer.config.causal, device=self.transformer.device)
@@ -80,13 +82,15 @@ class Backbone:
         return self._in_passes(trees, read), {}
 
     def mean(self, hidden: Tensor, batch: Batch) -> Tensor:
-        """Return each sequence's mean state [B, W], normalised.
+        """Return each sequence's mean state [B, W], normalised. With "cls", only its first counts.
 
         It is what a first token with no query would attend to, which is how an export computes
         it. So where attention has a bias by distance, each head's channels are weighted by that.
         """
         sequence = (batch.positions == 0).cumsum(0) - 1  # [T]
-        if self.transformer.distance_bias is not None:
+        if self.pooling == "cls":
+            weights = (batch.positions == 0).float()[:, None]
+        elif self.transformer.distance_bias is not None:
             weights = self.transformer.bias_at(batch.positions).T.exp()  # [T, H]
         else:
             weights = hidden.new_ones(len(hidden), 1)

@@ -16,6 +16,7 @@ from foretell.models.files import Weights
 from foretell.nn.config import Config
 
 Settings = dict[str, Any]  # a config.json
+OWN_SETTINGS = "foretell"  # where that of an exported head says what it was trained for
 
 _CONSTANTS = ".attn.bias", ".attn.masked_bias", ".inv_freq", "position_ids", "token_type_ids"
 _OLDER_NAMES = {"gamma": "weight", "beta": "bias"}
@@ -48,12 +49,13 @@ class Family:
     classifier: Classifier | None = None  # only encoders have one
 
     def weights_from(self, stored: Weights, config: Config, wanted: Iterable[str]) -> Weights:
-        """Give their weights our names and layout."""
+        """Give their weights our names and layout. `stored` is emptied, so none is held twice."""
         theirs = {
             _modern(name).removeprefix(self.prefix): tensor
             for name, tensor in stored.items()
             if not name.endswith(_CONSTANTS)
         }
+        stored.clear()
         pairs = list(self._pairs(wanted))
         needed = {name for _, names in pairs for name in names}
         embedding = f"{self.modules['embedding']}.weight"
@@ -70,7 +72,7 @@ class Family:
 
         weights: Weights = {}
         for ours, names in pairs:
-            parts = [self._oriented(name, theirs[name]) for name in names]
+            parts = [self._oriented(name, theirs.pop(name)) for name in names]
             stacked = torch.cat(parts) if parts[1:] else parts[0]
             if ours == ["position_embedding"]:
                 stacked = stacked[self.unused_positions :]

@@ -44,16 +44,19 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def read_weights(path: Path) -> Weights:
-    """Map the file. Windows cannot replace a mapped file, so there it is copied."""
-    with intact(path, SafetensorError):
-        weights = safetensors.torch.load_file(path)
-    return {name: it.clone() for name, it in weights.items()} if os.name == "nt" else weights
+    """Copy the weights into memory. Mapped ones would change, or vanish, with the file."""
+    with intact(path, SafetensorError), path.open("rb") as file:
+        written = os.fstat(file.fileno()).st_mtime_ns
+        weights = safetensors.torch.load_file(path, backend="pread")
+        if os.fstat(file.fileno()).st_mtime_ns != written:
+            raise InputError(f"{path} was overwritten while it was being read. Try again.")
+    return weights
 
 
-def write_weights(path: Path, weights: Weights) -> None:
+def write_weights(path: Path, weights: Weights, **header: str) -> None:
     path.touch()
     usual_mode = path.stat().st_mode
-    safetensors.torch.save_file(weights, path, {"format": "pt"})
+    safetensors.torch.save_file(weights, path, {"format": "pt"} | header)
     path.chmod(usual_mode)  # the library makes it owner-only
 
 
@@ -65,7 +68,7 @@ def read_tokenizer(path: Path) -> tokenizers.Tokenizer:
 def fill(module: nn.Module, weights: Weights, source: object, *, share: bool = False) -> None:
     """Copy the weights in as fp32. Each one must be there, with its shape, and no other.
 
-    To `share` is to take the matrices as they are: in half precision, or mapped from a file.
+    To `share` is to take the matrices as they are, with no copy, even in half precision.
     """
     wanted = module.state_dict()
     for name in sorted(wanted.keys() | weights.keys()):

@@ -5,26 +5,38 @@ from pathlib import Path
 from foretell.errors import InputError
 from foretell.models.backbone import Backbone
 from foretell.models.families import gpt1, recognise
-from foretell.models.files import Weights, fill, intact, read_json, read_settings, read_weights
+from foretell.models.family import OWN_SETTINGS, Settings
+from foretell.models.files import fill, intact, read_json, read_settings, read_weights
 from foretell.models.hub import PICKLE_ADVICE, ModelFiles
+from foretell.models.sentences import SentenceSettings, modules, read_sentence_settings
 from foretell.models.tokenizers import read_published
 from foretell.nn.transformer import Transformer
 from foretell.tokens.tokenizer import Tokenizer
 
 POOLING_BLOCK = "last_layer_only_pools"  # a setting of our own exports
+_ADAPTER_ADVICE = (
+    "It holds a peft adapter, which Foretell does not apply. With the adapter_* files in a folder "
+    "apart from their base, merge the two: PeftModel.from_pretrained(AutoModelForCausalLM"
+    ".from_pretrained(BASE), ADAPTER).merge_and_unload().save_pretrained(NEW); for an encoder, use "
+    "AutoModel. Save the tokenizer in NEW too."
+)
 
 
 class Published:
     """Opening one reads its settings alone, so what cannot work is refused before any weights."""
 
     def __init__(self, files: ModelFiles) -> None:
-        self._files = files = _transformer_module(files)
+        self._root = files
+        if files.folder or "model_type" not in files.settings("config.json"):
+            files = files.within(modules(files).get("Transformer", ""))
+        self._files = files
         self._release = files.folder if files.folder and files.find(gpt1.SHAPES_FILE) else None
         if self._release:
             self._settings = gpt1.release_settings(self._release)
         elif path := files.find("config.json"):
             self._settings = read_settings(path)
         else:
+            self._refuse_adapter()
             raise files.lacking(
                 "It holds no model: there is no foretell.json or config.json in it."
             )
@@ -32,42 +44,54 @@ class Published:
             layers = "n_layers" if "n_layers" in self._settings else "num_hidden_layers"
             self._settings[layers] -= 1
         self.family, self.config = recognise(self._settings)
+        self.own: Settings = self._settings.get(OWN_SETTINGS, {})
         dtype = self._settings.get("dtype") or self._settings.get("torch_dtype")
         self.weight_bytes = 2 if dtype in ("bfloat16", "float16") else 4
 
     def tokenizer(self) -> Tokenizer:
-        return read_published(self._files, self._settings, self.family)[0]
+        return read_published(self._files, self._settings, self.family, SentenceSettings())[0]
 
-    def load(self) -> Backbone:
+    def load(self, *, for_own_head: bool = False) -> Backbone:
+        """The weights come last, so a cache that holds them holds the other files too."""
+        self._refuse_adapter()
+        is_classifier = "Classification" in str(self._settings.get("architectures"))
+        if is_classifier and self.config.causal and not for_own_head:
+            raise InputError(
+                "It is a decoder with a classifier's head, not a language model. "
+                "Use it with transformers, or give the model or run that it came from."
+            )
         transformer = Transformer(self.config, weight_bytes=self.weight_bytes)  # or refuse it
-        tokenizer, template = read_published(self._files, self._settings, self.family)
+        sentences = read_sentence_settings(self._root, self._files)
+        tokenizer, template = read_published(self._files, self._settings, self.family, sentences)
         if len(tokenizer) > self.config.vocab_size:
             raise InputError("Its tokenizer has more tokens than its embedding has rows.")
-        stored = gpt1.release_weights(self._release) if self._release else self._read_shards()
+        stored = gpt1.release_weights(self._release) if self._release else {}
+        for path in () if self._release else self.weight_files():
+            stored |= read_weights(path)
+        if for_own_head:
+            stored.pop("score.weight", None)
         if self._settings.get(POOLING_BLOCK):
             added = f"{self.family.prefix}{self.family.blocks}.{self.config.layers}."
             stored = {name: it for name, it in stored.items() if not name.startswith(added)}
         weights = self.family.weights_from(stored, self.config, transformer.state_dict())
         fill(transformer, weights, "It", share=True)
-        return Backbone(transformer, tokenizer, template, self.family.kind)
+        return Backbone(transformer, tokenizer, template, self.family.kind, sentences=sentences)
 
-    def _read_shards(self) -> Weights:
+    def weight_files(self) -> list[Path]:
         files = self._files
         if whole := files.find("model.safetensors"):  # an index beside it is left from before
-            return read_weights(whole)
+            return [whole]
         if not (index := files.find("model.safetensors.index.json")):
             raise files.lacking(f"It has no model.safetensors. {PICKLE_ADVICE}")
         with intact(index, KeyError, TypeError):
             names = {Path(name).name for name in read_json(index)["weight_map"].values()}
-        weights: Weights = {}
+        shards = []
         for name in sorted(names):
             if not (shard := files.find(name)):
                 raise files.lacking(f"It lacks {name}, which its index names.")
-            weights |= read_weights(shard)
-        return weights
+            shards.append(shard)
+        return shards
 
-
-def _transformer_module(files: ModelFiles) -> ModelFiles:
-    """An older sentence-transformers folder has the model one level down."""
-    inner = files.folder and not files.find("config.json") and files.find("0_Transformer")
-    return ModelFiles(inner) if inner else files
+    def _refuse_adapter(self) -> None:
+        if self._files.find("adapter_config.json"):
+            raise InputError(_ADAPTER_ADVICE)

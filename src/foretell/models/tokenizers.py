@@ -1,17 +1,20 @@
 """A published model's tokenizer, from whichever files it comes with."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+from tokenizers import normalizers, pre_tokenizers
 from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 from tokenizers.implementations.byte_level_bpe import ByteLevelBPETokenizer
 
 from foretell.errors import InputError
 from foretell.models.families import gpt1
-from foretell.models.family import Family, Settings
-from foretell.models.files import intact, read_settings, read_tokenizer
+from foretell.models.family import OWN_SETTINGS, Family, Settings
+from foretell.models.files import intact, read_tokenizer
 from foretell.models.hub import ModelFiles
+from foretell.models.sentences import SentenceSettings
 from foretell.progress import notify
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import END_OF_TEXT, Tokenizer
@@ -20,14 +23,14 @@ _USUAL_SPECIALS = END_OF_TEXT, "<s>", "</s>", "<pad>", "<unk>", "<mask>"
 
 
 def read_published(
-    files: ModelFiles, settings: Settings, family: Family
+    files: ModelFiles, settings: Settings, family: Family, sentences: SentenceSettings
 ) -> tuple[Tokenizer, Template | None]:
     """Return the tokenizer, and for an encoder the template that it was trained with."""
     if files.folder and files.find(gpt1.SHAPES_FILE):
         return gpt1.release_tokenizer(files.folder), None
-    options = _optional(files, "tokenizer_config.json")
+    options = files.settings("tokenizer_config.json")
     if "eos_token" not in options and "sep_token" not in options:
-        options = _optional(files, "special_tokens_map.json") | options
+        options = files.settings("special_tokens_map.json") | options
     backend = _read_backend(files, options, is_gpt1=family is gpt1.GPT1)
     if family is gpt1.GPT1 and getattr(backend.model, "end_of_word_suffix", None):
         return gpt1.make_tokenizer(backend.model), None
@@ -35,7 +38,16 @@ def read_published(
         return _with_ends(backend, files, settings, options), None
     segmented = family.config(settings).segments > 1
     template = _template(backend, options, family, segmented=segmented)
-    return Tokenizer(backend, start=template.start[0], end=template.end[-1]), template
+    if sentences.lower_case:
+        own = [backend.normalizer] if backend.normalizer else []
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+    tokenizer = Tokenizer(backend, start=template.start[0], end=template.end[-1])
+    prompt, _ = tokenizer.encode_after(sentences.prompt, "a")
+    if sentences.prompt[-1:] == " " and isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        backend.pre_tokenizer.add_prefix_space = True  # that space is in the text's first token
+    start = [*template.start, *prompt.tolist()]
+    is_cls = "cls" in (sentences.pooling, settings.get(OWN_SETTINGS, {}).get("pooling"))
+    return tokenizer, replace(template, start=start, pooling="cls" if is_cls else "mean")
 
 
 def _read_backend(files: ModelFiles, options: Settings, *, is_gpt1: bool) -> tokenizers.Tokenizer:
@@ -55,7 +67,7 @@ def _read_backend(files: ModelFiles, options: Settings, *, is_gpt1: bool) -> tok
         )
     named = [_content(it) for name, it in options.items() if name.endswith("_token")]
     named += map(_content, options.get("additional_special_tokens") or ())
-    added = _optional(files, "added_tokens.json")
+    added = files.settings("added_tokens.json")
     for token in sorted(added, key=added.__getitem__):
         (backend.add_special_tokens if token in named else backend.add_tokens)([token])
     known = backend.get_vocab()
@@ -102,7 +114,7 @@ def _with_ends(
         raise InputError("It has no token to start a text. Set bos_token_id in its config.json.")
     stale = set(listed(settings, "eos")) - set(ends)
     ends += [
-        it for it in listed(_optional(files, "generation_config.json"), "eos") if it not in stale
+        it for it in listed(files.settings("generation_config.json"), "eos") if it not in stale
     ]
     end, *others = dict.fromkeys(ends or starts[:1])
     chat = _chat(files, options)
@@ -154,7 +166,3 @@ def _named(backend: tokenizers.Tokenizer, *names: object) -> list[int]:
 
 def _content(token: object) -> str:
     return str(token.get("content") if isinstance(token, dict) else token)
-
-
-def _optional(files: ModelFiles, name: str) -> Settings:
-    return read_settings(path) if (path := files.find(name)) else {}

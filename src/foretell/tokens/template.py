@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Template:
     separator: Sequence[int]
     end: Sequence[int] = ()
     segmented: bool = False  # what follows the separator is in segment 1
+    pooling: Literal["mean", "cls"] = "mean"  # an encoder's head reads all tokens, or the first
 
     def join(self, first: Ids, second: Ids | None = None) -> Tree:
         rest = [] if second is None else [self.separator, second]

@@ -36,7 +36,7 @@ def _config(settings: Settings) -> presets.Config:
 
 
 def _settings(config: presets.Config) -> Settings:
-    head = {"classifier_pooling": "mean", "classifier_activation": "linear"}
+    head = {"classifier_activation": "linear"}
     return exported(_NAMES, config) | head | {"local_attention": 2 * config.local_reach}
 
 

@@ -1,0 +1,49 @@
+"""What a sentence-transformers folder says of how its encoder reads a text."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from foretell.models.files import intact, read_json
+from foretell.models.hub import ModelFiles
+
+
+@dataclass(frozen=True)
+class SentenceSettings:
+    lower_case: bool = False
+    prompt: str = ""  # before every text
+    pooling: str = "mean"  # or "cls", "max" and so on; several are joined by "+"
+    pools_prompt: bool = True
+    max_tokens: int | None = None
+    dimensions: int | None = None  # the first so many are kept
+    modules: tuple[str, ...] = ()  # their classes, in order
+
+
+def modules(files: ModelFiles) -> dict[str, str]:
+    """Return each module's class, and what the names of its files start with."""
+    if not (path := files.find("modules.json")):
+        return {"Transformer": "0_Transformer/"} if files.find("0_Transformer") else {}
+    with intact(path, KeyError, TypeError, AttributeError):
+        listed = {it["type"].rpartition(".")[2]: Path(it["path"]) for it in read_json(path)}
+    return {kind: "".join(f"{it}/" for it in place.parts) for kind, place in listed.items()}
+
+
+def read_sentence_settings(root: ModelFiles, transformer: ModelFiles) -> SentenceSettings:
+    most = transformer.settings("tokenizer_config.json").get("model_max_length")
+    if not (places := modules(root)):
+        return SentenceSettings(max_tokens=most)
+    own = transformer.settings("sentence_bert_config.json")
+    whole = root.settings("config_sentence_transformers.json")
+    pooling = root.settings(places["Pooling"] + "config.json") if "Pooling" in places else {}
+    flags = [it for it in pooling if it.startswith("pooling_mode_") and pooling[it]]  # older files
+    modes = pooling.get("pooling_mode") or flags or "mean"
+    modes = modes if isinstance(modes, str) else "+".join(modes)
+    return SentenceSettings(
+        lower_case=bool(own.get("do_lower_case")),
+        prompt=(whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or "",
+        pooling=re.sub("pooling_mode_|_tokens?", "", modes),
+        pools_prompt=pooling.get("include_prompt", True),
+        max_tokens=own.get("max_seq_length") or most,
+        dimensions=whole.get("truncate_dim"),
+        modules=tuple(places),
+    )
