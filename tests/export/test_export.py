@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 import torch
 import transformers
-from conftest import FAMILIES, colour_texts, prose, records_for
+from conftest import FAMILIES, colour_texts, prose, records_for, write_jsonl
 
 import foretell
+from foretell.runs.loading import load_backbone
 
 TEXTS = ["the red cat", " a blue <br />dog ran on\r\nthe mat. ", "<|endoftext|> é"]
 
@@ -74,3 +77,60 @@ def test_what_prevents_an_export_is_named(tmp_path, task, message):
     with pytest.raises(foretell.InputError, match=message):
         model.export(tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "family", "changes"),
+    [
+        ("classify", "bert", {"depth": 1, "max_tokens": 12, "long": "windows"}),
+        ("classify", "modernbert", {"depth": 2, "multi_label": True}),
+        ("classify", "llama", {"depth": 1}),
+        ("regress", "distilbert", {"depth": 2}),
+        ("tag", "roberta", {"depth": 2}),
+    ],
+)
+def test_an_export_loads_and_predicts_as_its_run(
+    command, published, encoders, tmp_path, task, family, changes
+):
+    base, run, new = (published | encoders)[family].folder, tmp_path / "run", tmp_path / "new"
+    pair = {"text_pair": "it slept"} if family in ("bert", "llama") else {}
+    records = [it | pair for it in records_for(task, 16)]
+    foretell.train(task, records[4:], out=run, base=base, steps=2, **changes)
+    foretell.load(run).export(new)
+    records = records[:4]
+    assert foretell.load(new).predict(records) == foretell.load(run).predict(records)
+    data = write_jsonl(tmp_path / "a.jsonl", records)
+    assert command("eval", new, data, "--json").json == command("eval", run, data, "--json").json
+    assert command("score", new, "--text", "a").status == 2
+    assert command("train", "lm", data, "--base", new, "--out", tmp_path / "lm").status == 2
+    if task == "regress":
+        kind = transformers.AutoModelForSequenceClassification
+        kind.from_pretrained(new).save_pretrained(new)
+        with pytest.raises(foretell.InputError, match="Another library has saved it"):
+            foretell.load(new)
+        assert load_backbone(new).depth == 2
+
+
+def test_another_librarys_classifier_gives_no_answers(
+    command, published, publish_encoder, tmp_path
+):
+    kind, data = transformers.AutoModelForSequenceClassification, tmp_path / "a.jsonl"
+    decoder = shutil.copytree(published["gpt2"].folder, tmp_path / "decoder")
+    kind.from_pretrained(decoder).save_pretrained(decoder)
+    encoder = publish_encoder("bert", kind).folder
+    for folder, cause in (decoder, "classifier's head"), (encoder, "another library trained"):
+        result = command("predict", folder, write_jsonl(data, colour_texts(3)))
+        assert result.status == 2 and cause in result.err
+        with pytest.raises(foretell.InputError, match=cause):
+            foretell.load(folder).predict(["a cat"])
+
+
+@pytest.mark.parametrize("format", ["transformers", "gguf"])
+def test_what_a_killed_export_left_does_not_stop_the_next(command, published, tmp_path, format):
+    (tmp_path / ".writing").mkdir()
+    for name in ".lock", ".writing/model.safetensors", ".0123456789abcdef.partial":
+        (tmp_path / name).touch()
+    arguments = "export", published["llama"].folder, tmp_path, "--format", format
+    assert command(*arguments).status == 0
+    assert (tmp_path / "README.md").exists() and not (tmp_path / ".writing").exists()
+    assert "is not empty" in command(*arguments).err

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from foretell.errors import InputError
-from foretell.files.destinations import writing
 from foretell.models.families import families
 from foretell.models.family import Family
 from foretell.models.files import Weights
@@ -45,9 +44,6 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
             "Choose another format."
         )
     family = _family_of(transformer.config)
-    with writing(folder):
-        if folder.exists() and any(folder.iterdir()):
-            raise InputError(f"{folder} is not empty. Choose a new folder.")
 
     writer = gguf.GGUFWriter(None, family.kind)
     writer.add_file_type(_FILE_TYPES[precision])
@@ -61,7 +57,7 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         "Modelfile": modelfile(tokenizer),
         "README.md": card(tokenizer, family.kind, precision),
     }
-    with atomic.claimed(folder), atomic.replacing(folder, []) as aside, closing(writer):
+    with atomic.filling(folder) as aside, closing(writer):
         _add_weights(writer, _weights(transformer, family), precision)
         writer.write_header_to_file(aside / FILE)
         writer.write_kv_data_to_file()

@@ -13,13 +13,12 @@ from torch.nn import functional
 from foretell.errors import InputError
 from foretell.export.card import model_card
 from foretell.export.encoder_heads import encoder_with_head
-from foretell.files.destinations import writing
 from foretell.models.backbone import Backbone
 from foretell.models.families import families
 from foretell.models.family import Family, Settings
 from foretell.models.files import Weights, write_weights
 from foretell.options import ExportPrecision
-from foretell.runs import atomic
+from foretell.runs import atomic, exported
 from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
 from foretell.tasks.spec import Export, restored
@@ -44,9 +43,6 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         raise InputError(f"--precision {precision} needs --format onnx or gguf. Give one of those.")
     task, backbone = restored(checkpoint), checkpoint.backbone
     model = spec_of(checkpoint.task).export(task)
-    with writing(folder):
-        if folder.exists() and any(folder.iterdir()):
-            raise InputError(f"{folder} is not empty. Choose a new folder.")
     family = _family_of(backbone)
     backend, tokens = exported_tokenizer(backbone, model)
     weights = {
@@ -68,7 +64,10 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         "bos_token_id": backbone.tokenizer.start,
         "eos_token_id": backbone.tokenizer.end,
     }
+    header: dict[str, str] = {}
     if model.labels:
+        own, header = exported.stored(checkpoint)
+        settings |= own
         settings["pad_token_id"] = backend.token_to_id(tokens["pad_token"])
         settings["id2label"] = dict(enumerate(model.labels))
         settings["label2id"] = {label: index for index, label in enumerate(model.labels)}
@@ -80,10 +79,10 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         "tokenizer.json": backend.to_str(),
         "README.md": model_card(checkpoint, model),
     }
-    with atomic.claimed(folder), atomic.replacing(folder, []) as aside:
+    with atomic.filling(folder) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
-        write_weights(aside / "model.safetensors", weights)
+        write_weights(aside / "model.safetensors", weights, **header)
 
 
 def _ends(tokenizer: Tokenizer) -> list[int]:

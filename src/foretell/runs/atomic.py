@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -91,6 +92,24 @@ def replacing(folder: Path, names: Iterable[str]) -> Iterator[Path]:
             patiently(partial(aside.rename, folder / _WRITTEN), aside)
         finally:
             _settle(folder)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yield a place for the files of a new or empty folder. A killed writer's do not count."""
+
+    def require_empty() -> None:
+        with writing(folder):
+            names = set(os.listdir(folder) if folder.exists() else ()) - {_LOCK, _WRITING}
+        if any(not fnmatch(name, ".*.partial") for name in names):
+            raise InputError(f"{folder} is not empty. Choose a new folder.")
+
+    if not os.path.exists(folder / _WRITTEN):  # which claiming the folder moves into place
+        require_empty()
+    with claimed(folder):
+        require_empty()
+        with replacing(folder, []) as aside:
+            yield aside
 
 
 def _settle(folder: Path) -> None:

@@ -1,0 +1,58 @@
+"""Opening our own transformers export of a classifier, regressor or tagger.
+
+Its config.json has the task's settings. The head, as the run had it, is in the weights file's
+header. A library that trains the model further and saves it drops that, so it is never stale.
+"""
+
+from base64 import b64decode, b64encode
+from typing import cast
+
+import safetensors.torch
+from safetensors import SafetensorError
+from tokenizers import normalizers
+
+from foretell.errors import InputError
+from foretell.models.family import OWN_SETTINGS
+from foretell.models.files import intact
+from foretell.models.pretrained import Published
+from foretell.runs import schema
+from foretell.runs.folder import Checkpoint
+
+_HEAD = "foretell_head"
+
+
+def stored(checkpoint: Checkpoint) -> tuple[schema.Json, dict[str, str]]:
+    """Return what config.json gains, and the header of the weights file."""
+    own: schema.Json = {
+        "format_version": schema.FORMAT_VERSION,
+        "pooling": checkpoint.backbone.pooling,
+    }
+    own |= {"task": checkpoint.task, "task_settings": checkpoint.task_settings}
+    # The head's own norm has become the model's last one.
+    head = {name: it for name, it in checkpoint.head.items() if not name.startswith("norm.")}
+    return {OWN_SETTINGS: own}, {_HEAD: b64encode(safetensors.torch.save(head)).decode()}
+
+
+def description(published: Published) -> schema.Description | None:
+    """Return the task and its settings, if this is such an export."""
+    if not (own := published.own):
+        return None
+    if own.get("format_version", 0) > schema.FORMAT_VERSION:
+        raise InputError("It was written by a newer Foretell. Upgrade to open it.")
+    return cast(schema.Description, own | {"summary": None, "origin": {}})
+
+
+def load(published: Published) -> Checkpoint:
+    backbone, own = published.load(for_own_head=True), published.own
+    backend = backbone.tokenizer.backend
+    if own["task"] != "tag":  # the export's two steps to tidy a text would also strip a separator
+        backend.normalizer = normalizers.Sequence(list(backend.normalizer)[2:])
+    path = published.weight_files()[0]
+    with intact(path, SafetensorError, ValueError), safetensors.safe_open(path, "pt") as file:
+        if not (encoded := (file.metadata() or {}).get(_HEAD)):
+            raise InputError(
+                "Another library has saved it since its export, so its head may have changed. "
+                "Use it with transformers, or export the run again."
+            )
+        head = safetensors.torch.load(b64decode(encoded))
+    return Checkpoint(backbone, own["task"], own["task_settings"], head, origin={"exported": True})
