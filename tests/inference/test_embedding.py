@@ -1,0 +1,90 @@
+"""Embeddings, against transformers' states pooled as sentence-transformers documents it."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import ENCODERS, encoder_tokenizer, prose
+from torch.nn import functional
+
+import foretell
+from foretell.inference.embedding import embed
+from foretell.runs.loading import StoredModel
+
+TEXTS = ["cat sat", prose(20), "a red dog ran"]
+
+
+def load_backbone(folder):
+    return StoredModel(folder).checkpoint().backbone
+
+
+def folder_with(source, folder, pooling, whole=(), more=()):
+    shutil.copytree(source, folder)
+    (folder / "pool").mkdir()
+    kinds = {"Transformer": "", "Pooling": "pool"} | dict.fromkeys(more, "more")
+    for name, content in {
+        "modules.json": [{"type": f"models.{kind}", "path": it} for kind, it in kinds.items()],
+        "sentence_bert_config.json": {"max_seq_length": 16},
+        "config_sentence_transformers.json": dict(whole),
+        "pool/config.json": pooling,
+    }.items():
+        (folder / name).write_text(json.dumps(content), encoding="utf-8")
+    return folder
+
+
+def assert_along(found, vectors):
+    expected = functional.normalize(torch.stack(vectors)).detach().numpy()
+    np.testing.assert_allclose(found, expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("family", ENCODERS)
+def test_a_plain_encoder_gives_the_plain_mean(encoders, family):
+    folder, reference = encoders[family]
+    ids = [torch.tensor([encoder_tokenizer(family).encode(it).ids]) for it in TEXTS]
+    means = [reference.base_model(it).last_hidden_state[0].mean(0) for it in ids]
+    assert_along(embed(load_backbone(folder), TEXTS), means)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ({"pooling_mode_cls_token": True}, lambda it, _: it[0]),
+        ({"pooling_mode": "max"}, lambda it, _: it.amax(0)),
+        ({"pooling_mode": ["lasttoken"]}, lambda it, _: it[-1]),
+        ({"include_prompt": False}, lambda it, prompt: it[prompt:].mean(0)),
+    ],
+)
+def test_a_folders_pooling_prompt_and_limit(encoders, tmp_path, family, pooling, pool):
+    source, reference = encoders[family]
+    whole = {"prompts": {"query": "the bird: "}, "default_prompt_name": "query", "truncate_dim": 20}
+    backbone = load_backbone(folder_with(source, tmp_path / "a", pooling, whole))
+    tokenizer = encoder_tokenizer(family)
+    tokenizer.enable_truncation(16)
+    ids = [torch.tensor([tokenizer.encode("the bird: " + it).ids]) for it in TEXTS]
+    prompt = len(tokenizer.encode("the bird:").ids) - 1
+    vectors = [pool(reference.base_model(it).last_hidden_state[0], prompt)[:20] for it in ids]
+    with pytest.warns(match="1 texts pass 16 tokens.*text 2"):
+        assert_along(embed(backbone, TEXTS), vectors)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_decoder_gives_the_mean_of_the_texts_tokens_at_its_depth(published, bpe, depth):
+    folder, reference = published["llama"]
+    backbone, texts = replace(load_backbone(folder), depth=depth), TEXTS[::2]
+    ids = [torch.tensor([[0, *bpe.encode(it)]]) for it in texts]
+    states = [reference(it, output_hidden_states=True).hidden_states[depth][0] for it in ids]
+    assert_along(embed(backbone, texts), [it[1:].mean(0) for it in states])
+    assert embed(backbone, []).shape == (0, 32) and np.isfinite(embed(backbone, [""])).all()
+
+
+@pytest.mark.parametrize(
+    ("mode", "more", "cause"), [("mean", ["Dense"], "Dense"), (["cls", "max"], [], "cls.max")]
+)
+def test_what_would_give_other_vectors_is_refused(encoders, tmp_path, mode, more, cause):
+    folder = folder_with(encoders["bert"].folder, tmp_path / "a", {"pooling_mode": mode}, more=more)
+    with pytest.raises(foretell.InputError, match=cause):
+        embed(load_backbone(folder), TEXTS)
