@@ -83,7 +83,7 @@ class ModelFiles:
     def _list(self, path: Path) -> set[str] | None:
         """There is no listing offline, or on some mirrors. Files are then tried by name."""
         name, asked = self._repository, self._asked or None
-        no_run = f"No such run or model folder: {self.name}."
+        no_run = f"No such run, and no model folder: {self.name}."
         try:
             is_cached = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=asked)
         except errors.HFValidationError:
