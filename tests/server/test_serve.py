@@ -1,5 +1,6 @@
 """The server, over real connections to loopback."""
 
+import asyncio
 import http.client
 import json
 import random
@@ -12,14 +13,17 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import MagicMock
 
 import httpx
 import pytest
 from conftest import CHROMIUM, FIXTURES, colour_texts, prose, records_for
 
 import foretell
-from foretell.server import _listening, requests, serve
-from foretell.server.routes import Server, application
+from foretell.options import Reading
+from foretell.server import _listening, batching, connections, lanes, requests, serve
+from foretell.server.connections import Server, local_only
+from foretell.server.routes import application
 from foretell.server.shapes import shape_of
 from foretell.tasks.spec import restored
 
@@ -31,12 +35,18 @@ TEXTS = [
     prose(300),
     *(prose(9, it) for it in range(150)),
 ]
+MANY_OPTIONS = {"context": prose(300), "choices": [prose(2, it) for it in range(90)]}
+SHORT = {
+    "pairs": {"text": "a", "text_pair": "a"},
+    "choose": {"context": "a", "choices": ["a", "e"]},
+}
 ASKED = {
     "classify": TEXTS,
     "regress": TEXTS,
     "several": TEXTS,
     "pairs": [{"text": it, "text_pair": "it slept"} for it in TEXTS],
-    "choose": records_for("choose", 30),
+    "windows": [*TEXTS[:9], "the end"],
+    "choose": [*records_for("choose", 30), MANY_OPTIONS],
     "tag": [*TEXTS[:9], {"tokens": ["a", "red", "cat"]}],
     "entities": [*TEXTS[:9], {"tokens": ["a", "red", "cat"]}],
 }
@@ -46,6 +56,7 @@ ASKED = {
 def models(tmp_path_factory):
     stored = {name: f"format-1/{name}" for name in ("classify", "regress", "choose", "tag")}
     stored["pairs"] = "format-1-pretrained/pairs"
+    stored["windows"] = "format-1-pretrained/windows"
     found = {name: foretell.load(FIXTURES / path) for name, path in stored.items()}
     several = [it | {"label": [it["label"], MARKUP]} for it in colour_texts(20)]
     entities = [{"tokens": ["a", "cat"], "labels": [f"B-{MARKUP}"] * 2}] * 9
@@ -58,7 +69,7 @@ def models(tmp_path_factory):
 
 @contextmanager
 def serving(task):
-    server = Server(application(task))
+    server = Server(local_only(application(task), "127.0.0.1"))
     with _listening("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
@@ -105,7 +116,7 @@ def gated(task):
     infer, gate, passes = task.infer, threading.Event(), []
 
     def held(examples):
-        passes.append([it.text.text for it in examples])
+        passes.append([it.item.text for it in examples])
         assert gate.wait(20)
         if "fatal" in passes[-1]:
             raise foretell.InputError("This text fails in the model.")
@@ -115,6 +126,7 @@ def gated(task):
     return gate, passes
 
 
+@pytest.mark.filterwarnings("ignore:.*(tokens|vocabulary)")
 @pytest.mark.parametrize("name", ASKED)
 def test_every_task_answers_as_predict_and_its_schema_say(models, name):
     task = restored(models[name]._checkpoint)
@@ -137,6 +149,8 @@ def test_waiting_requests_share_a_pass_and_bad_ones_fail_alone(models, task):
         wait_for(client, 8)
         fatal = pool.submit(ask, client, "fatal")
         wait_for(client, 9)
+        for _ in range(2):  # by when it has been read and encoded
+            ask(client, {})
         assert ask(client, "fine", {"name": "x"}).status_code == 422  # while the model is held
         gate.set()
         assert "fails in the model" in fatal.result().json()["detail"]
@@ -144,18 +158,166 @@ def test_waiting_requests_share_a_pass_and_bad_ones_fail_alone(models, task):
     assert len(passes[0]) + len(passes[1]) == 9
 
 
-def test_a_small_request_goes_between_the_parts_of_a_large_one(task):
-    gate, passes = gated(task)
+@pytest.mark.parametrize(
+    ("name", "large"),
+    [
+        ("classify", [prose(9)] * 60),
+        ("pairs", [{"text": prose(500), "text_pair": prose(500)}] * 9),
+        ("windows", [prose(200)]),
+        ("tag", [prose(900)]),
+        ("entities", [prose(900)]),
+        ("choose", [MANY_OPTIONS] * 2),
+    ],
+)
+def test_a_short_text_waits_for_one_window_of_a_large_request(models, name, large):
+    task = restored(models[name]._checkpoint)
+    infer, gate, passes, short = task.infer, threading.Event(), [], SHORT.get(name, "red")
+    (item,) = task.read([short], Reading())
+    own = task.encode_one(item).size
+
+    def held(examples):
+        passes.append(sum(it.size for it in examples))
+        assert gate.wait(20)
+        return infer(examples)
+
+    task.infer = held
     with serving(task) as client, ThreadPoolExecutor(2) as pool:
-        large = pool.submit(ask, client, *[prose(9)] * 600)
+        first = pool.submit(ask, client, *large)
         while not passes:
             time.sleep(0.01)
-        small = pool.submit(ask, client, "small")
+        second = pool.submit(ask, client, short)
         wait_for(client, 2)
-        ask(client, {})  # which is read after it
+        for _ in range(3):  # each is read on the same thread, after a step of the short one
+            ask(client, {})
         gate.set()
-        assert [len(it.result().json()) for it in (large, small)] == [600, 1]
-    assert "small" in passes[1] and len(passes) > 3
+        assert [len(it.result().json()) for it in (first, second)] == [len(large), 1]
+    assert passes[1] == own and len(passes) > 4
+    assert max(passes) <= task.window * (1.5 if name == "choose" else 1)
+
+
+def test_reading_a_long_text_holds_up_no_short_one(task):
+    encode, begun, gate = task.encode_one, threading.Event(), threading.Event()
+
+    def held(item):
+        if len(item.text) > 99:
+            begun.set()
+            assert gate.wait(20)
+        return encode(item)
+
+    task.encode_one = held
+    with serving(task) as client, ThreadPoolExecutor(1) as pool:
+        long = pool.submit(ask, client, prose(900))
+        assert begun.wait(20)
+        assert ask(client, "red").status_code == 200
+        assert ask(client, prose(900) * 200).status_code == 413
+        gate.set()
+        assert long.result().status_code == 200
+
+
+def test_long_work_pauses_for_short_requests_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(lanes, "_LONGEST_PAUSE", 20)
+    with lanes.SlowLane() as lane:
+        with lane.overtaken() as fast:
+            paused = lane.submit(len, "long")
+            assert fast.submit(len, "short").result(20) == 5
+            with pytest.raises(TimeoutError):
+                paused.result(0.05)
+        assert paused.result(10) == 4
+        monkeypatch.setattr(lanes, "_LONGEST_PAUSE", 0.01)
+        with lane.overtaken():
+            assert lane.submit(len, "long").result(10) == 4
+
+
+def test_a_large_request_is_encoded_a_few_records_at_a_time(models, task, monkeypatch):
+    monkeypatch.setattr(batching, "_TOKENS_AT_ONCE", 50)
+    encode, encoded = task.encode_one, []
+    task.encode_one = lambda item: encoded.append(item) or encode(item)
+    gate, passes = gated(task)
+    with serving(task) as client, ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(ask, client, *TEXTS)
+        while not passes:
+            time.sleep(0.01)
+        before = len(encoded)
+        gate.set()
+        assert_same(reply.result().json(), models["classify"].predict(TEXTS))
+    assert before < 9
+
+
+def test_an_answer_says_what_the_model_did_not_read(task):
+    with serving(task) as client:
+        answers = ask(client, "red", prose(300), "ሰላም").json()
+        schema = client.get("/openapi.json").json()["components"]["schemas"]["Label"]
+    marks = [it.keys() - {"label", "probabilities"} for it in answers]
+    assert marks == [set(), {"shortened"}, {"unknown"}]
+    assert {"shortened", "unknown"} == schema["properties"].keys() - schema["required"]
+
+
+def test_only_this_machine_and_its_own_pages_are_answered(task):
+    site, proxied = "https://site.example", {"Host": "localhost", "Origin": "https://our.example"}
+    hosts = "localhost:9", "LOCALHOST", "[::1]:9", "127.0.0.2", "0.0.0.0:9", "app.localhost:9"
+    foreign = "site.example", "localhost.site.example", "127.0.0.1.site.example:9", "192.0.2.1"
+    with serving(task) as client:
+        answered = [
+            {"Content-Type": "application/x-www-form-urlencoded"},  # curl -d
+            {"Content-Type": "text/plain"},
+            {"Origin": str(client.base_url)},
+            *({"Host": it} for it in hosts),
+            proxied | {"X-Requested-With": "fetch"},
+            proxied | {"Sec-Fetch-Site": "same-origin"},
+        ]
+        refused = [
+            {"Origin": site, "Content-Type": "text/plain", "Sec-Fetch-Site": "cross-site"},
+            {"Origin": site, "Content-Type": "application/json"},
+            {"Origin": "null"},
+            {"Origin": "http://127.0.0.1:9", "Sec-Fetch-Site": "same-site"},
+            *({"Host": it, "Origin": f"http://{it}", "X-Requested-With": "a"} for it in foreign),
+        ]
+        for status, cases in (200, answered), (403, refused):
+            for headers in cases:
+                reply = client.post("/predict", content='{"texts": ["a"]}', headers=headers)
+                assert reply.status_code == status, headers
+        for path in "/", "/docs", "/openapi.json", "/health":
+            assert "Host: localhost" in client.get(path, headers={"Host": foreign[0]}).text
+        asking = {"Origin": site, "Access-Control-Request-Headers": "x-requested-with"}
+        assert client.options("/predict", headers=asking).status_code == 403
+        assert client.head("/health").status_code == 200
+
+
+@pytest.mark.parametrize(("address", "status"), [("127.0.0.1", 403), ("0.0.0.0", 200)])
+def test_any_host_is_answered_beyond_loopback(models, monkeypatch, address, status):
+    listener, found = MagicMock(), []
+    listener.__enter__().getsockname.return_value = address, 8000
+
+    async def run(app):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            found.append((await client.get("http://models.example/health")).status_code)
+
+    monkeypatch.setattr("foretell.server._listening", lambda host, port: listener)
+    monkeypatch.setattr(
+        connections.Server, "run", lambda self, _: asyncio.run(run(self.config.app))
+    )
+    serve(models["classify"], host=address)
+    assert found == [status]
+
+
+def test_headers_that_never_end_are_cut_off_and_slow_answers_are_not(task, monkeypatch):
+    monkeypatch.setattr(requests, "MOST_SECONDS", 0.2)
+    gate, _ = gated(task)
+    half = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+    with serving(task) as client, ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(ask, client, "red")
+        wait_for(client, 1)
+        for before, sent in (False, b""), (False, half), (True, half):
+            connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=4)
+            connection.connect()
+            if before:
+                connection.request("GET", "/health")
+                connection.getresponse().read()
+            connection.send(sent)
+            assert connection.sock.recv(1) == b""
+            connection.close()
+        gate.set()
+        assert slow.result().status_code == 200
 
 
 @pytest.mark.parametrize(("limit", "most"), [("MOST_REQUESTS", 2), ("MOST_WAITING_BYTES", 40)])
@@ -191,6 +353,8 @@ def test_a_bad_body_is_refused_with_its_cause(task):
         (b'{"texts": [{"text": {"b": 1}}]}', 422, "holds an object"),
         (json.dumps({"texts": [{"text": "a", "b" * 999: 1}]}), 422, "Record 1 has a name"),
         (json.dumps({"texts": ["a"] * 1001}), 413, "1,000 texts"),
+        (json.dumps({"texts": ["a", "b" * 400_001]}), 413, "Record 2 .* 400,000 characters"),
+        (json.dumps({"texts": [{"text": ["a" * 200_001] * 2}]}), 413, "400,000 characters"),
         (b" " * 2_000_001, 413, "2,000,000 bytes"),
         (iter([b" " * 100_000] * 50), 413, "2,000,000 bytes"),  # sent in chunks
     ]
@@ -246,6 +410,7 @@ def test_the_command_listens_on_loopback_and_sigterm_finishes_what_it_accepted(m
         rest = json.dumps({"texts": TEXTS}).encode()[1:]
         connection = begun(int(port), 1 + len(rest))
         with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
+            assert client.get("/", headers={"Host": "site.example"}).status_code == 403
             wait_for(client, 1)
             process.send_signal(signal.SIGTERM)
             with pytest.raises(httpx.TransportError):  # it takes no more

@@ -1,8 +1,10 @@
-"""A model behind HTTP. `batching.py` runs it, and `routes.py` says what a request may be."""
+"""A model behind HTTP. `batching.py` runs it, and `requests.py` says what a request may be."""
 
 import errno
+import gc
 import socket
 from importlib.util import find_spec
+from ipaddress import ip_address
 
 from foretell.api import Model, load
 from foretell.api.loaded import PathName
@@ -30,7 +32,8 @@ def serve(
     """
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         raise InputError('serve needs the serve extra: pip install ".[serve]"')
-    from foretell.server.routes import Server, application
+    from foretell.server.connections import Server, local_only
+    from foretell.server.routes import application
 
     check_number("port", port, least=0, most=65_535, whole=True)
     if isinstance(model, Model) and (device, precision) != ("auto", "fp32"):
@@ -44,11 +47,16 @@ def serve(
         loaded = (
             model if isinstance(model, Model) else load(model, device=device, precision=precision)
         )
-        server = Server(application(restored(loaded._checkpoint)))
+        app = application(restored(loaded._checkpoint))
         address, port = listener.getsockname()[:2]
+        server = Server(local_only(app, host) if ip_address(address).is_loopback else app)
         address = f"[{address}]" if ":" in address else address
         notify(f"Serving at http://{address}:{port}, with docs at /docs. Ctrl-C stops it.")
-        server.run([listener])
+        gc.freeze()  # or a long text sets off collections that go through all of PyTorch's objects
+        try:
+            server.run([listener])
+        finally:
+            gc.unfreeze()
 
 
 def _task_of(model: Model | PathName) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -11,13 +11,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
 MOST_TEXTS, MOST_BYTES, MOST_SECONDS = 1000, 2_000_000, 20  # for one body
+MOST_CHARACTERS = 400_000  # for one record, which is tokenised whole
 MOST_REQUESTS, MOST_WAITING_BYTES = 256, 16_000_000  # for all that are not yet answered
 _LONGEST_NAME = 200  # of a field; the reader keeps those that it has met
 
 REFUSALS = {
     400: "The body is not valid JSON.",
+    403: "On loopback, the request names another Host, or comes from another site's page.",
     408: f"The body took more than {MOST_SECONDS} seconds to arrive.",
-    413: f"The body has more than {MOST_BYTES:,} bytes, or more than {MOST_TEXTS:,} texts.",
+    413: f"The body has more than {MOST_BYTES:,} bytes or {MOST_TEXTS:,} texts, or a record has "
+    f"more than {MOST_CHARACTERS:,} characters.",
     422: "The body or one of its records is not what this model reads.",
     503: "The queue is full. Try again shortly.",
 }
@@ -36,8 +39,8 @@ class Admission:
         self.requests = self.size = 0
 
     @asynccontextmanager
-    async def records(self, request: Request) -> AsyncIterator[list[Any]]:
-        """Yield the request's records, and hold its place in the queue meanwhile."""
+    async def body(self, request: Request) -> AsyncIterator[bytes]:
+        """Yield the request's body, and hold its place in the queue meanwhile."""
         _check_size(int(request.headers.get("content-length", 0)))
         body = bytearray()
         self.requests += 1
@@ -49,7 +52,7 @@ class Admission:
                     self.size += len(chunk)
                     _check_size(len(body))
                     self._check_room()
-            yield _parse(body)
+            yield bytes(body)
         except (TimeoutError, ClientDisconnect):
             raise HTTPException(408, REFUSALS[408], {"Connection": "close"}) from None
         finally:
@@ -66,23 +69,29 @@ def _check_size(size: int) -> None:
         raise HTTPException(413, f"The body has more than {MOST_BYTES:,} bytes. Split it.")
 
 
-def _parse(body: bytearray) -> list[Any]:
+def parse(body: bytes) -> list[Any]:
     try:
         records = Body.model_validate_json(body.removeprefix(codecs.BOM_UTF8)).texts
     except ValidationError as error:
         raise _refusal(error) from None
     for number, record in enumerate(records, 1):
-        if any(len(name) > _LONGEST_NAME for name in _names(record)):
+        values = list(_nested(record))
+        if sum(len(it) for it in values if isinstance(it, str)) > MOST_CHARACTERS:
+            raise HTTPException(
+                413, f"Record {number} has more than {MOST_CHARACTERS:,} characters. Split it."
+            )
+        if any(len(name) > _LONGEST_NAME for it in values if isinstance(it, dict) for name in it):
             raise HTTPException(
                 422, f"Record {number} has a name of over {_LONGEST_NAME} characters. Shorten it."
             )
     return records
 
 
-def _names(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        return [*value, *_names(list(value.values()))]
-    return [name for item in value for name in _names(item)] if isinstance(value, list) else []
+def _nested(value: Any) -> Iterator[Any]:
+    yield value
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _nested(item)
 
 
 def _refusal(error: ValidationError) -> HTTPException:

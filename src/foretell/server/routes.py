@@ -1,17 +1,13 @@
-"""The routes of one model, and the server that runs them."""
+"""The routes of one model."""
 
 import json
 import re
-import signal
-from types import FrameType
 from typing import Any
 
 import jinja2
-import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
-from pydantic_core import to_json
 
 import foretell
 from foretell.errors import InputError
@@ -46,16 +42,17 @@ def application(task: Labelling[Any, Any]) -> FastAPI:
     )
     async def predict(request: Request) -> Response:
         """An answer for each text or record, in order, as `foretell predict --json` gives."""
-        async with admission.records(request) as records:
+        async with admission.body(request) as sent:
             try:
-                answers = await batcher.predict(records, request.is_disconnected)
+                answers = await batcher.predict(sent, request.is_disconnected)
             except InputError as error:
                 cause = _ADVICE_ON_FLAGS.sub("", str(error))
                 raise HTTPException(
                     422, f"{cause} This model takes {json.dumps(example)}."
                 ) from None
-        return Response(to_json(answers, inf_nan_mode="null"), media_type="application/json")
+        return Response(answers, media_type="application/json")
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", response_description="It is ready.")
     async def health() -> dict[str, str | int]:
         """The model's task, and how many requests are waiting for an answer."""
@@ -70,16 +67,6 @@ def application(task: Labelling[Any, Any]) -> FastAPI:
         return _page("docs.html", title=app.title, api=app.openapi())
 
     return app
-
-
-class Server(uvicorn.Server):
-    def __init__(self, app: FastAPI) -> None:
-        super().__init__(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A signal is the usual way to end, so unlike uvicorn, do not raise it again afterwards."""
-        self.force_exit = self.should_exit and sig == signal.SIGINT
-        self.should_exit = True
 
 
 def _page(template: str, **values: Any) -> Response:

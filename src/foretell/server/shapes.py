@@ -7,21 +7,26 @@ from pydantic import BaseModel, Field
 from foretell.tasks.labelling import Labelling
 
 
-class Label(BaseModel):
+class Answer(BaseModel):
+    shortened: bool = Field(False, description="Only if true: the model did not read all of it.")
+    unknown: bool = Field(False, description="Only if true: the model knows none of its words.")
+
+
+class Label(Answer):
     label: str | None = Field(description="The likeliest class, or null for an empty text.")
     probabilities: dict[str, float] = Field(description="Each class's probability, by name.")
 
 
-class Labels(BaseModel):
+class Labels(Answer):
     labels: list[str] = Field(description="The labels that pass the model's threshold.")
     probabilities: dict[str, float] = Field(description="Each label's probability, by name.")
 
 
-class Value(BaseModel):
+class Value(Answer):
     value: float | None = Field(description="In the labels' own units, or null for an empty text.")
 
 
-class Choice(BaseModel):
+class Choice(Answer):
     label: int = Field(description="The likeliest option, counted from 0.")
     probabilities: list[float] = Field(description="Each option's probability, in order.")
 
@@ -34,7 +39,7 @@ class Entity(BaseModel):
     confidence: float = Field(description="The probability of its least certain tag.")
 
 
-class Tags(BaseModel):
+class Tags(Answer):
     tokens: list[str] = Field(description="The words or characters.")
     labels: list[str] = Field(description="A label for each of them.")
     entities: list[Entity] = Field([], description="Only if the labels mark entities.")
@@ -42,7 +47,7 @@ class Tags(BaseModel):
 
 class Shape(NamedTuple):
     example: str | dict[str, Any]
-    answer: type[BaseModel]
+    answer: type[Answer]
 
 
 def shape_of(task: Labelling[Any, Any]) -> Shape:

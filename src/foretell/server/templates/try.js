@@ -1,6 +1,10 @@
 // Users' text only ever becomes text nodes.
 const [form, answer, details] = ["form", "#answer", "details"].map((it) => document.querySelector(it));
 const MOST_BARS = 10;
+const UNREAD = {
+  shortened: "The text is too long for this model, which read only part of it.",
+  unknown: "The model knows none of these words, so its answer means little.",
+};
 let latest = 0;
 
 function element(tag, className, ...children) {
@@ -50,6 +54,8 @@ function shown(record, result) {
   return [verdict(label), bars(Object.entries(result.probabilities))];
 }
 
+const cautions = (result) => Object.keys(UNREAD).filter((it) => result[it]).map((it) => element("p", "error", UNREAD[it]));
+
 form.onsubmit = async (event) => {
   event.preventDefault();
   const record = Object.fromEntries([...form.querySelectorAll("textarea")].map((it) => [it.name, it.value]));
@@ -57,10 +63,11 @@ form.onsubmit = async (event) => {
   const turn = ++latest;
   let nodes, reply;
   try {
-    const headers = { "Content-Type": "application/json" };
+    // The second lets the request pass behind a proxy, where the Origin is not the Host.
+    const headers = { "Content-Type": "application/json", "X-Requested-With": "fetch" };
     const response = await fetch("predict", { method: "POST", headers, body: JSON.stringify({ texts: [record] }) });
     reply = await response.json();
-    nodes = response.ok ? shown(record, reply[0]) : [element("p", "error", reply.detail)];
+    nodes = response.ok ? [...cautions(reply[0]), ...shown(record, reply[0])] : [element("p", "error", reply.detail)];
   } catch {
     nodes = [element("p", "error", "The server did not answer. Is it still running?")];
   }
