@@ -108,7 +108,7 @@ def measure(run: Path, example: Any, requests: list[list[Any]], seconds: float) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+")
-    parser.add_argument("--seconds", type=float, default=30, help="the most for each load")
+    parser.add_argument("--seconds", type=float, default=60, help="the most for each load")
     given = parser.parse_args()
     for run in given.runs:
         allowed, example = two_windows(run)

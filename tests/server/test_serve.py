@@ -5,6 +5,7 @@ import http.client
 import json
 import random
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -47,6 +48,7 @@ ASKED = {
     "pairs": [{"text": it, "text_pair": "it slept"} for it in TEXTS],
     "windows": [*TEXTS[:9], "the end"],
     "choose": [*records_for("choose", 30), MANY_OPTIONS],
+    "paired options": [*records_for("choose", 3), MANY_OPTIONS],
     "tag": [*TEXTS[:9], {"tokens": ["a", "red", "cat"]}],
     "entities": [*TEXTS[:9], {"tokens": ["a", "red", "cat"]}],
 }
@@ -61,7 +63,8 @@ def models(tmp_path_factory):
     several = [it | {"label": [it["label"], MARKUP]} for it in colour_texts(20)]
     entities = [{"tokens": ["a", "cat"], "labels": [f"B-{MARKUP}"] * 2}] * 9
     entities.append({"tokens": ["a", "dog"], "labels": ["O", f"B-{MARKUP}"]})
-    for name, task, records in ("several", "classify", several), ("entities", "tag", entities):
+    trained = [("several", "classify", several), ("entities", "tag", entities)]
+    for name, task, records in [*trained, ("paired options", "choose", records_for("choose", 9))]:
         options = {"base": str(FIXTURES / "random-bert"), "steps": 2, "lr": 0.05}
         found[name] = foretell.train(task, records, out=tmp_path_factory.mktemp(name), **options)
     return found
@@ -69,7 +72,7 @@ def models(tmp_path_factory):
 
 @contextmanager
 def serving(task):
-    server = Server(local_only(application(task), "127.0.0.1"))
+    server = Server(local_only(application(task, MARKUP), "127.0.0.1"))
     with _listening("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
@@ -411,6 +414,9 @@ def test_the_command_listens_on_loopback_and_sigterm_finishes_what_it_accepted(m
         connection = begun(int(port), 1 + len(rest))
         with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
             assert client.get("/", headers={"Host": "site.example"}).status_code == 403
+            for path in "/", "/docs", "/openapi.json":
+                page = client.get(path).text
+                assert "classify: " in page and "format-1" not in page
             wait_for(client, 1)
             process.send_signal(signal.SIGTERM)
             with pytest.raises(httpx.TransportError):  # it takes no more
@@ -457,12 +463,58 @@ def test_the_pages_work_offline_and_text_stays_text(models):
                 page.goto(str(client.base_url))
                 page.get_by_role("link", name="docs").click()
                 expect(page.get_by_role("heading", name="POST /predict")).to_be_visible()
+                expect(page.locator("h1")).to_contain_text(MARKUP)
+                assert not page.evaluate("window.ran || document.images.length")
                 page.get_by_role("link", name="try a text").click()
                 for field, value in fields.items():
                     page.fill(f"#{field}", value)
-                page.get_by_role("button").click()
+                page.get_by_role("button", name="Predict").click()
                 expect(page.locator("#answer")).to_contain_text(expected)
                 assert not page.evaluate("window.ran || document.images.length")
         page.press("#text", "Control+Enter")
         expect(page.locator("#answer")).to_contain_text("did not answer")
     assert not errors and all(it.startswith("http://127.0.0.1:") for it in asked)
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
+def test_the_pages_say_what_is_happening_and_give_a_command_that_works(models, task):
+    from playwright.sync_api import expect, sync_playwright
+
+    gate, _ = gated(task)
+    gate.set()
+    tagger = restored(models["entities"]._checkpoint)
+    tagger.threshold = 2  # which no entity reaches
+    with sync_playwright() as driver, serving(task) as client, serving(tagger) as tagging:
+        browser = driver.chromium.launch(executable_path=CHROMIUM)
+        page = browser.new_page(permissions=["clipboard-read"])
+        answer = page.locator("#answer")
+
+        def submit(text):
+            page.fill("#text", text)
+            page.press("#text", "Control+Enter")
+
+        page.goto(str(client.base_url))
+        submit(prose(300))
+        expect(answer).to_contain_text("read only part")
+        page.fill("#text", "another")
+        expect(answer).to_have_css("opacity", "0.35")
+        gate.clear()
+        submit("ሰላም")
+        expect(answer).to_have_text("Working…")
+        gate.set()
+        expect(answer).to_contain_text("knows none")
+        expect(answer).to_have_css("opacity", "1")
+
+        page.goto(str(client.base_url.join("docs")))
+        assert page.locator("#labels li").all_inner_texts() == task.settings()["labels"]
+        page.click("#copy")
+        copied = page.evaluate("navigator.clipboard.readText()")
+        curl, url, *_, body = shlex.split(copied.replace("\\\n", ""))
+        assert curl == "curl"
+        assert_same(client.post(url, content=body).json(), json.loads(page.inner_text("#reply")))
+
+        page.goto(str(tagging.base_url))
+        with page.expect_request("**/predict") as sent:
+            submit("a cat")
+        assert "x-requested-with" in sent.value.headers  # which lets it pass behind a proxy
+        expect(answer).to_contain_text("No entities found")

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import os
 import socket
 from importlib.util import find_spec
 from ipaddress import ip_address
@@ -47,7 +48,9 @@ def serve(
         loaded = (
             model if isinstance(model, Model) else load(model, device=device, precision=precision)
         )
-        app = application(restored(loaded._checkpoint))
+        source = getattr(model, "_name", "") if isinstance(model, Model) else model
+        name = source and os.path.basename(os.path.abspath(source))  # the path would say too much
+        app = application(restored(loaded._checkpoint), str(name))
         address, port = listener.getsockname()[:2]
         server = Server(local_only(app, host) if ip_address(address).is_loopback else app)
         address = f"[{address}]" if ":" in address else address

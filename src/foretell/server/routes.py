@@ -24,13 +24,12 @@ class Refusal(BaseModel):
     detail: str = Field(description="The cause, and what to do about it.")
 
 
-def application(task: Labelling[Any, Any]) -> FastAPI:
+def application(task: Labelling[Any, Any], name: str) -> FastAPI:
     batcher, admission, shape = Batcher(task), Admission(), shape_of(task)
     example = {"texts": [shape.example]}
+    title = f"{name}: {spec_of(task.name).title.lower()}" if name else spec_of(task.name).title
     # FastAPI's own docs pages load their scripts from the internet.
-    app = FastAPI(
-        title=spec_of(task.name).title, version=foretell.__version__, docs_url=None, redoc_url=None
-    )
+    app = FastAPI(title=title, version=foretell.__version__, docs_url=None, redoc_url=None)
     body = {"application/json": {"schema": Body.model_json_schema(), "example": example}}
 
     @app.post(
@@ -60,11 +59,15 @@ def application(task: Labelling[Any, Any]) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return _page("try.html", title=app.title, example=shape.example)
+        return _page("try.html", title=title, example=shape.example)
 
     @app.get("/docs", include_in_schema=False)
-    async def docs() -> Response:
-        return _page("docs.html", title=app.title, api=app.openapi())
+    async def docs(request: Request) -> Response:
+        sent, labels = json.dumps(example), task.settings().get("labels")
+        reply = await batcher.predict(sent.encode(), request.is_disconnected)
+        answer = json.dumps(json.loads(reply), indent=2, ensure_ascii=False)
+        shown = {"sent": sent, "answer": answer, "url": request.url_for("predict")}
+        return _page("docs.html", title=title, api=app.openapi(), labels=labels, **shown)
 
     return app
 

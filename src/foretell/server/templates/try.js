@@ -2,7 +2,7 @@
 const [form, answer, details] = ["form", "#answer", "details"].map((it) => document.querySelector(it));
 const MOST_BARS = 10;
 const UNREAD = {
-  shortened: "The text is too long for this model, which read only part of it.",
+  shortened: "This is too long for the model, which read only part of it.",
   unknown: "The model knows none of these words, so its answer means little.",
 };
 let latest = 0;
@@ -44,6 +44,8 @@ function tagged(text, { tokens, labels, entities }) {
 
 function shown(record, result) {
   const verdict = (text) => element("p", "verdict", text);
+  if (result.tokens?.length === 0) return [verdict("No text")];
+  if (result.entities?.length === 0) return [verdict("No entities found"), tagged(record.text, result)];
   if (result.tokens) return [tagged(record.text, result)];
   if ("value" in result) return [verdict(result.value === null ? "No text" : +result.value.toPrecision(6))];
   if (record.choices) {
@@ -61,6 +63,9 @@ form.onsubmit = async (event) => {
   const record = Object.fromEntries([...form.querySelectorAll("textarea")].map((it) => [it.name, it.value]));
   if ("choices" in record) record.choices = record.choices.split("\n").filter((it) => it.trim());
   const turn = ++latest;
+  answer.replaceChildren(element("p", "note", "Working…"));
+  answer.classList.remove("stale");
+  details.hidden = true;
   let nodes, reply;
   try {
     // The second lets the request pass behind a proxy, where the Origin is not the Host.
@@ -76,6 +81,8 @@ form.onsubmit = async (event) => {
   details.hidden = !reply;
   details.lastElementChild.textContent = JSON.stringify(reply, null, 2);
 };
+
+form.oninput = () => answer.classList.add("stale");
 
 form.onkeydown = (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
