@@ -9,7 +9,12 @@ from typing import Literal
 from foretell.progress import warn
 
 Kind = Literal[
-    "rows_left_out", "files_left_out", "labels_merged", "texts_shortened", "unknown_characters"
+    "rows_left_out",
+    "files_left_out",
+    "labels_merged",
+    "spans_widened",
+    "texts_shortened",
+    "unknown_characters",
 ]
 
 

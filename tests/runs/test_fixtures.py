@@ -35,6 +35,8 @@ def test_a_stored_run_loads_and_predicts_the_same(task):
     found = (model.evaluate if task == "lm" else model.predict)(expected["data"])
     if task == "lm":  # a later version may add figures
         found = {key: found[key] for key in expected["result"]}
+    for it in found if task == "tag" else ():  # format 1 gave none
+        assert len(it.pop("entities")) == it["labels"].count("B-colour")
     assert found == rounded_alike(expected["result"])
 
 

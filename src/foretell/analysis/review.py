@@ -155,7 +155,7 @@ def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:
     """Return the states [N, W] of the texts and then of the class names, and both as texts."""
     device, paired = pick_device(options.device), data.train[0].paired
     texts = [text.text for text in data.train]
-    backbone = load_backbone(options.base or bases.for_texts(texts, options, paired=paired).base)
+    backbone = load_backbone(str(bases.for_texts(texts, options, paired=paired).base))
     task = TextModel(backbone, data.target, paired=paired).to(device)
     encoded = data.encoded(task, hold_out=False)
     top, lower = backbone.depth, round(backbone.depth * _LOWER)

@@ -6,7 +6,7 @@ from typing import Any
 
 from foretell.analysis import review as reviewing
 from foretell.analysis import suggest as suggesting
-from foretell.analysis.editing import Editable, for_training
+from foretell.analysis.editing import Editable, for_training, next_step
 from foretell.api.loaded import Loaded, PathName
 from foretell.api.predicting import FOR_LABELS
 from foretell.checks import check_number, options_from, refuse_unused
@@ -20,7 +20,7 @@ from foretell.options import Device, Reading, Training
 from foretell.progress import notify, shown, warn
 from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import StoredModel, load_for_use
-from foretell.tasks.spec import refuse_foreign, restored
+from foretell.tasks.spec import restored
 from foretell.training.devices import pick_device
 
 
@@ -70,8 +70,8 @@ def suggest(
     """Return the `count` rows that are most worth labelling next, as `row` (from 1) and `text`.
 
     `model` is a classifier, or its folder. `unlabelled` and `options` are as in `Model.predict`.
-    `out` names a new .csv, .tsv, .jsonl or .json file for those rows, with the model's answers as
-    labels to correct.
+    `out` names a new .csv, .tsv, .jsonl or .json file for those rows, with empty labels to fill in
+    and the model's guesses under `suggested_label`.
     """
     check_number("count", count, least=1, whole=True)
     with shown(progress), rows_saved_to(out) as add_row, memory_remedy("Lower --count"):
@@ -86,7 +86,6 @@ def suggest(
 
 def _reading(options: dict[str, Any], data: Source) -> Reading:
     reading = options_from(Reading, options)
-    refuse_foreign("classify", reading)
     warn_of_format_options(reading, data)
     return reading
 
@@ -111,12 +110,4 @@ def _save(
 ) -> None:
     for row in for_training(rows, Path(out)):
         add_row(row)
-    flags = " --label-kind text" * (reading.label_kind == "text")
-    labels = [value for row in rows for value in row.fields["label"].values()]
-    lengths = [len(it) for it in labels if isinstance(it, list)]
-    if isinstance(rows[0].added["suggested_label"], list) and max(lengths, default=2) < 2:
-        flags += " --multi-label"  # no row has two, so nothing in the file says so
-    notify(
-        f"Correct the labels in {out} (column: {', '.join(rows[0].fields['label'])}), and train "
-        f"classify on it{flags and ' with' + flags}."
-    )
+    notify(next_step(rows, Path(out), reading))

@@ -6,8 +6,7 @@ from typing import Any
 
 from foretell.nn.transformer import Transformer
 from foretell.runs.folder import Checkpoint
-from foretell.runs.loading import load_for_use, with_all_layers
-from foretell.tasks.bases import stand_in
+from foretell.runs.loading import with_all_layers
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tokens.tokenizer import Tokenizer
 
@@ -38,10 +37,7 @@ class Loaded:
     @cached_property
     def _for_language(self) -> Checkpoint:
         checkpoint = self._checkpoint
-        if not checkpoint.is_default_encoder:
-            return checkpoint if checkpoint.backbone.is_encoder else with_all_layers(checkpoint)
-        transformer = checkpoint.backbone.transformer
-        return load_for_use(stand_in(), transformer.device, transformer.precision)
+        return checkpoint if checkpoint.backbone.is_encoder else with_all_layers(checkpoint)
 
     def _decoder(self) -> tuple[Transformer, Tokenizer]:
         backbone = self._language_model().backbone

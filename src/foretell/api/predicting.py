@@ -11,12 +11,13 @@ from foretell.files.in_memory import with_class_names
 from foretell.files.output import beside, rows_saved_to
 from foretell.files.tables import Source, name_of, rereadable
 from foretell.files.unused import warn_of_format_options
+from foretell.inference.windows import require_causal
 from foretell.nn.memory import memory_remedy
 from foretell.options import Framing, Reading
 from foretell.progress import notify, shown, warn
 from foretell.tasks import TaskName, spec_of
-from foretell.tasks.labelling import Labelling
-from foretell.tasks.spec import asked_of, refuse_foreign
+from foretell.tasks.labelling import MISTAKES, Labelling
+from foretell.tasks.spec import asked_of
 
 if TYPE_CHECKING:
     from foretell.reports.attention import Attention
@@ -46,7 +47,8 @@ class Predicting(Loaded):
         `stride` are as in `score`. `group_by` names a column to split the figures by, and `report`
         a new .html file. `options` are the other flags, such as `label_column="answer"`.
         """
-        from foretell.analysis.groups import groups_of, labelling_by_group, language_by_group
+        from foretell.analysis.evaluation import evaluation
+        from foretell.analysis.groups import language_by_group
         from foretell.reports.results import MOST_MISTAKES, check_report, write_evaluation
 
         path = None if report is None else check_report(report)
@@ -67,12 +69,10 @@ class Predicting(Loaded):
                 if 0 in (window, stride):
                     warn("--context and --stride have no effect: they apply only to lm.")
                 labelling, examples = self._labelled(data, task, framing, reading)
-                rows = None if column is None else groups_of([it.record for it in examples], column)
-                outputs = labelling.infer(examples)
-                metrics = labelling.metrics(examples, outputs)
-                groups = labelling_by_group(labelling, examples, outputs, rows) if rows else None
+                metrics = evaluation(labelling, examples, column, MOST_MISTAKES if path else None)
                 if path:
-                    more_mistakes = labelling.metrics(examples, outputs, MOST_MISTAKES)
+                    more_mistakes = {"mistakes": metrics["mistakes"]}
+                    metrics["mistakes"] = metrics["mistakes"][:MISTAKES]
             metrics |= changes.as_result()
             if groups:
                 metrics |= {"group_by": column, "groups": groups}
@@ -164,7 +164,6 @@ class Predicting(Loaded):
     ) -> tuple[Framing, Reading]:
         framing, reading = options_from(Framing, given, last=False), options_from(Reading, given)
         check_choice("--task", task or self.task, TaskName)
-        refuse_foreign(task or self.task, framing, reading)
         warn_of_format_options(reading, data)
         return framing, reading
 
@@ -175,6 +174,7 @@ class Predicting(Loaded):
         labelled: tuple[Source, Reading] | None = None,
     ) -> Labelling[Any, Any]:
         if (task or self.task) == "lm":
+            require_causal(self._checkpoint.backbone.transformer.config)
             raise InputError(
                 "A language model predicts no labels. Use score or generate, "
                 "or have it answer zero-shot with --task choose or --task classify."

@@ -65,8 +65,8 @@ def suggest(
         model: The run folder of a classifier.
         unlabelled: A table, a folder of files, or a text file with one text on each line.
         count: How many rows to pick.
-        out: A new .csv, .tsv, .jsonl or .json file for those rows, with the model's answers as
-            labels to correct.
+        out: A new .csv, .tsv, .jsonl or .json file for those rows, with empty labels to fill in
+            and the model's guesses beside them.
     """
     from foretell.api import labels
 

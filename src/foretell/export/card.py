@@ -51,6 +51,6 @@ def opening(checkpoint: Checkpoint, model: Export, library: str) -> str:
         lines += [textwrap.fill(source, 100), ""]
     if figures := [_figure(valid, name) for name in _FIGURES if valid.get(name) is not None]:
         lines += [*figures, "", "These were measured before the export and any quantisation.", ""]
-    if base == "scratch" and checkpoint.origin.get("flags", {}).get("--tokenizer") in _LEARNED:
+    if base == "scratch" and checkpoint.origin.flags.get("--tokenizer") in _LEARNED:
         lines += ["Its vocabulary was learned from its training text.", ""]
     return "\n".join(lines)

@@ -12,7 +12,6 @@ import regex  # type: ignore[import-untyped]
 from foretell.errors import InputError
 from foretell.export.card import opening
 from foretell.export.transformers import exported_tokenizer
-from foretell.files.destinations import writing
 from foretell.options import ExportPrecision
 from foretell.runs import atomic
 from foretell.runs.folder import Checkpoint
@@ -41,9 +40,6 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
             "a --base such as FacebookAI/roberta-base, or choose another --format."
         )
     model = spec_of(checkpoint.task).export(task)
-    with writing(folder):
-        if folder.exists() and any(folder.iterdir()):
-            raise InputError(f"{folder} is not empty. Choose a new folder.")
 
     segments = isinstance(task, TextModel) and bool(task.paired) and model.template.segmented
     inputs = ["input_ids", "attention_mask", *["token_type_ids"] * segments]
@@ -61,7 +57,7 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         "tokenizer.json": exported_tokenizer(backbone, model)[0].to_str(),
         "README.md": card,
     }
-    with atomic.claimed(folder), atomic.replacing(folder, []) as aside:
+    with atomic.filling(folder) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
         write_graph(aside / "model.onnx", Padded(backbone, model), inputs, precision)

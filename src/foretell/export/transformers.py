@@ -43,6 +43,11 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         raise InputError(f"--precision {precision} needs --format onnx or gguf. Give one of those.")
     task, backbone = restored(checkpoint), checkpoint.backbone
     model = spec_of(checkpoint.task).export(task)
+    if checkpoint.task_settings.get("grain", "words") != "words":
+        raise InputError(
+            "This tagger finds entities inside words, which a pipeline of transformers does not "
+            "split in the same way. Use --format onnx."
+        )
     family = _family_of(backbone)
     backend, tokens = exported_tokenizer(backbone, model)
     weights = {

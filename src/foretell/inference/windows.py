@@ -40,7 +40,8 @@ def require_causal(config: Config) -> None:
     if not config.causal:
         raise InputError(
             "This model's attention is bidirectional, as an encoder's is, so it sees the tokens "
-            "that it would have to predict. Use a language model, or train it for a task."
+            "that it would have to predict, and a head that another library trained is not read. "
+            "Use a language model, or train this one for a task."
         )
 
 

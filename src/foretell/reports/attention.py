@@ -96,9 +96,7 @@ def attention_in(
         raise InputError("--pair needs a model that was trained on pairs. Leave it out.")
     if checkpoint.task in ("classify", "regress"):
         return _as_classified(restored(checkpoint), texts, first)
-    return attention_of(
-        checkpoint.backbone, text, first=first, shorten=checkpoint.is_default_encoder
-    )
+    return attention_of(checkpoint.backbone, text, first=first, shorten=False)
 
 
 def attention_of(

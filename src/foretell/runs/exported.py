@@ -39,7 +39,7 @@ def description(published: Published) -> schema.Description | None:
         return None
     if own.get("format_version", 0) > schema.FORMAT_VERSION:
         raise InputError("It was written by a newer Foretell. Upgrade to open it.")
-    return cast(schema.Description, own | {"summary": None, "origin": {}})
+    return cast(schema.Description, own | {"summary": None, "origin": schema.Origin()})
 
 
 def load(published: Published) -> Checkpoint:
@@ -55,4 +55,5 @@ def load(published: Published) -> Checkpoint:
                 "Use it with transformers, or export the run again."
             )
         head = safetensors.torch.load(b64decode(encoded))
-    return Checkpoint(backbone, own["task"], own["task_settings"], head, origin={"exported": True})
+    origin = schema.Origin(exported=True)
+    return Checkpoint(backbone, own["task"], own["task_settings"], head, origin=origin)

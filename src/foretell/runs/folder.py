@@ -154,8 +154,10 @@ def _steady(read: Reader) -> Reader:
 
 @_steady
 def load(folder: Path) -> Checkpoint:
-    """The weights are mapped from the file, and any adapters are not merged."""
+    """Any adapters are not merged."""
     stored, tokenizer = read_description(folder), load_tokenizer(folder)
+    with intact(folder / DESCRIPTION, *DAMAGE):  # first, since it checks that the weights will fit
+        transformer = Transformer(read_config(folder), weight_bytes=2)
     in_file = read_weights(atomic.current(folder, WEIGHTS))
     if stored["summary"] is None and atomic.exists(folder, TRAINED):
         in_file |= read_weights(atomic.current(folder, TRAINED))
@@ -163,7 +165,6 @@ def load(folder: Path) -> Checkpoint:
     names = [name for name in weights if name.startswith(_HEAD)]
     head = {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
     with intact(folder / DESCRIPTION, *DAMAGE):
-        transformer = Transformer(read_config(folder), weight_bytes=2)
         template = stored["template"] and Template(**schema.TEMPLATE.keywords(stored["template"]))
         depth = range(transformer.config.layers + 1).index(stored["depth"])
         for token in (*template.start, *template.separator, *template.end) if template else ():

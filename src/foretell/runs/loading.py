@@ -13,12 +13,14 @@ from foretell.files import run_files
 from foretell.models.backbone import Backbone
 from foretell.models.hub import ModelFiles, ModelName
 from foretell.models.pretrained import Published
+from foretell.models.sentences import SentenceSettings
 from foretell.nn.kernels import store_by_columns
 from foretell.nn.memory import memory_remedy, require_memory
 from foretell.nn.precision import is_quick_at_bf16
 from foretell.nn.transformer import Transformer
 from foretell.options import Precision
 from foretell.progress import notify, warn
+from foretell.runs import exported
 from foretell.runs import folder as runs
 from foretell.runs.learned import Learned
 from foretell.tokens.tokenizer import Tokenizer
@@ -43,13 +45,16 @@ class StoredModel:
         else:
             with self._named():
                 self._published = Published(files)
+                self.description = exported.description(self._published)
             self.config = self._published.config
             self.is_encoder = self._published.family.classifier is not None
 
     def checkpoint(self) -> runs.Checkpoint:
-        """Its weights are as they are stored, and may be mapped from the file."""
+        """Its weights are as they are stored."""
         if self._run is None:
             with self._named():
+                if self.description:
+                    return exported.load(self._published)
                 return runs.Checkpoint(self._published.load())
         for name in run_files.TOKENIZER, run_files.WEIGHTS, run_files.TRAINED, run_files.LEARNED:
             self._files.find(name)
@@ -70,9 +75,14 @@ class StoredModel:
             require_memory(
                 round(each * self.config.weights), what, f"{remedy} choose a smaller model"
             )
-        backbone = with_all_layers(self.checkpoint()).backbone
+        if self._run:
+            backbone = with_all_layers(self.checkpoint()).backbone
+        else:
+            with self._named():
+                backbone = self._published.load()
         backbone.transformer.own_weights()
-        return replace(backbone, depth=0, revision=getattr(self._files, "revision", None))
+        plain = SentenceSettings()  # as its run will load
+        return replace(backbone, depth=0, sentences=plain, revision=self._files.revision)
 
     def learned(self) -> Learned:
         if not self._run:
@@ -128,6 +138,10 @@ def made_ready(
 
 def with_all_layers(checkpoint: runs.Checkpoint) -> runs.Checkpoint:
     """A run leaves out the blocks that its task never runs. Fetch them, if they are unchanged."""
+    if checkpoint.origin.exported:
+        raise InputError(
+            "This export can only answer its own task. Give the run that it came from."
+        )
     transformer, upper = checkpoint.backbone.transformer, checkpoint.origin.upper_layers
     if upper is None or (held := len(transformer.blocks)) == transformer.config.layers:
         return checkpoint

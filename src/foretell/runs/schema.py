@@ -54,6 +54,7 @@ class Origin:
     plans: list[Json] = field(default_factory=list)  # one for each stage, with every default
     decisions: Decisions = Decisions()
     upper_layers: UpperLayers | None = None
+    exported: bool = False  # it was read from an export, which holds only what its task runs
 
 
 class Description(TypedDict):
@@ -106,7 +107,7 @@ TRANSFORMER = Fields(
     rotary_base="rope_base",
 )
 TOKENS = Fields("start end other_ends chat")
-TEMPLATE = Fields("start separator end segmented")
+TEMPLATE = Fields("start separator end segmented pooling")
 BUDGET = Fields("seconds epochs steps")
 PLAN = Fields(
     "budget batch_size optimiser lr weight_decay warmup cooldown checks floor layer_decay unfreeze "

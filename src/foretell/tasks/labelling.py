@@ -19,6 +19,7 @@ from foretell.nn.memory import release_cache
 from foretell.options import Reading
 from foretell.progress import Update, track
 from foretell.runs.learned import fingerprint
+from foretell.tasks.metrics import Shares
 from foretell.training.objective import Metrics, Objective
 
 _RECORDS_AT_ONCE = 512  # enough to find others of like length
@@ -59,18 +60,11 @@ class Prediction(NamedTuple):
     columns: dict[str, Any]  # the result, as it goes beside the row
 
 
-class Shares(NamedTuple):
-    """A metric as a sum of parts over a sum of wholes, to compare models row by row."""
-
-    metric: str
-    parts: Tensor  # [N], such as 1 for a right answer
-    wholes: Tensor  # [N]
-
-
 class Labelling(Objective[Example], Generic[Item, Example]):
     """An `Item` is a record as it is read, and an `Example` is its tokens."""
 
     shortening: str  # what is done to a record that does not fit, and the remedy
+    window: int  # the most tokens in one sequence
 
     def __init__(self, backbone: Backbone, columns: Columns | None) -> None:
         super().__init__(backbone)
@@ -132,6 +126,14 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         examples = [self.encode_one(item) for item in items]
         self.report(sum(map(self.tally, examples), Counter()), len(examples))
         return examples
+
+    def windows(self, example: Any) -> list[Example]:
+        """Split a record into examples of one tree each, which can be run apart."""
+        return [example._replace(trees=[tree]) for tree in example.trees] or [example]
+
+    def joined(self, outputs: list[Tensor]) -> Tensor:
+        """Return a record's output, given those of its `windows`."""
+        return torch.cat(outputs)
 
     def answer(self, example: Example, output: Tensor) -> Prediction:
         """Describe an output, and say what the model missed of its record."""

@@ -92,7 +92,7 @@ class Tokenizer:
         """Whether every word is unknown. Spaces, digits and punctuation tell a model little."""
         if not self.count_unknown(ids):
             return False
-        return not any(map(str.isalpha, self.decode(ids[ids != self.unknown].tolist())))
+        return not any(map(str.isalpha, self.decode(np.setdiff1d(ids, [self.unknown]).tolist())))
 
     def decode(self, ids: Iterable[int]) -> str:
         return str(self.backend.decode(list(ids), skip_special_tokens=False))

@@ -5,6 +5,7 @@ Shapes: Q questions, O options over all questions, M most options in one, W widt
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -149,6 +150,16 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
             )
             features = features * masks[np.arange(len(counts)).repeat(counts)]
         return self.head(features)[:, 0].split(counts), losses
+
+    def windows(self, example: EncodedQuestion) -> list[EncodedQuestion]:
+        """A decoder's tree may be several windows long. Cut it to one and a half."""
+        trees = []
+        for tree in example.trees:
+            room = max(self.window - len(tree.trunk), self.window // 2)
+            step = max(1, room // max(map(len, tree.branches), default=1))
+            starts = range(0, len(tree.branches) or 1, step)
+            trees += [replace(tree, branches=tree.branches[at : at + step]) for at in starts]
+        return super().windows(example._replace(trees=trees))
 
     def _last(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         """Return the last state of each option [O, W]."""

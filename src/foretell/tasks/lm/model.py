@@ -22,6 +22,7 @@ from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
 from foretell.progress import warn
+from foretell.tasks.metrics import text_intervals
 from foretell.tasks.replies.conversations import holds_replies, read_conversations
 from foretell.tasks.replies.model import Replying, grouped
 from foretell.training.objective import Metrics, Objective
@@ -86,4 +87,5 @@ class LanguageModelling(Objective[Window]):
     ) -> Metrics:
         scorer = Scorer(self.transformer, self.backbone.tokenizer, window=window, stride=stride)
         scorer.add(documents, ends=self.lines)
-        return {"examples": scorer.documents, **scorer.score.as_dict()}
+        intervals = text_intervals(scorer.passages, scorer.score.bits_per_byte)
+        return {"examples": scorer.documents, **scorer.score.as_dict(), **intervals}

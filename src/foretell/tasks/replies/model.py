@@ -20,6 +20,7 @@ from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree, inference_tokens, micro_batches
 from foretell.nn.vocabulary import target_log_probs, token_loss
 from foretell.progress import track, warn
+from foretell.tasks.metrics import perplexity_interval
 from foretell.tasks.replies.conversations import Conversation
 from foretell.tokens.chat import ChatTemplate, Transcript
 from foretell.tokens.tokenizer import Ids
@@ -148,9 +149,13 @@ class Replying(Objective[Group]):
     def totals(self, examples: Sequence[Group]) -> dict[str, float]:
         return {"loss": sum(len(group.targets) for group in examples)}
 
-    @torch.no_grad()
     def infer(self, examples: Sequence[Group]) -> list[Tensor]:
         """Return the log-probability of each group's replies."""
+        return [it.sum() for it in self._log_probs(examples)]
+
+    @torch.no_grad()
+    def _log_probs(self, examples: Sequence[Group]) -> list[Tensor]:
+        """Return the log-probability of each target, by group."""
         transformer = self.transformer.eval()
         found: dict[int, Tensor] = {}
         with track("Scoring") as update:
@@ -158,7 +163,7 @@ class Replying(Objective[Group]):
                 hidden, targets = self._read(groups := [examples[index] for index in indices])
                 log_probs = target_log_probs(hidden, transformer.output_matrix, targets).cpu()
                 parts = log_probs.double().split([len(group.targets) for group in groups])
-                found |= {index: part.sum() for index, part in zip(indices, parts, strict=True)}
+                found |= dict(zip(indices, parts, strict=True))
                 update(len(found) / len(examples), "")
         return [found[index] for index in range(len(examples))]
 
@@ -167,8 +172,11 @@ class Replying(Objective[Group]):
 
     def evaluate(self, groups: Sequence[Group]) -> Metrics:
         targets = np.concatenate([group.targets for group in groups])
+        tokens = np.array([it.in_reply.sum() for group in groups for it in group.members])
+        each = torch.cat(self._log_probs(groups)).split(tokens.tolist())
+        log_probs = np.array([float(it.sum()) for it in each])
         score = Score(
-            log_prob=math.fsum(map(float, self.infer(groups))),
+            log_prob=math.fsum(log_probs),
             tokens=len(targets),
             unknown_tokens=self.backbone.tokenizer.count_unknown(targets),
             window=self.window,
@@ -176,6 +184,7 @@ class Replying(Objective[Group]):
         )
         names = "log_prob", "tokens", "loss", "perplexity", "unknown_tokens", "window"
         figures = {name: getattr(score, name) for name in names}
+        figures["perplexity_interval"] = perplexity_interval(log_probs, tokens)
         return {"examples": sum(len(group.members) for group in groups), **figures}
 
     @cached_property

@@ -25,8 +25,14 @@ from foretell.options import Reading
 from foretell.progress import warn
 from foretell.runs.schema import Fields
 from foretell.tasks.classes import Classes
-from foretell.tasks.labelling import Labelling, Prediction, Shares, Unread
-from foretell.tasks.metrics import abstention_metrics, class_metrics, detection_metrics
+from foretell.tasks.labelling import Labelling, Prediction, Unread
+from foretell.tasks.metrics import (
+    Shares,
+    abstention_metrics,
+    class_metrics,
+    detection_metrics,
+    intervals,
+)
 from foretell.tasks.tag.entities import (
     Entity,
     Scheme,
@@ -179,6 +185,10 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         logits = self.head(states.unflatten(0, (-1, reads)).flatten(1))  # [U, C]
         return logits.split([sum(map(len, it.rows)) // reads for it in examples]), losses
 
+    def windows(self, example: EncodedSequence) -> list[EncodedSequence]:
+        each = zip(example.trees, example.rows, strict=True)
+        return [example._replace(trees=[tree], rows=[rows]) for tree, rows in each] or [example]
+
     def loss(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Tensor:
         logits = torch.cat(list(outputs))
         wanted = torch.tensor([index for it in examples for index in it.targets])
@@ -216,7 +226,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             )
         return {
             **metrics,
-            **class_metrics(self.labels, wanted, guessed),
+            **class_metrics(self.labels, wanted, guessed, list(map(len, predicted))),
+            **intervals(self.shares(examples, outputs)),
             **thresholds,
             "mistakes": worst_mistakes(items, true, found, mistakes),
         }

@@ -12,7 +12,8 @@ from foretell.tasks import bases, fine_tuning
 from foretell.tasks.classes import Classes, class_key, class_names
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
 from foretell.tasks.splits import Labelled
-from foretell.tasks.tag.entities import Scheme, is_bio, is_iob1
+from foretell.tasks.tag.decisions import grain_for, uses_iob1
+from foretell.tasks.tag.entities import Scheme, is_bio
 from foretell.tasks.tag.model import Tagging, filled, targets_of
 from foretell.tasks.tag.records import Tagged, read_sequences
 from foretell.tasks.tag.schemes import parse_tag
@@ -30,10 +31,10 @@ def _read(
     facts = {"examples": len(everything), "labels": labels}
     if spans:
         facts["spans"] = sum(len(sequence.spans or ()) for sequence in sequences)
-    held_out = None
+    held_out, finds_entities = None, uses_iob1(sequences) or is_bio(labels)
     if valid is not None:
         held_out = filled(read_sequences(valid, reading, labels=True, per=per, spans=spans), valid)
-        classes, scheme = Classes(labels), Scheme(labels) if is_bio(labels) else None
+        classes, scheme = Classes(labels), Scheme(labels) if finds_entities else None
         for sequence in held_out:  # find an unknown label before the model loads
             targets_of(sequence, classes, scheme)
     return Labelled(
@@ -77,9 +78,9 @@ def _build(data: Labelled[Tagged], options: Training) -> Start:
             look_ahead=backbone.transformer.config.causal and not options.attention,
             window=window,
             overlap=min(_OVERLAP, window // 4),
-            finds_entities=is_bio(labels),
             from_spans=data.train[0].from_spans,
-            iob1=is_bio(labels) and is_iob1(it.labels for it in data.train),
+            grain=grain_for(data.train),
+            iob1=uses_iob1(data.train),
             columns=columns_to_remember(data.reading),
         )
 

@@ -22,7 +22,8 @@ from foretell.nn.batch import Tree
 from foretell.nn.block import make_norm
 from foretell.options import Long, Reading
 from foretell.runs.schema import Fields
-from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Shares, Unread
+from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Unread
+from foretell.tasks.metrics import Shares
 from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import Target, restore_target
 from foretell.tokens.tokenizer import Ids
@@ -90,7 +91,7 @@ class TextModel(Labelling[Text, EncodedText]):
         self.name, self.metric, self.head = target.task, target.metric, Head(backbone, target)
         self.prompt, self.paired, self.pair_order, self.long = prompt, paired, pair_order, long
         asked = max_tokens or min(config.context, _USUAL_MAX_TOKENS)
-        self.max_tokens = window_size(config, asked, "--max-tokens")
+        self.window = self.max_tokens = window_size(config, asked, "--max-tokens")
         self.template = backbone.template
         if not backbone.is_encoder:
             ids = backbone.tokenizer.encode_or_end(_on_its_own_line(prompt))
@@ -168,6 +169,9 @@ class TextModel(Labelling[Text, EncodedText]):
         states, losses = self.backbone.pooled([tree for it in examples for tree in it.trees])
         each = self.head(states).split([len(example.trees) for example in examples])
         return [sequences.mean(dim=0) for sequences in each], losses
+
+    def joined(self, outputs: list[Tensor]) -> Tensor:
+        return torch.stack(outputs).mean(dim=0)
 
     def loss(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Tensor:
         stacked, texts = _stacked(outputs, examples)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from foretell.errors import InputError
@@ -134,6 +134,11 @@ def require_one_label(texts: Iterable[Text]) -> None:
         raise InputError(f"{text.record.where}: {column} holds several labels. Give each text one.")
 
 
+def _says_no_labels(record: Record) -> bool:
+    """In a row that `suggest` or `review` wrote, an empty list is an answer."""
+    return "suggested_label" in record.cells and [] in record.fields["label"].values()
+
+
 def marks_of_no_class(texts: Sequence[Text]) -> set[str]:
     """Return -1 as it is spelled, if it is no point on a scale such as -1, 0, 1 or -2 to 2."""
     labels = {text.label for text in texts if text.label}
@@ -146,6 +151,8 @@ def marks_of_no_class(texts: Sequence[Text]) -> set[str]:
 
 
 def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Text]:
+    if not classes:
+        texts = [replace(it, label="[]") if _says_no_labels(it.record) else it for it in texts]
     gaps = {""}
     if options.label_kind != "text":
         gaps |= {text.label for text in texts if SPREADSHEET_ERROR.fullmatch(text.label)}
