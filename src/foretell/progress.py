@@ -39,6 +39,7 @@ class _Forgiving:
 class _Display(NamedTuple):
     console: Console
     said: set[str]  # a file that is read twice is announced once
+    omitted: str | None
 
 
 _display: ContextVar[_Display | None] = ContextVar("display", default=None)
@@ -50,14 +51,14 @@ def printable(text: str) -> str:
 
 
 @contextmanager
-def shown(wanted: bool = True) -> Iterator[None]:
-    """Show notices and progress inside the block."""
+def shown(wanted: bool = True, *, omitting: str | None = None) -> Iterator[None]:
+    """Show notices, apart from any that contain `omitting`."""
     if not wanted or sys.stderr is None:
         yield
         return
     stderr = cast(TextIO, _Forgiving(getattr(sys.stderr, "rich_proxied_file", sys.stderr)))
     console = Console(file=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    token = _display.set(_Display(console, set()))
+    token = _display.set(_Display(console, set(), omitting))
     try:
         yield
     finally:
@@ -71,7 +72,8 @@ def is_shown() -> bool:
 def notify(message: str) -> None:
     if (display := _display.get()) and message not in display.said:
         display.said.add(message)
-        display.console.print(printable(message))
+        if not (display.omitted and display.omitted in message):
+            display.console.print(printable(message))
 
 
 def warn(message: str) -> None:
