@@ -1,29 +1,31 @@
 """Label Studio's exports, full and minimal, as rows with a text, a label and spans."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
+from foretell.changes import changed
 from foretell.errors import InputError
-from foretell.files.columns import Cells, as_list
-from foretell.progress import notify
+from foretell.files.columns import Cells, Field, as_list, value_at
+from foretell.files.qualifiers import Row
 
 _WHOLE_TEXT_ANSWERS = "choices", "rating", "number"
+_OWN_COLUMNS = "id annotator annotation_id created_at updated_at lead_time agreement".split()
 
 
 class _Task(NamedTuple):
     data: Cells  # what was shown
-    answers: Cells | None  # by the name of each control; None if nobody has answered
+    annotations: list[Cells]  # each annotator's answers, by the name of each control
 
 
 def with_plain_columns(
-    located: Iterable[tuple[str, Any]], *, labels: bool
-) -> Iterator[tuple[str, Any, Any]]:
+    located: Iterable[tuple[str, Any]], fields: Sequence[Field]
+) -> Iterator[Row]:
     """Yield each row's place, its cells, and the columns to look for fields in.
 
-    The last two differ only in an export. If `labels`, its unanswered tasks are left out.
+    The last two differ only in an export. Where labels are read, its annotators vote on each task.
     """
     rest = iter(located)
     first = list(islice(rest, 1))
@@ -31,26 +33,66 @@ def with_plain_columns(
         yield from ((where, cells, cells) for where, cells in chain(first, rest))
         return
     rows = [(where, cells, _task(cells, where)) for where, cells in chain(first, rest)]
+    answered = [answers for *_, task in rows for answers in task.annotations]
     # A control that was left untouched is absent from its task.
-    controls = dict.fromkeys(name for *_, task in rows for name in task.answers or ())
-    answered = [task.answers for *_, task in rows if task.answers]
+    controls = dict.fromkeys(name for answers in answered for name in answers)
     of_spans = [name for name in controls if any(_are_spans(it.get(name)) for it in answered)]
     of_text = [name for name in controls if name not in of_spans]
-    if labels and (waiting := [where for where, _, task in rows if task.answers is None]):
-        notify(f"Leaving out {len(waiting):,} tasks with no annotation, from {waiting[0]} on.")
-    for where, cells, task in rows:
-        if labels and task.answers is None:
-            continue
-        answers = controls | dict(task.answers or {})
-        columns = {**cells, **task.data, **answers}
-        texts = [value for value in task.data.values() if isinstance(value, str)]
+
+    def plain(where: str, cells: Cells, data: Cells, answers: Cells) -> Row:
+        columns = {**cells, **data, **controls, **answers}
+        texts = [it for name, it in data.items() if isinstance(it, str) and name != "label"]
         if len(texts) == 1:
             columns.setdefault("text", texts[0])
-        if len(of_text) == 1 and "label" not in cells and "label" not in of_text:
-            columns["label"] = answers[of_text[0]]
+        if len(of_text) == 1 and "label" not in of_spans:  # in place of a label that was imported
+            columns["label"] = columns[of_text[0]]
         if of_spans:
-            columns["spans"] = [span for it in of_spans for span in as_list(answers[it] or [])]
-        yield where, cells, columns
+            columns["spans"] = [span for it in of_spans for span in as_list(columns[it] or [])]
+        return where, cells, columns
+
+    if not (label := next((field for field in fields if field.name == "label"), None)):
+        yield from (plain(where, cells, task.data, {}) for where, cells, task in rows)
+        return
+    if waiting := [where for where, _, task in rows if not task.annotations]:
+        message = f"Leaving out {len(waiting):,} tasks with no annotation, from {waiting[0]} on."
+        changed("rows_left_out", len(waiting), message)
+    votes = [plain(at, cells, task.data, it) for at, cells, task in rows for it in task.annotations]
+    others = [field for field in fields if field is not label]
+    if votes and not label.given and not (label.sparse and of_spans):
+        where, cells, columns = votes[0]
+        if not of_text and _is_minimal(cells):  # a CSV does not say which columns were imported
+            known = {*_OWN_COLUMNS, *(at[0] for field in others for at in field.find(columns))}
+            of_text = [name for name in cells if name not in known]
+        if of_text[1:] and "label" not in controls:
+            either = " or ".join(of_text)
+            raise InputError(f"{where}: the labels could be in {either}. Set --label-column.")
+    yield from _majorities(votes, label, others)
+
+
+def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iterator[Row]:
+    """Yield the commonest annotation of each task. The minimal export has a row for each."""
+
+    def answer(columns: Cells) -> str:
+        if label.sparse and (spans := [it for it in columns.get("spans", ()) if _are_spans(it)]):
+            return str(sorted(f"{it['start']} {it.get('end')} {it['labels']}" for it in spans))
+        return str([sorted(map(str, as_list(value_at(columns, at)))) for at in label.find(columns)])
+
+    tasks, tied = defaultdict(list), []
+    for where, cells, columns in votes:
+        shown = [value_at(columns, at) for field in others for at in field.find(columns)]
+        tasks[where if _is_full(cells) else str([cells["id"], shown])].append(
+            (where, cells, columns)
+        )
+    for rows in tasks.values():
+        answers = [answer(columns) for *_, columns in rows]
+        (best, most), *rest = Counter(answers).most_common()
+        if rest and rest[0][1] == most:
+            tied.append(rows[0][0])
+        else:
+            yield rows[answers.index(best)]
+    if tied:
+        message = f"Leaving out {len(tied):,} tasks on which the annotators tie, from {tied[0]} on."
+        changed("rows_left_out", len(tied), message)
 
 
 def _is_full(cells: Any) -> bool:
@@ -74,10 +116,7 @@ def _task(cells: Any, where: str) -> _Task:
     annotations = cells.get("annotations", cells.get("completions"))
     done = [it for it in annotations if not (it.get("was_cancelled") or it.get("skipped"))]
     done = [it for it in done if it.get("ground_truth")] or done
-    done.sort(key=lambda it: str(it.get("updated_at") or it.get("created_at") or ""))
-    if done[1:]:
-        notify("Some tasks have several annotations, and none is ground truth. Reading the latest.")
-    return _Task(cells["data"], _answers(done[-1]["result"]) if done else None)
+    return _Task(cells["data"], [_answers(it["result"]) for it in done])
 
 
 def _answers(results: list[Any]) -> Cells:
@@ -108,15 +147,21 @@ def _minimal_task(cells: Cells) -> _Task:
         if (name in controls and name != "annotation_id") or _are_spans(value)
     }
     data = {name: value for name, value in values.items() if name in shown or value != cells[name]}
-    return _Task(data, None if cells["annotation_id"] in (None, "") else answers)
+    return _Task(data, [] if cells["annotation_id"] in (None, "") else [answers])
 
 
 def _unwrapped(value: Any) -> Any:
     """Several choices come in an object, which a CSV export holds as JSON."""
-    if isinstance(value, str) and value.startswith('{"choices"'):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    return value.get("choices", value) if isinstance(value, Mapping) else value
+    found = as_object(value)
+    return found.get("choices", value) if isinstance(found, Mapping) else value
+
+
+def as_object(value: Any) -> Any:
+    """An object, a set or a tuple may come as a cell's text, as JSON or as Python writes it."""
+    if isinstance(value, str) and re.match(r"""\s*[{(]\s*['"}]""", value):
+        (found, *more) = as_list(f"[{value}]")
+        return value if more or isinstance(found, str) else found
+    return value
 
 
 def _are_spans(value: Any) -> bool:
