@@ -6,48 +6,68 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from foretell import limits
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import fold
-from foretell.progress import notify
 
 NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+_SLIPS = 0.1  # a spelling that is commoner than this, beside the usual one, may be another class
 
 
 def class_key(label: str) -> str:
-    """Labels with the same key are one class. pandas writes 7 as 7.0 in a column with gaps."""
-    plain = fold(unicodedata.normalize("NFKC", label))
-    return re.sub(r"^(-?\d+)\.0$|(\w)\.$", r"\1\2", plain)
+    """Labels with the same key may be one class."""
+    return re.sub(r"(\w)\.$", r"\1", _spelling(fold(unicodedata.normalize("NFKC", label))))
+
+
+def _spelling(label: str) -> str:
+    """Without what software alone changes: pandas writes 7 as 7.0 in a column with gaps."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label))
 
 
 class Classes:
-    """Finds a label among a model's classes."""
+    """Finds a label among a model's classes: as it is spelled, or else, unless `exact`, by key."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
-        self._indices = {class_key(name): index for index, name in enumerate(names)}
-        self._indices |= {name: index for index, name in enumerate(names)}
+    def __init__(self, names: Sequence[str], *, exact: bool = False) -> None:
+        self._names, self._exact = names, exact
+        self._indices = {name: index for index, name in enumerate(names)}
 
     def index(self, label: str, where: str) -> int:
-        if (key := label if label in self._indices else class_key(label)) in self._indices:
-            return self._indices[key]
-        raise InputError(
-            f"{where} has the label {label[:80]!r}, which the model never saw in training; it "
-            f"knows {listed(self._names)}. Correct it, or train with examples of it."
-        )
+        if label not in self._indices:
+            alike = [name for name in self._names if class_key(name) == class_key(label)]
+            if self._exact or len(alike) != 1:
+                raise InputError(
+                    f"{where} has the label {label[:80]!r}, which the model never saw in training; "
+                    f"it knows {listed(self._names)}. Correct it, or train with examples of it."
+                )
+            _report_merge(label, alike[0])
+            self._indices[label] = self._indices[alike[0]]
+        return self._indices[label]
 
 
 def class_names(labels: Iterable[str], what: str, *, exact: bool = False) -> list[str]:
     """Return each class, under its commonest spelling unless `exact`. Numbers are in order."""
-    spellings = defaultdict(list)
-    for label, _ in Counter(labels).most_common():
+    spellings, counts = defaultdict(list), Counter(labels)
+    for label, _ in counts.most_common():
         spellings[label if exact else class_key(label)].append(label)
     limits.CLASSES.check(len(spellings), what)
+    for name, *others in spellings.values():
+        for other in others:
+            is_slip = counts[other] <= max(1, counts[name] * _SLIPS) and counts[name] > 1
+            if not is_slip and _spelling(other) != _spelling(name):
+                raise InputError(
+                    f"{what} has both {name!r} ({counts[name]:,} times) and {other!r} "
+                    f"({counts[other]:,}). If they are one class, spell them alike. If not, rename "
+                    "one, or for classify add --label-kind text."
+                )
+            _report_merge(other, name)
     if len(spellings) < 2:
         only = next(iter(spellings.values()))[0]
         raise InputError(f"{what} has only one class, {only!r}. Add examples of another.")
-    for alike in [alike for alike in spellings.values() if alike[1:]][:10]:
-        notify(f"Reading the labels {' and '.join(map(repr, alike))} as one, {alike[0]!r}.")
     return sorted((alike[0] for alike in spellings.values()), key=_natural_order)
+
+
+def _report_merge(label: str, name: str) -> None:
+    changed("labels_merged", 1, f"Reading the label {label!r} as {name!r}.")
 
 
 def listed(classes: Sequence[str]) -> str:

@@ -22,6 +22,9 @@ def with_labels(*labels):
         (SETS, {}),
         (["['a', 'b']", "['a']", "[]"], {}),
         (["['a' 'b']", "a", None], {}),
+        (["{'b', 'a'}", "('a',)", "[]"], {}),
+        (['{"choices": ["a", "b"]}', "a", ""], {}),
+        ([{"a": 1.0, "b": True}, {"a": 1, "b": 0.0}, "{'a': 0, 'b': False}"], {}),
         (["a; b;", "a", ""], {"multi_label": True}),
         (["a#b", "a", ""], {"multi_label": True}),
         (["[a, b]", "[a]", "[]"], {"multi_label": True}),
@@ -37,6 +40,7 @@ def test_lists_and_separated_cells(cells, options):
 def test_lists_of_one_are_single_labels_and_checksums_cover_several():
     texts = with_labels(["a"], ["b"], "['a']", "a;b")
     assert not has_several_labels(texts, Reading())
+    assert [it.label for it in texts] == ["a", "b", "a", "a;b"]
     assert texts[0].content == (("text 0",), "a")
     assert with_labels(["a", "b"])[0].content != with_labels(["a", "c"])[0].content
     with pytest.raises(InputError, match="Record 1: labels holds several labels"):
@@ -62,6 +66,10 @@ def test_a_column_for_each_label(tmp_path):
         (["Arts, crafts", "Sport"], "--label-separator"),
         (["a b", "a", "b"], "--label-separator"),
         ([[0, 1, 0], [1, 1, 0]], "list of 0s and 1s"),
+        ([[0, 1], [1, 0], None], "list of 0s and 1s"),
+        (["[0.9, 0.1]", "[0.25, 0.75]"], "or of shares"),
+        (["1;0", "0;1"], "list of 0s and 1s"),
+        ([["a", "a", "b"], ["b", "b"], ["a", "b"]], "votes"),
     ],
 )
 def test_doubt_gets_a_question(cells, message):

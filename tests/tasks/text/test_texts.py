@@ -7,8 +7,8 @@ import openpyxl
 import pytest
 
 from foretell import InputError
+from foretell.changes import recorded
 from foretell.options import Reading
-from foretell.progress import shown
 from foretell.tasks.classes import Classes
 from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.label_words import words_for
@@ -108,16 +108,23 @@ def test_plain_lines_are_texts_unless_the_first_names_the_column(tmp_path):
         assert read(tmp_path / "a.txt", labels=False) == [("One, two", ""), ("Three", "")]
 
 
-def test_labels_that_differ_in_case_or_spaces_are_one(capsys):
-    with shown():
-        classes = find_classes(with_labels("Spam", "spam ", "spam", "ham"), "a", literal=False)
-    assert classes == ["ham", "spam"]
-    notices = capsys.readouterr().err
-    assert "'spam' and 'Spam'" in notices
-    assert "spaces around labels" in notices
-    assert {Classes(classes).index(it, "here") for it in ("SPAM", "spam.", "ｓｐａｍ")} == {1}
+def test_an_occasional_spelling_joins_its_class():
+    with recorded() as changes, pytest.warns(UserWarning, match="Reading the label"):
+        texts = with_labels("Spam", "spam ", "spam", "7", "7.0", "7", "7.0")
+        assert find_classes(texts, "a", literal=False) == ["7", "spam"]
+        assert {Classes(["7", "spam"]).index(it, "") for it in ("Spam", "spam.", "ｓｐａｍ")} == {1}
+    assert changes.as_result() == {"data_changes": {"labels_merged": 4}}
 
 
+@pytest.mark.parametrize("spellings", [("Mb", "MB"), ("us", "US"), ("m2", "m²"), ("No", "No.")])
+def test_common_spellings_get_a_question(spellings):
+    texts = with_labels(*spellings * 2, spellings[0], "other")
+    with pytest.raises(InputError, match="has both .*--label-kind text"):
+        find_classes(texts, "a", literal=False)
+    assert set(find_classes(texts, "a", literal=True)) == {*spellings, "other"}
+
+
+@pytest.mark.filterwarnings("ignore:Reading the label")
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
@@ -129,6 +136,14 @@ def test_labels_that_differ_in_case_or_spaces_are_one(capsys):
         (["1", "2", "1,2", "2"], "several labels"),
         (["Billing", "Login", "Billing & Login", "Login"], "several labels"),
         (["a", "['a', 'c']", "a"], "several labels"),
+        *(
+            (["z", it, "z"], "Record 2 seems to hold several")
+            for it in ("[a, c]", "{a,c}", 'c("a", "c")', "{a: 1}", "a,c", "[1. 0.]", "0 1 0")
+        ),
+        (["a", "b", "a b", "b"], "several labels"),
+        (["a", '{"name": "a"}', "a"], "Record 2: label holds an object"),
+        ([{"a": 0.7, "b": 0.3}], "holds an object"),
+        ([{"a": 1}, {"a": 0}], "--label-column label.a"),
         (["a", ["a", "c"], "a"], "Record 2: label holds several labels"),
     ],
 )
@@ -146,7 +161,8 @@ def test_an_unlabelled_row_is_named_or_skipped_on_request():
     texts = with_labels("a", None, "b")
     with pytest.raises(InputError, match="Record 2 has no label.*--skip-unlabelled"):
         usable(texts, Reading(), [])
-    assert len(usable(texts, Reading(skip_unlabelled=True), [])) == 2
+    with pytest.warns(UserWarning, match="1 rows with no label, from Record 2"):
+        assert len(usable(texts, Reading(skip_unlabelled=True), [])) == 2
 
 
 @pytest.mark.parametrize(
@@ -168,6 +184,8 @@ def test_numbers_are_read_one_way_for_the_whole_file(labels, decimal, numbers):
     [
         (["3,800", "5"], "decimals or thousands"),
         (["950", "1.200"], "decimals or thousands"),
+        (["1.125", "5"], "decimals or thousands"),
+        (["-1.234", "2.345"], "decimals or thousands"),
         (["1", "nan"], "Record 2: the label 'nan' is not a number"),
         (["1.5", "2.5", "3,5"], "Record 3.*other rows' decimal mark"),
     ],

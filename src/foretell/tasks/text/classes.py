@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from foretell.errors import InputError
-from foretell.progress import notify
 from foretell.tasks.classes import NUMBER, class_key, class_names
 from foretell.tasks.text.records import Text, marks_of_no_class, require_one_label
 
@@ -12,7 +11,7 @@ _MOSTLY_DISTINCT = 0.9
 
 
 def find_classes(texts: Sequence[Text], name: str, *, literal: bool) -> list[str]:
-    """Return the classes of training data. If `literal`, no label is taken for a list."""
+    """Return the classes of training data. If `literal`, each label is one, as it is spelled."""
     require_one_label(texts)
     what = f"The column {next(iter(texts[0].record.fields['label']))} of {name}"
     keys = {class_key(text.label): text for text in reversed(texts)}  # each with its first row
@@ -37,10 +36,7 @@ def find_classes(texts: Sequence[Text], name: str, *, literal: bool) -> list[str
             f"{where} has the label -1, which often marks a row with no label. Leave such rows out "
             "with --skip-unlabelled, or add --label-kind text if -1 is a class."
         )
-    trimmed = (text for text in texts if text.record.text("label") != text.label)
-    if example := next(trimmed, None):
-        notify(f"Ignoring the spaces around labels, as in {example.record.where}.")
-    return class_names((text.label for text in texts), what)
+    return class_names((text.label for text in texts), what, exact=literal)
 
 
 def _seems_several(key: str, keys: Mapping[str, object]) -> bool:
@@ -50,8 +46,14 @@ def _seems_several(key: str, keys: Mapping[str, object]) -> bool:
         pieces = (piece.strip(" '\"[]") for piece in re.split(f"[{separators}]", key))
         return several if len(several := list(filter(None, pieces))) > 1 else []
 
-    if parts(";|") or (parts(",") and key[0] + key[-1] == "[]"):
+    if parts(";|") or re.fullmatch(r"c?[\[{(].*[,:'\"].*[\]})]|\[[\d.]+ [\d. ]+\]", key, re.DOTALL):
         return True
-    if any(part in keys for part in parts("#\n") + parts(",")[1:]) and not NUMBER.fullmatch(key):
-        return True
-    return bool(pieces := parts(r",/&+:~^*@\\\t、،؛·•")) and all(piece in keys for piece in pieces)
+    if not NUMBER.fullmatch(key):
+        if any(part in keys for part in parts("#\n") + parts(",")[1:]):
+            return True
+        if re.search(
+            r"[^\W\d],[^\W\d]|^[01]([, ]+[01])+$", key
+        ):  # a name has a space after a comma
+            return True
+    divided = parts(r",/&+:~^*@\\\t、，；،؛·•"), parts(" ")
+    return any(pieces and all(piece in keys for piece in pieces) for pieces in divided)

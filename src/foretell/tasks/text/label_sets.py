@@ -5,28 +5,24 @@ from collections import Counter
 from collections.abc import Sequence
 
 from foretell.errors import InputError
-from foretell.files.columns import as_list, references
+from foretell.files.columns import references
+from foretell.files.qualifiers import NO, YES
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.tasks.classes import class_key
 from foretell.tasks.text.records import SPREADSHEET_ERROR, Text
 
-# With the words for true and false in Excel's commoner languages.
-_WHOLE = r"([.,]0+)?(e\+0+)?"
-_YES = re.compile(rf"1{_WHOLE}|y|yes|t|true|x|[✓✔☑✅]\ufe0f?|ja|wahr|oui|vrai|s[ií]|verdadero")
-_NO = re.compile(rf"|0{_WHOLE}|n|no|f|false|-|☐|nein|falsch|non|faux|falso")
 _PLAIN_SEPARATORS = ";|\n\t"
 _LIKELY_SEPARATORS = ",#"  # which a name may hold too
 _UNLIKELY_SEPARATORS = "/&+ "
+_SHARE = re.compile(r"0?\.\d+|[01](\.0*)?|\d(\.\d+)?e-\d+|true|false")
 _IN_BRACKETS = re.compile(r"\[.*\]|\{.*\}|\(['\"].*\)", re.DOTALL)
 
 
 def has_several_labels(texts: Sequence[Text], reading: Reading) -> bool:
     """Whether the flags or a list say so. A separator in a cell is not enough."""
-    if reading.multi_label or reading.label_separator is not None:
-        return True
-    lists = (_listed(text, reading) or () for text in texts)
-    return any(text.several for text in texts) or any(len(each) > 1 for each in lists)
+    asked = reading.multi_label or reading.label_separator is not None
+    return asked or any(text.several for text in texts)
 
 
 def label_sets(
@@ -37,8 +33,7 @@ def label_sets(
         return [_ticked(text) for text in texts]
     if len(references(reading.label_column)) > 1:
         raise InputError("--label-column names one column twice. Give each 0/1 column once.")
-    lists = [_listed(text, reading) for text in texts]
-    _refuse_vectors(texts, lists)
+    lists = [_listed(text) for text in texts]
     cells = [text for text, listed in zip(texts, lists, strict=True) if listed is None]
     given = _given_separator(reading)
     found = given or (None if reading.label_kind == "text" else _find_separator(cells, known))
@@ -51,15 +46,14 @@ def label_sets(
             names = [name for item in listed for name in _split(item, given)]
         else:
             names = _split(text.label, None if class_key(text.label) in whole else found)
-        sets.append(list({class_key(name): name for name in names}.values()))
-    return sets
+        sets.append(names)
+    _require_names(texts, sets)
+    return [list(dict.fromkeys(names)) for names in sets]
 
 
-def _listed(text: Text, reading: Reading) -> list[str] | None:
-    """Return the items of a list, or of a cell that holds one, and otherwise None."""
+def _listed(text: Text) -> list[str] | None:
+    """Return the items of a list, and otherwise None."""
     column, value = next(iter(text.record.fields["label"].items()))
-    if isinstance(value, str) and reading.label_kind != "text":
-        value = items if (items := as_list(value)) != [value] else value
     if not isinstance(value, list | tuple):
         return None
     return [text.record.string(item, column).strip() for item in value]
@@ -69,9 +63,9 @@ def _ticked(text: Text) -> list[str]:
     names = []
     for column, value in text.record.fields["label"].items():
         cell = text.record.string(value, column)
-        if _YES.fullmatch(class_key(cell)):
+        if re.fullmatch(YES, class_key(cell)):
             names.append(column.strip())
-        elif not _NO.fullmatch(class_key(cell)):
+        elif not re.fullmatch(f"|-|{NO}", class_key(cell)):
             raise InputError(
                 f"{text.record.where}: {column} holds {cell[:80]!r}, which is neither yes nor no. "
                 "With --label-column repeated, each column is one label and holds 1 or 0."
@@ -79,15 +73,22 @@ def _ticked(text: Text) -> list[str]:
     return names
 
 
-def _refuse_vectors(texts: Sequence[Text], lists: Sequence[list[str] | None]) -> None:
-    """Every row of [0, 1, 0] would otherwise have the two labels 0 and 1."""
-    keys = [[class_key(item) for item in each or ()] for each in lists]
-    if len(set(map(len, keys))) == 1 and any(len(set(each)) < len(each) for each in keys):
-        if all(set(each) <= {"0", "1", "true", "false"} for each in keys):
-            raise InputError(
-                f"{texts[0].record.where} has a list of 0s and 1s, which names no labels. List the "
-                "labels' names, or give each label a column and repeat --label-column."
-            )
+def _require_names(texts: Sequence[Text], sets: Sequence[list[str]]) -> None:
+    """Neither [0, 1] nor the votes of three annotators is a set of labels."""
+    rows = [(text.record.where, names) for text, names in zip(texts, sets, strict=True) if names]
+    lengths = {len(names) for _, names in rows}
+    shares = all(_SHARE.fullmatch(class_key(name)) for _, names in rows for name in names)
+    if shares and len(lengths) == 1 and lengths != {1}:
+        raise InputError(
+            f"{rows[0][0]} has a list of 0s and 1s, or of shares, which names no labels. Write the "
+            "labels' names, or give each label a column and repeat --label-column."
+        )
+    repeating = [where for where, names in rows if len(set(names)) < len(names)]
+    if len(repeating) > max(1, sum(len(names) > 1 for _, names in rows) / 4):
+        raise InputError(
+            f"{repeating[0]} repeats a label, as {len(repeating):,} rows do. If these are votes, "
+            "give each text the label that won. If not, list each label once."
+        )
 
 
 def _given_separator(reading: Reading) -> str | None:

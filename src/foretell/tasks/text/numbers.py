@@ -8,7 +8,6 @@ from typing import Literal
 from foretell.errors import InputError
 from foretell.files.workbooks import NumericCell
 from foretell.options import Reading
-from foretell.progress import notify
 from foretell.tasks.text.records import Text
 
 _SUMMARY = re.compile(r"((grand )?total|sum|average|mean):?", re.IGNORECASE)
@@ -25,8 +24,7 @@ def read_numbers(
     if remembered and not options.decimal:
         if all(_value(text, *_MARKS[remembered]) is not None for text in texts):
             options = replace(options, decimal=remembered)
-    doubtful = _suggest_thousands(labels)
-    marks = [options.decimal] if options.decimal else list(_MARKS) if doubtful else ["point"]
+    marks = [options.decimal] if options.decimal else list(_MARKS)
     readings = [[_value(text, *_MARKS[mark]) for text in texts] for mark in marks]
     fitting = [numbers for numbers in readings if None not in numbers]
     if not fitting:
@@ -43,20 +41,7 @@ def read_numbers(
                 f"{text.record.where}: the mark in {text.label!r} could stand for decimals or "
                 "thousands. Say which marks decimals, with --decimal comma or --decimal point."
             )
-    if not options.decimal and not doubtful:
-        others = [_value(text, *_MARKS["comma"]) for text in texts]
-        if None not in others and others != fitting[0]:
-            notify("Reading each point as a decimal mark. For thousands, add --decimal comma.")
     return [number for number in fitting[0] if number is not None]
-
-
-def _suggest_thousands(labels: Sequence[str]) -> bool:
-    """A point may mark thousands beside a comma, or beside whole numbers that have none."""
-    whole = [label.lstrip("+-") for label in labels if re.fullmatch(r"[+-]?\d{1,3}", label)]
-    # Whoever pads 1.2 to 1.200 writes 8.000 too.
-    padded = any(re.search(r"\.\d\d0$", label) for label in labels)
-    marked = any("," in label or label.count(".") > 1 for label in labels)
-    return marked or any(padded or len(number) > 1 for number in whole)
 
 
 def _value(text: Text, decimal: str, thousands: str) -> float | None:

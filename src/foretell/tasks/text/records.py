@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from foretell.changes import changed
 from foretell.errors import InputError
-from foretell.files.columns import Columns, Field, plain_name
+from foretell.files.columns import Columns, Field, as_list, plain_name
 from foretell.files.delimited import is_plain
 from foretell.files.documents import USUAL_TEXT_COLUMNS
 from foretell.files.folders import class_folder_rows
+from foretell.files.label_studio import as_object
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -29,7 +31,9 @@ from foretell.tasks.text.fasttext import fasttext_rows, is_fasttext
 
 _PAIRS = {"text1": "text2", "sentence1": "sentence2", "premise": "hypothesis"}
 _PAIRS |= {"question1": "question2", "#1 String": "#2 String"}  # Quora, MRPC
+LABEL_NAMES: tuple[str, ...]
 LABEL_NAMES = "label", "labels", "class", "category", "sentiment", "target", "score", "Quality"
+LABEL_NAMES += "cats", "accept"  # spaCy, Prodigy
 LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
 SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
 
@@ -84,7 +88,7 @@ def read_texts(
         has_pair = record.fields.get("pair", {}).keys() - record.fields["text"].keys()
         present = ["text", "pair"] if has_pair else ["text"]
         parts = tuple(tidied(record.text(name, "\n")) for name in present)
-        yield Text(parts, _label(record, fields[-1]) if labels else "", record)
+        yield Text(parts, _label(record, fields[-1], options) if labels else "", record)
 
 
 def tidied(text: str) -> str:
@@ -106,16 +110,14 @@ def usable(
     if not several:
         require_one_label(texts)
     if blank := [text for text in texts if not any(text.parts)]:
-        notify(f"Leaving out {len(blank):,} rows with no text, from {blank[0].record.where} on.")
+        _leave_out(blank, "text")
     texts = [text for text in texts if any(text.parts)]
     if options.skip_unlabelled or not several:
         texts = _labelled(texts, options, classes=classes and not several)
     if not texts:
         raise InputError(f"{name_of(source)} has no row with both a text and a label.")
     if halves := [text for text in texts if not all(text.parts)]:
-        notify(
-            f"Warning: {len(halves):,} pairs have an empty text, from {halves[0].record.where} on."
-        )
+        notify(f"{len(halves):,} pairs have one empty text, from {halves[0].record.where} on.")
     if odd := next((text for text in texts if len(text.parts) != len(texts[0].parts)), None):
         raise InputError(
             f"Only one of {texts[0].record.where} and {odd.record.where} has a second text. "
@@ -169,8 +171,13 @@ def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Tex
                 + " If no label is an answer too, add --multi-label."
                 * is_list
             )
-        notify(f"Leaving out {len(unlabelled):,} rows with no label.")
+        _leave_out(unlabelled, "label")
     return [text for text in texts if text.label not in gaps]
+
+
+def _leave_out(texts: list[Text], lacking: str) -> None:
+    message = f"Leaving out {len(texts):,} rows with no {lacking}, from {texts[0].record.where} on."
+    changed("rows_left_out", len(texts), message)
 
 
 def _records(source: Source, fields: list[Field], options: Reading, split: str) -> Iterator[Record]:
@@ -188,20 +195,44 @@ def _records(source: Source, fields: list[Field], options: Reading, split: str) 
     return read_records(source, fields, options)
 
 
-def _label(record: Record, field: Field) -> str:
+def _label(record: Record, field: Field, options: Reading) -> str:
+    """Return the label as text. A cell that lists labels becomes a list in the record."""
     (column, value), *others = record.fields["label"].items()
     if others:
         cells = [record.string(cell, name).strip() for name, cell in record.fields["label"].items()]
         return str(cells) if any(cells) else ""
-    if not field.given and plain_name(column) not in ("label", plain_name(field.usual[0][0])):
+    usual = plain_name(column) in ("label", plain_name(field.usual[0][0]))
+    if not field.given and (not usual or isinstance(record.cells.get("accept"), list)):
         rivals = [name for name in record.cells if plain_name(name) in map(plain_name, LABEL_NAMES)]
         if len(rivals) > 1:
             raise InputError(
                 f"{record.where}: the labels could be in {' or '.join(rivals)}. Set --label-column."
             )
-    if _are_several(record):
-        return str([record.string(item, column).strip() for item in value])
-    return record.text("label").strip()
+    if options.label_kind != "text" or not isinstance(value, str):
+        record.fields["label"][column] = _as_labels(record, column, value)
+    if not _are_several(record):
+        return record.text("label").strip()
+    if isinstance(value, str):
+        return value.strip()
+    return str([record.string(item, column).strip() for item in record.fields["label"][column]])
+
+
+def _as_labels(record: Record, column: str, value: Any) -> Any:
+    """Return the labels that a list or an object names. Any other cell stays as it is."""
+    found = as_object(value)
+    if not isinstance(found, Mapping):
+        items = sorted(found, key=str) if isinstance(found, set) else list(as_list(found))
+        return items if isinstance(value, str | list) and items != [value] else value
+    if found.keys() == {"choices"}:  # Label Studio
+        return list(as_list(found["choices"]))
+    # spaCy says of each label whether it holds. A single one that does not is no class.
+    if all(it in (0, 1, None) for it in found.values()) and list(found.values()) != [0]:
+        return [name for name, holds in found.items() if holds]
+    part = f"--label-column {column}.{next(iter(found))}"
+    raise InputError(
+        f"{record.where}: {column} holds an object, {str(found)[:80]}. Put the label there, or 1 "
+        "or 0 for each label" + f", or name a part, as in {part}" * (found is value) + "."
+    )
 
 
 def _are_several(record: Record) -> bool:
