@@ -1,7 +1,10 @@
+import json
+
 import pytest
 import torch
-from conftest import prose, write_jsonl
+from conftest import INPUTS, prose, write_jsonl
 
+import foretell
 from foretell import InputError
 from foretell.options import Reading
 from foretell.tasks.choose.records import read_questions
@@ -129,3 +132,36 @@ def test_minimal_pairs_are_whole_sentences_as_in_transformers(published, bpe, co
     predicted = command("predict", folder, path, "--task", "choose", "--json").json
     shares = torch.tensor([it["probabilities"] for it in predicted])
     torch.testing.assert_close(shares.log(), expected.log_softmax(1), atol=1e-3, rtol=0)
+
+
+def test_a_pair_of_equal_sentences_has_no_answer():
+    assert [it[2] for it in read([PAIR, PAIR | {"sentence_bad": "It sat."}])] == [0, None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ({"sentence": "Is the _ big?"}, ("Is the", ["yes big?", "no big?"])),
+        ({"Sentence": "_ is it?"}, ("", ["yes is it?", "no is it?"])),
+        ({"article": "Why?", "question": "It is ____."}, ("Why? It is", ["yes.", "no."])),
+        ({"question": "Does for _ in x end?"}, None),
+        ({"context": "my_name and __init__"}, None),
+        ({"context": "___ or ___"}, None),
+    ],
+)
+def test_an_option_fills_the_blank(cells, expected):
+    (question,) = read_questions([cells | {"choices": OPTIONS}], Reading(), labels=False)
+    assert question.filled == (expected or (question.context, OPTIONS))
+
+
+def test_what_follows_a_blank_counts(publish, command):
+    folder, path = publish("gpt2", n_positions=96).folder, INPUTS / "blank.jsonl"
+    written_out = []
+    for row in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
+        before, after = row["sentence"].split(" _")
+        choices = [row["option1"] + after, row["option2"] + after]
+        written_out.append({"context": before, "choices": choices, "label": int(row["answer"]) - 1})
+    model = foretell.load(folder)
+    loss = pytest.approx(model.evaluate(written_out, task="choose")["loss"])
+    assert model.evaluate(path, task="choose")["loss"] == loss
+    assert command("eval", folder, path, "--task", "choose", "--json").json["loss"] == loss

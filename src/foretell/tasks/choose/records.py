@@ -1,15 +1,16 @@
 """Multiple-choice questions from a table, in the layouts that public sets come in."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from foretell import limits
+from foretell.changes import changed
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
-from foretell.files.columns import Columns, Field, as_list, require_one_label_column
+from foretell.files.columns import Columns, Field, as_list, plain_name, require_one_label_column
 from foretell.files.tables import Record, Source, name_of, read_records
 from foretell.options import Reading
-from foretell.progress import notify
 from foretell.tasks.choose.answers import good_option, read_answers
 
 _CONTEXTS = (
@@ -20,6 +21,7 @@ _CONTEXTS = (
     ("question.stem",),  # ARC
     ("question",),
     ("goal",),  # PIQA
+    ("sentence",),  # WinoGrande
 )
 _CHOICES = (
     *((name,) for name in ("choices.text", "question.choices.text", "choices", "options")),
@@ -29,6 +31,7 @@ _CHOICES = (
 _NUMBERED_CHOICES = r"(choice|option|ending|sol|randomfifthsentencequiz)\d+|(choice|option)[a-f]"
 _LABELS = ("label",), ("AnswerRightEnding",), ("answerKey",), ("answer",)
 _KEYS = ("choices.label",), ("question.choices.label",)  # ARC names each option itself
+_BLANK = re.compile(r"(?<![\w`])_+(?![\w`])")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,16 @@ class Question:
     @property
     def content(self) -> object:
         return self.context, self.choices, self.label
+
+    @property
+    def filled(self) -> tuple[str, list[str]]:
+        """The context up to its one blank, and each option with the rest. A question has none."""
+        before, *rest = _BLANK.split(self.context)
+        *_, (column, last) = ("", ""), *self.record.fields["context"].items()
+        asks = "?" in str(last) and plain_name(column) != "sentence"
+        if len(rest) != 1 or asks or not _BLANK.search(str(last)):
+            return self.context, self.choices
+        return before.rstrip(), [choice + rest[0] for choice in self.choices]
 
 
 def read_questions(
@@ -79,20 +92,17 @@ def read_questions(
 def labelled(questions: Iterable[Question]) -> list[Question]:
     questions = list(questions)
     if skipped := [question for question in questions if question.label is None]:
-        notify(
-            f"Leaving out {len(skipped):,} unlabelled questions, from {skipped[0].record.where} on."
-        )
+        first = skipped[0].record.where
+        message = f"Leaving out {len(skipped):,} questions with no right answer, from {first} on."
+        changed("rows_left_out", len(skipped), message)
     return [question for question in questions if question.label is not None]
 
 
 def _minimal_pairs(questions: list[Question], options: Reading) -> Iterator[Question]:
+    """A pair of equal sentences has no right answer."""
     refuse_unused(options, ["label_base", "label_kind"], "a minimal pair has no label")
-    if same := [it for it in questions if it.choices[0] == it.choices[1]]:
-        notify(
-            f"In {len(same):,} pairs, from {same[0].record.where} on, the two options are the "
-            "same. A tie goes to the first."
-        )
-    return (replace(question, label=good_option(question.record)) for question in questions)
+    for it in questions:
+        yield it if it.choices[0] == it.choices[1] else replace(it, label=good_option(it.record))
 
 
 def _context(record: Record, column: Field) -> str:
