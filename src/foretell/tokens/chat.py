@@ -11,7 +11,6 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from itertools import pairwise
 from os.path import commonprefix
 from typing import Any, NamedTuple, NoReturn
 
@@ -31,16 +30,17 @@ _PLAIN = (
     r"{% if message.role == 'assistant' %}{{ END }}{% else %}{{ '\n\n' }}{% endif %}"
     r"{% endfor %}{% if add_generation_prompt %}{{ 'Assistant:\n' }}{% endif %}"
 )
+_THINK = "<think>"
 _LIKE_CONTROL = re.compile("<[|\uff5c].+[|\uff5c]>")  # some models fail to mark these as special
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 
 
 class Transcript(NamedTuple):
-    """A conversation's tokens, up to the end of its last reply that fits."""
+    """A conversation's tokens, up to the end of its last reply."""
 
     tokens: Ids
     in_reply: NDArray[np.bool_]  # for each token
-    cut: int  # replies that are not there in full
+    counts: bool = True  # as a conversation; only the first of several does
 
 
 def plain_chat(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -77,41 +77,44 @@ class ChatTemplate:
         """Return the tokens after which the model writes the next reply."""
         return self._encode(self._render(messages, asking=True))[0].tolist()
 
-    def transcript(
-        self, messages: Sequence[Message], replies: Sequence[int], most: int
-    ) -> Transcript:
-        """Lay out a conversation in at most so many tokens. `replies` are places in `messages`.
+    def transcripts(self, messages: Sequence[Message], replies: Sequence[int]) -> list[Transcript]:
+        """Lay out a conversation. `replies` are places in `messages`.
 
         A reply is all that the model would write after the prompt for it, up to its end token.
+        A template may drop a past reply's thought, or ask otherwise than it retells. Such a reply
+        gets a transcript of its own, in which it follows its prompt in full.
         """
-        whole = self._render(messages)
-        tokens, stops = self._encode(whole)
-
-        def shared_with(text: str) -> int:
-            """Count the tokens that lie wholly in the start that this shares with the whole."""
-            length = len(text if whole.startswith(text) else commonprefix([text, whole]))
-            return int(np.searchsorted(stops, length, side="right"))
-
-        starts = []
+        whole = self._render(messages[: replies[-1] + 1])
+        end = f"<{self._secret}:{self.end_of_turn}>"
+        found, spans = [], []
         for reply in replies:
-            starts.append(max(1, shared_with(self._render(messages[:reply], asking=True))))
-            if starts[-1] >= most:
-                break
-        if replies[-1] == len(messages) - 1 and set(self.ends).isdisjoint(
-            tokens[starts[-1] :].tolist()
-        ):
+            asked, said = self._render(messages[:reply], asking=True), messages[reply]["content"]
+            retold, ended, _ = whole[len(asked) :].partition(end)
+            if whole.startswith(asked) and said.strip() in retold:
+                upto = asked + retold + end if ended else self._render(messages[: reply + 1])
+                spans.append((len(asked), len(commonprefix([upto, whole]))))
+                continue
+            before, after = self._around_reply
+            if asked.rstrip().endswith(self._aliases.get(_THINK, _THINK)):
+                said = said.lstrip().removeprefix(_THINK).lstrip()
+            text = asked + before * (_THINK not in said) + said + "".join(after.partition(end)[:2])
+            found.append(self._marked(text, [(len(asked), len(text))]))
+        found += [self._marked(whole, spans)] if spans else []
+        return [it._replace(counts=not at) for at, it in enumerate(found)]
+
+    def _marked(self, text: str, replies: Sequence[tuple[int, int]]) -> Transcript:
+        """Tokenise a text whose replies start and stop at these characters."""
+        tokens, stops = self._encode(text)
+        in_reply = np.zeros(len(tokens), dtype=bool)
+        for start, stop in np.searchsorted(stops, replies, side="right"):
+            # An end token may swallow the space after it, and so stop later than its reply.
+            ends = np.flatnonzero(tokens[start : stop + 1] == self.end_of_turn)
+            in_reply[max(1, start) : start + ends[0] + 1 if len(ends) else stop] = True
+        if replies[-1][1] == len(text) and set(self.ends).isdisjoint(tokens[start:].tolist()):
             # The template gives it no end token, but the model must learn to stop.
-            tokens, stops = np.append(tokens, self._tokenizer.end), np.append(stops, len(whole))
-        ends = np.flatnonzero(tokens == self.end_of_turn) + 1
-        in_reply, fitting = np.zeros(len(tokens), dtype=bool), 0
-        bounds = pairwise([*starts, len(tokens)])
-        for reply, (start, following) in zip(replies, bounds, strict=False):
-            own = ends[(start < ends) & (ends <= following)]
-            stop = own[0] if len(own) else shared_with(self._render(messages[: reply + 1]))
-            in_reply[start:stop] = True
-            fitting += bool(stop <= most)
-        length = int(np.flatnonzero(in_reply[:most]).max(initial=-1)) + 1
-        return Transcript(tokens[:length], in_reply[:length], len(replies) - fitting)
+            tokens, in_reply = np.append(tokens, self._tokenizer.end), np.append(in_reply, True)
+        length = int(np.flatnonzero(in_reply).max(initial=-1)) + 1
+        return Transcript(tokens[:length], in_reply[:length])
 
     @cached_property
     def end_of_turn(self) -> int:

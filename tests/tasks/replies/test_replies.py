@@ -12,7 +12,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from conftest import COLOURS, WORDS, prose, reference_model, tiny, write_jsonl
+from conftest import COLOURS, INPUTS, WORDS, prose, reference_model, tiny, write_jsonl
 
 import foretell
 from foretell.files.documents import Documents
@@ -159,13 +159,13 @@ def places(messages):
 @pytest.mark.parametrize("name", MARKS)
 def test_tokens_and_replies_are_those_of_transformers(bases, name):
     ours, theirs = ChatTemplate(StoredModel(bases[name]).tokenizer()), peer_tokenizer(bases[name])
-    thinking = turns("a", "<think>\nso\n</think>\n\nred", "b", "<think>\nand\n</think>\n\nblue")
+    thinking = turns("a", "red", "b", "<think>\nand\n</think>\n\nblue")
     for messages in [*conversations(20), thinking]:
         asked = theirs.apply_chat_template(messages[:-1], add_generation_prompt=True)
         assert ours.prompt(messages[:-1]) == asked["input_ids"]
         (ids,), (labels,) = masked(theirs, messages, name)
-        tokens, in_reply, cut = ours.transcript(messages, places(messages), 1000)
-        assert tokens.tolist() == ids[: len(tokens)].tolist() and not cut
+        ((tokens, in_reply, _),) = ours.transcripts(messages, places(messages))
+        assert tokens.tolist() == ids[: len(tokens)].tolist()
         assert np.flatnonzero(in_reply).tolist() == np.flatnonzero(labels >= 0).tolist()
 
 
@@ -189,7 +189,7 @@ def test_a_control_tokens_name_in_a_message_stays_text(bases, name):
     tokenizer = StoredModel(bases[name]).tokenizer()
     template, text = ChatTemplate(tokenizer), "".join([*CONTROLS, "<|im_<|eot|>end|><|endoftext|>"])
     controls = {0, *map(tokenizer.backend.token_to_id, CONTROLS)}
-    odd, usual = (template.transcript(turns(it, it, system=it), [2], 999)[0] for it in (text, "Ω"))
+    odd, usual = (template.transcripts(turns(it, it, system=it), [2])[0][0] for it in (text, "Ω"))
     assert [it for it in odd if it in controls] == [it for it in usual if it in controls]
     assert tokenizer.decode(odd) == tokenizer.decode(usual).replace("Ω", text)
 
@@ -214,7 +214,7 @@ def test_a_reply_gets_an_end_where_the_template_gives_none(save):
     tokenizer = StoredModel(
         save(source + "{{ 'assistant\n' if add_generation_prompt }}")
     ).tokenizer()
-    tokens, in_reply, _ = ChatTemplate(tokenizer).transcript(turns(*"abcd"), [1, 3], 99)
+    ((tokens, in_reply, _),) = ChatTemplate(tokenizer).transcripts(turns(*"abcd"), [1, 3])
     assert tokenizer.decode(tokens[in_reply]) == "b\nd\n<|endoftext|>"
 
 
@@ -242,7 +242,7 @@ def test_the_loss_and_its_gradient_equal_transformers_masked_ones(save, bases, n
 
 def transcript(*parts):
     tokens = np.concatenate(parts)
-    return Transcript(tokens, np.arange(len(tokens)) >= len(tokens) - len(parts[-1]), 0)
+    return Transcript(tokens, np.arange(len(tokens)) >= len(tokens) - len(parts[-1]))
 
 
 def test_what_is_shared_is_read_once_and_rows_stay_short():
@@ -282,7 +282,33 @@ def test_only_a_completion_and_weighted_turns_are_replies():
     messages = turns(*"abcd")
     unweighted = [it | {"weight": at // 2} for at, it in enumerate(messages)]
     records = [{"prompt": messages[:3], "completion": "d"}, {"messages": unweighted}]
-    assert read(records) == [(messages, [3])] * 2
+    for mark in {"loss_weight": 0.0}, {"train": False}, {"masked": True}, {"label": False}:
+        records.append({"messages": [messages[0], messages[1] | mark, *messages[2:]]})
+    assert read(records) == [(messages, [3])] * 6
+
+
+def test_instructions_and_preferences_are_conversations():
+    asked, reply = turns("a\n\nb", "yes")
+    shared = [{"from": "human", "value": "a\n\nb"}], {"from": "gpt", "value": "yes"}
+    for record in (
+        {"instruction": "a", "input": "b", "output": "yes"},
+        {"instruction": "a", "context": "b", "response": "yes", "category": "qa"},
+        {"instruction": "a\n\nb", "input": None, "output": "yes", "history": []},
+        {"prompt": "a\n\nb", "chosen": "yes", "rejected": "no"},
+        {"question": "a\n\nb", "chosen": "yes", "rejected": "1"},
+        {"prompt": "a\n\nb", "chosen": [asked, reply], "rejected": turns("a", "no")},
+        {"chosen": [asked, reply], "rejected": turns("a", "no")},
+        {"conversations": shared[0], "chosen": shared[1]},
+    ):
+        assert read([record]) == [([asked, reply], [1])]
+    record = {"instruction": "c", "output": "d", "history": [["a", "b"]]}
+    assert read([record]) == [(turns(*"abcd"), [3])]
+
+
+def test_a_reply_that_may_be_unwanted_gets_a_question():
+    for column, good, bad in ("label", 1, 0), ("feedback", "thumbs_up", "thumbs_down"):
+        with pytest.raises(foretell.InputError, match=f"Record 2 has .* under {column}"):
+            read([PAIRS[0] | {column: good}, PAIRS[1] | {column: bad}])
 
 
 @pytest.mark.parametrize(
@@ -296,6 +322,8 @@ def test_only_a_completion_and_weighted_turns_are_replies():
         ({"messages": [{"role": "user", "text": "a"}]}, "message 1 has no content"),
         ({"messages": "hello"}, "message 1 is not an object"),
         ({"messages": [{"role": "user", "content": [{"image": "a"}]}]}, "is not text"),
+        ({"messages": turns([{"type": "image", "value": "a.png"}])}, "is not text"),
+        ({"messages": [*turns("a"), turns("a", "b")[1] | {"weight": 0.5}]}, "weight is 0.5"),
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "calls a tool"),
         ({"prompt": "a", "completion": ["b", "c"]}, "completion holds an object or a list"),
         ({"messages": turns("a") + turns("b", "c")}, "Roles must alternate"),
@@ -308,15 +336,79 @@ def test_a_bad_record_is_named(command, bases, tmp_path, record, message):
     assert result.status == 2 and re.search(f"a.jsonl line 3: .*{message}", result.err)
 
 
-def test_missing_and_cut_replies_are_counted(command, bases, tmp_path):
+def test_missing_replies_are_counted_and_none_is_cut(command, bases, tmp_path):
     lacking = [{"prompt": "a"}, {"prompt": "a", "completion": " "}, {"messages": turns("a")}]
-    long = [{"prompt": "a", "completion": prose(99)}, {"prompt": prose(99), "completion": "a"}]
-    data = write_jsonl(tmp_path / "a.jsonl", lacking + PAIRS[:2] + long)
-    result = command("eval", bases["plain"], data, "--context", 40, "--json")
-    assert "3 of 7 records have no reply" in result.err and result.json["examples"] == 3
-    assert re.search("2 of 4 replies are cut .* 1 records .* line 6. Raise --context", result.err)
-    assert "no room for any reply" in command("eval", bases["plain"], data, "--context", 4).err
+    data = write_jsonl(tmp_path / "a.jsonl", [*lacking, {"prompt": "a", "completion": prose(50)}])
+    result = command("eval", bases["plain"], data, "--context", 40)
+    advice = re.search(r"line 4, needs \d+. Set (--context) (\d+)", result.err)
+    assert result.status == 2 and advice
+    found = command("eval", bases["plain"], data, *advice.groups(), "--json").json
+    assert (found["examples"], found["data_changes"]) == (1, {"rows_left_out": 3})
     assert "has a reply" in command("eval", bases["plain"], write_jsonl(data, lacking)).err
+
+
+def test_the_context_grows_to_fit_where_the_model_allows(command, bases, publish, tmp_path):
+    data, base = INPUTS / "long-replies.jsonl", publish("llama", max_position_embeddings=4096)
+    new = {"tokenizer": "char", "layers": 1, "width": 16, "heads": 2}
+    longer = write_jsonl(
+        tmp_path / "a.jsonl", [*PAIRS[:9], {"prompt": prose(1100), "completion": "a"}]
+    )
+    for train, valid, options in (data, data, new), (data, longer, {"base": base.folder}):
+        (stage,) = prepare("lm", train, valid, Training(**options), Reading()).stages
+        assert sum(len(group.members) for group in stage.draw(None)) == 10
+        assert stage.plan.window > 1024
+    assert command("eval", base.folder, longer, "--json").json["examples"] == 10
+    result = command("train", "lm", data, "--base", bases["plain"], "--out", tmp_path / "run")
+    assert result.status == 2 and "use a model with a longer context" in result.err
+    with pytest.raises(foretell.InputError, match="5 conversations do not fit"):
+        foretell.load(bases["plain"]).evaluate(data)
+
+
+# As DeepSeek's: the prompt opens a thought, and no past thought is retold.
+THINKER = (
+    "{% for it in messages %}{% if it.role == 'user' %}{{ '<|im_start|>' + it.content }}"
+    "{% else %}{{ '<|header|>' + it.content.split('</think>')[-1] + '<|eot|>' }}{% endif %}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|header|><think>\\n' }}{% endif %}"
+)
+
+
+@pytest.mark.parametrize("key", ["content", "reasoning_content", "reasoning", "thinking"])
+@pytest.mark.parametrize("template", [THINKER, TEMPLATES["qwen3"]], ids=["thinker", "qwen3"])
+def test_each_thought_is_learned_after_its_own_prompt(save, template, key):
+    tokenizer, peer = StoredModel(folder := save(template)).tokenizer(), peer_tokenizer(folder)
+    written = turns("a", "<think>\nso\n</think>\n\nred", "b", "<think>\nand\n</think>\n\nblue")
+    apart = turns("a", "red", "b", "blue")
+    apart[1][key], apart[3][key] = "so", "and"
+    ((messages, replies),) = read([{"messages": written if key == "content" else apart}])
+    found = sorted(
+        ChatTemplate(tokenizer).transcripts(messages, replies), key=lambda it: len(it[0])
+    )
+    for at, (tokens, in_reply, _) in zip((1, 3), found, strict=True):
+        asked = peer.apply_chat_template(written[:at], add_generation_prompt=True, tokenize=False)
+        reply = written[at]["content"] + "<|im_end|>"
+        if template == THINKER:
+            reply = written[at]["content"].removeprefix("<think>\n") + "<|eot|>"
+        assert [tokenizer.decode(tokens[it]) for it in (~in_reply, in_reply)] == [asked, reply]
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out")
+@pytest.mark.parametrize(
+    ("name", "replies"),
+    [
+        (
+            "thoughts.jsonl",
+            [f"The number after {n} is {n + 1}.\n</think>\n\n{n + 1}" for n in range(8)],
+        ),
+        ("unwanted-replies.jsonl", [str(n + 1) for n in range(8)]),
+        ("value-parts.jsonl", [str(n + 1) for n in range(8)]),
+        ("alpaca.json", [f"It is {n + 1}." for n in range(12)]),
+    ],
+)
+def test_a_files_wanted_replies_count_in_full(command, save, name, replies):
+    folder, tokens = save(THINKER), sum(len(save.backend.encode(it).ids) + 1 for it in replies)
+    printed = command("eval", folder, INPUTS / name, "--json").json
+    for found in printed, foretell.load(folder).evaluate(INPUTS / name):
+        assert (found["examples"], found["tokens"]) == (len(replies), tokens)
 
 
 def test_a_text_column_still_means_text(bases, tmp_path):

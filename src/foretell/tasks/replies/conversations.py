@@ -1,20 +1,30 @@
 """Prompts with their replies, and longer conversations, from a table's records."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, fold, plain_name
 from foretell.files.documents import Documents
 from foretell.files.tables import Record
-from foretell.progress import warn
 from foretell.tokens.chat import Message
 
-_COLUMNS = ("messages",), ("conversations",), ("prompt", "completion"), ("prompt", "response")
-_TURNS = Field("reply", "--text-column", (), (*_COLUMNS, ("prompt",)))
+_PROMPTS, _REPLIES = ("prompt", "instruction"), ("completion", "response", "output", "chosen")
+_COLUMNS = (
+    *(("messages",), ("conversations", "chosen"), ("conversations",)),
+    *((prompt, reply) for prompt in _PROMPTS for reply in _REPLIES),
+    *(("question", "chosen"), ("chosen",), ("prompt",)),
+)
+_TURNS = Field("reply", "--text-column", (), _COLUMNS)
+_INPUT = Field("input", "--text-column", (), (("input",), ("context",)), required=False)
+_HISTORY = Field("history", "--text-column", (), (("history",),), required=False)
 _SYSTEM = Field("system", "--text-column", (), (("system",),), required=False)
 _ROLES = {"system": "system", "user": "user", "assistant": "assistant"}
 _ROLES |= {"human": "user", "gpt": "assistant"}  # ShareGPT's
+_THOUGHTS = "reasoning_content", "reasoning", "thinking"
+_WEIGHTS = "weight", "loss_weight", "loss", "train", "training"
 
 
 class Conversation(NamedTuple):
@@ -43,17 +53,18 @@ def read_conversations(documents: Documents) -> list[Conversation]:
             f"{documents.name} must hold replies, as the training data does: the columns prompt "
             "and completion, or messages, and no text column."
         )
-    read = [_conversation(record) for record in documents.records([_TURNS, _SYSTEM])]
+    fields = [_TURNS, _SYSTEM, _INPUT, _HISTORY]
+    read = [_conversation(record) for record in documents.records(fields)]
     if not (answered := [it for it in read if it.replies]):
         raise InputError(
             f"No record of {documents.name} has a reply. Give each a prompt and a completion (or "
             "response), or messages with an assistant's. For plain text, set --text-column."
         )
     if lacking := [it.where for it in read if not it.replies]:
-        warn(
-            f"{len(lacking):,} of {len(read):,} records have no reply, and are left out. "
-            f"The first is {lacking[0]}."
+        message = (
+            f"Leaving out {len(lacking):,} records with no reply to learn, from {lacking[0]} on."
         )
+        changed("rows_left_out", len(lacking), message)
     return answered
 
 
@@ -70,11 +81,21 @@ def _said(messages: Sequence[Message]) -> str:
 
 
 def _conversation(record: Record) -> Conversation:
-    cells = [_turns(record, column, value) for column, value in record.fields["reply"].items()]
+    columns = record.fields["reply"]
+    cells = [_turns(record, column, value) for column, value in columns.items()]
+    if (opening := plain_name(next(iter(columns)))) == "instruction":  # Alpaca and Dolly
+        asked = record.string(next(iter(columns.values())), opening), record.text("input")
+        history = [pair for it in record.fields["history"].values() for pair in as_list(it or [])]
+        texts = [
+            *(it for pair in history for it in as_list(pair)),
+            "\n\n".join(filter(None, asked)),
+        ]
+        roles = cycle(["user", "assistant"])
+        cells[0] = [{"role": next(roles), "content": text} for text in texts]
+    if cells[1:] and len(cells[1]) > 1 and cells[1][0].get("role") in ("system", "user"):
+        cells[0], cells[1] = cells[1][:-1], cells[1][-1:]  # `chosen` may repeat the prompt
     turns = [turn for cell in cells for turn in cell]
-    first = len(cells[0]) if cells[1:] else 0  # a prompt's own turns are not replies
-    if plain_name(next(iter(record.fields["reply"]))) == "prompt" and not cells[1:]:
-        first = len(turns)
+    first = len(cells[0]) if cells[1:] or opening == "prompt" else 0  # a prompt holds no reply
     messages = [_message(record, number, turn) for number, turn in enumerate(turns, 1)]
     if (system := record.text("system")) and not any(it["role"] == "system" for it in messages):
         messages.insert(0, {"role": "system", "content": system})
@@ -84,29 +105,36 @@ def _conversation(record: Record) -> Conversation:
         for index in range(max(1, first), len(messages))  # an opening greeting answers nothing
         if messages[index]["role"] == "assistant"
         and messages[index]["content"].strip()
-        and turns[index].get("weight") != 0
+        and _is_wanted(turns[index], record.where)
     ]
     return Conversation(record.where, messages, replies)
+
+
+def _is_wanted(turn: Mapping[str, Any], where: str) -> bool:
+    weights = {name: turn[name] for name in _WEIGHTS if turn.get(name) is not None}
+    if odd := next((name for name, weight in weights.items() if weight not in (0, 1)), None):
+        raise InputError(f"{where}: a reply's {odd} is {weights[odd]!r:.40}. Make it 1 or 0.")
+    return all(weights.values()) and not turn.get("masked") and turn.get("label") is not False
 
 
 def _turns(record: Record, column: str, value: Any) -> Sequence[Any]:
     """Return a cell's messages. In a CSV, a list of them is written as JSON or as pandas does."""
     items = as_list(value)
-    role = {"prompt": "user", "completion": "assistant", "response": "assistant"}.get(
-        plain_name(column)
-    )
-    if role is None:
+    if (name := plain_name(column)) in ("messages", "conversations"):
         if isinstance(value, str) and "}\n {" in value and items == [value]:  # a NumPy array
             items = as_list(value.replace("}\n {", "}, {"))
         return items if value not in (None, "") else []
-    if items and all(isinstance(it, Mapping) and {"role", "content"} <= it.keys() for it in items):
+    named = {"role", "content"}, {"from", "value"}
+    if items and all(
+        isinstance(it, Mapping) and any(map(set(it).issuperset, named)) for it in items
+    ):
         return items
     if isinstance(value, Mapping | list):
         raise InputError(
             f"{record.where}: {column} holds an object or a list. Give text, or a list of "
             "messages that each have a role and content."
         )
-    return [{"role": role, "content": value}]
+    return [{"role": "assistant" if name in _REPLIES else "user", "content": value}]
 
 
 def _message(record: Record, number: int, turn: Any) -> Message:
@@ -123,13 +151,19 @@ def _message(record: Record, number: int, turn: Any) -> Message:
         raise InputError(f"{place} has no content. Put its text under that name.")
     content = turn.get("content", turn.get("value"))
     parts = content if isinstance(content, list) else [content]
-    texts = [it.get("text", it) if isinstance(it, Mapping) else it for it in parts]
+    texts = [_text_of(it) if isinstance(it, Mapping) else it for it in parts]
     if any(isinstance(it, Mapping | list) for it in texts):
         raise InputError(f"{place} has content that is not text. Give a string.")
-    message = {
-        "role": _ROLES[fold(role)],
-        "content": "".join(record.string(it, "") for it in texts),
-    }
-    if isinstance(thought := turn.get("reasoning_content"), str):  # which some templates lay out
-        message["reasoning_content"] = thought
-    return message
+    text = "".join(record.string(it, "") for it in texts)
+    if name := next((name for name in _THOUGHTS if turn.get(name)), None):
+        if "</think>" not in text:  # the form that thinking models write, and their templates read
+            text = f"<think>\n{record.string(turn[name], name).strip()}\n</think>\n\n{text}"
+    return {"role": _ROLES[fold(role)], "content": text}
+
+
+def _text_of(part: Mapping[str, Any]) -> Any:
+    is_text = str(part.get("type", "text")).endswith("text")
+    return next(
+        (part[it] for it in ("text", "value", "content") if is_text and part.get(it) is not None),
+        part,
+    )

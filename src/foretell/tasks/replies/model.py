@@ -14,16 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.inference.scoring import Score
 from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree, inference_tokens, micro_batches
 from foretell.nn.vocabulary import target_log_probs, token_loss
-from foretell.progress import track, warn
+from foretell.progress import track
 from foretell.tasks.metrics import perplexity_interval
 from foretell.tasks.replies.conversations import Conversation
 from foretell.tokens.chat import ChatTemplate, Transcript
-from foretell.tokens.tokenizer import Ids
+from foretell.tokens.tokenizer import Ids, Tokenizer
 from foretell.training.objective import Metrics, Objective
 
 MOST_BRANCHES = 16
@@ -96,18 +97,26 @@ def _common(first: Ids, second: Ids) -> int:
 
 
 def laid_out(
-    conversations: Sequence[Conversation], template: ChatTemplate, window: int
-) -> list[Transcript]:
-    """Return one for each conversation. It is empty if the window holds none of a reply."""
-    transcripts = []
+    conversations: Sequence[Conversation], tokenizer: Tokenizer
+) -> list[tuple[str, Transcript]]:
+    """Return the transcripts, each with its conversation's place."""
+    template, found = ChatTemplate(tokenizer), []
     with track("Tokenising") as update:
-        for where, messages, replies in conversations:
+        for number, (where, messages, replies) in enumerate(conversations, 1):
             try:
-                transcripts.append(template.transcript(messages, replies, window + 1))
+                found += [(where, it) for it in template.transcripts(messages, replies)]
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
-            update(len(transcripts) / len(conversations), "")
-    return transcripts
+            update(number / len(conversations), "")
+    return found
+
+
+def window_for(
+    conversations: Sequence[Conversation], tokenizer: Tokenizer, least: int, most: int
+) -> int:
+    """Return the window that holds every conversation, as far as `most` allows."""
+    longest = max(len(it.tokens) for _, it in laid_out(conversations, tokenizer))
+    return min(max(least, longest - 1), most)  # a last token is never read
 
 
 class Replying(Objective[Group]):
@@ -121,25 +130,24 @@ class Replying(Objective[Group]):
         return {"reply_window": self.window}
 
     def encode(self, conversations: Sequence[Conversation]) -> list[Transcript]:
-        """Lay the conversations out, and say what the window or the vocabulary cannot hold."""
+        """Lay the conversations out. None is cut, so one that is too long is an error."""
         tokenizer, limit = self.backbone.tokenizer, self.transformer.config.context
-        transcripts = laid_out(conversations, self._template, self.window)
-        remedy = f"Raise --context, up to {limit:,}" if self.window < limit else "Shorten them"
-        if not (kept := [it for it in transcripts if len(it.tokens)]):
+        found = laid_out(conversations, tokenizer)
+        if long := [
+            (len(it.tokens) - 1, at) for at, it in found if len(it.tokens) > self.window + 1
+        ]:
+            needed, where = max(long)
+            remedy = "Shorten or remove them, or use a model with a longer context"
             raise InputError(
-                f"The prompts fill the context of {self.window:,} tokens, from "
-                f"{conversations[0].where} on, and leave no room for any reply. {remedy}."
+                f"{len(long):,} conversations do not fit in the context of {self.window:,} tokens. "
+                f"The longest, {where}, needs {needed:,}. "
+                f"{f'Set --context {needed}' if needed <= limit else remedy}."
             )
-        if cut := sum(it.cut for it in transcripts):
-            first = next(at for at, it in enumerate(transcripts) if it.cut)
-            warn(
-                f"{cut:,} of {sum(len(it.replies) for it in conversations):,} replies are cut by "
-                f"the context of {self.window:,} tokens, and {len(transcripts) - len(kept):,} "
-                f"records are left out for it. The first is {conversations[first].where}. {remedy}."
-            )
-        if count := sum(tokenizer.count_unknown(it.tokens) for it in kept):
-            warn(f"{count:,} characters are not in the vocabulary, and are read as unknown.")
-        return kept
+        if unknown := [(n, at) for at, it in found if (n := tokenizer.count_unknown(it.tokens))]:
+            count, first = sum(count for count, _ in unknown), unknown[0][1]
+            message = f"{count:,} characters are not in the vocabulary, from {first} on."
+            changed("unknown_characters", count, f"{message} They are read as unknown.")
+        return [transcript for _, transcript in found]
 
     def forward(self, examples: Sequence[Group]) -> dict[str, Tensor]:
         hidden, targets = self._read(examples)
@@ -185,11 +193,7 @@ class Replying(Objective[Group]):
         names = "log_prob", "tokens", "loss", "perplexity", "unknown_tokens", "window"
         figures = {name: getattr(score, name) for name in names}
         figures["perplexity_interval"] = perplexity_interval(log_probs, tokens)
-        return {"examples": sum(len(group.members) for group in groups), **figures}
-
-    @cached_property
-    def _template(self) -> ChatTemplate:
-        return ChatTemplate(self.backbone.tokenizer)
+        return {"examples": sum(it.counts for group in groups for it in group.members), **figures}
 
     def _read(self, groups: Sequence[Group]) -> tuple[Tensor, Tensor]:
         """Return the hidden states [N, W] that predict the replies, and their tokens [N]."""
