@@ -21,7 +21,9 @@ def class_key(label: str) -> str:
 
 def _spelling(label: str) -> str:
     """Without what software alone changes: pandas writes 7 as 7.0 in a column with gaps."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label))
+    return re.sub(
+        r"^(-?\d+)\.0$", r"\1", re.sub("[ \xa0]+", " ", unicodedata.normalize("NFC", label))
+    )
 
 
 class Classes:

@@ -201,9 +201,22 @@ def test_a_remembered_decimal_mark_is_used_where_it_fits():
 
 
 def test_a_total_row_is_no_example():
-    rows = [{"text": "a", "label": 1}, {"text": "Total", "label": 1}]
-    with pytest.raises(InputError, match="Record 2 seems to sum up"):
-        read_numbers(list(read_texts(rows, Reading(), labels=True)), Reading())
+    def rows(total):
+        records = [{"text": "a", "label": 1}, {"text": "Total", "label": total}]
+        return list(read_texts(records, Reading(), labels=True))
+
+    for total, classes in (1, False), (2, True):
+        with pytest.raises(InputError, match="Record 2 seems to sum up"):
+            usable(rows(total), Reading(), [], classes=classes)
+    assert len(usable(rows(1), Reading(), [], classes=True)) == 2
+
+
+def test_a_word_for_a_missing_value_is_no_class():
+    for labels in ["a", "NaN"], [1, "n/a"], [1, "None"]:
+        with pytest.raises(InputError, match="Record 2 has no label.*--label-kind text"):
+            usable(with_labels(*labels), Reading(), [], classes=True)
+        assert len(usable(with_labels(*labels), Reading(label_kind="text"), [], classes=True)) == 2
+    assert len(usable(with_labels("EU", "NA", "None"), Reading(), [], classes=True)) == 3
 
 
 def test_label_words():

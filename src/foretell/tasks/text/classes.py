@@ -8,6 +8,11 @@ from foretell.tasks.classes import NUMBER, class_key, class_names
 from foretell.tasks.text.records import Text, marks_of_no_class, require_one_label
 
 _MOSTLY_DISTINCT = 0.9
+_PLAINLY_SEVERAL = re.compile(
+    r"""(?s)^c?[\[{(].*[,:'"].*[\]})]$"""  # a list or an object, also as R writes it
+    r"|^\[[\d.]+ [\d. ]+\]$|^[01]((, | )[01])+$|^[01](,[01]){2,}$"  # a vector
+    r"|[^\W\d],[^\W\d]"  # within one name, a space would follow the comma
+)
 
 
 def find_classes(texts: Sequence[Text], name: str, *, literal: bool) -> list[str]:
@@ -46,14 +51,9 @@ def _seems_several(key: str, keys: Mapping[str, object]) -> bool:
         pieces = (piece.strip(" '\"[]") for piece in re.split(f"[{separators}]", key))
         return several if len(several := list(filter(None, pieces))) > 1 else []
 
-    if parts(";|") or re.fullmatch(r"c?[\[{(].*[,:'\"].*[\]})]|\[[\d.]+ [\d. ]+\]", key, re.DOTALL):
+    if parts(";|") or _PLAINLY_SEVERAL.search(key):
         return True
-    if not NUMBER.fullmatch(key):
-        if any(part in keys for part in parts("#\n") + parts(",")[1:]):
-            return True
-        if re.search(
-            r"[^\W\d],[^\W\d]|^[01]([, ]+[01])+$", key
-        ):  # a name has a space after a comma
-            return True
+    if any(part in keys for part in parts("#\n") + parts(",")[1:]) and not NUMBER.fullmatch(key):
+        return True
     divided = parts(r",/&+:~^*@\\\t、，；،؛·•"), parts(" ")
     return any(pieces and all(piece in keys for piece in pieces) for pieces in divided)

@@ -10,7 +10,7 @@ from foretell.files.qualifiers import NO, YES
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.tasks.classes import class_key
-from foretell.tasks.text.records import SPREADSHEET_ERROR, Text
+from foretell.tasks.text.records import NO_VALUE, Text
 
 _PLAIN_SEPARATORS = ";|\n\t"
 _LIKELY_SEPARATORS = ",#"  # which a name may hold too
@@ -40,7 +40,7 @@ def label_sets(
     whole = set() if given else set(map(class_key, known))
     sets = []
     for text, listed in zip(texts, lists, strict=True):
-        if SPREADSHEET_ERROR.fullmatch(text.label):
+        if NO_VALUE.fullmatch(text.label) and reading.label_kind != "text":
             raise InputError(f"{text.record.where} has {text.label} for its labels. Correct it.")
         if listed is not None:
             names = [name for item in listed for name in _split(item, given)]

@@ -10,7 +10,6 @@ from foretell.files.workbooks import NumericCell
 from foretell.options import Reading
 from foretell.tasks.text.records import Text
 
-_SUMMARY = re.compile(r"((grand )?total|sum|average|mean):?", re.IGNORECASE)
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one for thousands
 
 
@@ -18,8 +17,6 @@ def read_numbers(
     texts: Sequence[Text], options: Reading, remembered: Literal["point", "comma"] | None = None
 ) -> list[float]:
     """Read the labels in the one way that fits them all. A `remembered` decimal mark wins a tie."""
-    if len(texts) > 1 and _SUMMARY.fullmatch("".join(texts[-1].parts)):
-        raise InputError(f"{texts[-1].record.where} seems to sum up the rows above. Remove it.")
     labels = [text.label for text in texts]
     if remembered and not options.decimal:
         if all(_value(text, *_MARKS[remembered]) is not None for text in texts):

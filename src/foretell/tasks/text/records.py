@@ -27,15 +27,16 @@ from foretell.files.tables import (
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
+from foretell.tasks.classes import NUMBER
 from foretell.tasks.text.fasttext import fasttext_rows, is_fasttext
 
 _PAIRS = {"text1": "text2", "sentence1": "sentence2", "premise": "hypothesis"}
 _PAIRS |= {"question1": "question2", "#1 String": "#2 String"}  # Quora, MRPC
-LABEL_NAMES: tuple[str, ...]
-LABEL_NAMES = "label", "labels", "class", "category", "sentiment", "target", "score", "Quality"
-LABEL_NAMES += "cats", "accept"  # spaCy, Prodigy
+LABEL_NAMES = "label labels class category sentiment target score Quality cats accept".split()
 LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
-SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
+NO_VALUE = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)|nan|NaN|<NA>|NULL|\\N")
+_NO_NUMBER = re.compile(r"n/?a|none|null|[-?]|-?inf", re.IGNORECASE)  # among words, maybe a class
+_SUMMARY = re.compile(r"((grand )?total|sum|average|mean):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,9 @@ def usable(
         texts = _labelled(texts, options, classes=classes and not several)
     if not texts:
         raise InputError(f"{name_of(source)} has no row with both a text and a label.")
+    is_example = classes and any(text.label == texts[-1].label for text in texts[:-1])
+    if texts[1:] and _SUMMARY.fullmatch(texts[-1].text) and not is_example:
+        raise InputError(f"{texts[-1].record.where} seems to sum up the rows above. Remove it.")
     if halves := [text for text in texts if not all(text.parts)]:
         notify(f"{len(halves):,} pairs have one empty text, from {halves[0].record.where} on.")
     if odd := next((text for text in texts if len(text.parts) != len(texts[0].parts)), None):
@@ -157,7 +161,9 @@ def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Tex
         texts = [replace(it, label="[]") if _says_no_labels(it.record) else it for it in texts]
     gaps = {""}
     if options.label_kind != "text":
-        gaps |= {text.label for text in texts if SPREADSHEET_ERROR.fullmatch(text.label)}
+        gaps |= {text.label for text in texts if NO_VALUE.fullmatch(text.label)}
+        words = {it.label for it in texts if not NUMBER.fullmatch(it.label)} - gaps
+        gaps |= words if all(map(_NO_NUMBER.fullmatch, words)) else set()
         if classes and options.skip_unlabelled:
             gaps |= marks_of_no_class([text for text in texts if text.label not in gaps])
     if unlabelled := [text for text in texts if text.label in gaps]:
@@ -168,8 +174,8 @@ def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Tex
                 f"{first.record.where} has no label{first.label and f', only {first.label}'} "
                 f"({len(unlabelled):,} of {len(texts):,} rows have none). "
                 "Fill it in, or leave such rows out with --skip-unlabelled."
-                + " If no label is an answer too, add --multi-label."
-                * is_list
+                + " If no label is an answer too, add --multi-label." * is_list
+                + " If it is a class, add --label-kind text." * bool(classes and first.label)
             )
         _leave_out(unlabelled, "label")
     return [text for text in texts if text.label not in gaps]
