@@ -169,3 +169,5 @@ def test_an_imported_label_is_never_taken_for_the_annotators(tmp_path):
         with pytest.raises(InputError, match="could be in .*sentiment.*--label-column"):
             labels(source)
         assert labels(source, label_column="sentiment") == expected
+        again = read_texts(source, Reading(), labels=True, remembered={"label": ["sentiment"]})
+        assert [it.label for it in again] == expected

@@ -51,7 +51,7 @@ def with_plain_columns(
         return where, cells, columns
 
     if not (label := next((field for field in fields if field.name == "label"), None)):
-        yield from (plain(where, cells, task.data, {}) for where, cells, task in rows)
+        yield from (plain(at, cells, it.data, [*it.annotations, {}][0]) for at, cells, it in rows)
         return
     if waiting := [where for where, _, task in rows if not task.annotations]:
         message = f"Leaving out {len(waiting):,} tasks with no annotation, from {waiting[0]} on."
@@ -63,7 +63,8 @@ def with_plain_columns(
         if not of_text and _is_minimal(cells):  # a CSV does not say which columns were imported
             known = {*_OWN_COLUMNS, *(at[0] for field in others for at in field.find(columns))}
             of_text = [name for name in cells if name not in known]
-        if of_text[1:] and "label" not in controls:
+        remembered = {label.usual[0][0]} - {"label"}
+        if of_text[1:] and "label" not in controls and remembered.isdisjoint(of_text):
             either = " or ".join(of_text)
             raise InputError(f"{where}: the labels could be in {either}. Set --label-column.")
     yield from _majorities(votes, label, others)
@@ -80,9 +81,8 @@ def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iter
     tasks, tied = defaultdict(list), []
     for where, cells, columns in votes:
         shown = [value_at(columns, at) for field in others for at in field.find(columns)]
-        tasks[where if _is_full(cells) else str([cells["id"], shown])].append(
-            (where, cells, columns)
-        )
+        task = where if _is_full(cells) else str([cells["id"], shown])
+        tasks[task].append((where, cells, columns))
     for rows in tasks.values():
         answers = [answer(columns) for *_, columns in rows]
         (best, most), *rest = Counter(answers).most_common()

@@ -14,9 +14,7 @@ Row = tuple[str, Any, Any]  # its place, its cells, and the columns to look for 
 _ZERO, _FALSE = r"0([.,]0+)?(e\+0+)?", "n|no|f|false|nein|falsch|non|faux|falso"
 YES = r"1([.,]0+)?(e\+0+)?|y|yes|t|true|x|[✓✔☑✅]\ufe0f?|ja|wahr|oui|vrai|s[ií]|verdadero"
 NO = f"{_ZERO}|{_FALSE}|☐"
-_REFUSED = (
-    r"(\w+ )?(reject|discard|delet|ignor|exclud|skip|invalid|incorrect|wrong|draft)\w*( \w+)?"
-)
+_REFUSED = r"(\w+ )?(reject|discard|delet|ignor|exclud|skip|invalid|incorrect|wrong|draft).*"
 _DISLIKED = f"{_ZERO}|-1|bad|negative|(thumbs.?)?down|disliked?|rejected|un(desirable|wanted)"
 
 # The field that a rule is for, if not both; a column's name; the values that rule a row out; the
@@ -65,7 +63,8 @@ def _wanted(rows: list[Row], names: Iterable[str], learned: Field) -> list[Row]:
                     f"{first}. If such rows should not count, remove them. If they should, remove "
                     "that column, or rename it to note."
                 )
-            if column == "answer" and len({_cell(it.get("label")) for *_, it in rows} - {""}) == 1:
+            asked = {_cell(it.get("label")) for *_, it in rows} - {""}
+            if column == "answer" and len(asked) == 1 and not (learned.sparse or learned.given):
                 raise InputError(
                     f"{first}, and every row has the same label. To learn whether that label "
                     "holds, set --label-column answer."
@@ -90,14 +89,12 @@ def _corrected(rows: list[Row], names: Iterable[str], learned: Field) -> list[Ro
     own = re.escape(plain_name(column := found[-1][0]))
     rival = rf"{_REVISED}({own}|label)|{own}{_REVISED}|correct(ed|ion)|.*\.responses"
     for name in (name for name in names if re.fullmatch(rival, plain_name(name))):
-        differing = [
-            where for where, _, it in rows if _cell(it.get(name)) not in ("", _cell(it.get(column)))
-        ]
-        if not differing:
+        new, old = ([_cell(it.get(each)) for *_, it in rows] for each in (name, column))
+        if not (differing := [rows[at][0] for at, it in enumerate(new) if it not in ("", old[at])]):
             continue
-        cells = ([_cell(it.get(each)) for *_, it in rows] for each in (name, column))
-        is_flag, of_flags = (all(re.fullmatch(f"|{YES}|{NO}", it) for it in each) for each in cells)
-        if not re.fullmatch("corrected.+", plain_name(name)) or (is_flag and not of_flags):
+        # A column of yes and no may only say that the label was corrected.
+        flags = [all(re.fullmatch(f"|{YES}|{NO}", it) for it in each) for each in (new, old)]
+        if not re.fullmatch("corrected.+", plain_name(name)) or flags == [True, False]:
             remedy = "Set --label-column" if learned.name == "label" else "Keep one column"
             raise InputError(f"{differing[0]}: either {column} or {name} may be right. {remedy}.")
         message = f"Reading {name} for {column} in {len(differing):,} rows, from {differing[0]} on."
