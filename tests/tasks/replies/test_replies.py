@@ -458,7 +458,9 @@ def test_a_model_from_scratch_learns_to_reply(tmp_path):
         "lm", PAIRS[:4], valid=PAIRS[:4], out=tmp_path, steps=100, batch_size=4, width=32
     )
     model = foretell.load(tmp_path)
-    assert model.evaluate(PAIRS[:4]) == pytest.approx(model.summary["valid"], abs=1e-4)
+    found = model.evaluate(PAIRS[:4])
+    assert found.pop("data_changes") == {}
+    assert found == pytest.approx(model.summary["valid"], abs=1e-4)
     assert (
         tuple(model.generate(it["prompt"], reply=True, temperature=0) for it in PAIRS[:4])
         == COLOURS

@@ -1,7 +1,7 @@
 """Prompts with their replies, and longer conversations, from a table's records."""
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import chain
 from typing import Any, NamedTuple
 
 from foretell.changes import changed
@@ -11,10 +11,11 @@ from foretell.files.documents import Documents
 from foretell.files.tables import Record
 from foretell.tokens.chat import Message
 
-_PROMPTS, _REPLIES = ("prompt", "instruction"), ("completion", "response", "output", "chosen")
+_REPLIES = "completion", "response", "chosen", "output"
 _COLUMNS = (
     *(("messages",), ("conversations", "chosen"), ("conversations",)),
-    *((prompt, reply) for prompt in _PROMPTS for reply in _REPLIES),
+    *(("prompt", reply) for reply in _REPLIES[:3]),
+    *(("instruction", reply) for reply in _REPLIES),
     *(("question", "chosen"), ("chosen",), ("prompt",)),
 )
 _TURNS = Field("reply", "--text-column", (), _COLUMNS)
@@ -61,9 +62,7 @@ def read_conversations(documents: Documents) -> list[Conversation]:
             "response), or messages with an assistant's. For plain text, set --text-column."
         )
     if lacking := [it.where for it in read if not it.replies]:
-        message = (
-            f"Leaving out {len(lacking):,} records with no reply to learn, from {lacking[0]} on."
-        )
+        message = f"Leaving out {len(lacking):,} records with no reply, from {lacking[0]} on."
         changed("rows_left_out", len(lacking), message)
     return answered
 
@@ -86,12 +85,8 @@ def _conversation(record: Record) -> Conversation:
     if (opening := plain_name(next(iter(columns)))) == "instruction":  # Alpaca and Dolly
         asked = record.string(next(iter(columns.values())), opening), record.text("input")
         history = [pair for it in record.fields["history"].values() for pair in as_list(it or [])]
-        texts = [
-            *(it for pair in history for it in as_list(pair)),
-            "\n\n".join(filter(None, asked)),
-        ]
-        roles = cycle(["user", "assistant"])
-        cells[0] = [{"role": next(roles), "content": text} for text in texts]
+        texts = [*chain(*map(as_list, history)), "\n\n".join(filter(None, asked))]
+        cells[0] = [{"role": ("user", "gpt")[at % 2], "content": it} for at, it in enumerate(texts)]
     if cells[1:] and len(cells[1]) > 1 and cells[1][0].get("role") in ("system", "user"):
         cells[0], cells[1] = cells[1][:-1], cells[1][-1:]  # `chosen` may repeat the prompt
     turns = [turn for cell in cells for turn in cell]
@@ -112,9 +107,15 @@ def _conversation(record: Record) -> Conversation:
 
 def _is_wanted(turn: Mapping[str, Any], where: str) -> bool:
     weights = {name: turn[name] for name in _WEIGHTS if turn.get(name) is not None}
-    if odd := next((name for name, weight in weights.items() if weight not in (0, 1)), None):
+    if odd := next(
+        (name for name, weight in weights.items() if weight not in (0, 1, "0", "1")), None
+    ):
         raise InputError(f"{where}: a reply's {odd} is {weights[odd]!r:.40}. Make it 1 or 0.")
-    return all(weights.values()) and not turn.get("masked") and turn.get("label") is not False
+    return (
+        all(map(int, weights.values()))
+        and not turn.get("masked")
+        and turn.get("label") is not False
+    )
 
 
 def _turns(record: Record, column: str, value: Any) -> Sequence[Any]:

@@ -133,11 +133,10 @@ class Replying(Objective[Group]):
         """Lay the conversations out. None is cut, so one that is too long is an error."""
         tokenizer, limit = self.backbone.tokenizer, self.transformer.config.context
         found = laid_out(conversations, tokenizer)
-        if long := [
-            (len(it.tokens) - 1, at) for at, it in found if len(it.tokens) > self.window + 1
-        ]:
+        sizes = [(len(it.tokens) - 1, where) for where, it in found]
+        if long := [(size, where) for size, where in sizes if size > self.window]:
             needed, where = max(long)
-            remedy = "Shorten or remove them, or use a model with a longer context"
+            remedy = "Shorten them, or use a model with a longer context (a new one's is --context)"
             raise InputError(
                 f"{len(long):,} conversations do not fit in the context of {self.window:,} tokens. "
                 f"The longest, {where}, needs {needed:,}. "
