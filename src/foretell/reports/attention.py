@@ -16,7 +16,7 @@ from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree
-from foretell.progress import notify, warn
+from foretell.progress import warn
 from foretell.reports.labels import END, SEPARATOR, START, token_texts
 from foretell.reports.maps import Maps, Weights
 from foretell.reports.pages import render
@@ -42,12 +42,14 @@ class Attention:
         weights: [layers, heads, query, key]. Each query's row sums to 1.
         tokens: The text of each token. The first stands for the model's start token, and an
             encoder's last for its end token. A classifier's include its prompt.
-        note: What was left out of the text, or how it was split, if either happened.
+        note: What was left out of the text or read as unknown, and how the text was split.
+        model: The model's name, which heads the page.
     """
 
     weights: Weights
     tokens: list[str]
     note: str = ""
+    model: str = ""
 
     def plot(self, layer: int | None = None, head: int | None = None) -> "Figure":
         """Return heat maps of every layer and head, or of those given, counted from 0."""
@@ -66,7 +68,7 @@ class Attention:
                 case ".npz":
                     np.savez(file, **maps._asdict())
                 case ".html":
-                    file.write(render("attention.html", maps=maps, note=self.note).encode())
+                    file.write(render("attention.html", maps=maps, about=self).encode())
                 case suffix:
                     self.plot(layer, head).savefig(file, format=suffix[1:], dpi="figure")
 
@@ -76,8 +78,7 @@ class Attention:
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's styles and names apart from the notebook's and each other's."""
-        maps = Maps.select(self.weights, self.tokens)
-        page = render("attention.html", maps=maps, note=self.note)
+        page = render("attention.html", maps=Maps.select(self.weights, self.tokens), about=self)
         style = "width: 100%; height: 720px; border: 0"
         return f'<iframe title="Attention" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
@@ -96,25 +97,17 @@ def attention_in(
         raise InputError("--pair needs a model that was trained on pairs. Leave it out.")
     if checkpoint.task in ("classify", "regress"):
         return _as_classified(restored(checkpoint), texts, first)
-    return attention_of(checkpoint.backbone, text, first=first, shorten=False)
+    return attention_of(checkpoint.backbone, text, first=first)
 
 
-def attention_of(
-    backbone: Backbone, text: str, *, first: int | None = None, shorten: bool = False
-) -> Attention:
-    """Have the model read the text in its template, or just the text's `first` tokens.
-
-    A text that does not fit is refused, unless we may `shorten` it.
-    """
+def attention_of(backbone: Backbone, text: str, *, first: int | None = None) -> Attention:
+    """Have the model read the text in its template, or just the text's `first` tokens."""
     if not isinstance(text, str):
         raise InputError(f"Attention is shown for one string, not for a {type(text).__name__}.")
     config, tokenizer, template = backbone.transformer.config, backbone.tokenizer, backbone.template
     ids, spans = tokenizer.encode_with_spans(text[:_MOST_CHARACTERS])
     ids, tokens = ids[:first], token_texts(text, spans)[:first]
     room = template.room(min(config.context, MOST_TOKENS))
-    if shorten and len(ids) > room and len(text) <= _MOST_CHARACTERS:
-        warn(f"This model reads only the first {room:,} of the text's {len(ids):,} tokens.")
-        ids, tokens = ids[:room], tokens[:room]
     if len(ids) > room or len(text) > _MOST_CHARACTERS:
         size = f"{len(text):,} characters" if text[_MOST_CHARACTERS:] else f"{len(ids):,} tokens"
         limit = "this model reads" if config.context < MOST_TOKENS else "attention is shown for"
@@ -125,7 +118,7 @@ def attention_of(
     if len(ids) == 0:
         raise InputError("The text is empty. Give a few words for the model to read.")
     tokens = [START] * len(template.start) + tokens + [END] * len(template.end)
-    return Attention(_weights(backbone, [template.join(ids)]), tokens)
+    return _attention(backbone, [template.join(ids)], tokens, [], quiet=bool(first))
 
 
 def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Attention:
@@ -156,14 +149,12 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
     if len(trees) > 1:
         shown = f"The first {fitting:,}" if fitting < len(trees) else "All"
         notes.append(f"The model averages {len(trees):,} sequences. {shown} are shown, in turn.")
-    if notes and not first:
-        warn(" ".join(notes))
     tokens = [
         label
         for tree, each in zip(trees[:fitting], places, strict=False)
         for label in _labels(model, tree, each, own)
     ]
-    return Attention(_weights(model.backbone, trees[:fitting]), tokens, " ".join(notes))
+    return _attention(model.backbone, trees[:fitting], tokens, notes, quiet=bool(first))
 
 
 def _labels(model: TextModel, tree: Tree, places: Ids, own: list[str]) -> list[str]:
@@ -180,10 +171,14 @@ def _labels(model: TextModel, tree: Tree, places: Ids, own: list[str]) -> list[s
 
 
 @torch.inference_mode()
-def _weights(backbone: Backbone, trees: Sequence[Tree]) -> Weights:
-    """Return [N, H, T, T]. No sequence sees another."""
+def _attention(
+    backbone: Backbone, trees: Sequence[Tree], tokens: list[str], notes: list[str], *, quiet: bool
+) -> Attention:
+    """No sequence sees another. The `notes` are also a warning, unless `quiet`."""
     if unknown := sum(backbone.tokenizer.count_unknown(np.asarray(it.trunk)) for it in trees):
-        notify(f"{unknown:,} characters of the text are not in the model's vocabulary.")
+        notes = [*notes, f"{unknown:,} characters of the text are not in the model's vocabulary."]
+    if notes and not quiet:
+        warn(" ".join(notes))
     transformer, size, at = backbone.transformer.eval(), sum(it.size for it in trees), 0
     # A decoder is still a language model above its head, so those layers are shown too.
     depth = backbone.depth if backbone.is_encoder else len(transformer.blocks)
@@ -194,4 +189,4 @@ def _weights(backbone: Backbone, trees: Sequence[Tree]) -> Weights:
         transformer.run(range(depth), transformer.embed(batch), batch, weights=layers)
         for layer, found in zip(weights, layers, strict=True):
             layer[:, own, own] = found[0].float().cpu().numpy()
-    return weights
+    return Attention(weights, tokens, " ".join(notes))

@@ -200,4 +200,5 @@ new ResizeObserver(() => {
   if (window.frameElement) frameElement.style.height = `${document.body.offsetHeight + 1}px`;
 }).observe(document.body);
 
-showLayer();
+// After Back, the browser restores the menus without a change event, just before this one.
+window.onpageshow = showLayer;
