@@ -130,6 +130,11 @@ def test_a_text_is_refused_before_the_model_runs(context, text, message):
         attention_of(Backbone(model, CHARACTERS), text)
 
 
+def test_unknown_characters_are_warned_of_and_noted():
+    with pytest.warns(UserWarning, match="2 characters of the text are not in"):
+        assert "2 characters" in attention_of(Backbone(tiny(), CHARACTERS), "the 日本").note
+
+
 def test_a_text_may_fill_the_context():
     assert attention_of(Backbone(tiny(), CHARACTERS), "a" * 31).weights.shape == (
         2,

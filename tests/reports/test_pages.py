@@ -1,5 +1,7 @@
 """The HTML pages in a real browser that has no network."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from conftest import CHROMIUM, WORDS
@@ -29,19 +31,20 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Open one file. It must ask for nothing else, raise no error, and run none of its text."""
+    """Open a file. It must ask for nothing else, raise no error, and run none of its text."""
     page = browser.new_page(offline=True)
-    requests, errors = [], []
+    requests, errors, opened = [], [], set()
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))
 
     def go(path):
+        opened.add(path.as_uri())
         page.goto(path.as_uri())
         return page
 
     yield go
-    assert (requests, errors) == ([page.url], [])
+    assert (set(requests), errors) == (opened, [])
     assert not any(frame.evaluate("window.ran || document.images.length") for frame in page.frames)
     page.close()
 
@@ -82,6 +85,21 @@ def test_layer_and_head_selection(view):
     assert np.argmin(reds) == 1
     page.select_option("#direction", "column")
     expect(readout).to_have_text(["five at 5 is attended to by", "100%three↵ at 3"])
+
+
+def test_the_viewer_keeps_its_layer_after_back(view, visit, tmp_path):
+    page = view(looking_back(TOKENS))
+    page.select_option("#layer", "1")
+    ready(page).select_option("#head", "1")
+    (tmp_path / "other.html").write_text("<p>Another page", encoding="utf-8")
+    visit(tmp_path / "other.html").go_back()
+    expect(page.locator("#layer")).to_have_value("1")
+    expect(page.locator("#readout > *").last).to_have_text("100%␣two at 2")
+
+
+def test_the_viewer_names_its_model(view):
+    page = view(replace(looking_back(TOKENS), model=MARKUP))
+    expect(page.locator("h1")).to_have_text(f"Attention of {MARKUP}")
 
 
 def test_hover_links_tokens_and_a_click_keeps_one(view):
@@ -146,7 +164,7 @@ def test_the_report(visit, tmp_path):
     write_report(tmp_path, run, make_log(300), SPECIMEN)
     page = ready(visit(tmp_path / "report.html"))
     expect(page.locator("#curves h3")).to_have_text(["Loss", "Validation scores", "Learning rate"])
-    expect(page.locator("#mistakes .prose")).to_have_text(MARKUP)
+    expect(page.locator("#mistakes td.prose")).to_have_text(MARKUP)
     expect(page.locator(".matrix [scope=row]").first).to_have_attribute("title", MARKUP)
     page.select_option("#layer", "1")
     ready(page).hover("#token-3")
@@ -180,7 +198,8 @@ def test_an_evaluation_keeps_hostile_text_as_text(visit, tmp_path, kind):
     expect(page.locator("h2").first).to_have_text(f"By {MARKUP}")
     expect(page.locator("#groups td:first-child").last).to_have_text(MARKUP)
     expect(page.locator("#terms dt").first).to_have_text("loss")
-    assert page.locator("script, b, [onmouseover]").count() == 0
+    assert page.locator("b:not(#opening > p > b), [onmouseover]").count() == 0
+    assert page.locator("script").count() == (kind != "lm")  # which shows the mistakes
     if kind != "lm":
         expect(page.locator("#mistakes")).to_contain_text("window.ran")
     if kind not in ("lm", "tag"):  # which may have found no entity
@@ -202,3 +221,35 @@ def test_the_matrix_of_77_classes_fits_the_page(visit, tmp_path):
     cell = page.locator(".matrix .wrong").first
     expect(cell).to_have_attribute("title", f"{labels[0]} → {labels[1]}: 39")
     assert cell.bounding_box()["width"] >= 11
+
+
+def test_a_class_a_pair_and_a_cell_lead_to_all_of_their_mistakes(visit, tmp_path):
+    labels = [f"{name}_{'long_' * 12}" for name in "abcd"]
+    cases = [(0, 1)] * 600 + [(1, 2)] * 30 + [(2, 0)] * 2 + [(3, 3)] * 68
+    metrics = {"examples": 700} | class_metrics(labels, *zip(*cases, strict=True))
+    metrics["mistakes"] = [
+        {"where": f"line {at}", "text": "x" * 300, "confidence": 0.9}
+        | {"label": labels[true], "predicted": labels[predicted]}
+        for at, (true, predicted) in enumerate(cases[:632])
+    ]
+    write_evaluation(tmp_path / "page.html", metrics, title="A classifier", data="a.csv")
+    page = visit(tmp_path / "page.html")
+    rows = page.locator("#mistakes tbody tr:not([hidden]) .where")
+    expect(page.locator("#total")).to_contain_text("632 of 700 rows are wrong. All are listed")
+    expect(rows).to_have_count(25)
+    confidence = page.locator("#mistakes td.number").first.bounding_box()
+    assert confidence["x"] + confidence["width"] <= page.viewport_size["width"] == 1280
+
+    page.locator(".matrix .wrong a").last.click()
+    expect(rows).to_have_text(["line 630", "line 631"])
+    expect(rows.first).to_be_in_viewport()
+    page.locator("#classes").get_by_role("link", name=labels[2]).click()
+    expect(rows).to_have_text([f"line {at}" for at in range(600, 632)])
+    page.go_back()
+    expect(rows).to_have_count(2)
+    page.locator("#pairs").get_by_role("link", name="600").click()
+    page.get_by_role("button", name="Show 100 more").click()
+    expect(rows).to_have_count(600)
+    expect(page.locator("#more")).to_be_hidden()
+    page.select_option("#topic", label=f"{labels[1]} (630)")
+    expect(page.locator("#more")).to_have_text("Show 130 more")

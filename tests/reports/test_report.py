@@ -4,16 +4,16 @@ import re
 from dataclasses import replace
 
 import pytest
+import torch
 from conftest import prose, tiny
 
 from foretell import InputError
-from foretell.cli.printing import print_predictions, print_result
 from foretell.models.backbone import Backbone
 from foretell.reports.curves import Axis, charts
-from foretell.reports.results import results
+from foretell.reports.results import results, write_evaluation
 from foretell.reports.run import write_report
 from foretell.runs.folder import Checkpoint
-from foretell.tasks.metrics import class_metrics
+from foretell.tasks.metrics import abstention_metrics, class_metrics, detection_metrics
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass
 from foretell.tokens.tokenizer import train_characters
@@ -31,6 +31,7 @@ def checkpoint(task, valid, **changes):
         "seconds": 12.345,
         "tokens_per_second": 45678.9,
         "best_step": 200,
+        "valid_of": {"weights": "saved", "rows": "held_out"},
         "labels": list(valid.get("classes", ())),
         "settings": {"base": "scratch", "lr": 3e-4, "budget": {"steps": 300, "seconds": None}},
         "valid": {"examples": 120, "loss": 0.4321, **valid},
@@ -69,9 +70,10 @@ def classified(labels):
 
 @pytest.fixture
 def report(tmp_path):
-    def write(task="choose", valid=None, log=None, specimen=SPECIMEN, **changes):
-        log = make_log(300) if log is None else log
-        write_report(tmp_path, checkpoint(task, valid or {}, **changes), log, specimen)
+    def write(task="choose", valid=None, log=None, specimen=SPECIMEN, summary=(), **changes):
+        run = checkpoint(task, valid or {}, **changes)
+        run.summary.update(summary)
+        write_report(tmp_path, run, make_log(300) if log is None else log, specimen)
         return (tmp_path / "report.html").read_text(encoding="utf-8")
 
     return write
@@ -79,13 +81,14 @@ def report(tmp_path):
 
 def words(page):
     shown = re.sub(r"<(script|style)\b.*?</\1>|<[^>]*>", " ", page, flags=re.DOTALL)
+    shown = re.sub(r"\s+([.,)])|(?<=\()\s+", r"\1", shown)
     return " ".join(html.unescape(shown).split())
 
 
 def test_it_shows_metrics_and_settings(report):
     valid = {"accuracy": 0.5, "accuracy_interval": [0.25, 0.75], "rmse": math.nan, "new": None}
     shown = words(report(valid=valid))
-    assert "examples 120 loss 0.4321 accuracy 0.5 95%: 0.25 to 0.75 rmse – new –" in shown
+    assert "examples 120 loss 0.4321 accuracy 50.0% 95%: 25.0% to 75.0% rmse – new –" in shown
     for setting in "tokens per second 45,679", "lr 0.0003", "budget steps: 300", "layers 2", MARKUP:
         assert setting in shown
     assert "Samples" not in shown
@@ -101,7 +104,7 @@ def test_a_language_model_gets_seeded_samples_and_an_old_report_is_replaced(repo
 
 def test_a_classifier_gets_its_matrix_and_mistakes(report):
     shown = words(report("classify", classified(["items", "keys", "bad\x1b\udc80"])))
-    assert "items 0.750 0.667 0.700 21" in shown
+    assert "items 75.0% 66.7% 70.0% 21" in shown
     assert r"items 20 1 keys 2 20 bad\x1b\udc80 3 20" in shown
     assert f"line 7 {MARKUP} items" in shown
 
@@ -175,7 +178,7 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     assert (tmp_path / "report.html").is_dir()
 
 
-def test_several_labels_get_scores_but_no_matrix(tmp_path, capsys):
+def test_several_labels_get_scores_but_no_matrix(tmp_path):
     valid = classified(["a", "b"]) | {"micro_f1": 0.5}
     valid = {name: it for name, it in valid.items() if name[:3] not in ("acc", "con")}
     run, sentence = checkpoint("classify", valid), "The figures are from 120 held-out rows."
@@ -187,12 +190,6 @@ def test_several_labels_get_scores_but_no_matrix(tmp_path, capsys):
     shown = words((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert shown.count(sentence) == 1 and shown.index(sentence) < shown.index("Curves")
     assert "Choices base reason it is English" in shown and "Confusion" not in shown
-    print_result(run.summary, as_json=False)
-    print_predictions(
-        [{"labels": it, "probabilities": {}} for it in (["a", "b"], [])], as_json=False
-    )
-    printed = capsys.readouterr().out
-    assert printed.endswith(f"\n{sentence}\na, b\n\n") and printed.count(sentence) == 1
 
 
 def test_a_taggers_mistakes_are_marked_and_stay_text(report):
@@ -201,4 +198,148 @@ def test_a_taggers_mistakes_are_marked_and_stay_text(report):
     types = {"<i>": {"precision": 0.0, "recall": 0.0, "f1": 0.0, "support": 1}}
     page = report("tag", {"entity_types": types, "mistakes": [mistake]})
     assert '<mark class="wrong">&lt;/script&gt;<small>&lt;i&gt;</small></mark>&lt;script' in page
-    assert "Weakest first label precision recall F1 support <i> 0.000 0.000 0.000 1" in words(page)
+    assert "Weakest first label precision recall F1 support <i> 0.0% 0.0% 0.0% 1" in words(page)
+
+
+def answers(*groups):
+    """Each group is a confidence, and how many answers given at it are right and wrong."""
+    confidence = torch.tensor([it for it, right, wrong in groups for _ in range(right + wrong)])
+    hits = [at < right for _, right, wrong in groups for at in range(right + wrong)]
+    wanted = [at % 2 for at in range(len(hits))]
+    predicted = [it if hit else 1 - it for it, hit in zip(wanted, hits, strict=True)]
+    metrics = class_metrics(["no", "yes"], wanted, predicted)
+    return {"examples": len(hits)} | metrics | abstention_metrics(confidence, torch.tensor(hits))
+
+
+@pytest.fixture
+def evaluation(tmp_path):
+    def write(metrics):
+        (path := tmp_path / "page.html").unlink(missing_ok=True)
+        write_evaluation(path, metrics, title="A classifier", data="a.csv", model="runs/mine")
+        return words(path.read_text(encoding="utf-8"))
+
+    return write
+
+
+def test_a_report_opens_with_sentences(report):
+    summary = {"data_changes": {"rows_left_out": 3}, "rows_used": 202}
+    shown = words(report("classify", answers((0.85, 80, 20)), summary=summary))
+    opening = shown[: shown.index("examples 100")]
+    for sentence in (
+        "from scratch on 202 of 1,200 rows",
+        "quotes training data, so share it with care",
+        "The model gets 80.0% of its answers right on 100 rows",
+        "expect 71.1% to 86.7%",  # as statsmodels' proportion_confint(80, 100, method="wilson")
+        "commonest label would get 50.0%.",
+        "take no for yes (10 times)",
+        "rows left out (3)",
+    ):
+        assert sentence in opening
+    assert "linear probe A simple model" in shown and "cross-validation The rows" in shown
+    assert "20 of 100 rows are wrong. The mistakes are not listed here. foretell eval" in shown
+
+
+@pytest.mark.parametrize(
+    ("groups", "advice"),
+    [
+        ([(0.85, 9, 1), (0.55, 0, 5)], "no threshold that can be relied on"),
+        ([(0.85, 30, 0), (0.55, 0, 5)], "no threshold that can be relied on"),  # 100%, from 88.6%
+        (
+            [(0.85, 40, 0), (0.55, 0, 10)],
+            "90% of its answers right, use --threshold 0.6. It then gives 80.0% of the answers",
+        ),
+        ([(0.85, 99, 0), (0.55, 0, 3)], "no threshold is needed. To have at least 95% of its"),
+        ([(0.85, 99, 0)], "95% of its answers right, no threshold is needed"),
+    ],
+)
+def test_a_threshold_is_judged_by_its_intervals_lower_end(evaluation, groups, advice):
+    assert advice in evaluation(answers(*groups))
+
+
+def test_a_threshold_for_entities_is_judged_by_their_precision(evaluation):
+    confidence, right = torch.tensor([0.85] * 40 + [0.35] * 10), torch.arange(50) < 40
+    types = {"PER": {"precision": 0.8, "recall": 0.5, "f1": 0.62, "support": 80}}
+    metrics = {"examples": 70, "entity_f1": 0.62, "entity_types": types}
+    shown = evaluation(metrics | detection_metrics(confidence, right, 80))
+    assert "use --threshold 0.4. It then finds 50.0% of the true entities; 100.0%" in shown
+    assert "(91.2% to 100.0%)" in shown
+
+
+def test_a_model_that_may_be_no_better_than_the_baseline_says_so(evaluation):
+    assert "50.0%, and these rows cannot show" in evaluation(answers((0.85, 6, 4)))
+    assert "50.0%, which is at least as good" in evaluation(answers((0.85, 4, 6)))
+
+
+@pytest.mark.parametrize(
+    ("weights", "whose"),
+    [("probe", "of the linear probe"), ("earlier", "of the model before its last pass")],
+)
+def test_figures_of_other_weights_say_so_and_advise_no_threshold(report, weights, whose):
+    valid = answers((0.85, 100, 0), (0.55, 0, 10))
+    saved = words(report("classify", valid))
+    assert "use --threshold 0.6" in saved and whose not in saved
+    shown = words(report("classify", valid, summary={"valid_of": {"weights": weights}}))
+    assert re.search(rf"accuracy 90.9% 95%: \S+ to \S+ {whose}", shown)
+    assert f"Thresholds {whose}" in shown and "The model gets" not in shown
+    assert "use --threshold" not in shown and "To get one, run foretell eval" in shown
+
+
+def test_a_run_with_no_figures_says_so(report):
+    assert "its quality is unknown" in words(report("classify", summary={"valid": {}}))
+
+
+def test_an_evaluation_leads_with_the_rows_that_were_not_learned(evaluation):
+    metrics = answers((0.85, 200, 0), (0.55, 0, 20))
+    unseen = {"examples": 40, "accuracy": 0.5, "accuracy_interval": [0.35, 0.65]}
+    shown = evaluation(metrics | {"learned_rows": 180, "unseen": unseen})
+    assert "runs/mine on a.csv" in shown and "learned from 180 of these 220 rows" in shown
+    assert "gets 50.0% of its answers right on 40 other rows" in shown
+    assert "use --threshold" not in shown
+    assert "use --threshold" in evaluation(metrics | {"learned_rows": 1, "unseen": unseen})
+    shown = evaluation(metrics | {"learned_rows": 220, "unseen": {"examples": 0}})
+    assert "No other row is left" in shown and "The model gets" not in shown
+
+
+def test_any_interval_stands_beside_its_figure(evaluation):
+    figures = {"examples": 9, "mae": 0.5, "mae_interval": [0.25, 0.75]}
+    figures |= {"pearson": None, "pearson_interval": None}
+    shown = evaluation(figures | {"group_by": "team", "groups": {"a": figures}})
+    assert "mae 0.5 95%: 0.25 to 0.75 pearson – By team" in shown
+    assert "group examples mae pearson a 9 0.500 (0.250 to 0.750) –" in shown
+
+
+def test_only_a_perfect_score_is_100_percent(evaluation):
+    assert "gets 99.9% of" in evaluation({"examples": 10_000, "accuracy": 0.9999})
+
+
+def listed_under(metrics):
+    page = results(metrics)
+    return {
+        topic: [it["where"] for it, about in page["mistakes"] if number in about]
+        for topic, (number, _) in page["topics"].items()
+    }
+
+
+def test_a_mistake_of_several_labels_counts_under_those_that_are_wrong():
+    metrics = classified(["a", "b", "c"]) | {"confusion": {"a": {"b": 1}}}
+    mistakes = [
+        {"where": 1, "label": "a, c", "predicted": "b, c", "missed": ["a"], "extra": ["b"]},
+        {"where": 2, "label": "a", "predicted": "none", "missed": ["a"], "extra": []},
+    ]
+    found = listed_under(metrics | {"mistakes": mistakes})
+    assert found == {("a",): [1, 2], ("b",): [1], ("a", "b"): [1]}
+
+
+def test_entities_are_confused_by_type():
+    def mistake(where, true, found):
+        spans = ([{"start": 0, "end": end, "label": label}] for end, label in (true, found))
+        sides = dict(zip(["spans", "predicted_spans"], spans, strict=True))
+        return {"where": where, "text": "Ann Lee"} | sides
+
+    tags = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
+    metrics = class_metrics(tags, [1, 2, 1, 2], [3, 4, 1, 0])
+    metrics["entity_types"] = classified(["PER", "LOC"])["classes"]
+    metrics["mistakes"] = [mistake(1, (7, "PER"), (7, "LOC")), mistake(2, (7, "PER"), (3, "PER"))]
+    assert results(metrics)["matrix"][:2] == (["PER", "LOC", "O"], [[1, 2, 1], [0] * 3, [0] * 3])
+    wanted = {("PER",): [1, 2], ("LOC",): [1], ("PER", "LOC"): [1], ("PER", "O"): [2]}
+    assert listed_under(metrics) == wanted

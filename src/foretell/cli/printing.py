@@ -1,18 +1,29 @@
-"""Results on stdout, for people or as JSON."""
+"""Results on stdout, as JSON or for people. The wording and layout are in templates/."""
 
 import json
 import math
+import os
+import re
+import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
 from foretell.progress import printable
 
-_MOST_CLASSES, _MISTAKES_PRINTED, _WORDS_PRINTED = 15, 5, 8
-_SCORES = "precision", "recall", "f1", "support"
+Result = Mapping[str, Any]
+Rows = Iterable[Iterable[Any]]
+
+_WIDTH = 100  # of a training summary, and of any output that goes to no terminal
+_WORDS_PRINTED = 8
 _ENTITY = "[{text}]({label}) {start}:{end}"
 _UNSURE = "(unsure)"
-_NOT_BY_GROUP = "accuracy_interval", "majority_baseline", "log_prob", "unknown_tokens"
+_UNREAD = {"shortened": "\t(shortened)", "unknown": "\t(no word is known to the model)"}
 
 
 def print_json(value: Any) -> None:
@@ -24,30 +35,29 @@ def print_text(text: str, end: str = "\n") -> None:
     print(printable(text) if sys.stdout.isatty() else text, end=end, flush=True)
 
 
-def print_result(result: Mapping[str, Any], *, as_json: bool) -> None:
-    if as_json:
-        print_json(result)
-        return
-    for item in result.get("items", ()):
-        print(f"{item['log_prob']:10.4f}  {item['text']!r}")
-    valid = result.get("valid", {})
-    figures = _figures(result) | {f"valid {name}": it for name, it in _figures(valid).items()}
-    source = figures.pop("validation", None)  # a sentence
-    print_table([name.replace("_", " "), value] for name, value in figures.items())
-    _print_details(valid or result)
-    if source:
-        print(f"\n{source}")
-
-
-def print_predictions(
-    predictions: Iterable[Mapping[str, Any]], *, as_json: bool, spans: bool = False
+def print_training(
+    summary: Result, task: str, folder: str | os.PathLike[str], as_json: bool = False
 ) -> None:
+    """Say how good the model is and how that is known, what was trained, and what to do next."""
+    run = printable(shlex.quote(os.fspath(folder)))
+    _print("training.txt", summary, as_json, task=task, run=run)
+
+
+def print_result(result: Result, *, as_json: bool) -> None:
+    _print("result.txt", result, as_json)
+
+
+def print_comparison(result: Result, *, as_json: bool) -> None:
+    _print("comparison.txt", result, as_json)
+
+
+def print_predictions(predictions: Iterable[Result], *, as_json: bool, spans: bool = False) -> None:
     """Print each as it comes. There is at least one. Whoever trained on `spans` gets them back."""
     for index, it in enumerate(predictions):
         if as_json:
             print("," if index else "[", json.dumps(_finite(it)))
             continue
-        print(_answer(it, spans))
+        print(_answer(it, spans), *(note for key, note in _UNREAD.items() if it.get(key)), sep="")
         if words := sorted(it.get("words", ()), key=lambda word: -abs(word["effect"])):
             strongest = (
                 f"{it['effect']:+.3f} {_cell(it['text'])}" for it in words[:_WORDS_PRINTED]
@@ -57,33 +67,36 @@ def print_predictions(
         print("]")
 
 
-def print_comparison(result: Mapping[str, Any], *, as_json: bool) -> None:
+def print_table(rows: Rows) -> None:
+    print(_table(rows))
+
+
+def _print(template: str, result: Result, as_json: bool, **values: str) -> None:
     if as_json:
         print_json(result)
         return
-    _print_rows(
-        it
-        | {name: round(it[name]) for name in ("megabytes", "examples_per_second") if it[name] > 9}
-        for it in result["models"]
+    import jinja2  # which --help does not need
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
-    print(f"\nDifferences on the same {result['examples']:,} rows:")
-    _print_rows(
-        {
-            "model": it["model"],
-            "minus": it["baseline"],
-            "difference": f"{it['difference']:+.4f}",
-            "95% interval": "{:+.4f} to {:+.4f}".format(*it["interval"]),
-            "better": it["better"] or "cannot tell",
-        }
-        for it in result["differences"]
-    )
+    filters = _cell, _cut, _figures, _fits, _heading, _table, _tables, _wrapped
+    templates.filters |= {it.__name__.lstrip("_"): it for it in filters}
+    print(templates.get_template(template).render(values, result=result), end="")
 
 
-def _answer(it: Mapping[str, Any], spans: bool) -> str:
+def _answer(it: Result, spans: bool) -> str:
     if spans and "entities" in it:
         return "\t".join(_cell(_ENTITY.format_map(entity)) for entity in it["entities"])
+    if "entities" in it:
+        return _with_entities(it["tokens"], it["labels"], it["entities"])
     if "labels" in it:
-        labels = (_UNSURE if label is None else _cell(label) for label in it["labels"] or ())
+        labels = [_UNSURE if label is None else _cell(label) for label in it["labels"] or ()]
+        if any(token[1:] for token in it.get("tokens", ())):  # words, and not characters
+            labels = list(map("{}/{}".format, map(_cell, it["tokens"]), labels))
         return (" " if "tokens" in it else ", ").join(labels)
     if "value" in it:
         return "" if it["value"] is None else f"{it['value']:.6g}"
@@ -93,87 +106,61 @@ def _answer(it: Mapping[str, Any], spans: bool) -> str:
     return f"{label}\t{max(shares):.4f}" if shares else ""
 
 
-def _figures(result: Mapping[str, Any]) -> dict[str, str]:
-    figures = {name: _cell(it) for name, it in result.items() if not isinstance(it, dict | list)}
-    figures.pop("group_by", None)  # it heads its table
-    if result.get("accuracy_interval"):
-        figures["accuracy"] += " (95%: {:.4f} to {:.4f})".format(*result["accuracy_interval"])
+def _with_entities(tokens: list[str], tags: list[str | None], entities: list[Result]) -> str:
+    """Write "the [red bird](pet) sat". An entity is sought only among the tagged tokens."""
+    gap = " " if any(token[1:] for token in tokens) else ""
+    pairs = zip(tokens, tags, strict=True)
+    tagged = gap.join("\0" * len(it) if tag in ("O", "o") else it for it, tag in pairs)
+    line, marked, done = gap.join(tokens), "", 0
+    for entity in entities:
+        letters = r"\s*".join(map(re.escape, "".join(entity["text"].split())))
+        found = re.compile(letters).search(tagged, done)
+        start, end = found.span() if found else (done, done)
+        marked, done = f"{marked}{line[done:start]}[{entity['text']}]({entity['label']})", end
+    return _cell(marked + line[done:])
+
+
+def _figures(result: Result) -> dict[str, str]:
+    """Return each single value as text, with its interval if it has one."""
+    figures = {}
+    for name, it in result.items():
+        if not (
+            isinstance(it, dict | list) or name.endswith(("_interval", "learned_rows", "group_by"))
+        ):
+            ends = " to ".join(_cell(float(end)) for end in result.get(f"{name}_interval") or ())
+            figures[name] = _cell(it) + f" (95%: {ends})" * bool(ends)
     return figures
 
 
-def _print_details(metrics: Mapping[str, Any]) -> None:
-    classes = metrics.get("classes", {})
-    # A tagger of entities is judged by those, and not by its tags.
-    kind = "entity" if "entity_types" in metrics else "class"
-    if table := metrics.get("entity_types", classes):
-        from foretell.tasks.metrics import weakest_first  # which imports PyTorch
-
-        weakest = weakest_first(table)
-        shown = weakest if len(table) <= _MOST_CLASSES else weakest[:10]
-        print("\nWeakest first" + f", {len(shown)} of {len(table):,}" * (shown != weakest) + ":")
-        _print_rows({kind: name, **{it: table[name][it] for it in _SCORES}} for name in shown)
-    if pairs := metrics.get("confused_pairs"):
-        print("\nThe most confused pairs:")
-        _print_rows(pairs[:5])
-    if "accuracy" in metrics and "confusion" in metrics and len(classes) <= _MOST_CLASSES:
-        print()
-        confusion = metrics["confusion"]
-        rows = ([true, *(row.get(it, 0) for it in classes)] for true, row in confusion.items())
-        print_table([["true \\ predicted", *classes], *rows])
-    if thresholds := metrics.get("thresholds"):
-        print("\nWith predict --threshold:")
-        _print_rows(_distinct(thresholds))
-    if groups := metrics.get("groups"):
-        print()
-        names = [it for it in max(groups.values(), key=len) if it not in _NOT_BY_GROUP]
-        rows = (
-            [group or "(empty)", *(_figures(figures).get(it) for it in names)]
-            for group, figures in groups.items()
-        )
-        print_table([[metrics["group_by"], *(it.replace("_", " ") for it in names)], *rows])
-    if mistakes := metrics.get("mistakes"):
-        print("\nThe worst mistakes:")
-        for it in mistakes[:_MISTAKES_PRINTED]:
-            _print_mistake(it)
-
-
-def _distinct(thresholds: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Leave out each threshold that changes nothing from the one before."""
-    before = None
-    for row in thresholds:
-        figures = _figures(row)
-        figures.pop("accuracy_interval", None)
-        if (now := list(figures.values())[1:]) != before:
-            yield figures | {"threshold": f"{row['threshold']:g}"}
-        before = now
-
-
-def _print_rows(rows: Iterable[Mapping[str, Any]]) -> None:
-    first, *rest = rows
-    header = ["F1" if name == "f1" else name.replace("_", " ") for name in first]
-    print_table([header, *(row.values() for row in (first, *rest))])
-
-
-def _print_mistake(it: Mapping[str, Any]) -> None:
-    where, label, predicted = (_cell(it[name]) for name in ("where", "label", "predicted"))
-    if "spans" in it:
-        print(f"{where}:\n    labelled   {label}\n    predicted  {predicted}")
-        return
-    if "missed" in it:
-        wrong = (f"{kind} {', '.join(it[kind])}" for kind in ("missed", "extra") if it[kind])
-        print(f"{where}: {_cell('; '.join(wrong))}")
-    else:
-        sure = f" at {it['confidence']:.0%}" if "confidence" in it else ""
-        print(f"{where}: {predicted or 'no label'}{sure}, not {label or 'no label'}")
-    if it["text"]:  # a question may be all options
-        print("   ", _cell(it["text"][:90]) + ("..." if it["text"][90:] else ""))
-
-
-def print_table(rows: Iterable[Iterable[Any]]) -> None:
+def _table(rows: Rows) -> str:
     cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
+
+
+def _tables(rows: list[list[Any]]) -> Iterator[str]:
+    """The columns that do not fit go in further tables, each with the first column again."""
+    while rows[0][1:]:
+        stop = 2 + sum(_fits(_table(it[: n + 1] for it in rows)) for n in range(2, len(rows[0])))
+        yield _table(it[:stop] for it in rows)
+        rows = [[it[0], *it[stop:]] for it in rows]
+
+
+def _fits(table: str) -> bool:
+    return max(map(cell_len, table.split("\n"))) <= shutil.get_terminal_size((_WIDTH, 0)).columns
+
+
+def _wrapped(text: str) -> str:
+    return "\n".join(line.plain.rstrip() for line in Text(_cell(text)).wrap(Console(), _WIDTH))
+
+
+def _cut(text: str, width: int) -> str:
+    text = _cell(text)
+    return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."
+
+
+def _heading(name: str) -> str:
+    return "F1" if name == "f1" else name.replace("_", " ")
 
 
 def _cell(value: Any) -> str:

@@ -73,10 +73,12 @@ def score(value: float) -> str:
     return f"{min(value, 0.999) if rounds_to_one else value:,.3f}" if math.isfinite(value) else "–"
 
 
+def percent(share: float) -> str:
+    return f"{min(share, 0.999) if share < 1 - 1e-9 else share:.1%}"  # only a perfect score is 100%
+
+
 def heading(key: str) -> str:
-    return (
-        "95% interval" if key.endswith("_interval") else key.replace("_", " ").replace("f1", "F1")
-    )
+    return key.replace("_", " ").replace("f1", "F1")
 
 
 _templates = jinja2.Environment(
@@ -86,4 +88,5 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {it.__name__: it for it in (heading, printable, readable, score, viewer_data)}
+_filters = heading, percent, printable, readable, score, viewer_data
+_templates.filters |= {it.__name__: it for it in _filters}

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,14 +10,15 @@ from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.reports.curves import Axis
 from foretell.reports.pages import render
-from foretell.reports.terms import terms_for
-from foretell.tasks.metrics import Confusion, confused_pairs, weakest_first
+from foretell.tasks.metrics import Confusion, confused_pairs, weakest_first, wilson_interval
 from foretell.tasks.tag.mistakes import pieces
+from foretell.tasks.tag.schemes import parse_tag
 from foretell.training.objective import Metrics
 
 Row = dict[str, Any]
+Topic = tuple[str, ...]  # what a mistake is about: a class, or a true and a predicted one
 
-MOST_MISTAKES = 100
+MOST_MISTAKES = 5000
 _MOST_CLASSES = 80  # in a table, or on a side of the matrix: 12 pixels each, across a page
 
 
@@ -33,40 +35,94 @@ def check_report(path: str | os.PathLike[str]) -> Path:
         raise InputError(str(error).replace("--out", "--report")) from None
 
 
-def write_evaluation(path: Path, metrics: Metrics, *, title: str, data: str) -> None:
-    page = render("evaluation.html", title=title, name=data, **results(metrics))
+def write_evaluation(
+    path: Path, metrics: Metrics, *, title: str, data: str, model: str = ""
+) -> None:
+    page = render("evaluation.html", title=title, data=data, name=model, **results(metrics))
     with new_file(path, "b") as file:
         file.write(page.encode())
 
 
-def results(metrics: Metrics) -> dict[str, Any]:
-    """Return what the templates figures.html, results.html and terms.html show."""
+def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
+    """Return what the templates show of the metrics, which were measured with these `weights`."""
     classes, confusion = metrics.get("classes", {}), metrics.get("confusion", {})
+    supports = {label: it["support"] for label, it in classes.items()}
+    if "entity_types" in metrics:
+        classes, (supports, confusion) = metrics["entity_types"], _by_type(confusion)
     pairs, bins = confused_pairs(confusion), metrics.get("reliability", [])
     sides = [it[side] for it in bins for side in ("predicted", "actual")]
-    groups = [{"group": name or "(empty)", **it} for name, it in metrics.get("groups", {}).items()]
+    topics: list[Topic] = [(label,) for label in classes]
+    topics += [(it["label"], it["predicted"]) for it in pairs[:MOST_MISTAKES]]
+    numbers, mistakes = {it: at for at, it in enumerate(topics)}, metrics.get("mistakes", [])
+    about = [sorted(numbers[it] for it in _topics(each) if it in numbers) for each in mistakes]
+    counts = Counter(number for each in about for number in each)
+    wanted = sum(it["support"] for it in classes.values())
     return {
         "metrics": metrics,
+        "weights": weights,
         "most_rows": _MOST_CLASSES,
-        "entity_types": _weakest(metrics.get("entity_types", {})),
+        "most_mistakes": MOST_MISTAKES,
         "classes": _weakest(classes),
         "confusions": pairs,
-        "matrix": _matrix(classes, confusion, pairs) if confusion else None,
-        "groups": groups,
-        "group_columns": list(dict.fromkeys(name for group in groups for name in group)),
+        "matrix": _matrix(supports, confusion, pairs) if confusion else None,
+        "thresholds": [_with_interval(it, wanted) for it in metrics.get("thresholds", [])],
+        "mistakes": list(zip(mistakes, about, strict=True)),
+        "topics": {it: (at, counts[at]) for it, at in numbers.items() if counts[at]},
         "axis": Axis.covering(sides if sides and "mae" in metrics else [0, 1]),
         "pieces": pieces,
-        "terms": terms_for(metrics),
     }
+
+
+def _with_interval(row: Row, wanted: int) -> Row:
+    """Give a threshold's precision its interval, where there are `wanted` things to find."""
+    if not row.get("precision"):
+        return row
+    right = round(row["recall"] * wanted)
+    return {"precision_interval": wilson_interval(right, round(right / row["precision"]))} | row
+
+
+def _by_type(tags: Confusion) -> tuple[dict[str, int], Confusion]:
+    """Count B-LOC and I-LOC together as LOC. Return each type's words, and their confusion."""
+    types: Confusion = {}
+    for true, row in tags.items():
+        for predicted, count in row.items():
+            merged, kind = types.setdefault(_type(true), {}), _type(predicted)
+            merged[kind] = merged.get(kind, 0) + count
+            types.setdefault(kind, {})
+    return {kind: sum(row.values()) for kind, row in types.items()}, types
+
+
+def _type(label: str) -> str:
+    tag = parse_tag(label)
+    return label if tag is None else "O" if tag.role == "O" else tag.type
+
+
+def _topics(mistake: Row) -> set[Topic]:
+    """Return the classes and the confused pairs that a mistake counts under."""
+    if "spans" in mistake:
+        true, found = mistake["spans"], mistake["predicted_spans"]
+        wrong = [it["label"] for it in true + found if it not in true or it not in found]
+        pairs = set(zip(*(_characters(mistake["text"], it) for it in (true, found)), strict=True))
+    else:
+        missed = mistake.get("missed", [mistake["label"]])
+        extra = mistake.get("extra", [mistake["predicted"]])
+        wrong, pairs = missed + extra, set(product(missed, extra))
+    return {*pairs, *((label,) for label in wrong)}
+
+
+def _characters(text: str, spans: list[Row]) -> list[str]:
+    """Return the label of each character that is not blank."""
+    labelled = pieces(text, spans)
+    return ["O" if it is None else it for piece, it in labelled for _ in "".join(piece.split())]
 
 
 def _weakest(classes: dict[str, Row]) -> list[Row]:
     return [{"label": label, **classes[label]} for label in weakest_first(classes)]
 
 
-def _matrix(classes: dict[str, Row], confusion: Confusion, pairs: list[Row]) -> Matrix:
+def _matrix(supports: dict[str, int], confusion: Confusion, pairs: list[Row]) -> Matrix:
     """Of many classes, keep the most confused, and put those that are mixed up side by side."""
-    labels = list(classes)
+    labels = list(supports)
     if len(labels) > 12:  # fewer are read at a glance, and may be a scale
         between: Counter[frozenset[str]] = Counter()
         errors = Counter(dict.fromkeys(labels, 0))
@@ -78,4 +134,4 @@ def _matrix(classes: dict[str, Row], confusion: Confusion, pairs: list[Row]) -> 
             ties = [sum(between[frozenset([it, near])] for near in labels[-3:]) for it in left]
             labels.append(left.pop(ties.index(max(ties))))
     counts = [[confusion.get(true, {}).get(it, 0) for it in labels] for true in labels]
-    return Matrix(labels, counts, [classes[label]["support"] for label in labels])
+    return Matrix(labels, counts, [supports[label] for label in labels])

@@ -22,13 +22,15 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
     summary, transformer = dict(checkpoint.summary or {}), checkpoint.backbone.transformer
     valid, settings = summary.pop("valid", {}), summary.pop("settings", {})
     choices, validation = summary.pop("choices", {}), summary.pop("validation", None)
+    valid_of, changes = summary.pop("valid_of", {}), summary.pop("data_changes", {})
     weights = sum(weight.numel() for weight in transformer.parameters())
     writes_text = checkpoint.task == "lm" and "reply_window" not in checkpoint.task_settings
     page = render(
         "report.html",
         name=folder.resolve().name,
         title=spec_of(checkpoint.task).title,
-        **results(valid),
+        **results(valid | {"data_changes": changes}, valid_of.get("weights")),
+        run=summary,
         validation=validation,
         charts=charts(log, summary.get("best_step")),
         samples=_samples(checkpoint, weights) if writes_text else [],
