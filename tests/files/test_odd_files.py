@@ -57,7 +57,7 @@ def test_points_that_could_mark_thousands_get_a_question():
         with pytest.raises(InputError, match="--decimal"):
             read_numbers(doubtful, Reading())
     assert read_numbers(rows, Reading(decimal="comma")) == [1200, 3400, 80, 12500]
-    assert read_numbers(with_labels("1.125", "5"), Reading()) == [1.125, 5]
+    assert read_numbers(with_labels("1.125", "5.5"), Reading()) == [1.125, 5.5]
     assert read_numbers(with_labels("1.200.000", "3.400"), Reading()) == [1_200_000, 3400]
 
 
@@ -159,7 +159,7 @@ def test_label_studios_classes(tmp_path):
     assert [it.text for it in read_texts(tasks, Reading(), labels=False)] == ["t0", "t1", "t2"]
     who = {"annotator": 1, "annotation_id": 1}
     answers = {"mood": "Pos"}, {"mood": {"choices": ["Pos", "Neg"]}}, {}
-    minimal = [{"body": "t", "id": 1, **answer, **who} for answer in answers]
+    minimal = [{"body": "t", "id": at, **answer, **who} for at, answer in enumerate(answers)]
     assert pairs(minimal) == [("t", "Pos"), ("t", "['Pos', 'Neg']"), ("t", "")]
 
 

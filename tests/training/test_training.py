@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import PLAN, prose, records_for, tiny
+from conftest import PLAN, prose, tiny
 
 import foretell
 from foretell.inference.windows import Window
@@ -128,7 +128,8 @@ def test_a_model_learns_and_its_folder_gives_the_same_model(tmp_path, tokenizer,
     # The text has 17 equally likely words of about 4.4 bytes: 1.1 bits a byte, with the spacing.
     assert 1.0 < model.summary["valid"]["bits_per_byte"] < 1.5
     loaded = foretell.load(tmp_path)
-    assert loaded.evaluate(valid) == model.summary["valid"] == loaded.summary["valid"]
+    assert model.summary["valid"] == loaded.summary["valid"]
+    assert loaded.evaluate(valid).items() >= model.summary["valid"].items()
     assert loaded.generate("the", seed=0) == model.generate("the", seed=0)
     log = (tmp_path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
     assert json.loads(log[-1])["step"] == 80
@@ -145,7 +146,7 @@ def test_a_seed_fixes_the_run_and_the_callers_random_state_is_left_alone(tmp_pat
 
 def test_budgets_in_epochs_and_time(tmp_path):
     lines = [f"line {number}" for number in range(10)]
-    shared = {"valid": lines, "lines": True, "batch_size": 4, **SMALL}
+    shared = {"valid": ["line 10"], "lines": True, "batch_size": 4, **SMALL}
     assert foretell.train("lm", lines, out=tmp_path / "a", epochs=2, **shared).summary["steps"] == 6
     summary = foretell.train("lm", [prose(9000)], out=tmp_path / "b", time="0.3s").summary
     assert summary["seconds"] >= 0.3
@@ -190,11 +191,3 @@ def test_divergence_is_an_error_and_saves_nothing(tmp_path):
     with pytest.raises(foretell.InputError, match="lower --lr"):
         foretell.train("lm", [prose(300)], out=tmp_path / "run", steps=30, lr=1e30, **SMALL)
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize("task", ["choose", "classify", "regress", "tag"])
-def test_validation_records_that_are_also_trained_on_are_announced(tmp_path, capsys, task):
-    records = records_for(task, 12)
-    options = {"base": "scratch", "steps": 1, "progress": True}
-    foretell.train(task, records, valid=records[:3], out=tmp_path / "run", **options)
-    assert "3 of 3 validation texts also occur in training" in capsys.readouterr().err

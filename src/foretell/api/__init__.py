@@ -64,7 +64,7 @@ def load(
     "bf16" and "int8" are quicker and less exact. "auto" is bf16 where the processor is quick at it.
     """
     with shown(progress):
-        return Model(load_for_use(model, pick_device(device, precision), precision))
+        return Model(load_for_use(model, pick_device(device, precision), precision), str(model))
 
 
 class Model(Predicting, Scoring, Generating):

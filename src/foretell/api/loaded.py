@@ -16,8 +16,8 @@ LESS_MEMORY = "Lower --max-tokens or --context, or use --device cpu"
 
 
 class Loaded:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, name: str = "") -> None:
+        self._checkpoint, self._name = checkpoint, name
         checkpoint.backbone.transformer.eval()
 
     @property

@@ -1,6 +1,7 @@
 """A model's answers for records, and how good they are."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from foretell.api.loaded import LESS_MEMORY, Loaded, PathName
@@ -78,7 +79,8 @@ class Predicting(Loaded):
                 metrics |= {"group_by": column, "groups": groups}
             if path:
                 title = spec_of(task or self.task).title
-                write_evaluation(path, metrics | more_mistakes, title=title, data=name_of(data))
+                names = {"title": title, "data": name_of(data), "model": self._name}
+                write_evaluation(path, metrics | more_mistakes, **names)
                 notify(f"The report is {path}.")
             return metrics
 
@@ -145,7 +147,8 @@ class Predicting(Loaded):
         from foretell.reports.attention import attention_in
 
         is_encoder = self._checkpoint.backbone.is_encoder
-        return attention_in(self._checkpoint if is_encoder else self._for_language, text, pair)
+        found = attention_in(self._checkpoint if is_encoder else self._for_language, text, pair)
+        return replace(found, model=self._name)
 
     def _labelled(
         self, data: Source, task: TaskName | None, framing: Framing, reading: Reading

@@ -9,7 +9,7 @@ from foretell.cli.flags import (
     ReadingFlags,
     TrainingFlags,
 )
-from foretell.cli.printing import print_result, print_text
+from foretell.cli.printing import print_text, print_training
 from foretell.options import Reading, Training
 from foretell.tasks import TaskName
 
@@ -39,7 +39,7 @@ def train(
     out = out or Path("runs", data.resolve().name.partition(".")[0] or task)
     checkpoint = trained(task, data, valid, out, training, reading)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
-        print_result(checkpoint.summary or {}, as_json=json)
+        print_training(checkpoint.summary or {}, task, out, as_json=json)
 
 
 def public_data(

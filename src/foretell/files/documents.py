@@ -83,7 +83,7 @@ class Documents:
             return False
         if isinstance(source, TextFile) and not self._is_table(source):
             return False
-        either = replace(other, usual=(*self._field.usual, *other.usual))
+        either = replace(other, name="text", usual=(*self._field.usual, *other.usual))
         with suppress(InputError):  # reading it as text will say what is wrong
             first = next(read_records(source, [either], self._options))
             return not self._field.find(first.columns or first.cells)

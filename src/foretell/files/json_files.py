@@ -29,6 +29,8 @@ def json_records(file: TextFile, fields: Sequence[Field]) -> Iterator[tuple[str,
         match cells:
             case [str(text), {"entities": entities}]:  # spaCy's training pairs
                 cells = {"text": text, "entities": entities}
+            case [str(text), {"cats": cats}]:
+                cells = {"text": text, "cats": cats}
         yield f"{file.path} record {number}", cells
 
 

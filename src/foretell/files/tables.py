@@ -14,6 +14,7 @@ from foretell.files.delimited import delimited_records
 from foretell.files.in_memory import can_be_read_again, rows_of
 from foretell.files.json_files import json_records
 from foretell.files.label_studio import with_plain_columns
+from foretell.files.qualifiers import qualified
 from foretell.files.text import TextFile, reading
 from foretell.files.workbooks import workbook_records
 from foretell.options import Reading
@@ -84,8 +85,7 @@ def as_records(
 ) -> Iterator[Record]:
     """Find the fields in rows that come with their places."""
     count = 0
-    labels = any(field.name == "label" for field in fields)
-    for where, cells, columns in with_plain_columns(located, labels=labels):
+    for where, cells, columns in qualified(with_plain_columns(located, fields), fields):
         if not isinstance(cells, Mapping):
             raise InputError(f"{where} is not an object with named fields.")
         found = {}

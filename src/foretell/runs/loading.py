@@ -139,9 +139,7 @@ def made_ready(
 def with_all_layers(checkpoint: runs.Checkpoint) -> runs.Checkpoint:
     """A run leaves out the blocks that its task never runs. Fetch them, if they are unchanged."""
     if checkpoint.origin.exported:
-        raise InputError(
-            "This export can only answer its own task. Give the run that it came from."
-        )
+        raise InputError("This export can only answer its own task. Give the run itself.")
     transformer, upper = checkpoint.backbone.transformer, checkpoint.origin.upper_layers
     if upper is None or (held := len(transformer.blocks)) == transformer.config.layers:
         return checkpoint

@@ -75,6 +75,8 @@ def _origin_from_version_1(old: Json, defaults: Json) -> Json:
 def _from_version_2(old: Json) -> Json:
     origin, settings = dict(old["origin"]), dict(old["task_settings"])
     settings.pop("finds_entities", None)
+    if old["task"] == "choose":
+        settings["fills_blanks"] = False
     choices, plans = origin.pop("choices", {}), origin.get("plans", [])
     # Of a task with a head, only the language-model stage has a window.
     has_lm_stage = old["task"] != "lm" and any(plan.get("window") for plan in plans)

@@ -148,7 +148,7 @@ def _all_rows_stage(main: Stage, plan: Plan) -> Stage:
 
 
 def _depth(backbone: Backbone, options: Training, *, top: bool) -> int:
-    """A decoder's meaning is clearest two thirds of the way up, so read there if nothing forbids."""
+    """A decoder's meaning is clearest two thirds of the way up, so that is the usual depth."""
     layers = backbone.transformer.config.layers
     bases.check_layers(options, layers)
     usual = round(layers * 2 / 3)

@@ -159,6 +159,8 @@ def hold_out(
         for group in members:
             (split.valid if group[0] in held else split.train).extend(group)
     notify(f"Holding out {len(split.valid):,} of {len(keys):,} records to validate.")
+    if lone := [repr(name) for name, members in by_stratum.items() if strata and not members[1:]]:
+        notify(f"No figure covers a class with only one example: {', '.join(lone[:10])}.")
     return split
 
 

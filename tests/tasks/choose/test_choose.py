@@ -159,7 +159,7 @@ def test_a_long_context_is_cut_once_from_its_start(published, bpe, capsys):
         record = {"context": context, "choices": ["a", "the cat sat"], "label": 0}
         (((tree,), *_), _) = encoded(task, [record, *colour_questions(1)])
     assert tree.trunk.tolist() == [0, *bpe.encode(context)[-(CONTEXT - 4) :]]
-    assert "Cut the start of 1 of 2 contexts" in capsys.readouterr().err
+    assert "1 of 2 contexts lose their start" in capsys.readouterr().err
     with pytest.raises(foretell.InputError, match="Record 1 has an option"):
         encoded(task, [record | {"choices": ["a", context]}])
 

@@ -21,8 +21,9 @@ from foretell.nn.transformer import Transformer
 from foretell.options import Reading, Training
 from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import StoredModel
-from foretell.tasks.replies.conversations import read_conversations, split_by_prompt
+from foretell.tasks.replies.conversations import read_conversations
 from foretell.tasks.replies.model import grouped
+from foretell.tasks.replies.recipe import REPLIES
 from foretell.tasks.spec import prepare
 from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, Transcript
 from foretell.tokens.tokenizer import train_characters
@@ -232,7 +233,9 @@ def test_the_loss_and_its_gradient_equal_transformers_masked_ones(save, bases, n
     assert (found["examples"], found["tokens"]) == (14, sum(counts))
     assert found["perplexity"] == pytest.approx(expected.exp().item(), rel=1e-4)
     options = Training(base=bases[name], batch_size=14)
-    (stage,) = prepare("lm", records, records, options, Reading()).stages
+    (stage,) = prepare(
+        "lm", records, [{"prompt": "?", "completion": "a"}], options, Reading()
+    ).stages
     assert len(groups := stage.draw(None)) < 14
     loss = accumulate_gradients(stage.task, groups, stage.plan)["loss"]
     assert loss == pytest.approx(expected.item(), abs=1e-4)
@@ -426,8 +429,7 @@ def test_a_text_column_still_means_text(bases, tmp_path):
 def test_a_prompt_stays_on_one_side_of_the_split(seed):
     prompts = random.Random(seed).choices(WORDS, weights=range(1, len(WORDS) + 1), k=200)
     data = [{"prompt": it, "response": str(at)} for at, it in enumerate(prompts)]
-    records = read_conversations(Documents(data, Reading()))
-    train, valid = split_by_prompt(records, seed, "")
+    train, valid = REPLIES.read(data, None, Training(seed=seed), Reading()).split
     assert len(train) + len(valid) == 200 and 10 <= len(valid) <= 20
     assert {it.text for it in train}.isdisjoint(it.text for it in valid)
 

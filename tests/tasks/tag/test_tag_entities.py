@@ -124,7 +124,7 @@ def test_mistakes_are_exact_to_the_character_and_marked(runs, command, tmp_path)
     shown = command("eval", runs[as_spans], data).out
     assert "predicted  the [red bird](pet) on a mat" in shown and "\nrug " in shown
     assert command("predict", runs[as_spans], data).out == "[red bird](pet) 4:12\n"
-    assert command("predict", runs[as_tokens], data).out == "O B-pet I-pet O O O\n"
+    assert command("predict", runs[as_tokens], data).out == "the [red bird](pet) on a mat\n"
 
 
 def test_an_untrained_head_gives_only_well_formed_tags(bpe):

@@ -226,8 +226,10 @@ def test_balanced_weights_lift_the_rare_class(tmp_path):
     losses = {}
     for weights in None, "balanced":
         out = tmp_path / str(weights)
-        options = {"class_weights": weights, "steps": 30, "batch_size": 90, **SCRATCH}
-        foretell.train("classify", records, out=out, **options)
+        options = {"class_weights": weights, "steps": 30, "batch_size": 100, **SCRATCH}
+        foretell.train(
+            "classify", records, out=out, valid=[{"text": "a", "label": "rare"}], **options
+        )
         log = [json.loads(line) for line in (out / "metrics.jsonl").read_bytes().splitlines()]
         losses[weights] = [entry["loss"] for entry in log if "loss" in entry][-1]
     # With nothing to go by, the best loss is the entropy of the classes as they are weighted.
@@ -240,10 +242,9 @@ def test_the_run_warns_and_counts(command, published, tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", records)
     train = "train", "classify", data, "--base", published["gpt2"].folder, "--steps", 1
     notices = command(*train, "--out", tmp_path / "a").err
-    assert "only one example stays in training" in notices
+    assert "a class with only one example: 'black'" in notices
     assert "1 of 10 texts pass 32 tokens, so they are shortened" in notices
-    result = command(*train, "--out", tmp_path / "b", "--valid", data)
-    assert "13 of 13 validation texts also occur in training" in result.err
+    result = command("eval", tmp_path / "a", data)
     assert all(word in result.out for word in ("macro f1", "majority", "recall", "true \\ pred"))
 
 

@@ -71,12 +71,14 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         readout: Readout,
         window: int | None = None,
         columns: Columns | None = None,
+        fills_blanks: bool = True,
     ) -> None:
         super().__init__(backbone, columns)
         tokenizer, config = backbone.tokenizer, backbone.transformer.config
         if readout != "paired":
             require_causal(config)
         self.readout, self.window = readout, window_size(config, window)
+        self.fills_blanks = fills_blanks
         self.shortening = f"contexts lose their start, to fit in {self.window} tokens (--context)."
         self._start, self._delimiter, self._classify = [tokenizer.start], [], []
         if readout == "gpt1":
@@ -91,10 +93,11 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
     @classmethod
     def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "MultipleChoice":
         readout, window, columns = stored["readout"], stored["window"], stored["columns"]
-        return cls(backbone, readout=readout, window=window, columns=columns)
+        fills = stored["fills_blanks"]
+        return cls(backbone, readout=readout, window=window, columns=columns, fills_blanks=fills)
 
     def settings(self) -> dict[str, Any]:
-        return {"readout": self.readout, "window": self.window, "columns": self.columns}
+        return {it: getattr(self, it) for it in ("readout", "window", "columns", "fills_blanks")}
 
     def read(self, source: Source, reading: Reading, *, labels: bool = False) -> Iterable[Question]:
         return read_questions(source, reading, labels=labels, remembered=self.columns)
@@ -104,14 +107,11 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
 
     def encode_one(self, item: Question) -> EncodedQuestion:
         """Cut a long context from its start, to leave room for the longest option."""
-        context, template = (
-            self.backbone.tokenizer.encode(item.context),
-            self.backbone.encoder_template,
-        )
-        space = " " if item.context and not self._delimiter and not template else ""
+        before, choices = item.filled if self.fills_blanks else (item.context, item.choices)
+        context, template = self.backbone.tokenizer.encode(before), self.backbone.encoder_template
+        space = " " if before and not self._delimiter and not template else ""
         options = [
-            self.backbone.tokenizer.encode(space + choice, continued=True)
-            for choice in item.choices
+            self.backbone.tokenizer.encode(space + choice, continued=True) for choice in choices
         ]
         added = len(self._start + self._delimiter + self._classify)
         room = template.room(self.window, 2) if template else self.window - added
@@ -193,6 +193,7 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
             "examples": len(examples),
             "loss": float(functional.cross_entropy(scores, labels)),
             **with_interval(self.shares(examples, outputs)),
+            "chance_baseline": sum(1 / it.options for it in examples) / len(examples),
             **abstention_metrics(confidence, predicted == labels),
             "mistakes": [
                 quoted(examples[at].record, examples[at].item.context)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from foretell.checks import check_number
+from foretell.errors import InputError
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
 from foretell.inference.scoring import Scorer
@@ -21,10 +22,9 @@ from foretell.inference.windows import (
 from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
-from foretell.progress import warn
 from foretell.tasks.metrics import text_intervals
 from foretell.tasks.replies.conversations import holds_replies, read_conversations
-from foretell.tasks.replies.model import Replying, grouped
+from foretell.tasks.replies.model import Replying, grouped, window_for
 from foretell.training.objective import Metrics, Objective
 
 
@@ -75,9 +75,12 @@ class LanguageModelling(Objective[Window]):
         require_causal(config := self.transformer.config)
         check_number("context", window, least=1, whole=True)
         if stride is not None:
-            warn("--stride has no effect: a conversation is read in one window.")
-        task = Replying(self.backbone, window_size(config, window or self.reply_window))
-        return task.evaluate(grouped(task.encode(read_conversations(documents))))
+            raise InputError("--stride has no effect: a conversation is read whole. Leave it out.")
+        conversations, tokenizer = read_conversations(documents), self.backbone.tokenizer
+        least = window_size(config, window or self.reply_window)
+        window = window or window_for(conversations, tokenizer, least, config.context)
+        task = Replying(self.backbone, window)
+        return task.evaluate(grouped(task.encode(conversations)))
 
     def documents(self, source: Source, reading: Reading, by_line: bool = False) -> Documents:
         return Documents(source, reading, lines=self.lines or by_line, remembered=self.text_column)

@@ -115,7 +115,7 @@ def window_for(
     conversations: Sequence[Conversation], tokenizer: Tokenizer, least: int, most: int
 ) -> int:
     """Return the window that holds every conversation, as far as `most` allows."""
-    longest = max(len(it.tokens) for _, it in laid_out(conversations, tokenizer))
+    longest = max((len(it.tokens) for _, it in laid_out(conversations, tokenizer)), default=0)
     return min(max(least, longest - 1), most)  # a last token is never read
 
 

@@ -17,7 +17,14 @@ from foretell.runs.learned import fingerprint
 from foretell.runs.schema import Decisions
 from foretell.tasks import bases, next_token, scratch
 from foretell.tasks.replies.conversations import Conversation, prompts_of, read_conversations
-from foretell.tasks.replies.model import MOST_BRANCHES, Group, Replying, grouped, laid_out
+from foretell.tasks.replies.model import (
+    MOST_BRANCHES,
+    Group,
+    Replying,
+    grouped,
+    laid_out,
+    window_for,
+)
 from foretell.tasks.spec import Recipe, Start
 from foretell.tasks.splits import Labelled, Split
 from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, plain_chat
@@ -27,7 +34,7 @@ from foretell.training.plan import Budget, Plan
 
 _BATCH = 4, 16  # the fewest and most records
 _STEPS, _MOST_EPOCHS = 300, 3  # to aim for, when no budget is given
-_LONGEST_CONTEXT = 1024  # of a new model, unless --context says otherwise
+_LONGEST_CONTEXT = 8192  # of a new model, unless --context says otherwise
 _CHECKED_RECORDS, _MOST_CHECKS = 200, 6
 
 
@@ -80,7 +87,7 @@ def _build(data: _Data, options: Training) -> Start:
     records = data.split.train
     if base := bases.named(options, default=None):
         backbone = next_token.loaded(base, [it.text for it in records], options)
-        plan = _plan_for(backbone, len(records), options)
+        plan = _plan_for(backbone, data.split, options)
     else:
         backbone, plan = _from_scratch(data, options)
     plan, tokenizer = plan.adjusted(options), backbone.tokenizer
@@ -101,24 +108,27 @@ def _build(data: _Data, options: Training) -> Start:
     return Start(task, [plan], base, Decisions(batch_records=batch_records))
 
 
-def _plan_for(backbone: Backbone, records: int, options: Training) -> Plan:
+def _plan_for(backbone: Backbone, split: Split[Conversation], options: Training) -> Plan:
     """For a trained model. Few records take smaller batches and more epochs."""
+    records = len(split.train)
     batch = options.batch_size or int(np.clip(records // 32, *_BATCH))
     epochs = int(np.clip(round(_STEPS * batch / records), 1, _MOST_EPOCHS))
     budget, config = Budget.asked(options) or Budget(epochs=epochs), backbone.transformer.config
     if budget.seconds:
         budget = replace(budget, epochs=next_token.MOST_EPOCHS_OF_EXAMPLES)
-    return next_token.plan_for(config, budget, batch, window_size(config, options.context))
+    window = window_size(config, options.context)
+    if not options.context and window < config.context:  # no conversation is ever cut
+        window = window_for(split.train + split.valid, backbone.tokenizer, window, config.context)
+    return next_token.plan_for(config, budget, batch, window)
 
 
 def _from_scratch(data: _Data, options: Training) -> tuple[Backbone, Plan]:
     """The context holds the longest record, with room to spare."""
     texts = [PLAIN_WORDS, *(it["content"] for each in data.train for it in each.messages)]
     tokenizer = scratch.make_tokenizer(texts, sum(map(len, texts)), options)
-    window = options.context or _LONGEST_CONTEXT
-    transcripts = laid_out(data.split.train, ChatTemplate(tokenizer), window)
-    lengths = [len(it.tokens) or window for it in transcripts]
-    roomy = min(window, 64 * (int(max(lengths) * 1.25) // 64 + 1))
+    lengths = [len(it.tokens) for _, it in laid_out(data.split.train, tokenizer)]
+    longest = window_for(data.split.valid, tokenizer, max(lengths), _LONGEST_CONTEXT)
+    roomy = min(_LONGEST_CONTEXT, 64 * (int(longest * 1.25) // 64 + 1))
     sizing = replace(options, context=options.context or roomy, lines=True)
     return next_token.from_scratch(tokenizer, sum(lengths) - len(lengths), len(lengths), sizing)
 

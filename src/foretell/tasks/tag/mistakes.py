@@ -1,12 +1,14 @@
 """A tagger's mistakes, marked in their text."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from foretell.tasks.tag.entities import Entity
 from foretell.tasks.tag.records import Tagged
 
-_BEFORE, _AFTER = 40, 80  # characters around a text's first wrong entity
+_BEFORE, _AFTER = 40, 80  # characters around a passage's first wrong entity
 
 Spans = Sequence[dict[str, Any]]
 
@@ -17,12 +19,11 @@ def worst_mistakes(
     predicted: Sequence[list[Entity]],
     count: int,
 ) -> list[dict[str, Any]]:
-    """Return a passage from each of the texts that have the most wrong entities."""
+    """Return passages that hold every wrong entity, first from the texts that have the most."""
     wrong = [set(true) ^ set(found) for true, found in zip(wanted, predicted, strict=True)]
-    worst = sorted(range(len(items)), key=lambda at: -len(wrong[at]))[:count]
-    return [
-        _mistake(items[at], min(wrong[at]), wanted[at], predicted[at]) for at in worst if wrong[at]
-    ]
+    worst = sorted(range(len(items)), key=lambda at: -len(wrong[at]))
+    starts = islice(((at, it) for at in worst for it in _passage_starts(wrong[at])), count)
+    return [_mistake(items[at], first, wanted[at], predicted[at]) for at, first in starts]
 
 
 def pieces(text: str, spans: Spans) -> Iterator[tuple[str, str | None]]:
@@ -35,11 +36,21 @@ def pieces(text: str, spans: Spans) -> Iterator[tuple[str, str | None]]:
     yield text[done:], None
 
 
+def _passage_starts(wrong: set[Entity]) -> Iterator[Entity]:
+    """Yield each wrong entity that the passage of an earlier one may not hold."""
+    reach = -1
+    for entity in sorted(wrong):
+        if entity[1] > reach:
+            yield entity
+            reach = entity[0] + _AFTER
+
+
 def _mistake(
     item: Tagged, first: Entity, wanted: Iterable[Entity], predicted: Iterable[Entity]
 ) -> dict[str, Any]:
     low, high = first[0] - _BEFORE, min(first[1], first[0] + _AFTER) + _AFTER
-    whole = [(start, end) for start, end in item.offsets if low <= start < high] or [first[:2]]
+    inside = slice(*(bisect_left(item.offsets, (at,)) for at in (low, high)))
+    whole = item.offsets[inside] or [first[:2]]
     low, high = whole[0][0], min(whole[-1][1], high + _AFTER)
     lead = "… " * (low > item.offsets[0][0])
     text = lead + item.raw[low:high] + " …" * (high < item.offsets[-1][1])

@@ -111,8 +111,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "Tagging":
-        known = {name: stored[name] for name in _SETTINGS.attributes if name in stored}
-        return cls(backbone, **_SETTINGS.keywords(known))
+        return cls(backbone, **_SETTINGS.keywords(stored))
 
     def settings(self) -> dict[str, Any]:
         return _SETTINGS.store(self)

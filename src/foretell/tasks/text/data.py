@@ -83,7 +83,8 @@ def find_labels(rows: list[Text], source: Source, reading: Reading) -> tuple[lis
         return texts, OneClass(find_classes(texts, name, literal=reading.label_kind == "text"))
     if not (seen := [label for labels in label_sets(texts, reading) for label in labels]):
         raise InputError(f"No row of {name} has a label. Check --label-column.")
-    return texts, SeveralLabels(class_names(seen, name), reading.label_separator)
+    names = class_names(seen, name, exact=reading.label_kind == "text")
+    return texts, SeveralLabels(names, reading.label_separator)
 
 
 def find_number(rows: list[Text], source: Source, reading: Reading) -> tuple[list[Text], Target]:

@@ -73,7 +73,9 @@ def zero_shot(
     named = list(label_words(framing.label_words))
     if seen and set(map(class_key, seen)).isdisjoint(map(class_key, named)):
         named = []  # they cannot be these classes, so `words_for` will refuse them
-    labels = class_names(seen + named, "The data") if seen or named else []
+    exact = labelled is not None and labelled[1].label_kind == "text"
+    named = [it for it in named if class_key(it) not in map(class_key, set(seen))]
+    labels = class_names(seen + named, "The data", exact=exact) if seen or named else []
     if not (words := words_for(labels, framing.label_words)):
         raise InputError(
             "Zero-shot classification needs a word for each class. "

@@ -132,7 +132,7 @@ class OneClass(Target):
             ["multi_label", "label_separator"],
             "needs a model that was trained with it. Train one",
         )
-        classes = Classes(self.labels)
+        classes = Classes(self.labels, exact=reading.label_kind == "text")
         return [classes.index(text.label, text.record.where) for text in texts]
 
     def wanted(self, texts: Sequence[Text]) -> Tensor:
@@ -226,9 +226,10 @@ class SeveralLabels(Target):
                 "--skip-unlabelled. If no label applies, write [], or 0 in each label's column."
             )
         reading = replace(reading, label_separator=reading.label_separator or self.separator)
-        classes, sets = Classes(self.labels), label_sets(texts, reading, self.labels)
+        classes = Classes(self.labels, exact=reading.label_kind == "text")
+        sets = label_sets(texts, reading, self.labels)
         return [
-            tuple(sorted(classes.index(label, text.record.where) for label in labels))
+            tuple(sorted({classes.index(label, text.record.where) for label in labels}))
             for text, labels in zip(texts, sets, strict=True)
         ]
 
