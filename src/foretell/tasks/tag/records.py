@@ -164,9 +164,6 @@ def _from_spans(
     rows, refused = [], []
     for record, listed in zip(records, lists, strict=True):
         answer = record.cells.get("answer")  # Prodigy's, which may leave out an empty list
-        if answer in ("reject", "ignore"):
-            refused.append(record.where)
-            continue
         if listed is None and not record.fields["label"] and answer != "accept":
             if options.skip_unlabelled:
                 refused.append(record.where)
@@ -181,7 +178,7 @@ def _from_spans(
                 "Name its one column with --text-column."
             )
         rows.append(marked(record, raw, listed))
-    _leave_out(refused, "rejected, ignored or unlabelled records")
+    _leave_out(refused, "unlabelled records")
     had_crlf = any("\n" in row.text for row in rows) and _has_crlf_in_cells(source, options)
     for row, spans in read_spans(
         rows, name_of(source), had_crlf=had_crlf, skip_unlabelled=options.skip_unlabelled
