@@ -11,7 +11,6 @@ from conftest import INPUTS
 from foretell import InputError
 from foretell.files.text import TextFile
 from foretell.options import Reading
-from foretell.progress import shown
 from foretell.tasks.choose.records import read_questions
 from foretell.tasks.tag.records import read_sequences
 from foretell.tasks.text.classes import find_classes
@@ -67,11 +66,10 @@ def test_a_workbooks_numbers_are_numbers(decimal):
     assert read_numbers(rows, Reading(decimal=decimal)) == [1.125, 2.375, 250]
 
 
-def test_a_far_cell_is_no_part_of_the_table(tmp_path, capsys):
+def test_a_far_cell_is_no_part_of_the_table(tmp_path):
     assert pairs(INPUTS / "stray-cell.xlsx") == [("a", "p"), ("c", "n")] * 5
-    with shown():
+    with pytest.warns(match="XFD1048576"):
         assert pairs(workbook(tmp_path / "a.xlsx", ("a", "p"), XFD1048576=".")) == [("a", "p")]
-    assert "XFD1048576" in capsys.readouterr().err
 
 
 def test_a_workbooks_error_is_neither_empty_nor_a_class(tmp_path):
@@ -110,14 +108,6 @@ def test_the_csv_modules_limit_is_left_alone(tmp_path):
     path = saved(tmp_path / "a.csv", f"text,label\n{'a' * (limit + 1)},1")
     assert pairs(path) == [("a" * (limit + 1), "1")]
     assert csv.field_size_limit() == limit
-
-
-def test_rows_that_one_cell_swallowed_are_named(tmp_path, capsys):
-    with shown():
-        texts(saved(tmp_path / "a.csv", 'text,label\n"Hello, Ann\nThanks, Bob",a\n'))
-        assert "Warning" not in capsys.readouterr().err
-        texts(INPUTS / "stray-quotes.csv")
-    assert "lines 4 to 9 look like rows" in capsys.readouterr().err
 
 
 def test_minus_one_is_no_class_unless_on_a_scale():

@@ -5,7 +5,7 @@ import importlib.util
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from types import ModuleType
 
@@ -21,7 +21,9 @@ from foretell.files.headers import (
     find_header,
     missing_column,
     name_cells,
+    shape,
 )
+from foretell.files.layouts import refuse_other_format, refuse_other_lines
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
@@ -46,10 +48,15 @@ def delimited_records(
         if (header := find_header(sample, fields, no_header=options.no_header))
     }
     if not headers:
+        refuse_other_format(file.path)
+        shapes = (find_header(sample, [], no_header=True) for sample in samples.values())
+        if fields[-1].name == "label" and not forced and not any(it and it.fit[0] for it in shapes):
+            refuse_other_lines(file.path, list(islice(file.lines(), SAMPLE_ROWS)))
         raise missing_column(str(file.path), samples.values(), fields, no_header=options.no_header)
     delimiter = max(headers, key=lambda each: headers[each].fit)  # the usual one wins a tie
     header = headers[delimiter]
-    return name_cells(_data_rows(file, delimiter, header), header, f"{file.path} line")
+    rows = _data_rows(file, delimiter, header)
+    return name_cells(rows, header, samples[delimiter], fields, f"{file.path} line")
 
 
 def first_line_names(file: TextFile) -> set[str]:
@@ -68,27 +75,43 @@ def is_plain(file: TextFile, text: Field, options: Reading) -> bool:
 def _data_rows(file: TextFile, delimiter: str, header: Header) -> Iterator[Row]:
     if len(header.names) == 1:  # with nothing to separate, a delimiter is part of the text
         bare = not _parses_as_quoted(file, delimiter, header)
-        rows = _split(file, delimiter, header.first_line, bare=bare, keep_empty=True)
-        return ((line, [delimiter.join(cells)]) for line, cells in rows)
-    bare = delimiter == "\t" and _has_bare_quotes(file, header)
+        column = _split(file, delimiter, header.first_line, bare=bare, keep_empty=True)
+        yield from ((line, [delimiter.join(cells)]) for line, cells in column)
+        return
     spaced = all(name.startswith(" ") for name in header.names[1:])  # typed as "a, b, c"
-    rows = _split(file, delimiter, header.first_line, bare=bare, spaced=spaced, strict=True)
-    # In prose, a space follows a comma.
-    between_cells = re.compile(re.escape(delimiter) + ("" if spaced else "(?! )"))
+    rows = partial(_split, file, delimiter, header.first_line, spaced=spaced)
+    between_cells = re.escape(delimiter) + ("" if spaced else "(?! )")  # prose has a space there
 
-    def checked(row: Row) -> Row:
+    @cache
+    def values() -> set[tuple[int, str]]:
+        return {(at, shape(it)) for _, cells in rows() for at, it in enumerate(cells)}
+
+    def holds_rows(cell: str, before: int, after: int) -> bool:
+        """Whether most lines are as wide as rows, and are many or hold other columns' values."""
+        lines = list(filter(None, (delimiter * before + cell + delimiter * after).split("\n")))
+        wide = [row for it in lines if len(row := re.split(between_cells, it)) > before + after]
+        beside = [[*row[:before], "", *row[len(row) - after :]] for row in wide]
+        found = [(at, shape(it)) for row in beside for at, it in enumerate(row) if it.strip()]
+        many = sum(filled(row) == len(row) == before + 1 + after for row in wide) > 3
+        return 2 * len(wide) > len(lines) and (many or any(it in values() for it in found))
+
+    def swallows(cells: list[str]) -> bool:
         """Two stray quotes are valid CSV, and make one cell of all the rows between them."""
-        first, cells = row
-        lines = delimiter.join(cells).split("\n")
-        if lines[1:] and all(len(between_cells.split(it)) >= len(cells) for it in lines if it):
-            notify(
-                f"Warning: {file.path} lines {first} to {first + len(lines) - 1} look like rows, "
-                "but quotation marks make one cell of them. If they are rows, put each cell that "
-                'has a quotation mark in quotes, and double the mark: "a 15"" screen".'
-            )
-        return row
+        return any(
+            holds_rows(it, at, len(cells) - at - 1) for at, it in enumerate(cells) if "\n" in it
+        )
 
-    return map(checked, rows)
+    broken = (cells for _, cells in rows() if "\n" in "".join(cells) and not swallows(cells))
+    bare = delimiter == "\t" and _has_bare_quotes(file, header, broken)
+    for line, cells in rows(bare=bare, strict=True):
+        if swallows(cells):
+            last = line + "".join(cells).count("\n")
+            raise InputError(
+                f"{file.path} lines {line} to {last} look like rows, but two quotation marks make "
+                "one cell of them. Put each cell that has such a mark in quotes, and double the "
+                'mark: "a 15"" screen". If it is one cell, save the table as .xlsx or JSON Lines.'
+            )
+        yield line, cells
 
 
 @cache
@@ -144,7 +167,7 @@ def _parses_as_quoted(file: TextFile, delimiter: str, header: Header) -> bool:
         return False
 
 
-def _has_bare_quotes(file: TextFile, header: Header) -> bool:
+def _has_bare_quotes(file: TextFile, header: Header, broken: Iterator[list[str]]) -> bool:
     """Tell tab-separated text whose quotes are plain characters from the CSV-quoted kind."""
     stray, rectangular = False, True
     for _, cells in _split(file, "\t", header.first_line, bare=True):
@@ -152,7 +175,7 @@ def _has_bare_quotes(file: TextFile, header: Header) -> bool:
         stray = stray or any('"' in cell and not _QUOTED_CELL.fullmatch(cell) for cell in cells)
     if not stray or not _parses_as_quoted(file, "\t", header):
         return stray
-    # A CSV writer leaves a stray quote only by breaking a cell, at a tab or a line break in it.
-    if rectangular:
+    # A CSV writer leaves a stray quote only in a cell that is `broken` over several lines.
+    if bare := rectangular and not any(broken):
         notify(f"Each line of {file.path} is a whole row, so its quotes are read as plain text.")
-    return rectangular
+    return bare

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files import run_files
 from foretell.files.headers import Located
+from foretell.files.layouts import refuse_other_format
 from foretell.files.text import TextFile
 from foretell.progress import notify
 
@@ -41,10 +43,13 @@ def class_folder_rows(
     paths = [path.relative_to(folder) for path in files_in(folder)]
     in_classes = [path for path in paths if path.parts[1:] and path.parts[0] != _NO_CLASS]
     if labels and not in_classes:
+        refuse_other_format(folder)
         raise InputError(f"{folder} has no class folders. Give it one folder of files per class.")
-    if labels and (others := len(paths) - len(in_classes)):
-        notify(f"Leaving out {others:,} files of {folder} that are in no class's folder.")
-    for path in in_classes if labels or whole_sets else paths:
+    wanted = in_classes if labels or whole_sets else paths
+    if others := len(paths) - len(wanted):
+        message = f"Leaving out {others:,} files of {folder} that are in no class's folder."
+        changed("files_left_out", others, message)
+    for path in wanted:
         label = path.parts[0] if path.parts[1:] else ""
         text = TextFile(folder / path, encoding).whole()
         yield str(folder / path), {"file": path.as_posix(), "text": text, "label": label}

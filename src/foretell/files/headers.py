@@ -1,17 +1,22 @@
 """Finding the header among rows of cells, and naming the cells below it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import Field, plain_name
+from foretell.files.layouts import FENCE
 from foretell.progress import notify
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
-Located = tuple[str, dict[str, str]]  # where a record is, and its cells by column
+Located = tuple[str, dict[str, Any]]  # where a record is, and its cells by column
 
 SAMPLE_ROWS = 100  # the header must be among these
+_NO_NAME = re.compile(r"(\S+ +){4,}\S*[^\s?:)]|(\S+ +){2,}\S*[.!]|.*[。！]|[-+]?\d+[.,]\d+")
+_ADD_NO_HEADER = "add --no-header, and give columns by number from 1"
 
 
 class Header(NamedTuple):
@@ -26,6 +31,12 @@ class Header(NamedTuple):
         return cls(names, line + 1 + "".join(names).count("\n"), index, fit)
 
     @property
+    def has_names(self) -> bool:
+        """Whether they are more than the columns' numbers, which --no-header and pandas give."""
+        names = [name for name in self.names if name]
+        return all(names != [str(at + it) for at in range(len(names))] for it in (0, 1))
+
+    @property
     def columns(self) -> dict[str, None]:
         """The names, a repeated one with its column's number, so that no cell is lost."""
         taken: dict[str, None] = {}
@@ -36,6 +47,11 @@ class Header(NamedTuple):
 
 def filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def shape(cell: str) -> str:
+    """Return what a cell shares with others of its column: 17 with 42, and a label with itself."""
+    return re.sub(r"\d", "0", cell.strip())
 
 
 def find_header(sample: list[Row], fields: Sequence[Field], *, no_header: bool) -> Header | None:
@@ -57,12 +73,11 @@ def find_header(sample: list[Row], fields: Sequence[Field], *, no_header: bool) 
         if widths == {len(later[0].names)}:  # the first was a title that is also a column's name
             header, *later = later
     # A word that recurs below a row as full as its own is data, such as "text" in a type column.
-    if any(each.names != header.names for each in later):
+    if any(_as_names(each.names) != _as_names(header.names) for each in later):
         if any(
             filled(cells) >= filled(header.names) > 1 for _, cells in sample[: header.rows_above]
         ):
             return None
-    _refuse_twins(header, fields)
     return header
 
 
@@ -75,23 +90,80 @@ def missing_column(
         return InputError(f"{where} is empty.")
     columns = max(guesses, key=lambda header: header.fit).columns
     needed = [field for field in fields if field.needed]
-    return next((it for it in needed if not it.find(columns)), needed[0]).missing(where, columns)
+    error = next((it for it in needed if not it.find(columns)), needed[0]).missing(where, columns)
+    return error if no_header else InputError(f"{error} If those are data, {_ADD_NO_HEADER}.")
 
 
-def name_cells(rows: Iterable[Row], header: Header, place: str) -> Iterator[Located]:
+def name_cells(
+    rows: Iterable[Row], header: Header, sample: list[Row], fields: Sequence[Field], place: str
+) -> Iterator[Located]:
     """`place` is the file's name and its word for a row, such as "a.csv line"."""
-    if header.rows_above:
-        notify(f"The data starts at {place} {header.first_line}, below a title and the header.")
-    names = list(header.columns)
+    _check_top(header, sample, fields, place)
+    twins = _label_twins(header, sample, fields)
+    names, repeats = list(header.columns), []
     named = max((at for at, name in enumerate(header.names, 1) if name.strip()), default=1)
+    # In a single column, a cell that equals the header is as likely to be a text.
+    again = _as_names(header.names) if header.has_names and filled(header.names) > 1 else []
     for line, cells in rows:
+        if filled(cells) == 1 and re.fullmatch(r"\s*```\w*\s*", cells[0]):
+            raise InputError(f"{place} {line} {FENCE}")
+        if again and line == header.first_line and re.fullmatch(r"[ :]*-{3}[- :]*", "".join(cells)):
+            continue  # the rule under a Markdown table's header
         if len(cells) < named or filled(cells[len(names) :]):
             raise InputError(
                 f"{place} {line} has {len(cells)} cells, but the table has {len(names)} columns. "
                 "Add what is missing, or put quotes around a cell that holds the delimiter."
             )
-        if cells != header.names:  # files joined end to end repeat their header
-            yield f"{place} {line}", dict(zip(names, cells + [""] * len(names), strict=False))
+        if again and sorted(found := _as_names(cells[:named])) == sorted(again):
+            if found != again:
+                raise InputError(f"{place} {line} is the header in another order. Split it there.")
+            repeats.append(line)  # files were joined end to end
+            continue
+        record: dict[str, Any] = dict(zip(names, cells + [""] * len(names), strict=False))
+        if twins:
+            record[names[twins[0]]] = [cells[at].strip() for at in twins if cells[at].strip()]
+        yield f"{place} {line}", record
+    if repeats:
+        message = f"Leaving out {len(repeats):,} repeated headers, from {place} {repeats[0]} on."
+        changed("rows_left_out", len(repeats), message)
+
+
+def _as_names(cells: list[str]) -> list[str]:
+    return [name for cell in cells if (name := cell.strip('\ufeff" ').casefold())]
+
+
+def _check_top(header: Header, sample: list[Row], fields: Sequence[Field], place: str) -> None:
+    """No row of data may pass for the header, or for a title above it."""
+    line = sample[header.rows_above][0]
+    if all(it.by_number for it in fields if it.needed) and _looks_like_data(header, sample):
+        raise InputError(
+            f"{place} {line} looks like data. If so, add --no-header. If not, name the columns."
+        )
+    full = [at for at, it in sample[: header.rows_above] if filled(it) >= filled(header.names)]
+    if full[2:] and full[-1] == line - 1:
+        raise InputError(
+            f"{place} {line} looks like the header, but what is above it looks like data. "
+            f"If so, {_ADD_NO_HEADER}. If not, delete those rows."
+        )
+    if full:
+        message = f"Leaving out {len(full):,} rows above the header, from {place} {full[0]} on."
+        changed("rows_left_out", len(full), message)
+    elif header.rows_above:
+        notify(f"The data starts at {place} {header.first_line}, below a title and the header.")
+
+
+def _looks_like_data(header: Header, sample: list[Row]) -> bool:
+    """Whether a name is a sentence or a decimal, or is like the cells below it."""
+    rows = (cells for _, cells in sample[header.rows_above + 1 :])
+    below = [cells for cells in rows if len(cells) >= len(header.names) and cells != header.names]
+    return header.has_names and any(
+        _NO_NAME.fullmatch(name.strip())
+        or (len(header.names) == 1 and " " in name.strip())
+        or any(shape(name) == shape(row[at]) for row in below)
+        or all(row[at].rstrip().endswith("?") for row in [header.names, *below[:3]])
+        for at, name in enumerate(header.names)
+        if name.strip()
+    )
 
 
 def _header_by_shape(sample: list[Row], no_header: bool) -> Header | None:
@@ -107,12 +179,21 @@ def _header_by_shape(sample: list[Row], no_header: bool) -> Header | None:
     return Header.at(sample, next(full, 0), fit)
 
 
-def _refuse_twins(header: Header, fields: Sequence[Field]) -> None:
+def _label_twins(header: Header, sample: list[Row], fields: Sequence[Field]) -> list[int]:
+    """Jira repeats a column for each of a row's labels. Other namesakes leave the choice open."""
+    twins: list[int] = []
     counts = Counter(map(plain_name, header.names))
     for field in fields:
         for column, *_ in field.find(header.columns):
-            if counts[plain_name(column)] > 1 and not field.by_number:
+            if counts[plain_name(column)] < 2 or field.by_number:
+                continue
+            twins = [at for at, name in enumerate(header.names) if name == column]
+            lists = [[it for at in twins for it in row[at : at + 1]] for _, row in sample]
+            # Two annotators' columns would agree somewhere.
+            agree = any(filled(it) > filled(list(set(it))) for it in lists[header.rows_above + 1 :])
+            if field.name != "label" or len(twins) < counts[plain_name(column)] or agree:
                 raise InputError(
                     f"The header names two columns {column!r}. "
                     f"Rename one, or give its number to {field.flag}."
                 )
+    return twins

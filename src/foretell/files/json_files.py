@@ -1,6 +1,7 @@
 """JSON Lines, and JSON files that hold a list of records."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from foretell import limits
 from foretell.errors import InputError
 from foretell.files.columns import Field
+from foretell.files.layouts import FENCE
 from foretell.files.text import TextFile
 
 
@@ -38,6 +40,9 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
+        if fence := re.search("^```", text, re.MULTILINE):
+            line = first_line + text.count("\n", 0, fence.start())
+            raise InputError(f"{path} line {line} {FENCE}") from None
         line = first_line + error.lineno - 1
         raise InputError(
             f"{path} line {line} is not valid JSON ({error.msg}, column {error.colno}). "

@@ -1,6 +1,5 @@
 """Opening a user's file as text, and reading it in pieces of bounded size."""
 
-import codecs
 import gzip
 import io
 import os
@@ -13,16 +12,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
-
 from foretell import limits
 from foretell.errors import InputError
+from foretell.files.encodings import encoding_of
+from foretell.files.layouts import refuse_other_format
 from foretell.progress import notify
 
-_SAMPLE_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 16
 _PIECE_CHARACTERS = 1 << 15
-_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}  # by preference
-_LAST_CHARACTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")  # or the start of it, in UTF-8
 _UP_TO_LAST_WORD_END = re.compile(r".*[^\W_](?=\s)", re.DOTALL)
 
 
@@ -56,8 +53,8 @@ class TextFile:
                         f": byte {number:,} is 0x{error.object[error.start]:02X} ({error.reason})"
                     )
                 raise InputError(
-                    f"{self.path} is not {_ENCODINGS.get(self._encoding, self._encoding)} text "
-                    f"throughout{place}. Mend it there, or name its encoding with --encoding."
+                    f"{self.path} is not {self._encoding.upper()} text throughout{place}. "
+                    "Mend it there, or name its encoding with --encoding."
                 ) from None
 
     def pieces(self) -> Iterator[str]:
@@ -93,29 +90,10 @@ class TextFile:
         if self.encoding:
             return self.encoding
         with self._open_bytes() as stream:
-            sample = _up_to_a_cut(stream.read(_SAMPLE_BYTES))
-        # No threshold: text that looks messy is still the user's text.
-        matches = charset_normalizer.from_bytes(
-            sample, cp_isolation=list(_ENCODINGS), threshold=float("inf")
-        )
-        fitting = {name: match for match in matches for name in match.could_be_from_charset}
-        name = next((name for name in _ENCODINGS if name in fitting), None)
-        if name is None or "\0" in str(fitting[name]):
-            raise InputError(
-                f"{self.path} is a binary file, or text in none of UTF-8, UTF-16 and Windows-1252. "
-                "If it is text, name its encoding with --encoding."
-            )
-        if name != "utf_8":
-            notify(f"Reading {self.path} as {_ENCODINGS[name]} (--encoding names another).")
+            name = encoding_of(iter(lambda: stream.read1(_BLOCK_BYTES), b""), self.path)
+        if name != "utf-8":
+            notify(f"Reading {self.path} as {name} (--encoding names another).")
         return name
-
-
-def _up_to_a_cut(sample: bytes) -> bytes:
-    """A sample, or a file that was cut short, may end in half a character. Leave that off."""
-    head = _LAST_CHARACTER.sub(b"", sample)
-    only_evidence = head.isascii() and len(sample) < _SAMPLE_BYTES
-    in_pairs = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return sample if only_evidence or in_pairs else head
 
 
 @contextmanager
@@ -126,6 +104,8 @@ def reading(path: Path) -> Iterator[None]:
             raise InputError(
                 f"{path} is a pipe or a device, which can be read only once. Save it to a file."
             )
+        if path.is_dir():
+            refuse_other_format(path)
         yield
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None

@@ -52,7 +52,7 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     if len(book.sheet_names) > 1:
         notify(f"Reading sheet {name} of {path}.")
     rows = (row for row in sheets[name] if row[0] >= header.first_line)
-    return name_cells(rows, header, f"{path} row")
+    return name_cells(rows, header, samples[name], fields, f"{path} row")
 
 
 def _open(path: Path) -> CalamineWorkbook:
@@ -87,7 +87,8 @@ def _rows(book: CalamineWorkbook, name: str, path: Path) -> list[Row]:
             f"Sheet {name} of {path} has a number that is too large for the date or duration that "
             "its cell is formatted as. Format it as a number, or pick another sheet with --sheet."
         ) from None
-    rows = ((number, [_as_shown(cell) for cell in row]) for number, row in enumerate(grid, 1))
+    used = ((number, row) for number, row in enumerate(grid, 1) if row.count("") < len(row))
+    rows = ((number, [_as_shown(cell) for cell in row]) for number, row in used)
     return [row for row in rows if filled(row[1])]
 
 

@@ -7,12 +7,11 @@ cell in a far corner asks for more memory than there is, which ends the process.
 import io
 import re
 import zipfile
-from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
 from foretell import limits
-from foretell.progress import notify
+from foretell.changes import changed
 
 _CELL_START = rb"<(?:\w+:)?c\s(?:[^<>]*?\s)?"
 _ERROR = re.compile(rb"(%st=[\"'])e(?=[\"'])" % _CELL_START)
@@ -21,11 +20,11 @@ _FILLED_CELL = re.compile(
 )
 _LARGE_GRID = 5_000_000  # cells
 _SPARSE = 50  # cells for each that is filled
-_FAR = 100  # empty rows or columns
+_FAR = 100  # empty columns
 
 
 def repaired(book: zipfile.ZipFile, path: Path) -> io.BytesIO:
-    """Return a copy in which errors are text, and no cell is far from the rest."""
+    """Return a copy in which errors are text, and no column is far from the rest."""
     copy = io.BytesIO()
     with zipfile.ZipFile(copy, "w") as target:
         for name in dict.fromkeys(book.namelist()):
@@ -46,28 +45,27 @@ def _without_strays(sheet: bytes, path: Path) -> bytes:
     columns = set(map(_column_number, letters))
     if not rows or max(rows) * max(columns) <= max(_LARGE_GRID, _SPARSE * filled):
         return sheet
-    height, width = _last_before_a_gap(rows), _last_before_a_gap(columns)
-    strays = []
+    steps = pairwise([0, *sorted(columns)])
+    width = next((last for last, following in steps if following - last > _FAR), max(columns))
+    strays, kept_rows = [], set()
 
     def kept(cell: re.Match[bytes]) -> bytes:
-        if int(cell[2]) <= height and _column_number(cell[1]) <= width:
+        if _column_number(cell[1]) <= width:
+            kept_rows.add(int(cell[2]))
             return cell[0]
         strays.append((cell[1] + cell[2]).decode())
         return b""
 
     sheet = _FILLED_CELL.sub(kept, sheet)
+    limits.SHEET.check(max(kept_rows, default=0) * width, f"A sheet of {path}")
     if strays:
-        notify(
-            f"Warning: leaving out {len(strays):,} cells of {path} that lie far from the rest of "
-            f"their sheet, from {strays[0]} on."
+        changed(
+            "rows_left_out",
+            len(rows - kept_rows),
+            f"Leaving out {len(strays):,} cells of {path} that lie over {_FAR} empty columns to "
+            f"the right of the rest, from {strays[0]} on.",
         )
-    limits.SHEET.check(height * width, f"A sheet of {path}")
     return sheet
-
-
-def _last_before_a_gap(numbers: Collection[int]) -> int:
-    steps = pairwise([0, *sorted(numbers)])
-    return next((last for last, following in steps if following - last > _FAR), max(numbers))
 
 
 def _column_number(letters: bytes) -> int:
