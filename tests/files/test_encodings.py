@@ -37,6 +37,12 @@ def test_one_accent_in_windows_1252(tmp_path, word):
     assert decoded(tmp_path, text.encode("cp1252")) == text
 
 
+def test_a_near_tie_with_windows_1252_is_refused(tmp_path):
+    text = "text,label\nPeña,1\nDull,neg\nCitroën was late again,neg\nDull,neg\n"
+    with pytest.raises(InputError, match="--encoding"):  # chardet puts Windows-1250's Peńa first
+        decoded(tmp_path, text.encode("cp1252"))
+
+
 def test_an_accent_after_a_megabyte_of_ascii(tmp_path):
     text = FILLER + "The café was lovely,pos\n"
     for encoding in "cp1252", "utf-8", "utf-16", "utf-32":

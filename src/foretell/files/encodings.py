@@ -13,8 +13,10 @@ from foretell.errors import InputError
 _SAMPLE_BYTES = 1 << 20
 # Long runs of ASCII, such as a column in English, would outvote the letters that are in question.
 _LONG_ASCII = re.compile(rb"(?<![\0-\x7f])([\0-\x7f]{15})[\0-\x7f]+([\0-\x7f]{15})")
-_LEAST_CONFIDENCE = 0.45  # chardet's right answers, Windows-1252 apart, had 0.49 or more
-_AS_WINDOWS_WRITES = {"shift_jis": "cp932", "big5": "cp950", "windows-1252": "cp1252"}
+# Right answers other than Windows-1252 had a confidence of 0.49 or more. Where the file was in
+# Windows-1252, a wrong one led it by 0.012 at most.
+_LEAST_CONFIDENCE, _LEAST_LEAD = 0.45, 0.03
+_AS_WINDOWS_WRITES = {"shift_jis": "cp932", "big5": "cp950"}
 # chardet takes Mac Roman for Windows-1252 with confidence. A wrong code page leaves words like
 # cafŽ, Îòëè÷íî and r‡pida; and cafÃ© is a part of the file that is UTF-8.
 _GARBLED = regex.compile(
@@ -42,12 +44,16 @@ def encoding_of(blocks: Iterable[bytes], path: Path) -> str:
     whole = sample.decode("utf-8", "ignore")
     if len(sample.decode("utf-8", "replace")) - len(whole) <= _beyond_ascii(whole):
         return "utf-8"  # at least half of it is, and reading it names the first byte that is not
-    guess = chardet.detect(_LONG_ASCII.sub(rb"\1 \2", sample)[:10_000])
-    name = (guess["encoding"] or "cp1252").lower()
-    name = _AS_WINDOWS_WRITES.get(name, name)
+    guesses = chardet.detect_all(_LONG_ASCII.sub(rb"\1 \2", sample)[:10_000])
+    names = [(guess["encoding"] or "cp1252").lower() for guess in guesses]
+    name = _AS_WINDOWS_WRITES.get(names[0], names[0])
     text = sample.decode(name, "replace")
+    if text == sample.decode("cp1252", "replace"):
+        name = "cp1252"
+    western = guesses[names.index("windows-1252")]["confidence"] if "windows-1252" in names else 0
+    least = max(_LEAST_CONFIDENCE, western + _LEAST_LEAD)
+    unsure = name != "cp1252" and guesses[0]["confidence"] < least
     garbled = 5 * sum(map(len, _GARBLED.findall(text))) > _beyond_ascii(text)
-    unsure = name != "cp1252" and guess["confidence"] < _LEAST_CONFIDENCE
     if garbled or unsure or _UTF8_AS_1252.search(text):
         raise InputError(
             f"{path} is not UTF-8 text throughout, and its encoding is in doubt. Save it as UTF-8, "
