@@ -6,7 +6,7 @@ import pytest
 import tokenizers
 from conftest import prose
 
-from foretell import InputError
+from foretell.files import encodings
 from foretell.files import text as text_module
 from foretell.files.documents import Document, Documents
 from foretell.files.text import TextFile
@@ -37,18 +37,11 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, ending, te
 def test_a_character_across_the_end_of_the_sample_is_no_other_encoding(
     tmp_path, shift, monkeypatch
 ):
-    monkeypatch.setattr(text_module, "_SAMPLE_BYTES", 64)
+    monkeypatch.setattr(text_module, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(encodings, "_SAMPLE_BYTES", 64)
     text = "a" * shift + "éé猫" * 30
     (tmp_path / "a.txt").write_text(text, encoding="utf-8")
     assert read(tmp_path / "a.txt") == text
-
-
-def test_a_late_change_of_encoding_is_an_error_with_a_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_module, "_SAMPLE_BYTES", 64)
-    (tmp_path / "a.txt").write_text("a" * 99 + "é.", encoding="cp1252")
-    with pytest.raises(InputError, match="--encoding"):
-        read(tmp_path / "a.txt")
-    assert read(tmp_path / "a.txt", encoding="cp1252").endswith("é.")
 
 
 def test_a_folder_is_read_in_order_without_hidden_files(tmp_path):

@@ -18,6 +18,7 @@ from foretell.files.columns import (
     value_at,
 )
 from foretell.files.delimited import first_line_names, is_plain
+from foretell.files.layouts import refuse_other_format
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -279,6 +280,8 @@ def _records(
     path = as_path(source)
     if path is None or suffix_of(path) in TABLE_SUFFIXES - {".tsv", ".tab"}:
         return read_records(source, fields, options)
+    if fields[1:]:  # with labels
+        refuse_other_format(path)
     file = TextFile(path, options.encoding)
     match _format_of(file, fields, options, per):
         case "table":
