@@ -3,38 +3,29 @@
 The public interface is the names in `__all__`, here and in `foretell.integrations.fastai` and
 `foretell.integrations.lm_eval`. Every other submodule is private and may change.
 """
+# ruff: noqa: F405
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from foretell.errors import InputError
 
-if TYPE_CHECKING:
-    from foretell.api import Attention, Model, Score, compare, load, review, suggest, train
-    from foretell.server import serve
-
-__all__ = [
-    "Attention",
-    "InputError",
-    "Model",
-    "Score",
-    "compare",
-    "load",
-    "review",
-    "serve",
-    "suggest",
-    "train",
-]
+__all__ = ["compare", "download", "load", "review", "serve", "suggest", "train"]
+__all__ += ["Model", "Chooser", "Classifier", "LanguageModel", "Regressor", "Tagger"]
+__all__ += ["Attention", "Chat", "Generated", "InputError", "Score"]
 __version__ = "0.1.0"
 
+if TYPE_CHECKING:
+    from foretell.api import *  # noqa: F403
+    from foretell.server import serve
+else:
 
-def __getattr__(name: str) -> Any:
-    # PyTorch takes seconds to import, and `foretell --help` does not need it.
-    if name in __all__:
-        return getattr(
-            import_module("foretell.server" if name == "serve" else "foretell.api"), name
-        )
-    raise AttributeError(f"module 'foretell' has no attribute {name!r}")
+    def __getattr__(name):
+        # PyTorch takes seconds to import, and `foretell --help` does not need it.
+        if name not in __all__:
+            raise AttributeError(f"module 'foretell' has no attribute {name!r}")
+        home = "foretell.server" if name == "serve" else "foretell.api"
+        return getattr(import_module(home), name)
 
 
 def __dir__() -> list[str]:

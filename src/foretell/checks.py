@@ -2,33 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import fields
 from numbers import Integral, Real
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, get_args
 
 from foretell.errors import InputError
-
-_Options = TypeVar("_Options")
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def options_from(kind: type[_Options], keywords: dict[str, Any], *, last: bool = True) -> _Options:
-    """Build options from the keywords that are theirs. After the `last`, none may be left."""
-    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    given = {name: keywords.pop(name) for name in names & keywords.keys()}
-    # NumPy's numbers become Python's, which can be saved as JSON.
-    given |= {
-        name: it.tolist()
-        for name, it in given.items()
-        if isinstance(it, Real) and hasattr(it, "tolist")
-    }
-    options = kind(**given)
-    if last and keywords:
-        raise InputError(f"There is no option named {min(keywords)!r} here.")
-    return options
 
 
 def refuse(options: object, names: Iterable[str], reason: str) -> None:
@@ -79,12 +60,3 @@ def check_choice(name: str, value: object, choices: Any) -> None:
         raise InputError(
             f"{name} must be {' or '.join(map(str, get_args(choices)))}, not {value!r}."
         )
-
-
-def check_choices(options: Any) -> None:
-    """Check each field of a dataclass whose type is a Literal."""
-    for field in fields(options):
-        value = getattr(options, field.name)
-        for kind in field.type, *get_args(field.type):
-            if value is not None and get_origin(kind) is Literal:
-                check_choice(flag(field.name), value, kind)

@@ -42,7 +42,7 @@ def contents(folder):
 
 
 def test_help_does_not_import_torch():
-    result = python("-X", "importtime", "-m", "foretell", "train", "--help")
+    result = python("-X", "importtime", "-m", "foretell", "train", "lm", "--help")
     assert "--batch-size" in result.stdout and "cyclopts" in result.stderr
     assert " torch" not in result.stderr
 

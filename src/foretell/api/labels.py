@@ -6,45 +6,38 @@ from typing import Any
 
 from foretell.analysis import review as reviewing
 from foretell.analysis import suggest as suggesting
-from foretell.analysis.editing import Editable, for_training, next_step
-from foretell.api.loaded import Loaded, PathName
-from foretell.api.predicting import FOR_LABELS
-from foretell.checks import check_number, options_from, refuse_unused
+from foretell.analysis.editing import Editable, for_training
+from foretell.api.data import check_data
+from foretell.api.keywords import takes
+from foretell.api.model import Model
+from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
 from foretell.files.tables import Source, rereadable
-from foretell.files.unused import warn_of_format_options
 from foretell.nn.memory import memory_remedy
-from foretell.options import Device, Reading, Training
-from foretell.progress import notify, shown, warn
-from foretell.runs.folder import Checkpoint
-from foretell.runs.loading import StoredModel, load_for_use
+from foretell.options import Reading, Training
+from foretell.options.calls import Review, Suggest
+from foretell.options.group import PathName
+from foretell.progress import notify, shown
 from foretell.tasks.spec import restored
-from foretell.training.devices import pick_device
 
 
-def review(
-    data: Source,
-    *,
-    base: PathName | None = None,
-    out: PathName | None = None,
-    device: Device = "auto",
-    progress: bool = False,
-    **options: Any,
-) -> list[dict[str, Any]]:
+@takes(Review)
+def review(data: Source, options: Review) -> list[dict[str, Any]]:
     """Return a classifier's labelled rows, with those likeliest to be wrong first.
 
     Each has `row` (counted from 1), `text`, `label`, `suggested` and a `score` from 0 to 1.
-    `data`, `base` and `options` are as in `train`. `out` names a new .csv, .tsv, .jsonl or .json
-    file for all of the rows in that order, to correct and train on.
+    `data` is as in `train`. `out` gets all of the rows in that order, to correct and train on.
     """
-    training = Training(base=None if base is None else str(base), device=device)
-    with shown(progress), rows_saved_to(out) as add_row, memory_remedy("Give a smaller --base"):
-        reading = _reading(options, data)
+    check_data(options, data)
+    out, training, reading = options.out, options.part(Training), options.part(Reading)
+    with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Give a smaller --base"):
         found = reviewing.review(rereadable(with_class_names(data)), training, reading)
         if out is not None:
-            _save(reviewing.to_edit(found), out, add_row, reading)
+            rows = reviewing.to_edit(found)
+            place, flags = _save(rows, out, add), _flags_to_train(rows, reading)
+            notify(f"Correct the labels in {place}, and train classify on it{flags}.")
     return [
         {
             "row": it.row,
@@ -57,57 +50,48 @@ def review(
     ]
 
 
-def suggest(
-    model: PathName | Loaded,
-    unlabelled: Source,
-    *,
-    count: int = 50,
-    out: PathName | None = None,
-    device: Device = "auto",
-    progress: bool = False,
-    **options: Any,
-) -> list[dict[str, Any]]:
+@takes(Suggest)
+def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
     """Return the `count` rows that are most worth labelling next, as `row` (from 1) and `text`.
 
-    `model` is a classifier, or its folder. `unlabelled` and `options` are as in `Model.predict`.
-    `out` names a new .csv, .tsv, .jsonl or .json file for those rows, with empty labels to fill in
-    and the model's guesses under `suggested_label`.
+    `model` is a classifier, or its folder. `unlabelled` is as `data` in `predict`. `out` gets those
+    rows, with empty labels and the model's guess in a column of its own. Fill in the labels, add
+    these rows to your training data, and train again.
     """
-    check_number("count", count, least=1, whole=True)
-    with shown(progress), rows_saved_to(out) as add_row, memory_remedy("Lower --count"):
-        reading = _reading(options, unlabelled)
-        refuse_unused(reading, FOR_LABELS, "suggest reads no labels")
-        task = restored(_classifier(model, device))
-        chosen = suggesting.suggest(task, rereadable(unlabelled), int(count), reading)
+    check_data(options, options.unlabelled)
+    if isinstance(model, Model):
+        refuse_unused(options, options.given().keys() & {"device"}, "the model is loaded already")
+    else:
+        model = Model(model, device=options.device)
+    if model.task != "classify":
+        raise InputError(
+            f"suggest needs a classifier, and this model is for {model.task}. "
+            "Label a few rows of each class, and train classify on them first."
+        )
+    out, reading = options.out, options.part(Reading)
+    with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
+        task = restored(model._checkpoint)
+        chosen = suggesting.suggest(task, rereadable(options.unlabelled), options.count, reading)
         if out is not None:
-            _save(suggesting.to_edit(task, chosen), out, add_row, Reading())
+            place = _save(suggesting.to_edit(task, chosen), out, add)
+            notify(
+                f"Fill in the labels in {place}, add these rows to your training data, and train "
+                "again."
+            )
     return [{"row": it.row, "text": it.text.text} for it in chosen]
 
 
-def _reading(options: dict[str, Any], data: Source) -> Reading:
-    reading = options_from(Reading, options)
-    warn_of_format_options(reading, data)
-    return reading
-
-
-def _classifier(model: PathName | Loaded, device: Device) -> Checkpoint:
-    """Refuse any other model before its weights are fetched."""
-    run: Any = {"task": model.task} if isinstance(model, Loaded) else StoredModel(model).description
-    if not run or run["task"] != "classify":
-        raise InputError(
-            f"suggest needs a classifier, and this is a {run['task'] if run else 'pretrained'} "
-            "model. Label a few rows of each class, and train classify on them first."
-        )
-    if not isinstance(model, Loaded):
-        return load_for_use(model, pick_device(device))
-    if device != "auto":
-        warn("device has no effect: the model is loaded already.")
-    return model._checkpoint
-
-
-def _save(
-    rows: Sequence[Editable], out: PathName, add_row: Callable[[Row], None], reading: Reading
-) -> None:
+def _save(rows: Sequence[Editable], out: PathName, add: Callable[[Row], None]) -> str:
+    """Return where in the file the labels are."""
     for row in for_training(rows, Path(out)):
-        add_row(row)
-    notify(next_step(rows, Path(out), reading))
+        add(row)
+    return f"{out} (column: {', '.join(rows[0].fields['label'])})"
+
+
+def _flags_to_train(rows: Sequence[Editable], reading: Reading) -> str:
+    flags = " --label-kind text" * (reading.label_kind == "text")
+    labels = [value for row in rows for value in row.fields["label"].values()]
+    lengths = [len(it) for it in labels if isinstance(it, list)]
+    if isinstance(rows[0].added["suggested_label"], list) and max(lengths, default=2) < 2:
+        flags += " --multi-label"  # no row has two, so nothing in the file says so
+    return flags and " with" + flags

@@ -3,12 +3,11 @@
 from cyclopts import App, Parameter
 
 import foretell
-from foretell.cli.comparing import compare
 from foretell.cli.demo import demo
 from foretell.cli.deploying import export, serve
 from foretell.cli.generating import chat, generate
 from foretell.cli.labels import review, suggest
-from foretell.cli.predicting import attention, evaluate, predict
+from foretell.cli.predicting import attention, compare, evaluate, predict
 from foretell.cli.scoring import score
 from foretell.cli.training import public_data, train
 

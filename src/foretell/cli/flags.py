@@ -1,42 +1,60 @@
-"""The flags that several commands share, and the model that they name."""
+"""Giving a command a flag for each option of a group, and opening the model that it names."""
 
-import os
-from pathlib import Path
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from dataclasses import Field
+from typing import Annotated, Any, TypeVar, get_args
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
 import foretell
-from foretell.errors import InputError
-from foretell.options import Device, Framing, Precision, Reading, Training
+from foretell.options import group
+from foretell.options.calls import Loading
 
-TrainingFlags = Annotated[Training, Parameter(name="*", group="Training")]
-FramingFlags = Annotated[Framing, Parameter(name="*", group="Putting a text to the model")]
-ReadingFlags = Annotated[Reading, Parameter(name="*", group="Reading files")]
-Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
 ModelName = Annotated[str, Parameter(help="A run folder, a Hugging Face folder, or a hub name.")]
-DeviceFlag = Annotated[Device, Parameter(help="Where to compute.")]
-PrecisionFlag = Annotated[
-    Precision,
-    Parameter(help="bf16 and int8 are quicker and less exact. auto is bf16 where that is quick."),
-]
-JsonFlag = Annotated[bool, Parameter(help="Print the result as one JSON value.")]
-WindowFlag = Annotated[
-    int | None, Parameter(help="Tokens in a window. By default the model's context, up to 1,024.")
-]
-StrideFlag = Annotated[
-    int | None, Parameter(help="Tokens between the starts of windows. By default half a window.")
-]
+Json = Annotated[bool, Parameter(help="Print the result as one JSON value.")]
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_Model = TypeVar("_Model", bound="foretell.Model")
 
 
-def load_model(
-    model: str, device: Device, data: Path | None = None, precision: Precision = "fp32"
-) -> "foretell.Model":
-    from foretell.inference.windows import require_causal
-    from foretell.runs.loading import StoredModel
+def flags(*kinds: type[group.Group]) -> Callable[[_Command], _Command]:
+    """The command's `**options` become these flags. It gets only those that were given."""
 
-    if data is not None and not os.path.exists(data.expanduser()):  # before any download
-        raise InputError(f"{data} does not exist. Check the path.")
-    if (stored := StoredModel(model)).description is None:  # a published encoder can do no task
-        require_causal(stored.config)
-    return foretell.load(model, device=device, precision=precision)
+    def decorate(command: Any) -> Any:
+        *own, _ = (signature := inspect.signature(command)).parameters.values()
+        options = {name: it for kind in kinds for name, it in kind.options.items()}
+        options.pop("progress", None)  # a command always shows it
+        # The common flags stand first, with the command's own.
+        headings = dict.fromkeys(it.metadata["heading"] for it in options.values())
+        panels = {it: Parameter(group=Group(it, sort_key=at)) for at, it in enumerate(headings)}
+        panels[group.COMMON] = Parameter()
+        added = [_parameter(it, panels[it.metadata["heading"]]) for it in options.values()]
+        command.__signature__ = signature.replace(parameters=[*own, *added])
+        command.__annotations__ = {it.name: it.annotation for it in (*own, *added)}
+        return command
+
+    return decorate
+
+
+def _parameter(option: Field[Any], panel: Parameter) -> inspect.Parameter:
+    kind: Any = option.type
+    if type(None) in get_args(kind):  # Python may take more, but a flag takes the first of them
+        kind = get_args(kind)[0] | None
+    flag = Parameter(
+        name=group.flag_of(option),
+        help=option.metadata["help"],
+        show_default=bool(option.default),
+        allow_leading_hyphen=option.name == "stop",
+    )
+    return inspect.Parameter(
+        option.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=option.default,
+        annotation=Annotated[kind, flag, panel],
+    )
+
+
+def named(kind: type[_Model], model: str, options: dict[str, Any]) -> _Model:
+    """Take the hardware's flags out of `options`. No weights are read until the model is used."""
+    return kind(model, **{name: options.pop(name) for name in Loading.options if name in options})

@@ -1,36 +1,26 @@
 """The commands that improve a classifier's training data."""
 
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from foretell.cli.flags import DeviceFlag, JsonFlag, ReadingFlags
+import foretell
+from foretell.cli.flags import Json, flags
 from foretell.cli.printing import print_json, print_table
-from foretell.options import Reading
+from foretell.options.calls import Review, Suggest
 
 _ROWS_PRINTED, _CHARACTERS_PRINTED = 20, 80
 
 
-def review(
-    data: Path,
-    /,
-    *,
-    base: str | None = None,
-    out: Path | None = None,
-    device: DeviceFlag = "auto",
-    json: JsonFlag = False,
-    reading: ReadingFlags = Reading(),
-) -> None:
+@flags(Review)
+def review(data: Path, /, *, json: Json = False, **options: Any) -> None:
     """Find the labels that are likeliest to be wrong.
+
+    --out gets all of the rows, most doubtful first, to correct and train on.
 
     Args:
         data: Labelled texts, as for train classify.
-        base: The model that reads them. By default the one that training would choose.
-        out: A new .csv, .tsv, .jsonl or .json file for all of the rows, most doubtful first, to
-            correct and train on.
     """
-    from foretell.api import labels
-
-    rows = labels.review(data, base=base, out=out, device=device, **asdict(reading))
+    rows = foretell.review(data, **options)
     if json:
         print_json(rows)
         return
@@ -48,32 +38,21 @@ def review(
         print(f"... and {more:,} more. --out and --json give every row.")
 
 
-def suggest(
-    model: str,
-    unlabelled: Path,
-    /,
-    *,
-    count: int = 50,
-    out: Path | None = None,
-    device: DeviceFlag = "auto",
-    json: JsonFlag = False,
-    reading: ReadingFlags = Reading(),
-) -> None:
+@flags(Suggest)
+def suggest(model: str, unlabelled: Path, /, *, json: Json = False, **options: Any) -> None:
     """Pick the rows that are most worth labelling next.
+
+    --out gets those rows, with empty labels and the model's guess in a column of its own. Fill in
+    the labels, add these rows to your training data, and train again.
 
     Args:
         model: The run folder of a classifier.
         unlabelled: A table, a folder of files, or a text file with one text on each line.
-        count: How many rows to pick.
-        out: A new .csv, .tsv, .jsonl or .json file for those rows, with empty labels to fill in
-            and the model's guesses beside them.
     """
-    from foretell.api import labels
-
-    rows = labels.suggest(model, unlabelled, count=count, out=out, device=device, **asdict(reading))
+    rows = foretell.suggest(model, unlabelled, **options)
     if json:
         print_json(rows)
-    elif not out:
+    elif "out" not in options:
         print_table([["row", "text"], *([str(it["row"]), _opening(it)] for it in rows)])
 
 

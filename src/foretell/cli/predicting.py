@@ -1,125 +1,72 @@
 """The commands that ask a model for its answers."""
 
 from collections import deque
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import foretell
-from foretell.cli.flags import (
-    DeviceFlag,
-    FramingFlags,
-    JsonFlag,
-    ModelName,
-    PrecisionFlag,
-    ReadingFlags,
-    StrideFlag,
-    WindowFlag,
-    load_model,
-)
-from foretell.cli.printing import print_predictions, print_result
+from foretell.cli.flags import Json, ModelName, flags, named
+from foretell.cli.printing import print_comparison, print_predictions, print_result
 from foretell.errors import InputError
-from foretell.options import Framing, Reading
-from foretell.tasks import TaskName
+from foretell.options.calls import Loading
+from foretell.options.tasks import AnyEvaluate, AnyPredict, Compare
+from foretell.options.training import Placing
 
 
-def evaluate(
-    model: ModelName,
-    data: Path,
-    /,
-    *,
-    task: TaskName | None = None,
-    group_by: str | None = None,
-    report: Path | None = None,
-    context: WindowFlag = None,
-    stride: StrideFlag = None,
-    device: DeviceFlag = "auto",
-    precision: PrecisionFlag = "fp32",
-    json: JsonFlag = False,
-    framing: FramingFlags = Framing(),
-    reading: ReadingFlags = Reading(),
-) -> None:
+@flags(AnyEvaluate, Loading)
+def evaluate(model: ModelName, data: Path, /, *, json: Json = False, **options: Any) -> None:
     """Measure a model on text or labelled data.
 
     Args:
         data: Text for a language model, or a table.
-        task: With choose or classify, a language model answers zero-shot.
-        group_by: Also give the figures for each value of this column.
-        report: A new .html file for a page with pictures and the mistakes.
     """
-    if report:
-        from foretell.reports.results import check_report
-
-        check_report(report)  # before any download
-    _check_questions(model, data, task, reading, labels=True)
-    metrics = load_model(model, device, data, precision).evaluate(
-        data,
-        task=task,
-        window=context,
-        stride=stride,
-        group_by=group_by,
-        report=report,
-        **asdict(framing),
-        **asdict(reading),
-    )
-    print_result(metrics, as_json=json)
+    print_result(named(foretell.Model, model, options).evaluate(data, **options), as_json=json)
 
 
+@flags(Compare)
+def compare(data: Path, /, *models: str, json: Json = False, **options: Any) -> None:
+    """Measure several models on one file, and say which differences are real.
+
+    Args:
+        data: Labelled data that none of them was trained on, or text for language models.
+        models: Two or more run folders, Hugging Face folders or hub names.
+    """
+    print_comparison(foretell.compare(data, models, **options), as_json=json)
+
+
+@flags(AnyPredict, Loading)
 def predict(
     model: ModelName,
     data: Path | None = None,
     /,
     *,
     text: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    task: TaskName | None = None,
-    out: Path | None = None,
-    threshold: float | None = None,
-    explain: bool = False,
-    device: DeviceFlag = "auto",
-    precision: PrecisionFlag = "fp32",
-    json: JsonFlag = False,
-    framing: FramingFlags = Framing(),
-    reading: ReadingFlags = Reading(),
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Predict a label, value or answer for each record.
 
     Args:
         data: A table, a folder of files, or a text file with one text on each line.
         text: The texts themselves, instead of a file.
-        task: With choose or classify, a language model answers zero-shot.
-        out: A new .csv, .tsv, .jsonl or .json file for the rows with their predictions.
-        threshold: Give no label whose probability is below this, from 0 to 1.
-        explain: Say how much each word moved the prediction.
     """
-    from foretell.api.predicting import check_asking
-
-    check_asking(task or "", threshold, explain)  # before any download
     if (data is None) == (not text):
         raise InputError("Give either a file or --text.")
-    if data:
-        _check_questions(model, data, task, reading, labels=False)
-    loaded = load_model(model, device, data, precision)
-    predictions = loaded.predict_each(
-        data or text or [],
-        task=task,
-        out=out,
-        threshold=threshold,
-        explain=explain,
-        **asdict(framing),
-        **asdict(reading),
-    )
+    loaded = named(foretell.Model, model, options)
+    predictions = loaded.predict_each(data or text or [], **options)
     try:
-        if json or not out:
+        if json or "out" not in options:
             print_predictions(predictions, as_json=json, spans="spans" in (loaded.summary or {}))
     except OSError:  # the file does not depend on stdout
-        if out:
+        if "out" in options:
             deque(predictions, maxlen=0)
         raise
     deque(predictions, maxlen=0)
 
 
+@flags(Placing)
 def attention(
     model: ModelName,
     text: str,
@@ -129,7 +76,7 @@ def attention(
     pair: str | None = None,
     layer: int | None = None,
     head: int | None = None,
-    device: DeviceFlag = "auto",
+    **options: Any,
 ) -> None:
     """Draw where each token looks.
 
@@ -140,22 +87,4 @@ def attention(
         layer: Only this layer, counted from 0.
         head: Only this head, counted from 0.
     """
-    from foretell.files.destinations import check_new_file
-    from foretell.reports.attention import SUFFIXES
-
-    check_new_file(out, SUFFIXES)  # before any download
-    foretell.load(model, device=device).attention(text, pair).save(out, layer=layer, head=head)
-
-
-def _check_questions(
-    model: str, data: Path, task: TaskName | None, reading: Reading, *, labels: bool
-) -> None:
-    """Find a fault in the questions before the model is downloaded or loaded."""
-    from foretell.runs import folder as runs
-    from foretell.tasks.choose.records import read_questions
-
-    folder = Path(model).expanduser()
-    run = runs.read_description(folder) if runs.is_run(folder) else None
-    if (task or run and run["task"]) == "choose":
-        remembered = run["task_settings"].get("columns") if run else None
-        deque(read_questions(data, reading, labels=labels, remembered=remembered), maxlen=0)
+    foretell.Model(model, **options).attention(text, pair, out=out, layer=layer, head=head)

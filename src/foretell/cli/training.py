@@ -2,60 +2,49 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from foretell.cli.flags import (
-    JsonFlag,
-    ReadingFlags,
-    TrainingFlags,
-)
-from foretell.cli.printing import print_text, print_training
-from foretell.options import Reading, Training
-from foretell.tasks import TaskName
+from cyclopts import App
+
+import foretell
+from foretell.cli.flags import Json, flags
+from foretell.cli.printing import print_result, print_text
+from foretell.options.calls import DataSet
+from foretell.options.tasks import TRAIN
+
+train = App(name="train", help="Train a model for a task: fine-tune one, or start from scratch.")
 
 
-def train(
-    task: TaskName,
-    data: Path,
-    /,
-    *,
-    out: Path | None = None,
-    valid: Path | None = None,
-    json: JsonFlag = False,
-    training: TrainingFlags = Training(),
-    reading: ReadingFlags = Reading(),
-) -> None:
-    """Train a model from scratch, or fine-tune one.
+def _add(task: Any, summary: str, example: str) -> None:
+    @flags(TRAIN[task])
+    def command(data: Path, /, *, json: Json = False, **options: Any) -> None:
+        options.setdefault("out", Path("runs", data.resolve().name.partition(".")[0] or task))
+        model = foretell.train(task, data, **options)
+        if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
+            print_result(model.summary or {}, as_json=json)
+
+    command.__doc__ = f"""{summary}
+
+    For example: `foretell train {task} {example}`
 
     Args:
-        task: lm predicts the next token, choose one of several options, classify a text's label,
-            regress its number, and tag entities, or a label for each character or word.
-        data: The training data: a table, or text for lm, class folders, or CoNLL columns.
-        out: The folder for the run. By default runs/NAME, after the data's file or folder.
-        valid: The validation data. Without it, a share of the training data is held out.
+        data: A file or a folder. Without --out, the run goes to runs/ under its name.
     """
-    from foretell.api.training import trained
-
-    out = out or Path("runs", data.resolve().name.partition(".")[0] or task)
-    checkpoint = trained(task, data, valid, out, training, reading)
-    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
-        print_training(checkpoint.summary or {}, task, out, as_json=json)
+    train.command(command, name=task)
 
 
-def public_data(
-    name: Literal["text8", "wikitext-2", "wikitext-103", "imdb", "shakespeare"],
-    /,
-    *,
-    out: Path | None = None,
-) -> None:
+_add("classify", "Learn labels, from a table or class folders.", "reviews.csv --out runs/reviews")
+_add("regress", "Learn a number for a text or a pair of texts.", "ratings.csv --label-column stars")
+_add("tag", "Learn entities or tags, from spans or CoNLL columns.", "train.conll --valid dev.conll")
+_add("choose", "Learn to pick one of a question's options.", "questions.jsonl --time 10m")
+_add("lm", "Learn to write or reply; from scratch, unless --base is given.", "book.txt --time 10m")
+
+
+def public_data(name: DataSet, /, *, out: Path | None = None) -> None:
     """Download a public data set, and print the files that it gives.
 
     Args:
         out: The folder for them. By default data/NAME.
     """
-    from foretell.datasets.public import fetch
-    from foretell.files.destinations import check_writable
-
-    check_writable(folder := (out or Path("data", name)).expanduser())
-    for path in fetch(name, folder):
+    for path in foretell.download(name, out=out):
         print_text(str(path))

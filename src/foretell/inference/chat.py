@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from foretell.errors import InputError
-from foretell.inference.sampling import Sample, Sampler, Sampling
+from foretell.inference.sampling import Generated, Sample, Sampler, Sampling, reporting_unknown
 from foretell.nn.transformer import Transformer
 from foretell.progress import warn
 from foretell.tokens.chat import ChatTemplate
@@ -15,7 +13,7 @@ _WINDOW = 4096  # tokens, unless the model's context is shorter
 
 
 class Chat:
-    """Get one from `Model.chat`.
+    """Get one from `LanguageModel.chat`.
 
     Attributes:
         messages: The conversation so far, each message with its `role` and `content`.
@@ -38,9 +36,9 @@ class Chat:
         self.ended = False
         self._forgotten = 0  # messages that the model no longer reads
 
-    def send(self, text: str) -> str:
+    def send(self, text: str) -> Generated:
         """Return the reply to a message. Both join `messages`."""
-        return "".join(self.stream(text))
+        return Generated.joined(list(self.stream(text)))
 
     def stream(self, text: str) -> Iterator[str]:
         """As `send`, but yield the reply piece by piece as it is drawn."""
@@ -48,9 +46,17 @@ class Chat:
         seed, lead = next(self._seeds), self._template.lead
         return self._recorded(text, Sample(self._tokenizer, prompt, seed, sampling.stop, lead))
 
-    def alternatives(self, text: str, count: int) -> Iterator[str]:
+    def alternatives(self, text: str, count: int) -> Iterator[Generated]:
         """Yield several replies to a message, drawn as one batch. None joins `messages`."""
-        return self._sampler.texts(self._prompt(text), self._sampling, count, self._template.lead)
+        prompt, lead = self._prompt(text), self._template.lead
+        for number, reply in enumerate(self._sampler.texts(prompt, self._sampling, count, lead), 1):
+            yield reply
+            if reply.cut:
+                self._warn_of_cut(number)
+
+    def _warn_of_cut(self, number: int) -> None:
+        tokens = self._sampling.max_tokens
+        warn(f"Reply {number} was cut off after {tokens:,} tokens. Raise --max-tokens.")
 
     def _recorded(self, text: str, sample: Sample) -> Iterator[str]:
         reply = {"role": "assistant", "content": ""}
@@ -60,6 +66,8 @@ class Chat:
             reply["content"] += piece
             yield piece
         self.ended = sample.ended
+        if not sample.ended:
+            self._warn_of_cut(len(self.messages) // 2)
 
     def _prompt(self, text: str) -> list[int]:
         """Lay out the system message, the latest turns that leave room to reply, and the text."""
@@ -69,6 +77,11 @@ class Chat:
         turns, window = self.messages[len(system) :], self._sampler.window
         question = {"role": "user", "content": text}
         most = window - min(self._sampling.max_tokens, window // 4)
+        if (size := len(self._template.prompt([*system, question]))) > window:
+            raise InputError(
+                f"Laid out for the model, the message has {size:,} tokens, and at most {window:,} "
+                "are read. Give a shorter one."
+            )
         self._forgotten = min(self._forgotten, len(turns))
         while True:
             tokens = self._template.prompt([*system, *turns[self._forgotten :], question])
@@ -77,8 +90,4 @@ class Chat:
             # What is kept must be read anew, so make room for several turns at once.
             self._forgotten, most = self._forgotten + 2, window // 2
             warn(f"The context of {window:,} tokens is full, so the earliest turns are left out.")
-        if len(tokens) > window:
-            warn(f"The prompt has {len(tokens):,} tokens. Only the last {window:,} are read.")
-        if unknown := self._tokenizer.count_unknown(np.array(tokens)):
-            warn(f"{unknown:,} characters of the prompt are not in the model's vocabulary.")
-        return tokens
+        return reporting_unknown(self._tokenizer, tokens)

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foretell.changes import changed
 from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.inference.windows import require_causal, window_size
 from foretell.nn.batch import Batch, Tree, pack
 from foretell.nn.cache import KVCache
 from foretell.nn.transformer import Transformer
-from foretell.progress import notify
 from foretell.tokens.tokenizer import Detokenizer, Tokenizer
 
 _MOST_ROWS, _MOST_CACHED = 64, 1 << 27  # samples in a batch, and numbers in their cache
@@ -47,6 +47,18 @@ class Sampling:
             yield later.getrandbits(63)
 
 
+class Generated(str):
+    """Text that a model wrote. `cut` says whether `max_tokens` ended it, and not the model."""
+
+    cut = False
+
+    @classmethod
+    def joined(cls, pieces: Sequence[str]) -> "Generated":
+        text = cls("".join(pieces))
+        text.cut = isinstance(pieces[-1], Generated) and pieces[-1].cut
+        return text
+
+
 class Sample:
     """One row of a batch: the tokens so far, and the text that those drawn have given."""
 
@@ -68,9 +80,11 @@ class Sample:
         self.tokens.append(token)
         return self._release(self._text.add(token))
 
-    def close(self) -> str:
-        """Return whatever was held back."""
-        return self._release(self._text.flush()) + self._held
+    def close(self) -> Generated:
+        """Return the last piece: whatever was held back."""
+        last = Generated(self._release(self._text.flush()) + self._held)
+        last.cut = not self.ended
+        return last
 
     def _release(self, piece: str) -> str:
         text = self._held + piece
@@ -107,11 +121,11 @@ class Sampler:
     def stream(self, sample: Sample, sampling: Sampling) -> Iterator[str]:
         """Yield the text of one sample, as it is drawn."""
         yield from (piece for _, piece in self.draw([sample], sampling) if piece)
-        yield from filter(None, [sample.close()])
+        yield sample.close()
 
     def texts(
         self, prompt: list[int], sampling: Sampling, count: int, lead: str = ""
-    ) -> Iterator[str]:
+    ) -> Iterator[Generated]:
         """Yield so many whole samples, drawn in as few batches as memory allows."""
         config = self._transformer.config
         length = min(self.window, len(prompt) + sampling.max_tokens)
@@ -124,7 +138,7 @@ class Sampler:
             }
             for sample, piece in self.draw(list(pieces), sampling):
                 pieces[sample].append(piece)
-            yield from ("".join(each) + sample.close() for sample, each in pieces.items())
+            yield from (Generated.joined([*each, it.close()]) for it, each in pieces.items())
 
     @torch.inference_mode()
     def draw(self, samples: list[Sample], sampling: Sampling) -> Iterator[tuple[Sample, str]]:
@@ -132,6 +146,9 @@ class Sampler:
         transformer, tokenizer = self._transformer, self._tokenizer
         vocabulary, step = len(tokenizer), self._pack([[0]] * len(samples))
         rows = [0] * len(samples)  # each sample's, in the cache
+        if (size := len(samples[0].tokens)) > self.window:
+            read = f"The prompt has {size:,} tokens. Only the last {self.window:,} are read."
+            changed("texts_shortened", 1, read)
         for left in range(sampling.max_tokens, 0, -1):
             if left == sampling.max_tokens:
                 hidden = self._read([samples[0].tokens[-self.window :]])
@@ -184,10 +201,14 @@ class Sampler:
 
 
 def prompt_tokens(tokenizer: Tokenizer, prompt: str) -> list[int]:
-    tokens = tokenizer.encode(prompt)
-    if unknown := tokenizer.count_unknown(tokens):
-        notify(f"{unknown:,} characters of the prompt are not in the model's vocabulary.")
-    return [tokenizer.start, *tokens.tolist()]
+    return reporting_unknown(tokenizer, [tokenizer.start, *tokenizer.encode(prompt).tolist()])
+
+
+def reporting_unknown(tokenizer: Tokenizer, tokens: list[int]) -> list[int]:
+    if count := tokenizer.count_unknown(np.array(tokens[1:])):
+        message = f"{count:,} characters of the prompt are not in the model's vocabulary."
+        changed("unknown_characters", count, message)
+    return tokens
 
 
 def continuation(

@@ -20,17 +20,17 @@ from fastai.learner import Learner, Metric, Recorder
 from torch import Tensor, nn
 
 from foretell.api import Model, load
-from foretell.checks import check_choice, options_from, refuse
+from foretell.api.keywords import takes
+from foretell.api.training import checked
+from foretell.checks import refuse
 from foretell.errors import InputError
-from foretell.files.tables import Source
 from foretell.nn.batch import micro_batches
-from foretell.options import Reading, Training
+from foretell.options.tasks import AnyTrain, Task
 from foretell.progress import shown
 from foretell.reports.run import write_report
 from foretell.runs import atomic
 from foretell.runs import folder as runs
 from foretell.runs.schema import Origin
-from foretell.tasks import TaskName
 from foretell.tasks.spec import prepare
 from foretell.training.devices import autocast, fitted_to, pick_device
 from foretell.training.history import History, Position
@@ -41,30 +41,24 @@ from foretell.training.parameters import freeze, layer_groups
 __all__ = ["ForetellLearner", "learner"]
 
 _FASTAIS_OWN = "time epochs steps schedule layer_decay unfreeze lm_epochs unlabelled".split()
-_FASTAIS_OWN += ["compile", "save_every", "resume", "overwrite"]
+_FASTAIS_OWN += ["compile", "save_every", "resume", "overwrite", "out"]
 
 
-def learner(
-    task: TaskName,
-    data: Source,
-    *,
-    valid: Source | None = None,
-    progress: bool = False,
-    **options: Any,
-) -> "ForetellLearner":
+@takes(AnyTrain)
+def learner(task: Task, options: AnyTrain) -> "ForetellLearner":
     """Return a `Learner` for the model and data that `foretell.train` would use with these options.
 
     Its parameter groups are the embeddings, each block that runs, and the head. It starts frozen as
-    `foretell.train` would, so `freeze_to` and `unfreeze` can change that.
+    `foretell.train` would, so `freeze_to` and `unfreeze` can change that. The folder, budget,
+    schedule, unfreezing and saving are fastai's to decide, so their keywords are refused.
     """
-    check_choice("The task", task, TaskName)
-    training, reading = options_from(Training, options, last=False), options_from(Reading, options)
+    training, reading = checked(task, options)
     ulmfit = ["recipe"] * (training.recipe == "ulmfit")
-    refuse(training, _FASTAIS_OWN + ulmfit, "is fastai's to decide. Use the Learner's own methods")
+    refuse(options, _FASTAIS_OWN + ulmfit, "is fastai's to decide. Use the Learner's own methods")
     device = pick_device(training.device)
-    with shown(progress), torch.random.fork_rng([]):
+    with shown(options.progress), torch.random.fork_rng([]):
         torch.manual_seed(training.seed)
-        job = prepare(task, data, valid, training, reading, one_stage=True)
+        job = prepare(task, options.data, options.valid, training, reading, one_stage=True)
     job.task.to(device).backbone.frozen = None  # since the user may unfreeze any layer
     (stage,) = job.stages
     plan = fitted_to(job.task.transformer, stage.plan, training)

@@ -16,15 +16,13 @@ from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from tqdm import tqdm
 
+from foretell.api import LanguageModel
 from foretell.errors import InputError
 from foretell.inference.continuations import score_continuations
 from foretell.inference.sampling import Sampling, draw_tokens
-from foretell.inference.windows import require_causal, window_size
+from foretell.inference.windows import window_size
 from foretell.options import Device
 from foretell.progress import printable
-from foretell.runs.loading import StoredModel, load_for_use
-from foretell.tasks.bases import decoder_in_place_of
-from foretell.training.devices import pick_device
 
 __all__ = ["ForetellLM"]
 
@@ -39,8 +37,8 @@ class ForetellLM(TemplateLM):
 
     `max_length` is the window, by default the model's whole context. `add_bos_token` puts the start
     token before each context: by default for a run folder, which was trained so, and not for a
-    published model. The last four are taken from the harness and ignored: batches are bounded by
-    tokens, the weights are always fp32, and no model's code is ever run.
+    published model. The harness's command always passes the two batch sizes, which change no
+    answer: batches are bounded by tokens. The model computes in fp32.
     """
 
     def __init__(
@@ -52,20 +50,19 @@ class ForetellLM(TemplateLM):
         add_bos_token: bool | None = None,
         batch_size: object = None,
         max_batch_size: object = None,
-        dtype: object = None,
-        trust_remote_code: object = None,
+        dtype: str = "float32",
     ) -> None:
         super().__init__()
+        if str(dtype).removeprefix("torch.") != "float32":
+            raise InputError(f"dtype={dtype} cannot be honoured: only float32 is. Leave it out.")
         # The harness's command asks for cuda:0 unless it is told otherwise.
         name: Device = "auto" if device == "cuda:0" else device  # type: ignore[assignment]
-        self._device = pick_device(name)
-        pretrained = decoder_in_place_of(pretrained)
-        require_causal(config := StoredModel(pretrained).config)
-        checkpoint = load_for_use(pretrained, self._device)
-        self._transformer = checkpoint.backbone.transformer
-        self._tokenizer = checkpoint.backbone.tokenizer
+        model = LanguageModel(pretrained, device=name)
+        backbone, self._device = model._language_model().backbone, model._device
+        self._transformer, self._tokenizer = backbone.transformer, backbone.tokenizer
+        config, is_run = self._transformer.config, model._stored.description is not None
         self._window = window_size(config, max_length or config.context, "max_length")
-        self._with_start = bool(checkpoint.origin) if add_bos_token is None else add_bos_token
+        self._with_start = is_run if add_bos_token is None else add_bos_token
 
     @property
     def eot_token_id(self) -> int:

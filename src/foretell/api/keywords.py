@@ -1,0 +1,57 @@
+"""Giving a function the fields of an options class as arguments, for callers, `help` and mypy."""
+
+import inspect
+from collections.abc import Callable
+from difflib import get_close_matches
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from foretell.errors import InputError
+
+P = ParamSpec("P")
+First = TypeVar("First")
+Result = TypeVar("Result")
+
+
+def takes(
+    kind: Callable[P, object],
+) -> Callable[[Callable[[First, Any], Result]], Callable[Concatenate[First, P], Result]]:
+    """Turn `f(first, options: kind)` into `f(first, <the arguments of kind>)`."""
+
+    def decorate(function: Any) -> Any:
+        def call(*args: object, **keywords: object) -> object:
+            for name in keywords:
+                if name not in signature.parameters:
+                    nearest = get_close_matches(name, signature.parameters, 1)
+                    hint = f"Did you mean {nearest[0]!r}?" if nearest else "help() lists them."
+                    raise InputError(f"{function.__name__} has no keyword {name!r}. {hint}")
+            bound = signature.bind(*args, **keywords)
+            given: Any = {it: bound.arguments.pop(it) for it in fields if it in bound.arguments}
+            return function(*bound.args, options=kind(**given))  # type: ignore[call-arg]
+
+        signature = inspect.signature(_presented(call, function, kind))
+        fields = inspect.signature(kind).parameters
+        return call
+
+    return decorate
+
+
+def narrowed(
+    kind: Callable[P, object],
+) -> Callable[[Callable[Concatenate[First, ...], Result]], Callable[Concatenate[First, P], Result]]:
+    """Turn a method of every task into one that shows only the keywords of `kind`."""
+    return lambda method: _presented(lambda *a, **k: method(*a, **k), inspect.unwrap(method), kind)
+
+
+def _presented(call: Any, function: Any, kind: Any) -> Any:
+    own, theirs = inspect.signature(function), inspect.signature(kind).parameters
+    parameters = [it for name, it in own.parameters.items() if name != "options"]
+    parameters += [it for name, it in theirs.items() if name not in kind.options]
+    parameters += [theirs[name] for name in kind.options]
+    parameters.sort(key=lambda it: it.kind)
+    wraps(function)(call).__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {it.name: it.annotation for it in parameters if it.name != "self"}
+    call.__annotations__["return"] = own.return_annotation
+    lines = (f"    {name}: {it.metadata['help']}" for name, it in kind.options.items())
+    call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keywords:", *lines])
+    return call

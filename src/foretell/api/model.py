@@ -1,0 +1,147 @@
+"""What a model of any task can do: be opened, shown, saved and exported."""
+
+import html
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from foretell.api.predicting import Predicting
+from foretell.checks import check_choice
+from foretell.errors import InputError
+from foretell.files.destinations import check_new_file
+from foretell.nn.memory import memory_remedy
+from foretell.options import Device, ExportPrecision, Format, Precision
+from foretell.options.group import PathName
+from foretell.progress import shown
+from foretell.reports.attention import SUFFIXES, Attention, attention_in
+from foretell.reports.run import write_report
+from foretell.runs import atomic
+from foretell.runs import folder as runs
+
+_LABELS_SHOWN = 8
+
+
+class _NotOffered(InputError, AttributeError):
+    """To `hasattr`, the method is missing. To whoever calls it, the message gives a remedy."""
+
+
+class Model(Predicting):
+    """A Transformer with its tokenizer and task. `train` and `load` return one of a subclass."""
+
+    @classmethod
+    def load(
+        cls,
+        model: PathName,
+        *,
+        device: Device = "auto",
+        precision: Precision = "fp32",
+        progress: bool = False,
+    ) -> Self:
+        """As `foretell.load`, but return a model of this class, or refuse."""
+        with shown(progress):
+            loaded = cls(model, device=device, precision=precision)
+            _ = loaded._checkpoint
+        return loaded
+
+    @memory_remedy("Give a shorter text")
+    def attention(
+        self,
+        text: str,
+        pair: str | None = None,
+        *,
+        out: PathName | None = None,
+        layer: int | None = None,
+        head: int | None = None,
+    ) -> Attention:
+        """Return where each token looks, in every layer and head that the model uses.
+
+        A classifier reads the text as it does to predict; `pair` is its second text, if it has one.
+        With `out`, also write that file, as `Attention.save` does with `layer` and `head`.
+        """
+        if out is not None:
+            check_new_file(out, SUFFIXES)
+        elif (layer, head) != (None, None):
+            raise InputError("--layer and --head narrow what --out shows. Give that too.")
+        is_encoder = self._checkpoint.backbone.is_encoder
+        found = attention_in(self._checkpoint if is_encoder else self._with_all_layers, text, pair)
+        if out is not None:
+            found.save(out, layer, head)
+        return found
+
+    def save(self, folder: PathName) -> None:
+        """Write the model and its report as a new run folder, which `load` opens."""
+        path, checkpoint = Path(folder).expanduser(), self._held or self._checkpoint
+        if checkpoint.summary is None:
+            raise InputError(f"{self._name} is no finished run. Use export, or copy its folder.")
+        with atomic.claimed(path):
+            if runs.is_run(path):
+                raise InputError(f"{path} already holds a run. Choose another folder.")
+            runs.check_destination(path, replace=False)
+            runs.save(path, checkpoint, self._log)
+            write_report(path, checkpoint, self._log, self._specimen)
+
+    def export(
+        self,
+        folder: PathName,
+        *,
+        format: Format = "transformers",
+        precision: ExportPrecision = "fp32",
+    ) -> None:
+        """Write the model to a new folder for transformers, ONNX Runtime or llama.cpp."""
+        check_choice("--format", format, Format)
+        check_choice("--precision", precision, ExportPrecision)
+        if self.task == "lm":
+            self._require_decoder()
+        exporter = import_module(f"foretell.export.{format}")  # each has dependencies of its own
+        with self._unquantised() as checkpoint:
+            exporter.export(checkpoint, Path(folder).expanduser(), precision)
+
+    @contextmanager
+    def _unquantised(self) -> Iterator[runs.Checkpoint]:
+        transformer = self._checkpoint.backbone.transformer
+        in_use = transformer.precision
+        try:
+            transformer.float().compute_in("fp32")
+            yield self._checkpoint
+        finally:
+            transformer.compute_in(in_use)
+
+    if not TYPE_CHECKING:  # or mypy would accept any name
+
+        def __getattr__(self, name):
+            if name not in ("score", "score_file", "generate", "stream", "chat"):
+                return object.__getattribute__(self, name)
+            remedy = "Open its folder with foretell.LanguageModel.load to use it as one."
+            reason = remedy if self._is_decoder else self._why_no_decoder()
+            raise _NotOffered(f"Only a LanguageModel has {name}. {reason}")
+
+    def __getstate__(self) -> dict[str, object]:
+        """int8 kernels do not pickle, so the copy makes its own when it is first used."""
+        with self._unquantised() as checkpoint:
+            kept = "_name", "_device", "_precision", "_log", "_specimen"
+            return {name: vars(self)[name] for name in kept} | {"_held": deepcopy(checkpoint)}
+
+    def _facts(self) -> dict[str, object]:
+        facts: dict[str, object] = {"name": self._name}
+        if self._held:
+            labels = self._held.task_settings.get("labels", []) if self.task != "regress" else []
+            transformer, summary = self._held.backbone.transformer, self._held.summary or {}
+            facts |= {
+                "labels": labels if len(labels) <= _LABELS_SHOWN else len(labels),
+                "base": summary.get("settings", {}).get("base"),
+                "examples": summary.get("examples"),
+                "weights": sum(it.numel() for it in transformer.parameters()),
+            }
+        return {name: it for name, it in facts.items() if it}
+
+    def __repr__(self) -> str:
+        facts = ", ".join(f"{name}={it!r}" for name, it in self._facts().items())
+        return f"{type(self).__name__}({facts})"
+
+    def _repr_html_(self) -> str:
+        facts = ((name, html.escape(str(it))) for name, it in self._facts().items())
+        rows = "".join(f"<tr><th>{name}</th><td>{it}</td></tr>" for name, it in facts)
+        return f"<table><caption>{type(self).__name__}</caption>{rows}</table>"

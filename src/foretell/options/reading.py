@@ -1,0 +1,78 @@
+"""How to read a data file: its format, the columns of its inputs, and those of its labels."""
+
+import codecs
+from collections.abc import Sequence
+from typing import Literal
+
+from foretell.errors import InputError
+from foretell.options.group import Group, option
+
+COLUMNS = "Columns"
+
+
+class Files(Group, heading="File format"):
+    no_header: bool = option("The table's first row is data; give columns by number.", False)
+    delimiter: str | None = option('The character between cells, or "tab".')
+    encoding: str | None = option("The file's encoding, if it is not found correctly.")
+    sheet: str | None = option("The workbook's sheet, by name or number from 1.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise InputError('--delimiter takes one character, such as ";", or the word tab.')
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"--encoding {self.encoding} is unknown. Try utf-8.") from None
+
+    @property
+    def separator(self) -> str | None:
+        return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
+
+
+class Text(Group, heading=COLUMNS):
+    text_column: Sequence[str] = option(
+        "The text's column, by name, number from 1, or dotted JSON path. Repeat it to join.", ()
+    )
+
+
+class Pairs(Text, heading=COLUMNS):
+    pair_column: str | None = option("The column of the second text, where texts come in pairs.")
+
+
+class Context(Group, heading=COLUMNS):
+    context_column: Sequence[str] = option("The column of what precedes a text or an option.", ())
+
+
+class Questions(Context, heading=COLUMNS):
+    choice_column: Sequence[str] = option("An option's column; repeat it. Or one with a list.", ())
+
+
+class Labels(Group, heading=COLUMNS):
+    label_column: Sequence[str] = option("The right answer's column, or several 0/1 columns.", ())
+
+
+class Answers(Labels, heading=COLUMNS):
+    label_base: Literal[0, 1] | None = option("Whether labels count the options from 0 or from 1.")
+    label_kind: Literal["index", "letter", "text"] | None = option("How a label names its answer.")
+
+
+class Gaps(Labels, heading=COLUMNS):
+    skip_unlabelled: bool = option("Leave out the rows that have no label.", False)
+
+
+class Numbers(Gaps, heading=COLUMNS):
+    decimal: Literal["point", "comma"] | None = option("The labels' decimal mark, if in doubt.")
+
+
+class LabelSets(Gaps, heading=COLUMNS):
+    multi_label: bool = option("A text may have several labels, or none.", False)
+    label_separator: str | None = option("What stands between several labels in one cell.")
+
+
+class Classes(LabelSets, heading=COLUMNS):
+    label_kind: Literal["text"] | None = option("Make a class of each label, just as it is.")
+
+
+class Reading(Pairs, Questions, Answers, Numbers, LabelSets, Files):
+    """All that any task may be told about a file."""

@@ -1,0 +1,85 @@
+"""What each task honours in train, evaluate and predict. An `Any…` class has every task's."""
+
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+from foretell.checks import check_choice
+from foretell.errors import InputError
+from foretell.options import reading as read
+from foretell.options import training as train
+from foretell.options.calls import Data, Loading, Progress, Rows, Windows
+from foretell.options.group import Group, PathName, Source, choices_of, flag_of, option
+
+Task = Literal["lm", "choose", "classify", "regress", "tag"]
+
+
+class Run(Data):
+    out: PathName | None = option("The folder for the run.")
+    valid: Source | None = option("The validation data. Without it, some of the data is held out.")
+
+
+class Asking(Group):
+    task: Task | None = option("With choose or classify, a language model answers zero-shot.")
+
+
+class Evaluate(Data, Asking):
+    group_by: str | None = option("Also give the figures for each value of this column.")
+    report: PathName | None = option("A new .html file for a page with pictures and the mistakes.")
+
+
+class Unsure(Group):
+    threshold: float | None = option("Give no label that is less probable.", least=0, most=1)
+
+
+class Explain(Group):
+    explain: bool = option("Say how much each word moved the prediction.", False)
+
+
+# fmt: off
+class Start(Run, train.Base, train.Budget): ...
+class Rest(train.Engine, read.Files): ...
+class TextTuning(train.Head, train.Direction, train.Ulmfit, Rest): ...
+class TrainLm(Start, train.Lines, read.Text, Rest): ...
+class TrainChoose(Start, read.Questions, read.Answers, train.Head, train.Gpt1, Rest): ...
+class TrainClassify(Start, train.Balance, read.Pairs, read.Classes, train.Framing, TextTuning): ...
+class TrainRegress(Start, read.Pairs, read.Numbers, train.Prompting, TextTuning): ...
+class TrainTag(Start, read.Text, read.Labels, train.Head, train.Direction, Rest): ...
+class AnyTrain(Run, train.Training, read.Reading): ...
+
+class EvaluateLm(Evaluate, Windows, read.Text, read.Files): ...
+class EvaluateChoose(Evaluate, read.Questions, read.Answers, read.Files): ...
+class EvaluateClassify(Evaluate, read.Pairs, read.Classes, train.Framing, read.Files): ...
+class EvaluateRegress(Evaluate, read.Pairs, read.Numbers, train.Prompting, read.Files): ...
+class EvaluateTag(Evaluate, read.Text, read.Labels, read.Files): ...
+class AnyEvaluate(Evaluate, read.Reading, train.Framing, Windows): ...
+class Compare(Asking, read.Reading, train.Framing, Loading, Progress): ...
+
+class Predict(Data, Rows, Asking): ...
+class PredictChoose(Predict, Unsure, read.Questions, read.Files): ...
+class PredictClassify(Predict, Unsure, Explain, read.Pairs, train.Framing, read.Files): ...
+class PredictRegress(Predict, Explain, read.Pairs, train.Prompting, read.Files): ...
+class PredictTag(Predict, Unsure, read.Text, read.Files): ...
+class AnyPredict(PredictClassify, read.Questions): ...
+
+ByTask = Mapping[str, type[Group]]
+TRAIN: ByTask = {"lm": TrainLm, "choose": TrainChoose, "classify": TrainClassify,
+                 "regress": TrainRegress, "tag": TrainTag}
+EVALUATE: ByTask = {"lm": EvaluateLm, "choose": EvaluateChoose, "classify": EvaluateClassify,
+                    "regress": EvaluateRegress, "tag": EvaluateTag}
+PREDICT: ByTask = {"choose": PredictChoose, "classify": PredictClassify,
+                   "regress": PredictRegress, "tag": PredictTag}
+# fmt: on
+
+
+def require_honoured(options: Group, task: str, kinds: ByTask) -> None:
+    """Refuse an option, or a value of one, that only other tasks have."""
+    check_choice("The task", task, Task)
+    for name, value in options.given().items():
+        having = {it: kind.options[name] for it, kind in kinds.items() if name in kind.options}
+        choices = {it: get_args(choices_of(field)) for it, field in having.items()}
+        takers = [it for it in having if not choices[it] or value in choices[it]]
+        if having and task not in takers:
+            given = flag_of(options.options[name]) + (f" {value}" if task in having else "")
+            raise InputError(
+                f"{given} applies only to {', '.join(takers)}, not to {task}. Leave it out."
+            )
