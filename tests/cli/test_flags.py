@@ -1,8 +1,8 @@
-"""No flag is silently ignored: each changes the result, is refused, or is named in a warning."""
+"""No flag is silently ignored: each changes the result, or is refused by name."""
 
 import inspect
+import re
 import string
-from dataclasses import fields, is_dataclass
 from itertools import count
 
 import pytest
@@ -14,8 +14,8 @@ import foretell
 from foretell.checks import flag
 from foretell.cli import commands
 from foretell.errors import InputError
+from foretell.options.tasks import TRAIN, AnyTrain
 from foretell.progress import shown
-from foretell.tasks import spec_of
 
 # Each differs from the default and from what the data implies. A new flag needs a value here.
 VALUES = {
@@ -29,25 +29,20 @@ VALUES = {
     **{"pair_column": "absent", "label_separator": "e", "label_kind": "letter", "decimal": "comma"},
     **{"delimiter": ";", "encoding": "utf-16", "sheet": "2", "prompt": "So", "max_tokens": 5},
     **{"label_words": "red=a,green=b,blue=c", "long": "tail", "pair_order": "both", "time": "9s"},
-    **{"epochs": 3, "recipe": "gpt1", "preset": "llama", "tokenizer": "bpe", "vocab_size": 260},
-    **{
-        "layers": 3,
-        "width": 48,
-        "attention": "bidirectional",
-        "context": 12,
-        "schedule": "slanted",
-    },
+    **{"epochs": 3, "recipe": "ulmfit", "preset": "llama", "tokenizer": "bpe", "vocab_size": 260},
+    **{"layers": 3, "width": 48, "attention": "bidirectional", "context": 12, "window": 12},
     **{"class_weights": "balanced", "temperature": 0, "by": "token", "context_text": "a "},
     **dict.fromkeys(["base", "valid", "unlabelled"], "./absent"),
-    **{"task": "choose", "text": ["a"], "out": "./absent.xyz"},
+    **{"task": "tag", "text": ["a"], "out": "./absent.xyz", "schedule": "slanted", "pair": "a"},
     **{"group_by": "absent", "report": "./absent.xyz", "threshold": 1, "explain": True},
-    "pair": "a",
 }
 OTHER_VALUES = {
     ("train", "classify", "tokenizer"): "char",
     ("train", "regress", "tokenizer"): "char",
-    ("evaluate", "choose", "task"): "classify",
-    ("predict", "choose", "task"): "classify",
+    ("train", "choose", "recipe"): "gpt1",
+    ("train", "tag", "attention"): "causal",
+    ("evaluate", "tag", "task"): "regress",
+    ("predict", "tag", "task"): "regress",
     ("score", "lm", "text"): "a",
     ("generate", "lm", "max_tokens"): 0,
 }
@@ -63,7 +58,7 @@ CASES = [
 
 
 def small(task):
-    return {name: it for name, it in SMALL.items() if name != "max_tokens" or task in TASKS[2:4]}
+    return {name: it for name, it in SMALL.items() if name in TRAIN[task].options}
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +68,7 @@ def files(tmp_path_factory):
         records = [{"text": prose(5, seed)} for seed in range(24)]
         records = records if task == "lm" else records_for(task, 12)
         data = write_jsonl(folder / f"{task}.jsonl", records)
-        options = small(task) | {"steps": 3}
-        foretell.train(task, data, out=folder / task, **options)
+        foretell.train(task, data, out=folder / task, steps=3, **small(task))
         # So young a model hardly reads its text, and then no flag would change its answer.
         weights = load((path := folder / task / "model.safetensors").read_bytes())
         blocks = {name: it for name, it in weights.items() if name.startswith("blocks.")}
@@ -85,43 +79,31 @@ def files(tmp_path_factory):
     return folder
 
 
-def groups_of(function):
-    """Return, for each flag, the parameter whose dataclass holds it, or None."""
-    groups = {}
-    for name, it in inspect.signature(function).parameters.items():
-        if is_dataclass(it.default):
-            groups |= dict.fromkeys((field.name for field in fields(it.default)), it)
-        elif it.kind == it.KEYWORD_ONLY:
-            groups[name] = None
-    return groups
-
-
-def call(function, arguments, flags):
-    groups, keywords = groups_of(function), {}
-    for name, value in flags.items():
-        if group := groups[name]:
-            given = {it: flags[it] for it in flags if groups[it] is group}
-            name, value = group.name, type(group.default)(**given)
-        keywords[name] = value
-    function(*arguments, **keywords)
-
-
 def describe_instead_of_training(prepare, *_):
     job = prepare(None)
     task, stages = job.task, job.stages
     print(job.checksums, task.settings(), task.transformer.config, task.backbone.depth)
-    print([stage.plan for stage in stages], task.head.state_dict(), job.choices)
+    print([stage.plan for stage in stages], task.head.state_dict())
     print(getattr(getattr(task, "target", None), "weights", None))
     raise InterruptedError
+
+
+def names_it(message, option, value):
+    """A refusal must hold the flag, or the column or path that was given to it."""
+    named = "--context" if option == "window" else flag(option)
+    return (
+        re.search(rf"{named}(?![\w-])", message) or "absent" in str(value) and "absent" in message
+    )
 
 
 @pytest.mark.parametrize(("name", "task"), CASES)
 def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr("foretell.api.training.train_run", describe_instead_of_training)
     function, numbers = getattr(commands, name.split()[0]), count()
+    function = function[task].default_command if name == "train" else function
     model, data = str(files / task), files / f"{task}.jsonl"
     arguments, usual = {
-        "train": ((task, data), small(task) | {"out": tmp_path}),
+        "train": ((data,), small(task) | {"out": tmp_path}),
         "score --text": ((model,), {"text": prose(5)}),
         "generate": ((model, "the"), {"seed": 0, "max_tokens": 20}),
         "attention": ((model, "the cat"), {}),
@@ -131,40 +113,71 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
     def outcome(**flags):
         if name == "attention":
             flags = {"out": (picture := tmp_path / f"{next(numbers)}.html")} | flags
+        capsys.readouterr()
         try:
             with shown():
-                call(function, arguments, usual | flags)
+                function(*arguments, **usual | flags)
         except InterruptedError:
             pass
-        except InputError:
-            return "refused", capsys.readouterr().err
-        out, err = capsys.readouterr()
-        return picture.read_bytes() if name == "attention" else out, err
+        return picture.read_bytes() if name == "attention" else capsys.readouterr().out
 
-    plain, ignored = outcome()[0], []
-    assert plain != "refused"
-    own = {it.partition("=")[0] for it in spec_of(task).options.split()}
-    # The data has no gap and no decimal mark, a prediction is JSON already, and tag is two-way.
-    moot = {*HOW, *own & {"skip_unlabelled", "decimal"}} if name != "predict" else {*HOW, "json"}
-    moot |= {"json", "out", "attention" * (task == "tag")} if name == "train" else set()
-    for option in sorted(groups_of(function).keys() - moot):
+    plain, faults = outcome(), {}
+    parameters = inspect.signature(function).parameters.values()
+    options = {it.name for it in parameters if it.kind == it.KEYWORD_ONLY} - {*HOW}
+    # The data has no gap and no decimal mark, and a prediction is JSON already.
+    options -= {"skip_unlabelled", "decimal"} & TRAIN[task].options.keys()
+    options -= {"train": {"json", "out"}, "predict": {"json"}}.get(name, set())
+    for option in sorted(options):
         value = OTHER_VALUES.get((name.split()[0], task, option), VALUES[option])
-        result, notices = outcome(**{option: value})
-        if result == plain and f"{flag(option)} has no effect" not in notices:
-            ignored.append(option)
-    assert not ignored
+        try:
+            if outcome(**{option: value}) == plain:
+                faults[option] = "ignored"
+        except InputError as error:
+            if not names_it(str(error), option, value):
+                faults[option] = str(error)
+    assert not faults
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_foreign_flag_is_a_parse_error_and_a_foreign_keyword_is_refused(command, task):
+    foreign = AnyTrain.options.keys() - TRAIN[task].options.keys()
+    assert ("lines" in foreign) == (task != "lm") and ("decimal" in foreign) == (task != "regress")
+    for option in foreign:
+        with pytest.raises(InputError, match=option.replace("_", ".") + ".* applies only to"):
+            foretell.train(task, "absent.csv", **{option: VALUES[option]})
+    result = command("train", task, "absent.csv", flag(min(foreign)), "1")
+    assert result.status == 2 and "Unknown option" in result.err
+    assert flag(min(foreign)) in result.err
+
+
+@pytest.mark.parametrize(
+    ("task", "option", "value", "takers"),
+    [
+        ("classify", "recipe", "gpt1", "choose"),
+        ("choose", "recipe", "ulmfit", "classify, regress"),
+        ("classify", "label_kind", "letter", "choose"),
+    ],
+)
+def test_a_foreign_value_is_refused(command, task, option, value, takers):
+    with pytest.raises(InputError, match=f"{value} applies only to {takers}, not to {task}"):
+        foretell.train(task, "absent.csv", **{option: value})
+    result = command("train", task, "absent.csv", flag(option), value)
+    assert result.status == 2 and flag(option) in result.err and value in result.err
+
+
+def test_a_tasks_help_has_an_example_and_its_own_flags_with_the_common_ones_first(command):
+    page = command("train", "classify", "--help").out
+    assert "foretell train classify reviews.csv" in page
+    assert page.index("--base") < page.index("--label-column") < page.index("--lr")
+    assert "--choice-column" not in page and "--lines" not in page and "gpt1" not in page
+
+
+@pytest.mark.parametrize("name", ["predict", "suggest", "score"])
+def test_a_command_that_reads_no_labels_has_no_flag_for_them(command, name):
+    result = command(name, "no/such", "a.csv", "--label-column", "a")
+    assert result.status == 2 and "Unknown option" in result.err and "--label-column" in result.err
 
 
 def test_zero_counts_as_given(files, command):
     result = command("eval", files / "classify", files / "classify.jsonl", "--label-base", 0)
-    assert result.status == 0 and "--label-base 0 has no effect" in result.err
-
-
-def test_max_tokens_is_lowered_for_a_default_encoder(encoders, tmp_path):
-    records, base = records_for("classify", 12), encoders["bert"].folder
-    model = foretell.train("classify", records, out=tmp_path, base=base, steps=1)
-    with pytest.raises(InputError, match="limit of 200"):
-        model.predict(records, max_tokens=1024)
-    model._checkpoint.origin["choices"] = {"base_reason": "the texts are English"}
-    with pytest.warns(UserWarning, match="at most 200 tokens"):
-        assert model.predict(records, max_tokens=1024) == model.predict(records)
+    assert result.status == 2 and "--label-base applies only to choose" in result.err

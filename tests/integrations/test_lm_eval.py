@@ -8,13 +8,14 @@ import sys
 
 import pytest
 import transformers
-from conftest import colour_questions, prose, write_jsonl
+from conftest import FIXTURES, colour_questions, prose, write_jsonl
 from lm_eval import evaluate
 from lm_eval.api.instance import Instance
 from lm_eval.api.registry import get_model
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
 
+from foretell import InputError
 from foretell.integrations.lm_eval import ForetellLM
 from foretell.nn.transformer import Transformer
 
@@ -118,3 +119,10 @@ def test_a_local_task_gives_the_same_accuracy_in_python_and_by_command(models, p
     subprocess.run(command, check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
     (saved,) = (tmp_path / "results").rglob("results*.json")
     assert json.loads(saved.read_bytes())["results"]["colours"]["acc,none"] == ours
+
+
+def test_an_encoder_and_a_dtype_that_would_not_be_honoured_are_refused(published):
+    with pytest.raises(InputError, match="is an encoder"):
+        ForetellLM(FIXTURES / "format-2" / "chosen-encoder")
+    with pytest.raises(InputError, match="dtype=bfloat16"):
+        ForetellLM(published["llama"].folder, dtype="bfloat16")

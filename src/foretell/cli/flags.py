@@ -1,8 +1,10 @@
 """Giving a command a flag for each option of a group, and opening the model that it names."""
 
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import Field
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 from cyclopts import Group, Parameter
@@ -39,7 +41,9 @@ def flags(*kinds: type[group.Group]) -> Callable[[_Command], _Command]:
 
 def _parameter(option: Field[Any], panel: Parameter) -> inspect.Parameter:
     kind: Any = option.type
-    if type(None) in get_args(kind):  # Python may take more, but a flag takes the first of them
+    if os.PathLike[str] in get_args(kind) and option.name != "base":  # a hub name is no path
+        kind = Path | None
+    elif type(None) in get_args(kind):  # Python may take more, but a flag takes the first of them
         kind = get_args(kind)[0] | None
     flag = Parameter(
         name=group.flag_of(option),

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, field
-from numbers import Real
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
@@ -37,7 +36,7 @@ class Group:
 
     def __post_init__(self) -> None:
         for name, it in self.options.items():
-            if isinstance(value := getattr(self, name), Real) and hasattr(value, "tolist"):
+            if hasattr(value := getattr(self, name), "tolist"):
                 object.__setattr__(self, name, value := value.tolist())  # JSON has no NumPy
             if value is not None and (choices := choices_of(it)):
                 checks.check_choice(flag_of(it), value, choices)
