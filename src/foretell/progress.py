@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,10 @@ from typing import Any, NamedTuple, TextIO, cast
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from foretell.errors import InputError
+
 Update = Callable[[float, str], None]  # the share that is done, and a few words on the state
+Wording = Callable[[str], str]
 
 _SECONDS_BETWEEN_LINES = 10
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -43,6 +47,7 @@ class _Display(NamedTuple):
 
 
 _display: ContextVar[_Display | None] = ContextVar("display", default=None)
+_wording: ContextVar[Wording | None] = ContextVar("wording", default=None)
 
 
 def printable(text: str) -> str:
@@ -65,6 +70,19 @@ def shown(wanted: bool = True, *, omitting: str | None = None) -> Iterator[None]
         _display.reset(token)
 
 
+@contextmanager
+def worded_by(wording: Wording) -> Iterator[None]:
+    """Messages name options as flags. The outermost caller puts them in its own terms."""
+    token = _wording.set(wording := _wording.get() or wording)
+    try:
+        yield
+    except InputError as error:
+        error.args = (wording(str(error)),)
+        raise
+    finally:
+        _wording.reset(token)
+
+
 def is_shown() -> bool:
     return _display.get() is not None
 
@@ -73,7 +91,7 @@ def notify(message: str) -> None:
     if (display := _display.get()) and message not in display.said:
         display.said.add(message)
         if not (display.omitted and display.omitted in message):
-            display.console.print(printable(message))
+            display.console.print(printable((_wording.get() or str)(message)))
 
 
 def warn(message: str) -> None:
@@ -81,7 +99,11 @@ def warn(message: str) -> None:
     if is_shown():
         notify(f"Warning: {message}")
     else:
-        warnings.warn(message, stacklevel=2)
+        # The warning is of the user's own line: the one that called the outermost of our frames.
+        frames = traceback.walk_stack(sys._getframe())
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+        ours = [level for level, name in enumerate(modules, 1) if name.startswith("foretell.")]
+        warnings.warn((_wording.get() or str)(message), stacklevel=ours[-1] + 1)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from sklearn.metrics import f1_score, precision_score, recall_score
 import foretell
 from foretell import InputError
 from foretell.api import comparing
+from foretell.api import loaded as opening
 from foretell.models.backbone import Backbone
 from foretell.runs.folder import Checkpoint
 from foretell.runs.loading import load_backbone
@@ -149,9 +150,9 @@ def test_abstaining_shows_in_the_terminal_and_the_file(runs, command, tmp_path):
     [
         ("classify", ["predict", "--threshold", 80], "at most 1, not 80"),
         ("classify", ["predict", "--threshold", "nan"], "at most 1, not nan"),
-        ("regress", ["predict", "--threshold", 0], "regress has none"),
-        ("tag", ["predict", "--explain"], "only to classify and regress"),
-        ("choose", ["predict", "--explain"], "only to classify and regress"),
+        ("regress", ["predict", "--threshold", 0], "not to regress"),
+        ("tag", ["predict", "--explain"], "only to classify, regress"),
+        ("choose", ["predict", "--explain"], "only to classify, regress"),
         ("classify", ["eval", "--group-by", "desk"], "no column 'desk'; its columns are 'text'"),
         ("lm", ["eval", "--group-by", "desk"], "no column 'desk'"),
         ("classify", ["eval", "--group-by", "meta"], "dotted path"),
@@ -417,14 +418,15 @@ def test_a_word_in_one_window_moves_the_mean_of_all(encoders):
 def test_compare_gives_evals_figures_with_one_model_in_memory(runs, monkeypatch, kind):
     names, data, loaded = [runs(kind, 1), runs(kind)], rows(kind, 30, seed=1), []
 
-    def load(*arguments, load=comparing.load_for_use):
+    def load(*arguments, load=opening.load_for_use):
         assert not any(model() for model in loaded)
         checkpoint = load(*arguments)
         loaded.append(weakref.ref(checkpoint.backbone.transformer))
         return checkpoint
 
-    monkeypatch.setattr(comparing, "load_for_use", load)
+    monkeypatch.setattr(opening, "load_for_use", load)
     result = comparing.compare(iter(data), names)
+    monkeypatch.undo()
     old, new = (foretell.load(it).evaluate(data)[result["metric"]] for it in names)
     assert [it[result["metric"]] for it in result["models"]] == pytest.approx([old, new])
     key = result["metric"] + "_interval"

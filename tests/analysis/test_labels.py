@@ -404,15 +404,15 @@ def test_refusals(run, base, published, command, tmp_path):
         (("review", data, "--base", "absent/model", "--out", data), "already exists"),
         (("review", empty, "--base", "absent/model"), "no label column"),
         (("review", data, "--base", "scratch"), "needs a trained model"),
-        (("review", data, "--base", base, "--decimal", "comma"), "applies only to regress"),
+        (("review", data, "--base", base, "--decimal", "comma"), "Unknown option: --decimal"),
         (("suggest", run, data, "--count", 0), "--count must be"),
         (("suggest", run, empty, "--out", tmp_path / "out.csv"), "no row with a text"),
-        (("suggest", tmp_path / "r", data), "this is a regress model"),
-        (("suggest", published["gpt2"].folder, data), "this is a pretrained model"),
+        (("suggest", tmp_path / "r", data), "this model is for regress"),
+        (("suggest", published["gpt2"].folder, data), "this model is for lm"),
     ]:
         result = command(*arguments)
         assert result.status == 2 and message in result.err and not result.out
     assert not (tmp_path / "out.csv").exists()
-    assert "--multi-label has no effect" in command("suggest", run, data, "--multi-label").err
-    with pytest.raises(InputError, match="no option named 'epochs'"):
+    assert "Unknown option: --multi-label" in command("suggest", run, data, "--multi-label").err
+    with pytest.raises(InputError, match="no keyword 'epochs'"):
         review(data, epochs=2)

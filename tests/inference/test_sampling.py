@@ -35,7 +35,7 @@ def test_greedy_text_matches_transformers(published, bpe, family):
 
 @torch.no_grad()
 def test_sampling_goes_on_past_the_context(endless):
-    text = foretell.Model(endless).generate("abc", max_tokens=3 * CONTEXT, temperature=0)
+    text = foretell.LanguageModel(endless).generate("abc", max_tokens=3 * CONTEXT, temperature=0)
     model, tokens, start = (
         endless.backbone.transformer,
         [0, *endless.backbone.tokenizer.encode("abc")],
@@ -50,10 +50,10 @@ def test_sampling_goes_on_past_the_context(endless):
 
 
 def test_a_seed_fixes_the_text_and_streaming_gives_the_same(endless):
-    model, prompt = foretell.Model(endless), prose(40) + "☃"
+    model, prompt = foretell.LanguageModel(endless), prose(40) + "☃"
     text = model.generate(prompt, max_tokens=40, seed=1)
     pieces = list(model.stream(prompt, max_tokens=40, seed=1))
-    assert len(pieces) == 40
+    assert len(pieces) == 41 and pieces[-1] == "" and pieces[-1].cut and text.cut
     assert text == prompt + "".join(pieces) != model.generate(prompt, max_tokens=40, seed=2)
 
 
@@ -122,7 +122,7 @@ def test_a_batch_gives_each_sample_as_if_it_were_drawn_alone(endless, monkeypatc
     monkeypatch.setattr("foretell.inference.sampling._MOST_ROWS", rows)
     endless.backbone.tokenizer.end, later = end, Random(5)
     seeds = [5, *(later.getrandbits(63) for _ in range(6))]
-    texts = foretell.Model(endless).generate("abc", samples=7, seed=5, max_tokens=50)
+    texts = foretell.LanguageModel(endless).generate("abc", samples=7, seed=5, max_tokens=50)
     assert texts == [drawn_without_a_cache(endless, "abc", 50, seed) for seed in seeds]
     assert end == -1 or len(set(map(len, texts))) > 3
 
@@ -130,7 +130,7 @@ def test_a_batch_gives_each_sample_as_if_it_were_drawn_alone(endless, monkeypatc
 def test_samples_share_each_pass(endless):
     passes = []
     endless.backbone.transformer.register_forward_hook(lambda *it: passes.append(len(it[2])))
-    foretell.Model(endless).generate("abc", samples=8, max_tokens=3)
+    foretell.LanguageModel(endless).generate("abc", samples=8, max_tokens=3)
     assert passes == [4, 8, 8]
 
 

@@ -29,7 +29,7 @@ def character_model(text, uniform=False):
     transformer = tiny(vocab_size=len(tokenizer))
     if uniform:
         transformer.unembedding.data.zero_()
-    return foretell.Model(Checkpoint(Backbone(transformer, tokenizer))), len(tokenizer)
+    return foretell.LanguageModel(Checkpoint(Backbone(transformer, tokenizer))), len(tokenizer)
 
 
 def window_start(index, stride):
@@ -248,7 +248,7 @@ def test_tokens_that_mark_the_ends_of_words_need_no_correction():
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], end_of_word_suffix="</w>"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     backbone = Backbone(tiny(vocab_size=3), Tokenizer(backend, start=0, end=0))
-    model = foretell.Model(Checkpoint(backbone))
+    model = foretell.LanguageModel(Checkpoint(backbone))
     score = model.score("aa a", trailing_space=True)
     assert score == model.score("aa a", by="word") and score.space == "trailing"
 
@@ -272,7 +272,7 @@ def test_punctuation_is_scored_apart_from_words(gpt2, expected):
 
 def test_punctuation_stays_with_a_word_that_shares_its_token():
     tokenizer = train_bpe(["it's 'so"] * 2, 300)  # "'s" is one token
-    model = foretell.Model(Checkpoint(Backbone(tiny(vocab_size=len(tokenizer)), tokenizer)))
+    model = foretell.LanguageModel(Checkpoint(Backbone(tiny(vocab_size=len(tokenizer)), tokenizer)))
     assert [it.text for it in model.score("'so it!", split_punctuation=True).items] == [
         "'so",
         "it",

@@ -98,7 +98,7 @@ def test_a_checkpoint_of_format_2_resumes_to_the_same_losses(tmp_path, monkeypat
 def test_a_decoder_of_format_2_scores_the_same(monkeypatch, name):
     monkeypatch.chdir(FORMAT_2)
     expected = SECOND["language"][name]
-    score = foretell.load(name).score(expected["text"])
+    score = foretell.LanguageModel.load(name).score(expected["text"])
     assert score.log_prob == pytest.approx(expected["log_prob"], rel=1e-5)
 
 

@@ -150,9 +150,9 @@ def test_a_run_holds_the_layers_that_run_in_their_own_precision(half, tmp_path, 
         for it in (1, -1)
     )
     # Its base still has the rest, for use as a language model.
-    score = command("score", tmp_path, "--text", "a cat", "--json").json
+    whole = foretell.LanguageModel(trained._checkpoint).score("a cat")
+    assert foretell.LanguageModel.load(tmp_path).score("a cat") == whole
     weights = weights_in(half)
-    assert score["log_prob"] != command("score", half, "--text", "a cat", "--json").json["log_prob"]
     weights["model.layers.3.mlp.up_proj.weight"] *= 2
     Path(half, "model.safetensors").write_bytes(save(weights))
     result = command("score", tmp_path, "--text", "a cat")

@@ -6,7 +6,7 @@ from typing import Any
 
 from foretell.analysis import review as reviewing
 from foretell.analysis import suggest as suggesting
-from foretell.analysis.editing import Editable, for_training
+from foretell.analysis.editing import Editable, for_training, next_step
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model
@@ -35,9 +35,7 @@ def review(data: Source, options: Review) -> list[dict[str, Any]]:
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Give a smaller --base"):
         found = reviewing.review(rereadable(with_class_names(data)), training, reading)
         if out is not None:
-            rows = reviewing.to_edit(found)
-            place, flags = _save(rows, out, add), _flags_to_train(rows, reading)
-            notify(f"Correct the labels in {place}, and train classify on it{flags}.")
+            _save(reviewing.to_edit(found), out, add, reading)
     return [
         {
             "row": it.row,
@@ -73,25 +71,13 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
         task = restored(model._checkpoint)
         chosen = suggesting.suggest(task, rereadable(options.unlabelled), options.count, reading)
         if out is not None:
-            place = _save(suggesting.to_edit(task, chosen), out, add)
-            notify(
-                f"Fill in the labels in {place}, add these rows to your training data, and train "
-                "again."
-            )
+            _save(suggesting.to_edit(task, chosen), out, add, Reading())
     return [{"row": it.row, "text": it.text.text} for it in chosen]
 
 
-def _save(rows: Sequence[Editable], out: PathName, add: Callable[[Row], None]) -> str:
-    """Return where in the file the labels are."""
+def _save(
+    rows: Sequence[Editable], out: PathName, add: Callable[[Row], None], reading: Reading
+) -> None:
     for row in for_training(rows, Path(out)):
         add(row)
-    return f"{out} (column: {', '.join(rows[0].fields['label'])})"
-
-
-def _flags_to_train(rows: Sequence[Editable], reading: Reading) -> str:
-    flags = " --label-kind text" * (reading.label_kind == "text")
-    labels = [value for row in rows for value in row.fields["label"].values()]
-    lengths = [len(it) for it in labels if isinstance(it, list)]
-    if isinstance(rows[0].added["suggested_label"], list) and max(lengths, default=2) < 2:
-        flags += " --multi-label"  # no row has two, so nothing in the file says so
-    return flags and " with" + flags
+    notify(next_step(rows, Path(out), reading))

@@ -4,10 +4,12 @@ import html
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from foretell.api.keywords import in_python
 from foretell.api.predicting import Predicting
 from foretell.checks import check_choice
 from foretell.errors import InputError
@@ -32,6 +34,7 @@ class Model(Predicting):
     """A Transformer with its tokenizer and task. `train` and `load` return one of a subclass."""
 
     @classmethod
+    @in_python()
     def load(
         cls,
         model: PathName,
@@ -46,6 +49,7 @@ class Model(Predicting):
             _ = loaded._checkpoint
         return loaded
 
+    @in_python()
     @memory_remedy("Give a shorter text")
     def attention(
         self,
@@ -67,10 +71,12 @@ class Model(Predicting):
             raise InputError("--layer and --head narrow what --out shows. Give that too.")
         is_encoder = self._checkpoint.backbone.is_encoder
         found = attention_in(self._checkpoint if is_encoder else self._with_all_layers, text, pair)
+        found = replace(found, model=self._name)
         if out is not None:
             found.save(out, layer, head)
         return found
 
+    @in_python()
     def save(self, folder: PathName) -> None:
         """Write the model and its report as a new run folder, which `load` opens."""
         path, checkpoint = Path(folder).expanduser(), self._held or self._checkpoint
@@ -83,6 +89,7 @@ class Model(Predicting):
             runs.save(path, checkpoint, self._log)
             write_report(path, checkpoint, self._log, self._specimen)
 
+    @in_python()
     def export(
         self,
         folder: PathName,

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from foretell.analysis.evaluation import evaluation
+from foretell.analysis.explain import explained
+from foretell.analysis.groups import language_by_group
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY, Loaded
@@ -17,11 +20,13 @@ from foretell.nn.memory import memory_remedy
 from foretell.options import Framing, Reading
 from foretell.options.tasks import EVALUATE, PREDICT, AnyEvaluate, AnyPredict, require_honoured
 from foretell.progress import notify, shown
+from foretell.reports.results import check_report, write_evaluation
 from foretell.runs.folder import is_run
 from foretell.tasks import spec_of
 from foretell.tasks.choose.records import read_questions
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.spec import asked_of
+from foretell.training.objective import ALL_MISTAKES, MISTAKES
 
 if TYPE_CHECKING:
     from foretell.tasks.text.model import TextModel
@@ -31,15 +36,11 @@ class Predicting(Loaded):
     @takes(AnyEvaluate)
     def evaluate(self, options: AnyEvaluate) -> dict[str, Any]:
         """Return the metrics on labelled data or text, as `foretell eval --json` prints them."""
-        from foretell.analysis.groups import groups_of, labelling_by_group, language_by_group
-        from foretell.reports.results import MOST_MISTAKES, check_report, write_evaluation
-
         path = None if options.report is None else check_report(options.report)
         column = None if options.group_by is None else str(options.group_by)
         data, framing, reading = options.data, options.part(Framing), options.part(Reading)
         with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
-            task, groups, more_mistakes = self._checked(options), None, {}
-            if task == "lm":
+            if (task := self._checked(options)) == "lm":
                 model = self._language_model()
                 windowing = {"window": options.window, "stride": options.stride}
                 if column is None:
@@ -47,21 +48,16 @@ class Predicting(Loaded):
                 else:
                     data = rereadable(data)
                     metrics, groups = language_by_group(model, data, reading, column, **windowing)
+                    metrics |= {"group_by": column, "groups": groups}
             else:
                 labelling, examples = self._labelled(data, task, framing, reading)
-                rows = None if column is None else groups_of([it.record for it in examples], column)
-                outputs = labelling.infer(examples)
-                metrics = labelling.metrics(examples, outputs)
-                groups = labelling_by_group(labelling, examples, outputs, rows) if rows else None
-                if path:
-                    more_mistakes = labelling.metrics(examples, outputs, MOST_MISTAKES)
+                metrics = evaluation(labelling, examples, column, ALL_MISTAKES if path else None)
             metrics |= changes.as_result()
-            if groups:
-                metrics |= {"group_by": column, "groups": groups}
             if path:
-                title = spec_of(task).title
-                write_evaluation(path, metrics | more_mistakes, title=title, data=name_of(data))
+                names = {"title": spec_of(task).title, "data": name_of(data), "model": self._name}
+                write_evaluation(path, metrics, **names)
                 notify(f"The report is {path}.")
+                del metrics.get("mistakes", [])[20 if task == "tag" else MISTAKES :]
             return metrics
 
     @takes(AnyPredict)
@@ -88,8 +84,6 @@ class Predicting(Loaded):
             labelling = self._labelling(task, options.part(Framing))
             labelling.threshold = options.threshold
             if options.explain:
-                from foretell.analysis.explain import explained
-
                 predictions = explained(cast("TextModel", labelling), data, reading)
             else:
                 predictions = labelling.predict(data, reading)

@@ -15,7 +15,7 @@ from cyclopts import CycloptsError
 
 from foretell.cli.commands import app
 from foretell.errors import InputError, Stopped
-from foretell.progress import printable, shown
+from foretell.progress import printable, shown, worded_by
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         # Under torchrun, one process speaks.
         with _streams(), _stopping_on_sigterm(), shown(os.environ.get("RANK", "0") == "0"):
-            app(arguments, exit_on_error=False, print_error=False, result_action="return_none")
+            with worded_by(str):
+                app(arguments, exit_on_error=False, print_error=False, result_action="return_none")
             sys.stdout.flush()
     except (InputError, CycloptsError) as error:
         if isinstance(error, CycloptsError):

@@ -8,7 +8,7 @@ from cyclopts import App
 
 import foretell
 from foretell.cli.flags import Json, flags
-from foretell.cli.printing import print_result, print_text
+from foretell.cli.printing import print_text, print_training
 from foretell.options.calls import DataSet
 from foretell.options.tasks import TRAIN
 
@@ -21,7 +21,7 @@ def _add(task: Any, summary: str, example: str) -> None:
         options.setdefault("out", Path("runs", data.resolve().name.partition(".")[0] or task))
         model = foretell.train(task, data, **options)
         if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
-            print_result(model.summary or {}, as_json=json)
+            print_training(model.summary or {}, task, options["out"], as_json=json)
 
     command.__doc__ = f"""{summary}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -56,6 +56,7 @@ class Score:
         space: With `by`, whether a word is scored with its "leading" or its "trailing" space.
         punctuation: By word, whether it is "attached" to words or "apart" from them.
         items: With `by`, each line, word or token: its `text`, `log_prob` and `surprisal_bits`.
+        data_changes: What was done to the data, as a count for each kind.
     """
 
     log_prob: float = 0.0
@@ -67,6 +68,7 @@ class Score:
     space: Literal["leading", "trailing"] | None = None
     punctuation: Literal["attached", "apart"] | None = None
     items: list[Item] | None = None
+    data_changes: dict[str, int] = field(default_factory=dict)
 
     @property
     def loss(self) -> float:
@@ -87,7 +89,8 @@ class Score:
         """Return what `foretell score --json` prints."""
         names = "log_prob", "tokens", "loss", "perplexity", "bits_per_byte", "unknown_tokens"
         summary = {name: getattr(self, name) for name in (*names, "window", "stride")}
-        summary |= {name: it for name in ("space", "punctuation") if (it := getattr(self, name))}
+        optional = "space", "punctuation", "data_changes"
+        summary |= {name: it for name in optional if (it := getattr(self, name))}
         if self.items is not None:
             summary["items"] = [{"text": it.text, "log_prob": it.log_prob} for it in self.items]
         return summary

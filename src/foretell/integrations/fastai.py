@@ -114,7 +114,7 @@ class ForetellLearner(Learner):
                 raise InputError("Training diverged, so nothing is saved. Try a lower rate.")
             history.best_step = int(history.position.steps)
             summary = job.summary([history], {"trainer": "fastai"})
-            origin = Origin(flags={"the trainer": "fastai"}, choices=job.choices)
+            origin = Origin(flags={"the trainer": "fastai"}, base=job.base, decisions=job.decisions)
             task = deepcopy(job.task) if job.stages[0].plan.lora else job.task
             task.transformer.merge_adapters()
             checkpoint = replace(task.checkpoint(), summary=summary, origin=origin)

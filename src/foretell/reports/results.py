@@ -18,7 +18,6 @@ from foretell.training.objective import Metrics
 Row = dict[str, Any]
 Topic = tuple[str, ...]  # what a mistake is about: a class, or a true and a predicted one
 
-MOST_MISTAKES = 5000
 _MOST_CLASSES = 80  # in a table, or on a side of the matrix: 12 pixels each, across a page
 
 
@@ -52,7 +51,7 @@ def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
     pairs, bins = confused_pairs(confusion), metrics.get("reliability", [])
     sides = [it[side] for it in bins for side in ("predicted", "actual")]
     topics: list[Topic] = [(label,) for label in classes]
-    topics += [(it["label"], it["predicted"]) for it in pairs[:MOST_MISTAKES]]
+    topics += [(it["label"], it["predicted"]) for it in pairs[:ALL_MISTAKES]]
     numbers, mistakes = {it: at for at, it in enumerate(topics)}, metrics.get("mistakes", [])
     about = [sorted(numbers[it] for it in _topics(each) if it in numbers) for each in mistakes]
     counts = Counter(number for each in about for number in each)
@@ -61,7 +60,7 @@ def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
         "metrics": metrics,
         "weights": weights,
         "most_rows": _MOST_CLASSES,
-        "most_mistakes": MOST_MISTAKES,
+        "most_mistakes": ALL_MISTAKES,
         "classes": _weakest(classes),
         "confusions": pairs,
         "matrix": _matrix(supports, confusion, pairs) if confusion else None,

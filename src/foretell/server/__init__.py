@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from ipaddress import ip_address
 
 from foretell.api import Model, load
+from foretell.api.keywords import in_python
 from foretell.api.loaded import PathName
 from foretell.checks import check_number
 from foretell.errors import InputError
@@ -17,6 +18,7 @@ from foretell.runs.loading import StoredModel
 from foretell.tasks.spec import restored
 
 
+@in_python()
 def serve(
     model: Model | PathName,
     *,
@@ -48,7 +50,7 @@ def serve(
         loaded = (
             model if isinstance(model, Model) else load(model, device=device, precision=precision)
         )
-        source = getattr(model, "_name", "") if isinstance(model, Model) else model
+        source = model._name if isinstance(model, Model) else model
         name = source and os.path.basename(os.path.abspath(source))  # the path would say too much
         app = application(restored(loaded._checkpoint), str(name))
         address, port = listener.getsockname()[:2]

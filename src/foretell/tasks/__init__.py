@@ -1,9 +1,10 @@
 """The tasks. Each is a folder with its records, its model and its recipe, and one line here."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from foretell.checks import check_choice
+from foretell.options.tasks import Task
 
 _SPECS = {  # a task's name -> its folder, and its spec in that folder's recipe
     "lm": ("lm", "LM"),
@@ -16,13 +17,9 @@ _SPECS = {  # a task's name -> its folder, and its spec in that folder's recipe
 if TYPE_CHECKING:
     from foretell.tasks.spec import TaskSpec
 
-    TaskName = str
-else:
-    TaskName = Literal[*_SPECS]
-
 
 def spec_of(task: str) -> "TaskSpec":
     """Import it only now, since PyTorch takes seconds and `foretell --help` does not need it."""
-    check_choice("The task", task, TaskName)
+    check_choice("The task", task, Task)
     folder, name = _SPECS[task]
     return getattr(import_module(f"{__name__}.{folder}.recipe"), name)

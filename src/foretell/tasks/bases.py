@@ -38,8 +38,8 @@ def named(options: Training, default: str | None) -> str | None:
     """Return the model to start from, or None for training from scratch."""
     base = options.base or default
     if base is None or base == "scratch":
-        needing = ["freeze", "lora", "unfreeze", "layer_decay"]
-        needing += ["recipe"] * (options.recipe == "ulmfit")
+        needing = ["recipe"] * (options.recipe == "ulmfit")
+        needing += ["freeze", "lora", "unfreeze", "layer_decay"]
         refuse(options, needing, "needs a trained model. Give --base")
         return None
     refuse(options, _SCRATCH_ONLY, "is fixed by the base model. Use --base scratch")

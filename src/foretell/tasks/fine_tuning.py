@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from foretell.errors import InputError
-from foretell.inference.windows import require_causal
 from foretell.models.backbone import Backbone
 from foretell.options import Training
 from foretell.runs.schema import Decisions
@@ -75,8 +74,8 @@ def build(
     sizes = [example.size for example in data.encoded_split(task).train]
     plan = changes(new_plan or plan_for(backbone, sizes, options))
     plan = replace(plan, budget=Budget.asked(options) or plan.budget).adjusted(options)
-    if plan.lm_weight:
-        require_causal(backbone.transformer.config)
+    if plan.lm_weight and not backbone.transformer.config.causal:
+        raise InputError("--lm-weight needs --attention causal. Give that, or leave it out.")
     if plan.lm_weight and backbone.depth < backbone.transformer.config.layers:
         raise InputError(
             "The language-model loss needs all layers. Drop --depth, or --lm-weight 0."

@@ -20,11 +20,10 @@ from foretell.options import Reading
 from foretell.progress import Update, track
 from foretell.runs.learned import fingerprint
 from foretell.tasks.metrics import Shares
-from foretell.training.objective import Metrics, Objective
+from foretell.training.objective import ALL_MISTAKES, MISTAKES, Metrics, Objective
 
 _RECORDS_AT_ONCE = 512  # enough to find others of like length
 _CHARACTERS_SHOWN = 300  # of a mistake
-MISTAKES, ALL_MISTAKES = 10, 5000  # that a result lists, and that a report does
 
 
 class Unread(NamedTuple):

@@ -14,6 +14,7 @@ from foretell.runs.learned import Learned
 Metrics = dict[str, Any]
 Example = TypeVar("Example", bound=Sized)
 
+MISTAKES, ALL_MISTAKES = 10, 5000  # that a result lists, and that a report does
 _FEW_ROWS = 100
 
 

@@ -26,11 +26,11 @@ from foretell.training.devices import compiled, fitted_to, pick_device
 from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage, fit, set_up
+from foretell.training.objective import MISTAKES
 from foretell.training.optimisers import State
 from foretell.training.saving import Saver
 
 Log = list[dict[str, Any]]
-MISTAKES = 10  # that a result lists; the report has them all
 Prepare = Callable[[runs.Checkpoint | None], Job]  # given the checkpoint to resume, if any
 Report = Callable[[Path, runs.Checkpoint, Log, str], None]
 

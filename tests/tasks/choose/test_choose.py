@@ -118,7 +118,8 @@ def test_options_share_the_heads_dropout_mask(published):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_adding_special_tokens_leaves_greedy_text_unchanged(published, family):
     backbone = load_backbone(published[family].folder)
-    model, size = foretell.Model(Checkpoint(backbone)), backbone.transformer.config.vocab_size
+    model = foretell.LanguageModel(Checkpoint(backbone))
+    size = backbone.transformer.config.vocab_size
     before = model.generate("the cat", max_tokens=25, temperature=0)
     MultipleChoice(backbone, readout="gpt1")
     assert backbone.transformer.config.vocab_size == size + 3

@@ -520,22 +520,19 @@ def test_a_chat_reads_each_turn_once_and_says_what_a_fresh_one_would(bases, monk
 @pytest.mark.filterwarnings("ignore:.*256")
 def test_chat_answers_each_piped_line(command, taught, monkeypatch):
     conversation = foretell.load(taught / "plain").chat(temperature=0, max_tokens=5)
-    expected = [
-        "green",
-        *[conversation.send(it) for it in ("the a", "é", prose(300).replace("\n", " "))][1:],
-    ]
+    expected = ["green", *[conversation.send(it) for it in ("the a", "é")][1:]]
     piped = "\ufeffthe a\r\n\r\né\r\n" + prose(300).replace("\n", " ")
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped.encode()), encoding="ascii"))
     result = command("chat", taught / "plain", "--temperature", 0, "--max-tokens", 5)
-    assert (result.status, result.out) == (0, "\n".join(expected) + "\n")
-    assert "Only the last 256 are read" in result.err
+    assert (result.status, result.out) == (2, "\n".join(expected) + "\n")
+    assert "at most 256 are read" in result.err
 
 
 @pytest.mark.filterwarnings("ignore:This model has no chat template")
 @pytest.mark.parametrize("edited", [False, True])
 def test_a_chat_goes_back_in_a_model_that_mixes_in_the_previous_token(edited):
     tokenizer = train_characters([PLAIN_WORDS])
-    model = foretell.Model(
+    model = foretell.LanguageModel(
         Checkpoint(Backbone(tiny(vocab_size=len(tokenizer), context=256), tokenizer))
     )
     kept = model.chat(max_tokens=9, seed=0)

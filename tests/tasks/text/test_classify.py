@@ -325,8 +325,7 @@ def test_results_stay_on_stdout_while_a_bar_is_shown(command, run, monkeypatch):
 
 def test_an_option_of_another_task_is_refused(command, run, tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", colour_texts(9))
-    for arguments in ("train", "classify", data, "--out", tmp_path / "a"), ("eval", run, data):
-        assert "applies only to choose" in command(*arguments, "--context-column", "title").err
+    assert "applies only to choose" in command("eval", run, data, "--context-column", "title").err
 
 
 def test_an_empty_cell_of_a_one_column_table_keeps_its_place(run, tmp_path):

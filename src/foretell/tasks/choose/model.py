@@ -24,9 +24,9 @@ from foretell.nn.batch import Tree
 from foretell.nn.dropout import dropout
 from foretell.options import Reading
 from foretell.tasks.choose.records import Question, labelled, read_questions
-from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Unread, quoted
+from foretell.tasks.labelling import Labelling, Prediction, Unread, quoted
 from foretell.tasks.metrics import Shares, abstention_metrics, with_interval, worst
-from foretell.training.objective import Metrics
+from foretell.training.objective import MISTAKES, Metrics
 
 # How an option gets its score:
 #   likelihood  its log-probability after the context; there is no head

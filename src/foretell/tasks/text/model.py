@@ -22,12 +22,12 @@ from foretell.nn.batch import Tree
 from foretell.nn.block import make_norm
 from foretell.options import Long, Reading
 from foretell.runs.schema import Fields
-from foretell.tasks.labelling import MISTAKES, Labelling, Prediction, Unread
+from foretell.tasks.labelling import Labelling, Prediction, Unread
 from foretell.tasks.metrics import Shares
 from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import Target, restore_target
 from foretell.tokens.tokenizer import Ids
-from foretell.training.objective import Metrics
+from foretell.training.objective import MISTAKES, Metrics
 
 _USUAL_MAX_TOKENS = 512
 _SETTINGS = Fields("prompt paired pair_order max_tokens long columns")

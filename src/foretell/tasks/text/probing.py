@@ -16,13 +16,13 @@ from foretell.models.files import Weights
 from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs.schema import Probed
-from foretell.tasks.labelling import ALL_MISTAKES
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import Features, read_features
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.probe import Probe, best_ridge, fit_probe, out_of_fold
 from foretell.tasks.text.records import Text
 from foretell.training.devices import autocast, trains_in_bf16
+from foretell.training.objective import ALL_MISTAKES
 
 SAMPLE_TOKENS = 4000  # of the training rows, on which the probe and the tuned model are compared
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read

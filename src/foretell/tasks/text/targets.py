@@ -19,7 +19,7 @@ from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.options import Reading
 from foretell.tasks.classes import Classes
-from foretell.tasks.labelling import MISTAKES, Prediction, quoted
+from foretell.tasks.labelling import Prediction, quoted
 from foretell.tasks.metrics import (
     Shares,
     abstention_metrics,
@@ -37,7 +37,7 @@ from foretell.tasks.metrics import (
 from foretell.tasks.text.label_sets import label_sets
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import Text, usable
-from foretell.training.objective import Metrics
+from foretell.training.objective import MISTAKES, Metrics
 
 _MIN_CLASS_WEIGHT = 1 / 5  # a class's total weight in the loss, as a share of the commonest's
 
