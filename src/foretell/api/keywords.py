@@ -77,7 +77,7 @@ def _as_keywords(kind: Any) -> Wording:
     return partial(_FLAG.sub, keyword)
 
 
-def _each_in_python(items: Generator[Any, None, None], kind: Any) -> Iterator[Any]:
+def _each_in_python(items: Generator[Any, Any, Any], kind: Any) -> Iterator[Any]:
     """A generator does its work after the call has returned."""
     with closing(items):
         while True:

@@ -9,19 +9,25 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
+from foretell.api.data import check_data
 from foretell.api.keywords import in_python
 from foretell.api.predicting import Predicting
-from foretell.checks import check_choice
+from foretell.checks import check_choice, check_number
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file
+from foretell.inference.embedding import embed
 from foretell.nn.memory import memory_remedy
-from foretell.options import Device, ExportPrecision, Format, Precision
-from foretell.options.group import PathName
+from foretell.options import Device, ExportPrecision, Format, Precision, Reading
+from foretell.options.group import PathName, Source
 from foretell.progress import shown
 from foretell.reports.attention import SUFFIXES, Attention, attention_in
 from foretell.reports.run import write_report
 from foretell.runs import atomic
 from foretell.runs import folder as runs
+from foretell.tasks.text.records import read_texts
 
 _LABELS_SHOWN = 8
 
@@ -75,6 +81,21 @@ class Model(Predicting):
         if out is not None:
             found.save(out, layer, head)
         return found
+
+    @in_python()
+    def embed(self, texts: Source, *, max_tokens: int | None = None) -> NDArray[np.float32]:
+        """Return a unit vector for each text, as the rows of an array. `texts` is as in `predict`.
+
+        A sentence-transformers model gives its own vectors, and a run the mean of its last states.
+        """
+        check_number("max_tokens", max_tokens, least=1, whole=True)
+        check_data(Reading(), texts)
+        run = self._checkpoint.task_settings
+        rows = read_texts(
+            texts, Reading(), labels=False, paired=False, remembered=run.get("columns")
+        )
+        given = [row.record.text("text", "\n").strip() for row in rows]
+        return embed(self._checkpoint.backbone, given, max_tokens or run.get("max_tokens"))
 
     @in_python()
     def save(self, folder: PathName) -> None:

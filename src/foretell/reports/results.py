@@ -10,10 +10,11 @@ from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.reports.curves import Axis
 from foretell.reports.pages import render
-from foretell.tasks.metrics import Confusion, confused_pairs, weakest_first, wilson_interval
+from foretell.tasks.intervals import wilson_interval
+from foretell.tasks.metrics import Confusion, confused_pairs, weakest_first
 from foretell.tasks.tag.mistakes import pieces
 from foretell.tasks.tag.schemes import parse_tag
-from foretell.training.objective import Metrics
+from foretell.training.objective import ALL_MISTAKES, Metrics
 
 Row = dict[str, Any]
 Topic = tuple[str, ...]  # what a mistake is about: a class, or a true and a predicted one
