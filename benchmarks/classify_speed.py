@@ -40,7 +40,7 @@ def peer_step(base: str, classes: int, padding: int, *, masked: bool) -> speed.S
     def loss(texts: Sequence[EncodedText]) -> torch.Tensor:
         rows = [torch.from_numpy(text.trees[0].trunk) for text in texts]
         ids = pad_sequence(rows, batch_first=True, padding_value=padding)
-        labels = torch.tensor([it.text.target for it in texts])
+        labels = torch.tensor([it.item.target for it in texts])
         # Padding is on the right, so causal attention needs no mask.
         return model(ids, attention_mask=ids != padding if masked else None, labels=labels).loss
 

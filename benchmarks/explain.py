@@ -7,8 +7,6 @@ predicted label falls. The shortened texts are predicted afresh, with no help fr
 import json
 import random
 import statistics
-import tempfile
-from pathlib import Path
 
 from harness import parser
 from scipy import stats
@@ -32,10 +30,9 @@ def main() -> None:
     options = arguments.parse_args()
     folder = options.data / "few-labels" / "sst2"
     if options.model:
-        model = foretell.load(options.model, device="cpu")
+        model = foretell.Classifier.load(options.model, device="cpu")
     else:
-        with tempfile.TemporaryDirectory() as run:
-            model = foretell.train("classify", folder / "train.jsonl", out=Path(run), device="cpu")
+        model = foretell.train("classify", folder / "train.jsonl", device="cpu")
 
     rows = map(json.loads, (folder / "test.jsonl").read_bytes().splitlines())
     texts = [row["text"] for row in rows if len(row["text"].split()) > REMOVED][: options.rows]

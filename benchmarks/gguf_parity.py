@@ -53,7 +53,7 @@ def run(program: Path, file: Path, prompt: str, *flags: object) -> str:
     return done.stdout.decode(errors="replace")
 
 
-def compare_text(programs: Path, model: foretell.Model, file: Path, tokens: int) -> bool:
+def compare_text(programs: Path, model: foretell.LanguageModel, file: Path, tokens: int) -> bool:
     flags = *EXACT, "-n", tokens, "-t", torch.get_num_threads(), "-c", 256, "--temp", 0
     flags += "-no-cnv", "--no-display-prompt", "--no-warmup"
     same = 0
@@ -68,10 +68,11 @@ def compare_text(programs: Path, model: foretell.Model, file: Path, tokens: int)
     return same == len(PROMPTS)
 
 
-def compare_logits(programs: Path, model: foretell.Model, file: Path) -> bool:
+def compare_logits(programs: Path, model: foretell.LanguageModel, file: Path) -> bool:
     """Compare the tokens of all prompts as one text, and the logits of the next token."""
     text = " ".join(PROMPTS)
-    transformer, tokenizer = model._decoder()
+    backbone = model._checkpoint.backbone
+    transformer, tokenizer = backbone.transformer, backbone.tokenizer
     ids = [tokenizer.start, *tokenizer.encode(text).tolist()]
     same = json.loads(run(programs / "llama-tokenize", file, text, "--ids")) == ids
     saved = "--save-logits", "--logits-output-dir", file.parent
@@ -121,10 +122,10 @@ def tiny_tokenizer(kind: str) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_str(json.dumps(stored))
 
 
-def tiny_model(kind: str, folder: Path) -> foretell.Model:
+def tiny_model(kind: str, folder: Path) -> foretell.LanguageModel:
     if kind in ("char", "bpe"):
         sizes = {"layers": 2, "width": 64, "context": 384, "steps": 10}
-        texts = [" ".join(PROMPTS)] * 30
+        texts = [" ".join(PROMPTS * 30)]
         return foretell.train(
             "lm", texts, out=folder, preset="llama", tokenizer=kind, device="cpu", **sizes
         )
@@ -140,7 +141,7 @@ def tiny_model(kind: str, folder: Path) -> foretell.Model:
         weight.data.add_(torch.randn_like(weight), alpha=0.15)
     random.save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
-    return foretell.load(folder, device="cpu")
+    return foretell.LanguageModel.load(folder, device="cpu")
 
 
 def main() -> None:
@@ -157,7 +158,7 @@ def main() -> None:
             model = (
                 tiny_model(name, Path(scratch, name))
                 if given.tiny
-                else foretell.load(name, device="cpu")
+                else foretell.LanguageModel.load(name, device="cpu")
             )
             model.export(file.parent, format="gguf")
             print(name, end=": ")

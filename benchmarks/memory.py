@@ -24,13 +24,14 @@ def saved(path: Path, records: list[dict[str, str]]) -> Path:
 
 
 def long_reviews(data: Path, scratch: Path) -> None:
-    """The default base on reviews that fill 1,024 tokens: a batch of 32, then one of 2."""
+    """A decoder on reviews that fill 1,024 tokens: a batch of 32, then one of 2."""
     longest = sorted(reviews(data), key=lambda review: -len(review["text"]))
     train, valid = (
         saved(scratch / "a.jsonl", longest[:34]),
         saved(scratch / "b.jsonl", longest[34:35]),
     )
     given = "--valid", valid, "--max-tokens", 1024, "--batch-size", 32, "--steps", 2
+    given += "--base", "HuggingFaceTB/SmolLM2-135M"
     run = harness.foretell("train", "classify", train, "--out", scratch / "run", *given)
     harness.show("long reviews", run, "peak_mb", "tokens_per_second")
 

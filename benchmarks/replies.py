@@ -36,13 +36,13 @@ def main() -> None:
         flags += ["--valid", folder / "valid.jsonl", "--base", given.base, "--time", given.time]
         flags += ["--lora", given.lora] if given.lora else []
         summary = harness.foretell("train", "lm", folder / "train.jsonl", "--out", run, *flags)
-        model = foretell.load(run, device="cpu")
+        model = foretell.LanguageModel.load(run, device="cpu")
     summary["examples_per_second"] = summary["epochs"] * summary["examples"] / summary["seconds"]
     harness.show(
         "training", summary, "epochs", "best_step", "examples_per_second", "peak_mb", "valid"
     )
-    before = foretell.load(given.base, device="cpu").evaluate(records)["perplexity"]
-    after = model.evaluate(records)["perplexity"]
+    base = foretell.LanguageModel.load(given.base, device="cpu")
+    before, after = (it.evaluate(records)["perplexity"] for it in (base, model))
     print(f"Perplexity of {len(records):,} {given.split} replies: {before:.2f}, then {after:.2f}")
 
     ended = right = 0

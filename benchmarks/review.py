@@ -18,7 +18,6 @@ import harness
 import numpy as np
 import torch
 import transformers
-from cleanlab.rank import get_label_quality_scores
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -60,6 +59,8 @@ def embedded(texts: list[str], base: str) -> np.ndarray:
 
 
 def peer(states: np.ndarray, labels: list[str]) -> dict[str, list[int]]:
+    from cleanlab.rank import get_label_quality_scores
+
     classes, rankings = np.unique(labels, return_inverse=True)[1], {}
     for strength in STRENGTHS:
         probe = make_pipeline(StandardScaler(), LogisticRegression(C=strength, max_iter=1000))

@@ -3,6 +3,7 @@
 Then eight samples as one batch, against one.
 """
 
+import argparse
 import statistics
 import time
 
@@ -15,7 +16,8 @@ MODEL, PROMPT, TOKENS, ROUNDS = "openai-community/gpt2", "The history of the cit
 
 
 def main() -> None:
-    ours = foretell.load(MODEL, device="cpu")
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    ours = foretell.LanguageModel.load(MODEL, device="cpu")
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     peer = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(PROMPT)]])
@@ -44,7 +46,7 @@ def main() -> None:
     eight_against_one(ours)
 
 
-def eight_against_one(model: foretell.Model, tokens: int = 64) -> None:
+def eight_against_one(model: foretell.LanguageModel, tokens: int = 64) -> None:
     """No sample may end early, or the batch would shrink."""
     tokenizer = model._checkpoint.backbone.tokenizer
     tokenizer.end, tokenizer.other_ends = -1, []

@@ -1,0 +1,41 @@
+"""Every benchmark starts on the present code. None is timed here."""
+
+import ast
+import runpy
+import sys
+from pkgutil import resolve_name
+
+import pytest
+from conftest import ROOT
+
+FOLDER = ROOT / "benchmarks"
+SCRIPTS = sorted(path.name for path in FOLDER.glob("*.py"))
+NO_COMMANDS = "harness.py", "speed.py", "setfit_peer.py"  # other scripts import or start these
+
+
+def names_from_foretell(source):
+    """Yield each name that is imported from the package, inside functions too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").split(".")[0] == "foretell":
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "foretell":
+            yield f"foretell.{node.attr}"
+
+
+@pytest.mark.parametrize("script", [it for it in SCRIPTS if it not in NO_COMMANDS])
+def test_a_benchmark_answers_help(script, monkeypatch, capsys, tmp_path):
+    """A peer that the dev extra lacks must be imported inside the function that uses it."""
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setattr(sys, "argv", [script, "--help"])
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="^0$"):
+        runpy.run_path(str(FOLDER / script), run_name="__main__")
+    assert capsys.readouterr().out.startswith("usage:")
+
+
+def test_every_name_that_a_benchmark_takes_from_foretell_exists():
+    sources = ((FOLDER / script).read_bytes() for script in SCRIPTS)
+    names = {name for source in sources for name in names_from_foretell(source)}
+    assert "foretell.server.shapes.shape_of" in names  # which is imported inside a function
+    for name in sorted(names):
+        resolve_name(name)
