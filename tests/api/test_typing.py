@@ -11,22 +11,31 @@ from typing import Any
 from conftest import ROOT
 
 import foretell
+from foretell.integrations import sklearn
+
+
+def our_functions(public):
+    """A function itself, or those of a class's public methods and properties that are ours."""
+    if not inspect.isclass(public):
+        return [public]
+    members = (
+        it for name, it in inspect.getmembers(public) if name == "__init__" or name[0] != "_"
+    )
+    functions = filter(inspect.isroutine, (getattr(it, "fget", it) for it in members))
+    return [it for it in functions if str(getattr(it, "__module__", "")).startswith("foretell")]
 
 
 def test_no_public_signature_has_loose_keywords_or_returns_any():
-    public = [getattr(foretell, name) for name in foretell.__all__]
-    methods = [
-        method
-        for kind in public
-        if inspect.isclass(kind) and issubclass(kind, foretell.Model)
-        for name, method in inspect.getmembers(kind, inspect.isroutine)
-        if not name.startswith("_")
-    ]
-    assert foretell.LanguageModel.generate in methods
-    for function in *filter(inspect.isfunction, public), *methods:
+    public = [getattr(module, name) for module in (foretell, sklearn) for name in module.__all__]
+    functions = [function for it in public for function in our_functions(it)]
+    some = foretell.serve, foretell.LanguageModel.generate, foretell.Score.perplexity.fget
+    assert {*some, foretell.Chat.send, sklearn.TextRegressor.__init__} <= set(functions)
+    for function in functions:
         signature = inspect.signature(function)
-        assert signature.return_annotation not in (Any, signature.empty), function
-        assert all(it.kind != it.VAR_KEYWORD for it in signature.parameters.values()), function
+        assert signature.return_annotation not in (Any, "Any", signature.empty), function
+        for it in signature.parameters.values():
+            assert it.kind != it.VAR_KEYWORD, function
+            assert it.name == "self" or it.annotation not in (Any, "Any", it.empty), function
 
 
 def test_help_shows_the_keywords_of_the_task():

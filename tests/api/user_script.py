@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import assert_type
 
 import foretell
+from foretell.integrations.sklearn import TextClassifier
 
 classifier = foretell.train("classify", "a.csv", base=Path("base"), epochs=2, text_column="body")
 assert_type(classifier, foretell.Classifier)
@@ -27,7 +28,11 @@ assert_type(language.score("a", "b", by="word").perplexity, float)
 assert_type(language.chat(system="a").send("b").cut, bool)
 foretell.compare("a.csv", "one", Path("two"), label_column="y")
 foretell.suggest(classifier, ["a"], count=1) + foretell.review("a.csv", base="base")
+foretell.load("run").embed(["a"], max_tokens=8)
+assert_type(TextClassifier(epochs=2).fit(["a"], [1]), TextClassifier)
 
+classifier.embed(["a"], max_token=8)  # type: ignore[call-arg]
+TextClassifier(epoch=2)  # type: ignore[call-arg]
 foretell.train("classify", "a.csv", epoch=2)  # type: ignore[call-overload]
 foretell.train("classify", "a.csv", lines=True)  # type: ignore[call-overload]
 foretell.train("classify", "a.csv", recipe="gpt1")  # type: ignore[call-overload]

@@ -11,7 +11,8 @@ from fastai.optimizer import Optimizer
 
 import foretell
 from foretell.integrations.fastai import learner
-from foretell.runs.folder import load_log
+from foretell.runs.folder import load, load_log
+from foretell.runs.learned import fingerprint
 
 ENCODER = Path(__file__).parents[1] / "fixtures" / "random-bert"
 SMALL = {"base": "scratch", "layers": 2, "width": 32, "batch_size": 8}
@@ -40,7 +41,7 @@ def seeded_and_elsewhere(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("task", ["lm", "choose", "classify", "regress", "tag"])
 def test_one_cycle_learns_and_saves_an_ordinary_run(task):
-    learn = learner(task, records(task), **SMALL)
+    learn = learner(task, records(task), tokenizer="char", **SMALL)  # bpe hides the x in words
     assert isinstance(learn, Learner)
     before = learn.validate()[0]
     learn.fit_one_cycle(3, slice(3e-3, 1e-2))
@@ -110,6 +111,29 @@ def test_the_log_has_each_epoch_when_gradients_accumulate():
     assert (summary["steps"], summary["epochs"]) == (len(learn.dls.train), pytest.approx(2))
     log = load_log(Path("run"))
     assert [round(it["epoch"]) for it in log if "valid" in it] == [1, 2, 2]
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_saved_run_says_what_it_learned_and_quotes_none_of_it(given):
+    rows = [{"text": f"secret {'a' * (at // 7)} {'b' * (at % 7)}c", "label": at % 3} for at in range(40)]
+    data = rows[:30] if given else rows
+    with pytest.warns(match="Leaving out 1 rows"):
+        blank = [{"text": "", "label": 0}]
+        learn = learner("classify", data + blank, valid=rows[30:] if given else None, base=ENCODER)
+    learn.fit(1)
+    summary = learn.save_run("run").summary
+    place = "the validation data" if given else "data that was held out of training"
+    count = len(learn.dls.valid.dataset)
+    expected = f"These figures are of the saved model, on {place} ({count} examples)."
+    assert summary["validation"] == expected
+    assert summary["data_changes"] == {"rows_left_out": 1}
+    learned, held = load(Path("run")).learned, {it.item.text for it in learn.dls.valid.dataset}
+    unseen = {it["text"] for it in rows if fingerprint(it["text"], "classify") not in learned}
+    assert unseen == held and summary["rows_used"] == 40 - count
+    for name, quotes in ("foretell.json", False), ("metrics.jsonl", False), ("report.html", True):
+        assert ("secret" in Path("run", name).read_text(encoding="utf-8")) == quotes
+    with pytest.raises(foretell.InputError, match="overwrite=True"):
+        learn.save_run("run")
 
 
 def test_what_cannot_work_is_refused():

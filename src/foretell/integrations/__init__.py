@@ -1,1 +1,1 @@
-"""Foretell in other libraries. `fastai` and `lm_eval` are public, and each needs its extra."""
+"""Foretell in other libraries. Each module here is public, and needs its extra."""

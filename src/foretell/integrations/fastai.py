@@ -20,8 +20,9 @@ from fastai.learner import Learner, Metric, Recorder
 from torch import Tensor, nn
 
 from foretell.api import Model, load
-from foretell.api.keywords import takes
+from foretell.api.keywords import in_python, takes
 from foretell.api.training import checked
+from foretell.changes import recorded
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.nn.batch import micro_batches
@@ -56,9 +57,12 @@ def learner(task: Task, options: AnyTrain) -> "ForetellLearner":
     ulmfit = ["recipe"] * (training.recipe == "ulmfit")
     refuse(options, _FASTAIS_OWN + ulmfit, "is fastai's to decide. Use the Learner's own methods")
     device = pick_device(training.device)
-    with shown(options.progress), torch.random.fork_rng([]):
+    with shown(options.progress), torch.random.fork_rng([]), recorded() as changes:
         torch.manual_seed(training.seed)
         job = prepare(task, options.data, options.valid, training, reading, one_stage=True)
+    job = replace(job, facts=job.facts | changes.as_result())
+    if options.valid is None and job.validated_on == "valid":  # as one_stage made it seem
+        job = replace(job, validated_on="held_out")
     job.task.to(device).backbone.frozen = None  # since the user may unfreeze any layer
     (stage,) = job.stages
     plan = fitted_to(job.task.transformer, stage.plan, training)
@@ -104,6 +108,7 @@ class ForetellLearner(Learner):
         super().freeze_to(n)
         self.model.zero_grad()
 
+    @in_python()
     def save_run(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Model:
         """Validate and calibrate the present weights, save them in `out`, and return the model."""
         job, history, folder = self._job, self._history, Path(out).expanduser()
@@ -122,7 +127,7 @@ class ForetellLearner(Learner):
             write_report(folder, checkpoint, history.log, job.specimen)
         return load(folder, device="cpu")  # a copy, which further training leaves alone
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         """Not for this learner, whose output is its loss. Use the model that `save_run` returns."""
         raise InputError("Call save_run, and predict or export with the model that it returns.")
 

@@ -75,7 +75,7 @@ class ForetellLM(TemplateLM):
         return self._tokenizer.start
 
     def tok_encode(
-        self, string: str, add_special_tokens: bool | None = None, **_: Any
+        self, string: str, add_special_tokens: bool | None = None, **_: object
     ) -> list[int]:
         """Return the text's tokens."""
         with_start = self._with_start if add_special_tokens is None else add_special_tokens
@@ -95,7 +95,7 @@ class ForetellLM(TemplateLM):
         self,
         requests: list[tuple[tuple[str, str], list[int], list[int]]],
         disable_tqdm: bool = False,
-        **_: Any,
+        **_: object,
     ) -> list[tuple[float, bool]]:
         pairs = [(context or [self.prefix_token_id], rest) for _, context, rest in requests]
         order = sorted(range(len(pairs)), key=lambda at: pairs[at][0])  # like contexts together

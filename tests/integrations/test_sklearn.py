@@ -1,0 +1,186 @@
+"""The estimators, used as scikit-learn's own are."""
+
+import pickle
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import COLOURS, FIXTURES, colour_texts
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import InputTags, check_array, estimator_checks
+
+import foretell
+from foretell.integrations.sklearn import TextClassifier, TextRegressor
+
+# With a frozen random encoder, the probe alone can learn which word a text repeats.
+TINY = {"base": FIXTURES / "random-bert", "steps": 1, "depth": 1}
+KINDS = np.arange(24) % 3
+TEXTS = [
+    f"{f'{COLOURS[kind]} ' * 6}{'ab'[at % 2] * (1 + at // 6)}" for at, kind in enumerate(KINDS)
+]
+HELD = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [0, 0, 0, 1]])[KINDS]  # no text has the third label
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.array([10, -1, 2], np.int8)[KINDS],
+        KINDS == 1,
+        pd.Series(np.array([7, 5, 6])[KINDS], index=range(24, 0, -1), dtype="Int64"),
+        np.array(["1.0", "1", "a;b"])[KINDS].tolist(),
+        np.array(["mW", "MW", "nan"], object)[KINDS],
+        np.array(["", "[1, 2]", "[1, 2] "])[KINDS],
+        pd.Series(pd.Categorical.from_codes(KINDS, ["low", "mid", "high", "unused"], ordered=True)),
+    ],
+)
+def test_labels_come_back_as_they_came(y):
+    fitted = TextClassifier(**TINY).fit(TEXTS, y)
+    predicted, classes = fitted.predict(TEXTS), sorted(set(y))
+    assert list(predicted) == list(y) and fitted.score(TEXTS, y) == 1
+    assert predicted.dtype == (y.dtype if hasattr(y, "cat") else np.asarray(y).dtype)
+    assert list(fitted.classes_) == classes
+    assert [classes[at] for at in fitted.predict_proba(TEXTS).argmax(axis=1)] == list(y)
+
+
+def test_the_model_is_the_one_that_train_gives_with_the_classes_names():
+    rows, options = colour_texts(12), TINY | {"lr": 0.01, "seed": 3}
+    frame = pd.DataFrame(rows)
+    fitted = TextClassifier(**options).fit(frame[["text"]], frame["label"])
+    expected = foretell.train("classify", rows, **options).predict(TEXTS)
+    assert fitted.model_.predict(TEXTS) == expected
+    shares = [[it["probabilities"][name] for name in fitted.classes_] for it in expected]
+    for texts in TEXTS, np.array(TEXTS), pd.Series(TEXTS, index=KINDS):
+        assert pickle.loads(pickle.dumps(fitted)).predict_proba(texts).tolist() == shares
+
+
+@pytest.mark.parametrize("form", [np.bool_, sparse.csr_matrix, sparse.coo_array, pd.DataFrame])
+def test_an_indicator_matrix_gives_one(form):
+    y = pd.DataFrame(HELD, columns=["z", "a;b", "m", "M"]) if form is pd.DataFrame else form(HELD)
+    fitted = TextClassifier(**TINY).fit(TEXTS, y)
+    predicted = fitted.predict(TEXTS)
+    assert type(predicted) is (np.ndarray if form is pd.DataFrame else type(y))
+    assert predicted.dtype == getattr(y, "dtype", int) and not (predicted != HELD).any()
+    assert list(fitted.classes_) == list(getattr(y, "columns", range(4)))
+    assert np.array_equal(fitted.predict_proba(TEXTS) > 0.5, HELD)
+
+
+@pytest.mark.parametrize("sets", [([], [-1, 0], [1]), ({"a;b", "b"}, {"a", "b"}, {"A", "a"})])
+def test_lists_of_labels_give_lists(sets):
+    fitted = TextClassifier(**TINY).fit(TEXTS, y := [sets[kind] for kind in KINDS])
+    assert fitted.predict(TEXTS).tolist() == list(map(sorted, y))
+    assert fitted.score(TEXTS[:4], [*y[:3], y[1]]) == 0.75
+
+
+def test_an_empty_text_keeps_its_place_and_gets_the_mean():
+    texts = ["", *TEXTS[1:]]
+    with pytest.warns(match="Leaving out 1 rows"):
+        classifier = TextClassifier(**TINY).fit(texts, [9, *KINDS[1:]])
+        regressor = TextRegressor(**TINY).fit(texts, KINDS * 1e-7)
+    asked = [None, TEXTS[2], " ", np.nan, TEXTS[3]]
+    with pytest.warns(match="3 of 5 texts are empty"):
+        assert classifier.predict(asked).tolist() == [1, 2, 1, 1, 0]
+        assert classifier.predict_proba(asked)[0] * 24 == pytest.approx([7, 8, 8, 1])
+        assert regressor.predict(asked) * 1e7 == pytest.approx([1, 2, 1, 1, 0], abs=0.2)
+
+
+def test_two_columns_are_pairs():
+    frame = pd.DataFrame({"question": "a", "answer": TEXTS})
+    fitted = TextRegressor(**TINY).fit(frame, KINDS)
+    values = [it["value"] for it in fitted.model_.predict([("a", it) for it in TEXTS])]
+    assert fitted.predict(frame).tolist() == values and fitted.score(frame, KINDS) > 0.9
+    with pytest.raises(ValueError, match="same order"):
+        fitted.predict(frame[["answer", "question"]])
+    with pytest.raises(ValueError, match="expecting 2"), pytest.warns(match="feature names"):
+        fitted.predict(TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "cause"),
+    [
+        ("a text", KINDS, "one column of texts"),
+        (sparse.csr_array(HELD), KINDS, "one column of texts"),
+        (KINDS, KINDS, "holds no texts"),
+        (TEXTS, KINDS[1:], "inconsistent numbers"),
+        (TEXTS, ["a", "b", np.nan] * 8, "NaN"),
+        (TEXTS, HELD * 2, "1d array"),
+    ],
+)
+def test_what_is_not_texts_and_labels_is_refused(X, y, cause):
+    with pytest.raises(ValueError, match=cause):
+        TextClassifier(**TINY).fit(X, y)
+
+
+def test_a_pipeline_is_searched_and_scored_and_leaves_no_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    frame = pd.DataFrame({"id": range(24), "body": TEXTS})
+    body = make_column_transformer(("passthrough", ["body"]))
+    pipeline = make_pipeline(body, TextClassifier(**TINY))
+    grid = {"textclassifier__max_tokens": [16], "textclassifier__seed": [1, 2]}
+    search = GridSearchCV(pipeline, grid, scoring="roc_auc_ovr", cv=2).fit(frame, KINDS)
+    assert search.best_score_ == 1
+    assert search.best_estimator_[-1].model_.summary["settings"]["seed"] == 1
+    lists = [[["a"], ["a", "b"], ["c"]][kind] for kind in KINDS]
+    assert min(cross_val_score(clone(pipeline), frame, lists, cv=KFold(2))) > 0.9
+    assert not [it for it in tmp_path.iterdir() if "torch" not in it.name]
+
+
+class OnNumbers:
+    """scikit-learn checks only an estimator of numbers, so each row is spelled as a text."""
+
+    def _rows(self, X, *, reset):
+        X = check_array(X)
+        self._width = X.shape[1] if reset else self._width
+        if X.shape[1] != self._width:
+            raise ValueError("Each number has its place in the text.")
+        levels = np.clip(np.round(X[:, :5] * 2) + 3, 0, 6).astype(int)
+        pairs = (zip("acegi", "bdfhj", row, strict=False) for row in levels)
+        texts = ["".join(a * count + b * (6 - count) for a, b, count in row) for row in pairs]
+        return super()._rows(texts, reset=reset)
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.input_tags = InputTags()
+        return tags
+
+
+class NumberClassifier(OnNumbers, TextClassifier): ...
+
+
+class NumberRegressor(OnNumbers, TextRegressor): ...
+
+
+LEFT_OUT = {
+    "check_n_features_in": "a text is one feature, however many numbers it spells",
+    "check_n_features_in_after_fitting": "the same",
+    "check_array_api_input": "no array library but NumPy holds texts",
+    "check_estimators_dtypes": "of the types of the numbers, which only OnNumbers sees",
+    "check_dtype_object": "the same",
+    "check_f_contiguous_array_estimator": "the same",
+    "check_positive_only_tag_during_fit": "the same",
+    "check_classifiers_multilabel_output_format_decision_function": "there is no such method",
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [NumberClassifier, NumberRegressor])
+def test_scikit_learns_own_checks(kind, monkeypatch):
+    # They expect doubles, and fp32's rounding depends on which texts share a batch.
+    exact = estimator_checks.assert_allclose
+    within_fp32 = lambda *a, atol=0, **k: exact(*a, atol=max(atol, 1e-5), **k)  # noqa: E731
+    monkeypatch.setattr(estimator_checks, "assert_allclose", within_fp32)
+    monkeypatch.setattr("sklearn.utils._testing.assert_allclose", within_fp32)
+    done = set()
+    for estimator, check in estimator_checks.estimator_checks_generator(kind(**TINY)):
+        name = getattr(check.func, "func", check.func).__name__
+        if name not in done | LEFT_OUT.keys():  # a repeat has another type of numbers
+            check(estimator)
+            done.add(name)
+    assert len(done) > 35
