@@ -18,9 +18,7 @@ def our_functions(public):
     """A function itself, or those of a class's public methods and properties that are ours."""
     if not inspect.isclass(public):
         return [public]
-    members = (
-        it for name, it in inspect.getmembers(public) if name == "__init__" or name[0] != "_"
-    )
+    members = (it for key, it in inspect.getmembers(public) if key == "__init__" or key[0] != "_")
     functions = filter(inspect.isroutine, (getattr(it, "fget", it) for it in members))
     return [it for it in functions if str(getattr(it, "__module__", "")).startswith("foretell")]
 

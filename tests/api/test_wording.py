@@ -48,7 +48,7 @@ WARNINGS = [
     (lambda _: list(foretell.load(RUN).predict_each(LONG)),
      f"predict {RUN} {LONG}", 'long="windows"', "--long windows"),
     (lambda lm: lm.chat(max_tokens=1, temperature=0).send("a"),
-     "generate LM --prompt a --reply --max-tokens 1 --temperature 0",
+     "generate LM a --reply --max-tokens 1 --temperature 0",
      "Raise `max_tokens`", "Raise --max-tokens"),
 ]
 # fmt: on

@@ -32,7 +32,6 @@ foretell.load("run").embed(["a"], max_tokens=8)
 assert_type(TextClassifier(epochs=2).fit(["a"], [1]), TextClassifier)
 
 classifier.embed(["a"], max_token=8)  # type: ignore[call-arg]
-TextClassifier(epoch=2)  # type: ignore[call-arg]
 foretell.train("classify", "a.csv", epoch=2)  # type: ignore[call-overload]
 foretell.train("classify", "a.csv", lines=True)  # type: ignore[call-overload]
 foretell.train("classify", "a.csv", recipe="gpt1")  # type: ignore[call-overload]

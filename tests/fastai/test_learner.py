@@ -115,7 +115,9 @@ def test_the_log_has_each_epoch_when_gradients_accumulate():
 
 @pytest.mark.parametrize("given", [False, True])
 def test_a_saved_run_says_what_it_learned_and_quotes_none_of_it(given):
-    rows = [{"text": f"secret {'a' * (at // 7)} {'b' * (at % 7)}c", "label": at % 3} for at in range(40)]
+    rows = [
+        {"text": f"secret {'a' * (at // 7)} {'b' * (at % 7)}c", "label": at % 3} for at in range(40)
+    ]
     data = rows[:30] if given else rows
     with pytest.warns(match="Leaving out 1 rows"):
         blank = [{"text": "", "label": 0}]

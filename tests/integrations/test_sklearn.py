@@ -20,9 +20,7 @@ from foretell.integrations.sklearn import TextClassifier, TextRegressor
 # With a frozen random encoder, the probe alone can learn which word a text repeats.
 TINY = {"base": FIXTURES / "random-bert", "steps": 1, "depth": 1}
 KINDS = np.arange(24) % 3
-TEXTS = [
-    f"{f'{COLOURS[kind]} ' * 6}{'ab'[at % 2] * (1 + at // 6)}" for at, kind in enumerate(KINDS)
-]
+TEXTS = [f"{COLOURS[at % 3]} " * 6 + "ab"[at % 2] * (1 + at // 6) for at in range(24)]
 HELD = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [0, 0, 0, 1]])[KINDS]  # no text has the third label
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -78,6 +76,11 @@ def test_lists_of_labels_give_lists(sets):
     assert fitted.score(TEXTS[:4], [*y[:3], y[1]]) == 0.75
 
 
+def test_two_labels_that_go_together_are_not_taken_for_a_vector():
+    y = HELD[:, [1, 1]]
+    assert np.array_equal(TextClassifier(**TINY).fit(TEXTS, y).predict(TEXTS), y)
+
+
 def test_an_empty_text_keeps_its_place_and_gets_the_mean():
     texts = ["", *TEXTS[1:]]
     with pytest.warns(match="Leaving out 1 rows"):
@@ -109,6 +112,8 @@ def test_two_columns_are_pairs():
         (KINDS, KINDS, "holds no texts"),
         (TEXTS, KINDS[1:], "inconsistent numbers"),
         (TEXTS, ["a", "b", np.nan] * 8, "NaN"),
+        (TEXTS, pd.Series(["a", "b", None] * 8, dtype="string"), "Leave those rows out"),
+        (TEXTS, ["a"] * 24, "only one class"),
         (TEXTS, HELD * 2, "1d array"),
     ],
 )

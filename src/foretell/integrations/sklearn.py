@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import MultiLabelBinarizer
-from sklearn.utils import Tags, assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -106,13 +106,14 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`y` has a label for each text, or a list of labels, or a 0/1 column for each label."""
         held = self._read_labels(y)
-        names = [str(it).strip() for it in self.classes_]  # as the model will know them
-        if not all(names) or len(set(names)) < len(names):
-            names = [f"{name} {at}".strip() for at, name in enumerate(names)]
+        names, several = [str(it).strip() for it in self.classes_], self._form != "one"
+        # `train` strips names, needs them to differ, and takes a list of 0 and 1 for a vector.
+        if not all(names) or len(set(names)) < len(names) or (several and names == ["0", "1"]):
+            names = [f"{name} #{at}".strip() for at, name in enumerate(names)]
         shares = dict(zip(names, held.mean(axis=0), strict=True))
         self._names = names
         self._usual = {"probabilities": shares, "labels": [it for it in names if shares[it] > 0.5]}
-        named, several = [list(compress(names, it)) for it in held], self._form != "one"
+        named = [list(compress(names, it)) for it in held]
         labels = named if several else [name for (name,) in named]
         return self._train("classify", X, labels, label_kind="text", multi_label=several)
 
@@ -129,7 +130,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             held = (binarizer := MultiLabelBinarizer()).fit_transform(cells)
             self._form, self.classes_ = "lists", binarizer.classes_
             return held.astype(bool)
-        assert_all_finite(cells, input_name="y")  # among strings, NaN would become "nan"
+        if cells.ndim and {"y": None} in rows_of({"y": it} for it in cells.flat):
+            raise _Unusable("Input y contains NaN or None. Leave those rows out, or label them.")
         check_classification_targets(labels := column_or_1d(np.asarray(y), warn=True))
         self._form, (self.classes_, firsts) = "one", np.unique(labels, return_index=True)
         own = getattr(y, "array", y)
