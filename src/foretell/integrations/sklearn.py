@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -158,7 +159,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         if getattr(self, "_form", None) != "lists":
             return super().score(X, y, sample_weight)
         pairs = zip(self.predict(X), np.asarray(y, dtype=object), strict=True)
-        return float(np.average([set(a) == set(b) for a, b in pairs], weights=sample_weight))
+        right = [set(found) == set(wanted) for found, wanted in pairs]
+        return accuracy_score(right, [True] * len(right), sample_weight=sample_weight)
 
 
 class TextRegressor(RegressorMixin, _TextEstimator):
