@@ -1,7 +1,7 @@
 """Train, fine-tune and inspect Transformer language models on an ordinary computer.
 
-The public interface is the names in `__all__`, here and in `foretell.integrations.fastai` and
-`foretell.integrations.lm_eval`. Every other submodule is private and may change.
+The public interface is the names in `__all__`, here and in the modules of `foretell.integrations`.
+Every other submodule is private and may change.
 """
 # ruff: noqa: F405
 

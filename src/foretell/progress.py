@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any, NamedTuple, TextIO, cast
 
 from rich.console import Console
@@ -101,9 +102,10 @@ def warn(message: str) -> None:
     else:
         # The warning is of the user's own line: the one that called the outermost of our frames.
         frames = traceback.walk_stack(sys._getframe())
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
         ours = [level for level, name in enumerate(modules, 1) if name.startswith("foretell.")]
-        warnings.warn((_wording.get() or str)(message), stacklevel=ours[-1] + 1)
+        level = ours[-1] + 1 + len([*takewhile("contextlib".__eq__, modules[ours[-1] :])])
+        warnings.warn((_wording.get() or str)(message), stacklevel=level)
 
 
 @contextmanager

@@ -1,28 +1,19 @@
 """Giving a function the fields of an options class as arguments, for callers, `help` and mypy."""
 
 import inspect
-import re
 from collections.abc import Callable, Generator, Iterator
-from contextlib import _GeneratorContextManager, closing
+from contextlib import closing
 from difflib import get_close_matches
-from functools import cache, partial, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from foretell.errors import InputError
-from foretell.options.calls import Loading
-from foretell.options.group import choices_of, flag_of
-from foretell.options.tasks import AnyPredict, AnyTrain
-from foretell.progress import Wording, worded_by
+from foretell.options.wording import in_python as in_python
 
 P = ParamSpec("P")
 First = TypeVar("First")
 Result = TypeVar("Result")
 
-# What is in quotes is the user's own text, and torchrun's flag has no keyword.
-_FLAG = re.compile(
-    r"""(?<!\w)'[^']*'|"[^"]*"|(?<![\w/-])(?P<flag>--(?!nproc)[a-z][a-z-]*)"""
-    r"(?P<value> \w+(?:[-.]\w+)*)?"
-)
 _END = object()
 
 
@@ -40,7 +31,7 @@ def takes(
                     raise InputError(f"{function.__name__} has no keyword {name!r}. {hint}")
             bound = signature.bind(*args, **keywords)
             given: Any = {it: bound.arguments.pop(it) for it in fields if it in bound.arguments}
-            with in_python(kind):
+            with in_python(kind, *given.values()):
                 result = function(*bound.args, options=kind(**given))  # type: ignore[call-arg]
             return _each_in_python(result, kind) if inspect.isgenerator(result) else result
 
@@ -49,32 +40,6 @@ def takes(
         return call
 
     return decorate
-
-
-def in_python(kind: Any = Loading) -> _GeneratorContextManager[None]:
-    """Inside this block or function, messages name keywords: the call's own, or else train's."""
-    return worded_by(_as_keywords(kind))
-
-
-@cache
-def _as_keywords(kind: Any) -> Wording:
-    options = {
-        flag_of(it): it for each in (AnyTrain, AnyPredict, kind) for it in each.options.values()
-    }
-
-    def keyword(match: re.Match[str]) -> str:
-        if not (flag := match["flag"]):
-            return match[0]
-        option, value = options.get(flag), match["value"] or ""
-        name = option.name if option else flag[2:].replace("-", "_")
-        if option and option.type is bool:
-            return f"{name}=True{value}"
-        choices = *get_args(option and choices_of(option)), "scratch", "onnx", "transformers"
-        if re.fullmatch(r" [\d.]+", value):
-            return f"{name}={value[1:]}"
-        return f'{name}="{value[1:]}"' if value[1:] in choices else f"`{name}`{value}"
-
-    return partial(_FLAG.sub, keyword)
 
 
 def _each_in_python(items: Generator[Any, Any, Any], kind: Any) -> Iterator[Any]:

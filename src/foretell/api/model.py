@@ -1,7 +1,7 @@
 """What a model of any task can do: be opened, shown, saved and exported."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -21,6 +21,7 @@ from foretell.files.destinations import check_new_file
 from foretell.inference.embedding import embed
 from foretell.nn.memory import memory_remedy
 from foretell.options import Device, ExportPrecision, Format, Precision, Reading
+from foretell.options.calls import Loading
 from foretell.options.group import PathName, Source
 from foretell.progress import shown
 from foretell.reports.attention import SUFFIXES, Attention, attention_in
@@ -40,7 +41,6 @@ class Model(Predicting):
     """A Transformer with its tokenizer and task. `train` and `load` return one of a subclass."""
 
     @classmethod
-    @in_python()
     def load(
         cls,
         model: PathName,
@@ -50,7 +50,7 @@ class Model(Predicting):
         progress: bool = False,
     ) -> Self:
         """As `foretell.load`, but return a model of this class, or refuse."""
-        with shown(progress):
+        with in_python(Loading, model), shown(progress):
             loaded = cls(model, device=device, precision=precision)
             _ = loaded._checkpoint
         return loaded
@@ -83,17 +83,20 @@ class Model(Predicting):
         return found
 
     @in_python()
-    def embed(self, texts: Source, *, max_tokens: int | None = None) -> NDArray[np.float32]:
+    def embed(
+        self, texts: Source, *, text_column: Sequence[str] = (), max_tokens: int | None = None
+    ) -> NDArray[np.float32]:
         """Return a unit vector for each text, as the rows of an array. `texts` is as in `predict`.
 
         A sentence-transformers model gives its own vectors, and a run the mean of its last states.
         """
         check_number("max_tokens", max_tokens, least=1, whole=True)
-        check_data(Reading(), texts)
-        run = self._checkpoint.task_settings
-        rows = read_texts(
-            texts, Reading(), labels=False, paired=False, remembered=run.get("columns")
-        )
+        check_data(reading := Reading(text_column=text_column), texts)
+        run, paired = self._checkpoint.task_settings, False if text_column else None
+        columns = run.get("columns")
+        rows = list(read_texts(texts, reading, labels=False, paired=paired, remembered=columns))
+        if any(row.paired for row in rows):
+            raise InputError("embed takes single texts. Give one of each pair, or --text-column.")
         given = [row.record.text("text", "\n").strip() for row in rows]
         return embed(self._checkpoint.backbone, given, max_tokens or run.get("max_tokens"))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from foretell.errors import InputError
 from foretell.inference.sampling import Generated, Sample, Sampler, Sampling, reporting_unknown
 from foretell.nn.transformer import Transformer
+from foretell.options.wording import in_python
 from foretell.progress import warn
 from foretell.tokens.chat import ChatTemplate
 from foretell.tokens.tokenizer import Tokenizer
@@ -54,6 +55,7 @@ class Chat:
             if reply.cut:
                 self._warn_of_cut(number)
 
+    @in_python()
     def _warn_of_cut(self, number: int) -> None:
         tokens = self._sampling.max_tokens
         warn(f"Reply {number} was cut off after {tokens:,} tokens. Raise --max-tokens.")

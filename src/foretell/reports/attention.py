@@ -16,6 +16,7 @@ from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree
+from foretell.options.wording import in_python
 from foretell.progress import warn
 from foretell.reports.labels import END, SEPARATOR, START, token_texts
 from foretell.reports.maps import Maps, Weights
@@ -51,12 +52,14 @@ class Attention:
     note: str = ""
     model: str = ""
 
+    @in_python()
     def plot(self, layer: int | None = None, head: int | None = None) -> "Figure":
         """Return heat maps of every layer and head, or of those given, counted from 0."""
         from foretell.reports.heatmaps import draw  # matplotlib is slow to import
 
         return draw(Maps.select(self.weights, self.tokens, layer, head))
 
+    @in_python()
     def save(
         self, path: str | os.PathLike[str], layer: int | None = None, head: int | None = None
     ) -> None:
