@@ -8,7 +8,8 @@ from foretell.checks import check_choice, refuse_unused
 from foretell.errors import InputError
 from foretell.files.destinations import check_writable
 from foretell.files.folders import files_in
-from foretell.files.tables import TABLE_SUFFIXES, as_path, name_of, suffix_of
+from foretell.files.several import as_files
+from foretell.files.tables import TABLE_SUFFIXES, name_of, paths_of, suffix_of
 from foretell.options.calls import DataSet
 from foretell.options.group import PathName, Source
 from foretell.options.reading import Files
@@ -35,7 +36,7 @@ def download(name: DataSet, *, out: PathName | None = None, progress: bool = Fal
 def check_data(options: Files, *sources: Source | None) -> None:
     """Refuse a path that is not there, and a format option that none of the sources can honour."""
     given = [it for it in sources if it is not None]
-    for it in given:
+    for it in (*given, *(path for each in given for path in paths_of(each))):
         if isinstance(it, str | os.PathLike) and not os.path.exists(os.path.expanduser(it)):
             if isinstance(it, str) and not _LIKE_A_PATH.fullmatch(it):
                 text = repr(it[:60] + "..." * (len(it) > 60))
@@ -45,7 +46,8 @@ def check_data(options: Files, *sources: Source | None) -> None:
                 )
             raise InputError(f"{os.fspath(it)} does not exist. Check the path.")
     if unused := Files.options.keys() & options.given():
-        unused = unused.difference(*(_honoured(path) for it in given if (path := as_path(it))))
+        paths = (path for it in given for path in paths_of(as_files(it)))
+        unused = unused.difference(*map(_honoured, paths))
         reason = f"it does not apply to the format of {name_of(given[0])}"
         refuse_unused(options, sorted(unused), reason)
 

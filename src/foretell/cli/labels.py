@@ -12,13 +12,13 @@ _ROWS_PRINTED, _CHARACTERS_PRINTED = 20, 80
 
 
 @flags(Review)
-def review(data: Path, /, *, json: Json = False, **options: Any) -> None:
+def review(data: list[Path], /, *, json: Json = False, **options: Any) -> None:
     """Find the labels that are likeliest to be wrong.
 
     --out gets all of the rows, most doubtful first, to correct and train on.
 
     Args:
-        data: Labelled texts, as for train classify.
+        data: One or more files of labelled texts or entities, as for train.
     """
     rows = foretell.review(data, **options)
     if json:

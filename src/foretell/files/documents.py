@@ -10,6 +10,7 @@ from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, plain_name
 from foretell.files.delimited import first_line_names
 from foretell.files.folders import files_in
+from foretell.files.several import each_file
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -60,17 +61,18 @@ class Documents:
         self._options, self._lines, self._remembered = options, lines, remembered
         self._field = Field.of("text", options, {"text": list(remembered)}, USUAL_TEXT_COLUMNS)
         self._context = Field.of("context", options, None, ())
-        self._sources: list[TextFile | Source]
-        if path := as_path(source):
-            paths = files_in(path) if os.path.isdir(path) else [path]
-            self._sources = [TextFile(each, options.encoding) for each in paths]
-        else:
-            self._sources = [rereadable(source)]
+        self._sources: list[tuple[TextFile | Source, Reading]] = []
+        for each, own in each_file(source, options, labels=False):
+            if path := as_path(each):
+                paths = files_in(path) if os.path.isdir(path) else [path]
+                self._sources += [(TextFile(it, own.encoding), own) for it in paths]
+            else:
+                self._sources.append((rereadable(each), own))
 
     def __iter__(self) -> Iterator[Document]:
         any_text = False
-        for source in self._sources:
-            for document in self._documents_in(source):
+        for source, options in self._sources:
+            for document in self._documents_in(source, options):
                 any_text = any_text or any(piece.strip() for piece in document.pieces())
                 yield from document.lines() if self._lines else [document]
         if not any_text:
@@ -78,29 +80,30 @@ class Documents:
 
     def has_instead(self, other: Field) -> bool:
         """Whether this is a table with those columns, and none that would be read as text."""
-        source = next(iter(self._sources), None)
+        source, options = next(iter(self._sources), (None, self._options))
         if source is None or self._field.given or self._context.given:
             return False
         if isinstance(source, TextFile) and not self._is_table(source):
             return False
         either = replace(other, name="text", usual=(*self._field.usual, *other.usual))
         with suppress(InputError):  # reading it as text will say what is wrong
-            first = next(read_records(source, [either], self._options))
+            first = next(read_records(source, [either], options))
             return not self._field.find(first.columns or first.cells)
         return False
 
     def records(self, fields: Sequence[Field]) -> Iterator[Record]:
         """Read every source as a table with these fields."""
-        for source in self._sources:
-            yield from read_records(source, fields, self._options)
+        for source, options in self._sources:
+            yield from read_records(source, fields, options)
 
-    def _documents_in(self, source: TextFile | Source) -> Iterator[Document]:
+    def _documents_in(self, source: TextFile | Source, options: Reading) -> Iterator[Document]:
         if isinstance(source, TextFile) and not self._is_table(source):
-            refuse_unused(self._options, ["no_header"], f"{self.name} is read as plain text")
+            refuse_unused(options, ["no_header"], f"{self.name} is read as plain text")
             yield Document(source)
             return
-        fields = [self._field, self._context] if self._context.given else [self._field]
-        for record in read_records(source, fields, self._options):
+        text = self._field if options.text_column else replace(self._field, given=())
+        fields = [text, self._context] if self._context.given else [text]
+        for record in read_records(source, fields, options):
             context = record.text("context") if self._context.given else ""
             yield Document(record.text("text", "\n"), record.cells, context)
 

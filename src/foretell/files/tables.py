@@ -32,9 +32,8 @@ class Record:
     where: str  # for messages, such as "reviews.csv line 7"
     cells: Cells  # everything that the user's row holds
     fields: dict[str, dict[str, Any]]  # for each field, its values by column
-    columns: Cells | None = (
-        None  # where the fields were looked for: the cells, or an export's parts
-    )
+    columns: Cells | None = None  # where they were looked for: the cells, or an export's parts
+    source: str = ""  # the name of its file
 
     def text(self, field: str, joiner: str = " ") -> str:
         """Return the field's columns joined, a list's items among them."""
@@ -56,12 +55,22 @@ class Record:
         return "" if value is None else str(value)
 
 
+def paths_of(source: Source) -> list[Path]:
+    """Return the one path, or those of a list of paths. The strings in a list are texts."""
+    if isinstance(source, str | os.PathLike):
+        return [Path(source).expanduser()]
+    are_paths = isinstance(source, list | tuple) and all(
+        isinstance(it, os.PathLike) for it in source
+    )
+    return [Path(it).expanduser() for it in source] if are_paths else []
+
+
 def as_path(source: Source) -> Path | None:
-    return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    return paths[0] if len(paths := paths_of(source)) == 1 else None
 
 
 def name_of(source: Source) -> str:
-    return str(as_path(source) or "the given data")
+    return " + ".join(map(str, paths_of(source))) or "the given data"
 
 
 def suffix_of(path: Path) -> str:
@@ -95,7 +104,7 @@ def as_records(
                 raise field.missing(where, map(str, columns))
             found[field.name] = {".".join(at): value_at(columns, at) for at in addresses}
         count += 1
-        yield Record(where, cells, found, columns)
+        yield Record(where, cells, found, columns, name)
     if count == 0:
         raise InputError(f"{name} holds no records.")
     used = ", ".join(column for values in found.values() for column in values)

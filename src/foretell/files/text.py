@@ -41,7 +41,7 @@ class TextFile:
         """Open it with every line ending as a newline, and without a byte-order mark."""
         with reading(self.path), self._open_bytes() as stream:
             try:
-                text = io.TextIOWrapper(stream, self._encoding)
+                text = io.TextIOWrapper(stream, self.codec)
                 if text.read(1) != "\ufeff":
                     text.seek(0)
                 yield text
@@ -53,7 +53,7 @@ class TextFile:
                         f": byte {number:,} is 0x{error.object[error.start]:02X} ({error.reason})"
                     )
                 raise InputError(
-                    f"{self.path} is not {self._encoding.upper()} text throughout{place}. "
+                    f"{self.path} is not {self.codec.upper()} text throughout{place}. "
                     "Mend it there, or name its encoding with --encoding."
                 ) from None
 
@@ -86,7 +86,7 @@ class TextFile:
         )
 
     @cached_property
-    def _encoding(self) -> str:
+    def codec(self) -> str:
         if self.encoding:
             return self.encoding
         with self._open_bytes() as stream:

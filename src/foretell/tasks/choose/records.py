@@ -9,6 +9,7 @@ from foretell.changes import changed
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, as_list, plain_name, require_one_label_column
+from foretell.files.several import each_file, latest
 from foretell.files.tables import Record, Source, name_of, read_records
 from foretell.options import Reading
 from foretell.tasks.choose.answers import good_option, read_answers
@@ -64,6 +65,13 @@ def read_questions(
     source: Source, options: Reading, *, labels: bool, remembered: Columns | None = None
 ) -> Iterator[Question]:
     """Yield every question; if `labels`, with the index of its answer where it has one."""
+    for file, own in each_file(source, options, labels):
+        yield from _questions(file, own, labels, remembered)
+
+
+def _questions(
+    source: Source, options: Reading, labels: bool, remembered: Columns | None
+) -> Iterator[Question]:
     fields = [
         Field.of("context", options, remembered, _CONTEXTS, required=False),
         Field.of("choices", options, remembered, _CHOICES, numbered=_NUMBERED_CHOICES),
@@ -95,7 +103,7 @@ def labelled(questions: Iterable[Question]) -> list[Question]:
         first = skipped[0].record.where
         message = f"Leaving out {len(skipped):,} questions with no right answer, from {first} on."
         changed("rows_left_out", len(skipped), message)
-    return [question for question in questions if question.label is not None]
+    return latest([it for it in questions if it.label is not None], lambda it: it.label)
 
 
 def _minimal_pairs(questions: list[Question], options: Reading) -> Iterator[Question]:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, starmap
 from typing import Any, Literal, get_args
 
 from foretell.changes import changed
@@ -19,6 +19,7 @@ from foretell.files.columns import (
 )
 from foretell.files.delimited import first_line_names, is_plain
 from foretell.files.layouts import refuse_other_format
+from foretell.files.several import GUESS, by_file, each_file, latest
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -33,7 +34,8 @@ from foretell.files.tables import (
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.tasks.tag.conll import blocks_of_columns, conll_rows
-from foretell.tasks.tag.schemes import is_one_tag
+from foretell.tasks.tag.entities import is_bio, is_iob1, spans_of
+from foretell.tasks.tag.schemes import is_one_tag, parse_tag
 from foretell.tasks.tag.spans import are_spans, marked, read_spans
 from foretell.tasks.tag.words import Grain, Offsets, Span, split_words, tags_for
 
@@ -87,10 +89,51 @@ def read_sequences(
 
     With `spans`, a text that has no labels is split as the texts of spans are.
     """
-    fields = [Field.of("text", options, remembered, _TEXTS)]
     if labels:
         require_one_label_column(options)
-        fields.append(Field.of("label", options, remembered, (*_LABELS, *_SPANS), sparse=True))
+    items = (
+        item
+        for file, own in each_file(source, options, labels)
+        for item in _sequences(file, tag_fields(own, remembered)[: 1 + labels], own, per, spans)
+    )
+    if labels:
+        rows = list(items)
+        yield from latest(rows if per else _in_one_scheme(rows), lambda it: tuple(it.labels))
+    else:
+        yield from items
+
+
+def tag_fields(options: Reading, remembered: Columns | None = None) -> list[Field]:
+    label = Field.of("label", options, remembered, (*_LABELS, *_SPANS), sparse=True)
+    return [Field.of("text", options, remembered, _TEXTS), label]
+
+
+def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
+    """Where files mark their entities in different ways, give all of them words and BIO tags."""
+    if len(files := by_file(items)) < 2:
+        return items
+    kinds, schemes = set(), set()
+    for file in files:
+        tags = list({tag for it in file for tag in it.labels})
+        kinds.add((file[0].per, "O" in tags or is_bio(tags)))
+        marks = any(it.role in "ES" for it in filter(None, map(parse_tag, tags)))
+        schemes.add((file[0].from_spans, marks, is_iob1(it.labels for it in file)))
+        if len(kinds) > 1:
+            raise InputError(
+                f"{items[0].record.source} and {file[0].record.source} hold different kinds of "
+                "tags. Give files that all mark entities, all tag words, or all tag characters."
+            )
+    if len(schemes) == 1 or kinds != {("word", True)}:
+        return items
+    items = list(map(with_conll_words, items))
+    found = (tags_for(starmap(Span, spans_of(it.labels, it.offsets)), it.offsets) for it in items)
+    return [replace(it, labels=next(found), from_spans=False, spans=None) for it in items]
+
+
+def _sequences(
+    source: Source, fields: list[Field], options: Reading, per: Per | None, spans: bool
+) -> Iterator[Tagged]:
+    labels = len(fields) > 1
     records: Iterable[Record] = _records(source, fields, options, "word" if spans else per)
     if labels:
         records = list(records)
@@ -140,7 +183,8 @@ def _leave_out(places: list[str], what: str) -> None:
 def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list[Any] | None:
     """Return each record's spans as they are written, or None if the labels are tags."""
     in_label = [next(iter(record.fields["label"].values()), None) for record in records]
-    if any(map(are_spans, in_label)):
+    is_ours = GUESS in records[0].cells and set(records[0].fields["label"]) == {"spans"}
+    if is_ours or any(map(are_spans, in_label)):
         return in_label
     beside = [None if label.given else _first_of(_SPANS, record) for record in records]
     if any(map(are_spans, beside)):
@@ -165,7 +209,8 @@ def _from_spans(
     rows, refused = [], []
     for record, listed in zip(records, lists, strict=True):
         answer = record.cells.get("answer")  # Prodigy's, which may leave out an empty list
-        if listed is None and not record.fields["label"] and answer != "accept":
+        is_open = listed is None and not record.fields["label"] and answer != "accept"
+        if is_open or (GUESS in record.cells and listed in (None, "")):
             if options.skip_unlabelled:
                 refused.append(record.where)
                 continue

@@ -8,6 +8,7 @@ from typing import Any
 from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import as_list, fold
+from foretell.files.several import GUESS
 from foretell.files.tables import Record
 from foretell.tasks.tag.offsets import Marked, Unit, Written, check_in_step, placed, unit_of
 from foretell.tasks.tag.words import Span
@@ -55,7 +56,8 @@ def read_spans(
 
 def _may_be_unlabelled(row: Marked) -> bool:
     """Prodigy and Label Studio say that a record was seen. doccano exports the others too."""
-    return not row.spans and {"answer", "annotations", "annotator"}.isdisjoint(row.record.cells)
+    seen = {"answer", "annotations", "annotator", GUESS}
+    return not row.spans and seen.isdisjoint(row.record.cells)
 
 
 def _looks_unfinished(done: list[tuple[Marked, list[Span]]], tail: list[Marked]) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from foretell.errors import InputError
 from foretell.files.columns import references
 from foretell.files.qualifiers import NO, YES
+from foretell.files.several import by_file
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.tasks.classes import class_key
@@ -29,10 +30,15 @@ def label_sets(
     texts: Sequence[Text], reading: Reading, known: Sequence[str] = ()
 ) -> list[list[str]]:
     """Return each row's labels. A model's `known` labels help to find the separator."""
+    if len(references(reading.label_column)) > 1:
+        if all(len(text.record.fields["label"]) == 1 for text in texts):
+            raise InputError("--label-column names one column twice. Give each 0/1 column once.")
+    return [names for file in by_file(texts) for names in _sets_in(file, reading, known)]
+
+
+def _sets_in(texts: Sequence[Text], reading: Reading, known: Sequence[str]) -> list[list[str]]:
     if any(len(text.record.fields["label"]) > 1 for text in texts):
         return [_ticked(text) for text in texts]
-    if len(references(reading.label_column)) > 1:
-        raise InputError("--label-column names one column twice. Give each 0/1 column once.")
     lists = [_listed(text) for text in texts]
     cells = [text for text, listed in zip(texts, lists, strict=True) if listed is None]
     given = _given_separator(reading)

@@ -13,6 +13,7 @@ from foretell.files.delimited import is_plain
 from foretell.files.documents import USUAL_TEXT_COLUMNS
 from foretell.files.folders import class_folder_rows
 from foretell.files.label_studio import as_object
+from foretell.files.several import GUESS, by_file, each_file, latest
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -27,7 +28,7 @@ from foretell.files.tables import (
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
-from foretell.tasks.classes import NUMBER
+from foretell.tasks.classes import NUMBER, class_key
 from foretell.tasks.text.fasttext import fasttext_rows, is_fasttext
 
 _PAIRS = {"text1": "text2", "sentence1": "sentence2", "premise": "hypothesis"}
@@ -77,19 +78,20 @@ def read_texts(
     if paired is False and options.pair_column:
         raise InputError("This model was trained on single texts. Leave out --pair-column.")
     firsts = USUAL_TEXT_COLUMNS if paired is False else (*USUAL_TEXT_COLUMNS, *_PAIRS)
-    fields = [Field.of("text", options, remembered, firsts)]
-    if paired is not False:
-        seconds = "text_pair", *_PAIRS.values()
-        required = bool(paired or options.pair_column)
-        fields.append(Field.of("pair", options, remembered, seconds, required=required))
-    if labels:
-        fields.append(Field.of("label", options, remembered, LABEL_NAMES))
-    for record in _records(source, fields, options, split):
-        # The user may have joined the usual second text to the first.
-        has_pair = record.fields.get("pair", {}).keys() - record.fields["text"].keys()
-        present = ["text", "pair"] if has_pair else ["text"]
-        parts = tuple(tidied(record.text(name, "\n")) for name in present)
-        yield Text(parts, _label(record, fields[-1], options) if labels else "", record)
+    seconds = "text_pair", *_PAIRS.values()
+    for file, own in each_file(source, options, labels):
+        fields = [Field.of("text", own, remembered, firsts)]
+        if paired is not False:
+            required = bool(paired or options.pair_column)
+            fields.append(Field.of("pair", own, remembered, seconds, required=required))
+        if labels:
+            fields.append(Field.of("label", own, remembered, LABEL_NAMES))
+        for record in _records(file, fields, own, split):
+            # The user may have joined the usual second text to the first.
+            has_pair = record.fields.get("pair", {}).keys() - record.fields["text"].keys()
+            present = ["text", "pair"] if has_pair else ["text"]
+            parts = tuple(tidied(record.text(name, "\n")) for name in present)
+            yield Text(parts, _label(record, fields[-1], own) if labels else "", record)
 
 
 def tidied(text: str) -> str:
@@ -117,9 +119,10 @@ def usable(
         texts = _labelled(texts, options, classes=classes and not several)
     if not texts:
         raise InputError(f"{name_of(source)} has no row with both a text and a label.")
-    is_example = classes and any(text.label == texts[-1].label for text in texts[:-1])
-    if texts[1:] and _SUMMARY.fullmatch(texts[-1].text) and not is_example:
-        raise InputError(f"{texts[-1].record.where} seems to sum up the rows above. Remove it.")
+    for *_, last in by_file(texts):
+        is_example = classes and sum(text.label == last.label for text in texts) > 1
+        if texts[1:] and _SUMMARY.fullmatch(last.text) and not is_example:
+            raise InputError(f"{last.record.where} seems to sum up the rows above. Remove it.")
     if halves := [text for text in texts if not all(text.parts)]:
         notify(f"{len(halves):,} pairs have one empty text, from {halves[0].record.where} on.")
     if odd := next((text for text in texts if len(text.parts) != len(texts[0].parts)), None):
@@ -127,7 +130,7 @@ def usable(
             f"Only one of {texts[0].record.where} and {odd.record.where} has a second text. "
             "Give every record one, or none."
         )
-    return texts
+    return latest(texts, lambda text: class_key(text.label))
 
 
 def require_one_label(texts: Iterable[Text]) -> None:
@@ -142,7 +145,7 @@ def require_one_label(texts: Iterable[Text]) -> None:
 
 def _says_no_labels(record: Record) -> bool:
     """In a row that `suggest` or `review` wrote, an empty list is an answer."""
-    return "suggested_label" in record.cells and [] in record.fields["label"].values()
+    return GUESS in record.cells and [] in record.fields["label"].values()
 
 
 def marks_of_no_class(texts: Sequence[Text]) -> set[str]:
