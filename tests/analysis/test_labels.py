@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+from unittest.mock import ANY
 
 import numpy as np
 import openpyxl
@@ -16,9 +17,13 @@ from foretell.analysis import review as reviewing
 from foretell.analysis import suggest as suggesting
 from foretell.api.labels import review, suggest
 from foretell.errors import InputError
+from foretell.files.columns import as_list
 from foretell.options import Reading, Training
+from foretell.runs.learned import fingerprint
+from foretell.tasks import splits
+from foretell.tasks.spec import restored
+from foretell.tasks.tag.recipe import TAG
 from foretell.tasks.text.data import find_labels, read_data
-from foretell.tasks.text.probe import _folds
 
 PLANTED = 4, 17, 33
 
@@ -98,7 +103,8 @@ def test_scores_are_scikit_learns_out_of_fold_probabilities():
     wanted = data.target.wanted(data.train).numpy()
     states = np.random.default_rng(0).normal(size=(45, 6)) + 2 * np.eye(3, 6)[wanted]
     scores, _ = reviewing.judge(torch.tensor(states).float(), data.train, data.target, 45)
-    folds, logits = np.array(_folds(data.train, 0)), np.zeros((45, 3))
+    keys = [fingerprint(it.text) for it in data.train]
+    folds, logits = np.array(splits.folds(keys, wanted.tolist(), 0)), np.zeros((45, 3))
     for held in (folds == fold for fold in set(folds)):
         scaled = preprocessing.StandardScaler().fit(states[~held]).transform(states)
         probe = linear_model.LogisticRegression(C=1 / reviewing._LEAST_PENALTY, tol=1e-8)
@@ -217,7 +223,7 @@ LAYOUTS = {
 
 @pytest.fixture
 def two_folds(monkeypatch):
-    monkeypatch.setattr("foretell.tasks.text.probe._FOLDS", 2)
+    monkeypatch.setattr("foretell.tasks.splits._FOLDS", 2)
 
 
 @pytest.mark.usefixtures("two_folds")
@@ -318,13 +324,11 @@ def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, 
 
 
 def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
-    pool = [it | {"label": "black"} for it in plain_texts(3)]
+    new = plain_texts(33)[30:]
+    pool = [it | {"label": "black"} for it in new]
     suggest(run, pool, out=tmp_path / "out.csv")
     assert {it["label"] for it in opened(tmp_path / "out.csv")} == {"black"}
-    pool = [
-        {"text": it["text"], "Category": it["label"] * (at < 1)}
-        for at, it in enumerate(plain_texts(3))
-    ]
+    pool = [{"text": it["text"], "Category": it["label"] * (at < 1)} for at, it in enumerate(new)]
     suggest(run, pool, out=(out := tmp_path / "some.csv"))
     assert {it["row"]: it["Category"] for it in opened(out)} == {"1": "red", "2": "", "3": ""}
     assert "label" not in opened(out)[0]
@@ -335,7 +339,8 @@ def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
 def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base, tmp_path):
     make, flags = LAYOUTS[layout]
     rows, out = [make(**it) for it in plain_texts(30)], tmp_path / "out.csv"
-    model = foretell.train("classify", rows, out=tmp_path / "run", base=base, steps=1, **flags)
+    others = [make(**it) for it in plain_texts(60)[30:]]
+    model = foretell.train("classify", others, out=tmp_path / "run", base=base, steps=1, **flags)
     pool = [
         {name: row[name] for name in row if name in ("text", "what's up", *"ab")} for row in rows
     ]
@@ -349,6 +354,9 @@ def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base
     saved(out, edited)
     separator = {name: it for name, it in flags.items() if name == "label_separator"}
     assert as_trained(out, **separator) == as_trained(out, **flags) == as_trained(rows, **flags)
+    assert as_trained([write_jsonl(tmp_path / "a.jsonl", others), out], **flags) == as_trained(
+        others + rows, **flags
+    )
 
 
 @pytest.mark.usefixtures("two_folds")
@@ -357,21 +365,19 @@ def test_an_unfilled_row_is_not_one_with_no_labels(layout, base, command, tmp_pa
     (make, flags), run = LAYOUTS[layout], tmp_path / "run"
     rows = [make(**it) for it in plain_texts(12)]
     model = foretell.train("classify", rows, out=run, base=base, steps=1, **flags)
-    pool = saved(tmp_path / "pool.csv", [{"text": it["text"]} for it in rows])
+    pool = saved(tmp_path / "pool.csv", [{"text": it["text"]} for it in plain_texts(24)[12:]])
     answers = [{"red": 1, "green": 0}, {"red": 0, "green": 1}, {"red": 0, "green": 0}]
     if layout == "separated":
         answers = [{"label": it} for it in ('["red", "black"]', '["green"]')] + [{"label": []}]
     for out in tmp_path / "out.csv", tmp_path / "out.jsonl":
-        assert (
-            "add the rows to your training data" in command("suggest", run, pool, "--out", out).err
-        )
+        assert "your training data and this file" in command("suggest", run, pool, "--out", out).err
         assert command("eval", run, out).status == 2
         with pytest.raises(InputError):
             as_trained(out)
         edited = opened(out)
         saved(out, [a | b for a, b in zip(edited, answers, strict=False)] + edited[3:])
         for refused in as_trained, model.evaluate:
-            with pytest.raises(InputError, match="9 of 12 rows have not.*--skip-unlabelled"):
+            with pytest.raises(InputError, match="9 of 12 rows have not.*skip.unlabelled"):
                 refused(out)
         assert sorted(len(it) > 0 for _, it in as_trained(out, skip_unlabelled=True)) == [0, 1, 1]
 
@@ -416,3 +422,100 @@ def test_refusals(run, base, published, command, tmp_path):
     assert "Unknown option: --multi-label" in command("suggest", run, data, "--multi-label").err
     with pytest.raises(InputError, match="no keyword 'epochs'"):
         review(data, epochs=2)
+
+
+def test_suggest_skips_what_the_model_has_learned(run, command, tmp_path):
+    task = restored(foretell.load(run)._checkpoint)
+    known = [
+        it["text"] for it in plain_texts(30) if fingerprint(it["text"], "classify") in task.learned
+    ]
+    pool = saved(
+        tmp_path / "a.csv", [{"text": it} for it in [known[0].upper() + "!", *known[1:5], "a dog"]]
+    )
+    result = command("suggest", run, pool, "--json")
+    assert result.json == [{"row": 6, "text": "a dog"}] and "Skipping 5 texts" in result.err
+    with pytest.raises(InputError, match="has learned from every text"):
+        suggest(run, known)
+
+
+@pytest.mark.usefixtures("two_folds")
+def test_review_keeps_every_row_and_column_beside_a_qualifier(base, tmp_path):
+    rows = [
+        it | {"id": str(at), "keep": "yes", "corrected_label": ""}
+        for at, it in enumerate(plain_texts(12))
+    ]
+    rows[2]["keep"], rows[3]["corrected_label"] = "no", "blue"
+    with pytest.warns(Warning):
+        review(data := saved(tmp_path / "a.csv", rows), base=base, out=tmp_path / "out.csv")
+        assert as_trained(tmp_path / "out.csv") == as_trained(data)
+    written = sorted(opened(tmp_path / "out.csv"), key=lambda it: int(it["row"]))
+    assert [{name: it[name] for name in rows[0]} for it in written] == rows
+
+
+@pytest.mark.usefixtures("two_folds")
+def test_several_files_are_reviewed_into_one(base, command, tmp_path):
+    rows = plain_texts(12)
+    later = [{"review": it["text"], "category": it["label"]} for it in rows[8:]]
+    later.append({"review": rows[0]["text"], "category": "blue"})
+    files = saved(tmp_path / "a.csv", rows[:8]), saved(tmp_path / "b.jsonl", later)
+    found = command("review", *files, "--base", base, "--out", tmp_path / "out.csv", "--json").json
+    assert sorted(it["row"] for it in found) == list(range(2, 14))
+    corrected = [rows[0] | {"label": "blue"}] * 2 + rows[1:]
+    assert as_trained(tmp_path / "out.csv") == as_trained(corrected)
+
+
+def sentences(count):
+    """Each has one colour, which is its entity, as words with tags."""
+    return [
+        {"tokens": [WORDS[at % 17], "red", WORDS[at // 17]], "tags": ["O", "B-COLOUR", "O"]}
+        for at in range(count)
+    ]
+
+
+def tags_trained(source, **flags):
+    data = TAG.recipe_for(source, Reading()).read(source, None, Training(), Reading(**flags))
+    return sorted((it.units, it.labels) for it in data.train)
+
+
+@pytest.mark.usefixtures("two_folds")
+@pytest.mark.parametrize(("given", "written"), [("a.txt", "b.csv"), ("a.jsonl", "b.jsonl")])
+def test_a_missed_entity_comes_first(given, written, base, command, tmp_path):
+    rows, data, out = sentences(60), tmp_path / given, tmp_path / written
+    rows[7]["tags"] = ["O"] * 3
+    start = len(WORDS[7]) + 1
+    if given == "a.txt":
+        lines = (map("{} {}\n".format, *it.values()) for it in rows)
+        data.write_text("\n".join(map("".join, lines)))
+    else:
+        ends = [
+            (" ".join(it["tokens"]), len(it["tokens"][0]) + 4, it["tags"][1] != "O") for it in rows
+        ]
+        write_jsonl(
+            data,
+            [{"text": text, "label": [[at - 3, at, "COLOUR"]] * has} for text, at, has in ends],
+        )
+    first = review(data, base=base)[0]
+    entity = {"start": start, "end": start + 3, "text": "red", "label": "COLOUR"}
+    assert (first["row"], first["label"], first["suggested"]) == (8, [], [entity])
+    printed = command("review", data, "--base", base, "--task", "tag", "--out", out).out
+    assert printed.splitlines()[1].split()[2:5] == ["none", "red", "(COLOUR)"]
+    assert tags_trained(out) == tags_trained(data)
+
+
+@pytest.mark.parametrize("written", ["next.csv", "next.jsonl"])
+def test_suggested_sentences_are_filled_in_and_trained_on(written, base, command, tmp_path):
+    data, out = write_jsonl(tmp_path / "a.jsonl", sentences(12)), tmp_path / written
+    model = foretell.train("tag", data, out=tmp_path / "run", base=base, steps=3, lr=0.01)
+    texts = ["dog and red", "red tree slept", "it ran"]
+    pool = saved(tmp_path / "pool.csv", [{"text": it, "label": "spam"} for it in texts])
+    assert command("suggest", tmp_path / "run", pool, "--out", out).status == 0
+    rows = sorted(opened(out), key=lambda it: int(it["row"]))
+    for row, predicted in zip(rows, model.predict(texts), strict=True):
+        guesses = [it | {"confidence": ANY} for it in as_list(row["suggested_label"])]
+        assert not row["spans"] and guesses == predicted["entities"]
+    for row, spans in zip(rows, ['[[8, 11, "COLOUR"]]', '[[0, 3, "COLOUR"]]', "[]"], strict=True):
+        with pytest.raises(InputError, match="has no spans"):
+            tags_trained([data, saved(out, rows)])
+        row["spans"] = spans
+    new = [it for it in tags_trained([data, saved(out, rows)]) if " ".join(it[0]) in texts]
+    assert [tags for _, tags in new] == [["O", "O", "B-COLOUR"], ["O", "O"], ["B-COLOUR", "O", "O"]]

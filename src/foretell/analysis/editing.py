@@ -1,14 +1,15 @@
 """The user's own rows with our columns beside them, as a file to edit and then train on."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foretell.errors import InputError
 from foretell.files.columns import is_note, note, plain_name
+from foretell.files.label_studio import is_export
 from foretell.files.output import Row, beside, is_formula
+from foretell.files.several import GUESS, quietly
 from foretell.options import Reading
+from foretell.tasks.tag.records import Tagged, tag_fields
 from foretell.tasks.text.records import LABEL_NAMES, Text, read_texts
 
 
@@ -18,16 +19,19 @@ class Editable(NamedTuple):
     added: Row
 
 
-def sameness(text: Text) -> tuple[str, ...]:
+def sameness(text: Text | Tagged) -> tuple[str, ...]:
     """Texts that differ only in case and spacing are the same."""
-    return tuple(" ".join(part.casefold().split()) for part in text.parts)
+    parts = text.parts if isinstance(text, Text) else [text.text]
+    return tuple(" ".join(part.casefold().split()) for part in parts)
 
 
-def editable(text: Text, labels: Row, added: Row) -> Editable:
-    record = text.record
+def editable(item: Text | Tagged, labels: Row, added: Row) -> Editable:
+    record, labels = item.record, dict(labels)
     cells = {name: value for name, value in record.cells.items() if not is_note(name)}
-    if record.columns is not record.cells:  # Label Studio's answers lie where none can edit them
+    if is_export(cells):  # Label Studio's answers lie where none can edit them
         cells = {"id": cells.get("id")}
+    elif own := record.columns:  # a label stays as it is beside the column that corrects it
+        labels |= {it: cells[it] for it in labels if own.get(it) is not cells.get(it)}
 
     def whole(value: Any, column: str) -> Any:
         """A text may come as a list of its parts, which a table would spell out as JSON."""
@@ -38,21 +42,28 @@ def editable(text: Text, labels: Row, added: Row) -> Editable:
     fields = {
         field: {column: whole(value, column) for column, value in values.items()}
         for field, values in record.fields.items()
+        if field != "label"
     }
-    return Editable(cells, fields | {"label": dict(labels)}, added)
+    if isinstance(item, Tagged) and not item.from_spans:
+        fields = {"text": {"tokens": item.units}}
+    elif isinstance(item, Tagged) and [*record.fields["text"].values()] != [item.raw]:
+        fields = {"text": {"text": item.raw}}  # which the offsets count
+    return Editable(cells, fields | {"label": labels}, added)
 
 
-def for_training(rows: Sequence[Editable], out: Path) -> list[Row]:
+def for_training(rows: Sequence[Editable], out: Path, task: str) -> list[Row]:
     """Join each row's cells, its fields and our columns, so that training needs no column flags."""
-    names = {field: list(columns) for field, columns in rows[0].fields.items() if columns}
+    widest = (max((it.fields.get(name, {}) for it in rows), key=len) for name in rows[0].fields)
+    names = {field: list(it) for field, it in zip(rows[0].fields, widest, strict=True) if it}
     joined = [_joined(row, names) for row in rows]
-    read = [name for columns in names.values() for name in columns] + ["suggested_label"]
+    first = dict.fromkeys(name for row in joined for name in row) | dict(joined[0])
+    read = [name for columns in names.values() for name in columns] + [GUESS]
     values = (row.get(name) for row in joined for name in read)
     is_guarded = out.suffix.lower() in (".csv", ".tsv") and any(map(is_formula, values))
-    if _found_without_flags(joined[0]) == names and not is_guarded:
+    if quietly(lambda: _found_without_flags(first, task)) == names and not is_guarded:
         return joined
     # Without a flag, the reader refuses a file that has several of the usual names for a label.
-    usual = {name for name in joined[0] if plain_name(name) in map(plain_name, LABEL_NAMES)}
+    usual = {name for name in first if plain_name(name) in map(plain_name, LABEL_NAMES)}
     rivals = usual.difference(*names.values()) if len(usual) > 1 else ()
     noted = {note(names): None}
     return [
@@ -61,26 +72,26 @@ def for_training(rows: Sequence[Editable], out: Path) -> list[Row]:
     ]
 
 
-def next_step(rows: Sequence[Editable], out: Path, reading: Reading) -> str:
+def next_step(rows: Sequence[Editable], out: Path, reading: Reading, task: str) -> str:
     """Say what to do with the file. Only `review` writes all of the rows, each with its doubt."""
     where = f"{out} (column: {', '.join(rows[0].fields['label'])})"
     if "doubt" not in rows[0].added:
         return (
-            f"Fill in the labels in {where}. The model's guesses are under suggested_label, and "
-            "many will be wrong. Then add the rows to your training data, and train on all of it."
+            f"Fill in the labels in {where}. The model's guesses are under {GUESS}, and many will "
+            f"be wrong. Then train {task} on your training data and this file together."
         )
     flags = " --label-kind text" * (reading.label_kind == "text")
     if any(it.added["doubt"] is None and any(it.fields["text"].values()) for it in rows):
         flags += " --skip-unlabelled"
     labels = [value for row in rows for value in row.fields["label"].values()]
     lengths = [len(it) for it in labels if isinstance(it, list)]
-    if isinstance(rows[0].added["suggested_label"], list) and max(lengths, default=2) < 2:
+    if task != "tag" and isinstance(rows[0].added[GUESS], list) and max(lengths, default=2) < 2:
         flags += " --multi-label"  # no row has two, so nothing in the file says so
-    return f"Correct the labels in {where}, and train classify on it{flags and ' with' + flags}."
+    return f"Correct the labels in {where}, and train {task} on it{flags and ' with' + flags}."
 
 
 def _joined(row: Editable, names: Mapping[str, list[str]]) -> Row:
-    """JSON records may differ in their keys, but a table's rows all take those of the first."""
+    """Records may differ in their keys, but a table's rows all take the same."""
     cells, fields, added = row
     if added.keys() <= cells.keys():  # from an earlier round
         cells = {name: value for name, value in cells.items() if name not in added}
@@ -92,8 +103,8 @@ def _joined(row: Editable, names: Mapping[str, list[str]]) -> Row:
     return {**beside({**cells, **values}, added), **values}
 
 
-def _found_without_flags(row: Row) -> dict[str, list[str]]:
-    with suppress(InputError):
-        fields = next(read_texts([row], Reading(), labels=True)).record.fields
-        return {field: list(columns) for field, columns in fields.items() if columns}
-    return {}
+def _found_without_flags(row: Row, task: str) -> dict[str, list[str]]:
+    if task == "tag":
+        return {it.name: list(map(".".join, it.find(row))) for it in tag_fields(Reading())}
+    fields = next(read_texts([row], Reading(), labels=True)).record.fields
+    return {field: list(columns) for field, columns in fields.items() if columns}

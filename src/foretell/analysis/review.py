@@ -4,27 +4,34 @@ Shapes: N texts, W width, C outputs.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextvars import Context
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from foretell.analysis.editing import Editable, editable, sameness
+from foretell.checks import refuse_unused
 from foretell.errors import InputError
+from foretell.files.several import GUESS, quietly
 from foretell.files.tables import Source
 from foretell.options import Reading, Training
 from foretell.progress import notify
 from foretell.runs.loading import load_backbone
 from foretell.tasks import bases
 from foretell.tasks.classes import listed
+from foretell.tasks.tag.decisions import grain_for, uses_iob1
+from foretell.tasks.tag.entities import best_tags, spans_of
+from foretell.tasks.tag.model import Tagging
+from foretell.tasks.tag.recipe import TAG
+from foretell.tasks.tag.records import Tagged, marks_column, read_sequences
 from foretell.tasks.text.data import Texts, find_labels, read_data
 from foretell.tasks.text.features import read_features
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import best_ridge, out_of_fold
 from foretell.tasks.text.records import Text, read_texts
-from foretell.tasks.text.targets import SeveralLabels, Target
+from foretell.tasks.text.targets import OneClass, SeveralLabels, Target
 from foretell.training.devices import pick_device
 
 _LOWER = 2 / 3  # of the layers; for some tasks, a probe gains by reading there as well
@@ -34,31 +41,25 @@ _RARE = 2  # rows; a probe that is kept from one of so few has hardly seen their
 
 class Verdict(NamedTuple):
     row: int
-    text: Text
-    label: str | list[str]
-    suggested: str | list[str]
+    item: Any  # a Text or a Tagged
+    label: str | list[Any]  # a class, several, or entities
+    suggested: str | list[Any]
     score: float
-    same_text_as: int | None  # a row that has another label
+    same_text_as: int | None = None  # a row that has another label
 
 
 class Review(NamedTuple):
     verdicts: list[Verdict]  # most doubtful first
-    skipped: dict[int, Text]  # by row
+    skipped: dict[int, Any]  # by row
 
 
-def review(source: Source, options: Training, reading: Reading) -> Review:
-    if options.base == "scratch":
-        raise InputError("review needs a trained model. Give one as --base, or leave it out.")
+def review_texts(source: Source, options: Training, reading: Reading) -> Review:
     data = read_data(find_labels, source, None, options, reading)
-    rows, texts, target = _numbered(source, reading), data.train, data.target
-    numbers = {text.record.where: row for row, text in rows.items()}
-    places = [numbers[text.record.where] for text in texts]
-    scores, suggested = judge(*_states(data, options), target, len(texts))
-    notify(
-        f"A probe that did not see them agrees with "
-        f"{sum(it.target == each for it, each in zip(texts, suggested, strict=True)):,} of the "
-        f"{len(texts):,} rows. Where it does not, either may be wrong."
+    texts, target = data.train, data.target
+    places, skipped = _numbered(
+        texts, lambda labels: read_texts(source, reading, labels=labels, split="train")
     )
+    scores, suggested = judge(*_states(data, options), target, len(texts))
     ranks, others = [(score, score) for score in scores], {}
     for at, (other, winner, is_backed) in _conflicts(texts, suggested).items():
         others[at], suggested[at] = places[other], winner
@@ -79,7 +80,46 @@ def review(source: Source, options: Training, reading: Reading) -> Review:
         )
         for at in sorted(range(len(texts)), key=ranks.__getitem__, reverse=True)
     ]
-    return Review(verdicts, {row: rows[row] for row in sorted(rows.keys() - places)})
+    return Review(verdicts, skipped)
+
+
+def review_tags(source: Source, options: Training, reading: Reading) -> Review:
+    """The probe reads words, and a sentence scores as the most doubtful of its own."""
+    unused = ["pair_column", "multi_label", "label_separator", "label_kind"]
+    refuse_unused(reading, unused, "the data holds tags")
+    data = TAG.recipe_for(source, reading).read(source, None, options, reading)
+    items, labels = data.train, data.facts["labels"]
+    if items[0].per != "word":
+        raise InputError(f"review reads words, and {data.name} tags characters. Give tagged words.")
+    kind = {"per": "word", "spans": items[0].from_spans}
+    places, skipped = _numbered(
+        items,
+        lambda labels: read_sequences(source, reading, labels=labels, **{} if labels else kind),
+    )
+    backbone = load_backbone(str(bases.for_words([it.raw for it in items], options).base))
+    task = Tagging(
+        replace(backbone, depth=round(backbone.depth * _LOWER)),
+        labels=labels,
+        per="word",
+        look_ahead=not backbone.is_encoder,
+        from_spans=items[0].from_spans,
+        grain=grain_for(items),
+        iob1=uses_iob1(items),
+    ).to(pick_device(options.device))
+    examples = task.encode(items)
+    states = torch.cat([it.cpu() for _, it in sorted(task.head_inputs(examples))])  # [words, W]
+    # Each word has its sentence for a text, so that they share a fold.
+    words = [Text((it.item.text,), "", it.record, tag) for it in examples for tag in it.targets]
+    target = OneClass(labels)
+    outputs = out_of_fold(states, words, target, _LEAST_PENALTY, len(words), seed=0)
+    target.calibrate(outputs, words)
+    verdicts, each = [], target.scores(outputs).split([len(it.targets) for it in examples])
+    for row, example, shares in zip(places, examples, each, strict=True):
+        best = [labels[at] for at in best_tags(labels, shares.log().numpy(), iob1=task.iob1)]
+        given, found = (_entities(example.split, it) for it in (example.split.labels, best))
+        doubt = 1 - float(shares[range(len(best)), example.targets].min())
+        verdicts.append(Verdict(row, example.item, given, found, doubt))
+    return Review(sorted(verdicts, key=lambda it: -it.score), skipped)
 
 
 def judge(
@@ -111,44 +151,77 @@ def judge(
 
 
 def to_edit(found: Review) -> list[Editable]:
-    """Return every row: the doubtful first, and last those that lack a text or a label."""
-    rows = []
-    for it in found.verdicts:
-        labels = it.text.record.fields["label"]
-        (column, value), *others = labels.items()
-        # Several labels need no flag as a list, and one label is plain text.
-        if not others and (isinstance(it.label, list) or isinstance(value, list)):
-            labels = {column: it.label}
-        elif not it.text.label:  # in our file, a row of empty cells is one still to be labelled
-            labels = dict.fromkeys(labels, 0)
-        added = _added(it.row, it.suggested, round(it.score, 4), it.same_text_as)
-        rows.append(editable(it.text, labels, added))
-    for row, text in found.skipped.items():
-        cells = {name: text.record.cells.get(name) for name in rows[0].fields["label"]}
-        labels = text.record.fields.get("label", cells)
+    """Return every row: the doubtful first, and last those that training leaves out."""
+    columns = {tuple(it.item.record.fields["label"]) for it in found.verdicts}
+    is_mixed = len(columns) > 1 and any(it[1:] for it in columns)  # files differ in 0/1 columns
+    rows = [
+        editable(
+            it.item,
+            {"labels": it.label} if is_mixed else _labels_to_edit(it),
+            _added(it.row, it.suggested, round(it.score, 4), it.same_text_as),
+        )
+        for it in found.verdicts
+    ]
+    standing = {sameness(it.item): row for it, row in zip(found.verdicts, rows, strict=True)}
+    for number, item in found.skipped.items():
+        cells = {name: item.record.cells.get(name) for name in rows[0].fields["label"]}
+        labels = item.record.fields.get("label") or cells
+        if "label" in item.record.fields and (later := standing.get(sameness(item))):
+            if any(it not in (None, "", []) for it in labels.values()):  # a later file corrects it
+                row = editable(item, {}, _added(number, later.added[GUESS], later.added["doubt"]))
+                rows.append(row._replace(fields=later.fields))
+                continue
         labels = {name: None if value == [] else value for name, value in labels.items()}
-        rows.append(editable(text, labels, _added(row)))
+        rows.append(editable(item, labels, _added(number)))
     return rows
+
+
+def _labels_to_edit(verdict: Verdict) -> dict[str, Any]:
+    if isinstance(item := verdict.item, Tagged):
+        spans = [_quoted(item, *span) for span in item.spans or ()]
+        return {marks_column(item): spans if item.from_spans else item.labels}
+    (column, value), *others = (labels := item.record.fields["label"]).items()
+    # Several labels need no flag as a list, and one label is plain text.
+    if not others and (isinstance(verdict.label, list) or isinstance(value, list)):
+        return {column: verdict.label}
+    # In our file, a row of empty cells is one still to be labelled.
+    return labels if item.label else dict.fromkeys(labels, 0)
 
 
 def _added(
     row: int, suggested: Any = None, doubt: float | None = None, other: int | None = None
 ) -> dict[str, Any]:
     """None of these names is one that a text or a label is looked for under, as "score" is."""
-    return {"row": row, "suggested_label": suggested, "doubt": doubt, "same_text_as": other}
+    return {"row": row, GUESS: suggested, "doubt": doubt, "same_text_as": other}
 
 
-def _numbered(source: Source, reading: Reading) -> dict[int, Text]:
-    """Some rows, such as Label Studio's tasks with no annotation, are read only without labels."""
+def _numbered(
+    used: Sequence[Any], read: Callable[[bool], Iterable[Any]]
+) -> tuple[list[int], dict[int, Any]]:
+    """Return the number of each row that is used, and the other rows by theirs.
 
-    def by_place(labels: bool) -> dict[str, Text]:
-        texts = read_texts(source, reading, labels=labels, split="train")
-        return {text.record.where: text for text in texts}
+    Some, such as the rejected and Label Studio's open tasks, are read only without labels.
+    """
 
-    labelled, every = by_place(True), Context().run(by_place, False)  # which announces nothing
+    def by_place(labels: bool) -> dict[str, Any]:
+        return quietly(lambda: {it.record.where: it for it in read(labels)}) or {}
+
+    labelled, every = by_place(True), by_place(False)
     # Without labels, a .txt table is read as lines, of which its header is one.
-    alike = all(at in every and every[at].parts == it.parts for at, it in labelled.items())
-    return dict(enumerate((every | labelled if alike else labelled).values(), 1))
+    texts = {at: it.record.fields["text"] for at, it in every.items()}
+    alike = all(texts.get(at) == it.record.fields["text"] for at, it in labelled.items())
+    rows = every | labelled if alike else labelled
+    numbers = {where: number for number, where in enumerate(rows, 1)}
+    places = [numbers.pop(it.record.where) for it in used]
+    return places, {number: rows[where] for where, number in numbers.items()}
+
+
+def _entities(item: Tagged, tags: Sequence[str]) -> list[dict[str, Any]]:
+    return [_quoted(item, *span) for span in spans_of(tags, item.offsets)]
+
+
+def _quoted(item: Tagged, start: int, end: int, label: str) -> dict[str, Any]:
+    return {"start": start, "end": end, "text": item.raw[start:end], "label": label}
 
 
 def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:

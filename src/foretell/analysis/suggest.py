@@ -7,6 +7,7 @@ import hashlib
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,13 +18,15 @@ from torch.nn import functional
 from foretell.analysis.editing import Editable, editable, sameness
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, plain_name, value_at
+from foretell.files.several import GUESS
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
 from foretell.progress import notify, track
+from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.features import head_inputs
-from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.probe import standardised
-from foretell.tasks.text.records import LABEL_NAMES, Text
+from foretell.tasks.text.records import LABEL_NAMES
 from foretell.tasks.text.targets import SeveralLabels, Target
 
 _SHORTLIST = 10  # rows for each that is asked for
@@ -34,29 +37,37 @@ _MOST_COMPARED = 4000  # rows with each other
 class Candidate(NamedTuple):
     uncertainty: float
     row: int
-    text: Text
+    item: Any  # a Text or a Tagged
     state: Tensor  # [W]
-    output: Tensor  # [C]
+    output: Tensor  # [C], or a row for each word
 
 
 @torch.no_grad()
-def suggest(task: TextModel, pool: Source, count: int, reading: Reading) -> list[Candidate]:
+def suggest(
+    task: TextModel | Tagging, pool: Source, count: int, reading: Reading
+) -> list[Candidate]:
     """Return the rows in order of worth. Only the shortlist stays in memory."""
-    total = sum(1 for _ in _distinct(task, pool, reading))  # which finds any fault before the work
+    learned = Counter(is_learned for *_, is_learned in _distinct(task, pool, reading))
+    total, name = learned[False], name_of(pool)  # counting has found any fault before the work
+    if not learned:
+        raise InputError(f"{name} has no row with a text. Check --text-column.")
     if not total:
-        raise InputError(f"{name_of(pool)} has no row with a text. Check --text-column.")
+        raise InputError(f"The model has learned from every text in {name}. Give new texts.")
+    if learned[True]:
+        notify(f"Skipping {learned[True]:,} texts of {name} that the model has learned from.")
     if total < count:
-        notify(f"{name_of(pool)} has only {total:,} different texts.")
-    candidates = _candidates(task, _distinct(task, pool, reading), total)
+        notify(f"{name} has only {total:,} different texts.")
+    new = ((row, it) for row, it, is_learned in _distinct(task, pool, reading) if not is_learned)
+    candidates = _candidates(task, new, total)
     shortlist = heapq.nlargest(_SHORTLIST * count, candidates, key=lambda it: it.uncertainty)
     states = torch.stack([it.state for it in shortlist])
     weights = torch.tensor([it.uncertainty for it in shortlist])
     return [shortlist[at] for at in representatives(states, weights, count)]
 
 
-def uncertainty(target: Target, outputs: Tensor) -> Tensor:
+def uncertainty(target: Target | None, outputs: Tensor) -> Tensor:
     """Return 1 less the margin between the two likeliest answers; of several labels, the least."""
-    logits = outputs / target.temperature
+    logits = outputs / (target.temperature if target else 1)
     if isinstance(target, SeveralLabels):
         yes = (logits - target.threshold.logit()).sigmoid()
         return 1 - (2 * yes - 1).abs().amin(dim=1)
@@ -94,18 +105,29 @@ def _by_gain(cosines: Tensor, weights: Tensor, covered: Tensor) -> Iterator[int]
             yield at
 
 
-def to_edit(task: TextModel, chosen: Sequence[Candidate]) -> list[Editable]:
+def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Editable]:
     """A label that a row has stays. Otherwise its cells are empty, so that no guess is learned."""
+    if isinstance(task, Tagging):
+        return [_spans_to_edit(task, it) for it in chosen]
     columns, rows = _label_columns(task, chosen), []
     gaps = {"", "-1"}.difference(task.target.labels)
     for it in chosen:
-        result, cells = task.describe(it.text, it.output).result, it.text.record.cells
+        result, cells = task.describe(it.item, it.output).result, it.item.record.cells
         labels = dict(_cell(cells, name) for name in columns)
         if all(_is_among(gaps, value) for value in labels.values()):
             labels = dict.fromkeys(labels)
         guess = result["labels" if "labels" in result else "label"]
-        rows.append(editable(it.text, labels, {"row": it.row, "suggested_label": guess}))
+        rows.append(editable(it.item, labels, {"row": it.row, GUESS: guess}))
     return rows
+
+
+def _spans_to_edit(task: Tagging, chosen: Candidate) -> Editable:
+    """A guess has the form of a span, so it can be copied."""
+    found = task.describe(chosen.item, chosen.output).result["entities"]
+    guess = [{name: it[name] for name in ("start", "end", "text", "label")} for it in found]
+    given = chosen.item.record.cells.get("spans")
+    spans = {"spans": None if _is_among({"", "[]"}, given) else given}
+    return editable(replace(chosen.item, from_spans=True), spans, {"row": chosen.row, GUESS: guess})
 
 
 def _cell(cells: Cells, name: str) -> tuple[str, Any]:
@@ -119,8 +141,8 @@ def _label_columns(task: TextModel, chosen: Sequence[Candidate]) -> list[str]:
     if remembered := (task.columns or {}).get("label"):
         return task.target.labels if remembered[1:] else remembered
     usual, known = list(map(plain_name, LABEL_NAMES)), {"", *task.target.labels}
-    for name in chosen[0].text.record.cells:
-        fits = all(_is_among(known, it.text.record.cells.get(name)) for it in chosen)
+    for name in chosen[0].item.record.cells:
+        fits = all(_is_among(known, it.item.record.cells.get(name)) for it in chosen)
         if plain_name(name) in (usual if fits else ("label", "labels")):
             return [name]
     return ["label"]
@@ -130,30 +152,35 @@ def _is_among(gaps: set[str], value: Any) -> bool:
     return value in (None, []) or value != value or str(value).strip() in gaps
 
 
-def _distinct(task: TextModel, pool: Source, reading: Reading) -> Iterator[tuple[int, Text]]:
-    """Yield the first row with each text, and its number."""
+def _distinct(task: Any, pool: Source, reading: Reading) -> Iterator[tuple[int, Any, bool]]:
+    """Yield the first row with each text: its number, itself, and whether the model learned it."""
     seen = set()
-    for row, text in enumerate(task.read(pool, reading), 1):
-        digest = hashlib.blake2b(ascii(sameness(text)).encode(), digest_size=12).digest()
-        if any(text.parts) and digest not in seen:
+    for row, item in enumerate(task.read(pool, reading), 1):
+        digest = hashlib.blake2b(ascii(sameness(item)).encode(), digest_size=12).digest()
+        if item.text.strip() and digest not in seen:
             seen.add(digest)
-            yield row, text
+            yield row, item, task.has_learned(EncodedText([], item))  # which reads no token
 
 
-def _candidates(
-    task: TextModel, rows: Iterator[tuple[int, Text]], total: int
-) -> Iterator[Candidate]:
-    tally = Counter[str]()
+def _candidates(task: Any, rows: Iterator[tuple[int, Any]], total: int) -> Iterator[Candidate]:
+    tally, target = Counter[str](), getattr(task, "target", None)
     with track("Reading the texts") as update:
         for done in range(0, total, _TEXTS_AT_ONCE):
             chunk = list(islice(rows, _TEXTS_AT_ONCE))
-            examples = [task.encode_one(text) for _, text in chunk]
+            examples = [task.encode_one(item) for _, item in chunk]
             tally = sum(map(task.tally, examples), tally)
-            for indices, states in head_inputs(task.backbone, examples):
-                outputs = task.head(states)
-                scores = uncertainty(task.target, outputs).tolist()
-                for at, score, state, output in zip(indices, scores, states, outputs, strict=True):
-                    # A view would keep its whole batch in memory.
-                    yield Candidate(score, *chunk[at], state.cpu().clone(), output.cpu().clone())
+            for at, states in _head_inputs(task, examples):
+                outputs = task.head(states)  # of a tagger, the least sure word decides
+                score, output = float(uncertainty(target, outputs).max()), outputs.cpu()
+                state = states.mean(dim=0).cpu()
+                yield Candidate(score, *chunk[at], state, output[0] if target else output)
             update((done + len(chunk)) / total, "")
     task.report(tally, total)
+
+
+def _head_inputs(task: TextModel | Tagging, examples: list[Any]) -> Iterator[tuple[int, Tensor]]:
+    """Yield each example's index, and a row of states for each answer that it gets."""
+    if isinstance(task, Tagging):
+        return task.head_inputs(examples)
+    batches = head_inputs(task.backbone, examples)
+    return (it for indices, states in batches for it in zip(indices, states[:, None], strict=True))

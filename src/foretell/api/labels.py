@@ -14,6 +14,7 @@ from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
+from foretell.files.several import as_files
 from foretell.files.tables import Source, rereadable
 from foretell.nn.memory import memory_remedy
 from foretell.options import Reading, Training
@@ -21,25 +22,38 @@ from foretell.options.calls import Review, Suggest
 from foretell.options.group import PathName
 from foretell.progress import notify, shown
 from foretell.tasks.spec import restored
+from foretell.tasks.tag.records import Tagged, holds_tags
+from foretell.tasks.text.records import Text
 
 
 @takes(Review)
 def review(data: Source, options: Review) -> list[dict[str, Any]]:
-    """Return a classifier's labelled rows, with those likeliest to be wrong first.
+    """Return the labelled texts or tagged sentences, with those likeliest to be wrong first.
 
     Each has `row` (counted from 1), `text`, `label`, `suggested` and a `score` from 0 to 1.
+    Of a sentence, `label` and `suggested` list entities by `start`, `end`, `text` and `label`.
     `data` is as in `train`. `out` gets all of the rows in that order, to correct and train on.
     """
-    check_data(options, data)
+    check_data(options, data := as_files(data))
+    if options.base == "scratch":
+        raise InputError("review needs a trained model. Give one as --base, or leave it out.")
     out, training, reading = options.out, options.part(Training), options.part(Reading)
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Give a smaller --base"):
-        found = reviewing.review(rereadable(with_class_names(data)), training, reading)
+        data = rereadable(with_class_names(data))
+        task = options.task or ("tag" if holds_tags(data, reading) else "classify")
+        judged = reviewing.review_tags if task == "tag" else reviewing.review_texts
+        found = judged(data, training, reading)
+        notify(
+            f"A probe that did not see them agrees with "
+            f"{sum(it.label == it.suggested for it in found.verdicts):,} of the "
+            f"{len(found.verdicts):,} rows. Where it does not, either may be wrong."
+        )
         if out is not None:
-            _save(reviewing.to_edit(found), out, add, reading)
+            _save(reviewing.to_edit(found), out, add, reading, task)
     return [
         {
             "row": it.row,
-            "text": it.text.text,
+            "text": _text(it.item),
             "label": it.label,
             "suggested": it.suggested,
             "score": it.score,
@@ -52,32 +66,38 @@ def review(data: Source, options: Review) -> list[dict[str, Any]]:
 def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
     """Return the `count` rows that are most worth labelling next, as `row` (from 1) and `text`.
 
-    `model` is a classifier, or its folder. `unlabelled` is as `data` in `predict`. `out` gets those
-    rows, with empty labels and the model's guess in a column of its own. Fill in the labels, add
-    these rows to your training data, and train again.
+    `model` is a classifier or an entity tagger, or its folder. `unlabelled` is as `data` in
+    `predict`; texts that the model has learned from are skipped. `out` gets the rows, with empty
+    labels and the model's guess in a column of its own. Fill them in, and train on both files.
     """
     check_data(options, options.unlabelled)
     if isinstance(model, Model):
         refuse_unused(options, options.given().keys() & {"device"}, "the model is loaded already")
     else:
         model = Model(model, device=options.device)
-    if model.task != "classify":
+    if model.task not in ("classify", "tag"):
         raise InputError(
-            f"suggest needs a classifier, and this model is for {model.task}. "
+            f"suggest needs a classifier or a tagger, and this model is for {model.task}. "
             "Label a few rows of each class, and train classify on them first."
         )
     out, reading = options.out, options.part(Reading)
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
         task = restored(model._checkpoint)
+        if model.task == "tag" and not task.finds_entities:
+            raise InputError("suggest needs a tagger of entities. Train one on spans or BIO tags.")
         chosen = suggesting.suggest(task, rereadable(options.unlabelled), options.count, reading)
         if out is not None:
-            _save(suggesting.to_edit(task, chosen), out, add, Reading())
-    return [{"row": it.row, "text": it.text.text} for it in chosen]
+            _save(suggesting.to_edit(task, chosen), out, add, Reading(), model.task)
+    return [{"row": it.row, "text": _text(it.item)} for it in chosen]
+
+
+def _text(item: Text | Tagged) -> str:
+    return item.raw if isinstance(item, Tagged) else item.text
 
 
 def _save(
-    rows: Sequence[Editable], out: PathName, add: Callable[[Row], None], reading: Reading
+    rows: Sequence[Editable], out: PathName, add: Callable[[Row], None], reading: Reading, task: str
 ) -> None:
-    for row in for_training(rows, Path(out)):
+    for row in for_training(rows, Path(out), task):
         add(row)
-    notify(next_step(rows, Path(out), reading))
+    notify(next_step(rows, Path(out), reading, task))

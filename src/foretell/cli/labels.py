@@ -1,4 +1,4 @@
-"""The commands that improve a classifier's training data."""
+"""The commands that improve the training data of a classifier or a tagger."""
 
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ def review(data: list[Path], /, *, json: Json = False, **options: Any) -> None:
     # A row that ties with a copy of its text is in doubt even if the probe takes its side.
     doubtful = [it for it in rows if it["suggested"] != it["label"] or it["score"] == 1]
     table = [
-        [str(it["row"]), it["score"], _names(it["label"]), _names(it["suggested"]), _opening(it)]
+        [str(it["row"]), it["score"], *_names(it["label"], it["suggested"]), _opening(it)]
         for it in doubtful[:_ROWS_PRINTED]
     ]
     if not table:
@@ -43,10 +43,10 @@ def suggest(model: str, unlabelled: Path, /, *, json: Json = False, **options: A
     """Pick the rows that are most worth labelling next.
 
     --out gets those rows, with empty labels and the model's guess in a column of its own. Fill in
-    the labels, add these rows to your training data, and train again.
+    the labels, and train on your training data and that file together.
 
     Args:
-        model: The run folder of a classifier.
+        model: The run folder of a classifier or an entity tagger.
         unlabelled: A table, a folder of files, or a text file with one text on each line.
     """
     rows = foretell.suggest(model, unlabelled, **options)
@@ -56,8 +56,17 @@ def suggest(model: str, unlabelled: Path, /, *, json: Json = False, **options: A
         print_table([["row", "text"], *([str(it["row"]), _opening(it)] for it in rows)])
 
 
-def _names(label: str | list[str]) -> str:
-    return label if isinstance(label, str) else ", ".join(label) or "none"
+def _names(*labels: Any) -> list[str]:
+    """Of entities, show only those on which the two sides differ."""
+
+    def named(label: Any, other: Any) -> str:
+        if isinstance(label, str):
+            return label
+        own = (it for it in label if isinstance(it, str) or it not in other)
+        names = (it if isinstance(it, str) else f"{it['text']} ({it['label']})" for it in own)
+        return ", ".join(names) or "none"
+
+    return list(map(named, labels, labels[::-1]))
 
 
 def _opening(row: dict[str, str]) -> str:

@@ -29,7 +29,7 @@ def with_plain_columns(
     """
     rest = iter(located)
     first = list(islice(rest, 1))
-    if not first or not (_is_full(first[0][1]) or _is_minimal(first[0][1])):
+    if not first or not is_export(first[0][1]):
         yield from ((where, cells, cells) for where, cells in chain(first, rest))
         return
     rows = [(where, cells, _task(cells, where)) for where, cells in chain(first, rest)]
@@ -93,6 +93,10 @@ def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iter
     if tied:
         message = f"Leaving out {len(tied):,} tasks on which the annotators tie, from {tied[0]} on."
         changed("rows_left_out", len(tied), message)
+
+
+def is_export(cells: Any) -> bool:
+    return _is_full(cells) or _is_minimal(cells)
 
 
 def _is_full(cells: Any) -> bool:

@@ -78,8 +78,7 @@ def _without(rows: list[Row], name: str, out: list[bool]) -> list[Row]:
         first = rows[out.index(True)][0]
         message = f"Leaving out {count:,} rows that the column {name} rules out, from {first} on."
         changed("rows_left_out", count, message)
-    # Columns that are not the cells themselves tell `review` that rows may be missing.
-    return [(at, it, dict(own)) for (at, it, own), gone in zip(rows, out, strict=True) if not gone]
+    return [row for row, gone in zip(rows, out, strict=True) if not gone]
 
 
 def _corrected(rows: list[Row], names: Iterable[str], learned: Field) -> list[Row]:

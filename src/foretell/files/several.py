@@ -42,7 +42,7 @@ def each_file(source: Source, options: Reading, labels: bool) -> Iterator[tuple[
     """Yield each file with the options that fit it. Any other source comes once, as it is."""
     paths = paths_of(as_files(source) if labels else source)
     if len(paths) < 2:
-        yield (paths or [source])[0], options
+        yield paths[0] if paths else source, options
         return
     for at, path in enumerate(paths):
         if any(path.resolve() == it.resolve() for it in paths[:at]):

@@ -17,10 +17,11 @@ from torch.nn import functional
 from foretell.checks import check_choice
 from foretell.errors import InputError
 from foretell.files.columns import Columns
+from foretell.files.several import latest
 from foretell.files.tables import Record, Source, name_of
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone, Losses
-from foretell.nn.batch import Tree
+from foretell.nn.batch import Tree, inference_tokens, micro_batches
 from foretell.options import Reading
 from foretell.progress import warn
 from foretell.runs.schema import Fields
@@ -175,14 +176,26 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             return tokenizer.encode(word)
         return after
 
-    def outputs(self, examples: Sequence[EncodedSequence]) -> tuple[Sequence[Tensor], Losses]:
+    def states(self, examples: Sequence[EncodedSequence]) -> tuple[Tensor, list[int], Losses]:
+        """Return what the head reads [U, W], each example's number of units, and any other loss."""
         trees = [tree for example in examples for tree in example.trees]
         states, losses = self.backbone.states(trees, [rows for it in examples for rows in it.rows])
         reads = 1 + self.look_ahead
         if not (self.backbone.is_encoder and self.transformer.config.norm_place == "post"):
             states = self.backbone.normalised(states)
-        logits = self.head(states.unflatten(0, (-1, reads)).flatten(1))  # [U, C]
-        return logits.split([sum(map(len, it.rows)) // reads for it in examples]), losses
+        sizes = [sum(map(len, it.rows)) // reads for it in examples]
+        return states.unflatten(0, (-1, reads)).flatten(1), sizes, losses
+
+    def outputs(self, examples: Sequence[EncodedSequence]) -> tuple[Sequence[Tensor], Losses]:
+        states, sizes, losses = self.states(examples)
+        return self.head(states).split(sizes), losses  # [U, C] for each
+
+    @torch.no_grad()
+    def head_inputs(self, examples: Sequence[EncodedSequence]) -> Iterator[tuple[int, Tensor]]:
+        """Yield each example's index and states [U, W], in no order."""
+        for batch in micro_batches(examples, inference_tokens(self.eval().transformer.device)):
+            states, sizes, _ = self.states([examples[at] for at in batch])
+            yield from zip(batch, states.split(sizes), strict=True)
 
     def windows(self, example: EncodedSequence) -> list[EncodedSequence]:
         each = zip(example.trees, example.rows, strict=True)
@@ -330,5 +343,5 @@ def _windows(sizes: Sequence[int], room: int, overlap: int) -> Iterator[tuple[sl
 
 def filled(sequences: Iterable[Tagged], source: Source) -> list[Tagged]:
     if kept := [sequence for sequence in sequences if sequence.units]:
-        return kept
+        return latest(kept, lambda it: tuple(entities(it.labels)))
     raise InputError(f"{name_of(source)} has nothing to tag: every text is empty.")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, starmap
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from foretell.changes import changed
@@ -19,7 +20,7 @@ from foretell.files.columns import (
 )
 from foretell.files.delimited import first_line_names, is_plain
 from foretell.files.layouts import refuse_other_format
-from foretell.files.several import GUESS, by_file, each_file, latest
+from foretell.files.several import GUESS, by_file, each_file, quietly
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -96,16 +97,40 @@ def read_sequences(
         for file, own in each_file(source, options, labels)
         for item in _sequences(file, tag_fields(own, remembered)[: 1 + labels], own, per, spans)
     )
-    if labels:
-        rows = list(items)
-        yield from latest(rows if per else _in_one_scheme(rows), lambda it: tuple(it.labels))
-    else:
-        yield from items
+    yield from _in_one_scheme(list(items)) if labels and not per else items
 
 
 def tag_fields(options: Reading, remembered: Columns | None = None) -> list[Field]:
     label = Field.of("label", options, remembered, (*_LABELS, *_SPANS), sparse=True)
     return [Field.of("text", options, remembered, _TEXTS), label]
+
+
+def holds_tags(source: Source, options: Reading) -> bool:
+    """Whether the first file is CoNLL, or its labels are spans or entity tags."""
+    file, own = next(each_file(source, options, labels=True))
+    if suffix_of(Path(name_of(file))).startswith(_CONLL_SUFFIXES):
+        return True
+
+    def has_entities(record: Record) -> bool:
+        if not record.fields["label"] or are_spans(_value(record, "label")[1]):
+            return bool(record.fields["label"])
+        words = _tagged(record, "word")
+        return words.fits and len(words.units) > 1 and is_bio(words.labels)
+
+    return bool(quietly(lambda: any(map(has_entities, _records(file, tag_fields(own), own, None)))))
+
+
+def marks_column(item: Tagged) -> str:
+    """Return the column for its spans or tags: the user's own, unless that holds the other kind."""
+    column, value = next(iter(item.record.fields.get("label", {}).items()), ("", None))
+    has_spans = are_spans(value) or as_list(value) == []
+    return (
+        column
+        if column and has_spans == item.from_spans
+        else "spans"
+        if item.from_spans
+        else "labels"
+    )
 
 
 def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
