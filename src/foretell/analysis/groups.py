@@ -9,11 +9,12 @@ from contextvars import Context
 
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, value_at
+from foretell.files.several import each_file
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
     Source,
-    as_path,
+    paths_of,
     read_records,
     suffix_of,
 )
@@ -50,14 +51,15 @@ def language_by_group(
     task: LanguageModelling, source: Source, reading: Reading, column: str, **windowing: int | None
 ) -> tuple[Metrics, dict[str, Metrics]]:
     """Return the metrics of a whole table, and of each group."""
-    if path := as_path(source):
+    for path in paths_of(source):
         is_table = suffix_of(path) in TABLE_SUFFIXES or reading.text_column or reading.delimiter
         if os.path.isdir(path) or not is_table:
             raise InputError(
                 f"--group-by needs a table, and {path} is read as plain text. "
                 "Give a .csv or .jsonl file with a text column."
             )
-    records = list(read_records(source, [_field(column)], reading))
+    files = each_file(source, reading, labels=False)
+    records = [it for file, own in files for it in read_records(file, [_field(column)], own)]
     groups, figures = groups_of(records, column), {}
     whole = task.evaluate(source, reading, **windowing)
     # The first pass has reported what was done to the data. An empty context counts nothing again.

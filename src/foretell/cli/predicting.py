@@ -16,11 +16,11 @@ from foretell.options.training import Placing
 
 
 @flags(AnyEvaluate, Loading)
-def evaluate(model: ModelName, data: Path, /, *, json: Json = False, **options: Any) -> None:
+def evaluate(model: ModelName, data: list[Path], /, *, json: Json = False, **options: Any) -> None:
     """Measure a model on text or labelled data.
 
     Args:
-        data: Text for a language model, or a table.
+        data: One or more files: text for a language model, or tables.
     """
     print_result(named(foretell.Model, model, options).evaluate(data, **options), as_json=json)
 

@@ -17,8 +17,8 @@ train = App(name="train", help="Train a model for a task: fine-tune one, or star
 
 def _add(task: Any, summary: str, example: str) -> None:
     @flags(TRAIN[task])
-    def command(data: Path, /, *, json: Json = False, **options: Any) -> None:
-        options.setdefault("out", Path("runs", data.resolve().name.partition(".")[0] or task))
+    def command(data: list[Path], /, *, json: Json = False, **options: Any) -> None:
+        options.setdefault("out", Path("runs", data[0].resolve().name.partition(".")[0] or task))
         model = foretell.train(task, data, **options)
         if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
             print_training(model.summary or {}, task, options["out"], as_json=json)
@@ -28,7 +28,7 @@ def _add(task: Any, summary: str, example: str) -> None:
     For example: `foretell train {task} {example}`
 
     Args:
-        data: A file or a folder. Without --out, the run goes to runs/ under its name.
+        data: Files or folders. Without --out, the run goes to runs/ under the first one's name.
     """
     train.command(command, name=task)
 

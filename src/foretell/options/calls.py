@@ -82,7 +82,8 @@ class GenerateSeveral(Generate):
     samples: int = field()
 
 
-class Review(Base, Rows, Pairs, Classes, Files, Placing, Progress): ...
+class Review(Base, Rows, Pairs, Classes, Files, Placing, Progress):
+    task: Literal["classify", "tag"] | None = option("What the labels are, if not found rightly.")
 
 
 class Suggest(Rows, Pairs, Files, Placing, Progress):

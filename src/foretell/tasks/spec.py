@@ -11,6 +11,7 @@ from torch import Tensor
 from foretell.checks import flag, refuse
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
+from foretell.files.several import as_files
 from foretell.files.tables import Source, rereadable
 from foretell.models.backbone import Backbone
 from foretell.models.files import fill
@@ -83,7 +84,7 @@ def prepare(
 
     In `one_stage`, there are always validation rows, and they are never trained on.
     """
-    spec = spec_of(task)
+    spec, train, valid = spec_of(task), as_files(train), as_files(valid)
     if spec.has_classes:
         train, valid = with_class_names(train), with_class_names(valid)
     recipe = spec.recipe_for(train := rereadable(train), reading)
