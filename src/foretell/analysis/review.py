@@ -25,7 +25,7 @@ from foretell.tasks.tag.decisions import grain_for, uses_iob1
 from foretell.tasks.tag.entities import best_tags, spans_of
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.tag.recipe import TAG
-from foretell.tasks.tag.records import Tagged, marks_column, read_sequences
+from foretell.tasks.tag.records import Per, Tagged, marks_column, read_sequences
 from foretell.tasks.text.data import Texts, find_labels, read_data
 from foretell.tasks.text.features import read_features
 from foretell.tasks.text.model import TextModel
@@ -69,17 +69,10 @@ def review_texts(source: Source, options: Training, reading: Reading) -> Review:
             f"{len(others):,} rows have the text of another row but a different label, "
             f"such as rows {places[min(others)]} and {others[min(others)]}."
         )
-    verdicts = [
-        Verdict(
-            places[at],
-            texts[at],
-            _named(target, texts[at].target),
-            _named(target, suggested[at]),
-            ranks[at][0],
-            others.get(at),
-        )
-        for at in sorted(range(len(texts)), key=ranks.__getitem__, reverse=True)
-    ]
+    verdicts = []
+    for at in sorted(range(len(texts)), key=ranks.__getitem__, reverse=True):
+        given, found = _named(target, texts[at].target), _named(target, suggested[at])
+        verdicts.append(Verdict(places[at], texts[at], given, found, ranks[at][0], others.get(at)))
     return Review(verdicts, skipped)
 
 
@@ -91,18 +84,20 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
     items, labels = data.train, data.facts["labels"]
     if items[0].per != "word":
         raise InputError(f"review reads words, and {data.name} tags characters. Give tagged words.")
-    kind = {"per": "word", "spans": items[0].from_spans}
-    places, skipped = _numbered(
-        items,
-        lambda labels: read_sequences(source, reading, labels=labels, **{} if labels else kind),
-    )
+    spans = items[0].from_spans
+
+    def read(labels: bool) -> Iterable[Tagged]:
+        per: Per | None = None if labels else "word"
+        return read_sequences(source, reading, labels=labels, per=per, spans=spans and not labels)
+
+    places, skipped = _numbered(items, read)
     backbone = load_backbone(str(bases.for_words([it.raw for it in items], options).base))
     task = Tagging(
         replace(backbone, depth=round(backbone.depth * _LOWER)),
         labels=labels,
         per="word",
         look_ahead=not backbone.is_encoder,
-        from_spans=items[0].from_spans,
+        from_spans=spans,
         grain=grain_for(items),
         iob1=uses_iob1(items),
     ).to(pick_device(options.device))
@@ -154,14 +149,10 @@ def to_edit(found: Review) -> list[Editable]:
     """Return every row: the doubtful first, and last those that training leaves out."""
     columns = {tuple(it.item.record.fields["label"]) for it in found.verdicts}
     is_mixed = len(columns) > 1 and any(it[1:] for it in columns)  # files differ in 0/1 columns
-    rows = [
-        editable(
-            it.item,
-            {"labels": it.label} if is_mixed else _labels_to_edit(it),
-            _added(it.row, it.suggested, round(it.score, 4), it.same_text_as),
-        )
-        for it in found.verdicts
-    ]
+    rows = []
+    for it in found.verdicts:
+        added = _added(it.row, it.suggested, round(it.score, 4), it.same_text_as)
+        rows.append(editable(it.item, {"labels": it.label} if is_mixed else _labels_of(it), added))
     standing = {sameness(it.item): row for it, row in zip(found.verdicts, rows, strict=True)}
     for number, item in found.skipped.items():
         cells = {name: item.record.cells.get(name) for name in rows[0].fields["label"]}
@@ -176,7 +167,7 @@ def to_edit(found: Review) -> list[Editable]:
     return rows
 
 
-def _labels_to_edit(verdict: Verdict) -> dict[str, Any]:
+def _labels_of(verdict: Verdict) -> dict[str, Any]:
     if isinstance(item := verdict.item, Tagged):
         spans = [_quoted(item, *span) for span in item.spans or ()]
         return {marks_column(item): spans if item.from_spans else item.labels}
@@ -188,9 +179,7 @@ def _labels_to_edit(verdict: Verdict) -> dict[str, Any]:
     return labels if item.label else dict.fromkeys(labels, 0)
 
 
-def _added(
-    row: int, suggested: Any = None, doubt: float | None = None, other: int | None = None
-) -> dict[str, Any]:
+def _added(row: int, suggested: Any = None, doubt: Any = None, other: Any = None) -> dict[str, Any]:
     """None of these names is one that a text or a label is looked for under, as "score" is."""
     return {"row": row, GUESS: suggested, "doubt": doubt, "same_text_as": other}
 

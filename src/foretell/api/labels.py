@@ -43,10 +43,10 @@ def review(data: Source, options: Review) -> list[dict[str, Any]]:
         task = options.task or ("tag" if holds_tags(data, reading) else "classify")
         judged = reviewing.review_tags if task == "tag" else reviewing.review_texts
         found = judged(data, training, reading)
+        agreed = sum(it.label == it.suggested for it in found.verdicts)
         notify(
-            f"A probe that did not see them agrees with "
-            f"{sum(it.label == it.suggested for it in found.verdicts):,} of the "
-            f"{len(found.verdicts):,} rows. Where it does not, either may be wrong."
+            f"A probe that did not see them agrees with {agreed:,} of the {len(found.verdicts):,} "
+            "rows. Where it does not, either may be wrong."
         )
         if out is not None:
             _save(reviewing.to_edit(found), out, add, reading, task)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, as_list, value_at
-from foretell.files.qualifiers import Row
+from foretell.files.qualifiers import Row, leave_out
 
 _WHOLE_TEXT_ANSWERS = "choices", "rating", "number"
 _OWN_COLUMNS = "id annotator annotation_id created_at updated_at lead_time agreement".split()
@@ -53,9 +53,7 @@ def with_plain_columns(
     if not (label := next((field for field in fields if field.name == "label"), None)):
         yield from (plain(at, cells, it.data, [*it.annotations, {}][0]) for at, cells, it in rows)
         return
-    if waiting := [where for where, _, task in rows if not task.annotations]:
-        message = f"Leaving out {len(waiting):,} tasks with no annotation, from {waiting[0]} on."
-        changed("rows_left_out", len(waiting), message)
+    leave_out([at for at, _, task in rows if not task.annotations], "tasks with no annotation")
     votes = [plain(at, cells, task.data, it) for at, cells, task in rows for it in task.annotations]
     others = [field for field in fields if field is not label]
     if votes and not label.given and not (label.sparse and of_spans):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from foretell.changes import changed
@@ -49,6 +50,12 @@ def qualified(located: Iterable[Row], fields: Sequence[Field]) -> Iterable[Row]:
     return _corrected(_wanted(rows, names, learned), names, learned)
 
 
+def leave_out(places: Sequence[str], what: str) -> None:
+    """Report the rows at these places as left out, if there are any."""
+    if count := len(places):
+        changed("rows_left_out", count, f"Leaving out {count:,} {what}, from {places[0]} on.")
+
+
 def _wanted(rows: list[Row], names: Iterable[str], learned: Field) -> list[Row]:
     for task, column, bad, good, certain in _RULES:
         for name in (name for name in names if re.fullmatch(column, plain_name(name))):
@@ -74,10 +81,7 @@ def _wanted(rows: list[Row], names: Iterable[str], learned: Field) -> list[Row]:
 
 
 def _without(rows: list[Row], name: str, out: list[bool]) -> list[Row]:
-    if count := sum(out):
-        first = rows[out.index(True)][0]
-        message = f"Leaving out {count:,} rows that the column {name} rules out, from {first} on."
-        changed("rows_left_out", count, message)
+    leave_out([at for at, *_ in compress(rows, out)], f"rows that the column {name} rules out")
     return [row for row, gone in zip(rows, out, strict=True) if not gone]
 
 

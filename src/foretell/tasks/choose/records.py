@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from foretell import limits
-from foretell.changes import changed
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, as_list, plain_name, require_one_label_column
+from foretell.files.qualifiers import leave_out
 from foretell.files.several import each_file, latest
 from foretell.files.tables import Record, Source, name_of, read_records
 from foretell.options import Reading
@@ -99,10 +99,8 @@ def _questions(
 
 def labelled(questions: Iterable[Question]) -> list[Question]:
     questions = list(questions)
-    if skipped := [question for question in questions if question.label is None]:
-        first = skipped[0].record.where
-        message = f"Leaving out {len(skipped):,} questions with no right answer, from {first} on."
-        changed("rows_left_out", len(skipped), message)
+    unanswered = [it.record.where for it in questions if it.label is None]
+    leave_out(unanswered, "questions with no right answer")
     return latest([it for it in questions if it.label is not None], lambda it: it.label)
 
 

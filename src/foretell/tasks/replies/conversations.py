@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, fold, plain_name
 from foretell.files.documents import Documents
+from foretell.files.qualifiers import leave_out
 from foretell.files.tables import Record
 from foretell.tokens.chat import Message
 
@@ -61,9 +61,7 @@ def read_conversations(documents: Documents) -> list[Conversation]:
             f"No record of {documents.name} has a reply. Give each a prompt and a completion (or "
             "response), or messages with an assistant's. For plain text, set --text-column."
         )
-    if lacking := [it.where for it in read if not it.replies]:
-        message = f"Leaving out {len(lacking):,} records with no reply, from {lacking[0]} on."
-        changed("rows_left_out", len(lacking), message)
+    leave_out([it.where for it in read if not it.replies], "records with no reply")
     return answered
 
 

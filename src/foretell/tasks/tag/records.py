@@ -7,7 +7,6 @@ from itertools import accumulate, starmap
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from foretell.changes import changed
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import (
@@ -20,6 +19,7 @@ from foretell.files.columns import (
 )
 from foretell.files.delimited import first_line_names, is_plain
 from foretell.files.layouts import refuse_other_format
+from foretell.files.qualifiers import leave_out
 from foretell.files.several import GUESS, by_file, each_file, quietly
 from foretell.files.tables import (
     TABLE_SUFFIXES,
@@ -124,13 +124,8 @@ def marks_column(item: Tagged) -> str:
     """Return the column for its spans or tags: the user's own, unless that holds the other kind."""
     column, value = next(iter(item.record.fields.get("label", {}).items()), ("", None))
     has_spans = are_spans(value) or as_list(value) == []
-    return (
-        column
-        if column and has_spans == item.from_spans
-        else "spans"
-        if item.from_spans
-        else "labels"
-    )
+    usual = "spans" if item.from_spans else "labels"
+    return column if column and has_spans == item.from_spans else usual
 
 
 def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
@@ -168,7 +163,7 @@ def _sequences(
             yield from _from_spans(records, lists, fields, source, options)
             return
         if options.skip_unlabelled:
-            _leave_out([it.where for it in records if not it.text("label")], "unlabelled records")
+            leave_out([it.where for it in records if not it.text("label")], "unlabelled records")
             records = [it for it in records if it.text("label")] or records
         if lacking := next((it for it in records if not it.fields["label"]), None):
             raise fields[1].missing(lacking.where, lacking.columns or ())
@@ -198,11 +193,6 @@ def with_conll_words(item: Tagged) -> Tagged:
 
 def in_pieces(item: Tagged, grain: Grain, spans: list[Span]) -> Tagged:
     return _split(item.record, item.raw, split_words(item.raw, grain), spans)
-
-
-def _leave_out(places: list[str], what: str) -> None:
-    if count := len(places):
-        changed("rows_left_out", count, f"Leaving out {count:,} {what}, from {places[0]} on.")
 
 
 def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list[Any] | None:
@@ -249,7 +239,7 @@ def _from_spans(
                 "Name its one column with --text-column."
             )
         rows.append(marked(record, raw, listed))
-    _leave_out(refused, "unlabelled records")
+    leave_out(refused, "unlabelled records")
     had_crlf = any("\n" in row.text for row in rows) and _has_crlf_in_cells(source, options)
     for row, spans in read_spans(
         rows, name_of(source), had_crlf=had_crlf, skip_unlabelled=options.skip_unlabelled

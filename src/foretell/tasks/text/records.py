@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, as_list, plain_name
 from foretell.files.delimited import is_plain
 from foretell.files.documents import USUAL_TEXT_COLUMNS
 from foretell.files.folders import class_folder_rows
 from foretell.files.label_studio import as_object
+from foretell.files.qualifiers import leave_out
 from foretell.files.several import GUESS, by_file, each_file, latest
 from foretell.files.tables import (
     TABLE_SUFFIXES,
@@ -112,8 +112,7 @@ def usable(
     """
     if not several:
         require_one_label(texts)
-    if blank := [text for text in texts if not any(text.parts)]:
-        _leave_out(blank, "text")
+    leave_out([text.record.where for text in texts if not any(text.parts)], "rows with no text")
     texts = [text for text in texts if any(text.parts)]
     if options.skip_unlabelled or not several:
         texts = _labelled(texts, options, classes=classes and not several)
@@ -169,24 +168,19 @@ def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Tex
         gaps |= words if all(map(_NO_NUMBER.fullmatch, words)) else set()
         if classes and options.skip_unlabelled:
             gaps |= marks_of_no_class([text for text in texts if text.label not in gaps])
-    if unlabelled := [text for text in texts if text.label in gaps]:
-        if not options.skip_unlabelled:
-            first = unlabelled[0]
-            is_list = [] in first.record.fields["label"].values()
-            raise InputError(
-                f"{first.record.where} has no label{first.label and f', only {first.label}'} "
-                f"({len(unlabelled):,} of {len(texts):,} rows have none). "
-                "Fill it in, or leave such rows out with --skip-unlabelled."
-                + " If no label is an answer too, add --multi-label." * is_list
-                + " If it is a class, add --label-kind text." * bool(classes and first.label)
-            )
-        _leave_out(unlabelled, "label")
+    unlabelled = [text for text in texts if text.label in gaps]
+    if unlabelled and not options.skip_unlabelled:
+        first = unlabelled[0]
+        is_list = [] in first.record.fields["label"].values()
+        raise InputError(
+            f"{first.record.where} has no label{first.label and f', only {first.label}'} "
+            f"({len(unlabelled):,} of {len(texts):,} rows have none). "
+            "Fill it in, or leave such rows out with --skip-unlabelled."
+            + " If no label is an answer too, add --multi-label." * is_list
+            + " If it is a class, add --label-kind text." * bool(classes and first.label)
+        )
+    leave_out([text.record.where for text in unlabelled], "rows with no label")
     return [text for text in texts if text.label not in gaps]
-
-
-def _leave_out(texts: list[Text], lacking: str) -> None:
-    message = f"Leaving out {len(texts):,} rows with no {lacking}, from {texts[0].record.where} on."
-    changed("rows_left_out", len(texts), message)
 
 
 def _records(source: Source, fields: list[Field], options: Reading, split: str) -> Iterator[Record]:
