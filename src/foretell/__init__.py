@@ -13,7 +13,7 @@ from foretell.errors import InputError
 __all__ = ["compare", "download", "load", "review", "serve", "suggest", "train"]
 __all__ += ["Model", "Chooser", "Classifier", "LanguageModel", "Regressor", "Tagger"]
 __all__ += ["Attention", "Chat", "Generated", "InputError", "Score"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from foretell.api import *  # noqa: F403
