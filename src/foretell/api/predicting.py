@@ -105,6 +105,8 @@ class Predicting(Loaded):
         at_hand = self._held or is_run(Path(self._name).expanduser())
         if options.task == "choose" and as_path(options.data) and not at_hand:
             deque(read_questions(options.data, options.part(Reading), labels=labels), maxlen=0)
+        if self.task == "lm" and task == "classify":  # a sentence encoder can do this too
+            return task
         if task == "lm" or self.task == "lm" or (task != self.task and spec_of(task).zero_shot):
             self._require_decoder()
         return task

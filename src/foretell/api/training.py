@@ -12,7 +12,7 @@ from foretell.api.keywords import takes
 from foretell.api.model import Model
 from foretell.api.tasks import CLASSES, Chooser, Classifier, LanguageModel, Regressor, Tagger
 from foretell.checks import refuse
-from foretell.errors import Stopped
+from foretell.errors import InputError, Stopped
 from foretell.options import Reading, Training, tasks
 from foretell.options.training import Saving
 from foretell.progress import is_shown, shown
@@ -63,6 +63,8 @@ def train(task: tasks.Task, options: tasks.AnyTrain) -> Model:
 
 def checked(task: str, options: tasks.AnyTrain) -> tuple[Training, Reading]:
     tasks.require_honoured(options, task, tasks.TRAIN)
+    if isinstance(options.data, tuple | list) and not options.data and options.classes is None:
+        raise InputError(f"Give the data to train on{', or --classes' * (task == 'classify')}.")
     check_data(options, options.data, options.valid, options.unlabelled)
     return options.part(Training), options.part(Reading)
 

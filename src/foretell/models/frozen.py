@@ -22,22 +22,24 @@ class FrozenStates:
 
     def __init__(self, layers: int, room: NDArray[np.float32]) -> None:
         self.layers, self._states, self._used = layers, room, 0
-        self._starts: dict[Tree, int] = {}
+        self._kept: dict[Tree, NDArray[np.float32]] = {}
 
     def add(self, trees: Sequence[Tree], hidden: Tensor) -> None:
         """Keep the states [T, W] of these trees, if there is room."""
         if self._used + len(hidden) <= len(self._states):
             self._states[self._used : self._used + len(hidden)] = hidden.float().cpu().numpy()
             for tree in trees:
-                self._starts[tree] = self._used
+                self._kept[tree] = self._states[self._used :][: tree.size]
                 self._used += tree.size
 
     def get(self, trees: Sequence[Tree]) -> Tensor | None:
         """Return the states [T, W] of these trees, if all are kept."""
-        if not all(tree in self._starts for tree in trees):
+        if not all(tree in self._kept for tree in trees):
             return None
-        parts = [self._states[self._starts[tree] :][: tree.size] for tree in trees]
-        return torch.from_numpy(np.concatenate(parts))
+        return torch.from_numpy(np.concatenate([self._kept[tree] for tree in trees]))
+
+    def take_over(self, other: "FrozenStates") -> None:
+        self._kept |= other._kept
 
 
 def frozen_states(

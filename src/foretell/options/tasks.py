@@ -1,6 +1,7 @@
 """What each task honours in train, evaluate and predict. An `Any…` class has every task's."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Literal, get_args
 
 from foretell.checks import check_choice
@@ -14,6 +15,7 @@ Task = Literal["lm", "choose", "classify", "regress", "tag"]
 
 
 class Run(Data):
+    data: Source = field(default=(), kw_only=False)  # none is needed with --classes
     out: PathName | None = option("The folder for the run.")
     valid: Source | None = option("The validation data. Without it, some of the data is held out.")
 

@@ -61,7 +61,14 @@ class Prompting(Group, heading=FRAMING):
     )
 
 
-class Framing(Prompting, heading=FRAMING):
+class Names(Group):
+    classes: PathName | Sequence[str] | Mapping[str, str] | None = option(
+        "The classes: a table with label and, optionally, description, or a name on each line. "
+        "With it, no labelled row is needed."
+    )
+
+
+class Framing(Names, Prompting, heading=FRAMING):
     label_words: str | Mapping[str, str] | None = option(
         "The word that follows the cue for each class, as pos=positive,neg=negative, or "
         '"none". By default, the labels themselves if all are words.'
@@ -106,7 +113,9 @@ class FirstStage(Group, heading=TUNING):
     lm_epochs: float | None = option(
         "First train as a language model for this many passes.", least=0, most=LARGEST
     )
-    unlabelled: PathName | Sequence[str] | None = option("More text for that stage.")
+    unlabelled: PathName | Sequence[str] | None = option(
+        "Texts with no labels. An encoder self-trains on them; a decoder reads them in that stage."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

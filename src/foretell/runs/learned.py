@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Fingerprints = NDArray[np.int64]
 
+GUESSED = "guessed"  # stands for the task, where a text was learned with a guessed label
 _SPACING_AND_PUNCTUATION = regex.compile(r"[\s\p{P}\p{Cf}]+")
 
 

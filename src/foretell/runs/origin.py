@@ -13,7 +13,7 @@ from foretell.runs.schema import Json
 
 # These decide how the work is done, not what is learned. Of the files, the content is what counts.
 _MAY_CHANGE = {"device", "precision", "compile", "micro_batch_tokens", "save_every", "unlabelled"}
-_MAY_CHANGE |= {"resume", "overwrite"}
+_MAY_CHANGE |= {"classes", "resume", "overwrite"}
 
 
 def given_flags(task: str, options: Training, reading: Reading) -> Json:

@@ -23,6 +23,8 @@ class Probed:
     seconds: float = 0.0
     figures: Json = field(default_factory=dict)  # of the cross-validation
     sharpness: float = 0.0  # of its logits on the rows that it learned from
+    guesses: dict[int, int] = field(default_factory=dict)  # classes, by the unlabelled text's index
+    unlabelled: Json | None = None  # how many texts were read and used, or why none was
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -135,7 +135,6 @@ def _decoder_options(options: Training) -> list[str]:
         "prompt": options.prompt,
         "label_words": options.label_words not in (None, "none"),
         "lm_weight": options.lm_weight,
-        "unlabelled": options.unlabelled,
         "lm_epochs": options.lm_epochs,
         "attention": options.attention == "causal",
     }

@@ -104,7 +104,7 @@ def job_for(main: Stage, start: Start, data: Labelled[Any], split: Split[Any]) -
         decisions=start.decisions,
         checksums=data.checksums,
         facts=data.facts,
-        specimen=(split.valid or split.train)[0].text,
+        specimen=next((it.text for it in split.valid + split.train), ""),
         validated_on=data.validated_on if split.valid else "none",
         rows=len(split.train),
     )

@@ -18,7 +18,7 @@ from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
 from foretell.nn.memory import release_cache
 from foretell.options import Reading
 from foretell.progress import Update, track
-from foretell.runs.learned import fingerprint
+from foretell.runs.learned import GUESSED, fingerprint
 from foretell.tasks.metrics import Shares
 from foretell.training.objective import ALL_MISTAKES, MISTAKES, Metrics, Objective
 
@@ -109,7 +109,9 @@ class Labelling(Objective[Example], Generic[Item, Example]):
 
     def has_learned(self, example: Example) -> bool:
         """Whether the run, or a run that it started from, was trained on this text or a copy."""
-        return fingerprint(example.item.text, self.name) in self.learned
+        return any(
+            fingerprint(example.item.text, it) in self.learned for it in (self.name, GUESSED)
+        )
 
     def forward(self, examples: Sequence[Example]) -> Losses:
         outputs, auxiliary = self.outputs(examples)

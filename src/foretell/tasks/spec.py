@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
@@ -27,7 +27,7 @@ from foretell.training.job import Job
 from foretell.training.objective import Objective
 from foretell.training.plan import Plan
 
-_FIXED_BY_TRAINING = "prompt", "label_words", "pair_order"
+_FIXED_BY_TRAINING = "prompt", "label_words", "classes", "pair_order"
 
 
 class Start(NamedTuple):
@@ -128,7 +128,7 @@ def asked_of(
         if (zero_shot := spec_of(task).zero_shot) is None:
             raise InputError(f"--task {task} needs a model that was trained for it.")
         return zero_shot(replace(checkpoint.backbone, depth=0), framing, labelled)
-    given = {name: value for name, value in asdict(framing).items() if value is not None}
+    given = {name: value for name, value in vars(framing).items() if value is not None}
     fixed = {name: given.pop(name) for name in _FIXED_BY_TRAINING if name in given}
     trained_with = checkpoint.origin.flags
     changed = [name for name, value in fixed.items() if value != trained_with.get(flag(name))]

@@ -68,7 +68,7 @@ class Labelled(Generic[Item]):
     @property
     def checksums(self) -> dict[str, int]:
         files = {"training data": self.train, "validation data": self.valid}
-        return {name: _checksum(items) for name, items in files.items() if items is not None}
+        return {name: checksum(items) for name, items in files.items() if items is not None}
 
     @property
     def validated_on(self) -> Rows:
@@ -172,7 +172,7 @@ def folds(keys: Sequence[int], strata: Sequence[Any], seed: int) -> list[int]:
     return [places[key] % _FOLDS for key in keys]
 
 
-def _checksum(items: Iterable[Record]) -> int:
+def checksum(items: Iterable[Record]) -> int:
     total = 0
     for item in items:
         total = zlib.crc32(ascii(item.content).encode(), total)

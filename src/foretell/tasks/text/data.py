@@ -1,7 +1,8 @@
 """A user's labelled texts, read and checked before any model loads, and then encoded once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,8 @@ from foretell.files.tables import Source, name_of
 from foretell.models.backbone import Backbone
 from foretell.models.files import Weights
 from foretell.options import Reading, Training
-from foretell.tasks.classes import class_names
-from foretell.tasks.splits import Labelled
-from foretell.tasks.text import ulmfit
+from foretell.tasks.classes import class_key, class_names
+from foretell.tasks.splits import Labelled, checksum
 from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.label_sets import has_several_labels, label_sets
 from foretell.tasks.text.label_words import spoken_name
@@ -23,6 +23,7 @@ from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import Text, read_texts, usable
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels, Target
+from foretell.tasks.text.unlabelled import as_examples, read_classes, read_pool
 
 
 class Encoded(NamedTuple):
@@ -38,14 +39,28 @@ class Encoded(NamedTuple):
 @dataclass(kw_only=True)
 class Texts(Labelled[Text]):
     target: Target
-    unlabelled: ulmfit.Unlabelled
+    classes: list[Text] = field(default_factory=list)  # if they were given, as `read_classes` does
+    unlabelled: Source | None = None
     balanced: bool = False  # whether each class counts equally in the loss
     starting_head: Weights | None = None  # that fine-tuning takes up in place of the probe
     _encoded: Encoded | None = None
+    _pool: list[EncodedText] = field(default_factory=list)
 
     @property
     def paired(self) -> bool:
-        return self.train[0].paired
+        return bool(self.train) and self.train[0].paired
+
+    @property
+    def checksums(self) -> dict[str, int]:
+        return super().checksums | ({"classes": checksum(self.classes)} if self.classes else {})
+
+    @cached_property
+    def pool(self) -> list[Text]:
+        """The unlabelled texts, as an encoder's self-training reads them."""
+        if self.unlabelled is None:
+            return []
+        labelled = self.keys(self.train + (self.valid or []))
+        return read_pool(self.unlabelled, self.reading, columns_to_remember(self.reading), labelled)
 
     def new_model(self, backbone: Backbone, options: Training, prompt: str = "") -> TextModel:
         is_number = isinstance(self.target, Number)
@@ -60,6 +75,10 @@ class Texts(Labelled[Text]):
             columns=columns_to_remember(self.reading),
         )
 
+    def encoded_pool(self, task: TextModel) -> list[EncodedText]:
+        self._pool = self._pool or task.encode(self.pool)
+        return self._pool
+
     def encoded(self, task: TextModel, *, hold_out: bool) -> Encoded:
         """Return the same examples each time, since frozen states are kept by example."""
         if self._encoded is None:
@@ -70,6 +89,8 @@ class Texts(Labelled[Text]):
         return self._encoded
 
     def _names(self) -> list[Text]:
+        if self.classes:
+            return as_examples(self.classes)
         record, target = self.train[0].record, self.target
         spoken = [] if isinstance(target, Number) else enumerate(map(spoken_name, target.labels))
         several = isinstance(target, SeveralLabels)
@@ -87,6 +108,29 @@ def find_labels(rows: list[Text], source: Source, reading: Reading) -> tuple[lis
     return texts, SeveralLabels(names, reading.label_separator)
 
 
+def _among(
+    classes: list[Text], rows: list[Text], source: Source, reading: Reading
+) -> tuple[list[Text], Target]:
+    """With --classes, any number of rows will do, and each class needs only something to go by."""
+    if has_several_labels(rows, reading):
+        raise InputError("--classes is for one label a text, and this data has several. Drop it.")
+    texts = rows and usable(rows, reading, source, classes=True)
+    listed, used = {class_key(it.label) for it in classes}, {class_key(it.label) for it in texts}
+    for text in texts:
+        if class_key(text.label) not in listed:
+            raise InputError(
+                f"{text.record.where} has the label {text.label[:80]!r}, which --classes does not "
+                "list. Correct it, or add it there."
+            )
+    for it in classes:
+        if not any(it.parts) and class_key(it.label) not in used:
+            raise InputError(
+                f"{it.record.where}: the class {it.label[:80]!r} has no rows, and its name is no "
+                "words. Give it a description, in a table with the columns label and description."
+            )
+    return texts, OneClass([it.label for it in classes])
+
+
 def find_number(rows: list[Text], source: Source, reading: Reading) -> tuple[list[Text], Target]:
     texts = usable(rows, reading, source)
     values = np.array(read_numbers(texts, reading))
@@ -102,9 +146,16 @@ def read_data(
     options: Training,
     reading: Reading,
 ) -> Texts:
-    rows = list(read_texts(train, reading, labels=True, split="train"))
-    texts, target = find_target(rows, train, reading)
-    texts, paired, held_out = target.with_targets(texts, reading), texts[0].paired, None
+    classes = [] if options.classes is None else read_classes(options.classes)
+    has_none = isinstance(train, list | tuple) and not train and classes
+    rows = [] if has_none else list(read_texts(train, reading, labels=True, split="train"))
+    texts, target = (
+        _among(classes, rows, train, reading) if classes else find_target(rows, train, reading)
+    )
+    texts, held_out = target.with_targets(texts, reading), None
+    paired = bool(texts) and texts[0].paired
+    if paired or not isinstance(target, OneClass):
+        refuse(options, ["classes"], "is for single texts with one label each. Give such data")
     if not paired:
         refuse(options, ["pair_order"], "needs pairs of texts. Set --pair-column")
     if isinstance(target, SeveralLabels):
@@ -123,5 +174,6 @@ def read_data(
         strata=[target.labels[it.target] for it in texts] if isinstance(target, OneClass) else (),
         target=target,
         balanced=bool(options.class_weights),
-        unlabelled=ulmfit.read_unlabelled(ulmfit.with_recipe(options), reading),
+        classes=classes,
+        unlabelled=options.unlabelled,
     )

@@ -1,33 +1,28 @@
 """The recipe for a decoder or a new model: a prompt, a head from label words, and fine-tuning."""
 
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from foretell.checks import refuse
-from foretell.errors import InputError
-from foretell.files.tables import Source
 from foretell.models.backbone import Backbone
-from foretell.options import Framing, Reading, Training
+from foretell.options import Training
 from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
-from foretell.tasks.classes import class_key, class_names
 from foretell.tasks.spec import Start
 from foretell.tasks.text import ulmfit
 from foretell.tasks.text.data import Texts
-from foretell.tasks.text.label_words import label_words, words_for
+from foretell.tasks.text.label_words import words_for
 from foretell.tasks.text.model import TextModel
-from foretell.tasks.text.records import read_texts
 from foretell.tasks.text.targets import Number, OneClass
 from foretell.training.job import Job
 from foretell.training.plan import Plan
 
-_CATEGORY = "Category:"  # a prompt that suits sentiment, topics and intents alike
+CATEGORY = "Category:"  # a prompt that suits sentiment, topics and intents alike
 
 
 def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
-    target = data.target
+    target, _ = data.target, ulmfit.read_unlabelled(data)  # a bad file is found before the base
     words = words_for(target.labels, options.label_words) if isinstance(target, OneClass) else None
-    prompt = _CATEGORY
+    prompt = CATEGORY
     if isinstance(target, Number):
         prompt = "Similarity:" if data.paired else "Score:"
 
@@ -60,30 +55,7 @@ def schedule(start: Start, data: Texts) -> Job:
     job = fine_tuning.schedule(start, data)
     if start.plans[0].stage != "lm":
         return job
-    first = ulmfit.lm_stage(start.task.backbone, start.plans[0], data.split, data.unlabelled)
-    checksums = job.checksums | data.unlabelled.checksums
+    more = ulmfit.read_unlabelled(data)
+    first = ulmfit.lm_stage(start.task.backbone, start.plans[0], data.split, more)
+    checksums = job.checksums | more.checksums
     return replace(job, stages=[first, *job.stages], checksums=checksums)
-
-
-def zero_shot(
-    backbone: Backbone, framing: Framing, labelled: tuple[Source, Reading] | None
-) -> TextModel:
-    """The classes are those that --label-words names, and those in any labelled data."""
-    seen = [it.label for it in read_texts(*labelled, labels=True) if it.label] if labelled else []
-    named = list(label_words(framing.label_words))
-    if seen and set(map(class_key, seen)).isdisjoint(map(class_key, named)):
-        named = []  # they cannot be these classes, so `words_for` will refuse them
-    exact = labelled is not None and labelled[1].label_kind == "text"
-    named = [it for it in named if class_key(it) not in map(class_key, set(seen))]
-    labels = class_names(seen + named, "The data", exact=exact) if seen or named else []
-    if not (words := words_for(labels, framing.label_words)):
-        raise InputError(
-            "Zero-shot classification needs a word for each class. "
-            "Give them as --label-words pos=positive,neg=negative."
-        )
-    prompt = _CATEGORY if framing.prompt is None else framing.prompt
-    given = asdict(replace(framing, prompt=prompt, label_words=None))
-    settings: dict[str, Any] = {name: it for name, it in given.items() if it is not None}
-    task = TextModel(backbone, OneClass(labels), **settings).to(backbone.transformer.device)
-    task.start_from_words(words)
-    return task

@@ -14,10 +14,11 @@ import numpy as np
 import torch
 
 from foretell.options import Training
+from foretell.runs.learned import GUESSED, fingerprint
 from foretell.runs.schema import Decisions, Probed
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
-from foretell.tasks.splits import Split
+from foretell.tasks.splits import Split, checksum
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder, sample_of
@@ -42,8 +43,10 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
     several = isinstance(target, SeveralLabels)
 
     # 1. The budget. Time that the probe took is gone, and an epoch takes about as long again.
-    usual = _usual_epochs(task, encoded)
-    budget = Budget.asked(options) or Budget(epochs=usual)
+    # With guessed labels, one epoch reads each of those once and the given ones as often as usual.
+    usual = 1 if probe.guesses else _usual_epochs(task, encoded)
+    has_rows = rows or probe.guesses  # class names alone are nothing to fine-tune on
+    budget = Budget.asked(options) or (Budget(epochs=usual) if has_rows else Budget(steps=0))
     if options.seconds:
         left = options.seconds - probe.seconds
         is_worthwhile = left > (probe.seconds / 2 if probe.rows is None else 0)  # less adds noise
@@ -71,7 +74,7 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
 def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
     """Choose the depth, set the head to the probe, and plan the fine-tuning."""
     by_folds = data.valid is None and len(data.train) < _FEW and not data.paired
-    texts = [it.text for it in (data.train if by_folds else data.split.train)]
+    texts = [it.text for it in (data.train if by_folds else data.split.train) + data.pool]
     backbone = bases.loaded(bases.opened(str(choice.base), options), texts, options, share=1 / 3)
     task, began = data.new_model(backbone, options), time.perf_counter()
     encoded = _encoded(task.to(pick_device(options.device)), data, hold_out=not by_folds)
@@ -86,10 +89,16 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
     task.head.load_state_dict(found.head)
 
     plan = plan_for(task, encoded, probe, options).adjusted(options)
-    epochs = _epochs(plan, len(encoded.train), probe)
+    epochs = _epochs(
+        plan,
+        len(_examples(task, data, encoded, probe)) if probe.guesses else len(encoded.train) or 1,
+        probe,
+    )
     plan = replace(plan, checks=int(np.clip(round(epochs), 1, 10)))
     # A looser probe leaves more to learn, but a short budget would not make up for it.
-    is_long = probe.rows is None and epochs >= max(_usual_epochs(task, encoded), 2)
+    is_long = probe.rows is None and epochs >= (
+        1 if probe.guesses else max(_usual_epochs(task, encoded), 2)
+    )
     data.starting_head = found.looser_head if is_long else found.head
     plans = [plan] if by_folds else fine_tuning.with_all_rows(plan, data)
     return Start(task, plans, choice.base, Decisions(base_reason=choice.reason, probe=probe))
@@ -99,19 +108,26 @@ def schedule(start: Start, data: Texts) -> Job:
     task, probe = start.task, start.decisions.probe
     assert probe is not None
     encoded = _encoded(task, data, hold_out=not probe.by_folds)
-    examples = encoded.train + encoded.names * probe.class_names
+    examples = _examples(task, data, encoded, probe)
     main = Stage(
         task,
         lambda _: examples,
         encoded.valid,
         start.plans[0],
-        repeated=encoded.all if probe.rows is None else [],
+        repeated=encoded.all if probe.rows is None and not probe.guesses else [],
         begin=lambda: task.head.load_state_dict(data.starting_head),
-        has_harmed=None if encoded.valid else partial(_has_harmed, task, encoded.train, probe),
+        has_harmed=None
+        if encoded.valid
+        else partial(_has_harmed, task, encoded.train or examples, probe),
     )
     job = fine_tuning.job_for(
         main, start, data, Split(data.train, []) if probe.by_folds else data.split
     )
+    if probe.unlabelled:
+        guessed = (fingerprint(data.pool[at].text, GUESSED) for at in probe.guesses)
+        task.learned = task.learned.with_own([*task.learned.own.tolist(), *guessed])
+        checksums = job.checksums | {"unlabelled text": checksum(data.pool)}
+        job = replace(job, checksums=checksums, facts=job.facts | {"unlabelled": probe.unlabelled})
     if not probe.figures:
         return job
 
@@ -124,6 +140,18 @@ def schedule(start: Start, data: Texts) -> Job:
             task.target.temperature.fill_(temperature)
 
     return replace(job, validated_on="folds", finish=finish)
+
+
+def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> list[EncodedText]:
+    """Return what one epoch reads."""
+    given = encoded.train + encoded.names * probe.class_names
+    if not probe.guesses:
+        return given
+    pool = data.encoded_pool(task)
+    return given * _usual_epochs(task, encoded) + [
+        pool[at]._replace(item=replace(pool[at].item, target=label))
+        for at, label in probe.guesses.items()
+    ]
 
 
 def _has_harmed(task: TextModel, train: Sequence[EncodedText], probe: Probed, swap: Swap) -> bool:
@@ -146,7 +174,9 @@ def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:
 def _usual_epochs(task: TextModel, encoded: Encoded) -> int:
     two_suffice = isinstance(task.target, OneClass) and len(encoded.train) >= _VERY_FEW
     most = 5 if isinstance(task.target, SeveralLabels) else 2 if two_suffice else 3
-    return int(np.clip(round(_ENOUGH_TOKENS / sum(it.size for it in encoded.train)), 1, most))
+    return int(
+        np.clip(round(_ENOUGH_TOKENS / max(1, sum(it.size for it in encoded.train))), 1, most)
+    )
 
 
 def _epochs(plan: Plan, rows: int, probe: Probed) -> float:

@@ -3,7 +3,7 @@
 Shapes: N texts, W width, C outputs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from foretell.tasks.text.targets import Number, Target
 
 _PENALTIES = torch.logspace(-2, 1.5, 8)  # for each feature
 _ITERATIONS = 40
+_COSINE_SCALE = 20  # from cosines to logits, as sentence encoders are trained
 
 
 class Probe(NamedTuple):
@@ -26,6 +27,17 @@ class Probe(NamedTuple):
 
     def __call__(self, states: Tensor) -> Tensor:
         return functional.linear(states, self.weight, self.bias)
+
+
+class Rows(NamedTuple):
+    states: Tensor  # [N, W]
+    texts: list[Text]
+
+    def joined(self, other: "Rows") -> "Rows":
+        return Rows(torch.cat([self.states, other.states]), self.texts + other.texts)
+
+    def at(self, indices: list[int]) -> "Rows":
+        return Rows(self.states[indices], [self.texts[index] for index in indices])
 
 
 class Ridge(NamedTuple):
@@ -60,9 +72,11 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
 
 
 @torch.enable_grad()
-def fit_probe(states: Tensor, texts: Sequence[Text], target: Target, penalty: float) -> Probe:
-    """Minimise the target's own loss on standardised states, with this L2 penalty."""
-    features, mean, deviation = standardised(states)
+def fit_probe(
+    states: Tensor, texts: Sequence[Text], target: Target, penalty: float, *, scaled: bool = False
+) -> Probe:
+    """Minimise the target's loss with this L2 penalty. States are standardised, unless `scaled`."""
+    features, mean, deviation = (states, 0 * states[0], 1) if scaled else standardised(states)
     wanted = target.wanted(texts)
     weight = torch.zeros(len(target.labels), features.size(1), requires_grad=True)
     bias = torch.zeros(len(target.labels), requires_grad=True)
@@ -82,19 +96,33 @@ def fit_probe(states: Tensor, texts: Sequence[Text], target: Target, penalty: fl
     return Probe(unscaled, bias.detach() - unscaled @ mean)
 
 
+def nearest_mean(rows: Rows, target: Target) -> Probe:
+    """Score each class by the cosine to the mean of its rows. It suits one or two rows a class."""
+    means = functional.normalize(
+        target.as_vectors(rows.texts).T @ functional.normalize(rows.states)
+    )
+    return Probe(means * _COSINE_SCALE / rows.states.norm(dim=1).mean(), torch.zeros(len(means)))
+
+
 def out_of_fold(
     states: Tensor, texts: Sequence[Text], target: Target, penalty: float, scored: int, seed: int
 ) -> Tensor:
-    """Return outputs [scored, C] for the first texts, each from a probe that did not see it."""
-    own = texts[:scored]
+    rows = Rows(states, list(texts))
+    return cross_validated(lambda it: fit_probe(*it, target, penalty), rows, target, scored, seed)
+
+
+def cross_validated(
+    fit: Callable[[Rows], Probe], rows: Rows, target: Target, scored: int, seed: int
+) -> Tensor:
+    """Return outputs [scored, C] for the first rows, each from a probe that did not see it."""
+    own = rows.texts[:scored]
     places = folds([fingerprint(it.text) for it in own], [it.target for it in own], seed)
-    fold_of = np.append(places, [-1] * (len(texts) - scored))
-    outputs = torch.zeros(len(texts), len(target.labels))
+    fold_of = np.append(places, [-1] * (len(rows.texts) - scored))
+    outputs = torch.zeros(len(rows.texts), len(target.labels))
     for fold in np.unique(places):
         held, kept = fold_of == fold, np.flatnonzero(fold_of != fold).tolist()
         if len(kept) > 1:
-            probe = fit_probe(states[kept], [texts[index] for index in kept], target, penalty)
-            outputs[held] = probe(states[held])
+            outputs[held] = fit(rows.at(kept))(rows.states[held])
     return outputs[:scored].double()
 
 

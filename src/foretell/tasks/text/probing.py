@@ -6,10 +6,10 @@ Shapes: N texts, W width.
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from foretell.models.files import Weights
@@ -19,22 +19,24 @@ from foretell.runs.schema import Probed
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import Features, read_features
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.probe import Probe, best_ridge, fit_probe, out_of_fold
-from foretell.tasks.text.records import Text
+from foretell.tasks.text.probe import (
+    Probe,
+    Rows,
+    best_ridge,
+    cross_validated,
+    fit_probe,
+    nearest_mean,
+)
+from foretell.tasks.text.self_training import FEW_A_CLASS, SelfTraining, reason_to_drop
+from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16
 from foretell.training.objective import ALL_MISTAKES
+
+Fit = Callable[[Rows], Probe]
 
 SAMPLE_TOKENS = 4000  # of the training rows, on which the probe and the tuned model are compared
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
-
-
-class Rows(NamedTuple):
-    states: Tensor  # [N, W]
-    texts: list[Text]
-
-    def joined(self, other: "Rows") -> "Rows":
-        return Rows(torch.cat([self.states, other.states]), self.texts + other.texts)
 
 
 class Found(NamedTuple):
@@ -48,40 +50,86 @@ def probe_encoder(
     task: TextModel, data: Texts, encoded: Encoded, frozen: Callable[[int], int], options: Training
 ) -> Found:
     """Read every text once. `frozen` gives the layers that will not train below a given depth."""
-    target, transformer = task.target, task.transformer
-    with autocast(transformer.device, bf16=trains_in_bf16(transformer, options)):
+    target, began = task.target, time.perf_counter()
+    precision = partial(
+        autocast, task.transformer.device, bf16=trains_in_bf16(task.transformer, options)
+    )
+    with precision():
         features = _read_at_best_depth(task, encoded, frozen, options)
     train, names, valid = _rows(encoded, features, depth := task.backbone.depth)
-    count, rows = len(train.texts), train
-    ridge = best_ridge(*train, target, count)
-    # Each class's name is one more example of it, if the user's own rows gain by that.
-    if names.texts and (named := best_ridge(*train.joined(names), target, count)) < ridge:
-        rows, ridge = train.joined(names), named
-    read_all = bool(features.was_read.all())
+    rows, fit, fit_loosely = _fitting(train, names, target, must_name=bool(data.classes))
+    count, read_all = len(train.texts), bool(features.was_read.all())
     record = Probed(by_folds=False, class_names=rows is not train, rows=None if read_all else count)
     notify(
         f"Fitting a linear probe after layer {depth}"
         + ", with the class names as examples" * record.class_names
         + ("." if read_all else f", on the {count:,} rows that --time allowed.")
     )
-    probe = fit_probe(*rows, target, ridge.penalty)
     # A figure counts each text once, and none that a base run has learned.
     firsts = {key: at for at, key in reversed([*enumerate(data.keys(train.texts))])}
     new = sorted(at for key, at in firsts.items() if key not in data.past.learned)
-    if valid.texts:
-        target.calibrate(probe(valid.states).double(), valid.texts)
-    elif new and not encoded.valid:
-        outputs = out_of_fold(*rows, target, ridge.penalty, count, options.seed)[new]
-        target.calibrate(outputs, texts := [train.texts[at] for at in new])
+    held = valid if encoded.valid else train.at(new)
+
+    def held_out_outputs(fit: Fit, probe: Probe) -> Tensor:
+        if encoded.valid or not new:
+            return probe(held.states).double()
+        return cross_validated(fit, rows, target, count, options.seed)[new]
+
+    outputs = held_out_outputs(fit, probe := fit(rows))
+    if data.pool:
+        with precision():
+            pool = _read_pool(
+                task, data, options.seconds and options.seconds - (time.perf_counter() - began)
+            )
+        training = SelfTraining(pool, rows, target)
+        guessing, guesses = training.fit(rows)
+        theirs = held_out_outputs(lambda it: training.fit(it)[0], guessing)
+        right = [it.argmax(dim=1) == target.wanted(held.texts) for it in (outputs, theirs)]
+        if not (reason := reason_to_drop(right[0], right[1], count / len(target.labels))):
+            places = {id(text): at for at, text in enumerate(data.pool)}
+            guesses = {places[id(pool.texts[at])]: label for at, label in guesses.items()}
+            probe, outputs, record = guessing, theirs, replace(record, guesses=guesses)
+        use = {"read": len(pool.texts), "used": len(record.guesses), "reason": reason}
+        record = replace(record, unlabelled=use)
+    if held.texts:
+        target.calibrate(outputs, held.texts)
+    if held.texts and not encoded.valid:
         sample = {id(it.item) for it in sample_of(encoded.train, SAMPLE_TOKENS)}
         sampled = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
         record = replace(
             record,
-            figures={"examples": len(new), **target.metrics(outputs, texts, ALL_MISTAKES)},
+            figures={"examples": len(new), **target.metrics(outputs, held.texts, ALL_MISTAKES)},
             sharpness=target.sharpness(probe(train.states[sampled])),
         )
-    looser = fit_probe(*rows, target, target.starting_penalty(ridge.penalty))
-    return Found(depth, _as_head(task, probe), _as_head(task, looser), record)
+    return Found(depth, _as_head(task, probe), _as_head(task, fit_loosely(rows)), record)
+
+
+def _fitting(train: Rows, names: Rows, target: Target, *, must_name: bool) -> tuple[Rows, Fit, Fit]:
+    """Return the rows to fit a probe to, how to fit the best one, and how to fit a looser one."""
+    count, named = len(train.texts), train.joined(names)
+    if must_name and len(named.texts) < FEW_A_CLASS * len(target.labels) or not count:
+        return named, partial(nearest_mean, target=target), partial(nearest_mean, target=target)
+    rows, ridge = train, best_ridge(*train, target, count)
+    # Each class's name is one more example of it, if the user's own rows gain by that.
+    if names.texts and ((other := best_ridge(*named, target, count)) < ridge or must_name):
+        rows, ridge = named, other
+    loose = target.starting_penalty(ridge.penalty)
+    return (
+        rows,
+        lambda it: fit_probe(*it, target, ridge.penalty),
+        lambda it: fit_probe(*it, target, loose),
+    )
+
+
+def _read_pool(task: TextModel, data: Texts, seconds_left: float | None) -> Rows:
+    """Read the unlabelled texts at the chosen depth, in at most half of any time that is left."""
+    backbone, pool = task.backbone, Encoded(data.encoded_pool(task), [], [])
+    kept = [backbone.frozen.layers] if backbone.frozen else []
+    seconds = seconds_left and max(seconds_left / 2, 1e-3)
+    features = read_features(backbone, pool, [backbone.depth], kept, seconds)
+    if backbone.frozen:
+        backbone.frozen.take_over(features.frozen[backbone.frozen.layers])
+    return _rows(pool, features, backbone.depth)[0]
 
 
 def sample_of(examples: Sequence[EncodedText], tokens: int) -> list[EncodedText]:
@@ -95,6 +143,8 @@ def _read_at_best_depth(
     """Set the backbone's depth, and leave it with the states of the layers that stay frozen."""
     backbone, layers, began = task.backbone, task.transformer.config.layers, time.perf_counter()
     usual = {max(round(layers * share), options.freeze or 1) for share in _DEPTHS}
+    if len(encoded.train) < 2 or len(encoded.names) > len(encoded.train) and options.classes:
+        usual = {layers}  # too few rows can choose, and a sentence encoder's vectors are its top's
     depths, seconds = {options.depth} if options.depth else usual, options.seconds
 
     def best(encoded: Encoded, features: Features) -> int:

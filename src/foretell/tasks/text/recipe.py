@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from foretell.checks import refuse_unused
+from foretell.checks import refuse, refuse_unused
 from foretell.options import Training
 from foretell.tasks import bases
 from foretell.tasks.spec import Recipe, Start, TaskSpec
@@ -11,18 +11,27 @@ from foretell.tasks.text import decoder_recipe, encoder_recipe, ulmfit
 from foretell.tasks.text.data import Texts, find_labels, find_number, read_data
 from foretell.tasks.text.export import export
 from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.targets import OneClass
+from foretell.tasks.text.zero_shot import zero_shot
 from foretell.training.job import Job
 
 
 def _build(data: Texts, options: Training) -> Start:
-    options = ulmfit.with_recipe(options)
-    choice = bases.for_texts([text.text for text in data.train], options, paired=data.paired)
+    texts = [text.text for text in data.train]
+    if data.classes and not texts:  # one name says little about its language, so join them
+        names = ". ".join(part for it in data.classes for part in it.parts)
+        texts = [text.text for text in data.pool] or [names]
+    choice = bases.for_texts(texts, options, paired=data.paired)
     bases.require_classes_kept(choice.base, data.target.task, data.target.labels)
     if choice.base and options.max_tokens:
         refuse_unused(options, ["context"], "--max-tokens says how much is read")
     if choice.base and bases.opened(choice.base, options).is_encoder:
+        if data.paired or not isinstance(data.target, OneClass):
+            remedy = f"Give --base {bases.DECODER}, which reads it as a language model"
+            refuse(options, ["unlabelled"], f"on an encoder needs one class for one text. {remedy}")
         return encoder_recipe.build(choice, data, options)
-    return decoder_recipe.build(choice, data, options)
+    refuse(options, ["classes"], "needs an encoder. Give one as --base")
+    return decoder_recipe.build(choice, data, ulmfit.with_recipe(options))
 
 
 def _schedule(start: Start, data: Texts) -> Job:
@@ -40,5 +49,5 @@ CLASSIFY = replace(
     title="A classifier",
     has_classes=True,
     recipe_for=lambda *_: Recipe(partial(read_data, find_labels), _build, _schedule),
-    zero_shot=decoder_recipe.zero_shot,
+    zero_shot=zero_shot,
 )

@@ -136,7 +136,7 @@ class OneClass(Target):
         return [classes.index(text.label, text.record.where) for text in texts]
 
     def wanted(self, texts: Sequence[Text]) -> Tensor:
-        return torch.tensor([int(text.target) for text in texts])  # [N]
+        return torch.tensor([int(text.target) for text in texts], dtype=torch.long)  # [N]
 
     def as_vectors(self, texts: Sequence[Text]) -> Tensor:
         return functional.one_hot(self.wanted(texts), len(self.labels)).float()

@@ -15,6 +15,7 @@ from foretell.tasks import next_token
 from foretell.tasks.lm import recipe as lm
 from foretell.tasks.lm.survey import Survey
 from foretell.tasks.splits import Split
+from foretell.tasks.text.data import Texts
 from foretell.tasks.text.records import Text, tidied
 from foretell.training.loop import Stage
 from foretell.training.plan import Plan
@@ -40,12 +41,13 @@ def with_recipe(options: Training) -> Training:
     return options
 
 
-def read_unlabelled(options: Training, reading: Reading) -> Unlabelled:
-    if not options.unlabelled:
+def read_unlabelled(data: Texts) -> Unlabelled:
+    if not data.unlabelled:
         return Unlabelled((), {})
+    reading = data.reading
     names = columns_to_remember(reading).get("text", [])
     form = Reading(encoding=reading.encoding, sheet=reading.sheet)
-    documents = Documents(options.unlabelled, form, remembered=names)
+    documents = Documents(data.unlabelled, form, remembered=names)
     return Unlabelled(documents, {"unlabelled text": Survey.of(documents, lines=False).checksum})
 
 

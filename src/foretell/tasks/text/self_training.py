@@ -1,0 +1,81 @@
+"""Self-training: a probe guesses the labels of unlabelled texts, and learns from its surest.
+
+The numbers were chosen on Banking77's validation file.
+Shapes: U unlabelled texts, W width, D directions, C classes, K neighbours.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foretell.tasks.text.probe import Probe, Rows, fit_probe, nearest_mean
+from foretell.tasks.text.targets import Target
+
+FEW_A_CLASS = 4  # examples, names included; with fewer, class means beat a fitted probe
+_MANY_A_CLASS = 30  # with so many, fine-tuning alone gets far beyond the probe that guesses
+_SHARES = 0.3, 0.55, 0.8  # of each class's guesses that are learned from, round by round
+_NEIGHBOURS, _DIRECTIONS = 8, 256
+_LABEL_WEIGHT = 3  # a given label counts as this many guesses
+_LENGTH, _PENALTY = 10, 3  # of a projected state, and on the probe's squared weights
+
+
+class SelfTraining:
+    def __init__(self, pool: Rows, labelled: Rows, target: Target) -> None:
+        """Find the texts' main directions and each one's neighbours. Neither needs a label."""
+        self._target, self._is_few = target, len(labelled.texts) < FEW_A_CLASS * len(target.labels)
+        states = torch.cat([pool.states, labelled.states])
+        self._mean = states.mean(dim=0)
+        variances, axes = torch.linalg.eigh((states - self._mean).T.cov())
+        variances, axes = variances[-_DIRECTIONS:], axes[:, -_DIRECTIONS:]
+        if not self._is_few:  # halfway to whitening, so that small differences count for more
+            axes = axes / (variances + variances.mean() / 20) ** 0.25
+        self._axes = axes * _LENGTH / ((states - self._mean) @ axes).norm(dim=1).mean()  # [W, D]
+        self._pool = self._projected(pool)
+        # A neighbour is likely to share a text's class only where each class has many texts.
+        count = min(_NEIGHBOURS, len(pool.texts) // (10 * len(target.labels)))
+        units = functional.normalize(self._pool.states)
+        nearest = [(some @ units.T).topk(1 + count).indices for some in units.split(1024)]
+        self._neighbours = torch.cat(nearest)  # [U, 1 + K], each text among its own
+
+    def fit(self, labelled: Rows) -> tuple[Probe, dict[int, int]]:
+        """Return the last probe, and the guesses that it learned from, by the text's index."""
+        given = self._projected(labelled).at([*range(len(labelled.texts))] * _LABEL_WEIGHT)
+        prior, probe = self._target.as_vectors(given.texts).mean(dim=0), self._probe(given)
+        for share in _SHARES:
+            guesses = self._surest(probe(self._pool.states).softmax(dim=1), prior, share)
+            states, texts = self._pool.at(list(guesses))
+            texts = [replace(it, target=at) for it, at in zip(texts, guesses.values(), strict=True)]
+            probe = self._probe(given.joined(Rows(states, texts)))
+        weight = probe.weight @ self._axes.T  # [C, W]
+        return Probe(weight, probe.bias - weight @ self._mean), guesses
+
+    def _surest(self, probabilities: Tensor, prior: Tensor, share: float) -> dict[int, int]:
+        # Left alone, a class that is guessed too often would grow with every round.
+        evened = functional.normalize(probabilities * prior / probabilities.mean(dim=0), p=1)
+        confidence, labels = evened[self._neighbours].mean(dim=1).max(dim=1)  # [U]
+        order, guesses = confidence.argsort(descending=True, stable=True), {}
+        for label in labels.unique().tolist():
+            own = order[labels[order] == label].tolist()
+            guesses |= dict.fromkeys(own[: max(1, round(share * len(own)))], label)
+        return guesses
+
+    def _probe(self, rows: Rows) -> Probe:
+        if self._is_few:
+            return nearest_mean(rows, self._target)
+        return fit_probe(*rows, self._target, _PENALTY, scaled=True)
+
+    def _projected(self, rows: Rows) -> Rows:
+        return Rows((rows.states - self._mean) @ self._axes, rows.texts)
+
+
+def reason_to_drop(plain: Tensor, guessing: Tensor, rows_a_class: float) -> str | None:
+    """Judge guessing by which held-out rows [N] each probe got right. None is no objection."""
+    gained, lost = int((guessing & ~plain).sum()), int((plain & ~guessing).sum())
+    counts = f"of {len(plain):,} held-out rows, guessed labels mended {gained} and broke {lost}"
+    if gained < lost:
+        return f"It did harm: {counts}."
+    if rows_a_class >= _MANY_A_CLASS and gained - lost <= 2.5 * (gained + lost) ** 0.5:
+        return f"With so many labels a class it must clearly help, and {counts}."
+    return None

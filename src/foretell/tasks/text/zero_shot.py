@@ -1,0 +1,75 @@
+"""Classifying with no training: by a decoder's label words, or a sentence encoder's cosines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from foretell.checks import refuse, refuse_unused
+from foretell.errors import InputError
+from foretell.files.tables import Record, Source
+from foretell.models.backbone import Backbone
+from foretell.options import Framing, Reading
+from foretell.tasks.classes import class_key, class_names
+from foretell.tasks.text.data import Encoded
+from foretell.tasks.text.decoder_recipe import CATEGORY
+from foretell.tasks.text.features import read_features
+from foretell.tasks.text.label_words import label_words, spoken_name, words_for
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.probe import Rows, nearest_mean
+from foretell.tasks.text.records import Text, read_texts
+from foretell.tasks.text.targets import OneClass
+from foretell.tasks.text.unlabelled import as_examples, read_classes
+
+
+def zero_shot(
+    backbone: Backbone, framing: Framing, labelled: tuple[Source, Reading] | None
+) -> TextModel:
+    """The classes are those of --classes or --label-words, and those in any labelled data."""
+    seen = [it.label for it in read_texts(*labelled, labels=True) if it.label] if labelled else []
+    classes = [] if framing.classes is None else read_classes(framing.classes)
+    if classes:
+        refuse_unused(framing, ["label_words"], "--classes names the classes")
+    if not (labels := [it.label for it in classes]):
+        named = list(label_words(framing.label_words))
+        if seen and set(map(class_key, seen)).isdisjoint(map(class_key, named)):
+            named = []  # they cannot be these classes, so `words_for` will refuse them
+        exact = labelled is not None and labelled[1].label_kind == "text"
+        named = [it for it in named if class_key(it) not in map(class_key, set(seen))]
+        labels = class_names(seen + named, "The data", exact=exact) if seen or named else []
+    words = words_for(labels, framing.label_words)
+    parts = [it.parts for it in classes] or [(it,) for it in words or map(spoken_name, labels)]
+    if not labels or not (all(map(any, parts)) if backbone.is_encoder else words):
+        raise InputError(
+            "Zero-shot classification needs a word for each class. "
+            "Give them as --label-words pos=positive,neg=negative, or in --classes."
+        )
+    settings: Any = replace(framing, label_words=None, classes=None).given()
+    if backbone.is_encoder:
+        refuse(framing, ["prompt"], "needs a decoder. Give one")
+    else:
+        settings.setdefault("prompt", CATEGORY)
+    task = TextModel(backbone, OneClass(labels), **settings).to(backbone.transformer.device)
+    if backbone.is_encoder:
+        _start_from_names(task, parts)
+    else:
+        task.start_from_words(words or ())
+    return task
+
+
+@torch.no_grad()
+def _start_from_names(task: TextModel, phrases: Sequence[Sequence[str]]) -> None:
+    """Score each class by the cosine to its name and description."""
+    if not task.backbone.sentences.modules:
+        raise InputError(
+            "This encoder was not trained to compare sentences, so it cannot answer zero-shot. "
+            "Give a sentence-transformers model, or train this one on labelled rows."
+        )
+    record = Record("A class's name", {}, {})
+    texts = as_examples(Text(tuple(parts), "", record) for parts in phrases)
+    features = read_features(
+        task.backbone, Encoded(task.encode(texts), [], []), [task.backbone.depth]
+    )
+    probe = nearest_mean(Rows(features.pooled[task.backbone.depth], texts), task.target)
+    task.head.weight.copy_(probe.weight)
