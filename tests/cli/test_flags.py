@@ -32,7 +32,7 @@ VALUES = {
     **{"epochs": 3, "recipe": "ulmfit", "preset": "llama", "tokenizer": "bpe", "vocab_size": 260},
     **{"layers": 3, "width": 48, "attention": "bidirectional", "context": 12, "window": 12},
     **{"class_weights": "balanced", "temperature": 0, "by": "token", "context_text": "a "},
-    **dict.fromkeys(["base", "valid", "unlabelled"], "./absent"),
+    **dict.fromkeys(["base", "valid", "unlabelled", "classes"], "./absent"),
     **{"task": "tag", "text": ["a"], "out": "./absent.xyz", "schedule": "slanted", "pair": "a"},
     **{"group_by": "absent", "report": "./absent.xyz", "threshold": 1, "explain": True},
 }

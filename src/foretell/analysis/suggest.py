@@ -159,7 +159,7 @@ def _distinct(task: Any, pool: Source, reading: Reading) -> Iterator[tuple[int, 
         digest = hashlib.blake2b(ascii(sameness(item)).encode(), digest_size=12).digest()
         if item.text.strip() and digest not in seen:
             seen.add(digest)
-            yield row, item, task.has_learned(EncodedText([], item))  # which reads no token
+            yield row, item, task.has_learned(EncodedText([], item), guessed=False)
 
 
 def _candidates(task: Any, rows: Iterator[tuple[int, Any]], total: int) -> Iterator[Candidate]:

@@ -17,9 +17,10 @@ train = App(name="train", help="Train a model for a task: fine-tune one, or star
 
 def _add(task: Any, summary: str, example: str) -> None:
     @flags(TRAIN[task])
-    def command(data: list[Path], /, *, json: Json = False, **options: Any) -> None:
-        options.setdefault("out", Path("runs", data[0].resolve().name.partition(".")[0] or task))
-        model = foretell.train(task, data, **options)
+    def command(data: list[Path] | None = None, /, *, json: Json = False, **options: Any) -> None:
+        name = data[0].resolve().name.partition(".")[0] if data else ""
+        options.setdefault("out", Path("runs", name or task))
+        model = foretell.train(task, data or (), **options)
         if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
             print_training(model.summary or {}, task, options["out"], as_json=json)
 

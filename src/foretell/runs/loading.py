@@ -19,7 +19,7 @@ from foretell.nn.memory import memory_remedy, require_memory
 from foretell.nn.precision import is_quick_at_bf16
 from foretell.nn.transformer import Transformer
 from foretell.options import Precision
-from foretell.progress import notify, warn
+from foretell.progress import warn
 from foretell.runs import exported
 from foretell.runs import folder as runs
 from foretell.runs.learned import Learned
@@ -62,7 +62,7 @@ class StoredModel:
         checkpoint.backbone.transformer.merge_adapters()
         if checkpoint.summary is None:
             name = self._files.name
-            notify(f"The training of {name} has not finished. This is its last checkpoint.")
+            warn(f"The training of {name} has not finished. This is its last checkpoint.")
         return checkpoint
 
     def backbone(self, trained_share: float = 0.0) -> Backbone:

@@ -26,6 +26,7 @@ class Validation(NamedTuple):
     chose_weights: bool = False  # whether those rows also chose the step to keep
     undone: bool = False  # whether fine-tuning did worse than the probe
     copies_together: bool = True
+    new_only: bool = False  # whether rows that a base run had learned were passed over
 
     def as_result(self) -> Json:
         return {"validation": str(self), "valid_of": {"weights": self.weights, "rows": self.rows}}
@@ -40,6 +41,7 @@ class Validation(NamedTuple):
         )
         sentences = {
             f"These figures are of {_WEIGHTS[self.weights]}, {rows}": True,
+            "Only rows that are new to the base run count.": self.new_only,
             "The same data chose the step to keep.": self.chose_weights,
             "That pass then learned from the held-out data too.": self.weights == "earlier",
             "Fine-tuning did worse than the linear probe, so the probe is saved.": self.undone,

@@ -107,11 +107,13 @@ class Labelling(Objective[Example], Generic[Item, Example]):
     def validate(self, examples: Sequence[Example], outputs: Sequence[Tensor]) -> Metrics:
         return self.metrics(examples, outputs, ALL_MISTAKES)
 
-    def has_learned(self, example: Example) -> bool:
-        """Whether the run, or a run that it started from, was trained on this text or a copy."""
-        return any(
-            fingerprint(example.item.text, it) in self.learned for it in (self.name, GUESSED)
-        )
+    def has_learned(self, example: Example, *, guessed: bool = True) -> bool:
+        """Whether the run, or a run that it started from, was trained on this text or a copy.
+
+        A text whose label it only `guessed` counts too, unless that is turned off.
+        """
+        kinds = [self.name, GUESSED] if guessed else [self.name]
+        return any(fingerprint(example.item.text, it) in self.learned for it in kinds)
 
     def forward(self, examples: Sequence[Example]) -> Losses:
         outputs, auxiliary = self.outputs(examples)

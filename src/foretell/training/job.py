@@ -66,6 +66,7 @@ class Job:
             chose_weights=bool(main.best) and main.best_step < steps,
             undone=is_probe and steps > 0,
             copies_together=self.decisions.copies_together,
+            new_only=self.validated_on != "valid" and len(self.task.learned.inherited) > 0,
         )
         if any(it.position.steps and not it.undone for it in later):
             return validation._replace(weights="earlier", undone=False)
