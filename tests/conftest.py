@@ -1,11 +1,14 @@
 """Tiny random models and made-up data. No test needs the network or a GPU."""
 
+import itertools
 import json
 import os
 import random
 import shutil
 from pathlib import Path
 from typing import NamedTuple
+
+from foretell.training.optimiser import Optimiser
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-cached-models")
@@ -267,3 +270,21 @@ def command(capsys):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def before_step(monkeypatch):
+    """Do something once, just before the update of this number."""
+    step = Optimiser.step
+
+    def arrange(number, action):
+        calls = itertools.count(1)
+
+        def replaced(optimiser, *arguments):
+            if next(calls) == number:
+                action(optimiser)
+            step(optimiser, *arguments)
+
+        monkeypatch.setattr(Optimiser, "step", replaced)
+
+    return arrange

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from dataclasses import fields
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -80,24 +79,6 @@ def weights(folder):
 def losses(folder):
     log = map(json.loads, (folder / "metrics.jsonl").read_bytes().splitlines())
     return [{name: it for name, it in entry.items() if name != "seconds"} for entry in log]
-
-
-@pytest.fixture
-def before_step(monkeypatch):
-    """Do something once, just before the update of this number."""
-    step = Optimiser.step
-
-    def arrange(number, action):
-        calls = count(1)
-
-        def replaced(optimiser, *arguments):
-            if next(calls) == number:
-                action(optimiser)
-            step(optimiser, *arguments)
-
-        monkeypatch.setattr(Optimiser, "step", replaced)
-
-    return arrange
 
 
 def interrupt(_):

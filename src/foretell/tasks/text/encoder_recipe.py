@@ -39,7 +39,11 @@ _GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows th
 
 def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training) -> Plan:
     """Return the whole plan for fine-tuning from the probe."""
-    target, rows, batch_size = task.target, len(encoded.train), options.batch_size or (32 if probe.guesses else 16)
+    target, rows, batch_size = (
+        task.target,
+        len(encoded.train),
+        options.batch_size or (32 if probe.guesses else 16),
+    )
     several = isinstance(target, SeveralLabels)
 
     # 1. The budget. Time that the probe took is gone, and an epoch takes about as long again.

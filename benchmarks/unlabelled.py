@@ -1,0 +1,93 @@
+"""What class names, unlabelled text and an earlier run add to a classifier.
+
+Each case is trained with no other flag, and scored on its set's test file. Flags that this does
+not know go to `foretell train`.
+"""
+
+import csv
+import gzip
+import json
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import harness
+from few_labels import Rows, read, tf_idf
+
+CASES = "names two ten sst2 emotion month-two".split()
+
+
+def write(path: Path, rows: Rows) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def first_of_each_class(rows: Rows, count: int) -> Rows:
+    seen, kept = Counter[str](), []
+    for row in rows:
+        seen[row["label"]] += 1
+        kept += [row] * (seen[row["label"]] <= count)
+    return kept
+
+
+def main(scratch: Path) -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--sides", nargs="+", default=["without", "with"])
+    parser.add_argument("--seeds", nargs="+", default=["0"])
+    parser.add_argument("--split", choices=["valid", "test"], default="test")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs")
+    given, flags = parser.parse_known_args()
+    banking, runs = given.data / "few-labels/banking77", given.keep or scratch
+    rows = read(banking / "train.jsonl")
+    names = sorted({row["label"] for row in rows})
+
+    def run(name: str, test: Path, *arguments: Any) -> Path:
+        out, started = runs / name.replace(" ", "-"), time.perf_counter()
+        summary = harness.foretell("train", "classify", *arguments, "--out", out, *flags)
+        result = {"seconds": time.perf_counter() - started, "peak_mb": summary["peak_mb"]}
+        result |= {"reported": summary["valid"].get("accuracy")}
+        result |= {"unlabelled": summary.get("unlabelled")}
+        result |= {"accuracy": harness.foretell("eval", out, test)["accuracy"]}
+        harness.show(name, result, *result)
+        return out
+
+    for case in given.cases:
+        folder = banking.with_name(case) if case in ("sst2", "emotion") else banking
+        test, train = folder / f"{given.split}.jsonl", folder / "train.jsonl"
+        if case == "month-two":  # every eighth class comes later
+            early = [row for row in rows if row["label"] not in names[::8]]
+            known = [row for row in read(test) if row["label"] not in names[::8]]
+            first = run(
+                "67 classes",
+                write(scratch / "known.jsonl", known),
+                write(scratch / "67.jsonl", early),
+            )
+            second = run("then 77", test, train, "--base", first)
+            print(json.dumps(harness.foretell("compare", test, first, second)["differences"]))
+            continue
+        data, pool = [train], banking / "pool.jsonl"
+        if case == "names":
+            (listed := scratch / "classes.txt").write_text("\n".join(names))
+            data = ["--classes", listed]
+        elif case == "two":
+            data = [write(scratch / "two.jsonl", first_of_each_class(rows, 2))]
+        elif case == "sst2":  # Foretell passes over the texts that have a label already
+            with gzip.open(given.data / "glue/sst2-train.tsv.gz", "rt", encoding="utf-8") as file:
+                table = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+                pool = write(scratch / "sst2.jsonl", [{"text": row["text"]} for row in table])
+        elif case == "emotion":  # it has no other spare text
+            pool = folder / {"test": "valid.jsonl", "valid": "test.jsonl"}[given.split]
+        if case != "names":
+            print(case, "tf-idf", tf_idf(read(data[0]), read(test)), flush=True)
+        for seed in given.seeds:
+            for side in given.sides:
+                more = ["--unlabelled", pool] * (side == "with")
+                run(f"{case} {side} {seed}", test, *data, *more, "--seed", seed)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
