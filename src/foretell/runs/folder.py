@@ -108,7 +108,7 @@ def save(
     texts = {
         TOKENIZER: tokenizer.backend.to_str(),
         LOG: "".join(json.dumps(entry) + "\n" for entry in log),
-        DESCRIPTION: json.dumps(without_quotes(msgspec.to_builtins(description)), indent=2) + "\n",
+        DESCRIPTION: _as_json(description),
     }
     unused = range(backbone.depth, len(transformer.blocks) * bool(checkpoint.origin.upper_layers))
     left_out = tuple(f"blocks.{layer}." for layer in unused)
@@ -132,6 +132,24 @@ def save(
             (aside / name).write_text(text, encoding="utf-8")
         for name, weights in tensors.items():
             write_weights(aside / name, weights)
+
+
+def save_settings(folder: Path, run: Checkpoint, task_settings: Json) -> None:
+    """Replace only the task's settings, if the folder still holds this run.
+
+    It becomes of this format, so that an older Foretell refuses it and does not ignore them.
+    """
+    with atomic.claimed(folder):
+        stored = read_description(folder)
+        if _as_json([stored["origin"], stored["summary"]]) != _as_json([run.origin, run.summary]):
+            raise InputError(f"{folder} was overwritten after it was loaded. Load it again.")
+        new = stored | {"format_version": schema.FORMAT_VERSION, "task_settings": task_settings}
+        with atomic.replacing(folder, [DESCRIPTION]) as aside:
+            (aside / DESCRIPTION).write_text(_as_json(new), encoding="utf-8")
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(without_quotes(msgspec.to_builtins(value)), indent=2) + "\n"
 
 
 def without_quotes(value: Any) -> Any:

@@ -13,6 +13,7 @@ from foretell.api.loaded import PathName
 from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.options import Device, Precision
+from foretell.options.tasks import PREDICT, Unsure, require_honoured
 from foretell.progress import notify, shown
 from foretell.runs.loading import StoredModel
 from foretell.tasks.spec import restored
@@ -24,6 +25,7 @@ def serve(
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
+    threshold: float | None = None,
     device: Device = "auto",
     precision: Precision = "fp32",
     progress: bool = False,
@@ -31,7 +33,7 @@ def serve(
     """Answer `POST /predict` until Ctrl-C or SIGTERM, finish what was accepted, and return.
 
     `model` is a loaded `Model`, or anything that `load` takes. Port 0 picks a free one.
-    With `progress`, the address goes to stderr.
+    `threshold` is as in `predict`. With `progress`, the address goes to stderr.
     """
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         raise InputError('serve needs the serve extra: pip install ".[serve]"')
@@ -42,17 +44,20 @@ def serve(
     if isinstance(model, Model) and (device, precision) != ("auto", "fp32"):
         raise InputError("This model is loaded already. Give `device` and `precision` to `load`.")
     with shown(progress), _listening(host, port) as listener:  # before the slow loading
-        if _task_of(model) == "lm":
+        if (kind := _task_of(model)) == "lm":
             raise InputError(
                 "A language model predicts no labels. Serve a run that was trained for classify, "
                 "regress, choose or tag."
             )
+        require_honoured(Unsure(threshold=threshold), kind, PREDICT)
         loaded = (
             model if isinstance(model, Model) else load(model, device=device, precision=precision)
         )
         source = model._name if isinstance(model, Model) else model
         name = source and os.path.basename(os.path.abspath(source))  # the path would say too much
-        app = application(restored(loaded._checkpoint), str(name))
+        task = restored(loaded._checkpoint)
+        task.threshold = threshold
+        app = application(task, str(name))
         address, port = listener.getsockname()[:2]
         server = Server(local_only(app, host) if ip_address(address).is_loopback else app)
         address = f"[{address}]" if ":" in address else address

@@ -13,7 +13,8 @@ class Answer(BaseModel):
 
 
 class Label(Answer):
-    label: str | None = Field(description="The likeliest class, or null for an empty text.")
+    label: str | None = Field(description="The likeliest class; null if unsure, or for no text.")
+    score: float | None = Field(None, description="Only if calibrated: what the threshold is on.")
     probabilities: dict[str, float] = Field(description="Each class's probability, by name.")
 
 
@@ -27,7 +28,7 @@ class Value(Answer):
 
 
 class Choice(Answer):
-    label: int = Field(description="The likeliest option, counted from 0.")
+    label: int | None = Field(description="The likeliest option, from 0; null below a threshold.")
     probabilities: list[float] = Field(description="Each option's probability, in order.")
 
 
@@ -41,7 +42,7 @@ class Entity(BaseModel):
 
 class Tags(Answer):
     tokens: list[str] = Field(description="The words or characters.")
-    labels: list[str] = Field(description="A label for each of them.")
+    labels: list[str | None] = Field(description="A label for each; null below a threshold.")
     entities: list[Entity] = Field([], description="Only if the labels mark entities.")
 
 

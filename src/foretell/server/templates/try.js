@@ -28,7 +28,7 @@ function tagged(text, { tokens, labels, entities }) {
   const line = element("p", "tagged");
   line.dir = "auto";
   if (!entities) {
-    tokens.forEach((it, at) => line.append(element("ruby", "", it, element("rt", "", labels[at]))));
+    tokens.forEach((it, at) => line.append(element("ruby", "", it, element("rt", "", labels[at] ?? "unsure"))));
     return line;
   }
   const characters = Array.from(text); // offsets count code points
@@ -50,10 +50,11 @@ function shown(record, result) {
   if ("value" in result) return [verdict(result.value === null ? "No text" : +result.value.toPrecision(6))];
   if (record.choices) {
     const shares = record.choices.map((it, at) => [it, result.probabilities[at]]);
-    return [verdict(record.choices[result.label]), bars(shares)];
+    return [verdict(record.choices[result.label] ?? "Unsure"), bars(shares)];
   }
-  const label = result.labels ? result.labels.join(", ") || "No label" : result.label ?? "No text";
-  return [verdict(label), bars(Object.entries(result.probabilities))];
+  const shares = Object.entries(result.probabilities);
+  const label = result.labels ? result.labels.join(", ") || "No label" : result.label;
+  return [verdict(label ?? (shares.length ? "Unsure" : "No text")), bars(shares)];
 }
 
 const cautions = (result) => Object.keys(UNREAD).filter((it) => result[it]).map((it) => element("p", "error", UNREAD[it]));

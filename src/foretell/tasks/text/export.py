@@ -6,7 +6,7 @@ from typing import Any
 from foretell.errors import InputError
 from foretell.tasks.spec import Export
 from foretell.tasks.text.model import TextModel
-from foretell.tasks.text.targets import SeveralLabels
+from foretell.tasks.text.targets import OneClass, SeveralLabels
 
 _LONG = {
     "head-tail": "read the first quarter of the room from its start, and the rest from its end",
@@ -41,6 +41,14 @@ def export(task: TextModel) -> Export:
     if isinstance(task.target, SeveralLabels):
         settings["threshold"] = threshold = round(float(task.target.threshold), 2)
         notes.append(f"A text has each label whose probability is at least {threshold}.")
+    if isinstance(task.target, OneClass) and (gate := task.target.gate):
+        settings |= {"threshold": gate.threshold, "score_weights": gate.weights}
+        notes.append(
+            f"It was calibrated for an accuracy of {gate.target}: Foretell gives no label where "
+            f"{'its fitted score' if gate.weights else 'the top probability'} is below "
+            f"{gate.threshold}. transformers cannot apply that, and labels every text, so the "
+            "promise does not hold here. The ONNX export and `foretell.load` apply it."
+        )
     pair = '{"text": "One text.", "text_pair": "The other."}'
     return Export(
         head="sequence",

@@ -10,6 +10,7 @@ from itertools import compress
 from statistics import fmean
 from typing import Any, Literal
 
+import msgspec
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,7 +19,7 @@ from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.options import Reading
-from foretell.tasks.classes import Classes
+from foretell.tasks.classes import Classes, renamed
 from foretell.tasks.labelling import Prediction, quoted
 from foretell.tasks.metrics import (
     Shares,
@@ -32,14 +33,17 @@ from foretell.tasks.metrics import (
     label_set_metrics,
     micro_f1,
     reliability,
+    with_interval,
     worst,
 )
+from foretell.tasks.text.gate import Gate
 from foretell.tasks.text.label_sets import label_sets
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import Text, usable
 from foretell.training.objective import MISTAKES, Metrics
 
 _MIN_CLASS_WEIGHT = 1 / 5  # a class's total weight in the loss, as a share of the commonest's
+NO_CLASS = -1  # the target of a row that has the --none-label
 
 
 class Target(nn.Module, ABC):
@@ -92,8 +96,11 @@ class Target(nn.Module, ABC):
     def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
         """Put an output [C] in the user's terms. It is empty for a record with no text.
 
-        No label is given whose probability is below the `threshold`.
+        No label is given whose probability is below the `threshold`, which overrides a stored one.
         """
+
+    def use_threshold(self, threshold: float) -> None:
+        """Measure as if `describe` were given it."""
 
     def as_vectors(self, texts: Sequence[Text]) -> Tensor:
         """Return the parsed labels as outputs [N, C] for least squares."""
@@ -125,6 +132,11 @@ class OneClass(Target):
     task, metric, problem_type = "classify", "accuracy", "single_label_classification"
     weights: Tensor | None = None  # [C] of each class in the loss
     balanced = False
+    reading = Reading()  # of the rows that were last parsed
+
+    def __init__(self, labels: list[str], gate: Gate | None = None) -> None:
+        super().__init__(labels)
+        self.gate = gate  # no part of `settings`, so a model that is trained further has none
 
     def parse(self, texts: Sequence[Text], reading: Reading) -> list[int]:
         refuse(
@@ -132,8 +144,37 @@ class OneClass(Target):
             ["multi_label", "label_separator"],
             "needs a model that was trained with it. Train one",
         )
-        classes = Classes(self.labels, exact=reading.label_kind == "text")
-        return [classes.index(text.label, text.record.where) for text in texts]
+        self.reading = reading
+        names, targets = zip(*self._targets().items(), strict=True)
+        advice = " If it means no class, eval and calibrate take it as --none-label."
+        classes = Classes(names, exact=reading.label_kind == "text", advice=advice)
+        return [targets[classes.index(renamed(reading, it.label), it.record.where)] for it in texts]
+
+    def _targets(self) -> dict[str, int]:
+        """Return the target for each name. Classes that are renamed alike share one."""
+        targets = {renamed(self.reading, name): at for at, name in enumerate(self.labels)}
+        return targets | ({} if (none := self.reading.none_label) is None else {none: NO_CLASS})
+
+    def _classes(self) -> Tensor:
+        """Return the target that each output stands for [C]."""
+        targets = self._targets()
+        return torch.tensor([targets[renamed(self.reading, name)] for name in self.labels])
+
+    def likeliest(self, outputs: Tensor) -> Tensor:
+        return self._classes()[outputs.argmax(dim=1)]  # [N]
+
+    def _answered(self, outputs: Tensor) -> Tensor:
+        gate = self.gate or Gate(0)
+        return ~(gate.scores(self.logits(outputs)) < gate.threshold)  # [N]
+
+    def _predicted(self, outputs: Tensor) -> Tensor:
+        """Giving no label counts as a prediction only where rows can be in no class."""
+        if self.reading.none_label is None:
+            return self.likeliest(outputs)
+        return self.likeliest(outputs).where(self._answered(outputs), NO_CLASS)
+
+    def use_threshold(self, threshold: float) -> None:
+        self.gate = Gate(threshold)
 
     def wanted(self, texts: Sequence[Text]) -> Tensor:
         return torch.tensor([int(text.target) for text in texts], dtype=torch.long)  # [N]
@@ -160,29 +201,38 @@ class OneClass(Target):
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
         self.temperature.fill_(fit_temperature(outputs, self.wanted(texts)))
 
+    def logits(self, outputs: Tensor) -> Tensor:
+        return outputs / float(self.temperature)
+
     def scores(self, outputs: Tensor) -> Tensor:
-        return (outputs / float(self.temperature)).softmax(dim=-1)
+        return self.logits(outputs).softmax(dim=-1)
 
     def metrics(self, outputs: Tensor, texts: Sequence[Text], mistakes: int = MISTAKES) -> Metrics:
-        wanted, (confidence, predicted) = self.wanted(texts), self.scores(outputs).max(dim=1)
+        wanted, predicted = self.wanted(texts), self._predicted(outputs)
+        confidence, answered = self.scores(outputs).amax(dim=1), self._answered(outputs)
+        right, is_wanted = self.likeliest(outputs) == wanted, self._classes() == wanted[:, None]
+        log_probs = self.logits(outputs).log_softmax(dim=1).where(is_wanted, -torch.inf)  # [N, C]
+        losses = -log_probs.logsumexp(dim=1)[is_wanted.any(dim=1)]
+        names = [*(renamed(self.reading, it) for it in self.labels), self.reading.none_label or ""]
         return {
-            "loss": float(functional.cross_entropy(outputs / float(self.temperature), wanted)),
-            **class_metrics(self.labels, wanted.tolist(), predicted.tolist()),
-            **abstention_metrics(confidence, predicted == wanted),
+            "loss": float(losses.mean()) if len(losses) else None,
+            **class_metrics(names, wanted.tolist(), predicted.tolist()),
+            **(answer_metrics(self.gate, answered, right, wanted) if self.gate else {}),
+            **abstention_metrics(confidence, right),
             "temperature": float(self.temperature),
             "mistakes": [
                 mistake
                 | {
-                    "label": self.labels[wanted[index]],
-                    "predicted": self.labels[predicted[index]],
+                    "label": names[wanted[index]],
+                    "predicted": names[predicted[index]],
                     "confidence": float(confidence[index]),
                 }
-                for index, mistake in _worst(confidence * (predicted != wanted), texts, mistakes)
+                for index, mistake in _worst(confidence * (answered & ~right), texts, mistakes)
             ],
         }
 
     def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares:
-        right = outputs.argmax(dim=1) == self.wanted(texts)
+        right = self._predicted(outputs) == self.wanted(texts)
         return Shares("accuracy", right, torch.ones(len(texts)))
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
@@ -193,14 +243,19 @@ class OneClass(Target):
     def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
         shares = self.scores(output).tolist()
         probabilities = dict(zip(self.labels, shares, strict=False))
-        sure = shares and not max(shares) < (threshold or 0)
+        score, own = max(shares, default=None), {}
+        if self.gate and threshold is None:
+            score = float(self.gate.scores(self.logits(output)[None])) if shares else None
+            threshold, own = self.gate.threshold, {"score": score}
+        sure = score is not None and not score < (threshold or 0)
         label = self.labels[output.argmax()] if sure else None
         columns = {
             "predicted_label": label,
             "confidence": max(shares, default=None),
+            **own,
             **{f"p_{name}": probabilities.get(name) for name in self.labels},
         }
-        result = {"label": label, "probabilities": probabilities}
+        result = {"label": label, **own, "probabilities": probabilities}
         return Prediction(text.record.cells, result, columns)
 
 
@@ -226,10 +281,14 @@ class SeveralLabels(Target):
                 "--skip-unlabelled. If no label applies, write [], or 0 in each label's column."
             )
         reading = replace(reading, label_separator=reading.label_separator or self.separator)
-        classes = Classes(self.labels, exact=reading.label_kind == "text")
-        sets = label_sets(texts, reading, self.labels)
+        names = [renamed(reading, name) for name in self.labels]
+        refuse(reading, ["none_label"], "needs a model that gives one label. Give such a model")
+        if len(set(names)) < len(names):
+            raise InputError("--rename cannot join two of several labels. Give each its own name.")
+        classes = Classes(names, exact=reading.label_kind == "text")
+        sets = label_sets(texts, reading, self.labels + names)
         return [
-            tuple(sorted({classes.index(label, text.record.where) for label in labels}))
+            tuple(sorted({classes.index(renamed(reading, it), text.record.where) for it in labels}))
             for text, labels in zip(texts, sets, strict=True)
         ]
 
@@ -243,6 +302,9 @@ class SeveralLabels(Target):
         return functional.binary_cross_entropy_with_logits(
             outputs, wanted.to(outputs), reduction="sum"
         )
+
+    def use_threshold(self, threshold: float) -> None:
+        self.threshold = torch.tensor(threshold, dtype=torch.float64)
 
     def starting_penalty(self, best: float) -> float:
         return max(3 * best, 100)
@@ -360,8 +422,21 @@ def restore_target(stored: dict[str, Any]) -> Target:
     if stored.get("multi_label"):
         return SeveralLabels(stored["labels"], stored["label_separator"])
     if "labels" in stored:
-        return OneClass(stored["labels"])
+        return OneClass(stored["labels"], msgspec.convert(stored.get("calibration"), Gate | None))
     return Number(stored["mean"], stored["deviation"], stored.get("decimal"))
+
+
+def answer_metrics(gate: Gate, answered: Tensor, right: Tensor, wanted: Tensor) -> Metrics:
+    """`routed` is the share of the rows in a class that get that class. The tensors are [N]."""
+    figures: Metrics = {"threshold": float(gate.threshold)}
+    for name, parts, wholes in (
+        ("answered", answered, torch.ones_like(answered)),
+        ("answered_accuracy", answered & right, answered),
+        ("routed", answered & right & (wanted != NO_CLASS), wanted != NO_CLASS),
+    ):
+        figures |= with_interval(Shares(name, parts, wholes))
+        figures[name] = figures[name] if wholes.any() else None
+    return figures
 
 
 def _is_unfilled(text: Text) -> bool:

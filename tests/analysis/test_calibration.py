@@ -1,0 +1,313 @@
+"""calibrate: its statistics by simulation, and its threshold on every route out of a run."""
+
+import json
+import logging
+import random
+import re
+import shutil
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import torch
+from conftest import COLOURS, FIXTURES, WORDS, colour_texts, write_jsonl
+from fastapi.testclient import TestClient
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
+
+import foretell
+from foretell import InputError
+from foretell.analysis.calibration import accuracy_bound, calibrated, lowest_threshold
+from foretell.tasks.text.gate import Gate, _logistic, fit_score
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+BASE = str(FIXTURES / "random-bert")
+
+
+def simulated(count, seed):
+    """Return logits, and the chance that each answer is right. Class 0 draws texts of no class."""
+    logits = 3 * torch.randn(count, 4, generator=torch.Generator().manual_seed(seed)).double()
+    top, classes = logits.softmax(dim=1).max(dim=1)
+    return logits, top * torch.where(classes == 0, 0.6, 1)
+
+
+def test_the_promise_is_kept_nine_times_in_ten_and_more_is_answered_than_by_probability():
+    (traffic, chances), found = simulated(5000, 0), []
+    for seed in range(1, 101):
+        logits, own = simulated(600, seed)
+        right = torch.from_numpy(np.random.default_rng(seed).random(600)) < own
+        plain = lowest_threshold(Gate(0).scores(logits), right, 0.85, 0.1) or 1
+        with suppress(InputError):
+            gate, _ = calibrated(logits, right, 0.85)
+            answered, by_probability = (
+                it.scores(traffic) >= it.threshold for it in (gate, Gate(plain))
+            )
+            found.append([chances[answered].mean(), (answered.sum() - by_probability.sum()) / 5000])
+    accuracies, gains = np.array(found).T
+    assert len(found) >= 95 and (accuracies < 0.85).sum() <= 10
+    assert accuracies.mean() < 0.9  # it does not keep the promise by answering little
+    assert gains.mean() > 0.1
+
+
+def test_the_threshold_and_the_bound_are_those_of_exact_binomial_tests():
+    scores, right = torch.linspace(0.999, 0.801, 500).double(), torch.ones(500, dtype=torch.bool)
+    right[3] = right[50::50] = right[300::3] = False  # the first would fail a test of few rows
+    tests = (stats.binom.cdf(int((~right[:it]).sum()), it, 0.1) for it in range(200, 501))
+    count = 199 + next(at for at, p in enumerate(tests) if p > 0.05)
+    threshold = lowest_threshold(scores, right, 0.9, 0.05)
+    assert count > 300 and threshold - 1.01e-4 < scores[count] < threshold
+    hits = int(right[:count].sum())
+    bound = stats.beta.ppf(0.05, hits, count - hits + 1)
+    assert accuracy_bound(right[:count]) == pytest.approx(bound)
+
+
+def test_a_rows_score_is_that_of_a_fit_without_it():
+    logits, chances = simulated(120, 1)
+    right = torch.from_numpy(np.random.default_rng(0).random(120)) < chances
+    weights, left_out = _logistic(logits, right, torch.zeros(120), 0.5)
+    reference = LogisticRegression(C=2, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    assert weights.tolist() == pytest.approx(reference.fit(logits, right).coef_[0], abs=1e-3)
+    for row in range(0, 120, 31):
+        kept = torch.arange(120) % 10 != row % 10
+        reference.fit(logits[kept], right[kept])
+        assert left_out[row] == pytest.approx(reference.decision_function(logits)[row], abs=0.01)
+
+
+def test_a_class_with_two_texts_stores_nothing_of_them():
+    logits = simulated(6, 0)[0] + 99 * torch.eye(4)[[0, 0, 1, 1, 1, 1]]
+    weights = torch.tensor(fit_score(logits, torch.arange(6) % 2 == 0)[0])
+    assert weights[:, 3:].any(dim=1).tolist() == [False, True, False, False]
+
+
+def traffic(count, seed):
+    """A third of the texts have no colour, and so no class."""
+    draw = random.Random(seed)
+    others = [
+        {"text": " ".join(draw.choices(WORDS, k=6)), "label": "none"} for _ in range(count // 3)
+    ]
+    return colour_texts(count - len(others), seed) + others
+
+
+KNOWN, NEW = traffic(300, 1), traffic(500, 2)
+TEXTS = [it["text"] for it in NEW]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    foretell.train("classify", colour_texts(90), base=BASE, depth=1, steps=40, lr=5e-3, out=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(trained, tmp_path_factory):
+    folder = shutil.copytree(trained, tmp_path_factory.mktemp("calibrated") / "run")
+    with pytest.warns(match="Leaving out"):
+        result = foretell.calibrate(folder, KNOWN, target=0.85, none_label="none")
+    assert result["score"] == "fitted"
+    return folder
+
+
+def labels(answers):
+    return [it["label"] for it in answers]
+
+
+def served(monkeypatch, run, texts, **options):
+    apps = []
+    monkeypatch.setattr("foretell.server.connections.local_only", lambda it, _: apps.append(it))
+    monkeypatch.setattr("foretell.server.connections.Server.run", lambda *_: None)
+    foretell.serve(run, port=0, **options)
+    return TestClient(apps[0]).post("/predict", json={"texts": texts}).json()
+
+
+@pytest.mark.parametrize("weights", ["fitted", "none"])
+def test_every_route_makes_the_same_decisions(run, tmp_path, monkeypatch, command, weights):
+    # PyTorch keeps a slow record of tracing if anything listens, as pytest does.
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
+    model = foretell.load(run)
+    if weights == "none":  # the graph is the same, so only the card's code is tried again
+        model._checkpoint.task_settings["calibration"] |= {"weights": [], "threshold": 0.9}
+        model.save(run := tmp_path / "run")
+        monkeypatch.setattr("foretell.export.onnx_graph.write_graph", lambda *_: None)
+    ours = model.predict(TEXTS)
+    model.export(tmp_path / "onnx", format="onnx")
+    model.export(tmp_path / "transformers")
+    if weights == "none":
+        logits = np.log([list(it["probabilities"].values()) for it in ours])
+        monkeypatch.setattr("onnxruntime.InferenceSession", lambda _: None)
+    (code,) = re.findall(r"```python\n(.*)print\(", (tmp_path / "onnx/README.md").read_text(), re.S)
+    monkeypatch.chdir(tmp_path / "onnx")
+    exec(code, card := {})
+    routes = [
+        card["predict"](TEXTS) if weights == "fitted" else list(map(card["answer"], logits)),
+        served(monkeypatch, run, TEXTS),
+        command("predict", run, write_jsonl(tmp_path / "new.jsonl", NEW), "--json").json,
+        foretell.load(tmp_path / "transformers").predict(TEXTS),
+    ]
+    assert 50 < labels(ours).count(None) < 450
+    for theirs in routes:
+        assert labels(theirs) == labels(ours)
+        assert [it["score"] for it in theirs] == pytest.approx(
+            [it["score"] for it in ours], abs=1e-4
+        )
+    assert "cannot apply" in " ".join((tmp_path / "transformers/README.md").read_text().split())
+
+
+def test_a_given_threshold_is_on_the_probability(run, trained, monkeypatch):
+    model, plain = foretell.load(run), foretell.load(trained)
+    for threshold in 0, 0.9:
+        expected = plain.predict(texts := TEXTS[::10], threshold=threshold)
+        assert model.predict(texts, threshold=threshold) == expected
+        assert labels(served(monkeypatch, run, texts, threshold=threshold)) == labels(expected)
+        figures = model.evaluate(NEW[::10], none_label="none", threshold=threshold)
+        assert figures["answered"] == pytest.approx(1 - labels(expected).count(None) / 50)
+    assert model.predict(["", "red"])[0] == {"label": None, "score": None, "probabilities": {}}
+
+
+def test_eval_counts_the_decisions_of_predict(run, trained, command, tmp_path):
+    model, wanted = foretell.load(run), np.array(labels(NEW))
+    given = np.array([it or "none" for it in labels(model.predict(TEXTS))])
+    data, page = write_jsonl(tmp_path / "new.jsonl", NEW), tmp_path / "page.html"
+    asked = "eval", run, data, "--none-label", "none", "--group-by", "label"
+    figures, right = command(*asked, "--report", page, "--json").json, given == wanted
+    assert figures["accuracy"] == pytest.approx(right.mean())
+    assert figures["answered"] == pytest.approx((given != "none").mean())
+    assert figures["answered_accuracy"] == pytest.approx(right[given != "none"].mean())
+    assert figures["routed"] == pytest.approx(right[wanted != "none"].mean())
+    interval = stats.binomtest(right[given != "none"].sum(), (given != "none").sum())
+    assert figures["answered_accuracy_interval"] == pytest.approx(
+        interval.proportion_ci(0.95, "wilson")
+    )
+    assert "answered accuracy" in command(*asked).out and "answered accuracy" in page.read_text()
+    # Where every row has a class, accuracy is that of the likeliest class, as before calibrating.
+    plain, rows = foretell.load(trained), NEW[:300]
+    assert model.evaluate(rows)["accuracy"] == plain.evaluate(rows)["accuracy"]
+    assert plain.evaluate(NEW, none_label="none")["classes"]["none"]["recall"] == 0
+    with pytest.raises(InputError, match="take it as `none_label`"):
+        plain.evaluate(NEW)
+
+
+@pytest.mark.parametrize("none", ["", "NULL", "-1"])
+def test_the_label_of_no_class_may_look_like_a_gap(trained, none):
+    rows = [it | {"label": it["label"].replace("none", none)} for it in NEW[::10]]
+    figures = foretell.load(trained).evaluate(rows, none_label=none, skip_unlabelled=True)
+    assert (figures["examples"], figures["classes"][none]["support"]) == (50, 16)
+
+
+def test_rename_applies_to_the_data_and_to_the_model(trained):
+    model, rows = foretell.load(trained), NEW[:60]
+    plain = model.evaluate(rows)
+    mixed = [it | {"label": "ruby"} if it["label"] == "red" else it for it in rows[:30]] + rows[30:]
+    figures = model.evaluate(mixed, rename=["red=ruby"])
+    assert figures["classes"]["ruby"] == plain["classes"]["red"]
+    assert figures["loss"] == plain["loss"]
+    joined = model.evaluate(rows, rename=dict.fromkeys(COLOURS, "colour"))
+    assert joined["accuracy"] == 1 and joined["loss"] == pytest.approx(0, abs=1e-9)
+    with pytest.raises(InputError, match="OLD=NEW"):
+        model.evaluate(rows, rename=["red"])
+
+
+def test_the_command_uses_each_new_text_once_and_rewrites_one_file(trained, command, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    before = {it.name: it.stat().st_mtime_ns for it in run.iterdir()}
+    rows = [
+        it | {"text": f"{it['text']} {WORDS[at % 17]} {WORDS[at // 17]} a"}
+        for at, it in enumerate(KNOWN[20:])
+    ]
+    copies = [it | {"text": it["text"].upper()} for it in rows[:7]]
+    data = write_jsonl(tmp_path / "rows.jsonl", rows + copies + colour_texts(5))
+    asked = "calibrate", run, data, "--target", 0.8, "--none-label", "none"
+    result = command(*asked, "--json").json
+    assert (result["examples"], result["data_changes"]) == (280, {"rows_left_out": 12})
+    assert 0.8 <= result["accuracy_bound"] < result["answered_accuracy"]
+    assert [it.name for it in run.iterdir() if it.stat().st_mtime_ns != before[it.name]] == [
+        "foretell.json"
+    ]
+    again = command(*asked)
+    assert f"threshold of {result['threshold']:g} " in again.out and "at least 80%" in again.out
+    assert "5 rows that the model has learned" in again.err and "7 rows that repeat" in again.err
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out")
+def test_a_refusal_says_what_would_do_and_changes_nothing(run, tmp_path):
+    model = foretell.load(run := shutil.copytree(run, tmp_path / "run"))
+    before, answers = (run / "foretell.json").read_bytes(), model.predict(TEXTS)
+    sure = sorted(NEW[:300], key=lambda it: -answers[NEW.index(it)]["probabilities"][it["label"]])
+    sure = [it for it in {it["text"]: it for it in sure}.values() if len(it["text"].split()) > 3]
+    with pytest.raises(InputError, match="at least 29 different texts .* has 28"):
+        model.calibrate(sure[:28], target=0.9)
+    noisy = [it | {"label": "none"} if at % 4 == 0 else it for at, it in enumerate(KNOWN)]
+    with pytest.raises(InputError, match="They support target=") as refusal:
+        model.calibrate(noisy, none_label="none")
+    assert (run / "foretell.json").read_bytes() == before
+    reachable = float(re.search(r"target=(0\.\d+)", str(refusal.value))[1])
+    assert model.calibrate(noisy, none_label="none", target=reachable)["target"] == reachable
+    assert model.calibrate(sure[:29], target=0.9)["threshold"] == 0
+    assert None not in labels(model.predict(TEXTS) + foretell.load(run).predict(TEXTS))
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out")
+def test_training_anew_starts_with_no_threshold(run, tmp_path):
+    model = foretell.train("classify", colour_texts(90), base=run, steps=1)
+    assert "score" not in model.predict(["red"])[0]
+    model.calibrate(KNOWN, target=0.6, none_label="none")
+    model.save(tmp_path / "run")
+    stale = foretell.load(tmp_path / "run")
+    assert stale.predict(TEXTS) == model.predict(TEXTS) and "score" in stale.predict(["red"])[0]
+    foretell.train(
+        "classify", colour_texts(9), base=BASE, steps=1, out=tmp_path / "run", overwrite=True
+    )
+    with pytest.raises(InputError, match="overwritten"):
+        stale.calibrate(KNOWN, target=0.6, none_label="none")
+
+
+def test_suggest_still_guesses(run, tmp_path):
+    foretell.suggest(run, TEXTS[-60:], count=20, out=(out := tmp_path / "next.jsonl"))
+    assert all(json.loads(line)["suggested_label"] for line in out.read_text().splitlines())
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out", "ignore:.* tokens, so they")
+@pytest.mark.parametrize("name", ["format-1/classify", "format-2/chosen-encoder"])
+def test_a_run_of_an_earlier_format_can_be_calibrated(name, tmp_path):
+    model = foretell.load(run := shutil.copytree(FIXTURES / name, tmp_path / "run"))
+    before = model.predict(TEXTS[:200])
+    rows = [{"text": text, "label": it["label"]} for text, it in zip(TEXTS, before, strict=False)]
+    with pytest.warns(match="no record of its rows"):
+        model.calibrate(rows)
+    assert foretell.load(run).predict(TEXTS[:200], threshold=0) == before
+    assert "score" in foretell.load(run).predict(["red"])[0]
+
+
+def test_a_run_with_no_record_of_its_rows_still_knows_its_training_file(trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("learned.*"))
+    stored = json.loads((run / "foretell.json").read_bytes())
+    stored["origin"]["decisions"]["copies_together"] = False
+    (run / "foretell.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="trained on these rows"):
+        foretell.calibrate(run, colour_texts(90))
+
+
+def test_several_labels_take_a_threshold_and_new_names():
+    model = foretell.load(FIXTURES / "format-2/several-labels")
+    first, second, *_ = names = list(model.predict(["red"])[0]["probabilities"])
+    rows = [{"text": "red", "label": [*names[1:], "new"]}]
+    assert model.evaluate(rows, rename={first: "new"}, threshold=0)["exact_match"] == 1
+    assert model.evaluate(rows, rename={first: "new"}, threshold=1)["micro_f1"] == 0
+    with pytest.raises(InputError, match="cannot join"):
+        model.evaluate(rows, rename={first: second})
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("format-1/regress", "one label"),
+        ("format-1/choose", "one label"),
+        ("format-2/several-labels", "one label"),
+        ("format-2/unfinished-probe", "--resume"),
+        ("random-bert", "no run folder"),
+    ],
+)
+def test_other_models_are_refused(name, cause, command, tmp_path):
+    result = command("calibrate", FIXTURES / name, write_jsonl(tmp_path / "rows.jsonl", KNOWN))
+    assert result.status == 2 and cause in result.err
