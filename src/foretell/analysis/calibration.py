@@ -43,7 +43,7 @@ def new_rows(task: Labelling[Any, Any], rows: Sequence[Example], target: float) 
 
 def calibrated(logits: Tensor, right: Tensor, target: float) -> tuple[Gate, Tensor]:
     """Return the gate that answers most of these rows, and which it answers [N]."""
-    candidates = ([], Gate(0).scores(logits)), fit_score(logits, right)
+    candidates = (list[list[float]](), Gate(0).scores(logits)), fit_score(logits, right)
 
     def gates(aim: float) -> list[tuple[Gate, Tensor]]:
         return [
