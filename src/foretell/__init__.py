@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from foretell.errors import InputError
 
-__all__ = ["compare", "download", "load", "review", "serve", "suggest", "train"]
+__all__ = ["calibrate", "compare", "download", "load", "review", "serve", "suggest", "train"]
 __all__ += ["Model", "Chooser", "Classifier", "LanguageModel", "Regressor", "Tagger"]
 __all__ += ["Attention", "Chat", "Generated", "InputError", "Score"]
 __version__ = "0.2.0"

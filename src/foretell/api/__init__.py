@@ -1,5 +1,6 @@
 """The Python interface: `train`, `load`, and the class of model that they return for each task."""
 
+from foretell.api.calibrating import calibrate
 from foretell.api.comparing import compare
 from foretell.api.data import download
 from foretell.api.labels import review, suggest
@@ -11,6 +12,6 @@ from foretell.inference.sampling import Generated
 from foretell.inference.scoring import Score
 from foretell.reports.attention import Attention
 
-__all__ = ["compare", "download", "load", "review", "suggest", "train"]
+__all__ = ["calibrate", "compare", "download", "load", "review", "suggest", "train"]
 __all__ += ["Model", "Chooser", "Classifier", "LanguageModel", "Regressor", "Tagger"]
 __all__ += ["Attention", "Chat", "Generated", "Score"]

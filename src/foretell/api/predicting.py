@@ -51,6 +51,8 @@ class Predicting(Loaded):
                     metrics |= {"group_by": column, "groups": groups}
             else:
                 labelling, examples = self._labelled(data, task, framing, reading)
+                if options.threshold is not None:
+                    cast("TextModel", labelling).target.use_threshold(options.threshold)
                 metrics = evaluation(labelling, examples, column, ALL_MISTAKES if path else None)
             metrics |= changes.as_result()
             if path:

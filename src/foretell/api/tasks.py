@@ -1,6 +1,7 @@
 """The class of model for each task. Each shows only the keywords that its task honours."""
 # mypy: disable-error-code="assignment"
 
+from foretell.api import calibrating
 from foretell.api.generating import Generating
 from foretell.api.keywords import narrowed
 from foretell.api.model import Model
@@ -13,6 +14,7 @@ class Classifier(Model):
     """Gives a text, or a pair of texts, one label or several."""
 
     _TASK = "classify"
+    calibrate = calibrating.calibrate
     evaluate = narrowed(tasks.EvaluateClassify)(Model.evaluate)
     predict = narrowed(tasks.PredictClassify)(Model.predict)
     predict_each = narrowed(tasks.PredictClassify)(Model.predict_each)

@@ -6,9 +6,25 @@ from typing import Any
 from rich.filesize import decimal
 
 import foretell
-from foretell.cli.flags import ModelName, flags
-from foretell.cli.printing import print_text
+from foretell.cli.flags import Json, ModelName, flags, named
+from foretell.cli.printing import print_calibration, print_text
+from foretell.errors import InputError
 from foretell.options.calls import ExportPrecision, Format, Loading
+from foretell.options.tasks import Calibrate, Unsure
+
+
+@flags(Calibrate, Loading)
+def calibrate(run: str, /, *data: Path, json: Json = False, **options: Any) -> None:
+    """Store the threshold at which a classifier's answers reach an accuracy.
+
+    Args:
+        run: The run folder of a classifier.
+        data: Labelled rows like the real traffic, which the model has not learned from.
+    """
+    if not data:
+        raise InputError("Give one or more files of labelled rows after the run.")
+    model, source = named(foretell.Model, run, options), list(data) if data[1:] else data[0]
+    print_calibration(foretell.calibrate(model, source, **options), as_json=json)
 
 
 def export(
@@ -33,7 +49,7 @@ def export(
         print_text(f"{decimal(size):>12}  {name}")
 
 
-@flags(Loading)
+@flags(Unsure, Loading)
 def serve(
     model: ModelName, /, *, host: str = "127.0.0.1", port: int = 8000, **options: Any
 ) -> None:

@@ -47,6 +47,10 @@ def print_result(result: Result, *, as_json: bool) -> None:
     _print("result.txt", result, as_json)
 
 
+def print_calibration(result: Result, *, as_json: bool) -> None:
+    _print("calibration.txt", result, as_json)
+
+
 def print_comparison(result: Result, *, as_json: bool) -> None:
     _print("comparison.txt", result, as_json)
 

@@ -1,7 +1,7 @@
 """How to read a data file: its format, the columns of its inputs, and those of its labels."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from foretell.errors import InputError
@@ -74,5 +74,25 @@ class Classes(LabelSets, heading=COLUMNS):
     label_kind: Literal["text"] | None = option("Make a class of each label, just as it is.")
 
 
-class Reading(Pairs, Questions, Answers, Numbers, LabelSets, Files):
+class Matching(Group, heading=COLUMNS):
+    none_label: str | None = option("The label of rows in no class. To answer one is a mistake.")
+    rename: Sequence[str] | Mapping[str, str] | None = option(
+        "OLD=NEW renames a class, in the data and the model alike. There may be several."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rename is not None and not isinstance(self.rename, Mapping):
+            given = [self.rename] if isinstance(self.rename, str) else self.rename
+            names = {old: new for old, _, new in (it.partition("=") for it in given)}
+            if not all([*names, *names.values()]) or len(names) < len(set(given)):
+                raise InputError(f"--rename takes OLD=NEW, once for each OLD, not {list(given)}.")
+            object.__setattr__(self, "rename", names)
+
+
+class Layout(Pairs, Questions, Answers, Numbers, LabelSets, Files):
+    """All that training may be told about a file."""
+
+
+class Reading(Layout, Matching):
     """All that any task may be told about a file."""

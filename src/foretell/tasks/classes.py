@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from foretell import limits
 from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import fold
+from foretell.options import Reading
 
 NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _SLIPS = 0.1  # a spelling that is commoner than this, beside the usual one, may be another class
@@ -26,11 +27,16 @@ def _spelling(label: str) -> str:
     )
 
 
+def renamed(reading: Reading, name: str) -> str:
+    """Return a class's name after --rename, which a `Reading` holds as a mapping."""
+    return reading.rename.get(name, name) if isinstance(reading.rename, Mapping) else name
+
+
 class Classes:
     """Finds a label among a model's classes: as it is spelled, or else, unless `exact`, by key."""
 
-    def __init__(self, names: Sequence[str], *, exact: bool = False) -> None:
-        self._names, self._exact = names, exact
+    def __init__(self, names: Sequence[str], *, exact: bool = False, advice: str = "") -> None:
+        self._names, self._exact, self._advice = names, exact, advice
         self._indices = {name: index for index, name in enumerate(names)}
 
     def index(self, label: str, where: str) -> int:
@@ -40,6 +46,7 @@ class Classes:
                 raise InputError(
                     f"{where} has the label {label[:80]!r}, which the model never saw in training; "
                     f"it knows {listed(self._names)}. Correct it, or train with examples of it."
+                    + self._advice
                 )
             _report_merge(label, alike[0])
             self._indices[label] = self._indices[alike[0]]
