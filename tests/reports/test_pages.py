@@ -4,14 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from conftest import CHROMIUM, WORDS
 from test_report import MARKUP, SPECIMEN, checkpoint, classified, make_log
 
 import foretell
+from foretell.analysis.compare import Answer, Trial, comparison
+from foretell.files.tables import Record
 from foretell.reports.attention import Attention
-from foretell.reports.results import write_evaluation
+from foretell.reports.results import write_evaluation, write_page
 from foretell.reports.run import write_report
-from foretell.tasks.metrics import class_metrics
+from foretell.tasks.metrics import Shares, class_metrics
+from foretell.tasks.text.records import Text
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -253,3 +257,36 @@ def test_a_class_a_pair_and_a_cell_lead_to_all_of_their_mistakes(visit, tmp_path
     expect(page.locator("#more")).to_be_hidden()
     page.select_option("#topic", label=f"{labels[1]} (630)")
     expect(page.locator("#more")).to_have_text("Show 130 more")
+
+
+def test_a_comparison_leads_from_a_class_to_its_rows(visit, tmp_path):
+    def answers(labels):
+        items = [Text((f"{MARKUP} {at}",), "", Record(f"line {at}", {}, {})) for at in range(6)]
+        sides = ([{(0, 0, names[it])} for it in side] for side in ("aabbcc", labels))
+        found = list(map(Answer, items, *sides))
+        right = torch.tensor([it.wanted == it.found for it in found])
+        return Trial(
+            Shares("accuracy", right, torch.ones(6)), [], [False] * 6, 1, 1, 1, found, True
+        )
+
+    names, models = {"a": MARKUP, "b": "broken", "c": "c"}, ["old" + MARKUP, "new", "newer"]
+    classes = [{MARKUP, "broken"}, None, None]
+    result = comparison(models, list(map(answers, ["aabbbb", "abbbcc", "aabbcc"])), classes)
+    write_page(
+        tmp_path / "a.html", "comparison.html", result=result | {"data_changes": {}}, data=MARKUP
+    )
+    page = visit(tmp_path / "a.html")
+    opening, shown = page.locator("#opening"), page.locator("#mistakes tbody tr:visible")
+    expect(opening).to_contain_text("These rows cannot tell which model is better.")
+    expect(opening).to_contain_text(f"goes from 66.7% with old{MARKUP} to 83.3% with new: +16.7")
+    expect(opening).to_contain_text("lacks 1 class of the data: c.")
+    expect(shown).to_have_count(6)
+    page.locator(".changes").first.get_by_role("link", name=MARKUP).click()
+    expect(shown).to_have_count(1)
+    expect(shown.locator("td:not(.where)")).to_have_text([f"{MARKUP} 1", MARKUP, MARKUP, "broken"])
+    opening.get_by_role("link", name="2 rows").first.click()
+    expect(shown.locator(".where")).to_contain_text(["line 4", "line 5"])
+    page.go_back()
+    expect(shown).to_have_count(1)
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400

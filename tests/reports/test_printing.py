@@ -6,7 +6,7 @@ import shlex
 import pytest
 from conftest import TASKS, records_for, write_jsonl
 from rich.cells import cell_len
-from test_report import checkpoint, classified
+from test_report import NO_LABELS, PILES, checkpoint, classified
 
 from foretell.cli.printing import print_comparison, print_predictions, print_result, print_training
 
@@ -31,13 +31,14 @@ def test_training_ends_with_a_screenful(printed, name):
     }
     out = printed(print_training, summary, "classify", "my runs/a")
     lines = out.splitlines()
-    assert len(lines) <= 22 and max(map(cell_len, lines)) <= 100 and "\x1b" not in out
+    assert len(lines) <= 24 and max(map(cell_len, lines)) <= 100 and "\x1b" not in out
     assert lines[0] == "The accuracy of the linear probe is 0.8750 (95%: 0.8012 to 0.9234)."
     assert lines[1].startswith("These figures come from")
     assert "Weakest first, 5 of 77:" in lines and "\n76" in out
     assert "Trained a classifier from scratch on 202 of 1,200 examples: 300 steps in 12 s." in lines
     assert "Changes to the data: rows left out (3), texts shortened (1,200)." in lines
-    assert out.endswith("  foretell eval 'my runs/a' TEST_DATA\n")
+    assert lines[-3] == "  foretell eval 'my runs/a' TEST_DATA"
+    assert lines[-1] == "  foretell calibrate 'my runs/a' DATA --target 0.95"
 
 
 @pytest.mark.parametrize("task", [*TASKS, "replies"])
@@ -50,7 +51,8 @@ def test_the_next_commands_work(command, tmp_path, task):
     out = command("train", task.replace("replies", "lm"), data, "--out", run, *small).out
     assert out.startswith("The ") and len(out.splitlines()) <= 22
     assert ("--reply" in out) == (task == "replies")
-    for line in out.splitlines()[-2:]:
+    assert ("foretell calibrate" in out) == (task == "classify")
+    for line in out.partition("Next, ")[2].splitlines()[1:3]:
         arguments = [data if it.endswith("_DATA") else it for it in shlex.split(line)[1:]]
         assert command(*arguments, *["--max-tokens", 2] * ("generate" in line)).status == 0
 
@@ -60,6 +62,14 @@ def test_a_run_with_no_figures_and_one_as_json(printed, capsys):
     assert printed(print_training, summary, "lm", "run").startswith("Nothing was held out.\n\nTra")
     print_training(summary, "lm", "run", True)
     assert json.loads(capsys.readouterr().out) == summary
+
+
+@pytest.mark.parametrize(("pile", "said"), PILES)
+def test_a_run_with_no_labelled_rows(printed, pile, said):
+    summary = checkpoint("classify", {}).summary | NO_LABELS | {"unlabelled": pile}
+    out = " ".join(printed(print_training, summary, "classify", "run").split())
+    assert out.startswith("The model had no labelled rows, so its accuracy is unknown. Trained")
+    assert said in out and "label a few rows and test it" in out and "0 examples" not in out
 
 
 @pytest.mark.parametrize(("columns", "fits"), [(80, False), (200, True)])

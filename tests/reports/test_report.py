@@ -20,6 +20,11 @@ from foretell.tokens.tokenizer import train_characters
 
 MARKUP = "</script><script>window.ran = 1</script><img src=x>\"'&amp;{{ 7 * 7 }}$x$"
 SPECIMEN = "<b>the cat</b> " + prose(50)
+NO_LABELS = {"examples": 0, "valid": {}, "valid_of": {"weights": "saved", "rows": "none"}}
+PILES = [
+    ({"read": 4000, "used": 3200, "reason": None}, "learned from 3,200 of 4,000 unlabelled texts"),
+    ({"read": 4000, "used": 0, "reason": "It harmed."}, "texts (4,000) were not used. It harmed."),
+]
 
 
 def checkpoint(task, valid, **changes):
@@ -282,6 +287,18 @@ def test_figures_of_other_weights_say_so_and_advise_no_threshold(report, weights
     assert re.search(rf"accuracy 90.9% 95%: \S+ to \S+ {whose}", shown)
     assert f"Thresholds {whose}" in shown and "The model gets" not in shown
     assert "use --threshold" not in shown and "To get one, run foretell eval" in shown
+
+
+@pytest.mark.parametrize(("pile", "said"), PILES)
+def test_a_run_with_no_labelled_rows_says_so(report, pile, said):
+    shown = words(report("classify", summary=NO_LABELS | {"unlabelled": pile}))
+    assert "its accuracy is unknown. Label a few rows" in shown and said in shown
+
+
+def test_only_a_classifier_of_one_class_is_sent_to_calibrate(report):
+    valid, advice = answers((0.85, 99, 0)), "foretell calibrate RUN DATA --target 0.95"
+    assert advice in words(report("classify", valid | classified("ab") | {"temperature": 1.0}))
+    assert advice not in words(report("tag", valid | classified("ab")))
 
 
 def test_a_run_with_no_figures_says_so(report):

@@ -2,58 +2,82 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
+from foretell.analysis.answers import Marks, Names, answered, encoded
 from foretell.errors import InputError
-from foretell.files.documents import Documents
+from foretell.files.documents import Document
+from foretell.files.tables import Source
 from foretell.inference.scoring import Scorer
 from foretell.inference.windows import Window, score_windows
 from foretell.tasks.intervals import Interval, Values, Z, t_quantile
-from foretell.tasks.labelling import Labelling
+from foretell.tasks.labelling import Labelling, quoted
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.metrics import COSTS, Shares, with_interval
+from foretell.tasks.tag.entities import span_types
 
 _MOST_EXACT = 1000  # rows that differ; the test on more is normal
 _STEPS = 32  # to which the exact test rounds a gain of average size
 _WARM_UP = 4  # examples; the first pass also pages the weights in
 
 
+class Answer(NamedTuple):
+    item: Any  # the record as it was read
+    wanted: Marks
+    found: Marks
+
+
 class Trial(NamedTuple):
     """All that is kept of a model once it has read the data."""
 
     shares: Shares
-    rows: list[str]  # what stands for each, to check that all models read the same
+    rows: list[Any]  # what stands for each, to check that all models read the same
     learned: list[bool]  # whether the model was trained on each
     seconds: float
     parameters: int
     megabytes: float
+    answers: Sequence[Answer] = ()  # a number or a text's probability is neither right nor wrong
+    single: bool = False  # whether a row has at most one label
 
 
-def labelling_trial(task: Labelling[Any, Any], examples: Sequence[Any]) -> Trial:
+def labelling_trial(task: Labelling[Any, Any], data: Source, names: Names) -> Trial:
+    examples, wanted = encoded(task, data, names)
     task.infer_quietly(examples[:_WARM_UP])
     began = time.perf_counter()
     outputs = task.infer(examples)
     seconds, rows = time.perf_counter() - began, [it.record.where for it in examples]
-    learned = list(map(task.has_learned, examples))
-    return Trial(task.shares(examples, outputs), rows, learned, seconds, *_size(task))
+    facts = list(map(task.has_learned, examples)), seconds, *_size(task)
+    if task.name == "regress":
+        return Trial(task.shares(examples, outputs), rows, *facts)
+    answers = [
+        Answer(it.item, true, answered(it.item, task.answer(it, output).result, names))
+        for it, true, output in zip(examples, wanted, outputs, strict=True)
+    ]
+    single = task.metric == "accuracy" and task.name != "tag"
+    shares = _shares(str(task.metric), answers, single, set())
+    return Trial(shares, [rows, wanted], *facts, answers, single)
 
 
-def language_trial(task: LanguageModelling, lines: Documents) -> Trial:
+def language_trial(task: LanguageModelling, documents: Sequence[Document]) -> Trial:
     """Bits per byte compare across tokenizers."""
-    scorer, documents = Scorer(task.transformer, task.backbone.tokenizer), list(lines)
+    scorer, lines, learned = Scorer(task.transformer, task.backbone.tokenizer), [], list[bool]()
+    for document in documents:
+        lines += (own := list(document.lines()))
+        learned += [True] * len(own) if task.has_learned(document) else map(task.has_learned, own)
     list(score_windows(task.transformer, [(0, Window(np.zeros(2, dtype=np.int64)))]))  # a warm-up
     began = time.perf_counter()
-    items = [item for _, items in scorer.itemise(documents, "line") for item in items]
+    items = [item for _, items in scorer.itemise(lines, "line") for item in items]
     seconds = time.perf_counter() - began
     bits = torch.tensor([item.surprisal_bits for item in items], dtype=torch.float64)
     shares = Shares("bits_per_byte", bits, torch.tensor([len(it.text.encode()) for it in items]))
-    return Trial(shares, [item.text for item in items], [False] * len(items), seconds, *_size(task))
+    return Trial(shares, [item.text for item in items], learned, seconds, *_size(task))
 
 
 def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
@@ -66,40 +90,96 @@ def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
         )
     if first.rows != last.rows:
         raise InputError(
-            f"{both} read different rows of the data. "
+            f"{both} read different rows or labels of the data. "
             "Name the columns, as with --text-column and --label-column."
         )
-    if len(first.rows) < 2:
+    if len(first.learned) < 2:
         raise InputError("One row cannot tell models apart. Give more, on lines of their own.")
 
 
-def comparison(names: Sequence[str], trials: Sequence[Trial]) -> dict[str, Any]:
-    """A row that any of the models learned from counts in no difference."""
-    metric, count = trials[0].shares.metric, len(trials[0].rows)
+def comparison(
+    names: Sequence[str], trials: Sequence[Trial], classes: Sequence[set[str] | None]
+) -> dict[str, Any]:
+    """A row that any model learned from counts in no difference. Each model has its `classes`."""
+    metric, count, single = trials[0].shares.metric, len(trials[0].learned), trials[0].single
     kept = ~torch.tensor([trial.learned for trial in trials]).any(dim=0)  # [N]
     unseen = [Shares(metric, it.shares.parts[kept], it.shares.wholes[kept]) for it in trials]
-    left, models = int(kept.sum()), []
-    for name, trial, own in zip(names, trials, unseen, strict=True):
+    answers = [list(compress(it.answers, kept.tolist())) for it in trials]
+    labels = [_labels(it.wanted) for it in answers[0]]
+    lacking = [set() if it is None else set().union(*labels) - it for it in classes]
+    left, models, differences = int(kept.sum()), [], []
+    for name, trial, own, rows, lacks in zip(names, trials, unseen, answers, lacking, strict=True):
         figures = {"model": name, **with_interval(trial.shares)}
         if left < count:
             figures["unseen"] = {"examples": left} | (with_interval(own) if left else {})
+        if lacked := sum(not lacks.isdisjoint(it) for it in labels):
+            figures["lacks"] = {"classes": sorted(lacks), "rows": lacked}
+        if single and (silent := sum(bool(it.wanted and not it.found) for it in rows)):
+            figures["unanswered"] = silent
         size = {"parameters": trial.parameters, "megabytes": trial.megabytes}
         models.append(figures | size | {"examples_per_second": count / trial.seconds})
-    differences = []
-    for (baseline, old), (model, new) in combinations(zip(names, unseen, strict=True), 2):
-        low, high = (interval := paired_interval(new, old)) or (0, 0)
-        higher, lower = (baseline, model) if metric in COSTS else (model, baseline)
-        differences.append(
-            {
-                "model": model,
-                "baseline": baseline,
-                "difference": new.value - old.value if left else None,
-                "interval": interval,
-                "better": higher if low > 0 else lower if high < 0 else None,
-            }
-        )
+    shared = [_shares(metric, it, single, set().union(*lacking)) for it in answers]
+    for old, new in combinations(range(len(names)), 2):
+        pair = {"model": names[new], "baseline": names[old]}
+        found: dict[str, Any] = pair | _difference(unseen[new], unseen[old], **pair)
+        if any(lacking):
+            found["shared"] = _difference(shared[new], shared[old], **pair)
+            found["shared"]["examples"] = len(shared[old].parts)
+        if trials[0].answers:
+            found |= _changes(answers[old], answers[new], single, any(classes))
+        differences.append(found)
     counts = {"examples": count, "learned_rows": count - left, "unseen_examples": left}
     return {"metric": metric, **counts, "models": models, "differences": differences}
+
+
+def _labels(marks: Marks) -> set[str]:
+    return {label for *_, label in marks}
+
+
+def _shares(metric: str, answers: list[Answer], single: bool, without: set[str]) -> Shares:
+    """Return the accuracy or the micro F1, as if the data had none of the classes `without`."""
+    if single:
+        right = [it.wanted == it.found for it in answers if without.isdisjoint(_labels(it.wanted))]
+        return Shares(metric, torch.tensor(right), torch.ones(len(right)))
+    sides = [[{it for it in side if it[2] not in without} for side in row[1:]] for row in answers]
+    parts = torch.tensor([2 * len(true & found) for true, found in sides])
+    return Shares(metric, parts, torch.tensor([len(true) + len(found) for true, found in sides]))
+
+
+def _difference(new: Shares, old: Shares, model: str, baseline: str) -> dict[str, Any]:
+    low, high = (interval := paired_interval(new, old)) or (0, 0)
+    higher, lower = (baseline, model) if new.metric in COSTS else (model, baseline)
+    return {
+        "difference": new.value - old.value if len(new.parts) else None,
+        "interval": interval,
+        "better": higher if low > 0 else lower if high < 0 else None,
+    }
+
+
+def _changes(olds: list[Answer], news: list[Answer], single: bool, named: bool) -> dict[str, Any]:
+    """Return the rows whose F1 fell or rose and, if classes are `named`, the change of each."""
+    rows: dict[str, Any] = {"broken": [], "mended": []}
+    for (item, true, old), (_, _, new) in zip(olds, news, strict=True):
+        if gain := _f1(true, new) - _f1(true, old):
+            raw, row = getattr(item, "raw", None), quoted(item.record, item.text)
+            for key, marks in ("label", true), ("baseline", old), ("model", new):
+                shown = sorted(marks - (true & old & new) if raw else marks)
+                names = [f"[{raw[start:end]}]({it})" if raw else it for start, end, it in shown]
+                row[key] = next(iter(names), None) if single else names
+            row["classes"] = sorted(_labels(old ^ new)) if named else []
+            rows["mended" if gain > 0 else "broken"].append(row)
+    counts = Counter((name, kind) for kind in rows for it in rows[kind] for name in it["classes"])
+    wanted, classes = [it.wanted for it in olds], []
+    before, after = (span_types(wanted, [it.found for it in each]) for each in (olds, news))
+    for name, it in (before | after).items() if named else ():
+        was, now = (each[name]["f1"] if name in each else 0.0 for each in (before, after))
+        figures = {"support": it["support"], "baseline": was, "model": now, "difference": now - was}
+        classes.append({"label": name} | figures | {kind: counts[name, kind] for kind in rows})
+    return {"classes": sorted(classes, key=lambda it: it["difference"])} | rows
+
+
+def _f1(true: Marks, found: Marks) -> float:
+    return 1 if true == found else 2 * len(true & found) / (len(true) + len(found))
 
 
 def paired_interval(new: Shares, old: Shares) -> Interval:

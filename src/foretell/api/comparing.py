@@ -3,8 +3,10 @@
 import gc
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ParamSpec, Protocol, cast
 
+from foretell.analysis.answers import Names
 from foretell.analysis.compare import (
     Trial,
     comparison,
@@ -16,13 +18,16 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY
 from foretell.api.model import Model
+from foretell.changes import recorded
 from foretell.errors import InputError
-from foretell.files.tables import Source, rereadable
+from foretell.files.documents import Documents
+from foretell.files.tables import Source, name_of, rereadable
 from foretell.nn.memory import memory_remedy
 from foretell.options import Framing, Reading
 from foretell.options.group import PathName
 from foretell.options.tasks import AnyEvaluate, Compare
 from foretell.progress import notify, shown
+from foretell.reports.results import check_report, write_page
 
 P = ParamSpec("P")
 
@@ -58,32 +63,42 @@ def compare(
     if len(names) < max(2, len(given)):
         raise InputError("Give two or more models to compare, each by its folder or hub name.")
     check_data(options, data)
+    path = None if options.report is None else check_report(options.report)
     asked, trials = options.part(AnyEvaluate, rereadable(data)), []
     rivals = [Model(it, device=options.device, precision=options.precision) for it in names]
-    with shown(options.progress), memory_remedy(LESS_MEMORY):
-        task = _one_task(rivals, asked)
+    with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
+        task, settings = _one_task(rivals, asked)
+        labels = Names(asked.part(Reading), settings)
         for name in names:
             notify(f"Measuring {name}.")
-            trials.append(_trial(rivals.pop(0), task, asked))
+            trials.append(_trial(rivals.pop(0), task, asked, labels))
             gc.collect()  # frees this model before the next is loaded
             require_alike(names, trials)
-    return comparison(names, trials)
+        result = comparison(names, trials, labels.classes) | changes.as_result()
+        if path:
+            write_page(path, "comparison.html", result=result, data=name_of(data))
+            notify(f"The report is {path}.")
+    return result
 
 
-def _trial(model: Model, task: str, asked: AnyEvaluate) -> Trial:
-    framing, reading = asked.part(Framing), asked.part(Reading)
+def _trial(model: Model, task: str, asked: AnyEvaluate, labels: Names) -> Trial:
     if task == "lm":
         language = model._language_model()
-        return language_trial(language, language.documents(asked.data, reading, by_line=True))
-    return labelling_trial(*model._labelled(asked.data, task, framing, reading))
+        documents = Documents(asked.data, labels.reading, remembered=language.text_column)
+        return language_trial(language, list(documents))
+    data = model._with_class_names(asked.data, task)
+    labelling = model._labelling(task, asked.part(Framing), labelled=(data, labels.reading))
+    return labelling_trial(labelling, data, labels)
 
 
-def _one_task(models: Sequence[Model], asked: AnyEvaluate) -> str:
+def _one_task(models: Sequence[Model], asked: AnyEvaluate) -> tuple[str, list[dict[str, Any]]]:
     """Only settings are read, so a wrong name or kind is found before any model has run."""
-    tasks = {}
+    tasks, settings = {}, []
     for model in models:
-        task, run = model._checked(asked), model._stored.description
-        several = task == model.task and run and run["task_settings"].get("multi_label")
+        own = replace(asked, rename=None, none_label=None) if model.task == "tag" else asked
+        task, run = model._checked(own), model._stored.description
+        settings.append(run["task_settings"] if run and task == model.task else {})
+        several = settings[-1].get("multi_label")
         tasks[f"{task} with several labels" if several else task] = model._name
     if len(tasks) > 1:
         kinds = " and ".join(f"{name} is for {its}" for its, name in tasks.items())
@@ -91,4 +106,4 @@ def _one_task(models: Sequence[Model], asked: AnyEvaluate) -> str:
             f"The models have different tasks: {kinds}. Compare models of one task, "
             "or have a language model answer zero-shot with --task."
         )
-    return task
+    return task, settings

@@ -38,7 +38,11 @@ def check_report(path: str | os.PathLike[str]) -> Path:
 def write_evaluation(
     path: Path, metrics: Metrics, *, title: str, data: str, model: str = ""
 ) -> None:
-    page = render("evaluation.html", title=title, data=data, name=model, **results(metrics))
+    write_page(path, "evaluation.html", title=title, data=data, name=model, **results(metrics))
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    page = render(template, **values)
     with new_file(path, "b") as file:
         file.write(page.encode())
 

@@ -1,12 +1,14 @@
 """Language modelling: predict each next token."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from foretell.changes import recorded
 from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.files.documents import Document, Documents
@@ -22,8 +24,10 @@ from foretell.inference.windows import (
 from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
+from foretell.runs.learned import fingerprint
+from foretell.tasks.lm.survey import document_key
 from foretell.tasks.metrics import text_intervals
-from foretell.tasks.replies.conversations import holds_replies, read_conversations
+from foretell.tasks.replies.conversations import holds_replies, prompts_of, read_conversations
 from foretell.tasks.replies.model import Replying, grouped, window_for
 from foretell.training.objective import Metrics, Objective
 
@@ -71,16 +75,23 @@ class LanguageModelling(Objective[Window]):
         self, source: Source, reading: Reading, window: int | None = None, stride: int | None = None
     ) -> Metrics:
         if not holds_replies(documents := self.documents(source, reading)):
-            return self.evaluate_documents(documents, window, stride)
+            learned = list(map(self.has_learned, documents))
+            measure = partial(self.evaluate_documents, window=window, stride=stride)
+            return _with_unseen(measure, documents, learned)
         require_causal(config := self.transformer.config)
         check_number("context", window, least=1, whole=True)
         if stride is not None:
             raise InputError("--stride has no effect: a conversation is read whole. Leave it out.")
-        conversations, tokenizer = read_conversations(documents), self.backbone.tokenizer
+        records, tokenizer = read_conversations(documents), self.backbone.tokenizer
         least = window_size(config, window or self.reply_window)
-        window = window or window_for(conversations, tokenizer, least, config.context)
+        window = window or window_for(records, tokenizer, least, config.context)
         task = Replying(self.backbone, window)
-        return task.evaluate(grouped(task.encode(conversations)))
+        prompts = ((it.text, *prompts_of([it], [it])) for it in records)  # a run keeps either
+        learned = [any(fingerprint(it, "lm") in self.learned for it in each) for each in prompts]
+        return _with_unseen(lambda it: task.evaluate(grouped(task.encode(it))), records, learned)
+
+    def has_learned(self, document: Document) -> bool:
+        return document_key(document) in self.learned
 
     def documents(self, source: Source, reading: Reading, by_line: bool = False) -> Documents:
         return Documents(source, reading, lines=self.lines or by_line, remembered=self.text_column)
@@ -92,3 +103,13 @@ class LanguageModelling(Objective[Window]):
         scorer.add(documents, ends=self.lines)
         intervals = text_intervals(scorer.passages, scorer.score.bits_per_byte)
         return {"examples": scorer.documents, **scorer.score.as_dict(), **intervals}
+
+
+def _with_unseen(measure: Callable[[Any], Metrics], rows: Any, learned: list[bool]) -> Metrics:
+    """Measure all rows and, if the model has learned from any, the others again."""
+    metrics = measure(rows) | {"learned_rows": sum(learned)}
+    if any(learned):
+        others = [row for row, is_so in zip(rows, learned, strict=True) if not is_so]
+        with recorded():  # apart, since the first pass has counted these changes
+            metrics["unseen"] = measure(others) if others else {"examples": 0}
+    return metrics

@@ -1,0 +1,122 @@
+"""Each row's label and a model's answer by name, so that models with other classes compare."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from foretell.changes import changed
+from foretell.errors import InputError
+from foretell.files.tables import Source
+from foretell.options import Reading
+from foretell.tasks.classes import class_key, listed, renamed
+from foretell.tasks.labelling import Labelling
+from foretell.tasks.tag.entities import Entity, entities, is_bio, spans_of
+from foretell.tasks.tag.model import Tagging, filled
+from foretell.tasks.text.label_sets import label_sets
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.records import Text, usable
+from foretell.tasks.text.targets import SeveralLabels, Target, _is_unfilled
+
+Marks = set[Entity]  # the label of a whole text starts and ends at 0
+
+
+class Names:
+    """Gives a class one name in the data and in every model. --none-label becomes None."""
+
+    def __init__(self, reading: Reading, settings: Sequence[dict[str, Any]]) -> None:
+        """A model with no stored classes answers zero-shot, and has those of the data."""
+        stored = list(map(_classes, settings))
+        alike = any(len(set(map(class_key, it))) < len(it) for it in stored)
+        self.reading, self._key = reading, str if alike or reading.label_kind else class_key
+        self._by_key: dict[str, Any] = {self._key(it): None for it in [reading.none_label] if it}
+        self.met: dict[str, Any] = {}  # by the name as it was written
+        self.classes = [set(map(self._name, it)) - {None} if it else None for it in stored]
+
+    def _name(self, name: str) -> Any:
+        if name not in self.met:
+            new = renamed(self.reading, name)
+            self.met[name] = self._by_key.setdefault(self._key(new), new)
+        return self.met[name]
+
+    def marks(self, found: Iterable[tuple[int, int, str | None]]) -> Marks:
+        named = ((start, end, self._name(it)) for start, end, it in found if it is not None)
+        return {it for it in named if it[2] is not None}
+
+    def wanted(self, found: Sequence[Entity], where: str) -> Marks:
+        for label in [renamed(self.reading, it) for *_, it in found if it not in self.met]:
+            if self._key(label) not in self._by_key and None not in self.classes:
+                raise InputError(
+                    f"{where} has the label {label[:80]!r}, which none of the models knows; they "
+                    f"know {listed([*filter(None, self._by_key.values())])}. If it is one of "
+                    "those, add --rename OLD=NEW. If it means no class, name it in --none-label."
+                )
+            if (name := self._by_key.get(self._key(label))) not in (None, label):
+                changed("labels_merged", 1, f"Reading the label {label!r} as {name!r}.")
+        return self.marks(found)
+
+    def refuse_unmatched(self) -> None:
+        unmatched = [("--rename", it) for it in self.reading.rename or () if it not in self.met]
+        if self.reading.none_label and None not in self.met.values():
+            unmatched.append(("--none-label", self.reading.none_label))
+        for flag, name in unmatched:
+            raise InputError(
+                f"{flag} names {name[:80]!r}, which is no label of the data or of a model. Those "
+                f"are {listed(list(self.met))}. Correct it, or leave it out."
+            )
+
+
+def encoded(task: Labelling[Any, Any], data: Source, names: Names) -> tuple[list[Any], list[Marks]]:
+    """Return the labelled rows, even of classes that the model lacks, and their labels."""
+    items: list[Any]
+    if isinstance(task, Tagging):
+        items = filled(task.read(data, names.reading, labels=True), data)
+        spans = spans_of if task.finds_entities else _units
+        labels = [it.spans or spans(it.labels, it.offsets) for it in items]
+        # A tag that the model has stands in for those that it may lack.
+        items = [replace(it, labels=task.labels[:1] * len(it.units), spans=None) for it in items]
+    elif isinstance(task, TextModel) and task.name == "classify":
+        rows, several = list(task.read(data, names.reading, labels=True)), task.metric == "micro_f1"
+        items = usable(rows, names.reading, data, several, classes=True)
+        labels = [[(0, 0, it) for it in row] for row in _written(task.target, items, names)]
+    else:
+        items = task.encode_labelled(data, names.reading)
+        return items, [_option(it.item, it.label) for it in items if task.name == "choose"]
+    wanted = [names.wanted(row, it.record.where) for row, it in zip(labels, items, strict=True)]
+    names.refuse_unmatched()
+    return task.encode(list[Any](items)), wanted
+
+
+def answered(item: Any, result: dict[str, Any], names: Names) -> Marks:
+    """`result` is what `predict` gives for the item."""
+    if "entities" in result:
+        return names.marks((it["start"], it["end"], it["label"]) for it in result["entities"])
+    if "tokens" in result:
+        return names.marks(_units(result["labels"], item.offsets))
+    if isinstance(result.get("label"), int):
+        return _option(item, result["label"])
+    return names.marks((0, 0, it) for it in result.get("labels", [result.get("label")]))
+
+
+def _classes(settings: dict[str, Any]) -> list[str]:
+    labels: list[str] = settings.get("labels", [])
+    if "per" in settings and (is_bio(labels) or settings.get("iob1")):
+        return sorted({kind for label in labels for *_, kind in entities([label])})
+    return labels
+
+
+def _written(target: Target, texts: list[Text], names: Names) -> list[list[str]]:
+    """The model's own parser refuses the flags of another kind, and rows that await a label."""
+    plain = replace(names.reading, rename=None, none_label=None)
+    target.parse(texts if any(map(_is_unfilled, texts)) else [], plain)
+    if not isinstance(target, SeveralLabels):
+        return [[it.label] for it in texts]
+    reading = replace(plain, label_separator=plain.label_separator or target.separator)
+    return label_sets(texts, reading, list(names.met))
+
+
+def _units(labels: Sequence[str], offsets: Sequence[tuple[int, int]]) -> list[Entity]:
+    return [(*span, label) for span, label in zip(offsets, labels, strict=True)]
+
+
+def _option(question: Any, index: int) -> Marks:
+    return {(index, 0, question.choices[index])}
