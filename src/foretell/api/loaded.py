@@ -92,4 +92,6 @@ class Loaded:
     def _language_model(self) -> LanguageModelling:
         self._require_decoder()
         settings = self._checkpoint.task_settings if self.task == "lm" else {}
-        return LanguageModelling.restore(self._with_all_layers.backbone, settings)
+        model = LanguageModelling.restore(self._with_all_layers.backbone, settings)
+        model.learned = self._checkpoint.learned
+        return model

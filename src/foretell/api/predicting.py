@@ -117,13 +117,16 @@ class Predicting(Loaded):
         self, data: Source, task: str, framing: Framing, reading: Reading
     ) -> tuple[Labelling[Any, Any], list[Any]]:
         """Return the task's model, and the labelled records encoded for it."""
+        data = self._with_class_names(data, task)
+        labelling = self._labelling(task, framing, labelled=(data, reading))
+        return labelling, labelling.encode_labelled(data, reading)
+
+    def _with_class_names(self, data: Source, task: str) -> Source:
         classes = self._checkpoint.task_settings.get("labels", [])
         numbered = classes and all(str(name).isdigit() for name in classes)
         if spec_of(task).has_classes and not numbered:
             data = with_class_names(data)
-        data = rereadable(data)
-        labelling = self._labelling(task, framing, labelled=(data, reading))
-        return labelling, labelling.encode_labelled(data, reading)
+        return rereadable(data)
 
     def _labelling(
         self, task: str, framing: Framing, labelled: tuple[Source, Reading] | None = None

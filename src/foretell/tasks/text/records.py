@@ -168,7 +168,8 @@ def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Tex
         gaps |= words if all(map(_NO_NUMBER.fullmatch, words)) else set()
         if classes and options.skip_unlabelled:
             gaps |= marks_of_no_class([text for text in texts if text.label not in gaps])
-    unlabelled = [text for text in texts if text.label in gaps - {options.none_label}]
+    gaps = {it for it in gaps if it != options.none_label}
+    unlabelled = [text for text in texts if text.label in gaps]
     if unlabelled and not options.skip_unlabelled:
         first = unlabelled[0]
         is_list = [] in first.record.fields["label"].values()
