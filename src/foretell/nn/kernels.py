@@ -11,17 +11,35 @@ from torch.nn import functional
 _LARGE_MATRIX = 1 << 17  # weights
 _CACHE_LINE = 16  # weights
 _FEW_ROWS = 16
+_ONE_TEXT = 48  # rows; with more, MKL's copy of the weights pays for itself
+_VECTOR = 8  # floats in an AVX2 register
+# Only AMD has SSE4a. An older PyTorch does not say.
+_IS_AMD = bool(getattr(torch.cpu, "get_capabilities", dict)().get("sse4a"))
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute `inputs @ weight.T + bias`; quickly for a few rows, if the weight lies by columns.
+    """Compute `inputs @ weight.T + bias`. For a few rows, that is bound by reading the weights."""
+    if not weight.is_contiguous() and inputs.size(0) <= _FEW_ROWS:
+        return _by_columns(inputs, weight, bias)
+    is_plain = inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_grad_enabled()
+    if _IS_AMD and is_plain and not torch.compiler.is_compiling():  # an export cannot count rows
+        is_large = weight.is_contiguous() and weight.numel() >= _LARGE_MATRIX
+        if is_large and 1 < inputs.size(0) <= _ONE_TEXT:
+            return _by_rows(inputs, weight, bias)
+    return functional.linear(inputs, weight, bias)
 
-    That is bound by reading the weights, which BLAS shares badly among threads. As a batch of
-    products, each over some of the inputs and one run of memory, it is shared evenly.
-    """
+
+def _by_rows(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """With the operands swapped, oneDNN reads the weights once, where they lie. MKL copies them."""
+    rows = inputs.size(0)
+    columns = functional.pad(inputs.T, (0, -rows % _VECTOR)).contiguous()  # [ins, whole vectors]
+    outputs = torch.ops.mkldnn._linear_pointwise(weight, columns.T, None, "none", [], "").T[:rows]
+    return torch.add(outputs, 0 if bias is None else bias, out=inputs.new_empty(outputs.shape))
+
+
+def _by_columns(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """BLAS shares this badly among threads, so each takes some inputs and one run of memory."""
     outs, ins = weight.shape
-    if weight.is_contiguous() or inputs.size(0) > _FEW_ROWS:  # an export cannot count the rows
-        return functional.linear(inputs, weight, bias)
     parts = _even_parts(ins, torch.get_num_threads())
     pieces = inputs.view(-1, parts, ins // parts).transpose(0, 1)  # [parts, rows, ins / parts]
     shares = torch.bmm(pieces, weight.T.view(parts, -1, outs))  # [parts, rows, outs]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -168,6 +168,10 @@ class Transformer(nn.Module):
         self.precision, self._quick_logits, product = precision, None, PRODUCTS.get(precision)
         for linear in self.linears():
             linear.quick_product = product(linear.weight, linear.bias) if product else None
+
+    def train(self, mode: bool = True) -> Self:
+        """Every prediction asks for this, and a walk through all blocks takes milliseconds."""
+        return self if mode == self.training else super().train(mode)
 
     def own_weights(self) -> None:
         """Give each weight memory of its own, laid out by rows, as training needs them."""
