@@ -23,8 +23,8 @@ def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
         return _by_columns(inputs, weight, bias)
     is_plain = inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_grad_enabled()
     if _IS_AMD and is_plain and not torch.compiler.is_compiling():  # an export cannot count rows
-        is_large = weight.is_contiguous() and weight.numel() >= _LARGE_MATRIX
-        if is_large and 1 < inputs.size(0) <= _ONE_TEXT:
+        suits = weight.is_contiguous() and weight.numel() >= _LARGE_MATRIX
+        if suits and 1 < inputs.size(0) <= _ONE_TEXT and torch.backends.mkldnn.is_available():
             return _by_rows(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
 
