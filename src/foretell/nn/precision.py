@@ -50,16 +50,14 @@ class Int8Product:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self._rotation = _hadamard(math.gcd(weight.size(1), _MIXED_CHANNELS))
+        weight, self._rotation, scales = prepared_for_int8(weight)
         self._bias = None if bias is None else bias.detach()
-        weight = self._rotated(weight.float())
-        scales = _largest(weight)[:, 0] / _WEIGHT_LEVELS  # [O]
         zeros = torch.zeros(len(scales), dtype=torch.long)
         try:
             is_arm = platform.machine().lower() in ("arm64", "aarch64")
             if is_arm or torch.backends.quantized.engine == "none":
                 torch.backends.quantized.engine = "qnnpack"
-            with warnings.catch_warnings(action="ignore"):  # no newer kernel serves every processor
+            with warnings.catch_warnings(action="ignore"):  # the newer kernels are slower
                 rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
                 self._packed = torch.ops.quantized.linear_prepack(rounded, None)
             self._product = torch.ops.quantized.linear_dynamic
@@ -69,7 +67,7 @@ class Int8Product:
             ) from None
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        inputs = self._rotated(inputs)
+        inputs = _rotated(inputs, self._rotation)
         if inputs.size(0) == 1:
             outputs: Tensor = self._product(inputs, self._packed)
             return outputs if self._bias is None else outputs.add_(self._bias)
@@ -79,11 +77,19 @@ class Int8Product:
             return outputs.mul_(scales)
         return torch.addcmul(self._bias, outputs, scales, out=outputs)
 
-    def _rotated(self, rows: Tensor) -> Tensor:
-        return rows.reshape(-1, self._rotation.size(0)).mm(self._rotation).view_as(rows)
-
 
 PRODUCTS: dict[str, type[Bf16Product | Int8Product]] = {"bf16": Bf16Product, "int8": Int8Product}
+
+
+def prepared_for_int8(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the rotated weight [O, I], the rotation, and each output's scale [O]."""
+    rotation = _hadamard(math.gcd(weight.size(1), _MIXED_CHANNELS))
+    weight = _rotated(weight.float(), rotation)
+    return weight, rotation, _largest(weight)[:, 0] / _WEIGHT_LEVELS
+
+
+def _rotated(rows: Tensor, rotation: Tensor) -> Tensor:
+    return rows.reshape(-1, rotation.size(0)).mm(rotation).view_as(rows)
 
 
 def _largest(rows: Tensor) -> Tensor:
