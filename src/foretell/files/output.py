@@ -1,13 +1,18 @@
 """Writing result rows as CSV, TSV, JSON Lines or JSON, without overwriting anything."""
 
-import csv
 import json
+import math
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import groupby
+from operator import concat
 from typing import IO, Any
+
+import msgspec
 
 from foretell.files.destinations import check_new_file, check_writable, needing_room, new_file
 from foretell.progress import notify
@@ -15,8 +20,11 @@ from foretell.progress import notify
 Row = Mapping[str, Any]
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_ESCAPED = "backslashreplace"  # half of a surrogate pair
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
+_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 @contextmanager
@@ -29,64 +37,94 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
     suffix = path.suffix.lower()
     # Excel takes a CSV file for UTF-8 only after a byte-order mark.
     encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-    columns: dict[str, None] = {}
-    with (
-        needing_room(path),
-        # The header names the columns of all rows, so the rows wait on disk until the last is seen.
-        tempfile.TemporaryFile("w+", encoding="ascii", dir=check_writable(path.parent)) as waiting,
-    ):
+    table = _Table(_DELIMITERS[suffix]) if suffix in _DELIMITERS else None
+    # A header names the columns of all rows, so the lines wait on disk until the last is seen.
+    with needing_room(path), tempfile.TemporaryFile(dir=check_writable(path.parent)) as waiting:
 
         def add(row: Row) -> None:
-            columns.update(dict.fromkeys(map(str, row)))
-            waiting.write(json.dumps(row, default=str) + "\n")
+            line = (table.line(row) if table else _json_line(row)).encode(errors=_ESCAPED)
+            waiting.write(b"%d %d\n%b" % (len(line), len(table.columns) if table else 0, line))
 
         yield add
         waiting.seek(0)
-        with new_file(path, "t", encoding=encoding, errors="backslashreplace", newline="") as file:
-            _write(map(json.loads, waiting), columns, file, suffix)
+        sizes = (map(int, it.split()) for it in waiting)
+        lines = ((waiting.read(size).decode(), cells) for size, cells in sizes)
+        with new_file(path, "t", encoding=encoding, errors=_ESCAPED, newline="") as file:
+            if table:
+                table.write(lines, file)
+            elif suffix == ".jsonl":
+                file.writelines(line + "\n" for line, _ in lines)
+            else:
+                file.write("[")
+                file.writelines(",\n" * bool(at) + line for at, (line, _) in enumerate(lines))
+                file.write("]\n")
 
 
-def beside(cells: Row, added: Row) -> Row:
+def beside(cells: Row, added: dict[str, Any]) -> Row:
     """Put our columns after the user's. One of theirs that has our name becomes `input_<name>`."""
 
     def kept(name: str) -> str:
         renamed = f"input_{name}"
         while renamed in cells:
             renamed = f"input_{renamed}"
-        return renamed if name in added else name
+        return renamed
 
-    return {kept(name): value for name, value in cells.items()} | dict(added)
+    return {kept(name) if name in added else name: it for name, it in cells.items()} | added
 
 
-def _write(rows: Iterable[Row], columns: Iterable[str], file: IO[str], suffix: str) -> None:
-    if suffix == ".jsonl":
-        file.writelines(_to_json(row) + "\n" for row in rows)
-    elif suffix == ".json":
-        file.write("[")
-        file.writelines(",\n" * bool(at) + _to_json(row) for at, row in enumerate(rows))
-        file.write("]\n")
-    else:
-        writer, guarded = csv.writer(file, delimiter="," if suffix == ".csv" else "\t"), 0
-        writer.writerow(map(_cell, columns))
-        for row in rows:
-            writer.writerow(_cell(row.get(name)) for name in columns)
-            guarded += sum(map(is_formula, row.values()))
-        if guarded:
+class _Table:
+    """Lines as the `csv` module writes them. A new column comes last, so earlier lines hold."""
+
+    def __init__(self, delimiter: str) -> None:
+        self.columns: dict[str, Any] = {}
+        self._delimiter, self._guarded = delimiter, 0
+        self._needs_quotes = re.compile(f'[{delimiter}"\r\n]').search
+
+    def line(self, row: Row) -> str:
+        self.columns.update(row)
+        return self._delimiter.join(_spelled(map(row.get, self.columns), self._cell))
+
+    def write(self, lines: Iterable[tuple[str, int]], file: IO[str]) -> None:
+        """Each line comes with its number of cells."""
+        if self._guarded:
             notify(
-                f"{guarded:,} cells would run as formulas in a spreadsheet, so they start with an "
-                "apostrophe. A .jsonl file keeps them as they are."
+                f"{self._guarded:,} cells would run as formulas in a spreadsheet, so they start "
+                "with an apostrophe. A .jsonl file keeps them as they are."
             )
+        file.write(self._delimiter.join(map(self._cell, self.columns)) + "\r\n")
+        for line, cells in lines:
+            line += self._delimiter * (len(self.columns) - max(1, cells))
+            file.write((line or '""') + "\r\n")
+
+    def _cell(self, value: Any) -> str:
+        """An apostrophe in front keeps a spreadsheet from running text as a formula."""
+        if value is None or isinstance(value, float):
+            return "" if value is None else str(value)
+        text = _to_json(value) if isinstance(value, list | tuple | dict) else str(value)
+        if is_formula(text):
+            text, self._guarded = "'" + text, self._guarded + 1
+        return '"' + text.replace('"', '""') + '"' if self._needs_quotes(text) else text
 
 
-def _to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+def _json_line(row: Row) -> str:
+    return "{" + ", ".join(map(concat, _keys(tuple(row)), _spelled(row.values(), _to_json))) + "}"
 
 
-def _cell(value: Any) -> Any:
-    """An apostrophe in front keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, list | dict):
-        return _to_json(value)
-    return "'" + value if is_formula(value) else value
+@lru_cache(maxsize=8)
+def _keys(names: tuple[str, ...]) -> list[str]:
+    return [_to_json(str(name)) + ": " for name in names]
+
+
+def _spelled(values: Iterable[Any], spell: Callable[[Any], str]) -> list[str]:
+    """Most cells are probabilities, and msgspec finds the same digits ten times as fast."""
+    texts: list[str] = []
+    for kind, group in groupby(values, type):
+        run = list(group)
+        if kind is float and run[1:] and math.isfinite(sum(run)):
+            texts += msgspec.json.encode(run)[1:-1].decode().split(",")
+        else:
+            texts += map(spell, run)
+    return texts
 
 
 def is_formula(value: Any) -> bool:
