@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -29,6 +29,7 @@ _OPTIONS = {  # the option that names each field's columns
     "choices": "choice_column",
     "label": "label_column",
 }
+_FLAT = {str, int, float, bool, type(None)}
 _NOTE = "foretell --"  # starts the name of an empty column that holds a file's own column flags
 
 
@@ -69,6 +70,16 @@ class Field:
 
     def find(self, cells: Cells) -> list[Address]:
         """Return the field's columns, or none if it is not there."""
+        if not _FLAT.issuperset(map(type, cells.values())):
+            return self._find(cells)
+        return list(self._find_by_names(tuple(cells)))
+
+    @cached_property
+    def _find_by_names(self) -> Callable[[tuple[str, ...]], list[Address]]:
+        """In a row with nothing nested, the names alone decide, and the next row has the same."""
+        return lru_cache(maxsize=8)(lambda names: self._find(dict.fromkeys(names)))
+
+    def _find(self, cells: Cells) -> list[Address]:
         noted = (group for name in cells if is_note(name) and (group := _noted(name, self.flag)))
         for group in [self.given] if self.given else (*noted, *self.usual):
             addresses = [address for name in group if (address := _address(name, cells))]

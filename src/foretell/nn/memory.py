@@ -1,6 +1,7 @@
 """Memory: refusing work that cannot fit, naming the remedy, and keeping what a step has freed."""
 
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -100,6 +101,18 @@ def freed_memory_kept(device: torch.device) -> Iterator[None]:
         for setting in _USUAL.items():
             libc.mallopt(*setting)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Thousands of new records would set off collections that walk through all of PyTorch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _is_ours_to_tune() -> bool:

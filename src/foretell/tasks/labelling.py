@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from foretell.files.tables import Record, Source, rereadable
 from foretell.models.backbone import Backbone, Losses
 from foretell.models.frozen import frozen_states
 from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
-from foretell.nn.memory import release_cache
+from foretell.nn.memory import collector_paused, release_cache
 from foretell.options import Reading
 from foretell.progress import Update, track
 from foretell.runs.learned import GUESSED, fingerprint
@@ -126,9 +127,14 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         self.backbone.frozen = kept[layers]
 
     def encode(self, items: Iterable[Item]) -> list[Example]:
-        examples = [self.encode_one(item) for item in items]
-        self.report(sum(map(self.tally, examples), Counter()), len(examples))
+        items, examples = iter(items), []
+        while some := list(islice(items, _RECORDS_AT_ONCE)):
+            examples += self.encode_many(some)
+        self.report(self.tally(*examples), len(examples))
         return examples
+
+    def encode_many(self, items: Sequence[Item]) -> list[Example]:
+        return [self.encode_one(item) for item in items]
 
     def windows(self, example: Any) -> list[Example]:
         """Split a record into examples of one tree each, which can be run apart."""
@@ -140,9 +146,11 @@ class Labelling(Objective[Example], Generic[Item, Example]):
 
     def answer(self, example: Example, output: Tensor) -> Prediction:
         """Describe an output, and say what the model missed of its record."""
-        cells, result, columns = self.describe(example.item, output)
+        it = self.describe(example.item, output)
+        if not any(example.unread):
+            return it
         unread = {name: True for name, is_so in example.unread._asdict().items() if is_so}
-        return Prediction(cells, result | unread, columns | unread)
+        return Prediction(it.cells, it.result | unread, it.columns | unread)
 
     def evaluate(self, source: Source, reading: Reading) -> Metrics:
         return self.measure(self.encode_labelled(source, reading))
@@ -155,8 +163,9 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         return self._infer(examples, lambda done, state: None, 0, 1)
 
     def predict(self, source: Source, reading: Reading) -> Iterator[Prediction]:
-        """Yield predictions in input order, holding only a few hundred records at a time."""
-        for examples, outputs in self.in_chunks(source, reading, _RECORDS_AT_ONCE):
+        """Yield predictions in input order, holding only a chunk of records at a time."""
+        size = _RECORDS_AT_ONCE * (1 if self.transformer.blocks else 8)  # to share more words
+        for examples, outputs in self.in_chunks(source, reading, size):
             yield from map(self.answer, examples, outputs)
 
     def in_chunks(
@@ -168,9 +177,11 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         items, tally = iter(self.read(source, reading)), Counter[str]()
         with track("Predicting") as update:
             for done in range(0, total, size):
-                examples = [self.encode_one(item) for item in islice(items, size)]
-                tally = sum(map(self.tally, examples), tally)
-                yield examples, self._infer(examples, update, done / total, len(examples) / total)
+                with collector_paused():
+                    examples = self.encode_many(list(islice(items, size)))
+                    outputs = self._infer(examples, update, done / total, len(examples) / total)
+                tally += self.tally(*examples)
+                yield examples, outputs
         self.report(tally, total)
 
     @torch.no_grad()
@@ -179,22 +190,23 @@ class Labelling(Objective[Example], Generic[Item, Example]):
     ) -> list[Tensor]:
         """These examples are a `share` of the work, of which so much is `done` already."""
         self.eval()
-        tokens = max(1, sum(example.size for example in examples))
-        found = [torch.empty(0)] * len(examples)
+        sizes = [example.size for example in examples]
+        tokens, found = max(1, sum(sizes)), [torch.empty(0)] * len(examples)
         for batch in micro_batches(examples, inference_tokens(self.transformer.device)):
-            if indices := [index for index in batch if examples[index].size]:
+            if indices := [index for index in batch if sizes[index]]:
                 outputs, _ = self.outputs([examples[index] for index in indices])
                 for index, output in zip(indices, outputs, strict=True):
                     found[index] = output.cpu().double()
             release_cache(self.transformer.device)
-            done += share * sum(examples[index].size for index in batch) / tokens
+            done += share * sum(sizes[index] for index in batch) / tokens
             update(min(done, 1), "")
         return found
 
-    def tally(self, example: Example) -> Counter[str]:
-        pieces = (piece for tree in example.trees for piece in (tree.trunk, *tree.branches))
-        unknown = sum(map(self.backbone.tokenizer.count_unknown, pieces))
-        return Counter(shortened=example.unread.shortened, unknown=unknown)
+    def tally(self, *examples: Example) -> Counter[str]:
+        trees = [tree for example in examples for tree in example.trees]
+        pieces = [piece for tree in trees for piece in (tree.trunk, *tree.branches)]
+        unknown = self.backbone.tokenizer.count_unknown(np.concatenate(pieces)) if pieces else 0
+        return Counter(shortened=sum(it.unread.shortened for it in examples), unknown=unknown)
 
     def report(self, tally: Counter[str], total: int) -> None:
         if count := tally["shortened"]:

@@ -24,9 +24,10 @@ class Template:
 
     def join(self, first: Ids, second: Ids | None = None) -> Tree:
         rest = [] if second is None else [self.separator, second]
-        pieces = [np.asarray(it, dtype=np.int64) for it in (self.start, first, *rest, self.end)]
+        # The cast is for an empty list, which NumPy takes for floats.
+        tokens = np.concatenate([self.start, first, *rest, self.end], dtype=int, casting="unsafe")
         in_second = len(second) + len(self.end) if second is not None and self.segmented else 0
-        return Tree(np.concatenate(pieces), second_segment=in_second)
+        return Tree(tokens, second_segment=in_second)
 
     def room(self, max_tokens: int, texts: int = 1) -> int:
         """Return the tokens that are left for this many texts."""
@@ -35,6 +36,8 @@ class Template:
     def fit(self, texts: Sequence[Ids], max_tokens: int, long: Long) -> list[Tree]:
         """Return one truncated sequence, or one for each window of a long text."""
         room = self.room(max_tokens, len(texts))
+        if sum(map(len, texts)) <= room:
+            return [self.join(*texts)]
         rooms = [room]
         if len(texts) == 2:  # each may have half, and whatever the other does not need
             first = min(len(texts[0]), max(room // 2, room - len(texts[1])))

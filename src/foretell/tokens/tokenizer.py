@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
-from tokenizers import decoders, models, pre_tokenizers, trainers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from foretell.errors import InputError
 
@@ -56,12 +57,19 @@ class Tokenizer:
 
     def encode(self, text: str, *, continued: bool = False) -> Ids:
         """Return the tokens of a text; if `continued`, of a later piece of one."""
-        if self._character_ids is not None:
-            return self._character_ids[np.frombuffer(_utf32(text), dtype="<u4")]
-        if continued and (lead := self.lead_in(text)):
+        if continued and self._character_ids is None and (lead := self.lead_in(text)):
             return self.encode(lead + text)[len(self.encode(lead)) :]
-        _utf32(text)
-        return np.array(self.backend.encode_batch_fast([text])[0].ids, dtype=np.int64)
+        return self.encode_many([text])[0]
+
+    def encode_many(self, texts: Sequence[str]) -> list[Ids]:
+        if self._character_ids is not None:
+            return [self._character_ids[np.frombuffer(_utf32(it), dtype="<u4")] for it in texts]
+        by_words = len(texts) > 1 and self._parts_at_spaces  # then each word is encoded just once
+        split = [it.split(" ") if by_words else [it] for it in map(require_whole, texts)]
+        pieces = list(set(chain.from_iterable(split)))
+        encoded = zip(pieces, self.backend.encode_batch_fast(pieces), strict=True)
+        ids = {piece: it.ids for piece, it in encoded}
+        return [np.array([at for piece in it for at in ids[piece]], np.int64) for it in split]
 
     @staticmethod
     def lead_in(piece: str) -> str:
@@ -90,7 +98,7 @@ class Tokenizer:
 
     def knows_none(self, ids: Ids) -> bool:
         """Whether every word is unknown. Spaces, digits and punctuation tell a model little."""
-        if not self.count_unknown(ids):
+        if self.unknown not in ids.tolist():
             return False
         return not any(map(str.isalpha, self.decode(np.setdiff1d(ids, [self.unknown]).tolist())))
 
@@ -107,6 +115,16 @@ class Tokenizer:
         """Return the id of a token that no text produces, adding it if it is new."""
         self.backend.add_special_tokens([token])
         return self.backend.get_vocab()[token]
+
+    @cached_property
+    def _parts_at_spaces(self) -> bool:
+        """Whether a word's tokens never depend on its neighbours, as in BERT's WordPiece."""
+        backend = self.backend
+        return (
+            isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+            and isinstance(backend.normalizer, normalizers.BertNormalizer)
+            and all(it.special for it in backend.get_added_tokens_decoder().values())
+        )
 
     @cached_property
     def _character_ids(self) -> Ids | None:

@@ -40,7 +40,7 @@ class EncodedText(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(tree.size for tree in self.trees)
+        return sum([len(tree.trunk) for tree in self.trees])
 
     @property
     def record(self) -> Record:
@@ -142,10 +142,16 @@ class TextModel(Labelling[Text, EncodedText]):
         return self.encode(self.target.labelled(rows, source, reading))
 
     def encode_one(self, item: Text) -> EncodedText:
+        return self.encode_many([item])[0]
+
+    def encode_many(self, items: Sequence[Text]) -> list[EncodedText]:
+        ids = iter(self.backbone.tokenizer.encode_many([it for item in items for it in item.parts]))
+        return [self._encoded(item, [next(ids) for _ in item.parts]) for item in items]
+
+    def _encoded(self, item: Text, parts: list[Ids]) -> EncodedText:
         if not any(item.parts):
             return EncodedText([], item)
         tokenizer = self.backbone.tokenizer
-        parts = [tokenizer.encode(part) for part in item.parts]
         is_long = sum(map(len, parts)) > self.template.room(self.max_tokens, len(parts))
         unread = Unread(is_long and self.long != "windows", any(map(tokenizer.knows_none, parts)))
         return EncodedText(self._fit(parts), item, unread)
@@ -165,9 +171,11 @@ class TextModel(Labelling[Text, EncodedText]):
             trees += self.template.fit(parts[::-1], self.max_tokens, self.long)
         return trees
 
-    def outputs(self, examples: Sequence[EncodedText]) -> tuple[list[Tensor], Losses]:
+    def outputs(self, examples: Sequence[EncodedText]) -> tuple[Sequence[Tensor], Losses]:
         states, losses = self.backbone.pooled([tree for it in examples for tree in it.trees])
-        each = self.head(states).split([len(example.trees) for example in examples])
+        if len(outputs := self.head(states)) == len(examples):  # each has one sequence
+            return outputs.unbind(), losses
+        each = outputs.split([len(example.trees) for example in examples])
         return [sequences.mean(dim=0) for sequences in each], losses
 
     def joined(self, outputs: list[Tensor]) -> Tensor:
