@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import os
 import re
 import tempfile
@@ -9,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import groupby
-from operator import concat
 from typing import IO, Any
 
 import msgspec
@@ -60,7 +60,7 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
                 file.write("]\n")
 
 
-def beside(cells: Row, added: dict[str, Any]) -> Row:
+def beside(cells: Row, added: Row) -> Row:
     """Put our columns after the user's. One of theirs that has our name becomes `input_<name>`."""
 
     def kept(name: str) -> str:
@@ -69,7 +69,7 @@ def beside(cells: Row, added: dict[str, Any]) -> Row:
             renamed = f"input_{renamed}"
         return renamed
 
-    return {kept(name) if name in added else name: it for name, it in cells.items()} | added
+    return {**{kept(name) if name in added else name: it for name, it in cells.items()}, **added}
 
 
 class _Table:
@@ -107,7 +107,8 @@ class _Table:
 
 
 def _json_line(row: Row) -> str:
-    return "{" + ", ".join(map(concat, _keys(tuple(row)), _spelled(row.values(), _to_json))) + "}"
+    members = map(operator.add, _keys(tuple(row)), _spelled(row.values(), _to_json))
+    return "{" + ", ".join(members) + "}"
 
 
 @lru_cache(maxsize=8)

@@ -13,8 +13,8 @@ _CACHE_LINE = 16  # weights
 _FEW_ROWS = 16
 _ONE_TEXT = 48  # rows; with more, MKL's copy of the weights pays for itself
 _VECTOR = 8  # floats in an AVX2 register
-# Only AMD has SSE4a. An older PyTorch does not say.
-_IS_AMD = bool(getattr(torch.cpu, "get_capabilities", dict)().get("sse4a"))
+_CPU_HAS: Any = getattr(torch.cpu, "get_capabilities", dict)()  # not in every version
+_IS_AMD = bool(_CPU_HAS.get("sse4a"))  # which no other maker has
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

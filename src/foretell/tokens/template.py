@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class Template:
 
     def join(self, first: Ids, second: Ids | None = None) -> Tree:
         rest = [] if second is None else [self.separator, second]
-        # The cast is for an empty list, which NumPy takes for floats.
-        tokens = np.concatenate([self.start, first, *rest, self.end], dtype=int, casting="unsafe")
+        pieces: list[Any] = [self.start, first, *rest, self.end]
+        tokens = np.concatenate(pieces, dtype=np.int64, casting="unsafe")  # [] counts as floats
         in_second = len(second) + len(self.end) if second is not None and self.segmented else 0
         return Tree(tokens, second_segment=in_second)
 
