@@ -15,7 +15,7 @@ from foretell.tasks.tag.model import Tagging, filled
 from foretell.tasks.text.label_sets import label_sets
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.records import Text, usable
-from foretell.tasks.text.targets import SeveralLabels, Target, _is_unfilled
+from foretell.tasks.text.targets import SeveralLabels, Target, is_unfilled
 
 Marks = set[Entity]  # the label of a whole text starts and ends at 0
 
@@ -107,7 +107,7 @@ def _classes(settings: dict[str, Any]) -> list[str]:
 def _written(target: Target, texts: list[Text], names: Names) -> list[list[str]]:
     """The model's own parser refuses the flags of another kind, and rows that await a label."""
     plain = replace(names.reading, rename=None, none_label=None)
-    target.parse(texts if any(map(_is_unfilled, texts)) else [], plain)
+    target.parse(texts if any(map(is_unfilled, texts)) else [], plain)
     if not isinstance(target, SeveralLabels):
         return [[it.label] for it in texts]
     reading = replace(plain, label_separator=plain.label_separator or target.separator)

@@ -56,11 +56,13 @@ def labelling_trial(task: Labelling[Any, Any], data: Source, names: Names) -> Tr
     facts = list(map(task.has_learned, examples)), seconds, *_size(task)
     if task.name == "regress":
         return Trial(task.shares(examples, outputs), rows, *facts)
+    single = task.metric == "accuracy" and task.name != "tag"
+    if single and names.reading.none_label is None:
+        task.threshold = 0  # as in eval, a calibrated model's best guess counts
     answers = [
         Answer(it.item, true, answered(it.item, task.answer(it, output).result, names))
         for it, true, output in zip(examples, wanted, outputs, strict=True)
     ]
-    single = task.metric == "accuracy" and task.name != "tag"
     shares = _shares(str(task.metric), answers, single, set())
     return Trial(shares, [rows, wanted], *facts, answers, single)
 

@@ -90,7 +90,8 @@ class Predicting(Loaded):
             else:
                 predictions = labelling.predict(data, reading)
             for it in predictions:
-                add(beside(it.cells, it.columns))
+                if options.out is not None:
+                    add(beside(it.cells, it.columns))
                 yield it.result
 
     def _checked(self, options: AnyEvaluate | AnyPredict) -> str:

@@ -10,25 +10,29 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import torch
-from numpy.typing import NDArray
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
 from torch import Tensor, nn
 from torch.nn import functional
 
 from foretell.models.backbone import Backbone
 from foretell.nn.batch import Batch, Rows
+from foretell.nn.precision import prepared_for_int8
 from foretell.options import ExportPrecision
 from foretell.tasks.spec import Export
 
 _OPSET = 21
 _RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
-_INT8_ACTIVATIONS = 4  # as MatMulNBits numbers its levels of accuracy
-_BLOCK = 32  # weights or activations that share a scale
+# Without VNNI, x86 adds pairs of signed products in 16 bits. In a short row many weights lie near
+# the largest, and would overflow that. Unsigned weights are slower, but cannot.
+_NARROW = 256
+_BLOCK = 32  # of the embedding's weights, that share a scale
 
 
 class Padded(nn.Module):
@@ -96,56 +100,71 @@ def write_graph(path: Path, model: Padded, inputs: list[str], precision: ExportP
 
 
 def _to_int8(model: ir.Model) -> None:
-    """Store the blocks' matrices and the embedding in 8 bits, for ONNX Runtime's own operators.
-
-    Activations get a scale for each block too. With one scale for all, as in `quantize_dynamic`,
-    MPNet's few huge channels would leave no levels for the rest.
-    """
+    """Store the blocks' matrices and the embedding in 8 bits, for ONNX Runtime's own operators."""
     graph = model.graph
     for name, weight in list(graph.initializers.items()):
         is_matrix = name.startswith("transformer.") and name.endswith("weight")
         for node in weight.consumers():
-            settings = {"bits": 8, "block_size": _BLOCK}
+            tape = _Tape(graph, weight)
             if node.op_type == "Gemm" and is_matrix:
-                inputs, _, *bias = node.inputs
-                outs, ins = _array(weight).shape
-                levels, scales = _quantised(graph, weight, in_blocks=True)
-                operator, operands = "MatMulNBits", [inputs, levels, scales, None, None, *bias]
-                settings |= {"K": ins, "N": outs, "accuracy_level": _INT8_ACTIVATIONS}
+                new = _int8_product(tape, node.inputs[0], *node.inputs[2:])
             elif node.op_type == "Gather" and name == "transformer.embedding":
-                levels, scales = _quantised(graph, weight, in_blocks=False)
-                operator, operands = "GatherBlockQuantized", [levels, node.inputs[1], scales]
+                new = _int8_lookup(tape, node.inputs[1])
             else:
                 continue
-            new = ir.node(operator, operands, settings, domain=_RUNTIME)
             ir.convenience.replace_nodes_and_values(
-                graph, node, [node], [new], node.outputs, new.outputs
+                graph, node, [node], tape.nodes, node.outputs, [new]
             )
     graph.opset_imports[_RUNTIME] = 1
     RemoveUnusedNodesPass()(model)
 
 
-def _array(weight: ir.Value) -> NDArray[np.float32]:
-    assert weight.const_value is not None
-    return weight.const_value.numpy()
+class _Tape:
+    """Collects the nodes that replace one use of a weight. An array becomes an initializer."""
+
+    def __init__(self, graph: ir.Graph, weight: ir.Value) -> None:
+        assert weight.const_value is not None
+        self._graph, self.matrix = graph, weight.const_value.numpy()
+        self.nodes: list[ir.Node] = []
+
+    def __call__(self, operator: str, *operands: Any, domain: str = "", **given: int) -> ir.Value:
+        inputs = [it if isinstance(it, ir.Value) else self._constant(it) for it in operands]
+        self.nodes.append(ir.node(operator, inputs, given, domain=domain))
+        return self.nodes[-1].outputs[0]
+
+    def _constant(self, values: Any) -> ir.Value:
+        array = np.array(values, order="C")
+        name = f"{array.dtype}{list(array.shape)}.{sha256(array.data).hexdigest()[:16]}"
+        if name not in self._graph.initializers:  # equal arrays are stored once
+            self._graph.register_initializer(ir.val(name, const_value=ir.tensor(array)))
+        return self._graph.initializers[name]
 
 
-def _quantised(graph: ir.Graph, weight: ir.Value, *, in_blocks: bool) -> list[ir.Value]:
-    """Add a matrix's levels, with 128 for zero, and a scale for each block of each row."""
-    matrix = _array(weight)
-    rows, columns = matrix.shape
-    blocks = np.pad(matrix, [(0, 0), (0, -columns % _BLOCK)]).reshape(rows, -1, _BLOCK)
+def _int8_product(add: _Tape, inputs: Any, *bias: Any) -> ir.Value:
+    """As `Int8Product`: rotate, scale each token, and multiply whole numbers."""
+    weight, rotation, scales = (it.numpy() for it in prepared_for_int8(torch.tensor(add.matrix)))
+    step, zero = np.float32(1 / 127), np.uint8(128)
+    levels, zeros = np.rint(weight.T / scales).astype(np.int8), []  # [I, O]
+    if len(levels) < _NARROW:
+        scales = np.abs(weight).max(axis=1).clip(min=1e-20) * step
+        levels, zeros = np.rint(weight.T / scales + zero).astype(np.uint8), [zero]
+    groups = add("MatMul", add("Reshape", inputs, [-1, len(rotation)]), rotation)
+    rotated = add("Reshape", groups, [-1, len(levels)])  # [T, I]
+    largest = add("Max", add("ReduceMax", add("Abs", rotated), [1]), np.float32(1e-20))  # [T, 1]
+    rounded = add("QuantizeLinear", add("Div", rotated, largest), step, zero)
+    operands = rounded, levels, step, scales, zero, *zeros
+    outputs = add("Mul", add("MatMulIntegerToFloat", *operands, domain=_RUNTIME), largest)
+    return add("Add", outputs, *bias) if bias else outputs
+
+
+def _int8_lookup(add: _Tape, tokens: Any) -> ir.Value:
+    """Each block of a row has a scale, and 128 stands for zero."""
+    rows, columns = add.matrix.shape
+    blocks = np.pad(add.matrix, [(0, 0), (0, -columns % _BLOCK)]).reshape(rows, -1, _BLOCK)
     scales = np.abs(blocks).max(axis=2).clip(min=1e-30) / 127
-    levels = (np.rint(blocks / scales[..., None]) + 128).astype(np.uint8)
-    if not in_blocks:
-        levels = levels.reshape(rows, -1)[:, :columns]
-    added = [
-        ir.val(f"{weight.name}.{name}", const_value=ir.tensor(array))
-        for name, array in (("levels", levels), ("scales", scales))
-    ]
-    for value in added:
-        graph.register_initializer(value)
-    return added
+    levels = (np.rint(blocks / scales[..., None]) + 128).astype(np.uint8).reshape(rows, -1)
+    operands = levels[:, :columns], tokens, scales
+    return add("GatherBlockQuantized", *operands, domain=_RUNTIME, bits=8, block_size=_BLOCK)
 
 
 @contextmanager

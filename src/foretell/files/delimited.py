@@ -104,7 +104,7 @@ def _data_rows(file: TextFile, delimiter: str, header: Header) -> Iterator[Row]:
     broken = (cells for _, cells in rows() if "\n" in "".join(cells) and not swallows(cells))
     bare = delimiter == "\t" and _has_bare_quotes(file, header, broken)
     for line, cells in rows(bare=bare, strict=True):
-        if swallows(cells):
+        if "\n" in "".join(cells) and swallows(cells):
             last = line + "".join(cells).count("\n")
             raise InputError(
                 f"{file.path} lines {line} to {last} look like rows, but two quotation marks make "

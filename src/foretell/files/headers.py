@@ -46,7 +46,7 @@ class Header(NamedTuple):
 
 
 def filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return len([cell for cell in cells if cell.strip()])
 
 
 def shape(cell: str) -> str:

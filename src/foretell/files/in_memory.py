@@ -66,7 +66,7 @@ def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
 
 def _row(item: Any) -> Any:
     """A string is a text, a tuple of two a pair of texts, and a list the words of a sentence."""
-    value = _plain(item)
+    value = item if type(item) is str else _plain(item)
     if isinstance(item, tuple):
         return dict(zip(("text", "text_pair"), value, strict=True)) if len(item) == 2 else item
     if isinstance(value, list):

@@ -6,7 +6,7 @@ Shapes: N texts, C outputs.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, zip_longest
 from statistics import fmean
 from typing import Any, Literal
 
@@ -55,6 +55,7 @@ class Target(nn.Module, ABC):
     def __init__(self, labels: list[str]) -> None:
         super().__init__()
         self.labels = labels  # one for each output
+        self._columns = [f"p_{name}" for name in labels]
         self.register_buffer("temperature", torch.ones(()))
 
     def settings(self) -> dict[str, Any]:
@@ -243,18 +244,15 @@ class OneClass(Target):
     def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
         shares = self.scores(output).tolist()
         probabilities = dict(zip(self.labels, shares, strict=False))
-        score, own = max(shares, default=None), {}
+        score = best = max(shares, default=None)
+        own = {}
         if self.gate and threshold is None:
             score = float(self.gate.scores(self.logits(output)[None])) if shares else None
             threshold, own = self.gate.threshold, {"score": score}
-        sure = score is not None and not score < (threshold or 0)
-        label = self.labels[output.argmax()] if sure else None
-        columns = {
-            "predicted_label": label,
-            "confidence": max(shares, default=None),
-            **own,
-            **{f"p_{name}": probabilities.get(name) for name in self.labels},
-        }
+        sure = best is not None and score is not None and not score < (threshold or 0)
+        label = self.labels[shares.index(best)] if sure else None
+        columns: dict[str, Any] = {"predicted_label": label, "confidence": best, **own}
+        columns.update(zip_longest(self._columns, shares))
         result = {"label": label, **own, "probabilities": probabilities}
         return Prediction(text.record.cells, result, columns)
 
@@ -274,7 +272,7 @@ class SeveralLabels(Target):
         return {"labels": self.labels, "multi_label": True, "label_separator": self.separator}
 
     def parse(self, texts: Sequence[Text], reading: Reading) -> list[tuple[int, ...]]:
-        if unfilled := [text for text in texts if _is_unfilled(text)]:
+        if unfilled := [text for text in texts if is_unfilled(text)]:
             raise InputError(
                 f"{unfilled[0].record.where} has not been labelled ({len(unfilled):,} of "
                 f"{len(texts):,} rows have not). Fill it in, or leave such rows out with "
@@ -439,7 +437,7 @@ def answer_metrics(gate: Gate, answered: Tensor, right: Tensor, wanted: Tensor) 
     return figures
 
 
-def _is_unfilled(text: Text) -> bool:
+def is_unfilled(text: Text) -> bool:
     """In a row that `suggest` or `review` wrote, empty cells do not mean that no label applies."""
     record = text.record
     if text.label or "suggested_label" not in record.cells:
