@@ -55,7 +55,7 @@ class SelfTraining:
         # Left alone, a class that is guessed too often would grow with every round.
         evened = functional.normalize(probabilities * prior / probabilities.mean(dim=0), p=1)
         confidence, labels = evened[self._neighbours].mean(dim=1).max(dim=1)  # [U]
-        order, guesses = confidence.argsort(descending=True, stable=True), {}
+        order, guesses = confidence.argsort(descending=True, stable=True), dict[int, int]()
         for label in labels.unique().tolist():
             own = order[labels[order] == label].tolist()
             guesses |= dict.fromkeys(own[: max(1, round(share * len(own)))], label)
