@@ -35,7 +35,9 @@ class NgramEmbedding(nn.Module):
             hashes = ((before + 1) * _MULTIPLIER + batch.tokens) % _MODULUS
             rows.append(hashes % self.rows + order * self.rows)
         indices, weights = torch.stack(rows, dim=1), None  # [T, N]
-        if self.training and self.dropout:  # in new text, many n-grams are unknown
+        if not self.training:  # the table may be in half precision, and ONNX has no bags
+            return functional.embedding(indices, self.table).float().sum(dim=1)
+        if self.dropout:  # in new text, many n-grams are unknown
             weights = dropout(self.table.new_ones(indices.shape), self.dropout)
         return functional.embedding_bag(
             indices, self.table, mode="sum", sparse=self.sparse, per_sample_weights=weights

@@ -1,0 +1,1 @@
+"""Distilling: a small, quick student learns to answer as a trained run does."""

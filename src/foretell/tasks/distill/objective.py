@@ -1,0 +1,130 @@
+"""What a student is trained on and judged by: its teacher's answers.
+
+Shapes: U answers for one record (one for a text, or one for each word), C outputs.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foretell.models.backbone import Losses
+from foretell.tasks.metrics import Shares, correlations, fit_temperature, with_interval
+from foretell.tasks.tag.model import Tagging
+from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.targets import Number, SeveralLabels
+from foretell.training.objective import Metrics, Objective
+
+_AGREEMENT = {  # by the first of these that a prediction has
+    "value": "the Pearson correlation of their numbers",
+    "entities": "the F1 of its entities against the teacher's",
+    "tokens": "the share of words that get the same tag",
+    "labels": "the micro F1 of its labels against the teacher's",
+    "label": "the share of texts that get the same label",
+}
+
+
+class Lesson(NamedTuple):
+    example: Any  # as the student encodes it
+    wanted: Tensor  # [U, C] probabilities, or a number in standard deviations
+    answer: Any = None  # the teacher's prediction, if this text is held out
+
+    @property
+    def size(self) -> int:
+        return int(self.example.size)
+
+
+class Distilling(Objective[Lesson]):
+    """Trains the student's own weights, and is saved as the student's own task."""
+
+    metric = "agreement"
+
+    def __init__(self, student: TextModel | Tagging) -> None:
+        super().__init__(student.backbone)
+        self.name, self.head = student.name, student.head
+        self.student: Any = student
+
+    @property
+    def _target(self) -> Any:
+        """A tagger has none."""
+        return getattr(self.student, "target", None)
+
+    def labelled(self, example: Any) -> Lesson:
+        if self._target:
+            return Lesson(example, self._target.as_vectors([example.item]))
+        return Lesson(example, torch.eye(len(self.student.labels))[example.targets])
+
+    def taught(self, example: Any, output: Tensor, teacher: Any) -> Lesson:
+        """A teacher's calibrated probabilities say more than its label (Hinton et al., 2015)."""
+        if not self._target:
+            output = output.softmax(dim=1)
+        elif not isinstance(self._target, Number):
+            output = teacher.target.scores(output)
+        return Lesson(example, torch.atleast_2d(output).float())
+
+    def forward(self, lessons: Sequence[Lesson]) -> Losses:
+        outputs, _ = self.student.outputs([it.example for it in lessons])
+        return {"loss": self._loss(*_stacked(outputs, lessons))}
+
+    def _loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+        if self._target:
+            return self._target.loss(outputs, wanted)
+        return functional.cross_entropy(outputs, wanted, reduction="sum")
+
+    def totals(self, lessons: Sequence[Lesson]) -> dict[str, float]:
+        return {"loss": sum(len(it.wanted) for it in lessons)}
+
+    def infer(self, lessons: Sequence[Lesson]) -> list[Tensor]:
+        return self.student.infer([it.example for it in lessons])
+
+    def metrics(self, lessons: Sequence[Lesson], outputs: Sequence[Tensor]) -> Metrics:
+        loss = float(self._loss(*_stacked(outputs, lessons))) / self.totals(lessons)["loss"]
+        items = [it.example.item for it in lessons]
+        results = [it.result for it in map(self.student.describe, items, outputs)]
+        ours, theirs = list(map(answer_of, results)), [it.answer for it in lessons]
+        if isinstance(self._target, Number):
+            found = correlations(np.array(theirs), np.array(ours))
+            figures = {f"agreement{it}": found[f"pearson{it}"] for it in ("", "_interval")}
+        else:  # an F1, which for one label is the share of texts that get the same
+            pairs = list(zip(ours, theirs, strict=True))
+            parts, wholes = torch.tensor([[2 * len(a & b), len(a) + len(b)] for a, b in pairs]).T
+            figures = with_interval(Shares("agreement", parts, wholes))
+        meaning = next(it for key, it in _AGREEMENT.items() if key in results[0])
+        return {"examples": len(lessons), "loss": loss, **figures, "agreement_is": meaning}
+
+    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+        return (-metrics["loss"],)
+
+    @torch.no_grad()
+    def calibrate(self, lessons: Sequence[Lesson]) -> None:
+        """Make the student as sure as the teacher is of the student's answers."""
+        outputs, wanted = _stacked(self.infer(lessons), lessons)
+        if isinstance(self._target, SeveralLabels):  # each is a no or a yes
+            outputs = functional.pad(outputs.view(-1, 1), (1, 0))
+            wanted = torch.stack([1 - wanted.flatten(), wanted.flatten()], dim=1)
+        temperature = 1 if isinstance(self._target, Number) else fit_temperature(outputs, wanted)
+        for weight in self.head.parameters():
+            weight /= temperature
+
+    def settings(self) -> dict[str, Any]:
+        return self.student.settings()
+
+
+def answer_of(result: dict[str, Any]) -> Any:
+    """Return a prediction's number, or the set of all that it asserts."""
+    if "value" in result:
+        return result["value"]
+    if "entities" in result:
+        return {(it["start"], it["end"], it["label"]) for it in result["entities"]}
+    if "tokens" in result:
+        return set(enumerate(result["labels"]))
+    shares = result["probabilities"]  # below a threshold, there is no `label`
+    return set(result.get("labels", [max(shares, key=shares.get)]))
+
+
+def _stacked(outputs: Sequence[Tensor], lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
+    stacked = torch.vstack(list(outputs))
+    return stacked, torch.cat([it.wanted for it in lessons]).to(stacked)

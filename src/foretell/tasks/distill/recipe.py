@@ -1,0 +1,168 @@
+"""From a teacher and unlabelled text to the job that trains its student."""
+
+import heapq
+import time
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from foretell.changes import changed
+from foretell.errors import InputError
+from foretell.files.tables import name_of
+from foretell.options import Reading, Training
+from foretell.options.distilling import Distill
+from foretell.progress import notify
+from foretell.runs.folder import Checkpoint
+from foretell.runs.learned import Learned, fingerprint
+from foretell.runs.schema import Decisions
+from foretell.tasks import bases, spec_of
+from foretell.tasks.distill import students
+from foretell.tasks.distill.objective import Distilling, answer_of
+from foretell.tasks.spec import restored
+from foretell.tasks.splits import checksum, hold_out
+from foretell.tasks.text.targets import SeveralLabels
+from foretell.training.job import Job
+from foretell.training.loop import Stage
+from foretell.training.plan import Budget, Plan
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_LEAST_TEXTS, _LEAST_PER_LABEL = 500, 20
+_MOST_HELD_OUT, _TIMED = 500, 200  # texts
+
+
+def prepare(
+    teacher: Any,
+    labelled: list[Any],
+    options: Distill,
+    costs: dict[str, Any],
+    stored: Checkpoint | None,
+) -> Job:
+    """Return the job for a new student or the `stored` one. It ends by filling in `costs`."""
+    items, training = _unlabelled(teacher, labelled, options), options.part(Training)
+    if stored:
+        student, base, decisions = restored(stored), stored.origin.base, stored.origin.decisions
+    else:
+        student, (base, reason) = _new_student(teacher, [it.text for it in items], options)
+        decisions = Decisions(base_reason=reason)
+    task, examples = Distilling(student), student.encode(items)
+    keys, share = [fingerprint(it.text) for it in items], min(0.1, _MOST_HELD_OUT / len(items))
+    kept, held = hold_out(keys, options.seed, name_of(options.unlabelled), Learned(), share=share)
+
+    outputs = teacher_outputs(teacher, items)
+    lessons = [task.taught(*it, teacher) for it in zip(examples, outputs, strict=True)]
+    train = [lessons[at] for at in kept] + [
+        task.labelled(student.encode_one(it)) for it in labelled
+    ]
+    valid = [
+        lessons[at]._replace(answer=answer_of(teacher.describe(items[at], outputs[at]).result))
+        for at in held
+    ]
+    learned = (fingerprint(it.example.item.text, task.name) for it in train)
+    task.learned = teacher.learned.passed_on().with_own(learned)
+
+    plan = students.plan_for(student.backbone, sum(it.size for it in train))
+    plan = replace(plan, budget=Budget.asked(training) or plan.budget).adjusted(training)
+    plan = Plan.from_stored(stored.origin.plans[0]) if stored else plan
+
+    def finish(_: object) -> None:
+        for name, weight in task.transformer.named_parameters():
+            if name in ("embedding", "ngram_embedding.table"):  # these are most of a student
+                weight.data = weight.data.half()
+        task.calibrate(valid)
+        costs["student"]["megabytes"] = megabytes(student)
+        for name, model in ("teacher", teacher), ("student", student):
+            costs[name]["texts_per_second"] = _speed(model, [items[at] for at in held[:_TIMED]])
+
+    heads = b"".join(
+        it.cpu().float().numpy().tobytes() for it in teacher.head.state_dict().values()
+    )
+    checksums = {"unlabelled text": checksum(items), "training data": checksum(labelled)}
+    return Job(
+        stages=[Stage(task, lambda _: train, valid, plan)],
+        base=base,
+        base_revision=stored.origin.base_revision if stored else student.backbone.revision,
+        decisions=decisions,
+        checksums=checksums | {"teacher": zlib.crc32(heads)},
+        facts={"size": options.size, "examples": len(train), "labelled": len(labelled), **costs},
+        specimen=items[held[0]].text if student.backbone.depth else "",
+        validated_on="held_out",
+        evaluate=lambda: task.measure(valid),
+        finish=finish,
+    )
+
+
+def teacher_outputs(teacher: Any, items: Sequence[Any]) -> list[Tensor]:
+    notify(f"The teacher labels {len(items):,} texts.")
+    return teacher.infer(list(map(teacher.encode_one, items)))
+
+
+def megabytes(model: Any) -> float:
+    return sum(it.nbytes for it in model.parameters()) / 1e6
+
+
+def _unlabelled(teacher: Any, labelled: list[Any], options: Distill) -> list[Any]:
+    """Return one copy of each text that has no label, or a sample if there are too many."""
+    name, most = name_of(options.unlabelled), options.max_texts
+    known, rows = {fingerprint(it.text) for it in labelled}, 0
+    found: dict[int, Any] = {}
+    for rows, item in enumerate(teacher.read(options.unlabelled, options.part(Reading)), 1):  # noqa: B007
+        if item.text.strip() and (key := fingerprint(item.text)) not in known:
+            found.setdefault(key, item)
+        if (
+            len(found) > 2 * most
+        ):  # the lowest hashes are a fair sample, however the rows are sorted
+            found = {key: found[key] for key in heapq.nsmallest(most + 1, found)}
+    needed = max(_LEAST_TEXTS, _LEAST_PER_LABEL * len(teacher.settings().get("labels", ())))
+    if most < needed:
+        raise InputError(f"This student needs {needed:,} texts. Give --max-texts {needed} or more.")
+    if len(found) < needed:
+        raise InputError(
+            f"{name} has {len(found):,} different texts{' that have no label' * bool(known)}, and "
+            f"this student needs at least {needed:,}. Add {needed - len(found):,} more like those "
+            f"that it will be asked about; {5 * needed:,} in all would be better."
+        )
+    if count := rows - min(most, len(found)):
+        why = "are empty, or copies of other rows"
+        why = f"are past --max-texts {most}" if len(found) > most else why
+        changed("rows_left_out", count, f"Leaving out {count:,} rows of {name} that {why}.")
+    return [found[key] for key in sorted(found)[:most]]
+
+
+def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any, bases.Choice]:
+    """It has the teacher's labels, columns and ways of reading a text."""
+    if options.base:
+        choice = bases.Choice(str(options.base))
+    elif bases.is_english(texts):
+        choice = bases.fetched(ENGLISH, "the texts are English")
+    else:
+        choice = bases.fetched(OTHER_LANGUAGES, "the texts are not all English")
+    if (
+        choice.base == "scratch"
+        or not (base := bases.opened(str(choice.base), Training())).is_encoder
+    ):
+        raise InputError(
+            f"--base must be an encoder, such as {ENGLISH}. Give one, or leave it out."
+        )
+    cut = students.tiny if options.size == "tiny" else students.small
+    backbone = cut(bases.loaded(base, texts, Training(), share=0), texts)
+    window = min(teacher.window, backbone.transformer.config.context)
+    if teacher.name == "tag":
+        own = {"window": window, "overlap": min(teacher.overlap, window // 4), "look_ahead": False}
+    else:
+        own = {"max_tokens": window, "prompt": ""}
+    student = spec_of(teacher.name).restore(backbone, teacher.settings() | own)
+    if isinstance(target := getattr(teacher, "target", None), SeveralLabels):
+        student.target.threshold.copy_(target.threshold)
+    return student, choice
+
+
+def _speed(model: Any, items: Sequence[Any]) -> float:
+    """Return the texts a second, from strings to predictions."""
+    began = time.perf_counter()
+    examples = list(map(model.encode_one, items))
+    answers = list(map(model.answer, examples, model.infer_quietly(examples)))
+    return len(answers) / (time.perf_counter() - began)

@@ -1,0 +1,225 @@
+"""A student answers as its teacher does, says so honestly, and is an ordinary run."""
+
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from conftest import colour_texts, records_for, write_jsonl
+
+import foretell
+from foretell.errors import InputError, Stopped
+from foretell.runs.learned import fingerprint
+from foretell.tasks.distill import recipe, students
+from foretell.tasks.intervals import wilson_interval
+from foretell.training.saving import Saver
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+POOL = list(dict.fromkeys(it["text"] for it in colour_texts(220, seed=1)))
+NEW = colour_texts(30, seed=2)
+SEVERAL = [it | {"label": [it["label"], *["cat"] * ("cat" in it["text"])]} for it in NEW]
+DATA = {"classify": NEW, "several": SEVERAL} | {
+    it: records_for(it, 30) for it in ("regress", "tag")
+}
+
+
+@pytest.fixture(autouse=True)
+def little_text_suffices(monkeypatch):
+    monkeypatch.setattr(recipe, "_LEAST_TEXTS", 100)
+
+
+@pytest.fixture(scope="module")
+def base(publish_encoder):
+    return publish_encoder("bert", num_hidden_layers=3).folder
+
+
+@pytest.fixture(scope="module")
+def teacher(base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("teacher")
+    rows = [{"message": it["text"], "colour": it["label"]} for it in colour_texts(90)]
+    columns = {"text_column": ["message"], "label_column": ["colour"]}
+    budget = {"steps": 40, "lr": 3e-3, "freeze": 0, "depth": 1}
+    foretell.train("classify", rows, base=base, out=folder, max_tokens=20, **columns, **budget)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tiny(teacher, base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recipe, "_LEAST_TEXTS", 100)
+        foretell.distill(teacher, unlabelled=POOL, size="tiny", base=base, out=folder)
+    return folder
+
+
+def held_out(student, task="classify"):
+    return [it for it in POOL if fingerprint(it, task) not in student._checkpoint.learned]
+
+
+def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
+    command, teacher, base, tmp_path
+):
+    rows = [{"message": it, "colour": "wrong"} for it in [*POOL, *map(str.upper, POOL[:7]), " "]]
+    pool, own = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "own.jsonl"
+    write_jsonl(own, [{"message": "black and red", "colour": "red"}])
+    given = (
+        "distill",
+        teacher,
+        own,
+        "--unlabelled",
+        pool,
+        "--base",
+        shutil.copytree(base, tmp_path / "base"),
+    )
+    result = command(*given, "--size", "tiny", "--out", tmp_path / "run")
+    assert result.status == 0, result.err
+    assert "agreement with its teacher is" in result.out and "texts a second" in result.out
+    page = (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "agreement with its teacher" in page and "accuracy" not in result.out + result.err
+
+    shutil.rmtree(tmp_path / "base")
+    student = foretell.load(tmp_path / "run")
+    assert student.summary["data_changes"] == {"rows_left_out": 8}
+    assert student.summary["examples"] + student.summary["valid"]["examples"] == len(POOL) + 1
+    assert student._checkpoint.task_settings == foretell.load(teacher)._checkpoint.task_settings
+    new = [{"message": it["text"], "colour": it["label"]} for it in NEW]
+    assert student.evaluate(new)["accuracy"] > 0.9
+    learned = [{"message": it["text"], "colour": it["label"]} for it in colour_texts(90)]
+    assert student.evaluate(learned)["learned_rows"] == 90  # which only the teacher saw
+
+
+@pytest.mark.parametrize("kind", DATA)
+def test_agreement_is_that_of_the_saved_student_on_unseen_text(base, tmp_path, kind):
+    task = kind.replace("several", "classify")
+    teacher = foretell.train(task, DATA[kind], base=base, steps=12, lr=3e-3, depth=1)
+    foretell.distill(teacher, DATA[kind], unlabelled=POOL, base=base, steps=10, out=tmp_path)
+    student = foretell.load(tmp_path)
+    texts, valid = held_out(student, task), student.summary["valid"]
+    ours, theirs = student.predict(texts), teacher.predict(texts)
+    if kind == "regress":
+        expected = np.corrcoef(*([it["value"] for it in each] for each in (ours, theirs)))[0, 1]
+    elif kind == "classify":
+        same = sum(a["label"] == b["label"] for a, b in zip(ours, theirs, strict=True))
+        expected = same / len(texts)
+        assert valid["agreement_interval"] == pytest.approx(wilson_interval(same, len(texts)))
+    else:
+        ours, theirs = (
+            {
+                (row, it if kind == "several" else (it["start"], it["end"]))
+                for row, found in enumerate(each)
+                for it in found.get("entities", found["labels"])
+            }
+            for each in (ours, theirs)
+        )
+        expected = 2 * len(ours & theirs) / (len(ours) + len(theirs))
+    assert (valid["examples"], valid["agreement"]) == (
+        len(texts),
+        pytest.approx(expected, abs=1e-4),
+    )
+    assert "accuracy" not in valid and len(student._checkpoint.backbone.transformer.blocks) == 2
+    stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    assert stored["embedding"].dtype == torch.float16
+    size = sum(it.nbytes for it in stored.values()) / 1e6
+    assert student.summary["student"]["megabytes"] == pytest.approx(size, rel=1e-3)
+
+
+def test_no_other_temperature_brings_a_student_nearer_to_its_teacher(teacher, base):
+    student = foretell.distill(teacher, unlabelled=POOL, size="tiny", base=base, steps=20)
+    ours, theirs = (
+        torch.tensor(
+            [list(it["probabilities"].values()) for it in model.predict(held_out(student))]
+        )
+        for model in (student, foretell.load(teacher))
+    )
+    doubt = 1 / (len(ours) + 1)
+    losses = [
+        torch.nn.functional.cross_entropy(ours.log() * it, theirs, label_smoothing=doubt)
+        for it in (1, 0.8, 1.25)
+    ]
+    assert losses[0] == min(losses)
+
+
+def test_a_tiny_student_exports_to_onnx(tiny, tmp_path, monkeypatch):
+    import onnxruntime
+    import tokenizers
+
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
+    (student := foretell.load(tiny)).export(tmp_path / "new", format="onnx")
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "new" / "tokenizer.json"))
+    tokenizer.enable_padding()
+    rows = tokenizer.encode_batch(POOL[:9])
+    inputs = {"input_ids": [it.ids for it in rows]}
+    inputs["attention_mask"] = [it.attention_mask for it in rows]
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "new" / "model.onnx").run(None, inputs)
+    ours = [list(it["probabilities"].values()) for it in student.predict(POOL[:9])]
+    np.testing.assert_allclose(torch.tensor(logits).softmax(1), ours, atol=1e-5)
+
+
+def test_a_tiny_student_explains_and_embeds_and_refuses_what_needs_blocks(tiny, tmp_path):
+    student = foretell.load(tiny)
+    (answer,) = student.predict(["the red cat"], explain=True)
+    assert max(answer["words"], key=lambda it: it["effect"])["text"] == "red"
+    assert student.embed(POOL[:2]).shape == (2, 32)
+    for call, message in (
+        (lambda: student.attention("red"), "no attention"),
+        (lambda: student.export(tmp_path / "new"), "onnx"),
+        (lambda: foretell.train("classify", NEW, base=tiny), "no layers"),
+    ):
+        with pytest.raises(InputError, match=message):
+            call()
+
+
+def test_a_large_vocabulary_is_learned_anew_and_a_large_pile_is_sampled(
+    teacher, publish_encoder, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(students, "_TOKENS", 310)
+    options = {"size": "tiny", "base": publish_encoder("xlm-roberta").folder, "max_texts": 100}
+    with pytest.warns(match=f"{len(POOL) - 100} rows .* past"):
+        foretell.distill(teacher, unlabelled=POOL, out=tmp_path, **options)
+    student = foretell.load(tmp_path)
+    assert len(student._checkpoint.backbone.tokenizer) <= 310
+    assert student.summary["examples"] == 90
+    assert [it["label"] for it in student.predict(["the RED cat", "a Blue dog"])] == ["red", "blue"]
+
+
+def test_a_stopped_student_resumes_to_the_same_weights(teacher, base, tiny, tmp_path, monkeypatch):
+    options, usual = {"size": "tiny", "base": base, "out": tmp_path}, Saver.save_if_due
+
+    def stop(saver, state, **keywords):
+        saver._signal = 2 * (state.history.position.steps == 7)
+        usual(saver, state, **keywords)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(Saver, "save_if_due", stop)
+        foretell.distill(teacher, unlabelled=POOL, **options)
+    with pytest.raises(InputError, match="the unlabelled text has changed"):
+        foretell.distill(teacher, unlabelled=POOL[1:], resume=True, **options)
+    foretell.distill(teacher, unlabelled=POOL, resume=True, **options)
+    assert len({(it / "model.safetensors").read_bytes() for it in (tmp_path, tiny)}) == 1
+
+
+def test_what_cannot_work_is_refused_before_any_labelling(
+    command, teacher, base, monkeypatch, tmp_path
+):
+    pairs = [it | {"text_pair": "a"} for it in NEW]
+    pairs = foretell.train("classify", pairs, base=base, steps=1)
+    tagger = foretell.train("tag", DATA["tag"], base=base, steps=1)
+    monkeypatch.setattr(recipe, "teacher_outputs", None)
+    for model, options, message in (
+        (teacher, {"unlabelled": POOL[:60] * 3}, "60 different texts.* at least 100. Add 40 more"),
+        (teacher, {"max_texts": 5}, "max_texts=100"),
+        (teacher, {"out": teacher, "overwrite": True}, "holds the teacher"),
+        (teacher, {"label_column": ["a"]}, "needs labelled data"),
+        (teacher, {"data": [{"message": "a", "colour": "pink"}]}, "pink"),
+        (pairs, {"size": "tiny"}, 'size="small"'),
+        (tagger, {"size": "tiny"}, "cannot tag"),
+        (base, {}, "needs a classifier, regressor or tagger"),
+    ):
+        with pytest.raises(InputError, match=message):
+            foretell.distill(model, **{"unlabelled": POOL} | options)
+    pool = write_jsonl(tmp_path / "few.jsonl", NEW)
+    result = command("distill", teacher, "--unlabelled", pool, "--out", tmp_path / "run")
+    assert result.status == 2 and "at least 100" in result.err and not (tmp_path / "run").exists()
