@@ -45,6 +45,11 @@ model, began = foretell.load(sys.argv[1], device="cpu"), time.perf_counter()
 collections.deque(model.predict_each(sys.argv[2], out=sys.argv[3]), maxlen=0)
 print(json.dumps({"seconds": time.perf_counter() - began}))
 """
+# A child's peak memory starts at its parent's, so a small process stands between.
+RELAY = """
+import json, runpy, sys
+print(json.dumps({"child": runpy.run_path(sys.argv[1])["run_python"]("-c", *sys.argv[2:])}))
+"""
 
 
 def rows_of(path):
@@ -70,7 +75,7 @@ def data_of(name):
     else:
         with gzip.open(args.data / "glue/sst2-train.tsv.gz", "rt", encoding="utf-8") as file:
             rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-            texts = [it["sentence"].strip() for it in rows]
+            texts = [it["text"].strip() for it in rows]
     random.Random(0).shuffle(texts)
     barred = {fingerprint(it["text"]) for it in valid + test}
     return train, test, [{"text": it} for it in texts if fingerprint(it) not in barred]
@@ -149,7 +154,8 @@ def from_a_file(folder, texts, work):
         with (source := work / "rows.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([it] for it in ["text", *islice(cycle(texts), count)])
         (out := work / "predicted.csv").unlink(missing_ok=True)
-        result = harness.run_python("-c", STREAM, folder, source, out)
+        result = harness.run_python("-c", RELAY, harness.__file__, STREAM, folder, source, out)
+        result = result["child"]
         out.unlink()
         rate = count / result["seconds"]
         result |= {"rows": count, "texts_per_second": rate, "of_a_list_in_memory": rate / in_memory}
@@ -160,7 +166,6 @@ def measure(name, teacher):
     (work := args.work / name).mkdir(parents=True, exist_ok=True)
     train, test, pool = data_of(name)
     test, pool, tags = test[: args.trial], pool[: args.unlabelled], name == "wnut17"
-    train = train[: args.trial if name != "banking77" else None]
     metric, known = "entity_f1" if tags else "accuracy", label_once(work / "labels.json")
     inputs = [{"tokens": it["tokens"]} if tags else it["text"] for it in test]
     if teacher is None:

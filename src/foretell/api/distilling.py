@@ -17,7 +17,7 @@ from foretell.options.reading import Classes, Numbers
 from foretell.options.tasks import EVALUATE, require_honoured
 from foretell.runs.folder import Checkpoint
 from foretell.runs.origin import given_flags
-from foretell.tasks.distill.recipe import megabytes, prepare
+from foretell.tasks.distill.recipe import prepare
 from foretell.training.job import Job
 
 
@@ -39,12 +39,10 @@ def distill(model: PathName | Model, options: Distill) -> Model:
             labelling, examples = teacher._labelling(task, Framing()), []
         else:
             labelling, examples = teacher._labelled(options.data, task, Framing(), reading)
-        file = Path(teacher._name, WEIGHTS).expanduser()  # which may be in half precision
-        size = (
-            file.stat().st_size / 1e6 if teacher._name and file.exists() else megabytes(labelling)
-        )
-        costs = {"teacher": {"megabytes": size}, "student": {}}
-        return prepare(labelling, [it.item for it in examples], options, costs, stored)
+        size = sum(it.nbytes for it in labelling.parameters())
+        if teacher._name and (file := Path(teacher._name, WEIGHTS).expanduser()).exists():
+            size = file.stat().st_size  # which may be in half precision
+        return prepare(labelling, [it.item for it in examples], options, size / 1e6, stored)
 
     flags = given_flags(task, options.part(Training), reading)
     return trained(task, job, flags | {"--size": options.size}, options)

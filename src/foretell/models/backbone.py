@@ -55,6 +55,12 @@ class Backbone:
     def pooling(self) -> Literal["mean", "cls", "last"]:
         return self.encoder_template.pooling if self.encoder_template else "last"
 
+    def halve_tables(self) -> None:
+        """Keep the vectors of tokens and n-grams in half precision. They are most of a student."""
+        for name, weight in self.transformer.named_parameters():
+            if name in ("embedding", "ngram_embedding.table"):
+                weight.data = weight.data.half()
+
     def pack(self, trees: Sequence[Tree]) -> Batch:
         return pack(trees, causal=self.transformer.config.causal, device=self.transformer.device)
 

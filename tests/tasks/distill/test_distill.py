@@ -16,7 +16,6 @@ from foretell.tasks.distill import recipe, students
 from foretell.tasks.intervals import wilson_interval
 from foretell.training.saving import Saver
 
-pytestmark = pytest.mark.usefixtures("one_thread")
 POOL = list(dict.fromkeys(it["text"] for it in colour_texts(220, seed=1)))
 NEW = colour_texts(30, seed=2)
 SEVERAL = [it | {"label": [it["label"], *["cat"] * ("cat" in it["text"])]} for it in NEW]
@@ -25,9 +24,14 @@ DATA = {"classify": NEW, "several": SEVERAL} | {
 }
 
 
-@pytest.fixture(autouse=True)
-def little_text_suffices(monkeypatch):
-    monkeypatch.setattr(recipe, "_LEAST_TEXTS", 100)
+@pytest.fixture(autouse=True, scope="module")
+def little_text_on_one_thread():
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recipe, "_LEAST_TEXTS", 100)
+        yield
+    torch.set_num_threads(usual)
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +52,7 @@ def teacher(base, tmp_path_factory):
 @pytest.fixture(scope="module")
 def tiny(teacher, base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recipe, "_LEAST_TEXTS", 100)
-        foretell.distill(teacher, unlabelled=POOL, size="tiny", base=base, out=folder)
+    foretell.distill(teacher, unlabelled=POOL, size="tiny", base=base, out=folder)
     return folder
 
 
@@ -162,6 +164,8 @@ def test_a_tiny_student_explains_and_embeds_and_refuses_what_needs_blocks(tiny, 
     student = foretell.load(tiny)
     (answer,) = student.predict(["the red cat"], explain=True)
     assert max(answer["words"], key=lambda it: it["effect"])["text"] == "red"
+    student.save(tmp_path / "copy")
+    assert len({(it / "model.safetensors").read_bytes() for it in (tmp_path / "copy", tiny)}) == 1
     assert student.embed(POOL[:2]).shape == (2, 32)
     for call, message in (
         (lambda: student.attention("red"), "no attention"),

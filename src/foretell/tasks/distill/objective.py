@@ -46,11 +46,7 @@ class Distilling(Objective[Lesson]):
         super().__init__(student.backbone)
         self.name, self.head = student.name, student.head
         self.student: Any = student
-
-    @property
-    def _target(self) -> Any:
-        """A tagger has none."""
-        return getattr(self.student, "target", None)
+        self._target: Any = getattr(student, "target", None)  # a tagger has none
 
     def labelled(self, example: Any) -> Lesson:
         if self._target:

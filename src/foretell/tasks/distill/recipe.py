@@ -1,6 +1,5 @@
 """From a teacher and unlabelled text to the job that trains its student."""
 
-import heapq
 import time
 import zlib
 from collections.abc import Sequence
@@ -35,13 +34,9 @@ _MOST_HELD_OUT, _TIMED = 500, 200  # texts
 
 
 def prepare(
-    teacher: Any,
-    labelled: list[Any],
-    options: Distill,
-    costs: dict[str, Any],
-    stored: Checkpoint | None,
+    teacher: Any, labelled: list[Any], options: Distill, megabytes: float, stored: Checkpoint | None
 ) -> Job:
-    """Return the job for a new student or the `stored` one. It ends by filling in `costs`."""
+    """Return the job for a new student, or for the `stored` one. `megabytes` are the teacher's."""
     items, training = _unlabelled(teacher, labelled, options), options.part(Training)
     if stored:
         student, base, decisions = restored(stored), stored.origin.base, stored.origin.decisions
@@ -54,9 +49,7 @@ def prepare(
 
     outputs = teacher_outputs(teacher, items)
     lessons = [task.taught(*it, teacher) for it in zip(examples, outputs, strict=True)]
-    train = [lessons[at] for at in kept] + [
-        task.labelled(student.encode_one(it)) for it in labelled
-    ]
+    train = [*(lessons[at] for at in kept), *map(task.labelled, map(student.encode_one, labelled))]
     valid = [
         lessons[at]._replace(answer=answer_of(teacher.describe(items[at], outputs[at]).result))
         for at in held
@@ -68,25 +61,23 @@ def prepare(
     plan = replace(plan, budget=Budget.asked(training) or plan.budget).adjusted(training)
     plan = Plan.from_stored(stored.origin.plans[0]) if stored else plan
 
+    costs: dict[str, Any] = {"teacher": {"megabytes": megabytes}, "student": {}}
+
     def finish(_: object) -> None:
-        for name, weight in task.transformer.named_parameters():
-            if name in ("embedding", "ngram_embedding.table"):  # these are most of a student
-                weight.data = weight.data.half()
+        student.backbone.halve_tables()
         task.calibrate(valid)
-        costs["student"]["megabytes"] = megabytes(student)
+        costs["student"]["megabytes"] = sum(it.nbytes for it in student.parameters()) / 1e6
         for name, model in ("teacher", teacher), ("student", student):
             costs[name]["texts_per_second"] = _speed(model, [items[at] for at in held[:_TIMED]])
 
-    heads = b"".join(
-        it.cpu().float().numpy().tobytes() for it in teacher.head.state_dict().values()
-    )
     checksums = {"unlabelled text": checksum(items), "training data": checksum(labelled)}
     return Job(
         stages=[Stage(task, lambda _: train, valid, plan)],
         base=base,
         base_revision=stored.origin.base_revision if stored else student.backbone.revision,
         decisions=decisions,
-        checksums=checksums | {"teacher": zlib.crc32(heads)},
+        checksums=checksums
+        | {"teacher": zlib.crc32(teacher.head.weight.detach().cpu().numpy().tobytes())},
         facts={"size": options.size, "examples": len(train), "labelled": len(labelled), **costs},
         specimen=items[held[0]].text if student.backbone.depth else "",
         validated_on="held_out",
@@ -100,22 +91,17 @@ def teacher_outputs(teacher: Any, items: Sequence[Any]) -> list[Tensor]:
     return teacher.infer(list(map(teacher.encode_one, items)))
 
 
-def megabytes(model: Any) -> float:
-    return sum(it.nbytes for it in model.parameters()) / 1e6
-
-
 def _unlabelled(teacher: Any, labelled: list[Any], options: Distill) -> list[Any]:
     """Return one copy of each text that has no label, or a sample if there are too many."""
     name, most = name_of(options.unlabelled), options.max_texts
     known, rows = {fingerprint(it.text) for it in labelled}, 0
     found: dict[int, Any] = {}
-    for rows, item in enumerate(teacher.read(options.unlabelled, options.part(Reading)), 1):  # noqa: B007
+    for item in teacher.read(options.unlabelled, options.part(Reading)):
+        rows += 1
         if item.text.strip() and (key := fingerprint(item.text)) not in known:
             found.setdefault(key, item)
-        if (
-            len(found) > 2 * most
-        ):  # the lowest hashes are a fair sample, however the rows are sorted
-            found = {key: found[key] for key in heapq.nsmallest(most + 1, found)}
+        if len(found) > 2 * most:  # the lowest hashes are a fair sample, in any order of rows
+            found = dict(sorted(found.items())[: most + 1])
     needed = max(_LEAST_TEXTS, _LEAST_PER_LABEL * len(teacher.settings().get("labels", ())))
     if most < needed:
         raise InputError(f"This student needs {needed:,} texts. Give --max-texts {needed} or more.")
@@ -140,13 +126,9 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
         choice = bases.fetched(ENGLISH, "the texts are English")
     else:
         choice = bases.fetched(OTHER_LANGUAGES, "the texts are not all English")
-    if (
-        choice.base == "scratch"
-        or not (base := bases.opened(str(choice.base), Training())).is_encoder
-    ):
-        raise InputError(
-            f"--base must be an encoder, such as {ENGLISH}. Give one, or leave it out."
-        )
+    base = None if choice.base == "scratch" else bases.opened(str(choice.base), Training())
+    if not (base and base.is_encoder):
+        raise InputError(f"--base must be an encoder, such as {ENGLISH}. Leave it out for that.")
     cut = students.tiny if options.size == "tiny" else students.small
     backbone = cut(bases.loaded(base, texts, Training(), share=0), texts)
     window = min(teacher.window, backbone.transformer.config.context)

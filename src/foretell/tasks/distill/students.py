@@ -79,8 +79,8 @@ def plan_for(backbone: Backbone, tokens: int) -> Plan:
     return Plan(
         budget=epochs(2_000_000, 5, 20),
         batch_size=128,
-        lr=0.03,
-        head_lr_multiple=0.3,
+        lr=0.02,
+        head_lr_multiple=0.5,
         dropout=0.2,
         ngram_dropout=0.5,
         checks=4,
