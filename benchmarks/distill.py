@@ -62,7 +62,7 @@ def sentences_of(path):
 
 
 def data_of(name):
-    """Return the labelled rows, the test rows, and unlabelled ones that copy no row to test on."""
+    """Return the labelled rows, the test rows, and unlabelled ones that copy no labelled row."""
     if name == "wnut17":  # it has no other text, so the teacher gets a part of the training file
         rows = sentences_of(args.data / "wnut17/train.conll")
         random.Random(0).shuffle(rows)
@@ -77,7 +77,7 @@ def data_of(name):
             rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
             texts = [it["text"].strip() for it in rows]
     random.Random(0).shuffle(texts)
-    barred = {fingerprint(it["text"]) for it in valid + test}
+    barred = {fingerprint(it["text"]) for it in train + valid + test}
     return train, test, [{"text": it} for it in texts if fingerprint(it) not in barred]
 
 

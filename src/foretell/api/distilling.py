@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
@@ -36,7 +37,7 @@ def distill(model: PathName | Model, options: Distill) -> Model:
 
     def job(stored: Checkpoint | None) -> Job:
         if options.data is None:
-            labelling, examples = teacher._labelling(task, Framing()), []
+            labelling, examples = teacher._labelling(task, Framing()), list[Any]()
         else:
             labelling, examples = teacher._labelled(options.data, task, Framing(), reading)
         size = sum(it.nbytes for it in labelling.parameters())

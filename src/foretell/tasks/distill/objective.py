@@ -103,7 +103,7 @@ class Distilling(Objective[Lesson]):
             wanted = torch.stack([1 - wanted.flatten(), wanted.flatten()], dim=1)
         temperature = 1 if isinstance(self._target, Number) else fit_temperature(outputs, wanted)
         for weight in self.head.parameters():
-            weight /= temperature
+            weight.div_(temperature)
 
     def settings(self) -> dict[str, Any]:
         return self.student.settings()

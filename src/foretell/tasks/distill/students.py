@@ -1,6 +1,6 @@
 """The two sizes of student. Each is a backbone cut from a small encoder, with its plan.
 
-The numbers were chosen on Banking77's validation file.
+The rates and the dropout were chosen on Banking77's validation file.
 """
 
 from collections.abc import Sequence
