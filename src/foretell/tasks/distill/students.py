@@ -69,7 +69,7 @@ def plan_for(backbone: Backbone, tokens: int) -> Plan:
 
     if backbone.depth:
         return Plan(
-            budget=epochs(700_000, 2, 10),
+            budget=epochs(1_000_000, 2, 10),  # agreement was still rising at 700,000
             batch_size=32,
             lr=4e-4 * 384 / max(384, backbone.transformer.config.width),
             head_lr_multiple=10,  # the head starts from nothing
