@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from foretell.errors import InputError
 
-__all__ = ["calibrate", "compare", "download", "load", "review", "serve", "suggest", "train"]
+__all__ = ["calibrate", "compare", "distill", "download", "load", "review", "serve", "suggest"]
+__all__ += ["train"]
 __all__ += ["Model", "Chooser", "Classifier", "LanguageModel", "Regressor", "Tagger"]
 __all__ += ["Attention", "Chat", "Generated", "InputError", "Score"]
 __version__ = "0.2.0"

@@ -106,6 +106,8 @@ class Model(Predicting):
         path, checkpoint = Path(folder).expanduser(), self._held or self._checkpoint
         if checkpoint.summary is None:
             raise InputError(f"{self._name} is no finished run. Use export, or copy its folder.")
+        if "teacher" in checkpoint.summary:  # as it was before it was used
+            checkpoint.backbone.halve_tables()
         with atomic.claimed(path):
             if runs.is_run(path):
                 raise InputError(f"{path} already holds a run. Choose another folder.")

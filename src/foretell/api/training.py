@@ -14,13 +14,15 @@ from foretell.api.tasks import CLASSES, Chooser, Classifier, LanguageModel, Regr
 from foretell.checks import refuse
 from foretell.errors import InputError, Stopped
 from foretell.options import Reading, Training, tasks
+from foretell.options.distilling import Distill
 from foretell.options.training import Saving
 from foretell.progress import is_shown, shown
 from foretell.reports.run import write_report
 from foretell.runs.folder import Checkpoint
 from foretell.runs.origin import given_flags
+from foretell.runs.schema import Json
 from foretell.tasks.spec import prepare
-from foretell.training.run import train_run
+from foretell.training.run import Prepare, train_run
 
 
 @overload
@@ -48,6 +50,10 @@ def train(task: tasks.Task, options: tasks.AnyTrain) -> Model:
     """
     training, reading = checked(task, options)
     job = partial(prepare, task, options.data, options.valid, training, reading)
+    return trained(task, job, given_flags(task, training, reading), options)
+
+
+def trained(task: str, job: Prepare, flags: Json, options: tasks.AnyTrain | Distill) -> Model:
     model = CLASSES[task](options.out or "", device=options.device)
 
     def report(folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]], text: str) -> None:
@@ -56,8 +62,7 @@ def train(task: tasks.Task, options: tasks.AnyTrain) -> Model:
             write_report(folder, checkpoint, log, text)
 
     with shown(options.progress), _folder(options) as folder:
-        flags = given_flags(task, training, reading)
-        model._held = train_run(job, flags, folder, training, report)
+        model._held = train_run(job, flags, folder, options.part(Training), report)
     return model  # whose frozen weights are cast to fp32 only once it is used
 
 
@@ -70,7 +75,7 @@ def checked(task: str, options: tasks.AnyTrain) -> tuple[Training, Reading]:
 
 
 @contextmanager
-def _folder(options: tasks.AnyTrain) -> Iterator[Path]:
+def _folder(options: tasks.AnyTrain | Distill) -> Iterator[Path]:
     if options.out is not None:
         yield Path(options.out).expanduser()
         return

@@ -5,6 +5,7 @@ from cyclopts import App, Parameter
 import foretell
 from foretell.cli.demo import demo
 from foretell.cli.deploying import calibrate, export, serve
+from foretell.cli.distilling import distill
 from foretell.cli.generating import chat, generate
 from foretell.cli.labels import review, suggest
 from foretell.cli.predicting import attention, compare, evaluate, predict
@@ -18,7 +19,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
 )
-_for_labels = predict, calibrate, compare, review, suggest
+_for_labels = predict, calibrate, compare, review, suggest, distill
 _for_language_models = score, generate, chat
 for command in demo, train, *_for_labels, *_for_language_models, attention, serve, export:
     app.command(command)

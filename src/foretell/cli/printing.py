@@ -40,7 +40,13 @@ def print_training(
 ) -> None:
     """Say how good the model is and how that is known, what was trained, and what to do next."""
     run = printable(shlex.quote(os.fspath(folder)))
-    _print("training.txt", summary, as_json, task=task, run=run)
+    _print(
+        "distilling.txt" if "teacher" in summary else "training.txt",
+        summary,
+        as_json,
+        task=task,
+        run=run,
+    )
 
 
 def print_result(result: Result, *, as_json: bool) -> None:

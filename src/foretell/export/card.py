@@ -9,7 +9,7 @@ from foretell.runs.folder import Checkpoint
 from foretell.tasks.spec import Export
 from foretell.training.objective import Metrics
 
-_FIGURES = """entity_f1 accuracy micro_f1 macro_f1 exact_match pearson spearman mae rmse
+_FIGURES = """agreement entity_f1 accuracy micro_f1 macro_f1 exact_match pearson spearman mae rmse
 perplexity bits_per_byte""".split()
 _LEARNED = None, "char", "bpe"  # any other tokenizer is a published model's
 _PIPELINES = {

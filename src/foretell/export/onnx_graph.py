@@ -54,8 +54,8 @@ class Padded(nn.Module):
         segments = torch.zeros_like(ids) if segments is None else segments
         flat = [it.flatten().index_select(0, scatter) for it in (ids, positions, segments)]
         rows = Rows(count, length, False, gather, scatter, filled[:, None, None])
-        # No encoder reads `previous` or `offsets`.
-        batch = Batch(flat[0], flat[1], flat[2], previous=scatter, offsets=[], rows=rows)
+        previous = gather.index_select(0, scatter) - flat[1].clamp(max=1)  # n-grams read it
+        batch = Batch(flat[0], flat[1], flat[2], previous, offsets=[], rows=rows)
 
         hidden = self.backbone.hidden_states([], batch)  # [T, W]
         hidden = hidden.index_select(0, gather).unflatten(0, (count, length))  # [B, L, W]

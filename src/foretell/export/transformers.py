@@ -101,6 +101,8 @@ def _ends(tokenizer: Tokenizer) -> list[int]:
 def _family_of(backbone: Backbone) -> Family:
     """Return an encoder's own family, or the decoder whose settings give this configuration."""
     config = backbone.transformer.config
+    if not config.layers:
+        raise InputError("transformers has no model like a tiny student. Use --format onnx.")
     if backbone.is_encoder:
         return families()[str(backbone.family)]
 

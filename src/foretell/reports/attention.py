@@ -90,6 +90,8 @@ def attention_in(
     checkpoint: Checkpoint, text: str, pair: str | None = None, *, first: int | None = None
 ) -> Attention:
     """Have a run read a text as it does to predict, or just the text's `first` tokens."""
+    if not checkpoint.backbone.depth:
+        raise InputError("A tiny student has no attention. To see its reasons, predict --explain.")
     texts = [text] if pair is None else [text, pair]
     for given in texts:
         if not isinstance(given, str):

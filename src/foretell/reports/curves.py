@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 Entry = dict[str, Any]
 Points = list[tuple[float, float]]  # (step, value)
 
-_SCORES = "accuracy", "micro_f1", "macro_f1", "entity_f1", "pearson", "spearman"  # on one scale
+# These are on one scale.
+_SCORES = "accuracy", "micro_f1", "macro_f1", "entity_f1", "pearson", "spearman", "agreement"
 _MOST_POINTS = 500
 
 

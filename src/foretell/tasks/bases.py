@@ -52,9 +52,9 @@ def for_texts(texts: Sequence[str], options: Training, *, paired: bool) -> Choic
     if not is_english(texts):
         is_long = median(map(len, texts)) > _LONG
         reason = f"the texts are {'long' if is_long else 'short'}, and not all English"
-        return _fetched(_ANY_LANGUAGE if is_long else _SHORT_TEXTS, reason)
+        return fetched(_ANY_LANGUAGE if is_long else _SHORT_TEXTS, reason)
     if paired:
-        return _fetched(DECODER, "the texts are English pairs")
+        return fetched(DECODER, "the texts are English pairs")
     return _for_english(_ENGLISH_TEXTS, options)
 
 
@@ -62,7 +62,7 @@ def for_words(texts: Sequence[str], options: Training) -> Choice:
     if (base := named(options, DECODER)) is None or options.base:
         return Choice(base)
     if not is_english(texts):
-        return _fetched(_ANY_LANGUAGE, "the texts are not all English")
+        return fetched(_ANY_LANGUAGE, "the texts are not all English")
     return _for_english(_ENGLISH_WORDS, options)
 
 
@@ -81,6 +81,8 @@ def is_english(texts: Sequence[str]) -> bool:
 def opened(base: str, options: Training) -> StoredModel:
     """Refuse the options that this base cannot honour, before any weights are downloaded."""
     stored = StoredModel(base)
+    if not stored.config.layers:
+        raise InputError(f"{base} has no layers to train. Train its teacher, and distill again.")
     if stored.is_encoder:
         reason = f"needs a decoder, and {base} is an encoder. Give one as --base, such as {DECODER}"
         refuse(options, _decoder_options(options), reason)
@@ -143,11 +145,11 @@ def _decoder_options(options: Training) -> list[str]:
 
 def _for_english(encoder: str, options: Training) -> Choice:
     if _decoder_options(options):
-        return _fetched(DECODER, "an option that was given needs a decoder")
-    return _fetched(encoder, "the texts are English")
+        return fetched(DECODER, "an option that was given needs a decoder")
+    return fetched(encoder, "the texts are English")
 
 
-def _fetched(base: str, reason: str) -> Choice:
+def fetched(base: str, reason: str) -> Choice:
     try:
         StoredModel(base)
     except InputError as error:

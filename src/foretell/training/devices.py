@@ -80,7 +80,7 @@ def fitted_to(
 def _tokens_per_pass(transformer: Transformer, plan: Plan) -> int:
     """With LoRA, activations are most of the memory, so a larger model takes fewer at once."""
     config = transformer.config
-    adapted = config.block_weights * (config.layers - plan.freeze) // config.layers
+    adapted = config.block_weights * (config.layers - plan.freeze) // max(1, config.layers)
     if not plan.lora or adapted <= _ADAPTED_AT_FULL_PASS:
         return plan.micro_batch_tokens
     return max(_FEWEST_TOKENS, plan.micro_batch_tokens * _ADAPTED_AT_FULL_PASS // adapted)

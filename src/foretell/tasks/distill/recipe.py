@@ -88,7 +88,7 @@ def prepare(
 
 def teacher_outputs(teacher: Any, items: Sequence[Any]) -> list[Tensor]:
     notify(f"The teacher labels {len(items):,} texts.")
-    return teacher.infer(list(map(teacher.encode_one, items)))
+    return teacher.infer(teacher.encode_many(items))
 
 
 def _unlabelled(teacher: Any, labelled: list[Any], options: Distill) -> list[Any]:
@@ -145,6 +145,6 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
 def _speed(model: Any, items: Sequence[Any]) -> float:
     """Return the texts a second, from strings to predictions."""
     began = time.perf_counter()
-    examples = list(map(model.encode_one, items))
+    examples = model.encode_many(items)
     answers = list(map(model.answer, examples, model.infer_quietly(examples)))
     return len(answers) / (time.perf_counter() - began)
