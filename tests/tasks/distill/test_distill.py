@@ -227,3 +227,15 @@ def test_what_cannot_work_is_refused_before_any_labelling(
     pool = write_jsonl(tmp_path / "few.jsonl", NEW)
     result = command("distill", teacher, "--unlabelled", pool, "--out", tmp_path / "run")
     assert result.status == 2 and "at least 100" in result.err and not (tmp_path / "run").exists()
+
+
+def test_a_student_does_not_inherit_its_teachers_threshold(teacher, base, tmp_path):
+    shutil.copytree(teacher, folder := tmp_path / "teacher")
+    answers = foretell.load(folder).predict(POOL)
+    rows = [
+        {"message": text, "colour": it["label"]} for text, it in zip(POOL, answers, strict=True)
+    ]
+    foretell.calibrate(folder, rows, target=0.9)
+    assert "score" in foretell.load(folder).predict(POOL[:1])[0]
+    student = foretell.distill(folder, unlabelled=POOL, size="tiny", base=base, steps=2)
+    assert all(it["label"] and "score" not in it for it in student.predict(POOL))

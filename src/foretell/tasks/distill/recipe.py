@@ -135,7 +135,7 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
     if teacher.name == "tag":
         own = {"window": window, "overlap": min(teacher.overlap, window // 4), "look_ahead": False}
     else:
-        own = {"max_tokens": window, "prompt": ""}
+        own = {"max_tokens": window, "prompt": "", "calibration": None}  # it fits one model alone
     student = spec_of(teacher.name).restore(backbone, teacher.settings() | own)
     if isinstance(target := getattr(teacher, "target", None), SeveralLabels):
         student.target.threshold.copy_(target.threshold)
