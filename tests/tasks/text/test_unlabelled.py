@@ -212,3 +212,5 @@ def test_a_later_run_adds_classes_and_says_which_rows_its_figure_is_of(base, tmp
     later = foretell.train("classify", rows, base=tmp_path, steps=2)
     assert set(labels(later)) == set(NAMES) and later.summary["valid"]["examples"] == 15
     assert "new to the base run" in later.summary["validation"]
+    with pytest.raises(InputError, match="would forget them"):
+        foretell.train("classify", rows[2::3], classes=NAMES, base=tmp_path)

@@ -22,7 +22,9 @@ def _build(data: Texts, options: Training) -> Start:
         names = ". ".join(part for it in data.classes for part in it.parts)
         texts = [text.text for text in data.pool] or [names]
     choice = bases.for_texts(texts, options, paired=data.paired)
-    bases.require_classes_kept(choice.base, data.target.task, data.target.labels)
+    # A name alone cannot stand in for the rows that a base run learned a class from.
+    with_rows = {it.label for it in data.train} if data.classes else data.target.labels
+    bases.require_classes_kept(choice.base, data.target.task, with_rows)
     if choice.base and options.max_tokens:
         refuse_unused(options, ["context"], "--max-tokens says how much is read")
     if choice.base and bases.opened(choice.base, options).is_encoder:
