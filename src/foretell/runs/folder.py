@@ -247,7 +247,7 @@ def read_description(folder: Path) -> Description:
     with intact(folder / DESCRIPTION, *DAMAGE):
         if stored["format_version"] > schema.FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer Foretell. Upgrade to open it.")
-        description = msgspec.convert(migrations.migrated(stored), Description)
+        description = msgspec.convert(migrations.migrated(stored), Description, str_keys=True)
         msgspec.convert(description["task_settings"], schema.CommonSettings)
         msgspec.convert(description["summary"] or {}, schema.CommonSummary)
         return description
