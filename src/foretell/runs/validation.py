@@ -33,8 +33,10 @@ class Validation(NamedTuple):
 
     def __str__(self) -> str:
         if self.rows == "none":
-            return (
-                "How good this model is, is unknown: it has no labelled row that it has not seen."
+            return "How good this model is, is unknown: " + (
+                "its base run had learned from all rows of most classes. Measure it with eval."
+                if self.new_only
+                else "it has no labelled row that it has not seen."
             )
         rows = _ROWS[self.rows].format(
             rows=f"{self.examples:,} example{'s' * (self.examples != 1)}"

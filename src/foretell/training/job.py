@@ -40,6 +40,11 @@ class Job:
         main, probe = histories[self.main], self.decisions.probe
         seconds = sum(it.position.seconds for it in histories)
         valid = self.evaluate() if self.evaluate else main.best or (probe.figures if probe else {})
+        validation = self._validation(histories, valid.get("examples", 0))
+        # Rows of one added class, say, tell nothing of how the model does on all of the others.
+        present = sum(it["support"] > 0 for it in valid.get("classes", {}).values())
+        if validation.new_only and 0 < 2 * present < len(self.facts.get("labels", ())):
+            valid, validation = {}, validation._replace(rows="none")
         is_last_kept = not (main.best or main.undone)
         return {
             **self.facts,
@@ -50,7 +55,7 @@ class Job:
             "tokens_per_second": sum(history.tokens for history in histories) / (seconds or 1),
             "best_step": int(main.position.steps) if is_last_kept else main.best_step,
             "valid": valid,
-            **self._validation(histories, valid.get("examples", 0)).as_result(),
+            **validation.as_result(),
             "settings": {"base": self.base or "scratch", **settings},
             "choices": self._choices(),
         }

@@ -210,7 +210,11 @@ def test_a_later_run_adds_classes_and_says_which_rows_its_figure_is_of(base, tmp
     old = [it for it in rows if it["label"] != NAMES[2]]
     foretell.train("classify", old, base=base, out=tmp_path, steps=2)
     later = foretell.train("classify", rows, base=tmp_path, steps=2)
-    assert set(labels(later)) == set(NAMES) and later.summary["valid"]["examples"] == 15
-    assert "new to the base run" in later.summary["validation"]
-    with pytest.raises(InputError, match="would forget them"):
-        foretell.train("classify", rows[2::3], classes=NAMES, base=tmp_path)
+    assert set(labels(later)) == set(NAMES)
+    assert not later.summary["valid"] and "unknown" in later.summary["validation"]
+    more = foretell.train("classify", rows + colour_texts(6, seed=9), base=tmp_path, steps=2)
+    assert more.summary["valid"]["examples"] == 15 + 6
+    assert "new to the base run" in more.summary["validation"]
+    for classes in None, NAMES:
+        with pytest.raises(InputError, match="Add the rows that it was trained on"):
+            foretell.train("classify", rows[2::3], classes=classes, base=tmp_path)

@@ -14,6 +14,7 @@ from foretell.files.tables import Source, name_of
 from foretell.models.backbone import Backbone
 from foretell.models.files import Weights
 from foretell.options import Reading, Training
+from foretell.tasks import bases
 from foretell.tasks.classes import class_key, class_names
 from foretell.tasks.splits import Labelled, checksum
 from foretell.tasks.text.classes import find_classes
@@ -149,6 +150,8 @@ def read_data(
     classes = [] if options.classes is None else read_classes(options.classes)
     has_none = isinstance(train, list | tuple) and not train and classes
     rows = [] if has_none else list(read_texts(train, reading, labels=True, split="train"))
+    if len(labels := {it.label for it in rows}) == 1:  # perhaps a class to add to a run's own
+        bases.require_classes_kept(bases.named(options, None), "classify", labels)
     texts, target = (
         _among(classes, rows, train, reading) if classes else find_target(rows, train, reading)
     )
