@@ -22,6 +22,7 @@ def clone(publish, encoders, tmp_path, monkeypatch):
     base = publish("llama", max_position_embeddings=128).folder
     shutil.copytree(base, tmp_path / "HuggingFaceTB/SmolLM2-135M")
     shutil.copytree(encoders["mpnet"].folder, tmp_path / "sentence-transformers/all-mpnet-base-v2")
+    shutil.copytree(encoders["bert"].folder, tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
     shutil.copytree(encoders["roberta"].folder, tmp_path / "FacebookAI/roberta-base")
     monkeypatch.chdir(tmp_path)
 

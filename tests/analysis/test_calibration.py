@@ -188,6 +188,24 @@ def test_eval_counts_the_decisions_of_predict(run, trained, command, tmp_path):
         plain.evaluate(NEW)
 
 
+def test_compare_counts_the_best_guess_unless_a_label_means_no_class(run, trained):
+    rows = NEW[:300]  # each has a class
+    rows += [it | {"label": "red"} for it in NEW[-60:]]  # with no colour, so that it abstains
+    plain, gated = foretell.compare(rows, trained, run)["models"]
+    assert gated["accuracy"] == plain["accuracy"]
+    assert "unanswered" not in plain and "unanswered" not in gated
+
+    rows += NEW[-90:-60]
+    result = foretell.compare(rows, trained, run, none_label="none")
+    taught = {it["text"] for it in colour_texts(90)}
+    unseen = [it for it in rows if it["text"] not in taught]
+    given = labels(foretell.load(run).predict([it["text"] for it in unseen]))
+    silent = sum(a is None and it["label"] != "none" for a, it in zip(given, unseen, strict=True))
+    plain, gated = result["models"]
+    assert result["unseen_examples"] == len(unseen)
+    assert gated["unanswered"] == silent > 0 and "unanswered" not in plain
+
+
 @pytest.mark.parametrize("none", ["", "NULL", "-1"])
 def test_the_label_of_no_class_may_look_like_a_gap(trained, none):
     rows = [it | {"label": it["label"].replace("none", none)} for it in NEW[::10]]

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 import weakref
 from pathlib import Path
 
@@ -194,7 +195,7 @@ def test_groups_of_lists_gaps_and_numbers(runs, tmp_path):
     with pytest.raises(InputError, match="more than 1,000 different values"):
         model.evaluate([data[0] | {"g": at} for at in range(1001)], group_by="g")
     (tmp_path / "plain.txt").write_text(prose(20), encoding="utf-8")
-    with pytest.raises(InputError, match="--group-by needs a table"):
+    with pytest.raises(InputError, match="`group_by` needs a table"):
         foretell.load(runs("lm")).evaluate(tmp_path / "plain.txt", group_by="g")
 
 
@@ -284,7 +285,9 @@ def test_eval_also_gives_the_figures_without_training_rows(
     assert model.evaluate(data[:8])["unseen"] == {"examples": 0}
     groups = model.evaluate(data, group_by="meta.team")["groups"]
     assert [it["learned_rows"] for it in groups.values()] == [4, 4]
-    assert "unseen" in command("eval", runs(kind), path).out
+    printed = command("eval", runs(kind), path).out
+    assert "learned from 8 of these rows" in printed
+    assert re.search(r"Without them:\nexamples +12\n", printed)
 
 
 def test_rows_that_any_model_learned_count_in_no_difference(runs, command, monkeypatch, tmp_path):
@@ -306,7 +309,8 @@ def test_rows_that_any_model_learned_count_in_no_difference(runs, command, monke
 
 
 def test_two_rows_cannot_tell_models_apart(command, tmp_path):
-    (data := tmp_path / "two.csv").write_text("text,label\nbad bad,pos\nbad bad bad,pos\n", "utf-8")
+    data = tmp_path / "two.csv"  # neither text is trained on, or it would count in no difference
+    data.write_text("text,label\nbad bad bad,pos\nbad bad bad bad,pos\n", "utf-8")
     names = [tmp_path / "wrong", tmp_path / "right"]
     for name, labels in zip(names, (["neg", "pos"], ["pos", "neg"]), strict=True):
         texts = [{"text": a, "label": b} for a, b in zip(("bad bad", "good"), labels, strict=True)]
@@ -323,6 +327,7 @@ def test_two_rows_cannot_tell_models_apart(command, tmp_path):
         )
     for result in foretell.compare(data, names), command("compare", data, *names, "--json").json:
         (it,) = result["differences"]
+        assert result["unseen_examples"] == 2
         assert it["difference"] == 1 and it["better"] is None and it["interval"][0] < 0
 
 

@@ -50,7 +50,7 @@ def test_help_does_not_import_torch():
 def test_json_has_the_promised_keys(command, text, tmp_path):
     trained = command("train", "lm", text, "--out", tmp_path, "--steps", 3, "--json")
     assert {"examples", "steps", "seconds", "tokens_per_second", "valid"} <= trained.json.keys()
-    assert "Holding out" in trained.err and "\x1b" not in trained.err
+    assert "Validating on 268 of 2,689 characters" in trained.err and "\x1b" not in trained.err
     evaluated = command("eval", tmp_path, text, "--json").json
     assert {"examples", "loss", "perplexity", "bits_per_byte"} <= evaluated.keys()
     scored = command("score", tmp_path, text, "--stride", 9, "--json").json
@@ -183,6 +183,8 @@ def test_an_unknown_hub_model(tmp_path):
             self.send_response(404)
             self.send_header("X-Error-Code", "RepoNotFound")
             self.end_headers()
+
+        do_HEAD = do_GET  # which asks for a file where there is no listing
 
     with http.server.HTTPServer(("127.0.0.1", 0), EmptyHub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

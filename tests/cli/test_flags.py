@@ -15,7 +15,7 @@ from foretell.checks import flag
 from foretell.cli import commands
 from foretell.errors import InputError
 from foretell.options.tasks import TRAIN, AnyTrain
-from foretell.progress import shown
+from foretell.progress import shown, worded_by
 
 # Each differs from the default and from what the data implies. A new flag needs a value here.
 VALUES = {
@@ -104,7 +104,7 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
     function = function[task].default_command if name == "train" else function
     model, data = str(files / task), files / f"{task}.jsonl"
     arguments, usual = {
-        "train": ((data,), small(task) | {"out": tmp_path}),
+        "train": (([data],), small(task) | {"out": tmp_path}),
         "score --text": ((model,), {"text": prose(5)}),
         "generate": ((model, "the"), {"seed": 0, "max_tokens": 20}),
         "attention": ((model, "the cat"), {}),
@@ -116,7 +116,7 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
             flags = {"out": (picture := tmp_path / f"{next(numbers)}.html")} | flags
         capsys.readouterr()
         try:
-            with shown():
+            with shown(), worded_by(str):  # as `main` runs a command
                 function(*arguments, **usual | flags)
         except InterruptedError:
             pass
@@ -160,7 +160,8 @@ def test_a_foreign_flag_is_a_parse_error_and_a_foreign_keyword_is_refused(comman
     ],
 )
 def test_a_foreign_value_is_refused(command, task, option, value, takers):
-    with pytest.raises(InputError, match=f"{value} applies only to {takers}, not to {task}"):
+    refusal = f"applies only to {takers}, not to {task}"
+    with pytest.raises(InputError, match=f'{option}="{value}" {refusal}'):
         foretell.train(task, "absent.csv", **{option: value})
     result = command("train", task, "absent.csv", flag(option), value)
     assert result.status == 2 and flag(option) in result.err and value in result.err

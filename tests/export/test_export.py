@@ -54,7 +54,8 @@ def test_pairs_export_with_a_card_and_without_the_users_text(command, published,
     pairs = [it | {"text_pair": "secret"} for it in colour_texts(30)]
     base, run, new = published["llama"].folder, tmp_path / "run", tmp_path / "new"
     model = foretell.train("classify", pairs, out=run, base=base, steps=1, prompt=" then")
-    assert b"secret" in (run / "foretell.json").read_bytes()
+    assert b"secret" not in (run / "foretell.json").read_bytes()
+    assert b"secret" in (run / "report.html").read_bytes()  # so the run does hold text to leak
     assert command("export", run, new).status == 0
     assert not any(
         it in path.read_bytes() for path in new.iterdir() for it in (b"secret", base.encode())
@@ -69,7 +70,7 @@ def test_pairs_export_with_a_card_and_without_the_users_text(command, published,
 
 
 @pytest.mark.parametrize(
-    ("task", "message"), [("lm", "mix of the previous token.*--preset llama"), ("tag", "tag head")]
+    ("task", "message"), [("lm", 'mix of the previous token.*preset="llama"'), ("tag", "tag head")]
 )
 def test_what_prevents_an_export_is_named(tmp_path, task, message):
     data = records_for(task, 20)

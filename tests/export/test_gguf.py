@@ -149,8 +149,8 @@ def test_what_llama_cpp_cannot_run_is_refused_before_anything_is_written(bpe, tm
     lower.backend.normalizer = normalizers.Lowercase()
     for model, message in [
         (llama_with(bpe, preset="gpt2"), "Llama, Qwen2 and Qwen3"),
-        (llama_with(bpe, preset="modern"), "--preset llama"),
-        (llama_with(bpe, causal=False), "other blocks"),
+        (llama_with(bpe, preset="modern"), 'preset="llama"'),
+        (llama_with(bpe, causal=False), "an encoder: its attention is bidirectional"),
         (llama_with(bpe, qkv_bias=True, own_head_dim=8), "head_dim"),
         (llama_with(bpe, qk_norm=True, rope_factor=2, rope_original_context=8), "scaled rotary"),
         (llama_with(bpe, task="classify"), "language models"),

@@ -95,7 +95,10 @@ def test_int8_is_smaller_and_close_and_no_file_is_private(command, encoders, tmp
     for precision, tolerance in ("fp32", 1e-4), ("int8", 0.02):
         folder = tmp_path / precision
         flags = "--format", "onnx", "--precision", precision
-        assert command("export", tmp_path / "run", folder, *flags) == (0, "", "")
+        status, out, err = command("export", tmp_path / "run", folder, *flags)
+        heading, *listed = out.splitlines()
+        assert (status, err) == (0, "") and f"to {folder} as onnx" in heading
+        assert {it.split()[-1] for it in listed} == {it.name for it in folder.iterdir()}
         for theirs, it in zip(by_the_card(folder, TEXTS), ours, strict=True):
             assert theirs["probabilities"] == pytest.approx(it["probabilities"], abs=tolerance)
         graph = onnx.load(folder / "model.onnx")
@@ -134,7 +137,7 @@ def test_a_taggers_card_gives_its_tags_and_probabilities(encoders, tmp_path, fam
         assert not raw or theirs["entities"] == ours["entities"]
     if raw:
         assert task.grain == "parts" and any(it["entities"] for it in found)
-        with pytest.raises(foretell.InputError, match="inside words.*--format onnx"):
+        with pytest.raises(foretell.InputError, match='inside words.*format="onnx"'):
             model.export(tmp_path / "other")
 
 

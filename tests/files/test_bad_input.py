@@ -124,7 +124,7 @@ def test_too_many_options_or_classes_are_refused():
 
 
 def test_a_model_too_large_for_the_memory_is_refused(tmp_path):
-    with pytest.raises(foretell.InputError, match="GB of memory.*lower --width"):
+    with pytest.raises(foretell.InputError, match="GB of memory.*lower `width`"):
         foretell.train("lm", ["the cat sat " * 9], out=tmp_path, width=2**20, layers=999)
 
 

@@ -196,7 +196,8 @@ def test_an_evaluation_keeps_hostile_text_as_text(visit, tmp_path, kind):
     task, records = kind.replace("several", "classify"), hostile(kind)
     small = {"base": "scratch", "layers": 1, "width": 16, "steps": 1}
     small |= {"label_kind": "text"} if kind == "classify" else {}
-    model = foretell.train(task, records, valid=records, out=tmp_path / "run", **small)
+    valid = [it | dict.fromkeys(it.keys() & {"text", "context"}, f"{MARKUP} too") for it in records]
+    model = foretell.train(task, records, valid=valid, out=tmp_path / "run", **small)
     model.evaluate(records, group_by=MARKUP, report=tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
     expect(page.locator("h2").first).to_have_text(f"By {MARKUP}")

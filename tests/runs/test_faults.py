@@ -109,7 +109,10 @@ def test_a_full_temporary_folder(tmp_path, monkeypatch, published):
 @pytest.mark.parametrize("name", ["lr", "weight_decay", "epochs", "batch_size"])
 def test_a_huge_number_is_named(tmp_path, name):
     options = TINY | {name: 10**60 if name == "batch_size" else 1e60}
-    with pytest.raises(foretell.InputError, match="--lr" if name == "weight_decay" else name[:2]):
+    with pytest.raises(
+        foretell.InputError,
+        match="lower `lr` or `weight_decay`" if name == "weight_decay" else name[:2],
+    ):
         foretell.train("tag", records_for("tag", 12), out=tmp_path, **options)
 
 

@@ -191,7 +191,7 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(half, tm
         "utf-8",
     )
     Path(half, "model.safetensors").unlink()
-    with pytest.raises(foretell.InputError, match="GB is free. Give --lora"):
+    with pytest.raises(foretell.InputError, match="GB is free. Give lora=16"):
         foretell.train(task, records_for(task, 20), out=tmp_path / "run", base=half)
 
 

@@ -158,8 +158,8 @@ def test_the_time_that_was_used_stays_used(tmp_path, before_step):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"steps": 9}, "--steps was 8 and is now 9"),
-        ({"lr": 0.1}, "--lr was not given and is now 0.1"),
+        ({"steps": 9}, "`steps` was 8 and is now 9"),
+        ({"lr": 0.1}, "`lr` was not given and is now 0.1"),
         ({"task": "tag"}, "the task was lm and is now tag"),
         ({"data": [prose(300, seed=1)]}, "the training data has changed"),
         ({"valid": ["the cat"]}, "the validation data has changed"),
@@ -256,7 +256,7 @@ def test_sleep_does_not_use_up_the_time(monkeypatch):
 
 def test_divergence_leaves_the_last_good_checkpoint(tmp_path, before_step):
     before_step(6, lambda optimiser: optimiser.weights[0].data.fill_(torch.nan))
-    with pytest.raises(foretell.InputError, match="diverged at step 7.*lower --lr"):
+    with pytest.raises(foretell.InputError, match="diverged at step 7.*lower `lr`"):
         foretell.train("lm", [prose(300)], out=tmp_path, steps=20, save_every=1, **SMALL)
     assert -100 < foretell.load(tmp_path).score("the cat").log_prob < 0
 
@@ -275,5 +275,5 @@ def test_a_full_disk_is_named_and_the_checkpoint_stays(stopped, monkeypatch):
 
 def test_running_out_of_memory_names_the_setting(tmp_path, before_step):
     before_step(1, lambda _: torch.empty(2**58))
-    with pytest.raises(foretell.InputError, match="Out of memory. Lower --micro-batch-tokens"):
+    with pytest.raises(foretell.InputError, match="Out of memory. Lower `micro_batch_tokens`"):
         foretell.train("lm", [prose(300)], out=tmp_path, steps=2)

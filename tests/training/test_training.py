@@ -188,6 +188,6 @@ def test_a_short_corpus_shrinks_the_context(tmp_path):
 
 
 def test_divergence_is_an_error_and_saves_nothing(tmp_path):
-    with pytest.raises(foretell.InputError, match="lower --lr"):
+    with pytest.raises(foretell.InputError, match="lower `lr`"):
         foretell.train("lm", [prose(300)], out=tmp_path / "run", steps=30, lr=1e30, **SMALL)
     assert not (tmp_path / "run").exists()

@@ -74,6 +74,8 @@ class Loaded:
         return (self._held.backbone.transformer if self._held else self._stored).config.causal
 
     def _require_decoder(self) -> None:
+        if not self._held:  # or reading it would have refused it
+            self._stored.refuse_foreign_head()
         if not self._is_decoder:
             raise InputError(self._why_no_decoder())
 
@@ -83,6 +85,8 @@ class Loaded:
             f"{self._name or 'This model'} is an encoder: its attention is bidirectional, so it "
             "cannot score text, write it or answer zero-shot. "
             f"Give a language model such as {DECODER} in its place, or {own}."
+            + " A head that another library trained is not read."
+            * (self.task == "lm")
         )
 
     @cached_property

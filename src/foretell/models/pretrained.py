@@ -51,15 +51,19 @@ class Published:
     def tokenizer(self) -> Tokenizer:
         return read_published(self._files, self._settings, self.family, SentenceSettings())[0]
 
-    def load(self, *, for_own_head: bool = False) -> Backbone:
-        """The weights come last, so a cache that holds them holds the other files too."""
-        self._refuse_adapter()
+    def refuse_decoder_with_head(self) -> None:
         is_classifier = "Classification" in str(self._settings.get("architectures"))
-        if is_classifier and self.config.causal and not for_own_head:
+        if is_classifier and self.config.causal:
             raise InputError(
                 "It is a decoder with a classifier's head, not a language model. "
                 "Use it with transformers, or give the model or run that it came from."
             )
+
+    def load(self, *, for_own_head: bool = False) -> Backbone:
+        """The weights come last, so a cache that holds them holds the other files too."""
+        self._refuse_adapter()
+        if not for_own_head:
+            self.refuse_decoder_with_head()
         transformer = Transformer(self.config, weight_bytes=self.weight_bytes)  # or refuse it
         sentences = read_sentence_settings(self._root, self._files)
         tokenizer, template = read_published(self._files, self._settings, self.family, sentences)

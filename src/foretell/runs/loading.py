@@ -49,6 +49,12 @@ class StoredModel:
             self.config = self._published.config
             self.is_encoder = self._published.family.classifier is not None
 
+    def refuse_foreign_head(self) -> None:
+        """Another library's classifier has no task here, and is no language model either."""
+        if not self.description:
+            with self._named():
+                self._published.refuse_decoder_with_head()
+
     def checkpoint(self) -> runs.Checkpoint:
         """Its weights are as they are stored."""
         if self._run is None:

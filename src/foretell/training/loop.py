@@ -89,7 +89,7 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
             model = unfreezing.model(budget.spent(before))
             seed_dropout(device, hash((plan.seed, step, ranks.index())))
             losses = accumulate_gradients(task, examples, plan, model)
-            _require_finite(optimiser.clip() + losses["loss"], step)
+            _require_finite(optimiser.clip() + losses["loss"], step, plan)
             with stopwatch.paused():
                 save(state)  # these weights have just given a finite loss, so they are fit to save
 
@@ -201,7 +201,7 @@ def _batches(stage: Stage, start: Position) -> Iterator[tuple[list[Any], float]]
 def _validate(stage: Stage, state: State, *, last: bool) -> None:
     task, history, step = stage.task, state.history, int(state.history.position.steps)
     metrics = validation_metrics(stage, history)
-    _require_finite(metrics["loss"], step)
+    _require_finite(metrics["loss"], step, stage.plan)
     headline = {name: metrics[name] for name in ("loss", task.metric) if name}
     notify(f"Step {step:,}: validation {_describe(headline)}")
     if not history.best or task.replaces(metrics, history.best, trained=history.best_step > 0):
@@ -210,11 +210,12 @@ def _validate(stage: Stage, state: State, *, last: bool) -> None:
     task.train()
 
 
-def _require_finite(value: float, step: int) -> None:
+def _require_finite(value: float, step: int, plan: Plan) -> None:
     if not math.isfinite(value):
+        decay = " or --weight-decay" * (plan.lr * plan.weight_decay > 1)  # it then overshoots zero
         raise InputError(
             f"Training diverged at step {step:,}: the loss is not finite. Any earlier checkpoint "
-            "stays. Start again with a lower --lr, or with --precision fp32."
+            f"stays. Start again with a lower --lr{decay}, or with --precision fp32."
         )
 
 

@@ -127,7 +127,7 @@ def taught(bases, tmp_path_factory):
     folder = tmp_path_factory.mktemp("taught")
     for name in "qwen3", "plain":
         options = {"base": bases[name], "steps": 40, "lr": 0.01, "batch_size": 4}
-        foretell.train("lm", PAIRS[:4], valid=PAIRS[:4], out=folder / name, **options)
+        foretell.train("lm", PAIRS[:4], valid=PAIRS[4:8], out=folder / name, **options)
     return folder
 
 
@@ -356,7 +356,7 @@ def test_the_context_grows_to_fit_where_the_model_allows(command, bases, publish
     longer = write_jsonl(
         tmp_path / "a.jsonl", [*PAIRS[:9], {"prompt": prose(1100), "completion": "a"}]
     )
-    for train, valid, options in (data, data, new), (data, longer, {"base": base.folder}):
+    for train, valid, options in (data, PAIRS, new), (data, longer, {"base": base.folder}):
         (stage,) = prepare("lm", train, valid, Training(**options), Reading()).stages
         assert sum(len(group.members) for group in stage.draw(None)) == 10
         assert stage.plan.window > 1024
@@ -420,7 +420,10 @@ def test_a_text_column_still_means_text(bases, tmp_path):
     assert (
         model.evaluate(both) == model.evaluate(PAIRS, text_column="prompt") == model.evaluate(texts)
     )
-    for options, message in ({"valid": texts}, "must hold replies"), ({"lines": True}, "--lines"):
+    for options, message in (
+        ({"valid": texts}, "must hold replies"),
+        ({"lines": True}, "lines=True is for plain text"),
+    ):
         with pytest.raises(foretell.InputError, match=message):
             foretell.train("lm", PAIRS, out=tmp_path, **options)
 
@@ -456,11 +459,10 @@ def test_a_resumed_run_ends_as_an_unbroken_one(bases, tmp_path, monkeypatch, sta
 
 
 def test_a_model_from_scratch_learns_to_reply(tmp_path):
-    foretell.train(
-        "lm", PAIRS[:4], valid=PAIRS[:4], out=tmp_path, steps=100, batch_size=4, width=32
-    )
+    valid = [it | {"prompt": f"the {it['prompt']}"} for it in PAIRS[:4]]  # no new character
+    foretell.train("lm", PAIRS[:4], valid=valid, out=tmp_path, steps=100, batch_size=4, width=32)
     model = foretell.load(tmp_path)
-    found = model.evaluate(PAIRS[:4])
+    found = model.evaluate(valid)
     assert found.pop("data_changes") == {}
     assert found == pytest.approx(model.summary["valid"], abs=1e-4)
     assert (

@@ -38,7 +38,8 @@ def found(predictions):
 
 def test_entities_inside_words_are_found_in_unseen_text(command, tmp_path):
     data, texts = INPUTS / "span-inside-word.jsonl", ["왔다 서울에서", "take 5000mg now"]
-    options = {"steps": 60, "lr": 0.01, "valid": data}
+    valid = {"text": "서울에서 왔다 왔다", "spans": [{"start": 0, "end": 2, "label": "place"}]}
+    options = {"steps": 60, "lr": 0.01, "valid": [valid]}
     model = foretell.train("tag", data, out=tmp_path, **TINY, **options)
     assert found(model.predict(texts)) == [[(3, 5, "서울")], [(5, 9, "5000")]]
     assert model.predict(texts)[1]["tokens"] == ["take", "5000", "mg", "now"]
@@ -110,7 +111,11 @@ def test_offsets_may_count_a_windows_line_break_as_one_or_two(command, tmp_path)
     assert names([{"id": 1, "text": "😀 a\n\nask Omar now", "label": [[12, 16, "x"]]}]) == ["Omar"]
     assert names([{"text": "Zoë and Chloë met Omar now", "label": [[20, 24, "x"]]}]) == ["Omar"]
     assert names([record("안녕\n\n\n나는 [서울]에서")]) == ["서울"]
-    flags = "--valid", data, "--steps", 30, "--lr", 0.01, "--out", tmp_path / "run"
+    span = {"start": 23, "end": 27, "label": "PER"}
+    valid = write_jsonl(
+        tmp_path / "valid.jsonl", [{"text": "Dear team,\n\nplease ask Omar", "entities": [span]}]
+    )
+    flags = "--valid", valid, "--steps", 30, "--lr", 0.01, "--out", tmp_path / "run"
     assert command("train", "tag", data, *FLAGS, *flags).status == 0
     assert found(foretell.load(tmp_path / "run").predict(data)) == [[(23, 27, "Omar")]]
 
@@ -165,7 +170,8 @@ def test_records_with_no_labels_can_be_left_out():
 
 def test_types_with_no_prefix_are_entities(command, tmp_path):
     data, text = INPUTS / "no-prefix.conll", "The soup of New Harbour pleased Captain Nobody."
-    model = foretell.train("tag", data, valid=data, out=tmp_path, steps=120, lr=0.01, **TINY)
+    valid = [{"tokens": text.split()[1:5], "labels": ["O", "O", "place", "place"]}]
+    model = foretell.train("tag", data, valid=valid, out=tmp_path, steps=120, lr=0.01, **TINY)
     (prediction,) = model.predict([text])
     assert found([prediction]) == [[(12, 23, "New Harbour"), (32, 46, "Captain Nobody")]]
     assert prediction["labels"][2:5] == ["O", "place", "place"]

@@ -165,11 +165,12 @@ def test_words_start_from_an_encoder_unless_attention_is_causal(
 
     model = train()
     assert model.summary["settings"]["base"] == encoders["roberta"].folder
-    assert model.summary["choices"]["base_reason"] == "the words are English"
-    with pytest.warns(UserWarning, match="only the first 196"):
-        assert len(model.attention("the cat " * 400).tokens) == 198
+    assert model.summary["choices"]["base_reason"] == "the texts are English"
+    with pytest.raises(foretell.InputError, match="801 tokens, and this model reads at most 196"):
+        model.attention("the cat " * 400)
+    assert len(model.attention(" ".join(["the cat"] * 98)).tokens) == 198
     assert train(attention="causal").summary["settings"]["base"] == published["llama"].folder
-    with pytest.raises(foretell.InputError, match="--layers is fixed by the base"):
+    with pytest.raises(foretell.InputError, match="`layers` is fixed by the base"):
         train(layers=2)
 
 

@@ -82,7 +82,7 @@ def test_a_similarity_is_the_same_in_both_orders_and_an_entailment_is_not(publis
         one, other = (it.get("value") or it["probabilities"]["0"] for it in (one, other))
         assert (one == pytest.approx(other, abs=1e-6)) == symmetric
     assert model.predict([("a", "b")], prompt=" it") == model.predict([("a", "b")])
-    with pytest.raises(foretell.InputError, match="--prompt was fixed"):
+    with pytest.raises(foretell.InputError, match="`prompt` was fixed"):
         model.predict([("a", "b")], prompt=" so")
     with pytest.raises(foretell.InputError, match="no pair column"):
         model.predict(["alone"])
@@ -142,7 +142,7 @@ def test_zero_shot_scores_are_the_models_logits_less_those_of_the_bare_cue(publi
 def test_zero_shot_takes_its_classes_from_the_data_or_asks_for_words(published):
     model = foretell.load(published["gpt2"].folder)
     assert list(model.evaluate(colour_texts(9), task="classify")["confusion"]) == LABELS
-    with pytest.raises(foretell.InputError, match="--label-words"):
+    with pytest.raises(foretell.InputError, match="`label_words`"):
         model.predict(["a cat"], task="classify")
     with pytest.raises(foretell.InputError, match="'cold', which is not a label"):
         model.evaluate(colour_texts(9), task="classify", label_words="cold,warm")
