@@ -464,7 +464,8 @@ def test_a_model_from_scratch_learns_to_reply(tmp_path):
     model = foretell.load(tmp_path)
     found = model.evaluate(valid)
     assert found.pop("data_changes") == {}
-    assert found == pytest.approx(model.summary["valid"], abs=1e-4)
+    figures = model.summary["valid"]
+    assert found == {name: pytest.approx(it, abs=1e-4) for name, it in figures.items()}
     assert (
         tuple(model.generate(it["prompt"], reply=True, temperature=0) for it in PAIRS[:4])
         == COLOURS
