@@ -464,6 +464,7 @@ def test_a_model_from_scratch_learns_to_reply(tmp_path):
     model = foretell.load(tmp_path)
     found = model.evaluate(valid)
     assert found.pop("data_changes") == {}
+    assert found.pop("learned_rows") == 0
     figures = model.summary["valid"]
     assert found == {name: pytest.approx(it, abs=1e-4) for name, it in figures.items()}
     assert (
