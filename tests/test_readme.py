@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shlex
@@ -40,15 +41,27 @@ def test_the_examples_run_as_typed(command, clone):
 
 
 def test_the_walkthrough_runs_as_typed(command, clone):
-    """But for the edits by hand, and on any free port."""
+    """But on any free port, and with the model's guesses for the labels that a reader fills in."""
     session = "".join(blocks("docs/walkthrough.md", "console"))
-    *steps, serve, curl = map(shlex.split, re.findall(r"^\$ (.*)", session, re.MULTILINE))
-    assert {it[1] for it in steps} == {"train", "eval", "review", "suggest", "compare", "predict"}
-    for _, *arguments in steps:
-        result = command(*arguments)
+    steps = list(map(shlex.split, re.findall(r"^\$ (.*)", session, re.MULTILINE)))
+    serve, curl = steps.pop(-4), steps.pop(-3)
+    names = "train eval review suggest calibrate compare predict".split()
+    assert {it[1] for it in steps} == set(names)
+    for _, name, *arguments in steps:
+        if name == "calibrate":  # a random encoder can promise nothing, and must say so
+            assert "no threshold reaches" in command(name, *arguments).err
+            continue
+        result = command(name, *arguments)
         assert result.status == 0, result.err
-    assert len(Path("runs/next.csv").read_bytes().splitlines()) == 1 + 10
-    assert "Confusion matrix" in Path("runs/first.html").read_text("utf-8")
+        if name == "suggest":
+            rows = list(csv.DictReader(Path("runs/next.csv").read_text("utf-8-sig").splitlines()))
+            assert len(rows) == 10 and not any(it["label"] for it in rows)
+            with open("runs/next.csv", "w", encoding="utf-8", newline="") as file:
+                writer = csv.DictWriter(file, rows[0])
+                writer.writeheader()
+                writer.writerows(it | {"label": it["suggested_label"]} for it in rows)
+    assert "Confusion matrix" in Path("runs/march.html").read_text("utf-8")
+    assert "runs/april" in Path("runs/change.html").read_text("utf-8")
 
     _, address, _, body = curl
     expected = command("predict", serve[-1], "--json", "--text", *json.loads(body)["texts"]).json

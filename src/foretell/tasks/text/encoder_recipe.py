@@ -111,6 +111,8 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
 def schedule(start: Start, data: Texts) -> Job:
     task, probe = start.task, start.decisions.probe
     assert probe is not None
+    if probe.guesses and max(probe.guesses) >= len(data.pool):  # the checksum will refuse this
+        probe = replace(probe, guesses={})
     encoded = _encoded(task, data, hold_out=not probe.by_folds)
     examples = _examples(task, data, encoded, probe)
     main = Stage(
