@@ -211,6 +211,16 @@ def test_a_total_row_is_no_example():
     assert len(usable(rows(1), Reading(), [], classes=True)) == 2
 
 
+def test_in_memory_the_last_text_may_be_the_word_average(tmp_path):
+    for labels, classes in ([1, 2, 5], False), ("abc", True):
+        texts = "good", "bad", "average"
+        rows = [{"text": text, "label": it} for text, it in zip(texts, labels, strict=True)]
+        read = list(read_texts(rows, Reading(), labels=True))
+        assert len(usable(read, Reading(), rows, classes=classes)) == 3
+        with pytest.raises(InputError, match="sum up"):
+            usable(read, Reading(), tmp_path / "rows.csv", classes=classes)
+
+
 def test_a_word_for_a_missing_value_is_no_class():
     for labels in ["a", "NaN"], [1, "n/a"], [1, "None"]:
         with pytest.raises(InputError, match="Record 2 has no label.*--label-kind text"):

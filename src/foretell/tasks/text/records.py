@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import isclose
 from typing import Any
 
 from foretell.errors import InputError
@@ -13,7 +14,7 @@ from foretell.files.documents import USUAL_TEXT_COLUMNS
 from foretell.files.folders import class_folder_rows
 from foretell.files.label_studio import as_object
 from foretell.files.qualifiers import leave_out
-from foretell.files.several import GUESS, by_file, each_file, latest
+from foretell.files.several import GUESS, as_files, by_file, each_file, latest
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -22,6 +23,7 @@ from foretell.files.tables import (
     as_records,
     line_records,
     name_of,
+    paths_of,
     read_records,
     suffix_of,
 )
@@ -118,8 +120,10 @@ def usable(
         texts = _labelled(texts, options, classes=classes and not several)
     if not texts:
         raise InputError(f"{name_of(source)} has no row with both a text and a label.")
-    for *_, last in by_file(texts):
+    for *above, last in by_file(texts):
         is_example = classes and sum(text.label == last.label for text in texts) > 1
+        if not paths_of(as_files(source)):  # rows in memory come in any order, as in a fold
+            is_example |= not _may_sum_up(last, above, classes=classes)
         if texts[1:] and _SUMMARY.fullmatch(last.text) and not is_example:
             raise InputError(f"{last.record.where} seems to sum up the rows above. Remove it.")
     if halves := [text for text in texts if not all(text.parts)]:
@@ -130,6 +134,15 @@ def usable(
             "Give every record one, or none."
         )
     return latest(texts, lambda text: class_key(text.label))
+
+
+def _may_sum_up(last: Text, above: list[Text], *, classes: bool) -> bool:
+    """Whether its label is the sum or the mean of those above, or among classes any number."""
+    try:
+        total, *values = (float(it.label) for it in (last, *([] if classes else above)))
+    except ValueError:
+        return False
+    return classes or any(isclose(total * it, sum(values), rel_tol=0.01) for it in (1, len(above)))
 
 
 def require_one_label(texts: Iterable[Text]) -> None:
