@@ -32,6 +32,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
         **results(valid | {"data_changes": changes}, valid_of.get("weights")),
         run=summary,
         validation=validation,
+        valid_rows=valid_of.get("rows"),
         charts=charts(log, summary.get("best_step")),
         samples=_samples(checkpoint, weights) if writes_text else [],
         maps=_specimen_maps(checkpoint, specimen),

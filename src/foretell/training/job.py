@@ -64,6 +64,8 @@ class Job:
         main, *later = histories[self.main :]
         steps, probe = main.position.steps, self.decisions.probe
         is_probe = bool(probe and (main.undone or not steps or (main.best and not main.best_step)))
+        # A student is held against its teacher on any text, whatever the teacher has learned.
+        has_past = len(self.task.learned.inherited) > 0 and "teacher" not in self.checksums
         validation = Validation(
             "saved",
             self.validated_on,
@@ -71,7 +73,7 @@ class Job:
             chose_weights=bool(main.best) and main.best_step < steps,
             undone=is_probe and steps > 0,
             copies_together=self.decisions.copies_together,
-            new_only=self.validated_on != "valid" and len(self.task.learned.inherited) > 0,
+            new_only=self.validated_on != "valid" and has_past,
         )
         if any(it.position.steps and not it.undone for it in later):
             return validation._replace(weights="earlier", undone=False)

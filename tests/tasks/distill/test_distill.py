@@ -79,6 +79,7 @@ def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
     assert result.status == 0, result.err
     assert "agreement with its teacher is" in result.out and "texts a second" in result.out
     page = (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "base run" not in page
     assert "agreement with its teacher" in page and "accuracy" not in result.out + result.err
 
     shutil.rmtree(tmp_path / "base")
