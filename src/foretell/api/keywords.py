@@ -29,6 +29,12 @@ def takes(
                     nearest = get_close_matches(name, signature.parameters, 1)
                     hint = f"Did you mean {nearest[0]!r}?" if nearest else "help() lists them."
                     raise InputError(f"{function.__name__} has no keyword {name!r}. {hint}")
+            if function.__name__ == "train" and args[2:]:
+                raise InputError(
+                    "train takes the labels in its rows, and options as keywords: "
+                    'train(task, [{"text": x, "label": it} for x, it in zip(X, y)]). For fit(X, '
+                    "y), use TextClassifier or TextRegressor from foretell.integrations.sklearn."
+                )
             bound = signature.bind(*args, **keywords)
             given: Any = {it: bound.arguments.pop(it) for it in fields if it in bound.arguments}
             with in_python(kind, *given.values()):

@@ -88,6 +88,9 @@ def test_the_command_needs_no_data_file(command, base, tmp_path, monkeypatch):
         ("a.csv", 'label,description\ncard_lost,It is gone\n7,"Late, again"\n'),
         ("a.csv", "Our classes\n\nLabel;Description\ncard_lost;It is gone\n;\n7;Late, again\n"),
         ("a.tsv", "description\tname\r\nIt is gone\tcard_lost\r\nLate, again\t7\r\n"),
+        ("a.csv", 'intent,desc\ncard_lost,It is gone\n7,"Late, again"\n'),
+        ("a.csv", 'label,name\ncard_lost,It is gone\n7,"Late, again"\n'),
+        ("a.json", '{"card_lost": "It is gone",\n"7": "Late, again"}'),
     ],
 )
 def test_classes_are_read_as_people_save_them(tmp_path, name, content):
@@ -218,3 +221,48 @@ def test_a_later_run_adds_classes_and_says_which_rows_its_figure_is_of(base, tmp
     for classes in None, NAMES:
         with pytest.raises(InputError, match="Add the rows that it was trained on"):
             foretell.train("classify", rows[2::3], classes=classes, base=tmp_path)
+
+
+def test_a_list_of_classes_loses_no_name_and_gains_no_header(tmp_path):
+    def read(name, content):
+        (tmp_path / name).write_text(content)
+        return [it.text for it in unlabelled.as_examples(unlabelled.read_classes(tmp_path / name))]
+
+    assert read("a.json", '["city", "name"]') == read("a.txt", "city\nname") == ["city", "name"]
+    assert (
+        read("a.csv", "name\nred\nblue") == read("a.txt", "Classes\nred\nblue") == ["red", "blue"]
+    )
+    with pytest.raises(InputError, match="a header or a class"):
+        read("a.txt", "name\ncity\nphone")
+    with pytest.raises(InputError, match=r"header label.* needs none\.$"):
+        read("a.csv", "red\nblue")
+
+
+def test_unlabelled_files_are_read_and_not_their_names(base, tmp_path):
+    files = [tmp_path / "a.txt", tmp_path / "b.csv"]
+    files[0].write_text("red cat\nblue dog\n")
+    files[1].write_text("id,message\n1,green bird\n")
+    options = {"classes": NAMES, "base": base, "unlabelled": list(map(str, files)), "steps": 1}
+    with pytest.raises(InputError, match=r"the header text\.$"):
+        foretell.train("classify", **options)
+    files[1].write_text("id,text\n1,green bird\n")
+    assert foretell.train("classify", **options).summary["unlabelled"]["read"] == 3
+
+
+def test_a_report_with_no_figure_says_why_once(base, tmp_path):
+    foretell.train("classify", classes=NAMES, base=base, out=tmp_path / "names")
+    assert "on the names of its classes." in (tmp_path / "names/report.html").read_text()
+    rows = colour_texts(30)
+    foretell.train("classify", rows, base=base, steps=1, out=tmp_path / "first")
+    more = [*rows, *({"text": f"black {it}", "label": "black"} for it in ("cat", "dog", "mat"))]
+    foretell.train("classify", more, base=tmp_path / "first", steps=1, out=tmp_path / "next")
+    page = (tmp_path / "next/report.html").read_text()
+    assert page.count('class="alert"') == 1 and "No rows were kept" not in page
+
+
+def test_labels_given_apart_from_the_texts_are_shown_where_to_go(base):
+    X, y = zip(*(it.values() for it in colour_texts(12)), strict=True)
+    with pytest.raises(InputError, match=r"zip\(X, y\).*TextClassifier"):
+        foretell.train("classify", X, y)
+    rows = [{"text": x, "label": it} for x, it in zip(X, y, strict=True)]
+    assert labels(foretell.train("classify", rows, base=base, steps=1)) == sorted(NAMES)

@@ -10,6 +10,7 @@ import numpy as np
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
+from foretell.files.several import as_files
 from foretell.files.tables import Source, name_of
 from foretell.models.backbone import Backbone
 from foretell.models.files import Weights
@@ -178,5 +179,5 @@ def read_data(
         target=target,
         balanced=bool(options.class_weights),
         classes=classes,
-        unlabelled=options.unlabelled,
+        unlabelled=as_files(options.unlabelled),
     )
