@@ -10,6 +10,7 @@ import json
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,14 +60,13 @@ def main(scratch: Path) -> None:
         test, train = folder / f"{given.split}.jsonl", folder / "train.jsonl"
         if case == "month-two":  # every eighth class comes later
             early = [row for row in rows if row["label"] not in names[::8]]
-            known = [row for row in read(test) if row["label"] not in names[::8]]
-            first = run(
-                "67 classes",
-                write(scratch / "known.jsonl", known),
-                write(scratch / "67.jsonl", early),
-            )
-            second = run("then 77", test, train, "--base", first)
-            print(json.dumps(harness.foretell("compare", test, first, second)["differences"]))
+            first, second = runs / "67-classes", runs / "77-classes"
+            train_with = partial(harness.foretell, "train", "classify", *flags)
+            train_with(write(scratch / "67.jsonl", early), "--out", first)
+            train_with(train, "--base", first, "--out", second)
+            result = harness.foretell("compare", test, first, second)
+            for it in *result["models"], *result["differences"]:
+                harness.show(case, it, "model", "accuracy", "difference", "shared")
             continue
         data, pool = [train], banking / "pool.jsonl"
         if case == "names":
