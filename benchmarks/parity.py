@@ -22,14 +22,15 @@ ENCODERS = (
     "answerdotai/ModernBERT-base",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "dslim/bert-base-NER",
+    "cross-encoder/nli-deberta-v3-base",
 )
 
 
-def compare_encoders(article: str) -> None:
-    """A ragged batch of pairs, one of them longer than ModernBERT's local window."""
+def compare_encoders(article: str, names: list[str]) -> None:
+    """A ragged batch of pairs, one of them past ModernBERT's window and DeBERTa's exact buckets."""
     words = article.replace("<unk>", "").split()
     pairs = [(" ".join(words[:size]), " ".join(words[size : 2 * size])) for size in (90, 7)]
-    for name in ENCODERS:
+    for name in names:
         backbone, reference = load_backbone(name), transformers.AutoModel.from_pretrained(name)
         trees = [backbone.template.join(*map(backbone.tokenizer.encode, pair)) for pair in pairs]
         batch = backbone.pack(trees)
@@ -42,8 +43,8 @@ def compare_encoders(article: str) -> None:
         print(f"{name}: {len(expected)} tokens, at most {difference:.1e} apart", flush=True)
 
 
-def compare_decoders(article: str) -> None:
-    for name in MODELS:
+def compare_decoders(article: str, names: list[str]) -> None:
+    for name in names:
         is_gpt1 = name.endswith("openai-gpt")
         text, ours = article[: 1800 if is_gpt1 else 3600], StoredModel(name).tokenizer()
         # transformers splits GPT-1's words differently, so there both sides get our tokens.
@@ -59,10 +60,13 @@ def compare_decoders(article: str) -> None:
 
 @torch.no_grad()
 def main() -> None:
-    path = harness.parser(__doc__).parse_args().data / "wikitext-2" / "test-raw.txt.gz"
-    article = gzip.decompress(path.read_bytes()).decode()
-    compare_encoders(article)
-    compare_decoders(article)
+    parser = harness.parser(__doc__)
+    parser.add_argument("--encoders", nargs="*", default=ENCODERS)
+    parser.add_argument("--decoders", nargs="*", default=MODELS)
+    given = parser.parse_args()
+    article = gzip.decompress((given.data / "wikitext-2/test-raw.txt.gz").read_bytes()).decode()
+    compare_encoders(article, given.encoders)
+    compare_decoders(article, given.decoders)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,17 @@ SCALED_ROPE = {  # of four frequencies, one is kept, one blended and two slowed
     "low_freq_factor": 0.25,
     "high_freq_factor": 2.0,
 }
-ENCODERS = "bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"
+ENCODERS = "bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert", "deberta-v2"
+DEBERTA = {  # as v3 is published, but with buckets that a short text goes past
+    "relative_attention": True,
+    "position_biased_input": False,
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+    "pos_att_type": ["p2c", "c2p"],
+    "position_buckets": 32,
+    "max_relative_positions": 100,
+    "pooler_hidden_size": 32,
+}
 CONTEXT = 32
 TASKS = "lm", "choose", "classify", "regress", "tag"
 PLAN = Plan(
@@ -188,7 +198,7 @@ def published(publish):
 def encoder_tokenizer(family):
     """BERT's word pieces with segments, or RoBERTa's byte-level BPE with two separators."""
     texts = [prose(2000), " ".join(COLOURS * 5)]
-    if family in ("bert", "distilbert", "modernbert"):
+    if family in ("bert", "distilbert", "modernbert", "deberta-v2"):
         letters = [
             start + letter for start in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz"
         ]
@@ -224,6 +234,8 @@ def publish_encoder(tmp_path_factory):
         if family == "modernbert":
             named = dict.fromkeys(f"{it}_token_id" for it in ("bos", "eos", "cls", "sep"))
             settings |= named | {"local_attention": 8}
+        if family == "deberta-v2":
+            settings |= DEBERTA
         config = transformers.AutoConfig.for_model(family, **settings | changes)
         torch.manual_seed(1)
         reference = randomised(kind.from_config(config, attn_implementation="eager"))

@@ -71,8 +71,9 @@ SEVERAL = [
         ("bert", "classify", paired(SEVERAL), {"long": "windows", "max_tokens": 40}),
         ("distilbert", "regress", paired(records_for("regress", 30)), {"long": "tail"}),
         ("modernbert", "classify", colour_texts(30), {"long": "head", "max_tokens": 40}),
+        ("deberta-v2", "classify", paired(colour_texts(30)), {}),
     ],
-    ids=["pairs with several labels", "similarity", "local attention"],
+    ids=["pairs with several labels", "similarity", "local attention", "relative positions"],
 )
 def test_the_card_gives_the_answers_of_predict(encoders, tmp_path, family, task, records, options):
     model = trained(encoders, tmp_path, family, task, records, **options)

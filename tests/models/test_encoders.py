@@ -62,6 +62,59 @@ def test_hidden_states_and_gradients_match_transformers(encoders, family, texts)
     )
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"conv_kernel_size": 3, "conv_act": "gelu"},
+        {"position_buckets": 64, "max_relative_positions": 40},  # buckets finer than distances
+        {"position_buckets": 256, "max_relative_positions": -1, "pos_att_type": "p2c|c2p"},
+    ],
+    ids=["v2", "fine", "v3"],
+)
+@pytest.mark.parametrize("texts", [TEXTS, TEXTS[2:], [(prose(36),)]], ids=["long", "pairs", "one"])
+def test_each_form_of_deberta_matches_transformers(publish_encoder, changes, texts):
+    folder, reference = publish_encoder("deberta-v2", **changes)
+    inputs = as_transformers_reads("deberta-v2", reference, texts)
+    expected = reference.base_model(**inputs).last_hidden_state[inputs["attention_mask"].bool()]
+    direction, backbone = torch.randn_like(expected), load_backbone(folder)
+    table = reference.base_model.encoder.rel_embeddings.weight
+    (theirs,) = torch.autograd.grad((expected * direction).sum(), table)
+    trees = [backbone.template.join(*map(backbone.tokenizer.encode, each)) for each in texts]
+    for recompute_above in 10_000, 0:
+        transformer = backbone.transformer.eval()
+        transformer.zero_grad()
+        transformer.recompute_above = recompute_above
+        found = transformer(backbone.pack(trees))
+        (found * direction).sum().backward()
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            transformer.relative_embedding.grad, theirs, atol=1e-3, rtol=1e-3
+        )
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"share_att_key": False}, "share_att_key"),
+        ({"position_biased_input": True}, "position_biased_input"),
+        ({"pos_att_type": ["c2p"]}, "pos_att_type"),
+        ({"conv_kernel_size": 3}, "conv_act"),
+        ({"position_buckets": -1}, "no buckets"),
+    ],
+)
+def test_other_forms_of_deberta_are_refused(publish_encoder, changes, cause):
+    with pytest.raises(foretell.InputError, match=cause):
+        load_backbone(publish_encoder("deberta-v2", **changes).folder)
+
+
+def test_the_convolution_of_deberta_v2_exports(publish_encoder, tmp_path):
+    base = publish_encoder("deberta-v2", conv_kernel_size=3, conv_act="gelu").folder
+    model = foretell.train("regress", records_for("regress", 30), base=base, depth=1, steps=3)
+    peer, tokenizer = exported(model, tmp_path, transformers.AutoModelForSequenceClassification)
+    theirs = peer(**tokenizer("a blue dog", return_tensors="pt")).logits.item()
+    assert theirs == pytest.approx(model.predict(["a blue dog"])[0]["value"], abs=1e-2)
+
+
 @every_family
 def test_attention_pictures_match_transformers(encoders, family):
     folder, reference = encoders[family]
@@ -97,7 +150,7 @@ def test_an_older_sentence_transformers_folder(encoders, tmp_path, family):
     assert torch.equal(found, expected)
 
 
-@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert", "deberta-v2"])
 @pytest.mark.parametrize("task", TASKS[1:])
 def test_every_task_learns_and_its_folder_predicts_the_same(encoders, tmp_path, family, task):
     options = {"base": encoders[family].folder, "lr": 5e-3, "epochs": 8}

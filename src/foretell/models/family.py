@@ -44,6 +44,7 @@ class Family:
     blocks: str
     transposed: bool = False  # their matrices are [in, out]
     unused_positions: int = 0  # at the start of their table
+    unused: tuple[str, ...] = ()  # weights that they may store, and never read
     pair_separators: int = 1  # between two texts, if the tokenizer's files do not say
     language_model: str = ""  # how a decoder's class name ends
     classifier: Classifier | None = None  # only encoders have one
@@ -53,7 +54,7 @@ class Family:
         theirs = {
             _modern(name).removeprefix(self.prefix): tensor
             for name, tensor in stored.items()
-            if not name.endswith(_CONSTANTS)
+            if not name.endswith(_CONSTANTS + self.unused)
         }
         stored.clear()
         pairs = list(self._pairs(wanted))

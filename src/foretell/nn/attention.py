@@ -38,7 +38,7 @@ def attend(
             return attend(
                 query, key, value, rows, cache=cache, dropout_rate=dropout_rate, weights=weights
             )
-    query, key, value = (_to_rows(flat, rows) for flat in (query, key, value))  # [B, H or G, L, D]
+    query, key, value = (to_rows(flat, rows) for flat in (query, key, value))  # [B, H or G, L, D]
     if cache is not None:
         key, value = cache.extend(key, value)  # [B, G, S, D]
 
@@ -71,7 +71,8 @@ def attend(
     return slots if rows.scatter is None else slots.index_select(0, rows.scatter)
 
 
-def _to_rows(flat: Tensor, rows: Rows) -> Tensor:
+def to_rows(flat: Tensor, rows: Rows) -> Tensor:
+    """Lay heads [T, H, D] out as [B, H, L, D]."""
     slots = flat if rows.gather is None else flat.index_select(0, rows.gather)
     return slots.view(rows.count, rows.length, *flat.shape[1:]).transpose(1, 2)
 

@@ -59,9 +59,9 @@ class Rows:
     visible: Tensor | None = None  # None when `causal` alone says it
 
     def with_bias(self, bias: Tensor) -> "Rows":
-        """Return these rows with a bias [H or 1, L, L] on the scores of the keys that are seen."""
+        """Return these rows with a bias [B or 1, H or 1, L, L] on the scores of the keys seen."""
         seen = 0 if self.visible is None else as_bias(self.visible)
-        return replace(self, visible=bias[None] + seen)
+        return replace(self, visible=bias + seen)
 
 
 def as_bias(visible: Tensor) -> Tensor:

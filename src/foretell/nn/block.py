@@ -1,6 +1,6 @@
 """One Transformer block: attention, then an MLP, each added to the residual stream.
 
-Shapes: T tokens, W width, H heads, G key-value heads, D head dimension.
+Shapes: T tokens, W width, H heads, G key-value heads, D head dimension, R buckets.
 """
 
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foretell.nn.attention import attend
+from foretell.nn.attention import attend, to_rows
 from foretell.nn.batch import Batch, Rows
 from foretell.nn.cache import LayerCache
 from foretell.nn.config import Config
 from foretell.nn.dropout import dropout
 from foretell.nn.kernels import RMSNorm, squared_relu
 from foretell.nn.linear import Linear
-from foretell.nn.positions import apply_rope
+from foretell.nn.positions import RelativePositions, apply_rope
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Pass:
     batch: Batch
     rows: Rows  # the batch's, with any bias or local window
     rope: Tensor | None  # [T, 1, D / 2]
+    relative: RelativePositions | None
     dropout: float
     attention_dropout: float
     weights: list[Tensor] | None  # collects each block's attention weights
@@ -78,16 +79,44 @@ class Attention(nn.Module):
             key = self.key_norm(key.flatten(0, 1).float()).view_as(key).type_as(value)
         if shared.rope is not None:
             query, key = apply_rope(query, shared.rope), apply_rope(key, shared.rope)
+        rows = shared.rows
+        if (relative := shared.relative) is not None:
+            query, rows = self._with_relative(query, key, relative, rows)
         mixed = attend(
             query,
             key,
             value,
-            shared.rows,
+            rows,
             cache=cache,
             dropout_rate=shared.attention_dropout,
             weights=shared.weights,
         )
         return self.output(mixed)  # [T, W]
+
+    def _with_relative(
+        self, query: Tensor, key: Tensor, relative: RelativePositions, rows: Rows
+    ) -> tuple[Tensor, Rows]:
+        """A score is now the sum of three products, so each is scaled by a further root of 3."""
+        own = self.input(relative.vectors).unflatten(1, (-1, self.head_dim))  # [R, 3 H, D]
+        own_query, own_key, _ = (own.type_as(query) * (3 * self.head_dim) ** -0.5).chunk(3, dim=1)
+        bias = relative.scores(to_rows(query, rows), to_rows(key, rows), own_query, own_key)
+        return query * 3**-0.5, rows.with_bias(bias)
+
+
+class Convolution(nn.Conv1d):
+    """Reads each token with its two neighbours, where its own example has them."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.width, config.width, kernel_size=3)
+
+    def of_packed(self, inputs: Tensor, batch: Batch) -> Tensor:
+        follows = (batch.positions > 0)[:, None]
+        before = functional.pad(inputs, (0, 0, 1, -1)) * follows
+        after = functional.pad(inputs * follows, (0, 0, -1, 1))
+        windows = torch.stack([before, inputs, after], dim=2).flatten(1)  # [T, 3 W]
+        return functional.gelu(
+            functional.linear(windows, self.weight.flatten(1).float(), self.bias)
+        )
 
 
 class MLP(nn.Module):
@@ -127,6 +156,9 @@ class Block(nn.Module):
         self.attention = Attention(config)
         self.mlp_norm = make_norm(config)
         self.mlp = MLP(config)
+        self.convolution = Convolution(config) if config.convolution and layer == 0 else None
+        if self.convolution is not None:
+            self.convolution_norm = make_norm(config)
 
     def forward(
         self, hidden: Tensor, shared: Pass, cache: LayerCache | None, rows: Tensor | None = None
@@ -138,8 +170,12 @@ class Block(nn.Module):
                 return hidden + dropout(sublayer(norm(hidden), shared, cache), shared.dropout)
             return norm(hidden + dropout(sublayer(hidden, shared, cache), shared.dropout))
 
-        hidden = add(hidden, self.attention_norm, self.attention)
-        if rows is not None and self.mlp.mix is None:  # the MLP then needs no other row
-            hidden, rows = hidden[rows], None
+        inputs, hidden = hidden, add(hidden, self.attention_norm, self.attention)
+        if rows is not None and self.mlp.mix is None and self.convolution is None:
+            hidden, rows = hidden[rows], None  # what is left needs no other row
         hidden = add(hidden, self.mlp_norm, self.mlp)
+        if self.convolution is not None:
+            hidden = self.convolution_norm(
+                hidden + self.convolution.of_packed(inputs, shared.batch)
+            )
         return hidden if rows is None else hidden[rows]

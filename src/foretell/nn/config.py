@@ -17,7 +17,7 @@ class Config:
     kv_heads: int
     mlp_width: int
     activation: Literal["gelu", "gelu_tanh", "squared_relu", "swiglu", "geglu"]
-    positions: Literal["learned", "rotary"]
+    positions: Literal["learned", "rotary", "relative"]
     norm: Literal["layer", "rms"]
     norm_place: Literal["pre", "post"] = "pre"
     norm_epsilon: float = 1e-5
@@ -29,6 +29,9 @@ class Config:
     embedding_norm: bool = False
     segments: int = 0  # learned embeddings that tell the two texts of a pair apart
     distance_buckets: int = 0  # each head has a learned attention bias for each
+    relative_buckets: int = 0  # in each direction; relative positions have a vector for each
+    relative_reach: int = 0  # the distance at which those buckets end
+    convolution: bool = False  # the first block also adds one, over each token and its neighbours
     local_reach: int = 0  # in a local block, a token sees this many on either side
     global_every: int = 1  # the other blocks are local
     local_rope_base: float = 10_000.0
@@ -62,7 +65,7 @@ class Config:
     @property
     def weights(self) -> int:
         """The weights in all matrices and tables."""
-        positions = self.context if self.positions == "learned" else 0
+        positions = self.context if self.positions == "learned" else 2 * self.relative_buckets
         rows = self.vocab_size * (2 - self.tied) + (self.longest_ngram - 1) * self.ngram_rows
         return self.block_weights + self.width * (rows + positions)
 
@@ -72,6 +75,7 @@ gpt1 = partial(gpt2, norm_place="post")
 llama = partial(Config, activation="swiglu", positions="rotary", norm="rms")
 encoder = partial(Config, norm="layer", causal=False, embedding_norm=True)
 bert = partial(encoder, activation="gelu", positions="learned", norm_place="post", bias=True)
+deberta = partial(bert, positions="relative")
 modernbert = partial(encoder, activation="geglu", positions="rotary")
 # The from-scratch default. It takes LayerNorm because PyTorch fuses that on a CPU, not RMSNorm.
 modern = partial(

@@ -1,9 +1,10 @@
-"""Positions that act inside attention: rotary ones, and a learned bias for each distance.
+"""Positions that act inside attention: rotary ones, and a learned bias or vector for each distance.
 
-Shapes: T tokens, H heads, D head dimension, L tokens in a row.
+Shapes: T tokens, W width, H heads, D head dimension, B rows, L tokens in a row, R buckets in reach.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -43,3 +44,30 @@ def distances(length: int, device: torch.device) -> Tensor:
     """Return how far each key lies after each query [L, L]."""
     slots = torch.arange(length, device=device)
     return slots - slots[:, None]
+
+
+class RelativePositions(NamedTuple):
+    """DeBERTa's disentangled attention (He et al., 2021): a distance has a query and a key."""
+
+    vectors: Tensor  # [R, W]
+    buckets: Tensor  # [L, L] which of them lies between each query and key
+
+    def scores(self, query: Tensor, key: Tensor, own_query: Tensor, own_key: Tensor) -> Tensor:
+        """Match the tokens [B, H, L, D] with the vectors [R, H, D], both ways: [B, H, L, L]."""
+        buckets = self.buckets.expand(*query.shape[:2], -1, -1)
+        of_queries = torch.einsum("bhld,rhd->bhlr", query, own_key).gather(3, buckets)
+        of_keys = torch.einsum("bhld,rhd->bhlr", key, own_query).gather(3, buckets.mT)
+        return of_queries + of_keys.mT
+
+
+def relative_positions(table: Tensor, length: int, config: Config) -> RelativePositions:
+    """Every block projects the vectors, so take only those that a row of this length can reach."""
+    each_way, exact = config.relative_buckets, config.relative_buckets // 2
+    before = -distances(length, table.device)
+    growth = math.log((config.relative_reach - 1) / exact)
+    steps = (before.abs().clamp(min=exact) / exact).log() / growth * (exact - 1)
+    coarse = (steps.ceil().long() + exact) * before.sign()
+    buckets = torch.where(before.abs() <= exact, before, coarse).clamp(-each_way, each_way - 1)
+    # If the buckets grow this fast, none is numbered higher than a distance in it.
+    reach = torch.sym_min(length, each_way) if growth >= 1 else each_way
+    return RelativePositions(table[each_way - reach : each_way + reach], buckets + reach)

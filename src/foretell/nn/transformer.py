@@ -22,7 +22,7 @@ from foretell.nn.kernels import project
 from foretell.nn.linear import Linear
 from foretell.nn.memory import require_memory
 from foretell.nn.ngrams import NgramEmbedding
-from foretell.nn.positions import distance_buckets, distances, rope_table
+from foretell.nn.positions import distance_buckets, distances, relative_positions, rope_table
 from foretell.nn.precision import PRODUCTS
 from foretell.nn.recompute import recomputed
 from foretell.nn.vocabulary import centred
@@ -54,6 +54,9 @@ class Transformer(nn.Module):
         self.segment_embedding = _table(config.segments, width)
         self.ngram_embedding = NgramEmbedding(config) if config.longest_ngram > 1 else None
         self.distance_bias = _table(config.distance_buckets, config.heads)
+        self.relative_embedding = _table(2 * config.relative_buckets, width)
+        if config.relative_buckets:
+            self.relative_embedding_norm = make_norm(config)
         self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
         self.final_norm = make_norm(config) if config.norm_place == "pre" else nn.Identity()
@@ -131,17 +134,20 @@ class Transformer(nn.Module):
         return hidden if layers or rows is None else hidden[rows]
 
     def _pass(self, batch: Batch, weights: list[Tensor] | None, *, local: bool) -> Pass:
-        config, rows, rope = self.config, batch.rows, None
+        config, rows, rope, relative = self.config, batch.rows, None, None
         if config.positions == "rotary":
             rope = rope_table(batch.positions, config, local=local)
+        if self.relative_embedding is not None:
+            table = self.relative_embedding_norm(self.relative_embedding.float())
+            relative = relative_positions(table, rows.length, config)
         if self.distance_bias is not None:
-            rows = rows.with_bias(self.bias_at(distances(rows.length, self.device)))
+            rows = rows.with_bias(self.bias_at(distances(rows.length, self.device))[None])
         if local and rows.length > config.local_reach + 1:
             # Finite even in fp16, since a spare slot may have no token within reach.
             far = distances(rows.length, self.device).abs() > config.local_reach
-            rows = rows.with_bias(far[None] * -1e4)
+            rows = rows.with_bias(far[None, None] * -1e4)
         rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
-        return Pass(batch, rows, rope, *rates, weights)
+        return Pass(batch, rows, rope, relative, *rates, weights)
 
     def bias_at(self, distances: Tensor) -> Tensor:
         """Return each head's attention bias [H, ...] for keys that lie so far after the query."""

@@ -105,7 +105,8 @@ TRANSFORMER = Fields(
     "vocab_size context layers width heads kv_heads mlp_width activation positions norm norm_place "
     "norm_epsilon rotary_base bias tied mix_previous causal embedding_norm segments "
     "distance_buckets local_reach global_every local_rope_base own_head_dim qkv_bias qk_norm "
-    "rope_factor rope_original_context rope_low rope_high longest_ngram ngram_rows",
+    "rope_factor rope_original_context rope_low rope_high longest_ngram ngram_rows "
+    "relative_buckets relative_reach convolution",
     rotary_base="rope_base",
 )
 TOKENS = Fields("start end other_ends chat")

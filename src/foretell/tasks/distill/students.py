@@ -53,6 +53,7 @@ def tiny(base: Backbone, texts: Sequence[str]) -> Backbone:
         embedding_norm=False,
         segments=0,
         distance_buckets=0,
+        relative_buckets=0,
         longest_ngram=2,
         ngram_rows=min(_BIGRAMS, 16 * len(vectors)),
     )
