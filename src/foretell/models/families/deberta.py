@@ -19,7 +19,7 @@ _AS_PUBLISHED = {
     "norm_rel_ebd": "layer_norm",
     "pos_att_type": ["c2p", "p2c"],
 }
-_IF_ABSENT = {
+_IF_ABSENT: Settings = {
     "relative_attention": False,
     "position_biased_input": True,
     "share_att_key": False,
