@@ -58,11 +58,11 @@ class Record:
 def paths_of(source: Source) -> list[Path]:
     """Return the one path, or those of a list of paths. The strings in a list are texts."""
     if isinstance(source, str | os.PathLike):
-        return [Path(source).expanduser()]
+        return [Path(os.path.expanduser(source))]  # which leaves an unknown ~name as it is
     are_paths = isinstance(source, list | tuple) and all(
         isinstance(it, os.PathLike) for it in source
     )
-    return [Path(it).expanduser() for it in source] if are_paths else []
+    return [Path(os.path.expanduser(it)) for it in source] if are_paths else []
 
 
 def as_path(source: Source) -> Path | None:
