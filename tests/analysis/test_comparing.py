@@ -48,7 +48,7 @@ def runs(tmp_path_factory):
             data = rows(kind, 45, COLOURS[:3], names={"red": "crimson"})
             foretell.train(task, data, out=old, steps=20, **SMALL)
             foretell.train(
-                task, rows(kind, 48, COLOURS, 1), out=new, steps=7 if task != "tag" else 20, **SMALL
+                task, rows(kind, 48, COLOURS, 1), out=new, steps=7 if task != "tag" else 30, **SMALL
             )
         return str(old), str(new)
 
@@ -104,7 +104,8 @@ def test_models_with_different_classes(runs, command, tmp_path, kind):
         assert [it["text"] for it in pair[key]] == expected
     assert pair["broken"] or pair["mended"]
     out = command("compare", data, *models, "--rename", "crimson=red").out
-    assert "lacks 1 of the data's classes (black)" in out and "classes that all share" in out
+    prose = " ".join(out.split())  # where it wraps depends on the paths
+    assert "lacks 1 of the data's classes (black)" in prose and "classes that all share" in prose
     assert "\nblack " in out and "    before  " in out
 
 

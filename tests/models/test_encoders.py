@@ -269,7 +269,7 @@ def test_a_tagger_exports(encoders, tmp_path, family):
         ("train lm DATA --base BASE --out RUN", {}, "bidirectional"),
         ("generate BASE", {}, "bidirectional"),
         ("score BASE DATA", {}, "bidirectional"),
-        ("eval BASE DATA --task classify", {}, "bidirectional"),
+        ("eval BASE DATA", {}, "bidirectional"),
         (
             "train classify DATA --base BASE --out RUN",
             {"model_type": "deberta"},

@@ -196,9 +196,9 @@ def test_npz_holds_the_chosen_weights_without_pickle(attention, tmp_path):
     ("name", "choice", "message"),
     [
         ("new/a.jpg", {}, r"must end in \.png or"),
-        ("new/a.png", {"layer": 2}, "--layer .* at most 1, not 2"),
-        ("new/a.html", {"head": -1}, "--head .* at least 0 and at most 3"),
-        ("new/a.npz", {"head": 0.5}, "--head must be a whole number"),
+        ("new/a.png", {"layer": 2}, "`layer` .* at most 1, not 2"),
+        ("new/a.html", {"head": -1}, "`head` .* at least 0 and at most 3"),
+        ("new/a.npz", {"head": 0.5}, "`head` must be a whole number"),
         ("old.png", {}, "already exists"),
         ("old.png/a.npz", {}, "Cannot write .* another path"),
         ("a" * 300 + ".npz", {}, "Cannot write"),

@@ -66,14 +66,14 @@ def test_a_run_outlives_the_reader_of_its_notices(command, tmp_path, number):
     assert (tmp_path / "run" / "report.html").exists()
 
 
-@pytest.mark.parametrize("moment", ["beside", "_cell"])
+@pytest.mark.parametrize("moment", ["beside", "write"])
 def test_sigterm_leaves_no_file(command, run, tmp_path, monkeypatch, moment):
     def terminate(*_):
         assert not (tmp_path / "a.csv").exists()
         signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr(
-        foretell.api.predicting if moment == "beside" else output, moment, terminate
+        foretell.api.predicting if moment == "beside" else output._Table, moment, terminate
     )
     assert command("predict", run, "--text", "a", "--out", tmp_path / "a.csv").status == 143
     assert not list(tmp_path.iterdir())
