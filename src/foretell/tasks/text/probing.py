@@ -81,7 +81,7 @@ def probe_encoder(
             pool = _read_pool(
                 task, data, options.seconds and options.seconds - (time.perf_counter() - began)
             )
-        training = SelfTraining(pool, rows, target)
+        training = SelfTraining(pool, rows, target, mostly_names=count < len(target.labels))
         guessing, guesses = training.fit(rows)
         theirs = held_out_outputs(lambda it: training.fit(it)[0], guessing)
         right = [it.argmax(dim=1) == target.wanted(held.texts) for it in (outputs, theirs)]

@@ -17,19 +17,27 @@ FEW_A_CLASS = 4  # examples, names included; with fewer, class means beat a fitt
 _MANY_A_CLASS = 30  # with so many, fine-tuning alone gets far beyond the probe that guesses
 _SHARES = 0.3, 0.55, 0.8  # of each class's guesses that are learned from, round by round
 _NEIGHBOURS, _DIRECTIONS = 8, 256
+_HOPS = 3  # from neighbour to neighbour, where a class has too few examples to cover its texts
 _LABEL_WEIGHT = 3  # a given label counts as this many guesses
 _LENGTH, _PENALTY = 10, 3  # of a projected state, and on the probe's squared weights
 
 
 class SelfTraining:
-    def __init__(self, pool: Rows, labelled: Rows, target: Target) -> None:
-        """Find the texts' main directions and each one's neighbours. Neither needs a label."""
-        self._target, self._is_few = target, len(labelled.texts) < FEW_A_CLASS * len(target.labels)
+    def __init__(
+        self, pool: Rows, labelled: Rows, target: Target, *, mostly_names: bool = False
+    ) -> None:
+        """Find the texts' main directions and each one's neighbours. Neither needs a label.
+
+        Class names are unlike real texts, so with `mostly_names` the probe is the class means.
+        """
+        self._target, self._by_means = target, mostly_names
+        is_few = len(labelled.texts) < FEW_A_CLASS * len(target.labels)
+        self._hops = _HOPS if is_few and not mostly_names else 1
         states = torch.cat([pool.states, labelled.states])
         self._mean = states.mean(dim=0)
         variances, axes = torch.linalg.eigh((states - self._mean).T.cov())
         variances, axes = variances[-_DIRECTIONS:], axes[:, -_DIRECTIONS:]
-        if not self._is_few:  # halfway to whitening, so that small differences count for more
+        if not mostly_names:  # halfway to whitening, so that small differences count for more
             axes = axes / (variances + variances.mean() / 20) ** 0.25
         self._axes = axes * _LENGTH / ((states - self._mean) @ axes).norm(dim=1).mean()  # [W, D]
         self._pool = self._projected(pool)
@@ -54,7 +62,9 @@ class SelfTraining:
     def _surest(self, probabilities: Tensor, prior: Tensor, share: float) -> dict[int, int]:
         # Left alone, a class that is guessed too often would grow with every round.
         evened = functional.normalize(probabilities * prior / probabilities.mean(dim=0), p=1)
-        confidence, labels = evened[self._neighbours].mean(dim=1).max(dim=1)  # [U]
+        for _ in range(self._hops):
+            evened = evened[self._neighbours].mean(dim=1)  # [U, C]
+        confidence, labels = evened.max(dim=1)
         order, guesses = confidence.argsort(descending=True, stable=True), dict[int, int]()
         for label in labels.unique().tolist():
             own = order[labels[order] == label].tolist()
@@ -62,7 +72,7 @@ class SelfTraining:
         return guesses
 
     def _probe(self, rows: Rows) -> Probe:
-        if self._is_few:
+        if self._by_means:
             return nearest_mean(rows, self._target)
         return fit_probe(*rows, self._target, _PENALTY, scaled=True)
 
