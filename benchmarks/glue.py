@@ -1,4 +1,4 @@
-"""Four GLUE tasks, each trained for a fixed time. Unknown flags go to `foretell train`."""
+"""Four GLUE tasks, with default settings. Unknown flags, such as --time, go to `foretell train`."""
 
 import tempfile
 
@@ -20,20 +20,21 @@ TASKS = {  # the task, its two files, and how to read them
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--time", default="10m")
     arguments, flags = parser.parse_known_args()
     for name in arguments.tasks:
         task, *files, reading = TASKS[name]
         train, test = (arguments.data / "glue" / file for file in files)
         with tempfile.TemporaryDirectory() as out:
-            given = "--out", out, "--time", arguments.time, *reading, *flags
+            given = "--out", out, *reading, *flags
             run = harness.foretell("train", task, train, *given)
             result = harness.foretell("eval", out, test, *reading)
         result |= {"seconds": run["seconds"], "epochs": run["epochs"]}
+        own = "accuracy" if task == "classify" else "pearson"
+        result["reported"] = [run["valid"][own], run["valid"][f"{own}_interval"]]
         if name == "mrpc":
             result["f1"] = result["classes"]["1"]["f1"]
         shown = "examples", "accuracy", "accuracy_interval", "f1", "pearson", "seconds", "epochs"
-        harness.show(name, result, *shown)
+        harness.show(name, result, *shown, "reported")
 
 
 if __name__ == "__main__":

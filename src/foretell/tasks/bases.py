@@ -20,6 +20,7 @@ from foretell.tasks.classes import class_key, listed
 
 DECODER = "HuggingFaceTB/SmolLM2-135M"
 _ENGLISH_TEXTS = "sentence-transformers/all-mpnet-base-v2"
+_ENGLISH_PAIRS = "cross-encoder/nli-deberta-v3-base"  # it has learned entailment: SNLI and MNLI
 _SHORT_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ENGLISH_WORDS = "FacebookAI/roberta-base"
 _ANY_LANGUAGE = "FacebookAI/xlm-roberta-base"
@@ -54,7 +55,7 @@ def for_texts(texts: Sequence[str], options: Training, *, paired: bool) -> Choic
         reason = f"the texts are {'long' if is_long else 'short'}, and not all English"
         return fetched(_ANY_LANGUAGE if is_long else _SHORT_TEXTS, reason)
     if paired:
-        return fetched(DECODER, "the texts are English pairs")
+        return _for_english(_ENGLISH_PAIRS, options, "English pairs")
     return _for_english(_ENGLISH_TEXTS, options)
 
 
@@ -143,10 +144,10 @@ def _decoder_options(options: Training) -> list[str]:
     return [name for name in given if given[name]]
 
 
-def _for_english(encoder: str, options: Training) -> Choice:
+def _for_english(encoder: str, options: Training, what: str = "English") -> Choice:
     if _decoder_options(options):
         return fetched(DECODER, "an option that was given needs a decoder")
-    return fetched(encoder, "the texts are English")
+    return fetched(encoder, f"the texts are {what}")
 
 
 def fetched(base: str, reason: str) -> Choice:

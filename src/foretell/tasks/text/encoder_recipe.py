@@ -34,6 +34,7 @@ LEARNING_RATE = 5e-5  # for up to four classes, at width 768
 _VERY_FEW = 400  # rows; with fewer, two epochs are too few steps
 _FEW = 2000  # rows; with fewer, none can be spared to validate the fine-tuning itself
 _ENOUGH_TOKENS = 400_000  # past this many, no epoch is added
+_MOST_GUESSES = 4000  # that fine-tuning reads, which bounds its time; the probe has seen all
 _GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows than on new ones
 
 
@@ -156,7 +157,7 @@ def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> 
     pool = data.encoded_pool(task)
     return given * _usual_epochs(task, encoded) + [
         pool[at]._replace(item=replace(pool[at].item, target=label))
-        for at, label in probe.guesses.items()
+        for at, label in sorted(probe.guesses.items())[:_MOST_GUESSES]  # the pool is in hash order
     ]
 
 
@@ -178,6 +179,8 @@ def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:
 
 
 def _usual_epochs(task: TextModel, encoded: Encoded) -> int:
+    if task.paired and len(encoded.train) >= _FEW:  # their base already compares two texts
+        return 1
     two_suffice = isinstance(task.target, OneClass) and len(encoded.train) >= _VERY_FEW
     most = 5 if isinstance(task.target, SeveralLabels) else 2 if two_suffice else 3
     return int(
@@ -194,6 +197,6 @@ def _epochs(plan: Plan, rows: int, probe: Probed) -> float:
 
 
 def _frozen_layers(depth: int, task: TextModel, rows: int, options: Training) -> int:
-    """A third of the layers train on few rows, and half on many."""
-    trained = max(2, task.transformer.config.layers // (3 if rows < _FEW else 2))
+    """A third of the layers train on pairs or few rows, and half on many single texts."""
+    trained = max(2, task.transformer.config.layers // (3 if rows < _FEW or task.paired else 2))
     return max(0, depth - trained) if options.freeze is None else min(options.freeze, depth)
