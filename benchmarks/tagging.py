@@ -3,8 +3,14 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import harness
+
+ENTITIES = {  # the files to train on and to score
+    "wnut17": ("wnut17/train.conll", "wnut17/dev.conll"),
+    "music": ("entities/music/train.conll", "entities/music/test.conll"),
+}
 
 
 def counted(lines: Path, task: str, scratch: Path) -> Path:
@@ -19,26 +25,36 @@ def counted(lines: Path, task: str, scratch: Path) -> Path:
     return path
 
 
+def calibration_error(result: dict[str, Any]) -> float:
+    """The mean gap between confidence and the share that is right, over the bins of `eval`."""
+    bins = result["reliability"]
+    gaps = sum(it["count"] * abs(it["predicted"] - it["actual"]) for it in bins)
+    return gaps / max(1, sum(it["count"] for it in bins))
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
-    tasks = ["before", "before-after", "wnut17"]
+    tasks = ["before", "before-after", *ENTITIES]
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
     arguments, flags = parser.parse_known_args()
     for task in arguments.tasks:
         with tempfile.TemporaryDirectory() as scratch:
-            train, dev = (
-                arguments.data / "wnut17" / f"{it}.conll"
-                if task == "wnut17"
+            train, test = (
+                arguments.data / ENTITIES[task][at]
+                if task in ENTITIES
                 else counted(
                     arguments.data / f"course/lettercounting-{it}.txt", task, Path(scratch)
                 )
-                for it in ("train", "dev")
+                for at, it in enumerate(("train", "dev"))
             )
             run = harness.foretell("train", "tag", train, "--out", Path(scratch, "run"), *flags)
-            result = harness.foretell("eval", Path(scratch, "run"), dev)
-        result |= {"seconds": run["seconds"], "held_out_accuracy": run["valid"]["accuracy"]}
+            result = harness.foretell("eval", Path(scratch, "run"), test)
+        own = "entity_f1" if task in ENTITIES else "accuracy"
+        result |= {"seconds": run["seconds"], "calibration_error": calibration_error(result)}
+        result["reported"] = [run["valid"][own], run["valid"][f"{own}_interval"]]
         entity = (f"entity_{name}" for name in ("precision", "recall", "f1"))
-        harness.show(task, result, "examples", "accuracy", *entity, "held_out_accuracy", "seconds")
+        shown = "calibration_error", "reported", "seconds"
+        harness.show(task, result, "examples", "accuracy", *entity, *shown)
 
 
 if __name__ == "__main__":

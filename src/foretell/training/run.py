@@ -152,7 +152,9 @@ class _Run:
     def _save(self, state: State) -> None:
         checkpoint = replace(self._task.checkpoint(), origin=self._origin)
         values = {"histories": [history.as_stored() for history in self._histories]}
-        trained = [name.removeprefix("transformer.") for name in state.changing if self._has_frozen]
+        # What a task has fitted outside its head is stored with its settings.
+        weights = [it for it in state.changing if it.startswith(("transformer.", "head."))]
+        trained = [name.removeprefix("transformer.") for name in weights if self._has_frozen]
         resume = runs.Resume(values, state.tensors(), trained, self._frozen_are_saved)
         runs.save(self._out, checkpoint, self.log(), resume)
         self._frozen_are_saved = True

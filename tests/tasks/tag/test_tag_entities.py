@@ -11,8 +11,9 @@ from conftest import COLOURS, WORDS, records_for, tiny, write_jsonl
 
 import foretell
 from foretell.models.backbone import Backbone
-from foretell.options import Reading
+from foretell.options import Framing, Reading
 from foretell.tasks import bases
+from foretell.tasks.spec import restored
 from foretell.tasks.tag.entities import Scheme, entities
 from foretell.tasks.tag.model import Tagging, _windows
 from foretell.tasks.tag.words import split_words
@@ -180,3 +181,19 @@ def test_as_many_mistakes_are_listed_as_are_asked_for(bpe):
     outputs = task.infer(examples)
     assert len(task.metrics(examples, outputs)["mistakes"]) == 20
     assert len(task.metrics(examples, outputs, 100)["mistakes"]) == 30
+
+
+def test_a_timid_tagger_is_balanced_by_validation_and_stays_so(runs):
+    model = foretell.load(runs[as_tokens])
+    rows = [as_tokens(*it) for it in sentences(40, seed=3)]
+    task = model._labelling("tag", Framing())
+    examples = task.encode_labelled(rows, Reading())
+    task.balance.zero_()
+    while (timid := task.measure(examples))["entity_recall"] > 0.5:
+        task.head.bias.data[task.labels.index("O")] += 0.25
+    balanced = task.validate(examples, task.infer(examples))
+    assert balanced["entity_f1"] > timid["entity_f1"] + 0.1 and task.balance > 0
+    assert balanced["loss"] == pytest.approx(timid["loss"])
+    again = restored(task.checkpoint()).measure(examples)
+    assert again["entity_f1"] == balanced["entity_f1"]
+    assert again["reliability"] == balanced["reliability"] != timid["reliability"]

@@ -51,7 +51,7 @@ def _build(data: Labelled[Question], options: Training) -> Start:
         return MultipleChoice(backbone, readout=readout, window=options.context, columns=columns)
 
     choice = bases.Choice(bases.named(options, bases.DECODER))
-    return fine_tuning.build(
+    start = fine_tuning.build(
         choice,
         data,
         options,
@@ -59,6 +59,9 @@ def _build(data: Labelled[Question], options: Training) -> Start:
         top=is_gpt1,
         changes=lambda it: GPT1_PLAN if is_gpt1 else it,
     )
+    if is_gpt1:
+        return start
+    return start._replace(plans=fine_tuning.with_all_rows(start.plans[0], data))
 
 
 def _export(_: MultipleChoice) -> NoReturn:

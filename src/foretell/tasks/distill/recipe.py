@@ -134,6 +134,7 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
     window = min(teacher.window, backbone.transformer.config.context)
     if teacher.name == "tag":
         own = {"window": window, "overlap": min(teacher.overlap, window // 4), "look_ahead": False}
+        own["balance"] = 0  # the teacher's is in the answers that the student learns
     else:
         own = {"max_tokens": window, "prompt": "", "calibration": None}  # it fits one model alone
     student = spec_of(teacher.name).restore(backbone, teacher.settings() | own)

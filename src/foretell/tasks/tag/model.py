@@ -34,6 +34,7 @@ from foretell.tasks.metrics import (
     detection_metrics,
     intervals,
 )
+from foretell.tasks.tag.balance import AS_IT_IS, calibrated, fit_balance, fit_curve
 from foretell.tasks.tag.entities import (
     Entity,
     Scheme,
@@ -46,11 +47,13 @@ from foretell.tasks.tag.entities import (
 )
 from foretell.tasks.tag.mistakes import worst_mistakes
 from foretell.tasks.tag.records import Per, Tagged, in_pieces, read_sequences, with_conll_words
+from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
 from foretell.tasks.tag.words import Grain, Span, tags_for
 from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics
 
 _SETTINGS = Fields("labels per look_ahead window overlap from_spans grain iob1 columns")
+_ENOUGH_UNITS = 20_000  # to fit the balance on, which decodes them a dozen times
 
 
 class EncodedSequence(NamedTuple):
@@ -72,6 +75,8 @@ class EncodedSequence(NamedTuple):
 
 class Tagging(Labelling[Tagged, EncodedSequence]):
     name = "tag"
+    balance: Tensor  # taken off the logit of "no entity", except in training
+    curve: Tensor  # from the probability of an entity's least certain tag to its confidence
 
     def __init__(
         self,
@@ -86,6 +91,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         grain: Grain = "words",
         iob1: bool = False,
         columns: Columns | None = None,
+        balance: float = 0.0,
+        curve: Sequence[float] = AS_IT_IS,
     ) -> None:
         """With `look_ahead`, the head also reads the next unit, unseen by a causal model.
 
@@ -109,13 +116,30 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         for weight in head.parameters():
             nn.init.zeros_(weight)
         self.head = head
+        # As buffers, these go with the weights that they were fitted to.
+        device = backbone.transformer.device
+        self.register_buffer("balance", torch.tensor(float(balance), device=device))
+        self.register_buffer("curve", torch.tensor([*map(float, curve)], device=device))
+        self._outside = torch.tensor([parse_tag(label) == OUTSIDE for label in labels]).float()
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: dict[str, Any]) -> "Tagging":
-        return cls(backbone, **_SETTINGS.keywords(stored))
+        fitted = {name: stored[name] for name in ("balance", "curve") if name in stored}
+        own = {name: it for name, it in stored.items() if name not in fitted}
+        return cls(backbone, **_SETTINGS.keywords(own), **fitted)
 
     def settings(self) -> dict[str, Any]:
-        return _SETTINGS.store(self)
+        fitted = {"balance": float(self.balance), "curve": self.curve.tolist()}
+        return _SETTINGS.store(self) | fitted
+
+    def balanced(self, logits: Tensor, balance: float | None = None) -> Tensor:
+        """Apply the fitted balance, or another, to logits [..., C]."""
+        return logits - self._outside.to(logits) * (
+            float(self.balance) if balance is None else balance
+        )
+
+    def _unbalanced(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        return [self.balanced(it, -float(self.balance)) for it in outputs]
 
     def read(self, source: Source, reading: Reading, *, labels: bool = False) -> Iterable[Tagged]:
         return read_sequences(
@@ -188,7 +212,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     def outputs(self, examples: Sequence[EncodedSequence]) -> tuple[Sequence[Tensor], Losses]:
         states, sizes, losses = self.states(examples)
-        return self.head(states).split(sizes), losses  # [U, C] for each
+        logits = self.head(states)  # [U, C]
+        return (logits if self.training else self.balanced(logits)).split(sizes), losses
 
     @torch.no_grad()
     def head_inputs(self, examples: Sequence[EncodedSequence]) -> Iterator[tuple[int, Tensor]]:
@@ -212,6 +237,23 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             "lm_loss": sum(len(example.trees) for example in examples),
         }
 
+    def validate(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Metrics:
+        if self.finds_entities and all(it.isfinite().all() for it in outputs):
+            plain = self._unbalanced(outputs)
+            some = 1 + bisect_left([*accumulate(map(len, plain))], _ENOUGH_UNITS)
+
+            def shares_with(balance: float) -> Shares:
+                return self.shares(
+                    examples[:some], [self.balanced(it, balance) for it in plain[:some]]
+                )
+
+            self.balance.fill_(balance := fit_balance(shares_with))
+            outputs = [self.balanced(it, balance) for it in plain]
+            predicted = list(map(self._best, outputs))
+            least = torch.cat(list(map(self._least_certain, predicted, outputs)))
+            self.curve.copy_(fit_curve(least, _right(*self._to_compare(examples, predicted))))
+        return super().validate(examples, outputs)
+
     def metrics(
         self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor], mistakes: int = 20
     ) -> Metrics:
@@ -220,16 +262,14 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         guessed = [index for tags in predicted for index in tags]
         metrics: Metrics = {
             "examples": len(examples),
-            "loss": float(self.loss(examples, outputs)) / self.totals(examples)["loss"],
+            "loss": float(self.loss(examples, self._unbalanced(outputs)))
+            / self.totals(examples)["loss"],
         }
         true, found = self._to_compare(examples, predicted)
         if self.finds_entities:
             metrics |= {**span_metrics(true, found), "entity_types": span_types(true, found)}
-            each = [it for row in map(self._entities, items, predicted, outputs) for it in row]
-            known = zip(map(set, true), found, strict=True)
-            right = torch.tensor([it in marked for marked, row in known for it in row])
-            confidence = torch.tensor([it["confidence"] for it in each], dtype=torch.float64)
-            thresholds = detection_metrics(confidence, right, sum(map(len, true)))
+            confidence = torch.cat(list(map(self._confidences, predicted, outputs)))
+            thresholds = detection_metrics(confidence, _right(true, found), sum(map(len, true)))
         else:  # each unit is a span, and only the wrong ones are worth marking
             true, found = list(map(_without, true, found)), list(map(_without, found, true))
             confidence = torch.cat(list(outputs)).softmax(dim=1).amax(dim=1)
@@ -297,21 +337,28 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def _units(self, tags: Sequence[int], item: Tagged) -> list[Entity]:
         return [(*span, self.labels[at]) for span, at in zip(item.offsets, tags, strict=True)]
 
-    def _entities(self, item: Tagged, tags: list[int], logits: Tensor) -> list[dict[str, Any]]:
-        """An entity's confidence is the probability of its least certain tag."""
+    def _least_certain(self, tags: list[int], logits: Tensor) -> Tensor:
+        """Return the probability of each entity's least certain tag."""
         shares = logits.softmax(dim=1)[range(len(tags)), tags].tolist() if tags else []
         units = entities([self.labels[at] for at in tags])
+        return torch.tensor(
+            [min(shares[first:stop]) for first, stop, _ in units], dtype=torch.float64
+        )
+
+    def _confidences(self, tags: list[int], logits: Tensor) -> Tensor:
+        return calibrated(self._least_certain(tags, logits), self.curve.cpu())
+
+    def _entities(self, item: Tagged, tags: list[int], logits: Tensor) -> list[dict[str, Any]]:
+        found = zip(self._spans(tags, item), self._confidences(tags, logits).tolist(), strict=True)
         return [
             {
                 "start": start,
                 "end": end,
                 "text": item.raw[start:end],
                 "label": label,
-                "confidence": min(shares[first:stop]),
+                "confidence": it,
             }
-            for (start, end, label), (first, stop, _) in zip(
-                self._spans(tags, item), units, strict=True
-            )
+            for (start, end, label), it in found
         ]
 
 
@@ -323,6 +370,12 @@ def targets_of(item: Tagged, classes: Classes, scheme: Scheme | None) -> list[in
         for kind in scheme.unknown(span.label for span in item.spans or ()):
             warn(f"Training had no {kind[:80]!r} span, so each one counts as missed.")
     return [classes.index(label, item.record.where) for label in labels]
+
+
+def _right(true: Sequence[list[Entity]], found: Sequence[list[Entity]]) -> Tensor:
+    """Return whether each entity that was found is a true one."""
+    known = zip(map(set, true), found, strict=True)
+    return torch.tensor([it in marked for marked, row in known for it in row], dtype=torch.bool)
 
 
 def _without(spans: list[Entity], others: list[Entity]) -> list[Entity]:

@@ -85,7 +85,8 @@ def _build(data: Labelled[Tagged], options: Training) -> Start:
         )
 
     tokens = "char", " " * (per == "word")
-    return fine_tuning.build(choice, data, options, make_task, tokens=tokens)
+    start = fine_tuning.build(choice, data, options, make_task, tokens=tokens)
+    return start._replace(plans=fine_tuning.with_all_rows(start.plans[0], data))
 
 
 def _kind(label: str) -> str:
@@ -113,7 +114,7 @@ def _export(task: Tagging) -> Export:
         template=task.backbone.template,
         max_tokens=task.window,
         weight=weights["weight"],
-        bias=weights["bias"],
+        bias=task.balanced(weights["bias"]),
         labels=task.labels,
         example='"Some text.", aggregation_strategy="first"',
         notes=notes,

@@ -1,0 +1,59 @@
+"""What held-out rows decide about entities: how readily to find one, and how sure to be of it.
+
+Shapes: N entities that were found.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foretell.tasks.metrics import Shares
+
+AS_IT_IS = 1.0, 0.0  # the slope and the shift that leave a confidence unchanged
+_BALANCES = np.arange(-4, 9) / 2
+_DOUBT = 0.1  # standard errors of F1 that each unit of balance must gain
+_ENOUGH_ENTITIES = 10
+
+
+def fit_balance(shares_with: Callable[[float], Shares]) -> float:
+    """Return how much to lower the logit of "no entity" for the best F1.
+
+    F1 is jagged on few entities, so neighbours are averaged, and a larger change must earn more.
+    """
+    shares = {it: shares_with(it) for it in _BALANCES.tolist()}
+    scores = np.pad([it.value for it in shares.values()], 1, "edge")
+    smooth = np.convolve(scores, [0.25, 0.5, 0.25], "valid")
+    if (entities := float(shares[0].wholes.sum()) / 2) < _ENOUGH_ENTITIES:
+        return 0.0
+    error = 0.5 / entities**0.5
+    return float(_BALANCES[np.argmax(smooth - _DOUBT * error * abs(_BALANCES))])
+
+
+def calibrated(confidence: Tensor, curve: Tensor) -> Tensor:
+    """Apply a slope and a shift to the log-odds of each confidence [N]."""
+    return (confidence.logit(eps=1e-12) * curve[0] + curve[1]).sigmoid()
+
+
+@torch.enable_grad()
+def fit_curve(confidence: Tensor, right: Tensor) -> Tensor:
+    """Platt's scaling, with his softened targets, so that few entities claim no certainty."""
+    hits, misses = int(right.sum()), int((~right).sum())
+    wanted = torch.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2)).double()
+    change = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+    optimiser = torch.optim.LBFGS([change], line_search_fn="strong_wolfe")
+
+    def curve() -> Tensor:
+        return torch.stack([change[0].exp(), change[1]])  # so the order of entities stays
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        found = calibrated(confidence, curve())
+        total = functional.binary_cross_entropy(found, wanted, reduction="sum")
+        (total := total + change.square().sum() / 2).backward()
+        return total.detach()
+
+    optimiser.step(loss)
+    return curve().detach()
