@@ -1,5 +1,6 @@
 """Tiny random models and made-up data. No test needs the network or a GPU."""
 
+import gc
 import itertools
 import json
 import os
@@ -8,8 +9,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from foretell.training.optimisers import Optimiser
-
+os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in a child
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-cached-models")
 
@@ -23,9 +23,8 @@ from foretell.cli import main
 from foretell.nn import config as presets
 from foretell.nn.transformer import Transformer
 from foretell.tokens.tokenizer import train_bpe
+from foretell.training.optimisers import Optimiser
 from foretell.training.plan import Budget, Plan
-
-torch.set_num_threads(2)  # so that the products that are split over threads really are
 
 WORDS = "the a cat dog bird sat ran flew on under mat tree quickly and then it slept".split()
 COLOURS = "red", "green", "blue", "black"
@@ -262,12 +261,13 @@ class Outcome(NamedTuple):
         return json.loads(self.out)
 
 
-@pytest.fixture
-def one_thread():
-    usual = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(usual)
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection goes through all that PyTorch and transformers import
+
+
+def pytest_runtest_setup(item):
+    """The model's own tests get two threads, so that products which are split really are."""
+    torch.set_num_threads(2 if item.path.parent.name in ("nn", "inference") else 1)
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ INDEXER = inspect.getsource(utils.Indexer)
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch, one_thread):
+def in_an_empty_folder(tmp_path, monkeypatch):
     """A second thread only waits, on models this small."""
     monkeypatch.chdir(tmp_path)
 

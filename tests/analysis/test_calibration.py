@@ -20,7 +20,6 @@ from foretell import InputError
 from foretell.analysis.calibration import accuracy_bound, calibrated, lowest_threshold
 from foretell.tasks.text.gate import Gate, _logistic, fit_score
 
-pytestmark = pytest.mark.usefixtures("one_thread")
 BASE = str(FIXTURES / "random-bert")
 
 

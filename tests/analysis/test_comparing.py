@@ -8,8 +8,6 @@ from sklearn.metrics import f1_score
 import foretell
 from foretell import InputError
 
-pytestmark = pytest.mark.usefixtures("one_thread")
-
 SMALL = {"base": "scratch", "layers": 1, "width": 16, "lr": 0.02}
 KINDS = "one", "several", "entities"
 

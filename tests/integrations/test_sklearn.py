@@ -23,8 +23,6 @@ KINDS = np.arange(24) % 3
 TEXTS = [f"{COLOURS[at % 3]} " * 6 + "ab"[at % 2] * (1 + at // 6) for at in range(24)]
 HELD = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [0, 0, 0, 1]])[KINDS]  # no text has the third label
 
-pytestmark = pytest.mark.usefixtures("one_thread")
-
 
 @pytest.mark.parametrize(
     "y",

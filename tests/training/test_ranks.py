@@ -73,7 +73,6 @@ def summary_of(path):
 
 
 # One thread, as each rank has: where a probe's solver stops depends on how its sums are rounded.
-@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("task", [*TASKS, "tied", "encoder", "frozen"])
 def test_two_ranks_give_one_processs_gradients_and_metrics(runs, tmp_path, task):
     folder, options = runs

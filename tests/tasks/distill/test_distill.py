@@ -25,13 +25,10 @@ DATA = {"classify": NEW, "several": SEVERAL} | {
 
 
 @pytest.fixture(autouse=True, scope="module")
-def little_text_on_one_thread():
-    usual = torch.get_num_threads()
-    torch.set_num_threads(1)
+def little_text():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recipe, "_LEAST_TEXTS", 100)
         yield
-    torch.set_num_threads(usual)
 
 
 @pytest.fixture(scope="module")
