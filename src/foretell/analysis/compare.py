@@ -60,8 +60,8 @@ def labelling_trial(task: Labelling[Any, Any], data: Source, names: Names) -> Tr
     if single and names.reading.none_label is None:
         task.threshold = 0  # as in eval, a calibrated model's best guess counts
     answers = [
-        Answer(it.item, true, answered(it.item, task.answer(it, output).result, names))
-        for it, true, output in zip(examples, wanted, outputs, strict=True)
+        Answer(it.item, true, answered(it.item, given.result, names))
+        for it, true, given in zip(examples, wanted, task.answers(examples, outputs), strict=True)
     ]
     shares = _shares(str(task.metric), answers, single, set())
     return Trial(shares, [rows, wanted], *facts, answers, single)

@@ -55,10 +55,10 @@ def explained(model: TextModel, source: Source, reading: Reading) -> Iterator[Pr
             for tree in plan.trees
         ]
         found = iter(model.infer_quietly(batch))
-        for example, output, plan in zip(examples, outputs, plans, strict=True):
-            cells, result, columns = model.answer(example, output)
+        answers = model.answers(examples, outputs)
+        for item, plan, (cells, result, columns) in zip(items, plans, answers, strict=True):
             effects = _effects(model, plan, list(islice(found, len(plan.trees))), result)
-            words = {"words": _described(example.item, plan.words, effects)}
+            words = {"words": _described(item, plan.words, effects)}
             yield Prediction(cells, result | words, columns | words)
 
 

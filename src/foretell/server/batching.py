@@ -82,8 +82,8 @@ class Batcher:
     def _describe(self, examples: list[Any], outputs: dict[int, Tensor]) -> list[bytes]:
         ordered = (outputs[at] for at in range(len(outputs)))
         counts = map(len, map(self._task.windows, examples))
-        joined = (self._task.joined(list(islice(ordered, count))) for count in counts)
-        answers = map(self._task.answer, examples, joined)
+        joined = [self._task.joined(list(islice(ordered, count))) for count in counts]
+        answers = self._task.answers(examples, joined)
         return [to_json(answer.result, inf_nan_mode="null") for answer in answers]
 
     async def _infer(self, windows: list[Any], is_short: bool) -> list[Tensor]:

@@ -144,13 +144,21 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         """Return a record's output, given those of its `windows`."""
         return torch.cat(outputs)
 
-    def answer(self, example: Example, output: Tensor) -> Prediction:
-        """Describe an output, and say what the model missed of its record."""
-        it = self.describe(example.item, output)
-        if not any(example.unread):
-            return it
-        unread = {name: True for name, is_so in example.unread._asdict().items() if is_so}
-        return Prediction(it.cells, it.result | unread, it.columns | unread)
+    def describe_many(
+        self, items: Sequence[Item], outputs: Sequence[Tensor]
+    ) -> Iterator[Prediction]:
+        return map(self.describe, items, outputs)
+
+    def answers(
+        self, examples: Sequence[Example], outputs: Sequence[Tensor]
+    ) -> Iterator[Prediction]:
+        """Describe the outputs, and say what the model missed of each record."""
+        described = self.describe_many([example.item for example in examples], outputs)
+        for example, it in zip(examples, described, strict=True):
+            if any(example.unread):
+                unread = {name: True for name, is_so in example.unread._asdict().items() if is_so}
+                it = Prediction(it.cells, it.result | unread, it.columns | unread)
+            yield it
 
     def evaluate(self, source: Source, reading: Reading) -> Metrics:
         return self.measure(self.encode_labelled(source, reading))
@@ -166,15 +174,18 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         """Yield predictions in input order, holding only a chunk of records at a time."""
         size = _RECORDS_AT_ONCE * (1 if self.transformer.blocks else 8)  # to share more words
         for examples, outputs in self.in_chunks(source, reading, size):
-            yield from map(self.answer, examples, outputs)
+            yield from self.answers(examples, outputs)
 
     def in_chunks(
         self, source: Source, reading: Reading, size: int
     ) -> Iterator[tuple[list[Example], list[Tensor]]]:
         """Yield the records in order, so many at a time, with their outputs."""
         source = rereadable(source)
-        total = sum(1 for _ in self.read(source, reading))  # which finds any fault before the work
         items, tally = iter(self.read(source, reading)), Counter[str]()
+        with collector_paused():
+            first = list(islice(items, size))
+        total = len(first) + sum(1 for _ in items)  # which finds any fault before the work
+        items = iter(first if total <= size else self.read(source, reading))
         with track("Predicting") as update:
             for done in range(0, total, size):
                 with collector_paused():
@@ -195,8 +206,10 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         for batch in micro_batches(examples, inference_tokens(self.transformer.device)):
             if indices := [index for index in batch if sizes[index]]:
                 outputs, _ = self.outputs([examples[index] for index in indices])
-                for index, output in zip(indices, outputs, strict=True):
-                    found[index] = output.cpu().double()
+                moved = torch.cat(list(outputs)).cpu().double()  # at once, not one by one
+                parts = moved.split([output.size(0) for output in outputs])
+                for index, output in zip(indices, parts, strict=True):
+                    found[index] = output
             release_cache(self.transformer.device)
             done += share * sum(sizes[index] for index in batch) / tokens
             update(min(done, 1), "")

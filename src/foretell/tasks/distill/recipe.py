@@ -147,5 +147,5 @@ def _speed(model: Any, items: Sequence[Any]) -> float:
     """Return the texts a second, from strings to predictions."""
     began = time.perf_counter()
     examples = model.encode_many(items)
-    answers = list(map(model.answer, examples, model.infer_quietly(examples)))
+    answers = list(model.answers(examples, model.infer_quietly(examples)))
     return len(answers) / (time.perf_counter() - began)

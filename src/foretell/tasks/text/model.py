@@ -4,8 +4,9 @@ transformers' sequence classifiers can compute both, so these models can be expo
 Shapes: N sequences, W width, C outputs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,7 +206,15 @@ class TextModel(Labelling[Text, EncodedText]):
         return self.target.merit(metrics)
 
     def describe(self, item: Text, output: Tensor) -> Prediction:
-        return self.target.describe(output, item, self.threshold)
+        return next(self.describe_many([item], [output]))
+
+    def describe_many(
+        self, items: Sequence[Text], outputs: Sequence[Tensor]
+    ) -> Iterator[Prediction]:
+        # The output for a record with no text is empty, so it cannot be stacked with the others.
+        for _, alike in groupby(zip(items, outputs, strict=True), lambda it: it[1].numel()):
+            texts, rows = zip(*alike, strict=True)
+            yield from self.target.describe(torch.stack(rows), texts, self.threshold)
 
 
 def _stacked(

@@ -4,7 +4,7 @@ Shapes: N texts, C outputs.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, zip_longest
 from statistics import fmean
@@ -94,8 +94,10 @@ class Target(nn.Module, ABC):
     def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares: ...
 
     @abstractmethod
-    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
-        """Put an output [C] in the user's terms. It is empty for a record with no text.
+    def describe(
+        self, outputs: Tensor, texts: Sequence[Text], threshold: float | None
+    ) -> Iterator[Prediction]:
+        """Put outputs [N, C] in the user's terms. For records with no text they are [N, 0].
 
         No label is given whose probability is below the `threshold`, which overrides a stored one.
         """
@@ -241,20 +243,23 @@ class OneClass(Target):
         scores = (it["f1"] for it in metrics["classes"].values())
         return fmean(scores) if self.balanced else metrics["accuracy"], -metrics["loss"]
 
-    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
-        shares = self.scores(output).tolist()
-        probabilities = dict(zip(self.labels, shares, strict=False))
-        score = best = max(shares, default=None)
-        own = {}
-        if self.gate and threshold is None:
-            score = float(self.gate.scores(self.logits(output)[None])) if shares else None
-            threshold, own = self.gate.threshold, {"score": score}
-        sure = best is not None and score is not None and not score < (threshold or 0)
-        label = self.labels[shares.index(best)] if sure else None
-        columns: dict[str, Any] = {"predicted_label": label, "confidence": best, **own}
-        columns.update(zip_longest(self._columns, shares))
-        result = {"label": label, **own, "probabilities": probabilities}
-        return Prediction(text.record.cells, result, columns)
+    def describe(
+        self, outputs: Tensor, texts: Sequence[Text], threshold: float | None
+    ) -> Iterator[Prediction]:
+        gate = self.gate if threshold is None else None
+        least = gate.threshold if gate else threshold or 0
+        scores = gate.scores(self.logits(outputs)).tolist() if gate and outputs.numel() else []
+        for text, row, score in zip_longest(texts, self.scores(outputs).numpy(), scores):
+            shares, own = row.tolist(), {"score": score} if gate else {}
+            label = best = None
+            if shares:
+                best = shares[at := row.argmax()]
+                label = None if own.get("score", best) < least else self.labels[at]
+            columns: dict[str, Any] = {"predicted_label": label, "confidence": best, **own}
+            columns.update(zip_longest(self._columns, shares))
+            probabilities = dict(zip(self.labels, shares, strict=False))
+            result = {"label": label, **own, "probabilities": probabilities}
+            yield Prediction(text.record.cells, result, columns)
 
 
 class SeveralLabels(Target):
@@ -344,17 +349,16 @@ class SeveralLabels(Target):
     def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares:
         return micro_f1(self.wanted(texts).bool(), self.scores(outputs) >= float(self.threshold))
 
-    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
-        shares = self.scores(output)
-        probabilities = dict(zip(self.labels, shares.tolist(), strict=False))
-        labels = self._named(shares >= (float(self.threshold) if threshold is None else threshold))
-        columns = {
-            "predicted_labels": labels,
-            **{f"p_{name}": probabilities.get(name) for name in self.labels},
-        }
-        return Prediction(
-            text.record.cells, {"labels": labels, "probabilities": probabilities}, columns
-        )
+    def describe(
+        self, outputs: Tensor, texts: Sequence[Text], threshold: float | None
+    ) -> Iterator[Prediction]:
+        least = float(self.threshold) if threshold is None else threshold
+        for text, row in zip(texts, self.scores(outputs).numpy(), strict=True):
+            shares, labels = row.tolist(), list(compress(self.labels, row >= least))
+            columns = {"predicted_labels": labels, **dict(zip_longest(self._columns, shares))}
+            probabilities = dict(zip(self.labels, shares, strict=False))
+            result = {"labels": labels, "probabilities": probabilities}
+            yield Prediction(text.record.cells, result, columns)
 
     def _named(self, chosen: Tensor) -> list[str]:
         return list(compress(self.labels, chosen.tolist()))
@@ -411,9 +415,11 @@ class Number(Target):
     def scale_and_shift(self) -> tuple[float, float]:
         return self.deviation, self.mean
 
-    def describe(self, output: Tensor, text: Text, threshold: float | None = None) -> Prediction:
-        value = float(self.scores(output)) if len(output) else None
-        return Prediction(text.record.cells, {"value": value}, {"predicted_value": value})
+    def describe(
+        self, outputs: Tensor, texts: Sequence[Text], threshold: float | None
+    ) -> Iterator[Prediction]:
+        for text, value in zip_longest(texts, self.scores(outputs).flatten().tolist()):
+            yield Prediction(text.record.cells, {"value": value}, {"predicted_value": value})
 
 
 def restore_target(stored: dict[str, Any]) -> Target:
