@@ -150,7 +150,7 @@ def _split(
         line = first_line
         try:
             for cells in reader:
-                if filled(cells) or (cells == [""] and keep_empty):
+                if any(map(str.strip, cells)) or (cells == [""] and keep_empty):
                     yield line, cells
                 line = first_line + reader.line_num
         except _own_csv().Error as error:

@@ -16,6 +16,7 @@ Located = tuple[str, dict[str, Any]]  # where a record is, and its cells by colu
 
 SAMPLE_ROWS = 100  # the header must be among these
 _NO_NAME = re.compile(r"(\S+ +){4,}\S*[^\s?:)]|(\S+ +){2,}\S*[.!]|.*[。！]|[-+]?\d+[.,]\d+")
+_FENCE_LINE = re.compile(r"\s*```\w*\s*")
 _ADD_NO_HEADER = "add --no-header, and give columns by number from 1"
 
 
@@ -105,11 +106,11 @@ def name_cells(
     # In a single column, a cell that equals the header is as likely to be a text.
     again = _as_names(header.names) if header.has_names and filled(header.names) > 1 else []
     for line, cells in rows:
-        if filled(cells) == 1 and re.fullmatch(r"\s*```\w*\s*", cells[0]):
+        if cells and _FENCE_LINE.fullmatch(cells[0]) and filled(cells) == 1:
             raise InputError(f"{place} {line} {FENCE}")
         if again and line == header.first_line and re.fullmatch(r"[ :]*-{3}[- :]*", "".join(cells)):
             continue  # the rule under a Markdown table's header
-        if len(cells) < named or filled(cells[len(names) :]):
+        if len(cells) < named or any(map(str.strip, cells[len(names) :])):
             raise InputError(
                 f"{place} {line} has {len(cells)} cells, but the table has {len(names)} columns. "
                 "Add what is missing, or put quotes around a cell that holds the delimiter."

@@ -21,6 +21,7 @@ Row = Mapping[str, Any]
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_BUFFER = 2**20  # bytes; the usual buffer holds only a few rows of probabilities
 _ESCAPED = "backslashreplace"  # half of a surrogate pair
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
@@ -39,7 +40,8 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
     encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
     table = _Table(_DELIMITERS[suffix]) if suffix in _DELIMITERS else None
     # A header names the columns of all rows, so the lines wait on disk until the last is seen.
-    with needing_room(path), tempfile.TemporaryFile(dir=check_writable(path.parent)) as waiting:
+    folder = check_writable(path.parent)
+    with needing_room(path), tempfile.TemporaryFile(dir=folder, buffering=_BUFFER) as waiting:
 
         def add(row: Row) -> None:
             line = (table.line(row) if table else _json_line(row)).encode(errors=_ESCAPED)
@@ -49,7 +51,8 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
         waiting.seek(0)
         sizes = (map(int, it.split()) for it in waiting)
         lines = ((waiting.read(size).decode(), cells) for size, cells in sizes)
-        with new_file(path, "t", encoding=encoding, errors=_ESCAPED, newline="") as file:
+        as_text = {"encoding": encoding, "errors": _ESCAPED, "newline": ""}
+        with new_file(path, "t", buffering=_BUFFER, **as_text) as file:
             if table:
                 table.write(lines, file)
             elif suffix == ".jsonl":
