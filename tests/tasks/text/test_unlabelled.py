@@ -15,6 +15,7 @@ from foretell.errors import InputError
 from foretell.files.tables import Record
 from foretell.options import Reading
 from foretell.tasks.text import probing, unlabelled
+from foretell.tasks.text.neighbours import Neighbours
 from foretell.tasks.text.probe import Rows, nearest_mean
 from foretell.tasks.text.records import Text
 from foretell.tasks.text.self_training import SelfTraining, reason_to_drop
@@ -132,6 +133,17 @@ def test_self_training_mends_a_probe_whose_few_examples_are_off_centre():
         for it in (nearest_mean(given, target), probe)
     )
     assert after > before + 0.05 and len(guesses) == pytest.approx(320, abs=4)
+
+
+def test_a_label_spreads_along_its_cluster_past_where_another_label_is_nearer():
+    along = torch.linspace(0, 1, 40).repeat(2)
+    truth = torch.arange(2).repeat_interleave(40)
+    states = torch.stack([along, 0.25 * truth, torch.full((80,), 3.0)], dim=1)  # two parallel lines
+    ends = states[[0, 79]]  # one label on each, at opposite ends
+    assert (torch.cdist(states, ends).argmin(1) == truth).float().mean() < 0.6
+    shares = Neighbours(states, 6).spread(ends, torch.eye(2))
+    assert torch.equal(shares.argmax(1), truth)
+    assert torch.allclose(shares.sum(1), torch.ones(80))
 
 
 @pytest.mark.parametrize(

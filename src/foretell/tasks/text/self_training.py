@@ -1,7 +1,7 @@
 """Self-training: a probe guesses the labels of unlabelled texts, and learns from its surest.
 
 The numbers were chosen on Banking77's validation file.
-Shapes: U unlabelled texts, W width, D directions, C classes, K neighbours.
+Shapes: U unlabelled texts, N labelled ones, W width, D directions, C classes.
 """
 
 from dataclasses import replace
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from foretell.tasks.text.neighbours import Neighbours
 from foretell.tasks.text.probe import Probe, Rows, fit_probe, nearest_mean
 from foretell.tasks.text.targets import Target
 
@@ -17,7 +18,6 @@ FEW_A_CLASS = 4  # examples, names included; with fewer, class means beat a fitt
 _MANY_A_CLASS = 30  # with so many, fine-tuning alone gets far beyond the probe that guesses
 _SHARES = 0.3, 0.55, 0.8  # of each class's guesses that are learned from, round by round
 _NEIGHBOURS, _DIRECTIONS = 8, 256
-_HOPS = 3  # from neighbour to neighbour, where a class has too few examples to cover its texts
 _LABEL_WEIGHT = 3  # a given label counts as this many guesses
 _LENGTH, _PENALTY = 10, 3  # of a projected state, and on the probe's squared weights
 
@@ -31,8 +31,6 @@ class SelfTraining:
         Class names are unlike real texts, so with `mostly_names` the probe is the class means.
         """
         self._target, self._by_means = target, mostly_names
-        is_few = len(labelled.texts) < FEW_A_CLASS * len(target.labels)
-        self._hops = _HOPS if is_few and not mostly_names else 1
         states = torch.cat([pool.states, labelled.states])
         self._mean = states.mean(dim=0)
         variances, axes = torch.linalg.eigh((states - self._mean).T.cov())
@@ -43,16 +41,20 @@ class SelfTraining:
         self._pool = self._projected(pool)
         # A neighbour is likely to share a text's class only where each class has many texts.
         count = min(_NEIGHBOURS, len(pool.texts) // (10 * len(target.labels)))
-        units = functional.normalize(self._pool.states)
-        nearest = [(some @ units.T).topk(1 + count).indices for some in units.split(1024)]
-        self._neighbours = torch.cat(nearest)  # [U, 1 + K], each text among its own
+        self._neighbours = Neighbours(self._pool.states, count) if count else None
 
     def fit(self, labelled: Rows) -> tuple[Probe, dict[int, int]]:
         """Return the last probe, and the guesses that it learned from, by the text's index."""
-        given = self._projected(labelled).at([*range(len(labelled.texts))] * _LABEL_WEIGHT)
-        prior, probe = self._target.as_vectors(given.texts).mean(dim=0), self._probe(given)
+        own = self._projected(labelled)
+        given = own.at([*range(len(own.texts))] * _LABEL_WEIGHT)
+        labels = self._target.as_vectors(own.texts)  # [N, C]
+        spread = self._neighbours.spread(own.states, labels) if self._neighbours else None
+        probe = self._probe(given)
         for share in _SHARES:
-            guesses = self._surest(probe(self._pool.states).softmax(dim=1), prior, share)
+            probabilities = probe(self._pool.states).softmax(dim=1)  # [U, C]
+            if spread is not None:  # a probe alone cuts through clusters that have few labels
+                probabilities = (probabilities + spread) / 2
+            guesses = self._surest(probabilities, labels.mean(dim=0), share)
             states, texts = self._pool.at(list(guesses))
             texts = [replace(it, target=at) for it, at in zip(texts, guesses.values(), strict=True)]
             probe = self._probe(given.joined(Rows(states, texts)))
@@ -62,8 +64,6 @@ class SelfTraining:
     def _surest(self, probabilities: Tensor, prior: Tensor, share: float) -> dict[int, int]:
         # Left alone, a class that is guessed too often would grow with every round.
         evened = functional.normalize(probabilities * prior / probabilities.mean(dim=0), p=1)
-        for _ in range(self._hops):
-            evened = evened[self._neighbours].mean(dim=1)  # [U, C]
         confidence, labels = evened.max(dim=1)
         order, guesses = confidence.argsort(descending=True, stable=True), dict[int, int]()
         for label in labels.unique().tolist():
