@@ -21,7 +21,8 @@ def clone(publish, encoders, tmp_path, monkeypatch):
     """Work beside the examples, with tiny models in place of the downloads."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     base = publish("llama", max_position_embeddings=128).folder
-    shutil.copytree(base, tmp_path / "HuggingFaceTB/SmolLM2-135M")
+    for size in "135M", "360M":
+        shutil.copytree(base, tmp_path / f"HuggingFaceTB/SmolLM2-{size}")
     shutil.copytree(encoders["mpnet"].folder, tmp_path / "sentence-transformers/all-mpnet-base-v2")
     shutil.copytree(encoders["bert"].folder, tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
     shutil.copytree(encoders["roberta"].folder, tmp_path / "FacebookAI/roberta-base")

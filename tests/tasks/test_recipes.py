@@ -7,6 +7,7 @@ from conftest import colour_texts, records_for, write_jsonl
 
 import foretell
 from foretell.options import Reading, Training
+from foretell.runs.loading import StoredModel
 from foretell.tasks import fine_tuning, next_token, scratch
 from foretell.tasks.choose import recipe as choose
 from foretell.tasks.spec import prepare
@@ -50,6 +51,20 @@ def test_the_rate_of_gpt1s_recipe_is_the_runs(published, tmp_path, monkeypatch):
     options = {"base": published["gpt1"].folder, "recipe": "gpt1", "steps": 1}
     model = foretell.train("choose", records_for("choose", 9), out=tmp_path, **options)
     assert model.summary["settings"]["lr"] == 0.0123
+
+
+@pytest.mark.parametrize(
+    ("layers_allowed", "asked", "frozen"), [(99, None, 6), (5, None, 7), (1, None, 8), (1, 2, 2)]
+)
+def test_choose_trains_fewer_layers_of_a_larger_decoder(
+    publish, monkeypatch, layers_allowed, asked, frozen
+):
+    base = publish("llama", num_hidden_layers=18).folder  # of which 12 are run
+    in_a_layer = StoredModel(str(base)).config.block_weights / 18
+    monkeypatch.setattr(choose, "_TRAINED_WEIGHTS", layers_allowed * in_a_layer)
+    options = Training(base=base, freeze=asked)
+    job = prepare("choose", records_for("choose", 20), None, options, Reading())
+    assert {stage.plan.freeze for stage in job.stages} == {frozen}
 
 
 @pytest.mark.parametrize("steps", [3, 10, 25])

@@ -52,7 +52,7 @@ def build(
     *,
     top: bool = False,
     tokens: tuple[str, str] = ("char", ""),
-    changes: Callable[[Plan], Plan] = lambda plan: plan,
+    changes: Callable[[Plan, Backbone], Plan] = lambda plan, _: plan,
 ) -> Start:
     """Load the base or size a new model, put the task's head on it, and plan its one stage.
 
@@ -72,7 +72,7 @@ def build(
     backbone.depth = _depth(backbone, options, top=top or not choice.base)
     task = make_task(backbone)
     sizes = [example.size for example in data.encoded_split(task).train]
-    plan = changes(new_plan or plan_for(backbone, sizes, options))
+    plan = changes(new_plan or plan_for(backbone, sizes, options), backbone)
     plan = replace(plan, budget=Budget.asked(options) or plan.budget).adjusted(options)
     if plan.lm_weight and not backbone.transformer.config.causal:
         raise InputError("--lm-weight needs --attention causal. Give that, or leave it out.")

@@ -1,5 +1,6 @@
 """Multiple choice: our defaults, and GPT-1's recipe."""
 
+from dataclasses import replace
 from typing import NoReturn
 
 from foretell.errors import InputError
@@ -13,6 +14,10 @@ from foretell.tasks.choose.records import Question, labelled, read_questions
 from foretell.tasks.spec import Recipe, Start, TaskSpec
 from foretell.tasks.splits import Labelled
 from foretell.training.plan import Budget, Plan
+
+# On Story Cloze's validation file, this base gains 4 points even with few of its layers trained.
+_BASE = "HuggingFaceTB/SmolLM2-360M"
+_TRAINED_WEIGHTS, _FEWEST_TRAINED = 50e6, 4  # of a decoder; and in layers
 
 GPT1_PLAN = Plan(
     budget=Budget(epochs=3),
@@ -50,18 +55,20 @@ def _build(data: Labelled[Question], options: Training) -> Start:
         readout: Readout = "gpt1" if is_gpt1 else "paired" if backbone.is_encoder else "pooled"
         return MultipleChoice(backbone, readout=readout, window=options.context, columns=columns)
 
-    choice = bases.Choice(bases.named(options, bases.DECODER))
-    start = fine_tuning.build(
-        choice,
-        data,
-        options,
-        make_task,
-        top=is_gpt1,
-        changes=lambda it: GPT1_PLAN if is_gpt1 else it,
-    )
+    choice = bases.Choice(bases.named(options, _BASE))
+    changes = (lambda *_: GPT1_PLAN) if is_gpt1 else _with_few_layers_trained
+    start = fine_tuning.build(choice, data, options, make_task, top=is_gpt1, changes=changes)
     if is_gpt1:
         return start
     return start._replace(plans=fine_tuning.with_all_rows(start.plans[0], data))
+
+
+def _with_few_layers_trained(plan: Plan, backbone: Backbone) -> Plan:
+    if backbone.is_encoder or not plan.freeze:
+        return plan
+    config = backbone.transformer.config
+    trained = max(_FEWEST_TRAINED, round(_TRAINED_WEIGHTS * config.layers / config.block_weights))
+    return replace(plan, freeze=max(plan.freeze, backbone.depth - trained))
 
 
 def _export(_: MultipleChoice) -> NoReturn:

@@ -38,7 +38,7 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
             words = None
         return task
 
-    def changes(plan: Plan) -> Plan:
+    def changes(plan: Plan, _: Backbone) -> Plan:
         """A head that starts from words is nearly there, and one that starts from zero is not."""
         return replace(plan, head_lr_multiple=1 if words else 5)
 
