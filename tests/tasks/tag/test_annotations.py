@@ -143,6 +143,17 @@ def test_an_unfinished_export_gets_a_question_and_both_answers_work(command, tmp
     assert len(read(write_jsonl(tmp_path / "moved.jsonl", [*rest, first]))) == 8
 
 
+def test_a_name_inside_another_word_does_not_make_a_file_look_unfinished():
+    def rows(name, last):
+        spans = [{"start": 0, "end": len(name), "label": "company"}]
+        return [{"text": f"{name} 1", "spans": spans}] * 9 + [{"text": last, "spans": []}] * 4
+
+    assert len(read(rows("eon", "i paid someone"))) == 13
+    for name, last in ("eon", "i paid eon."), ("北京市", "我在北京市工作"):
+        with pytest.raises(InputError, match="last 4 records"):
+            read(rows(name, last))
+
+
 def test_only_the_unlabelled_end_is_left_out_and_a_finished_file_is_not_asked_about():
     def rows(pattern, **more):
         return [

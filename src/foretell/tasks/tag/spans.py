@@ -5,6 +5,8 @@ from itertools import pairwise, takewhile
 from math import prod
 from typing import Any
 
+import regex  # type: ignore[import-untyped]
+
 from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.files.columns import as_list, fold
@@ -66,10 +68,16 @@ def _looks_unfinished(done: list[tuple[Marked, list[Span]]], tail: list[Marked])
     chance = prod((empty + at) / (len(done) + at) for at in range(1, len(tail) + 1))
     names = {row.text[start:end] for row, spans in done for start, end, _ in spans}
     opening = " ".join(row.text for row in tail[:100])
-    if chance < 0.05 and any(name in opening for name in names if name[2:]):  # unmarked there
+    if chance < 0.05 and any(_stands_in(opening, name) for name in names if name[2:]):  # unmarked
         return True
     stated = "spans" in tail[0].record.cells  # in our own layout, an empty list means no entity
     return not stated and chance < (0.05 if len(tail) > len(done) else 0.001)
+
+
+def _stands_in(text: str, name: str) -> bool:
+    """Part of a word does not count, except in scripts with no capitals, which may lack spaces."""
+    alone = rf"(?<!\p{{Cased}}){regex.escape(name)}(?!\p{{Cased}})"
+    return name in text and bool(regex.search(alone, text))
 
 
 def _parse(item: Any, record: Record) -> Written:
