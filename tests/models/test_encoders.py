@@ -92,6 +92,20 @@ def test_each_form_of_deberta_matches_transformers(publish_encoder, changes, tex
         )
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("changed", ["relative_embedding", "blocks.1.attention.input.weight"])
+def test_the_kept_positions_of_deberta_follow_its_weights(encoders, changed):
+    used, fresh = (load_backbone(encoders["deberta-v2"].folder) for _ in range(2))
+    batch = used.pack([used.template.join(used.tokenizer.encode(prose(12)))])
+    before = used.transformer.eval()(batch)
+    for backbone in used, fresh:
+        backbone.transformer.get_parameter(changed).data[..., :4] += 0.5
+    with torch.enable_grad():  # so that nothing is kept
+        expected = fresh.transformer.eval()(batch)
+    torch.testing.assert_close(used.transformer(batch), expected, atol=1e-5, rtol=0)
+    assert not torch.allclose(before, expected, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -60,8 +60,7 @@ class Rows:
 
     def with_bias(self, bias: Tensor) -> "Rows":
         """Return these rows with a bias [B or 1, H or 1, L, L] on the scores of the keys seen."""
-        seen = 0 if self.visible is None else as_bias(self.visible)
-        return replace(self, visible=bias + seen)
+        return replace(self, visible=bias if self.visible is None else bias + as_bias(self.visible))
 
 
 def as_bias(visible: Tensor) -> Tensor:

@@ -66,6 +66,7 @@ class Attention(nn.Module):
         if config.qk_norm:
             self.query_norm = RMSNorm(self.head_dim, eps=config.norm_epsilon)
             self.key_norm = RMSNorm(self.head_dim, eps=config.norm_epsilon)
+        self._kept: tuple[Tensor, Tensor] | None = None  # by `_projected`
 
     def forward(self, inputs: Tensor, shared: Pass, cache: LayerCache | None) -> Tensor:
         if self.mix is not None:
@@ -97,10 +98,24 @@ class Attention(nn.Module):
         self, query: Tensor, key: Tensor, relative: RelativePositions, rows: Rows
     ) -> tuple[Tensor, Rows]:
         """A score is now the sum of three products, so each is scaled by a further root of 3."""
-        own = self.input(relative.vectors).unflatten(1, (-1, self.head_dim))  # [R, 3 H, D]
+        own = self._projected(relative).unflatten(1, (-1, self.head_dim))  # [R, 3 H, D]
         own_query, own_key, _ = (own.type_as(query) * (3 * self.head_dim) ** -0.5).chunk(3, dim=1)
         bias = relative.scores(to_rows(query, rows), to_rows(key, rows), own_query, own_key)
         return query * 3**-0.5, rows.with_bias(bias)
+
+    def _projected(self, relative: RelativePositions) -> Tensor:
+        """Return the distances' vectors [R, 3 W] in this block. They depend on no text.
+
+        So they are kept until the weights change, which the projection of their sum gives away.
+        """
+        table = relative.table
+        if table.is_cpu and not torch.compiler.is_compiling():
+            witness = self.input(table.sum(dim=0, keepdim=True)).float()
+            if not witness.requires_grad:
+                if (kept := self._kept) is None or not torch.equal(witness, kept[0]):
+                    self._kept = kept = witness, self.input(table)
+                return kept[1][relative.in_reach]
+        return self.input(table[relative.in_reach])
 
 
 class Convolution(nn.Conv1d):

@@ -49,19 +49,19 @@ def distances(length: int, device: torch.device) -> Tensor:
 class RelativePositions(NamedTuple):
     """DeBERTa's disentangled attention (He et al., 2021): a distance has a query and a key."""
 
-    vectors: Tensor  # [R, W]
-    buckets: Tensor  # [L, L] which of them lies between each query and key
+    table: Tensor  # [all buckets, W]
+    in_reach: slice  # the R of them that a row of this length can reach
+    buckets: Tensor  # [L, L] which of those lies between each query and key
 
     def scores(self, query: Tensor, key: Tensor, own_query: Tensor, own_key: Tensor) -> Tensor:
         """Match the tokens [B, H, L, D] with the vectors [R, H, D], both ways: [B, H, L, L]."""
         buckets = self.buckets.expand(*query.shape[:2], -1, -1)
         of_queries = torch.einsum("bhld,rhd->bhlr", query, own_key).gather(3, buckets)
         of_keys = torch.einsum("bhld,rhd->bhlr", key, own_query).gather(3, buckets.mT)
-        return of_queries + of_keys.mT
+        return of_queries.add_(of_keys.mT)
 
 
 def relative_positions(table: Tensor, length: int, config: Config) -> RelativePositions:
-    """Every block projects the vectors, so take only those that a row of this length can reach."""
     each_way, exact = config.relative_buckets, config.relative_buckets // 2
     before = -distances(length, table.device)
     growth = math.log((config.relative_reach - 1) / exact)
@@ -70,4 +70,4 @@ def relative_positions(table: Tensor, length: int, config: Config) -> RelativePo
     buckets = torch.where(before.abs() <= exact, before, coarse).clamp(-each_way, each_way - 1)
     # If the buckets grow this fast, none is numbered higher than a distance in it.
     reach = torch.sym_min(length, each_way) if growth >= 1 else each_way
-    return RelativePositions(table[each_way - reach : each_way + reach], buckets + reach)
+    return RelativePositions(table, slice(each_way - reach, each_way + reach), buckets + reach)
