@@ -39,7 +39,8 @@ class Budget:
         return part, replace(self, **left)
 
     def __str__(self) -> str:
-        limits = (f"{limit:g} {unit}" for unit, limit in vars(self).items() if limit is not None)
+        rounded = vars(self) | {"seconds": round(self.seconds or 0, 1) or self.seconds}
+        limits = (f"{limit:g} {unit}" for unit, limit in rounded.items() if limit is not None)
         return ", or at most ".join(limits).replace("1 epochs", "1 epoch", self.epochs == 1)
 
     def spent(self, position: Position) -> float:
