@@ -22,10 +22,10 @@ from foretell.files.several import GUESS
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
 from foretell.progress import notify, track
+from foretell.tasks.ridge import standardised
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.features import head_inputs
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.probe import standardised
 from foretell.tasks.text.records import LABEL_NAMES
 from foretell.tasks.text.targets import SeveralLabels, Target
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from foretell.runs.learned import fingerprint
+from foretell.tasks.ridge import Ridge, least_error, standardised
 from foretell.tasks.splits import folds
 from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import Number, Target
 
-_PENALTIES = torch.logspace(-2, 1.5, 8)  # for each feature
 _ITERATIONS = 40
 _COSINE_SCALE = 20  # from cosines to logits, as sentence encoders are trained
 
@@ -40,35 +40,18 @@ class Rows(NamedTuple):
         return Rows(self.states[indices], [self.texts[index] for index in indices])
 
 
-class Ridge(NamedTuple):
-    error: float  # the mean squared error on a text that is left out
-    penalty: float  # on the squared weights, in the units of the target's own loss
-
-
 def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: int) -> Ridge:
-    """Find the penalty with the least leave-one-out error on the first `scored` rows.
+    """Find the best penalty for the first `scored` rows, in the units of the target's own loss.
 
-    That error has a closed form, so it costs one decomposition and no training. Only the first
-    copy of a text counts, since each would give the others away.
+    Only the first copy of a text counts, since each would give the others away.
     """
     firsts = {fingerprint(text.text): at for at, text in reversed([*enumerate(texts[:scored])])}
     kept = [*sorted(firsts.values()), *range(scored, len(texts))]
-    states, texts, scored = states[kept], [texts[at] for at in kept], len(firsts)
-    features, wanted = standardised(states)[0].double(), target.as_vectors(texts).double()
-    wanted -= wanted.mean(dim=0)
+    wanted = target.as_vectors([texts[at] for at in kept]).double()
+    error, penalty = least_error(states[kept], wanted, len(firsts))
     # Squared error curves by 2, and cross-entropy by about the variance of a class's indicator.
-    curvature = 2 if isinstance(target, Number) else float(wanted.square().mean())
-    variances, axes = torch.linalg.eigh(features.T @ features)
-    rotated = features @ axes  # [N, W], with orthogonal columns
-    projected, fits = rotated.T @ wanted, []
-    for penalty in (_PENALTIES * states.size(1)).tolist():
-        shrinking = 1 / (variances + penalty)
-        leverage = rotated.square() @ shrinking + 1 / len(states)  # [N]
-        errors = (wanted - (rotated * shrinking) @ projected) / (1 - leverage[:, None]).clamp(
-            min=1e-9
-        )
-        fits.append(Ridge(float(errors[:scored].square().mean()), penalty * curvature))
-    return min(fits)
+    variance = float((wanted - wanted.mean(dim=0)).square().mean())
+    return Ridge(error, penalty * (2 if isinstance(target, Number) else variance))
 
 
 @torch.enable_grad()
@@ -124,8 +107,3 @@ def cross_validated(
         if len(kept) > 1:
             outputs[held] = fit(rows.at(kept))(rows.states[held])
     return outputs[:scored].double()
-
-
-def standardised(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    mean, deviation = states.mean(dim=0), states.std(dim=0, correction=0) + 1e-4
-    return (states - mean) / deviation, mean, deviation
