@@ -13,33 +13,37 @@ from foretell.runs.schema import Decisions
 from foretell.tasks import bases, scratch
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.spec import Start
-from foretell.tasks.splits import Labelled, Split
+from foretell.tasks.splits import Labelled, Split, sample_of
 from foretell.training import ranks
 from foretell.training.job import Job
 from foretell.training.loop import Stage, Swap
 from foretell.training.objective import Metrics, Objective
 from foretell.training.plan import Budget, Plan
 
-# At width 576. The decoder's was chosen on Story Cloze's validation file.
+# At width 576; wider is slower. The decoder's was chosen on Story Cloze's validation file.
 ENCODER_LR, DECODER_LR = 1.2e-4, 2e-4
 _DEEP = 12  # layers from which a decoder's top is too tuned to the next token to be worth reading
 _MOST_EPOCHS = 10
-_ENOUGH_STEPS, _ENOUGH_TOKENS = 250, 300_000  # past either, no epoch is added
+_ENCODER_STEPS, _DECODER_STEPS, _ENOUGH_TOKENS = 400, 250, 300_000  # past these, no epoch is added
+_TOKENS_TO_SEE_HARM = 8000
 
 
 def plan_for(backbone: Backbone, sizes: Sequence[int], options: Training) -> Plan:
     """Return the whole plan for a trained base, and examples of these sizes."""
-    is_encoder, width = backbone.is_encoder, backbone.transformer.config.width
-    batch_size = options.batch_size or (16 if is_encoder else 8)
+    is_encoder, config, depth = backbone.is_encoder, backbone.transformer.config, backbone.depth
+    trained = min(depth, -(-(config.layers if is_encoder else depth) // 2))
+    # Few examples make smaller batches, or an encoder would get too few steps.
+    batch_size = options.batch_size or (_batch_size(len(sizes)) if is_encoder else 8)
     batches = -(-len(sizes) // batch_size)
     # Small data is repeated until it has given enough steps or tokens.
-    epochs = round(min(_ENOUGH_STEPS / batches, _ENOUGH_TOKENS / sum(sizes)))
+    enough_steps = _ENCODER_STEPS if is_encoder else _DECODER_STEPS
+    epochs = round(min(enough_steps / batches, _ENOUGH_TOKENS / sum(sizes)))
     return Plan(
         budget=Budget(epochs=int(np.clip(epochs, 1, _MOST_EPOCHS))),
         batch_size=batch_size,
-        lr=(ENCODER_LR if is_encoder else DECODER_LR) * (576 / width) ** 0.5,  # wider is slower
+        lr=(ENCODER_LR if is_encoder else DECODER_LR) * (576 / config.width) ** 0.5,
         head_lr_multiple=25,  # the head starts from nothing
-        freeze=backbone.depth // 2 if backbone.depth >= _DEEP // 2 else 0,  # these need run once
+        freeze=depth - trained if depth >= _DEEP // 2 else 0,  # these need run once
         group_by_length=True,
     )
 
@@ -114,7 +118,8 @@ def with_all_rows(main: Plan, data: Labelled[Any]) -> list[Plan]:
     """Add a short, gentle pass over the rows that were held out, out of the same budget."""
     if data.valid is not None or not data.split.valid:
         return [main]
-    own, left = main.budget.parted(0.1 if main.budget.steps else 0.05, epochs=1)
+    epochs = max(1, (main.budget.epochs or 0) // 3)  # one reading would be lost among many
+    own, left = main.budget.parted(0.1 if main.budget.steps else 0.05, epochs)
     if own.steps:  # so that the two stages take just the steps that were asked for
         steps = min(own.steps, -(-2 * len(data.split.valid) // main.batch_size))
         own, left = Budget(steps=steps), replace(left, steps=(main.budget.steps or 0) - steps)
@@ -140,10 +145,14 @@ def _all_rows_stage(main: Stage, plan: Plan) -> Stage:
 
     def has_harmed(swap: Swap) -> bool:
         """A model must do no worse on rows that it has learned than it did before."""
-        after, before = after_and_before(task, held, swap)
+        after, before = after_and_before(task, sample_of(held, _TOKENS_TO_SEE_HARM), swap)
         return after["loss"] > before["loss"] and task.merit(after) < task.merit(before)
 
     return Stage(task, draw, [], plan, main.repeated, has_harmed=has_harmed)
+
+
+def _batch_size(examples: int) -> int:
+    return 4 if examples < 200 else 8 if examples < 1000 else 16
 
 
 def _depth(backbone: Backbone, options: Training, *, top: bool) -> int:

@@ -14,13 +14,16 @@ import numpy as np
 
 from foretell.changes import changed
 from foretell.errors import InputError
+from foretell.nn.batch import Sized
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.runs.learned import Learned, fingerprint
 from foretell.runs.validation import Rows
+from foretell.training.objective import Example
 
 _SHARE, _MOST = 0.1, 1000
 _FOLDS = 10
+_FEWEST_SAMPLED = 20
 
 
 class Record(Protocol):
@@ -170,6 +173,16 @@ def folds(keys: Sequence[int], strata: Sequence[Any], seed: int) -> list[int]:
     distinct = dict.fromkeys(keys[at] for at in sorted(shuffled, key=strata.__getitem__))
     places = {key: place for place, key in enumerate(distinct)}
     return [places[key] % _FOLDS for key in keys]
+
+
+def sampled(examples: Sequence[Sized], tokens: int) -> list[int]:
+    """Return the indices of a fixed sample of about so many tokens."""
+    count = max(_FEWEST_SAMPLED, tokens * len(examples) // sum(it.size for it in examples))
+    return list(np.random.default_rng(0).permutation(len(examples))[:count].tolist())
+
+
+def sample_of(examples: Sequence[Example], tokens: int) -> list[Example]:
+    return [examples[at] for at in sampled(examples, tokens)]
 
 
 def checksum(items: Iterable[Record]) -> int:

@@ -8,17 +8,22 @@ from foretell.files.tables import Source, name_of
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
+from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.classes import Classes, class_key, class_names
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
 from foretell.tasks.splits import Labelled
 from foretell.tasks.tag.decisions import grain_for, uses_iob1
+from foretell.tasks.tag.depth import best_depth
 from foretell.tasks.tag.entities import Scheme, is_bio
 from foretell.tasks.tag.model import Tagging, filled, targets_of
 from foretell.tasks.tag.records import Tagged, read_sequences
 from foretell.tasks.tag.schemes import parse_tag
+from foretell.training import ranks
+from foretell.training.devices import pick_device
 
 _OVERLAP = 64  # tokens on each side of a window, but at most a quarter of it
+_DEEP, _LOWER = 12, 3 / 4  # an encoder of so many layers may be read this far up
 
 
 def _read(
@@ -71,7 +76,7 @@ def _build(data: Labelled[Tagged], options: Training) -> Start:
 
     def make_task(backbone: Backbone) -> Tagging:
         window = window_size(backbone.transformer.config, options.context)
-        return Tagging(
+        task = Tagging(
             backbone,
             labels=labels,
             per=per,
@@ -83,6 +88,12 @@ def _build(data: Labelled[Tagged], options: Training) -> Start:
             iob1=uses_iob1(data.train),
             columns=columns_to_remember(data.reading),
         )
+        if backbone.is_encoder and backbone.depth >= _DEEP and not options.depth:
+            depths = {max(round(backbone.depth * _LOWER), options.freeze or 0), backbone.depth}
+            train = data.encoded_split(task.to(pick_device(options.device))).train
+            backbone.depth = ranks.on_leader(lambda: best_depth(task, train, depths))
+            notify(f"The head reads layer {backbone.depth}, where these tags are clearest.")
+        return task
 
     tokens = "char", " " * (per == "word")
     start = fine_tuning.build(choice, data, options, make_task, tokens=tokens)
