@@ -27,7 +27,7 @@ from foretell.tasks.tag.model import Tagging
 from foretell.tasks.tag.recipe import TAG
 from foretell.tasks.tag.records import Per, Tagged, marks_column, read_sequences
 from foretell.tasks.text.data import Texts, find_labels, read_data
-from foretell.tasks.text.features import read_features
+from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import best_ridge, out_of_fold
 from foretell.tasks.text.records import Text, read_texts
@@ -221,9 +221,9 @@ def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:
     task = TextModel(backbone, data.target, paired=paired).to(device)
     encoded = data.encoded(task, hold_out=False)
     top, lower = backbone.depth, round(backbone.depth * _LOWER)
-    pooled = read_features(backbone, encoded, {top, lower}).pooled
+    pooled = Features(backbone, encoded, {top, lower}).read().pooled
     target, examples = data.target.cpu(), [it.item for it in encoded.all]
-    readings = pooled[top], torch.cat([pooled[lower], pooled[top]], dim=1)
+    readings = pooled(top), torch.cat([pooled(lower), pooled(top)], dim=1)
     return min(readings, key=lambda it: best_ridge(it, examples, target, len(texts))), examples
 
 

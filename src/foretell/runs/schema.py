@@ -22,6 +22,7 @@ class Probed:
     rows: int | None = None  # that it learned from, if the time did not allow all
     seconds: float = 0.0
     figures: Json = field(default_factory=dict)  # of the cross-validation
+    rehearsed: Json = field(default_factory=dict)  # the figures of fine-tuning on half of the rows
     sharpness: float = 0.0  # of its logits on the rows that it learned from
     guesses: dict[int, int] = field(default_factory=dict)  # classes, by the unlabelled text's index
     unlabelled: Json | None = None  # how many texts were read and used, or why none was

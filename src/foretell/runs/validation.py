@@ -4,12 +4,13 @@ from typing import Literal, NamedTuple
 
 from foretell.runs.schema import Json
 
-Weights = Literal["saved", "probe", "earlier"]
+Weights = Literal["saved", "probe", "rehearsal", "earlier"]
 Rows = Literal["valid", "held_out", "folds", "none"]
 
 _WEIGHTS = {
     "saved": "the saved model",
     "probe": "the linear probe that fine-tuning started from, not of the saved model",
+    "rehearsal": "a rehearsal, which fine-tuned on half of the rows and was scored on the rest",
     "earlier": "the model before its last, short pass",
 }
 _ROWS = {
@@ -45,6 +46,7 @@ class Validation(NamedTuple):
             f"These figures are of {_WEIGHTS[self.weights]}, {rows}": True,
             "Only rows that are new to the base run count.": self.new_only,
             "The same data chose the step to keep.": self.chose_weights,
+            "The saved model was fine-tuned on all of them.": self.weights == "rehearsal",
             "That pass then learned from the held-out data too.": self.weights == "earlier",
             "Fine-tuning did worse than the linear probe, so the probe is saved.": self.undone,
             "Copies of these texts may have been in training.": not self.copies_together,

@@ -39,7 +39,8 @@ class Job:
         """Return what `train --json` prints, given the history of each stage."""
         main, probe = histories[self.main], self.decisions.probe
         seconds = sum(it.position.seconds for it in histories)
-        valid = self.evaluate() if self.evaluate else main.best or (probe.figures if probe else {})
+        by_folds = probe and (probe.figures if main.undone else probe.rehearsed or probe.figures)
+        valid = self.evaluate() if self.evaluate else main.best or by_folds or {}
         validation = self._validation(histories, valid.get("examples", 0))
         # Rows of one added class, say, tell nothing of how the model does on all of the others.
         present = sum(it["support"] > 0 for it in valid.get("classes", {}).values())
@@ -77,8 +78,9 @@ class Job:
         )
         if any(it.position.steps and not it.undone for it in later):
             return validation._replace(weights="earlier", undone=False)
-        is_tuned_since = self.validated_on == "folds" and not is_probe
-        return validation._replace(weights="probe") if is_tuned_since else validation
+        if probe and self.validated_on == "folds" and not is_probe:
+            return validation._replace(weights="rehearsal" if probe.rehearsed else "probe")
+        return validation
 
     def _rows_used(self, histories: Sequence[History], rows: int) -> int:
         """A short budget ends before every row has been seen."""

@@ -18,13 +18,14 @@ from foretell.runs.learned import GUESSED, fingerprint
 from foretell.runs.schema import Decisions, Probed
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
-from foretell.tasks.splits import Split, checksum
+from foretell.tasks.splits import Split, checksum, sample_of
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder, sample_of
+from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder
+from foretell.tasks.text.rehearsal import rehearse
 from foretell.tasks.text.targets import OneClass, SeveralLabels
 from foretell.training import ranks
-from foretell.training.devices import pick_device
+from foretell.training.devices import fitted_to, pick_device
 from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage, Swap
@@ -105,6 +106,11 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
         1 if probe.guesses else max(_usual_epochs(task, encoded), 2)
     )
     data.starting_head = found.looser_head if is_long else found.head
+    # A rehearsal takes a third as long again, which a limit on time or steps has no room for.
+    if by_folds and plan.budget.epochs and not (plan.budget.seconds or probe.guesses):
+        figures = rehearse(task, data, encoded, fitted_to(task.transformer, plan, options))
+        seconds = ranks.on_leader(lambda: time.perf_counter() - began)
+        probe = replace(probe, rehearsed=figures, seconds=seconds)
     plans = [plan] if by_folds else fine_tuning.with_all_rows(plan, data)
     return Start(task, plans, choice.base, Decisions(base_reason=choice.reason, probe=probe))
 

@@ -6,59 +6,83 @@ Shapes: N texts, W width.
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from foretell.models.backbone import Backbone
-from foretell.models.frozen import FrozenStates, frozen_states
+from foretell.models.frozen import frozen_states
 from foretell.nn.batch import inference_tokens, micro_batches
 from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.model import EncodedText
 
 _LEAST_TEXTS, _LEAST_OF_A_CLASS = 20, 2  # to train on that are read, however short the time
+_ENOUGH_TOKENS, _ENOUGH_OF_A_CLASS = 100_000, 200  # past both, fine-tuning uses the time better
 
 
-class Features(NamedTuple):
-    pooled: dict[int, Tensor]  # [N, W] at each depth
-    frozen: dict[int, FrozenStates]  # by the number of layers
-    was_read: Tensor  # [N], since time may run out
+class Features:
+    """The pooled states of some examples, as far as they have been read."""
 
+    def __init__(
+        self,
+        backbone: Backbone,
+        encoded: Encoded,
+        depths: Collection[int],
+        frozen_layers: Collection[int] = (),
+    ) -> None:
+        examples, width = encoded.all, backbone.transformer.config.width
+        self._backbone, self._encoded = backbone, encoded
+        self._trees = [tree for example in examples for tree in example.trees]
+        self._owners = torch.tensor([at for at, it in enumerate(examples) for _ in it.trees])
+        self._is_read = torch.zeros(len(self._trees), dtype=torch.bool)
+        self._sums = {depth: torch.zeros(len(examples), width) for depth in depths}
+        self.frozen = frozen_states(frozen_layers, self._trees, width)  # by the number of layers
 
-def read_features(
-    backbone: Backbone,
-    encoded: Encoded,
-    depths: Collection[int],
-    frozen_layers: Collection[int] = (),
-    seconds: float | None = None,
-) -> Features:
-    """If all of the examples would not fit in `seconds`, stop at half of that.
+    @property
+    def counts(self) -> Tensor:
+        """How many of each example's sequences have been read [N], since time may run out."""
+        return self._owners[self._is_read].bincount(minlength=sum(map(len, self._encoded)))
 
-    A few rows of each class are read first, however short the time.
-    """
-    examples, width, began = encoded.all, backbone.transformer.config.width, time.perf_counter()
-    trees = [tree for example in examples for tree in example.trees]
-    owners = torch.tensor([at for at, example in enumerate(examples) for _ in example.trees])
-    sums = {depth: torch.zeros(len(examples), width) for depth in depths}
-    counts = torch.zeros(len(examples))  # of the sequences that have been read, for each
-    frozen = frozen_states(frozen_layers, trees, width)
-    tokens, done = sum(tree.size for tree in trees), 0
-    is_first = torch.isin(owners, torch.tensor(_first_of_each_class(encoded) if seconds else []))
-    for part, is_needed in (is_first, True), (~is_first, False):
-        places = part.nonzero()[:, 0]
-        for indices, means in backbone.sweep([trees[at] for at in places.tolist()], frozen, depths):
-            read = places[indices]
-            for depth in depths:
-                sums[depth].index_add_(0, owners[read], means[depth])
-            counts.index_add_(0, owners[read], torch.ones(len(read)))
-            done += sum(trees[at].size for at in read.tolist())
-            spent = time.perf_counter() - began
-            if seconds and spent > seconds / 2 and spent * tokens / done > seconds:
-                if not is_needed and counts[: len(encoded.train)].count_nonzero() >= _LEAST_TEXTS:
-                    break
-    return Features({depth: it / counts[:, None] for depth, it in sums.items()}, frozen, counts > 0)
+    def pooled(self, depth: int) -> Tensor:
+        return self._sums[depth] / self.counts[:, None]  # [N, W]
+
+    def keep_only(self, depth: int, frozen_layers: int) -> None:
+        self._sums = {depth: self._sums[depth]}
+        self.frozen = {layers: it for layers, it in self.frozen.items() if layers == frozen_layers}
+
+    def read(self, seconds: float | None = None, only: Sequence[int] | None = None) -> Self:
+        """Read all that is left, or `only` these examples.
+
+        If they would not fit in `seconds`, stop at half of that, or with enough for a probe.
+        A few rows of each class are read first, however short the time.
+        """
+        owners, began = self._owners, time.perf_counter()
+        is_wanted = ~self._is_read & (only is None or torch.isin(owners, torch.tensor(only)))
+        firsts = _first_of_each_class(self._encoded) if seconds else []
+        is_first = torch.isin(owners, torch.tensor(firsts))
+        enough = _ENOUGH_OF_A_CLASS * max(2, len(firsts) // _LEAST_OF_A_CLASS)
+        sizes, done = torch.tensor([tree.size for tree in self._trees]), 0
+        tokens = int(sizes[is_wanted].sum())
+        for part, is_needed in (is_wanted & is_first, True), (is_wanted & ~is_first, False):
+            for places in self._sweep(part.nonzero()[:, 0]):
+                done, spent = done + int(sizes[places].sum()), time.perf_counter() - began
+                if seconds and not is_needed and spent * tokens / done > seconds:
+                    rows = self.counts[: len(self._encoded.train)].count_nonzero()
+                    has_enough = rows >= enough and done >= _ENOUGH_TOKENS
+                    if has_enough or spent > seconds / 2 and rows >= _LEAST_TEXTS:
+                        break
+        return self
+
+    def _sweep(self, places: Tensor) -> Iterator[Tensor]:
+        """Read the sequences at these places, and yield the places of each batch."""
+        trees = [self._trees[at] for at in places.tolist()]
+        for indices, means in self._backbone.sweep(trees, self.frozen, self._sums):
+            for depth, sums in self._sums.items():
+                sums.index_add_(0, self._owners[places[indices]], means[depth])
+            self._is_read[places[indices]] = True
+            yield places[indices]
 
 
 def _first_of_each_class(encoded: Encoded) -> list[int]:

@@ -9,16 +9,16 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from foretell.models.files import Weights
 from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs.schema import Probed
+from foretell.tasks.splits import sample_of, sampled
 from foretell.tasks.text.data import Encoded, Texts
-from foretell.tasks.text.features import Features, read_features
-from foretell.tasks.text.model import EncodedText, TextModel
+from foretell.tasks.text.features import Features
+from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import (
     Probe,
     Rows,
@@ -27,6 +27,7 @@ from foretell.tasks.text.probe import (
     fit_probe,
     nearest_mean,
 )
+from foretell.tasks.text.records import Text
 from foretell.tasks.text.self_training import FEW_A_CLASS, SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16
@@ -57,17 +58,15 @@ def probe_encoder(
     with precision():
         features = _read_at_best_depth(task, encoded, frozen, options)
     train, names, valid = _rows(encoded, features, depth := task.backbone.depth)
-    rows, fit, fit_loosely = _fitting(train, names, target, must_name=bool(data.classes))
-    count, read_all = len(train.texts), bool(features.was_read.all())
+    rows, fit, fit_loosely = fitting(train, names, target, must_name=bool(data.classes))
+    count, read_all = len(train.texts), bool(features.counts.all())
     record = Probed(by_folds=False, class_names=rows is not train, rows=None if read_all else count)
     notify(
         f"Fitting a linear probe after layer {depth}"
         + ", with the class names as examples" * record.class_names
         + ("." if read_all else f", on the {count:,} rows that --time allowed.")
     )
-    # A figure counts each text once, and none that a base run has learned.
-    firsts = {key: at for at, key in reversed([*enumerate(data.keys(train.texts))])}
-    new = sorted(at for key, at in firsts.items() if key not in data.past.learned)
+    new = scorable(data, train.texts)
     held = valid if encoded.valid else train.at(new)
 
     def held_out_outputs(fit: Fit, probe: Probe) -> Tensor:
@@ -95,16 +94,22 @@ def probe_encoder(
         target.calibrate(outputs, held.texts)
     if held.texts and not encoded.valid:
         sample = {id(it.item) for it in sample_of(encoded.train, SAMPLE_TOKENS)}
-        sampled = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
+        places = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
         record = replace(
             record,
             figures={"examples": len(new), **target.metrics(outputs, held.texts, ALL_MISTAKES)},
-            sharpness=target.sharpness(probe(train.states[sampled])),
+            sharpness=target.sharpness(probe(train.states[places])),
         )
-    return Found(depth, _as_head(task, probe), _as_head(task, fit_loosely(rows)), record)
+    return Found(depth, as_head(task, probe), as_head(task, fit_loosely(rows)), record)
 
 
-def _fitting(train: Rows, names: Rows, target: Target, *, must_name: bool) -> tuple[Rows, Fit, Fit]:
+def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
+    """A figure counts each text once, and none that a base run has learned."""
+    firsts = {key: at for at, key in reversed([*enumerate(data.keys(texts))])}
+    return sorted(at for key, at in firsts.items() if key not in data.past.learned)
+
+
+def fitting(train: Rows, names: Rows, target: Target, must_name: bool) -> tuple[Rows, Fit, Fit]:
     """Return the rows to fit a probe to, how to fit the best one, and how to fit a looser one."""
     count, named = len(train.texts), train.joined(names)
     if must_name and len(named.texts) < FEW_A_CLASS * len(target.labels) or not count:
@@ -126,15 +131,10 @@ def _read_pool(task: TextModel, data: Texts, seconds_left: float | None) -> Rows
     backbone, pool = task.backbone, Encoded(data.encoded_pool(task), [], [])
     kept = [backbone.frozen.layers] if backbone.frozen else []
     seconds = seconds_left and max(seconds_left / 2, 1e-3)
-    features = read_features(backbone, pool, [backbone.depth], kept, seconds)
+    features = Features(backbone, pool, [backbone.depth], kept).read(seconds)
     if backbone.frozen:
         backbone.frozen.take_over(features.frozen[backbone.frozen.layers])
     return _rows(pool, features, backbone.depth)[0]
-
-
-def sample_of(examples: Sequence[EncodedText], tokens: int) -> list[EncodedText]:
-    shuffled = [examples[at] for at in np.random.default_rng(0).permutation(len(examples))]
-    return shuffled[: max(20, tokens * len(examples) // sum(it.size for it in examples))]
 
 
 def _read_at_best_depth(
@@ -146,19 +146,22 @@ def _read_at_best_depth(
     if len(encoded.train) < 2 or len(encoded.names) > len(encoded.train) and options.classes:
         usual = {layers}  # too few rows can choose, and a sentence encoder's vectors are its top's
     depths, seconds = {options.depth} if options.depth else usual, options.seconds
+    kept = set() if options.dropout else set(map(frozen, depths)) - {0}
+    features = Features(backbone, encoded, depths, kept)
 
-    def best(encoded: Encoded, features: Features) -> int:
+    def best() -> int:
+        if len(depths) == 1:
+            return min(depths)
         rows = {depth: _rows(encoded, features, depth)[0] for depth in sorted(depths)}
         return min(rows, key=lambda it: best_ridge(*rows[it], task.target, len(rows[it].texts)))
 
     if len(depths) > 1 and sum(it.size for it in encoded.all) > 3 * _ENOUGH_TO_CHOOSE:
-        sample = Encoded(sample_of(encoded.train, _ENOUGH_TO_CHOOSE), [], [])
-        features = read_features(backbone, sample, depths, seconds=seconds and seconds / 5)
-        depths = {best(sample, features)}
-    kept = set() if options.dropout else set(map(frozen, depths)) - {0}
-    left = seconds and 0.85 * seconds - (time.perf_counter() - began)  # the probe needs the rest
-    features = read_features(backbone, encoded, depths, kept, left)
-    backbone.depth = best(encoded, features) if len(depths) > 1 else min(depths)
+        features.read(seconds and seconds / 5, only=sampled(encoded.train, _ENOUGH_TO_CHOOSE))
+        depths = {depth := best()}
+        features.keep_only(depth, frozen(depth))
+    # The probe needs the rest of the time.
+    features.read(seconds and 0.85 * seconds - (time.perf_counter() - began))
+    backbone.depth = best()
     backbone.frozen = features.frozen.get(frozen(backbone.depth))
     return features
 
@@ -166,14 +169,12 @@ def _read_at_best_depth(
 def _rows(encoded: Encoded, features: Features, depth: int) -> list[Rows]:
     """Return those of the training rows, class names and validation rows that were read."""
     sizes = list(map(len, encoded))
-    parts = zip(
-        encoded, features.pooled[depth].split(sizes), features.was_read.split(sizes), strict=True
-    )
+    pooled, was_read = features.pooled(depth).split(sizes), (features.counts > 0).split(sizes)
     return [
         Rows(states[read], [examples[at].item for at in read.nonzero()[:, 0].tolist()])
-        for examples, states, read in parts
+        for examples, states, read in zip(encoded, pooled, was_read, strict=True)
     ]
 
 
-def _as_head(task: TextModel, probe: Probe) -> Weights:
+def as_head(task: TextModel, probe: Probe) -> Weights:
     return {name: it.cpu().clone() for name, it in task.head.state_dict().items()} | probe._asdict()

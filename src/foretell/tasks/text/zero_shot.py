@@ -14,7 +14,7 @@ from foretell.options import Framing, Reading
 from foretell.tasks.classes import class_key, class_names
 from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.decoder_recipe import CATEGORY
-from foretell.tasks.text.features import read_features
+from foretell.tasks.text.features import Features
 from foretell.tasks.text.label_words import label_words, spoken_name, words_for
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import Rows, nearest_mean
@@ -68,8 +68,7 @@ def _start_from_names(task: TextModel, phrases: Sequence[Sequence[str]]) -> None
         )
     record = Record("A class's name", {}, {})
     texts = as_examples(Text(tuple(parts), "", record) for parts in phrases)
-    features = read_features(
-        task.backbone, Encoded(task.encode(texts), [], []), [task.backbone.depth]
-    )
-    probe = nearest_mean(Rows(features.pooled[task.backbone.depth], texts), task.target)
+    depth, encoded = task.backbone.depth, Encoded(task.encode(texts), [], [])
+    states = Features(task.backbone, encoded, [depth]).read().pooled(depth)
+    probe = nearest_mean(Rows(states, texts), task.target)
     task.head.weight.copy_(probe.weight)

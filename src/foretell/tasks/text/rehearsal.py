@@ -1,0 +1,64 @@
+"""How good a fine-tuned model is, where no row can be spared to measure it.
+
+The same fine-tuning is run on half of the rows, measured on the other half, and undone. To make up
+for the rows that it lacked, its head is then fitted again, by cross-validation on all of them.
+
+Shapes: N texts, W width.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from foretell.progress import notify
+from foretell.runs.schema import Json
+from foretell.tasks.splits import folds
+from foretell.tasks.text.data import Encoded, Texts
+from foretell.tasks.text.features import head_inputs
+from foretell.tasks.text.model import EncodedText, TextModel
+from foretell.tasks.text.probe import Rows, cross_validated
+from foretell.tasks.text.probing import as_head, fitting, scorable
+from foretell.training import loop
+from foretell.training.objective import ALL_MISTAKES
+from foretell.training.optimisers import State
+from foretell.training.plan import Plan
+
+_FEWEST_ROWS = 200  # half of fewer would say less about the model than the probe's figure does
+
+
+def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan) -> Json:
+    """Return the figures, if there are enough rows for any, and leave the task as it was."""
+    rows, target = [it.item for it in encoded.train], task.target
+    if len(scored := scorable(data, rows)) < _FEWEST_ROWS:
+        return {}
+    fold_of = folds(data.keys(rows), [it.target for it in rows], plan.seed)
+    held = [encoded.train[at] for at in scored if fold_of[at] % 2]
+    learned = [it for it, fold in zip(encoded.train, fold_of, strict=True) if not fold % 2]
+    notify(f"Rehearsing on {len(learned):,} rows, to measure fine-tuning on the others.")
+
+    loop.set_up(task, plan)
+    state, must_name = State(task, plan), bool(data.classes)
+    before = {name: it.detach().clone() for name, it in state.changing.items()}
+    start, _, fit_loosely = fitting(*_read(task, learned, encoded.names), target, must_name)
+    task.head.load_state_dict(as_head(task, fit_loosely(start)))
+    examples = learned + encoded.names * (len(start.texts) > len(learned))
+    loop.fit(loop.Stage(task, lambda _: examples, [], plan, encoded.all), state)
+
+    tuned, fit, _ = fitting(*_read(task, held + learned, encoded.names), target, must_name)
+    outputs, texts = cross_validated(fit, tuned, target, len(held), plan.seed), tuned.texts
+    target.calibrate(outputs, texts[: len(held)])
+    figures = target.metrics(outputs, texts[: len(held)], ALL_MISTAKES)
+    for name, it in before.items():
+        state.changing[name].data.copy_(it)
+    return {"examples": len(held), **figures}
+
+
+def _read(
+    task: TextModel, rows: Sequence[EncodedText], names: Sequence[EncodedText]
+) -> tuple[Rows, Rows]:
+    examples = [*rows, *names]
+    states = torch.empty(len(examples), task.transformer.config.width)  # [N, W]
+    for batch, each in head_inputs(task.backbone, examples):
+        states[batch] = each.cpu()
+    both = Rows(states, [it.item for it in examples])
+    return both.at([*range(len(rows))]), both.at([*range(len(rows), len(examples))])
