@@ -86,7 +86,7 @@ def ours(train: Path, test: Path, flags: list[str], keep: Path | None) -> dict[s
         "seconds": seconds,
         "training_seconds": run["seconds"],
         "peak_mb": run["peak_mb"],
-        "reported": run["valid"].get("accuracy", run["valid"].get("micro_f1")),
+        "reported": harness.reported(run, "micro_f1" if "micro_f1" in run["valid"] else "accuracy"),
         "calibration_error": calibration_error(wanted, predictions),
         "base": run["settings"]["base"],
         "choices": run.get("choices"),

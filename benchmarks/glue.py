@@ -29,8 +29,7 @@ def main() -> None:
             run = harness.foretell("train", task, train, *given)
             result = harness.foretell("eval", out, test, *reading)
         result |= {"seconds": run["seconds"], "epochs": run["epochs"]}
-        own = "accuracy" if task == "classify" else "pearson"
-        result["reported"] = [run["valid"][own], run["valid"][f"{own}_interval"]]
+        result["reported"] = harness.reported(run, "accuracy" if task == "classify" else "pearson")
         if name == "mrpc":
             result["f1"] = result["classes"]["1"]["f1"]
         shown = "examples", "accuracy", "accuracy_interval", "f1", "pearson", "seconds", "epochs"

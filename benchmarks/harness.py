@@ -32,5 +32,10 @@ def foretell(*arguments: object) -> dict[str, Any]:
     return run_python("-m", "foretell", *arguments, "--device", "cpu", "--json")
 
 
+def reported(run: dict[str, Any], metric: str) -> list[Any]:
+    """Return a run's own figure and its interval."""
+    return [run["valid"][metric], run["valid"][f"{metric}_interval"]]
+
+
 def show(name: str, result: dict[str, Any], *keys: str) -> None:
     print(name, json.dumps({key: result[key] for key in keys if key in result}), flush=True)

@@ -71,7 +71,7 @@ def headline(folder: Path, scratch: Path, flags: list[str], labels: int | None) 
         flags = ["--valid", str(valid), *flags]
     run = harness.foretell("train", "classify", train, "--out", out, *flags)
     print(f"{run['settings']['base']}, {run['peak_mb']:.0f} MB", flush=True)
-    harness.show("validation", run["valid"], "accuracy")
+    harness.show("validation", run["valid"] | run, "accuracy", "accuracy_interval", "rows_used")
     harness.show("tf-idf", tf_idf(read(train), read(test)), "accuracy")
     return harness.foretell("eval", out, test) | {"seconds": run["seconds"]}
 

@@ -10,6 +10,7 @@ import harness
 ENTITIES = {  # the files to train on and to score
     "wnut17": ("wnut17/train.conll", "wnut17/dev.conll"),
     "music": ("entities/music/train.conll", "entities/music/test.conll"),
+    "spans": ("spans/banking/train.jsonl", "spans/banking/test.jsonl"),
 }
 
 
@@ -49,9 +50,8 @@ def main() -> None:
             )
             run = harness.foretell("train", "tag", train, "--out", Path(scratch, "run"), *flags)
             result = harness.foretell("eval", Path(scratch, "run"), test)
-        own = "entity_f1" if task in ENTITIES else "accuracy"
         result |= {"seconds": run["seconds"], "calibration_error": calibration_error(result)}
-        result["reported"] = [run["valid"][own], run["valid"][f"{own}_interval"]]
+        result["reported"] = harness.reported(run, "entity_f1" if task in ENTITIES else "accuracy")
         entity = (f"entity_{name}" for name in ("precision", "recall", "f1"))
         shown = "calibration_error", "reported", "seconds"
         harness.show(task, result, "examples", "accuracy", *entity, *shown)

@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from foretell.options import Reading, Training
 from foretell.runs.loading import load_backbone
 from foretell.tasks import bases
 from foretell.tasks.metrics import fit_threshold, label_set_metrics
+from foretell.tasks.text.data import Encoded
+from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import best_ridge, fit_probe, out_of_fold
 from foretell.tasks.text.records import read_texts
@@ -268,6 +271,42 @@ def test_a_read_that_time_cuts_short_is_a_fair_sample_of_the_training_rows(base,
     assert (
         foretell.load(tmp_path).evaluate(records)["temperature"] == summary["valid"]["temperature"]
     )
+
+
+def test_many_pairs_train_in_one_order_each_and_are_predicted_in_both(base, monkeypatch):
+    texts, trees, forward = records_for("regress", 41), {}, TextModel.forward
+    pairs = [it | {"text2": "a dog"} for it in texts]
+
+    def noting(task, examples):
+        trees.update({it.item.text: (it.trees, task.encode_one(it.item).trees) for it in examples})
+        return forward(task, examples)
+
+    monkeypatch.setattr(TextModel, "forward", noting)
+    monkeypatch.setattr("foretell.tasks.text.data._ENOUGH_FOR_ONE_ORDER", 40)
+    model = foretell.train("regress", pairs[1:], valid=pairs[:1], pair_column="text2", base=base)
+    orders = [
+        [np.array_equal(own.trunk, it.trunk) for it in both].index(True)
+        for (own,), both in trees.values()
+    ]
+    assert np.mean(orders) == pytest.approx(0.5, abs=0.1)
+    one, other = model.predict([("red cat", "a dog"), ("a dog", "red cat")])
+    assert one["value"] == pytest.approx(other["value"], abs=1e-3)
+
+
+def test_a_long_read_stops_with_enough_for_a_probe(base, monkeypatch):
+    clock = SimpleNamespace(perf_counter=iter(range(10**6)).__next__)
+    monkeypatch.setattr("foretell.tasks.text.features._ENOUGH_TOKENS", 100)
+    monkeypatch.setattr("foretell.tasks.text.features._ENOUGH_OF_A_CLASS", 10)
+    monkeypatch.setattr("foretell.models.backbone.inference_tokens", lambda _: 64)
+    monkeypatch.setattr("foretell.tasks.text.features.time", clock)
+    task = TextModel(load_backbone(base), target := OneClass(COLOURS[:3]))
+    rows = list(read_texts(colour_texts(900), Reading(), labels=True))
+    encoded = Encoded(task.encode(target.with_targets(rows, Reading())), [], [])
+    read = Features(task.backbone, encoded, [2])
+    assert 30 <= read.read(seconds=60).counts.count_nonzero() < 45  # a batch takes one second
+    assert read.read(seconds=1000).counts.eq(1).all()
+    at_once = Features(task.backbone, encoded, [2]).read()
+    torch.testing.assert_close(read.pooled(2), at_once.pooled(2), atol=1e-4, rtol=0)
 
 
 def test_numeric_class_names_are_not_examples(base, tmp_path):

@@ -27,6 +27,8 @@ from foretell.tasks.text.records import Text, read_texts, usable
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels, Target
 from foretell.tasks.text.unlabelled import as_examples, read_classes, read_pool
 
+_ENOUGH_FOR_ONE_ORDER = 2000  # pairs; so many teach both orders with one reading of each
+
 
 class Encoded(NamedTuple):
     train: list[EncodedText]
@@ -87,7 +89,10 @@ class Texts(Labelled[Text]):
             train, valid = self.split if hold_out else (self.train, [])
             names = [] if task.paired else self._names()
             named = list(map(task.encode_one, names))  # no user's text, so nothing to report
-            self._encoded = Encoded(task.encode(train), named, task.encode(valid))
+            examples = task.encode(train)
+            if task.paired and task.pair_order == "both" and len(train) >= _ENOUGH_FOR_ONE_ORDER:
+                examples = [_in_one_order(it, swapped=at % 2) for at, it in enumerate(examples)]
+            self._encoded = Encoded(examples, named, task.encode(valid))
         return self._encoded
 
     def _names(self) -> list[Text]:
@@ -97,6 +102,11 @@ class Texts(Labelled[Text]):
         spoken = [] if isinstance(target, Number) else enumerate(map(spoken_name, target.labels))
         several = isinstance(target, SeveralLabels)
         return [Text((name,), "", record, (at,) if several else at) for at, name in spoken if name]
+
+
+def _in_one_order(example: EncodedText, *, swapped: int) -> EncodedText:
+    half = len(example.trees) // 2
+    return example._replace(trees=example.trees[half:] if swapped else example.trees[:half])
 
 
 def find_labels(rows: list[Text], source: Source, reading: Reading) -> tuple[list[Text], Target]:
