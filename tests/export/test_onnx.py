@@ -100,6 +100,7 @@ def test_int8_is_smaller_and_close_and_no_file_is_private(command, encoders, tmp
         heading, *listed = out.splitlines()
         assert (status, err) == (0, "") and f"to {folder} as onnx" in heading
         assert {it.split()[-1] for it in listed} == {it.name for it in folder.iterdir()}
+        assert "export for ONNX Runtime" in command("predict", folder, "--text", "a cat").err
         for theirs, it in zip(by_the_card(folder, TEXTS), ours, strict=True):
             assert theirs["probabilities"] == pytest.approx(it["probabilities"], abs=tolerance)
         graph = onnx.load(folder / "model.onnx")

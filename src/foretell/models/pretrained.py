@@ -43,6 +43,8 @@ class Published:
         if self._settings.get(POOLING_BLOCK):
             layers = "n_layers" if "n_layers" in self._settings else "num_hidden_layers"
             self._settings[layers] -= 1
+        if "model_type" not in self._settings and files.folder and files.find("model.onnx"):
+            raise InputError("It is an export for ONNX Runtime. Give the run that it came from.")
         self.family, self.config = recognise(self._settings)
         self.own: Settings = self._settings.get(OWN_SETTINGS, {})
         dtype = self._settings.get("dtype") or self._settings.get("torch_dtype")
