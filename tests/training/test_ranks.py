@@ -60,6 +60,8 @@ def runs(tmp_path_factory, publish, encoders):
     runs["tied"] = runs["lm"] | {"base": publish("llama", tie_word_embeddings=True).folder}
     runs["encoder"] = runs["tag"] | {"base": encoders["mpnet"].folder}
     runs["timed"] = runs["regress"] | {"epochs": None, "time": "0.3s"}
+    runs["rehearsed"] = {"task": "regress", "base": encoders["bert"].folder, "epochs": 1}
+    runs["rehearsed"]["data"] = records_for("regress", 240)
     runs["stopped"] = runs["tag"]
     folder = tmp_path_factory.mktemp("ranks")
     (folder / "runs.json").write_text(json.dumps(runs), encoding="utf-8")
@@ -89,6 +91,15 @@ def test_ranks_agree_when_time_is_up(runs):
     first, second = (summary_of(runs[0] / f"timed.{rank}") for rank in (0, 1))
     assert first == second
     assert first["seconds"] >= 0.3
+
+
+def test_ranks_rehearse_together_and_get_one_processs_figures(runs, tmp_path):
+    folder, options = runs
+    alone = foretell.train(out=tmp_path, **options["rehearsed"]).summary
+    assert alone["valid_of"]["weights"] == "rehearsal"
+    for rank in 0, 1:
+        figures = summary_of(folder / f"rehearsed.{rank}")["valid"]
+        assert figures["loss"] == pytest.approx(alone["valid"]["loss"], rel=0.02)
 
 
 def test_a_run_that_one_of_two_ranks_stopped_resumes_on_one(runs):
