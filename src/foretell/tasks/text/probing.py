@@ -94,11 +94,11 @@ def probe_encoder(
         target.calibrate(outputs, held.texts)
     if held.texts and not encoded.valid:
         sample = {id(it.item) for it in sample_of(encoded.train, SAMPLE_TOKENS)}
-        places = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
+        chosen = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
         record = replace(
             record,
             figures={"examples": len(new), **target.metrics(outputs, held.texts, ALL_MISTAKES)},
-            sharpness=target.sharpness(probe(train.states[places])),
+            sharpness=target.sharpness(probe(train.states[chosen])),
         )
     return Found(depth, as_head(task, probe), as_head(task, fit_loosely(rows)), record)
 
