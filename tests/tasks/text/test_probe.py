@@ -289,6 +289,9 @@ def test_many_pairs_train_in_one_order_each_and_are_predicted_in_both(base, monk
         for (own,), both in trees.values()
     ]
     assert np.mean(orders) == pytest.approx(0.5, abs=0.1)
+    rows = {f"{it['text']} a dog": at for at, it in enumerate(pairs)}
+    places = [rows[" ".join(text.split())] for text in trees]
+    assert 0.2 < np.mean(np.array(places) % 2 == orders) < 0.8  # the order follows no row number
     one, other = model.predict([("red cat", "a dog"), ("a dog", "red cat")])
     assert one["value"] == pytest.approx(other["value"], abs=1e-3)
 

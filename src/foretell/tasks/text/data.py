@@ -91,7 +91,9 @@ class Texts(Labelled[Text]):
             named = list(map(task.encode_one, names))  # no user's text, so nothing to report
             examples = task.encode(train)
             if task.paired and task.pair_order == "both" and len(train) >= _ENOUGH_FOR_ONE_ORDER:
-                examples = [_in_one_order(it, swapped=at % 2) for at, it in enumerate(examples)]
+                # At random, or in a file whose labels alternate the order would give them away.
+                swaps = np.random.default_rng(self.seed).permutation(len(examples)) % 2
+                examples = [_in_one_order(it, swapped=swaps[at]) for at, it in enumerate(examples)]
             self._encoded = Encoded(examples, named, task.encode(valid))
         return self._encoded
 
