@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from foretell.nn.batch import Rows, as_bias
 from foretell.nn.cache import LayerCache
 from foretell.nn.dropout import dropout
+from foretell.nn.positions import distance_scores
 
 _BAND = 96  # queries
 # Not cuDNN, which builds a plan for each new shape. Packed batches seldom repeat one.
@@ -24,21 +25,23 @@ def attend(
     key: Tensor,  # [T, G, D]
     value: Tensor,  # [T, G, D]
     rows: Rows,
-    *,
+    distances: tuple[Tensor, Tensor] | None = None,
     cache: LayerCache | None = None,
     dropout_rate: float = 0.0,
     weights: list[Tensor] | None = None,
 ) -> Tensor:
     """Return each token's mix of the values that it sees [T, H * D].
 
+    `distances` are the vectors that the queries and the keys are also matched with.
     If `weights` is a list, the attention weights [B, H, L, S] are appended to it.
     """
     if query.is_cpu and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):
-            return attend(
-                query, key, value, rows, cache=cache, dropout_rate=dropout_rate, weights=weights
-            )
-    query, key, value = (to_rows(flat, rows) for flat in (query, key, value))  # [B, H or G, L, D]
+            return attend(query, key, value, rows, distances, cache, dropout_rate, weights)
+    query, key, value = (_to_rows(flat, rows) for flat in (query, key, value))  # [B, H or G, L, D]
+    if distances is not None:
+        of_queries, of_keys = map(distance_scores, (query, key), distances)
+        rows = rows.with_bias(of_queries + of_keys.mT)
     if cache is not None:
         key, value = cache.extend(key, value)  # [B, G, S, D]
 
@@ -71,7 +74,7 @@ def attend(
     return slots if rows.scatter is None else slots.index_select(0, rows.scatter)
 
 
-def to_rows(flat: Tensor, rows: Rows) -> Tensor:
+def _to_rows(flat: Tensor, rows: Rows) -> Tensor:
     """Lay heads [T, H, D] out as [B, H, L, D]."""
     slots = flat if rows.gather is None else flat.index_select(0, rows.gather)
     return slots.view(rows.count, rows.length, *flat.shape[1:]).transpose(1, 2)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foretell.nn.attention import attend, to_rows
+from foretell.nn.attention import attend
 from foretell.nn.batch import Batch, Rows
 from foretell.nn.cache import LayerCache
 from foretell.nn.config import Config
@@ -80,28 +80,20 @@ class Attention(nn.Module):
             key = self.key_norm(key.flatten(0, 1).float()).view_as(key).type_as(value)
         if shared.rope is not None:
             query, key = apply_rope(query, shared.rope), apply_rope(key, shared.rope)
-        rows = shared.rows
-        if (relative := shared.relative) is not None:
-            query, rows = self._with_relative(query, key, relative, rows)
-        mixed = attend(
-            query,
-            key,
-            value,
-            rows,
-            cache=cache,
-            dropout_rate=shared.attention_dropout,
-            weights=shared.weights,
-        )
+        distances = None
+        if shared.relative is not None:  # a score is the sum of three products, not one
+            query, distances = query * 3**-0.5, self._distances(shared.relative, query.dtype)
+        rate, weights = shared.attention_dropout, shared.weights
+        mixed = attend(query, key, value, shared.rows, distances, cache, rate, weights)
         return self.output(mixed)  # [T, W]
 
-    def _with_relative(
-        self, query: Tensor, key: Tensor, relative: RelativePositions, rows: Rows
-    ) -> tuple[Tensor, Rows]:
-        """A score is now the sum of three products, so each is scaled by a further root of 3."""
+    def _distances(self, relative: RelativePositions, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Return the vectors [2 L + 1, H, D] for the queries to match, and those for the keys."""
         own = self._projected(relative).unflatten(1, (-1, self.head_dim))  # [R, 3 H, D]
-        own_query, own_key, _ = (own.type_as(query) * (3 * self.head_dim) ** -0.5).chunk(3, dim=1)
-        bias = relative.scores(to_rows(query, rows), to_rows(key, rows), own_query, own_key)
-        return query * 3**-0.5, rows.with_bias(bias)
+        own_query, own_key, _ = own.chunk(3, dim=1)
+        for_queries = own_key.index_select(0, relative.buckets).to(dtype)
+        for_keys = own_query.index_select(0, relative.buckets.flip(0)).to(dtype)
+        return for_queries * self.head_dim**-0.5, for_keys * (3 * self.head_dim) ** -0.5
 
     def _projected(self, relative: RelativePositions) -> Tensor:
         """Return the distances' vectors [R, 3 W] in this block. They depend on no text.

@@ -12,6 +12,7 @@ from torch import Tensor
 from foretell.nn.config import Config
 
 _MAX_DISTANCE = 128  # all longer ones share a bucket
+_BAND = 48  # tokens
 
 
 def rope_table(positions: Tensor, config: Config, *, local: bool = False) -> Tensor:
@@ -51,23 +52,33 @@ class RelativePositions(NamedTuple):
 
     table: Tensor  # [all buckets, W]
     in_reach: slice  # the R of them that a row of this length can reach
-    buckets: Tensor  # [L, L] which of those lies between each query and key
-
-    def scores(self, query: Tensor, key: Tensor, own_query: Tensor, own_key: Tensor) -> Tensor:
-        """Match the tokens [B, H, L, D] with the vectors [R, H, D], both ways: [B, H, L, L]."""
-        buckets = self.buckets.expand(*query.shape[:2], -1, -1)
-        of_queries = torch.einsum("bhld,rhd->bhlr", query, own_key).gather(3, buckets)
-        of_keys = torch.einsum("bhld,rhd->bhlr", key, own_query).gather(3, buckets.mT)
-        return of_queries.add_(of_keys.mT)
+    buckets: Tensor  # [2 L + 1] which of those serves a key from L before its query to L after
 
 
 def relative_positions(table: Tensor, length: int, config: Config) -> RelativePositions:
     each_way, exact = config.relative_buckets, config.relative_buckets // 2
-    before = -distances(length, table.device)
+    before = length - torch.arange(2 * length + 1, device=table.device)
     growth = math.log((config.relative_reach - 1) / exact)
     steps = (before.abs().clamp(min=exact) / exact).log() / growth * (exact - 1)
     coarse = (steps.ceil().long() + exact) * before.sign()
-    buckets = torch.where(before.abs() <= exact, before, coarse).clamp(-each_way, each_way - 1)
+    buckets = torch.where(before.abs() <= exact, before, coarse)
     # If the buckets grow this fast, none is numbered higher than a distance in it.
     reach = torch.sym_min(length, each_way) if growth >= 1 else each_way
-    return RelativePositions(table, slice(each_way - reach, each_way + reach), buckets + reach)
+    in_reach = slice(each_way - reach, each_way + reach)
+    return RelativePositions(table, in_reach, buckets.clamp(-reach, reach - 1) + reach)
+
+
+def distance_scores(tokens: Tensor, vectors: Tensor) -> Tensor:
+    """Match each token i [B, H, L, D] with the vector of each distance j - i: [B, H, L, L].
+
+    `vectors` [2 L + 1, H, D] run from -L to L. A band of tokens needs little over half of them.
+    """
+    length, stop, bands = tokens.size(2), 0, []
+    for band in [tokens] if torch.compiler.is_compiling() else tokens.split(_BAND, dim=2):
+        size = band.size(2)
+        stop += size
+        near = vectors[length - stop : 2 * length - stop + size + 1]
+        products = torch.einsum("bhld,rhd->bhlr", band, near).flatten(2)[..., size:]
+        # Read back in rows that are one shorter, each row starts one distance earlier.
+        bands.append(products.unflatten(2, (size, length + size))[..., :length])
+    return torch.cat(bands, dim=2) if bands[1:] else bands[0]
