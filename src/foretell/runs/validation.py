@@ -47,6 +47,7 @@ class Validation(NamedTuple):
             "Only rows that are new to the base run count.": self.new_only,
             "The same data chose the step to keep.": self.chose_weights,
             "The saved model was fine-tuned on all of them.": self.weights == "rehearsal",
+            "Each interval allows for what that may have gained.": self.weights == "rehearsal",
             "That pass then learned from the held-out data too.": self.weights == "earlier",
             "Fine-tuning did worse than the linear probe, so the probe is saved.": self.undone,
             "Copies of these texts may have been in training.": not self.copies_together,

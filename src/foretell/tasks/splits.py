@@ -175,10 +175,15 @@ def folds(keys: Sequence[int], strata: Sequence[Any], seed: int) -> list[int]:
     return [places[key] % _FOLDS for key in keys]
 
 
+def first_copies(keys: Sequence[int]) -> list[int]:
+    """Return the index of the first row with each key."""
+    return sorted({key: at for at, key in reversed([*enumerate(keys)])}.values())
+
+
 def sampled(examples: Sequence[Sized], tokens: int) -> list[int]:
     """Return the indices of a fixed sample of about so many tokens."""
     count = max(_FEWEST_SAMPLED, tokens * len(examples) // sum(it.size for it in examples))
-    return list(np.random.default_rng(0).permutation(len(examples))[:count].tolist())
+    return np.random.default_rng(0).permutation(len(examples))[:count].tolist()
 
 
 def sample_of(examples: Sequence[Example], tokens: int) -> list[Example]:

@@ -5,10 +5,12 @@ import random
 import pytest
 import torch
 from conftest import COLOURS, colour_texts, write_jsonl
+from scipy.stats import binomtest
 
 import foretell
 from foretell.runs.loading import load_backbone
 from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.rehearsal import widened
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +50,28 @@ def test_the_figure_follows_what_fine_tuning_gains(base, records):
     of_the_probe = foretell.train("classify", records, base=base, time="0.001s").summary["valid"]
     assert of_the_probe["accuracy_interval"][1] < true
     assert model.summary["valid"]["accuracy"] == pytest.approx(true, abs=0.05)
+
+
+def test_a_runs_interval_reaches_above_that_of_the_rehearsals_own_rows(base, records):
+    noisy = [it if at % 12 else it | {"label": COLOURS[0]} for at, it in enumerate(records)]
+    model = foretell.train("classify", noisy, base=base, lr=3e-3, epochs=3, freeze=0)
+    valid = model.summary["valid"]
+    plain = binomtest(round(120 * valid["accuracy"]), 120).proportion_ci(method="wilson")
+    low, high = valid["accuracy_interval"]
+    assert low == pytest.approx(plain.low) and high > plain.high + 0.001
+
+
+def test_only_a_gain_over_the_probe_widens_an_interval_and_only_at_its_better_end():
+    figures = {"accuracy": 0.8, "macro_f1": 0.6, "mae": 2.0, "rmse": 3.0, "pearson": None}
+    figures |= {"accuracy_interval": [0.7, 0.9], "macro_f1_interval": [0.5, 0.7]}
+    figures |= {"mae_interval": [1.0, 4.0], "rmse_interval": [2.0, 5.0], "pearson_interval": None}
+    found = widened(figures, {"accuracy": 0.6, "macro_f1": 0.65, "mae": 8.0, "rmse": 6.0})
+    assert found == {
+        "accuracy_interval": pytest.approx([0.7, 0.95]),
+        "macro_f1_interval": [0.5, 0.7],
+        "mae_interval": [0.25, 4.0],
+        "rmse_interval": [1.0, 5.0],
+    }
 
 
 def test_no_row_is_scored_by_weights_that_learned_it_or_a_copy(base, records, monkeypatch):

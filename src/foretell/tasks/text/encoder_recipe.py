@@ -108,7 +108,8 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
     data.starting_head = found.looser_head if is_long else found.head
     # A rehearsal takes a third as long again, which a limit on time or steps has no room for.
     if by_folds and plan.budget.epochs and not (plan.budget.seconds or probe.guesses):
-        figures = rehearse(task, data, encoded, fitted_to(task.transformer, plan, options))
+        fitted = fitted_to(task.transformer, plan, options)
+        figures = rehearse(task, data, encoded, fitted, found.outputs)
         seconds = ranks.on_leader(lambda: time.perf_counter() - began)
         probe = replace(probe, rehearsed=figures, seconds=seconds)
     plans = [plan] if by_folds else fine_tuning.with_all_rows(plan, data)

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from foretell.runs.learned import fingerprint
 from foretell.tasks.ridge import Ridge, least_error, standardised
-from foretell.tasks.splits import folds
+from foretell.tasks.splits import first_copies, folds
 from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import Number, Target
 
@@ -45,8 +45,8 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
 
     Only the first copy of a text counts, since each would give the others away.
     """
-    firsts = {fingerprint(text.text): at for at, text in reversed([*enumerate(texts[:scored])])}
-    kept = [*sorted(firsts.values()), *range(scored, len(texts))]
+    firsts = first_copies([fingerprint(it.text) for it in texts[:scored]])
+    kept = [*firsts, *range(scored, len(texts))]
     wanted = target.as_vectors([texts[at] for at in kept]).double()
     error, penalty = least_error(states[kept], wanted, len(firsts))
     # Squared error curves by 2, and cross-entropy by about the variance of a class's indicator.

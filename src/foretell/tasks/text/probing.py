@@ -1,6 +1,6 @@
 """Probing an encoder: where to read it, the probe that becomes its head, and that probe's figures.
 
-Shapes: N texts, W width.
+Shapes: N texts, W width, C outputs.
 """
 
 import time
@@ -15,7 +15,7 @@ from foretell.models.files import Weights
 from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs.schema import Probed
-from foretell.tasks.splits import sample_of, sampled
+from foretell.tasks.splits import first_copies, sample_of, sampled
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
@@ -44,6 +44,7 @@ class Found(NamedTuple):
     depth: int
     head: Weights
     looser_head: Weights  # the best probe fits its rows so well that they have little left to teach
+    outputs: Tensor  # [N, C] for the rows that its figures count, each from a fit without it
     record: Probed
 
 
@@ -100,13 +101,13 @@ def probe_encoder(
             figures={"examples": len(new), **target.metrics(outputs, held.texts, ALL_MISTAKES)},
             sharpness=target.sharpness(probe(train.states[chosen])),
         )
-    return Found(depth, as_head(task, probe), as_head(task, fit_loosely(rows)), record)
+    return Found(depth, as_head(task, probe), as_head(task, fit_loosely(rows)), outputs, record)
 
 
 def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
     """A figure counts each text once, and none that a base run has learned."""
-    firsts = {key: at for at, key in reversed([*enumerate(data.keys(texts))])}
-    return sorted(at for key, at in firsts.items() if key not in data.past.learned)
+    keys = data.keys(texts)
+    return [at for at in first_copies(keys) if keys[at] not in data.past.learned]
 
 
 def fitting(train: Rows, names: Rows, target: Target, must_name: bool) -> tuple[Rows, Fit, Fit]:

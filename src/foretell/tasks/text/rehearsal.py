@@ -3,15 +3,18 @@
 The same fine-tuning is run on half of the rows, measured on the other half, and undone. To make up
 for the rows that it lacked, its head is then fitted again, by cross-validation on all of them.
 
-Shapes: N texts, W width.
+Shapes: N texts, W width, C outputs.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import torch
+from torch import Tensor
 
 from foretell.progress import notify
 from foretell.runs.schema import Json
+from foretell.tasks.metrics import COSTS
 from foretell.tasks.splits import folds
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import head_inputs
@@ -26,13 +29,19 @@ from foretell.training.plan import Plan
 _FEWEST_ROWS = 200  # half of fewer would say less about the model than the probe's figure does
 
 
-def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan) -> Json:
-    """Return the figures, if there are enough rows for any, and leave the task as it was."""
+def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan, untuned: Tensor) -> Json:
+    """Return the figures, if there are enough rows for any, and leave the task as it was.
+
+    `untuned` holds the probe's cross-validated outputs [N, C] for the rows that a figure counts.
+    """
     rows, target = [it.item for it in encoded.train], task.target
     if len(scored := scorable(data, rows)) < _FEWEST_ROWS:
         return {}
     fold_of = folds(data.keys(rows), [it.target for it in rows], plan.seed)
-    held = [encoded.train[at] for at in scored if fold_of[at] % 2]
+    is_held = [fold_of[at] % 2 == 1 for at in scored]
+    held = [encoded.train[at] for at in compress(scored, is_held)]
+    texts = [it.item for it in held]
+    of_probe = target.metrics(untuned[is_held], texts, 0)
     learned = [it for it, fold in zip(encoded.train, fold_of, strict=True) if not fold % 2]
     notify(f"Rehearsing on {len(learned):,} rows, to measure fine-tuning on the others.")
 
@@ -45,12 +54,28 @@ def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan) -> Json
     loop.fit(loop.Stage(task, lambda _: examples, [], plan, encoded.all), state)
 
     tuned, fit, _ = fitting(*_read(task, held + learned, encoded.names), target, must_name)
-    outputs, texts = cross_validated(fit, tuned, target, len(held), plan.seed), tuned.texts
-    target.calibrate(outputs, texts[: len(held)])
-    figures = target.metrics(outputs, texts[: len(held)], ALL_MISTAKES)
+    outputs = cross_validated(fit, tuned, target, len(held), plan.seed)
+    target.calibrate(outputs, texts)
+    figures = target.metrics(outputs, texts, ALL_MISTAKES)
     for name, it in before.items():
         state.changing[name].data.copy_(it)
-    return {"examples": len(held), **figures}
+    return {"examples": len(held), **figures, **widened(figures, of_probe)}
+
+
+def widened(figures: Json, of_probe: Json) -> Json:
+    """Return intervals that also cover the saved model, which is fine-tuned on twice the rows.
+
+    The second half is worth no more than the first: errors fall by at most the same factor again.
+    """
+    intervals = {}
+    for name, value in figures.items():
+        if (ends := figures.get(f"{name}_interval")) and of_probe[name] is not None:
+            perfect = 0 if name in (*COSTS, "rmse") else 1
+            error, before = abs(perfect - value), abs(perfect - of_probe[name])
+            factor = error / before if error < before else 1
+            reach = [*ends, *(perfect + (end - perfect) * factor for end in ends if factor < 1)]
+            intervals[f"{name}_interval"] = [min(reach), max(reach)]
+    return intervals
 
 
 def _read(
