@@ -1,7 +1,12 @@
-"""`train tag` with default settings. Flags that it does not know go to `foretell train`."""
+"""`train tag` with default settings. Flags that it does not know go to `foretell train`.
+
+With --spacy, which needs `pip install spacy`, that library's recogniser is trained instead.
+"""
 
 import json
+import random
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +17,56 @@ ENTITIES = {  # the files to train on and to score
     "music": ("entities/music/train.conll", "entities/music/test.conll"),
     "spans": ("spans/banking/train.jsonl", "spans/banking/test.jsonl"),
 }
+SPACY_EPOCHS, SPACY_MOST_STEPS = 30, 1500
+
+Document = tuple[str, list[tuple[int, int, str]]]  # a text and its entities
+
+
+def documents(path: Path) -> list[Document]:
+    """Read spans, or CoNLL columns with BIO tags."""
+    if path.suffix == ".jsonl":
+        rows = map(json.loads, path.read_bytes().splitlines())
+        return [
+            (row["text"], [(it["start"], it["end"], it["label"]) for it in row["spans"]])
+            for row in rows
+        ]
+    found, text, spans = [], "", []
+    for line in [*path.read_text("utf-8").split("\n"), ""]:
+        if line.strip():
+            word, tag = line.split("\t")
+            start, text = len(text), f"{text}{word} "
+            if tag != "O":
+                start = spans.pop()[0] if tag[0] == "I" and spans else start
+                spans.append((start, len(text) - 1, tag[2:]))
+        elif text:
+            found.append((text[:-1], spans))
+            text, spans = "", []
+    return found
+
+
+def with_spacy(train: Path, test: Path) -> dict[str, Any]:
+    """Its default entity recogniser, with no pretrained vectors."""
+    import spacy
+
+    spacy.util.fix_random_seed(0)
+    started, nlp = time.perf_counter(), spacy.blank("en")
+    if train.suffix == ".conll":  # which gives the words
+        nlp.tokenizer = spacy.tokenizer.Tokenizer(nlp.vocab)
+    nlp.add_pipe("ner")
+    examples = [
+        spacy.training.Example.from_dict(nlp.make_doc(text), {"entities": sorted(spans)})
+        for text, spans in documents(train)
+    ]
+    nlp.initialize(lambda: examples)
+    for _ in range(min(SPACY_EPOCHS, 16 * SPACY_MOST_STEPS // len(examples))):
+        random.shuffle(examples)
+        for batch in spacy.util.minibatch(examples, 16):
+            nlp.update(batch, drop=0.1)
+    seconds, right, total = time.perf_counter() - started, 0, 0
+    for text, wanted in documents(test):
+        found = {(it.start_char, it.end_char, it.label_) for it in nlp(text).ents}
+        right, total = right + len(found & {*wanted}), total + len(found) + len(wanted)
+    return {"entity_f1": 2 * right / total, "seconds": seconds}
 
 
 def counted(lines: Path, task: str, scratch: Path) -> Path:
@@ -37,7 +92,13 @@ def main() -> None:
     parser = harness.parser(__doc__)
     tasks = ["before", "before-after", *ENTITIES]
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
+    parser.add_argument("--spacy", action="store_true")
     arguments, flags = parser.parse_known_args()
+    if arguments.spacy:
+        for task in filter(ENTITIES.get, arguments.tasks):
+            result = with_spacy(*(arguments.data / it for it in ENTITIES[task]))
+            harness.show(task, result, "entity_f1", "seconds")
+        return
     for task in arguments.tasks:
         with tempfile.TemporaryDirectory() as scratch:
             train, test = (
