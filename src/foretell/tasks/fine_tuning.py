@@ -24,7 +24,7 @@ from foretell.training.plan import Budget, Plan
 ENCODER_LR, DECODER_LR = 1.2e-4, 2e-4
 _DEEP = 12  # layers from which a decoder's top is too tuned to the next token to be worth reading
 _MOST_EPOCHS = 10
-_ENCODER_STEPS, _DECODER_STEPS, _ENOUGH_TOKENS = 500, 250, 300_000  # past these, no epoch is added
+_ENCODER_STEPS, _DECODER_STEPS, _ENOUGH_TOKENS = 400, 250, 300_000  # past these, no epoch is added
 _TOKENS_TO_SEE_HARM = 8000
 
 

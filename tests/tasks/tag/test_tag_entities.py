@@ -7,9 +7,12 @@ import random
 import numpy as np
 import pytest
 import tokenizers
+import torch
 from conftest import COLOURS, WORDS, records_for, tiny, write_jsonl
+from safetensors.torch import load_file
 
 import foretell
+from foretell.errors import Stopped
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.tasks import bases
@@ -19,6 +22,7 @@ from foretell.tasks.tag.model import Tagging, _windows
 from foretell.tasks.tag.words import split_words
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
+from foretell.training.saving import Saver
 
 SCHEMES = {
     "BIO": "B-x I-x I-x B-x O B-y",
@@ -40,7 +44,9 @@ def sentences(count, seed=0):
 
 
 def as_spans(words, tags):
-    text, colour = " ".join(words).replace(" ,", ","), words[tags.index("B-pet")]
+    """A spaced comma is another token, which a random base knows only if training has it."""
+    text, colour = " ".join(words), words[tags.index("B-pet")]
+    text = text.replace(" ,", ",") if len(words) % 3 else text
     start = text.index(f"{colour} bird")
     span = {"start": start, "end": start + len(colour) + 5, "label": "pet"}
     return {"text": text, "spans": [span]}
@@ -53,10 +59,30 @@ def as_tokens(words, tags):
 @pytest.fixture(scope="module")
 def runs(encoders, tmp_path_factory):
     folders = {layout: tmp_path_factory.mktemp("run") for layout in (as_spans, as_tokens)}
-    options = {"base": encoders["roberta"].folder, "steps": 60, "lr": 5e-3, "context": 16}
+    options = {"base": encoders["roberta"].folder, "steps": 100, "lr": 5e-3, "context": 16}
     for layout, out in folders.items():
-        foretell.train("tag", [layout(*it) for it in sentences(150)], out=out, **options)
+        foretell.train("tag", [layout(*it) for it in sentences(400)], out=out, **options)
     return folders
+
+
+def test_a_stopped_run_with_frozen_layers_resumes_to_the_same_weights(
+    encoders, tmp_path, monkeypatch
+):
+    records, usual = [as_spans(*it) for it in sentences(30)], Saver.save_if_due
+    options = {"base": encoders["deberta-v2"].folder, "steps": 10, "freeze": 1}
+
+    def stop(saver, state, **keywords):
+        saver._signal = 2 * (state.history.position.steps == 4)
+        usual(saver, state, **keywords)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(Saver, "save_if_due", stop)
+        foretell.train("tag", records, out=tmp_path / "parted", **options)
+    foretell.train("tag", records, out=tmp_path / "parted", resume=True, **options)
+    foretell.train("tag", records, out=tmp_path / "whole", **options)
+    parted, whole = (load_file(tmp_path / it / "model.safetensors") for it in ("parted", "whole"))
+    assert whole["head.shared"].any()
+    torch.testing.assert_close(parted, whole, atol=1e-6, rtol=0)
 
 
 def found(prediction):

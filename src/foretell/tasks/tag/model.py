@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from foretell.checks import check_choice
@@ -45,6 +45,7 @@ from foretell.tasks.tag.entities import (
     span_types,
     spans_of,
 )
+from foretell.tasks.tag.head import TagHead
 from foretell.tasks.tag.mistakes import worst_mistakes
 from foretell.tasks.tag.records import Per, Tagged, in_pieces, read_sequences, with_conll_words
 from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
@@ -52,7 +53,7 @@ from foretell.tasks.tag.words import Grain, Span, tags_for
 from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics
 
-_SETTINGS = Fields("labels per look_ahead window overlap from_spans grain iob1 columns")
+_SETTINGS = Fields("labels per look_ahead window overlap from_spans grain iob1 factored columns")
 _ENOUGH_UNITS = 20_000  # to fit the balance on, which decodes them a dozen times
 
 
@@ -75,6 +76,7 @@ class EncodedSequence(NamedTuple):
 
 class Tagging(Labelling[Tagged, EncodedSequence]):
     name = "tag"
+    head: TagHead
     balance: Tensor  # taken off the logit of "no entity", except in training
     curve: Tensor  # from the probability of an entity's least certain tag to its confidence
 
@@ -90,6 +92,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         from_spans: bool = False,
         grain: Grain = "words",
         iob1: bool = False,
+        factored: bool = False,
         columns: Columns | None = None,
         balance: float = 0.0,
         curve: Sequence[float] = AS_IT_IS,
@@ -104,7 +107,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         check_choice("A tagger's grain", grain, Grain)
         self.labels, self.per, self.look_ahead = labels, per, look_ahead
         self.overlap, self.finds_entities = max(0, overlap), is_bio(labels) or iob1
-        self.from_spans, self.grain, self.iob1 = from_spans, grain, iob1
+        self.from_spans, self.grain, self.iob1, self.factored = from_spans, grain, iob1, factored
         self.window = window_size(config, window)
         if self.window < 3:
             raise InputError("--context must be at least 3 for tag.")
@@ -112,10 +115,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         self.metric = "entity_f1" if self.finds_entities else "accuracy"
         self._classes, self._template = Classes(labels), backbone.template
         self._scheme = Scheme(labels, iob1=iob1)
-        head = nn.Linear((1 + look_ahead) * config.width, len(labels))
-        for weight in head.parameters():
-            nn.init.zeros_(weight)
-        self.head = head
+        self.head = TagHead((1 + look_ahead) * config.width, labels, factored=factored)
         # As buffers, these go with the weights that they were fitted to.
         device = backbone.transformer.device
         self.register_buffer("balance", torch.tensor(float(balance), device=device))

@@ -86,11 +86,16 @@ def _build(data: Labelled[Tagged], options: Training) -> Start:
             from_spans=data.train[0].from_spans,
             grain=grain_for(data.train),
             iob1=uses_iob1(data.train),
+            factored=is_bio(labels),
             columns=columns_to_remember(data.reading),
         )
-        if backbone.is_encoder and backbone.depth >= _DEEP and not options.depth:
-            depths = {max(round(backbone.depth * _LOWER), options.freeze or 0), backbone.depth}
-            train = data.encoded_split(task.to(pick_device(options.device))).train
+        train = data.encoded_split(task).train
+        if task.finds_entities:
+            task.head.start_from_counts([tag for example in train for tag in example.targets])
+        lower = max(round(backbone.depth * _LOWER), options.freeze or 0)
+        if backbone.is_encoder and backbone.depth >= max(_DEEP, lower + 1) and not options.depth:
+            task.to(pick_device(options.device))
+            depths = lower, backbone.depth
             backbone.depth = ranks.on_leader(lambda: best_depth(task, train, depths))
             notify(f"The head reads layer {backbone.depth}, where these tags are clearest.")
         return task
@@ -112,7 +117,6 @@ def _export(task: Tagging) -> Export:
             "A tag head can be exported only if it reads words with an encoder: no other is "
             "like a head in transformers. Train with a base such as FacebookAI/roberta-base."
         )
-    weights = task.head.state_dict()
     how = "on its own, as with `is_split_into_words=True`"
     notes = [
         f"Each word was tokenised {'as it stands in raw text' if task.from_spans else how}. "
@@ -124,8 +128,8 @@ def _export(task: Tagging) -> Export:
         head="token",
         template=task.backbone.template,
         max_tokens=task.window,
-        weight=weights["weight"],
-        bias=task.balanced(weights["bias"]),
+        weight=task.head.matrix.detach(),
+        bias=task.balanced(task.head.bias.detach()),
         labels=task.labels,
         example='"Some text.", aggregation_strategy="first"',
         notes=notes,
