@@ -25,7 +25,6 @@ def clone(publish, encoders, tmp_path, monkeypatch):
         shutil.copytree(base, tmp_path / f"HuggingFaceTB/SmolLM2-{size}")
     shutil.copytree(encoders["mpnet"].folder, tmp_path / "sentence-transformers/all-mpnet-base-v2")
     shutil.copytree(encoders["bert"].folder, tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
-    shutil.copytree(encoders["roberta"].folder, tmp_path / "FacebookAI/roberta-base")
     shutil.copytree(encoders["deberta-v2"].folder, tmp_path / "cross-encoder/nli-deberta-v3-base")
     monkeypatch.chdir(tmp_path)
 

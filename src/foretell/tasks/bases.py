@@ -21,8 +21,8 @@ from foretell.tasks.classes import class_key, listed
 DECODER = "HuggingFaceTB/SmolLM2-135M"
 _ENGLISH_TEXTS = "sentence-transformers/all-mpnet-base-v2"
 _ENGLISH_PAIRS = "cross-encoder/nli-deberta-v3-base"  # it has learned entailment: SNLI and MNLI
+_ENGLISH_WORDS = _ENGLISH_PAIRS  # on validation files it tags as well as RoBERTa, or better
 _SHORT_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_ENGLISH_WORDS = "FacebookAI/roberta-base"
 _ANY_LANGUAGE = "FacebookAI/xlm-roberta-base"
 
 _LONG = 500  # characters; the small multilingual model was trained on sentences
