@@ -229,6 +229,7 @@ def _epochs(plan: Plan, rows: int, probe: Probed) -> float:
 
 
 def _frozen_layers(depth: int, task: TextModel, rows: int, options: Training) -> int:
-    """A third of the layers train on pairs or few rows, and half on many single texts."""
-    trained = max(2, task.transformer.config.layers // (3 if rows < _FEW or task.paired else 2))
+    """A third of the layers train on few rows; on many, half, or a quarter if they are pairs."""
+    parts = 3 if rows < _FEW else 4 if task.paired else 2
+    trained = max(2, task.transformer.config.layers // parts)
     return max(0, depth - trained) if options.freeze is None else min(options.freeze, depth)
