@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
+import tokenizers
 import torch
 import transformers
 from conftest import (
@@ -261,6 +262,24 @@ def test_a_tagger_exports(encoders, tmp_path, family):
     (ours,) = model.predict([words])
     assert [peer.config.id2label[it] for it in theirs] == ours["labels"]
     assert len(set(theirs)) == 2
+
+
+@pytest.mark.filterwarnings("ignore:Tokenizer does not support real words")
+def test_the_pipeline_keeps_the_spaces_in_an_entity_of_sentence_pieces(publish_encoder, tmp_path):
+    base = publish_encoder("xlm-roberta").folder
+    pieces = tokenizers.implementations.SentencePieceBPETokenizer()
+    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    pieces.train_from_iterator([prose(500)], 80, special_tokens=specials, show_progress=False)
+    pieces.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    pieces.save(f"{base}/tokenizer.json")
+    rows = [
+        {"tokens": [word, "cat", "sat"], "labels": ["O", "B-act", "I-act"]}
+        for word in ("the", "a", "and", "then", "on", "it")
+    ]
+    foretell.train("tag", rows, base=base, steps=30, lr=1e-2).export(tmp_path / "new")
+    tagger = transformers.pipeline("token-classification", str(tmp_path / "new"))
+    (entity,) = tagger("the cat sat", aggregation_strategy="first")
+    assert entity["word"].strip() == "cat sat"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import normalizers, pre_tokenizers, processors
+from tokenizers import decoders, normalizers, pre_tokenizers, processors
 from torch.nn import functional
 
 from foretell.errors import InputError
@@ -173,6 +173,9 @@ def exported_tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.To
     if model.head == "token" and isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
         settings["add_prefix_space"] = True
+    if model.head == "token" and isinstance(backend.decoder, decoders.Metaspace):
+        # The pipeline decodes each word apart, so it would run the words of an entity together.
+        backend.decoder = decoders.Metaspace(prepend_scheme="never")
     backend.post_processor = _post_processor(backend, model.template)
     return backend, settings
 
