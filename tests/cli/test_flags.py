@@ -73,6 +73,8 @@ def files(tmp_path_factory):
         # So young a model hardly reads its text, and then no flag would change its answer.
         weights = load((path := folder / task / "model.safetensors").read_bytes())
         blocks = {name: it for name, it in weights.items() if name.startswith("blocks.")}
+        if task == "tag":  # it would find no entity, since those are rare
+            weights["head.bias"] = torch.zeros_like(weights["head.bias"])
         torch.manual_seed(0)
         path.write_bytes(
             save(weights | {name: torch.randn_like(blocks[name]) / 4 for name in blocks})
