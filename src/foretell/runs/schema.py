@@ -20,7 +20,6 @@ class Probed:
     by_folds: bool  # whether it was cross-validated, so that no row is held out
     class_names: bool  # whether each class's name is an example of it
     rows: int | None = None  # that it learned from, if the time did not allow all
-    picked: list[int] = field(default_factory=list)  # the rows to fine-tune on, if not all
     seconds: float = 0.0
     figures: Json = field(default_factory=dict)  # of the cross-validation
     rehearsed: Json = field(default_factory=dict)  # the figures of fine-tuning on half of the rows

@@ -85,9 +85,7 @@ class Job:
     def _rows_used(self, histories: Sequence[History], rows: int) -> int:
         """A short budget ends before every row has been seen."""
         main, *later = histories[self.main :]
-        probe = self.decisions.probe
-        in_epoch = len(probe.picked) if probe and probe.picked else rows
-        used = math.ceil(min(1, main.position.epochs) * in_epoch - 1e-9)
+        used, probe = math.ceil(min(1, main.position.epochs) * rows - 1e-9), self.decisions.probe
         if probe:
             used = max(used * (not main.undone), rows if probe.rows is None else probe.rows)
         shares = sum(min(1, it.position.epochs) for it in later if not it.undone)

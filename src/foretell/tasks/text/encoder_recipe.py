@@ -14,7 +14,6 @@ import numpy as np
 import torch
 
 from foretell.options import Training
-from foretell.progress import notify
 from foretell.runs.learned import GUESSED, fingerprint
 from foretell.runs.schema import Decisions, Probed
 from foretell.tasks import bases, fine_tuning
@@ -22,7 +21,6 @@ from foretell.tasks.spec import Start
 from foretell.tasks.splits import Split, checksum, sample_of
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.picking import worth_reading
 from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder
 from foretell.tasks.text.rehearsal import rehearse
 from foretell.tasks.text.targets import OneClass, SeveralLabels
@@ -38,7 +36,6 @@ _VERY_FEW = 400  # rows; with fewer, two epochs are too few steps
 _FEW = 2000  # rows; with fewer, none can be spared to validate the fine-tuning itself
 _ENOUGH_TOKENS = 400_000  # past this many, no epoch is added
 _MOST_GUESSES = 4000  # that fine-tuning reads, which bounds its time; the probe has seen all
-_LONG = 100  # tokens in the mean text; on shorter ones, picked rows did no better than others
 _GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows than on new ones
 
 
@@ -104,14 +101,10 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
         probe,
     )
     plan = replace(plan, checks=int(np.clip(round(epochs), 1, 10)))
-    if probe.rows is not None and plan.budget.seconds and not probe.guesses:
-        picked = ranks.on_leader(lambda: _picked(task, encoded, plan, found.tokens_per_second))
-        probe = replace(probe, picked=picked)
     # A looser probe leaves more to learn, but a short budget would not make up for it.
-    if probe.rows is None:
-        is_long = epochs >= (1 if probe.guesses else max(_usual_epochs(task, encoded), 2))
-    else:
-        is_long = len(probe.picked) > 2 * probe.rows
+    is_long = probe.rows is None and epochs >= (
+        1 if probe.guesses else max(_usual_epochs(task, encoded), 2)
+    )
     data.starting_head = found.looser_head if is_long else found.head
     # A rehearsal takes a third as long again, which a limit on time or steps has no room for.
     if by_folds and plan.budget.epochs and not (plan.budget.seconds or probe.guesses):
@@ -165,9 +158,7 @@ def schedule(start: Start, data: Texts) -> Job:
 
 def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> list[EncodedText]:
     """Return what one epoch reads."""
-    picked = set(probe.picked)
-    given = [it for at, it in enumerate(encoded.train) if at in picked or not picked]
-    given += encoded.names * probe.class_names
+    given = encoded.train + encoded.names * probe.class_names
     if not probe.guesses:
         return given
     pool = data.encoded_pool(task)
@@ -175,22 +166,6 @@ def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> 
         pool[at]._replace(item=replace(pool[at].item, target=label))
         for at, label in sorted(probe.guesses.items())[:_MOST_GUESSES]  # the pool is in hash order
     ]
-
-
-def _picked(task: TextModel, encoded: Encoded, plan: Plan, tokens_per_second: float) -> list[int]:
-    """Return the rows to fine-tune on, where the time allows under half of many long texts."""
-    rows, depth = encoded.train, task.backbone.depth
-    passes = 1 + 2 * (depth - plan.freeze) / depth  # going backward costs twice as much
-    tokens = tokens_per_second / passes * (plan.budget.seconds or 0)
-    total = sum(it.size for it in rows)
-    is_one_class = isinstance(task.target, OneClass) and not task.paired
-    if not is_one_class or total < max(2 * tokens, _LONG * len(rows)):
-        return []
-    picked = worth_reading(rows, task.target.wanted([it.item for it in rows]), tokens, plan.seed)
-    notify(
-        f"There is time to fine-tune on about {len(picked):,} rows, so n-grams picked hard ones."
-    )
-    return picked
 
 
 def _has_harmed(task: TextModel, train: Sequence[EncodedText], probe: Probed, swap: Swap) -> bool:

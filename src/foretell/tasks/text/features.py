@@ -36,7 +36,6 @@ class Features:
         self._backbone, self._encoded = backbone, encoded
         self._trees = [tree for example in examples for tree in example.trees]
         self._owners = torch.tensor([at for at, it in enumerate(examples) for _ in it.trees])
-        self._sizes = torch.tensor([tree.size for tree in self._trees])
         self._is_read = torch.zeros(len(self._trees), dtype=torch.bool)
         self._sums = {depth: torch.zeros(len(examples), width) for depth in depths}
         self.frozen = frozen_states(frozen_layers, self._trees, width)  # by the number of layers
@@ -45,10 +44,6 @@ class Features:
     def counts(self) -> Tensor:
         """How many of each example's sequences have been read [N], since time may run out."""
         return self._owners[self._is_read].bincount(minlength=sum(map(len, self._encoded)))
-
-    @property
-    def tokens_read(self) -> int:
-        return int(self._sizes[self._is_read].sum())
 
     def pooled(self, depth: int) -> Tensor:
         return self._sums[depth] / self.counts[:, None]  # [N, W]
@@ -68,10 +63,11 @@ class Features:
         firsts = _first_of_each_class(self._encoded) if seconds else []
         is_first = torch.isin(owners, torch.tensor(firsts))
         enough = _ENOUGH_OF_A_CLASS * max(2, len(firsts) // _LEAST_OF_A_CLASS)
-        done, tokens = 0, int(self._sizes[is_wanted].sum())
+        sizes, done = torch.tensor([tree.size for tree in self._trees]), 0
+        tokens = int(sizes[is_wanted].sum())
         for part, is_needed in (is_wanted & is_first, True), (is_wanted & ~is_first, False):
             for places in self._sweep(part.nonzero()[:, 0]):
-                done, spent = done + int(self._sizes[places].sum()), time.perf_counter() - began
+                done, spent = done + int(sizes[places].sum()), time.perf_counter() - began
                 if seconds and not is_needed and spent * tokens / done > seconds:
                     rows = self.counts[: len(self._encoded.train)].count_nonzero()
                     has_enough = rows >= enough and done >= _ENOUGH_TOKENS

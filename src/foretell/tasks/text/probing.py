@@ -45,7 +45,6 @@ class Found(NamedTuple):
     head: Weights
     looser_head: Weights  # the best probe fits its rows so well that they have little left to teach
     outputs: Tensor  # [N, C] for the rows that its figures count, each from a fit without it
-    tokens_per_second: float  # that the frozen encoder read
     record: Probed
 
 
@@ -59,7 +58,6 @@ def probe_encoder(
     )
     with precision():
         features = _read_at_best_depth(task, encoded, frozen, options)
-    speed = features.tokens_read / (time.perf_counter() - began)
     train, names, valid = _rows(encoded, features, depth := task.backbone.depth)
     rows, fit, fit_loosely = fitting(train, names, target, must_name=bool(data.classes))
     count, read_all = len(train.texts), bool(features.counts.all())
@@ -103,8 +101,7 @@ def probe_encoder(
             figures={"examples": len(new), **target.metrics(outputs, held.texts, ALL_MISTAKES)},
             sharpness=target.sharpness(probe(train.states[chosen])),
         )
-    heads = as_head(task, probe), as_head(task, fit_loosely(rows))
-    return Found(depth, *heads, outputs, speed, record)
+    return Found(depth, as_head(task, probe), as_head(task, fit_loosely(rows)), outputs, record)
 
 
 def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
