@@ -125,12 +125,16 @@ class Backbone:
 
     @torch.no_grad()
     def sweep(
-        self, trees: Sequence[Tree], kept: Mapping[int, FrozenStates], depths: Collection[int] = ()
+        self,
+        trees: Sequence[Tree],
+        kept: Mapping[int, FrozenStates],
+        depths: Collection[int] = (),
+        spent: Callable[[], float] = lambda: 0,
     ) -> Iterator[tuple[list[int], dict[int, Tensor]]]:
         """Run the model on each tree once, and fill `kept`.
 
         Yield each batch's indices, with its mean states [B, W] at these depths. The order is
-        random, so the batches up to any point are a fair sample.
+        random, so it may stop with a fair sample, once the share of a budget that is `spent` is 1.
         """
         transformer, random = self.transformer.eval(), np.random.default_rng(0)
         order = random.permutation(len(trees))
@@ -148,8 +152,10 @@ class Backbone:
                         kept[stop].add(some, hidden)
                     if stop in depths:
                         means[stop] = self.mean(self._as_read(hidden, stop), batch).cpu()
-                update(done / len(batches), "")
                 yield indices, means
+                if (share := spent()) >= 1:
+                    return
+                update(max(share, done / len(batches)), "")
 
     def hidden_states(
         self, trees: Sequence[Tree], batch: Batch, rows: Tensor | None = None

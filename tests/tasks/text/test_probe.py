@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import shutil
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -305,8 +306,11 @@ def test_a_long_read_stops_with_enough_for_a_probe(base, monkeypatch):
     task = TextModel(load_backbone(base), target := OneClass(COLOURS[:3]))
     rows = list(read_texts(colour_texts(900), Reading(), labels=True))
     encoded = Encoded(task.encode(target.with_targets(rows, Reading())), [], [])
-    read = Features(task.backbone, encoded, [2])
+    read, shown = Features(task.backbone, encoded, [2]), []
+    bar = nullcontext(lambda share, _: shown.append(share))
+    monkeypatch.setattr("foretell.models.backbone.track", lambda _: bar)
     assert 30 <= read.read(seconds=60).counts.count_nonzero() < 45  # a batch takes one second
+    assert 0.5 < shown[-1] < 1  # of what will be read, not of all 900 rows
     assert read.read(seconds=1000).counts.eq(1).all()
     at_once = Features(task.backbone, encoded, [2]).read()
     torch.testing.assert_close(read.pooled(2), at_once.pooled(2), atol=1e-4, rtol=0)

@@ -5,7 +5,7 @@ Shapes: N texts, W width.
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -56,33 +56,36 @@ class Features:
         """Read all that is left, or `only` these examples.
 
         If they would not fit in `seconds`, stop at half of that, or with enough for a probe.
-        A few rows of each class are read first, however short the time.
+        A few rows of each class are read first, even if the time has run out.
         """
         owners, began = self._owners, time.perf_counter()
         is_wanted = ~self._is_read & (only is None or torch.isin(owners, torch.tensor(only)))
         firsts = _first_of_each_class(self._encoded) if seconds else []
-        is_first = torch.isin(owners, torch.tensor(firsts))
         enough = _ENOUGH_OF_A_CLASS * max(2, len(firsts) // _LEAST_OF_A_CLASS)
-        sizes, done = torch.tensor([tree.size for tree in self._trees]), 0
-        tokens = int(sizes[is_wanted].sum())
-        for part, is_needed in (is_wanted & is_first, True), (is_wanted & ~is_first, False):
-            for places in self._sweep(part.nonzero()[:, 0]):
-                done, spent = done + int(sizes[places].sum()), time.perf_counter() - began
-                if seconds and not is_needed and spent * tokens / done > seconds:
-                    rows = self.counts[: len(self._encoded.train)].count_nonzero()
-                    has_enough = rows >= enough and done >= _ENOUGH_TOKENS
-                    if has_enough or spent > seconds / 2 and rows >= _LEAST_TEXTS:
-                        break
+        sizes = torch.tensor([tree.size for tree in self._trees]) * is_wanted
+
+        def spent() -> float:
+            if not seconds:
+                return 0
+            tokens, elapsed = int(sizes[self._is_read].sum()), time.perf_counter() - began
+            if elapsed * int(sizes.sum()) / tokens <= seconds:
+                return 0
+            rows = int(self.counts[: len(self._encoded.train)].count_nonzero())
+            of_enough = min(rows / enough, tokens / _ENOUGH_TOKENS)
+            return max(of_enough, min(2 * elapsed / max(seconds, 1e-9), rows / _LEAST_TEXTS))
+
+        is_first = torch.isin(owners, torch.tensor(firsts))
+        self._sweep(is_wanted & is_first, lambda: 0)
+        self._sweep(is_wanted & ~is_first, spent)
         return self
 
-    def _sweep(self, places: Tensor) -> Iterator[Tensor]:
-        """Read the sequences at these places, and yield the places of each batch."""
+    def _sweep(self, is_chosen: Tensor, spent: Callable[[], float]) -> None:
+        places = is_chosen.nonzero()[:, 0]
         trees = [self._trees[at] for at in places.tolist()]
-        for indices, means in self._backbone.sweep(trees, self.frozen, self._sums):
+        for indices, means in self._backbone.sweep(trees, self.frozen, self._sums, spent):
             for depth, sums in self._sums.items():
                 sums.index_add_(0, self._owners[places[indices]], means[depth])
             self._is_read[places[indices]] = True
-            yield places[indices]
 
 
 def _first_of_each_class(encoded: Encoded) -> list[int]:
