@@ -18,6 +18,8 @@ FORMAT_2 = FORMAT_1.with_name("format-2")
 SECOND = json.loads((FORMAT_2 / "more.json").read_bytes())
 for kind, runs in json.loads((FORMAT_2 / "expected.json").read_bytes()).items():
     SECOND[kind] |= runs
+FORMAT_3 = FORMAT_1.with_name("format-3")
+THIRD = json.loads((FORMAT_3 / "expected.json").read_bytes())
 
 
 def rounded_alike(value):
@@ -100,6 +102,23 @@ def test_a_decoder_of_format_2_scores_the_same(monkeypatch, name):
     expected = SECOND["language"][name]
     score = foretell.LanguageModel.load(name).score(expected["text"])
     assert score.log_prob == pytest.approx(expected["log_prob"], rel=1e-5)
+
+
+@pytest.mark.parametrize("name", THIRD["finished"])
+def test_a_run_or_export_of_format_3_predicts_and_evaluates_the_same(name):
+    model, expected = foretell.load(FORMAT_3 / name), THIRD["finished"][name]
+    assert model.evaluate(expected["data"])["loss"] == rounded_alike(expected["loss"])
+    for found, stored in zip(model.predict(expected["data"]), expected["result"], strict=True):
+        assert {key: found[key] for key in stored} == rounded_alike(stored)
+
+
+@pytest.mark.parametrize("name", THIRD["unfinished"])
+def test_a_checkpoint_of_format_3_resumes_to_the_same_losses(tmp_path, monkeypatch, name):
+    run, expected = shutil.copytree(FORMAT_3 / name, tmp_path / "run"), THIRD["unfinished"][name]
+    monkeypatch.chdir(FORMAT_3)
+    resume = foretell.distill if name == "unfinished-student" else foretell.train
+    resume(**expected["options"], out=run, resume=True)
+    assert logged_losses(run) == pytest.approx(expected["losses"], rel=1e-4)
 
 
 @pytest.mark.parametrize(
