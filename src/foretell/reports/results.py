@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.reports.curves import Axis
 from foretell.reports.pages import render
+from foretell.reports.purpose import purpose
 from foretell.tasks.intervals import wilson_interval
 from foretell.tasks.metrics import Confusion, confused_pairs, weakest_first
 from foretell.tasks.tag.mistakes import pieces
@@ -36,9 +38,18 @@ def check_report(path: str | os.PathLike[str]) -> Path:
 
 
 def write_evaluation(
-    path: Path, metrics: Metrics, *, title: str, data: str, model: str = ""
+    path: Path,
+    metrics: Metrics,
+    *,
+    title: str,
+    data: str,
+    model: str = "",
+    task: str | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> None:
-    write_page(path, "evaluation.html", title=title, data=data, name=model, **results(metrics))
+    """The `task` and its `settings` let the page say what the model does."""
+    about = {"title": title, "name": model, "purpose": task and purpose(task, settings or {})}
+    write_page(path, "evaluation.html", data=data, **about, **results(metrics))
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

@@ -9,6 +9,7 @@ from foretell.reports.attention import attention_in
 from foretell.reports.curves import Entry, charts
 from foretell.reports.maps import Maps
 from foretell.reports.pages import render
+from foretell.reports.purpose import purpose
 from foretell.reports.results import results
 from foretell.runs import atomic
 from foretell.runs.folder import Checkpoint
@@ -24,17 +25,19 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
     choices, validation = summary.pop("choices", {}), summary.pop("validation", None)
     valid_of, changes = summary.pop("valid_of", {}), summary.pop("data_changes", {})
     weights = sum(weight.numel() for weight in transformer.parameters())
-    writes_text = checkpoint.task == "lm" and "reply_window" not in checkpoint.task_settings
+    does = purpose(checkpoint.task, checkpoint.task_settings)
     page = render(
         "report.html",
         name=folder.resolve().name,
         title=spec_of(checkpoint.task).title,
+        purpose=does,
+        calibration=checkpoint.task_settings.get("calibration"),
         **results(valid | {"data_changes": changes}, valid_of.get("weights")),
         run=summary,
         validation=validation,
         valid_rows=valid_of.get("rows"),
         charts=charts(log, summary.get("best_step")),
-        samples=_samples(checkpoint, weights) if writes_text else [],
+        samples=_samples(checkpoint, weights) if does.kind == "lm" else [],
         maps=_specimen_maps(checkpoint, specimen),
         settings={
             "Run": summary,
