@@ -1,7 +1,7 @@
 """What was done to the user's data: said aloud, and counted for the result."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
@@ -41,6 +41,12 @@ def changed(kind: Kind, count: int, message: str) -> None:
             return
         changes._by_message[message] = kind, count
     warn(message)
+
+
+def leave_out(places: Sequence[str], what: str) -> None:
+    """Report the rows at these places as left out, if there are any."""
+    if count := len(places):
+        changed("rows_left_out", count, f"Leaving out {count:,} {what}, from {places[0]} on.")
 
 
 @contextmanager

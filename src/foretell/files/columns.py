@@ -29,6 +29,7 @@ _OPTIONS = {  # the option that names each field's columns
     "choices": "choice_column",
     "label": "label_column",
 }
+GUESS = "suggested_label"  # the column in which `suggest` and `review` write the model's answer
 _FLAT = {str, int, float, bool, type(None)}
 _NOTE = "foretell --"  # starts the name of an empty column that holds a file's own column flags
 
@@ -123,6 +124,15 @@ def note(columns: Columns) -> str:
     """Return the name of a column that lets a file be read with no flags, whatever its others."""
     flags = ((flag(_OPTIONS[field]), name) for field in columns for name in columns[field])
     return shlex.join(["foretell", *(word for pair in flags for word in pair)])
+
+
+def is_ours(cells: Cells) -> bool:
+    """Whether the row has the columns that `suggest` and `review` add."""
+    return "row" in cells and GUESS in cells
+
+
+def is_prodigys(cells: Cells) -> bool:
+    return {"answer", "_input_hash", "_task_hash"} <= cells.keys()
 
 
 def is_note(column: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from foretell.changes import changed
+from foretell.changes import changed, leave_out
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, fold, plain_name
 
@@ -48,12 +48,6 @@ def qualified(located: Iterable[Row], fields: Sequence[Field]) -> Iterable[Row]:
     if learned.given == ("answer",) and "label" in names:  # Prodigy's yes or no to one label
         rows = _without(rows, "answer", [_cell(it.get("answer")) == "ignore" for *_, it in rows])
     return _corrected(_wanted(rows, names, learned), names, learned)
-
-
-def leave_out(places: Sequence[str], what: str) -> None:
-    """Report the rows at these places as left out, if there are any."""
-    if count := len(places):
-        changed("rows_left_out", count, f"Leaving out {count:,} {what}, from {places[0]} on.")
 
 
 def _wanted(rows: list[Row], names: Iterable[str], learned: Field) -> list[Row]:

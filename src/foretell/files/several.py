@@ -12,14 +12,13 @@ from typing import Any, TypeVar
 
 from foretell.changes import changed
 from foretell.errors import InputError
-from foretell.files.columns import Field, references
+from foretell.files.columns import GUESS, Field, references
 from foretell.files.tables import TABLE_SUFFIXES, Source, paths_of, read_records, suffix_of
 from foretell.files.text import TextFile
 from foretell.options import Reading
 
 Item = TypeVar("Item", bound=Any)
 
-GUESS = "suggested_label"  # the column that marks a file as written by `suggest` or `review`
 _PLAIN_COLUMNS = {"text_column": "text", "pair_column": "text_pair", "label_column": "label"}
 
 
