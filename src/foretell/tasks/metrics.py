@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -35,12 +36,12 @@ class Shares(NamedTuple):
     """A metric as a sum of parts over a sum of wholes, one of each for every row."""
 
     metric: str
-    parts: Tensor  # [N], such as 1 for a right answer
-    wholes: Tensor  # [N]
+    parts: Tensor | NDArray[Any]  # [N], such as 1 for a right answer
+    wholes: Tensor | NDArray[Any]  # [N]
 
     @property
     def arrays(self) -> tuple[Values, Values]:
-        return self.parts.double().numpy(), self.wholes.double().numpy()
+        return np.asarray(self.parts).astype(float), np.asarray(self.wholes).astype(float)
 
     @property
     def value(self) -> float:
@@ -115,11 +116,18 @@ def label_set_metrics(labels: Sequence[str], wanted: Tensor, predicted: Tensor) 
             row[true] = right
             confusion[labels[true]] = {labels[at]: int(row[at]) for at in row.nonzero()[:, 0]}
     micro, exact = micro_f1(wanted, predicted), (wanted == predicted).all(dim=1)
+    errors = [
+        {"label": label, "kind": kind, "count": count}
+        for kind, wrong in (("missed", missed), ("extra", extra))
+        for label, count in zip(labels, wrong.sum(dim=0).tolist(), strict=True)
+        if count
+    ]
     return {
         **with_interval(micro),
         **_macro_f1(classes, micro),
         **with_interval(Shares("exact_match", exact, torch.ones(len(exact)))),
         **_by_class(classes, confusion),
+        "commonest_mistakes": sorted(errors, key=lambda error: -error["count"])[:_LISTED],
     }
 
 

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -168,7 +169,8 @@ class OneClass(Target):
 
     def _answered(self, outputs: Tensor) -> Tensor:
         gate = self.gate or Gate(0)
-        return ~(gate.scores(self.logits(outputs)) < gate.threshold)  # [N]
+        sure = ~(torch.as_tensor(gate.scores(self.logits(outputs))) < gate.threshold)
+        return sure & (self.likeliest(outputs) != NO_CLASS)  # [N]
 
     def _predicted(self, outputs: Tensor) -> Tensor:
         """Giving no label counts as a prediction only where rows can be in no class."""
@@ -217,10 +219,12 @@ class OneClass(Target):
         log_probs = self.logits(outputs).log_softmax(dim=1).where(is_wanted, -torch.inf)  # [N, C]
         losses = -log_probs.logsumexp(dim=1)[is_wanted.any(dim=1)]
         names = [*(renamed(self.reading, it) for it in self.labels), self.reading.none_label or ""]
+        badness = (confidence + answered) * (predicted != wanted)  # those that go out come first
         return {
             "loss": float(losses.mean()) if len(losses) else None,
             **class_metrics(names, wanted.tolist(), predicted.tolist()),
             **(answer_metrics(self.gate, answered, right, wanted) if self.gate else {}),
+            **_stored_calibration(self.gate),
             **abstention_metrics(confidence, right),
             "temperature": float(self.temperature),
             "mistakes": [
@@ -230,7 +234,8 @@ class OneClass(Target):
                     "predicted": names[predicted[index]],
                     "confidence": float(confidence[index]),
                 }
-                for index, mistake in _worst(confidence * (answered & ~right), texts, mistakes)
+                | ({"answered": bool(answered[index])} if self.gate else {})
+                for index, mistake in _worst(badness, texts, mistakes)
             ],
         }
 
@@ -398,6 +403,8 @@ class Number(Target):
             "loss": float((errors / self.deviation).square().mean()),
             **correlations(wanted.numpy(), predicted.numpy()),
             **error_metrics(errors),
+            # No constant answer has a lower mean absolute error than the median.
+            "median_baseline": float((wanted - np.median(wanted.numpy())).abs().mean()),
             "reliability": reliability(predicted, wanted, *map(float, predicted.aminmax())),
             "mistakes": [
                 mistake | {"label": float(wanted[index]), "predicted": float(predicted[index])}
@@ -430,17 +437,25 @@ def restore_target(stored: dict[str, Any]) -> Target:
     return Number(stored["mean"], stored["deviation"], stored.get("decimal"))
 
 
-def answer_metrics(gate: Gate, answered: Tensor, right: Tensor, wanted: Tensor) -> Metrics:
-    """`routed` is the share of the rows in a class that get that class. The tensors are [N]."""
+def answer_metrics(gate: Gate, answered: Any, right: Any, wanted: Any) -> Metrics:
+    """`routed` is the share of the rows in a class that get that class. The arrays are [N]."""
     figures: Metrics = {"threshold": float(gate.threshold)}
     for name, parts, wholes in (
-        ("answered", answered, torch.ones_like(answered)),
+        ("answered", answered, torch.ones(len(answered))),
         ("answered_accuracy", answered & right, answered),
         ("routed", answered & right & (wanted != NO_CLASS), wanted != NO_CLASS),
     ):
         figures |= with_interval(Shares(name, parts, wholes))
         figures[name] = figures[name] if wholes.any() else None
     return figures
+
+
+def _stored_calibration(gate: Gate | None) -> Metrics:
+    """A threshold that was only given for this call has no target."""
+    if gate is None or gate.target is None:
+        return {}
+    score = "fitted" if gate.weights else "probability"
+    return {"calibration": {"target": gate.target, "score": score}}
 
 
 def is_unfilled(text: Text) -> bool:
