@@ -1,11 +1,12 @@
 """Notices and progress on stderr. Silent, except inside `shown()`."""
 
+import os
 import re
 import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import takewhile
@@ -54,6 +55,12 @@ _wording: ContextVar[Wording | None] = ContextVar("wording", default=None)
 def printable(text: str) -> str:
     """Spell out the control characters that a terminal would obey."""
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def shared_folder(places: Iterable[str]) -> str:
+    """Return the folder that starts all of these places, such as "data/" of "data/a.csv line 7"."""
+    start = os.path.commonprefix(list(places))
+    return start[: max(start.rfind("/"), start.rfind(os.sep)) + 1]
 
 
 @contextmanager

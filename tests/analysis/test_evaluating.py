@@ -286,8 +286,8 @@ def test_eval_also_gives_the_figures_without_training_rows(
     groups = model.evaluate(data, group_by="meta.team")["groups"]
     assert [it["learned_rows"] for it in groups.values()] == [4, 4]
     printed = command("eval", runs(kind), path).out
-    assert "learned from 8 of these rows" in printed
-    assert re.search(r"Without them:\nexamples +12\n", printed)
+    assert "learned from 8 of these 20 rows" in printed
+    assert re.search(r"On the other rows:\nexamples +12\n", printed)
 
 
 def test_rows_that_any_model_learned_count_in_no_difference(runs, command, monkeypatch, tmp_path):

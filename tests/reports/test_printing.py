@@ -93,8 +93,11 @@ def test_groups_keep_their_intervals_and_fit(printed, monkeypatch):
 def test_eval_leads_with_the_rows_that_were_not_learned(printed):
     result = {"examples": 9, "accuracy": 1.0, "learned_rows": 7}
     out = printed(print_result, result | {"unseen": {"examples": 2, "accuracy": 0.5}})
-    assert out.startswith("The model had learned from 7 of these rows")
-    assert "Without them:\nexamples  2\naccuracy  0.5000\n\nOn all rows:\nexamples  9" in out
+    assert out == (
+        "The model had learned from 7 of these 9 rows.\n\n"
+        "On the other rows:\nexamples  2\naccuracy  0.5000\n\n"
+        "Everything below is of all 9 rows, on which the accuracy is 1.0000.\n"
+    )
     assert "No other row is left" in printed(print_result, result | {"unseen": {"examples": 0}})
     assert printed(print_result, result | {"learned_rows": 0}) == "examples  9\naccuracy  1.0000\n"
 

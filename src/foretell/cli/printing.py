@@ -14,7 +14,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from foretell.progress import printable
+from foretell.progress import printable, shared_folder
 
 Result = Mapping[str, Any]
 Rows = Iterable[Iterable[Any]]
@@ -88,13 +88,16 @@ def _print(template: str, result: Result, as_json: bool, **values: str) -> None:
     import jinja2  # which --help does not need
 
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(__package__), jinja2.PackageLoader("foretell.reports")]
+        ),
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     filters = _cell, _cut, _figures, _fits, _heading, _table, _tables, _wrapped
     templates.filters |= {it.__name__.lstrip("_"): it for it in filters}
+    templates.filters["shared_folder"] = shared_folder
     print(templates.get_template(template).render(values, result=result), end="")
 
 
@@ -113,7 +116,14 @@ def _answer(it: Result, spans: bool) -> str:
     shares = it["probabilities"]
     shares = shares.values() if isinstance(shares, dict) else shares
     label = _UNSURE if it["label"] is None else _cell(str(it["label"]))
-    return f"{label}\t{max(shares):.4f}" if shares else ""
+    if not shares:
+        return ""
+    line = f"{label}\t{max(shares):.4f}"
+    # A fitted score can be low where the probability is high, which would look like an error.
+    score = it.get("score", max(shares))
+    if it["label"] is None and not math.isclose(score, max(shares), abs_tol=1e-4):
+        line += f"\t(its score, {score:.4f}, is below the threshold)"
+    return line
 
 
 def _with_entities(tokens: list[str], tags: list[str | None], entities: list[Result]) -> str:

@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cyclopts import App
+from cyclopts import App, CycloptsError, UnknownOptionError
 
 import foretell
 from foretell.cli.flags import Json, flags
 from foretell.cli.printing import print_text, print_training
 from foretell.options.calls import DataSet
+from foretell.options.group import flag_of
 from foretell.options.tasks import TRAIN
 
 train = App(name="train", help="Train a model for a task: fine-tune one, or start from scratch.")
@@ -39,6 +40,19 @@ _add("regress", "Learn a number for a text or a pair of texts.", "ratings.csv --
 _add("tag", "Learn entities or tags, from spans or CoNLL columns.", "train.conll --valid dev.conll")
 _add("choose", "Learn to pick one of a question's options.", "questions.jsonl --time 10m")
 _add("lm", "Learn to write or reply; from scratch, unless --base is given.", "book.txt --time 10m")
+
+
+def explain_foreign_flag(error: CycloptsError) -> None:
+    """Name the tasks that have a flag, where the parser would offer one that is spelt alike."""
+    command, task, *_ = *(error.command_chain or ()), None, None
+    if isinstance(error, UnknownOptionError) and command == "train" and task in TRAIN:
+        flag = (error.token.keyword or error.token.value).partition("=")[0]
+        tasks = [name for name in TRAIN if flag in map(flag_of, TRAIN[name].options.values())]
+        if tasks:
+            error.msg = (
+                f"Unknown option: {flag} applies only to {', '.join(tasks)}, not to {task}. "
+                "Leave it out."
+            )
 
 
 def public_data(name: DataSet, /, *, out: Path | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from foretell.progress import printable
+from foretell.progress import printable, shared_folder
 from foretell.reports.labels import visible
 from foretell.reports.maps import COLOURS, Maps, Weights
 
@@ -88,5 +88,5 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_filters = heading, percent, printable, readable, score, viewer_data
+_filters = heading, percent, printable, readable, score, shared_folder, viewer_data
 _templates.filters |= {it.__name__: it for it in _filters}

@@ -74,6 +74,7 @@ def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
     wanted = sum(it["support"] for it in classes.values())
     return {
         "metrics": metrics,
+        "result": metrics,  # as seen.txt, which the terminal shares, names it
         "weights": weights,
         "most_rows": _MOST_CLASSES,
         "most_mistakes": ALL_MISTAKES,
@@ -81,6 +82,7 @@ def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
         "confusions": pairs,
         "matrix": _matrix(supports, confusion, pairs) if confusion else None,
         "thresholds": [_with_interval(it, wanted) for it in metrics.get("thresholds", [])],
+        "is_student": "agreement" in metrics,
         "mistakes": list(zip(mistakes, about, strict=True)),
         "topics": {it: (at, counts[at]) for it, at in numbers.items() if counts[at]},
         "axis": Axis.covering(sides if sides and "mae" in metrics else [0, 1]),

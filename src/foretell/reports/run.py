@@ -31,7 +31,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
         name=folder.resolve().name,
         title=spec_of(checkpoint.task).title,
         purpose=does,
-        calibration=checkpoint.task_settings.get("calibration"),
+        stored_calibration=checkpoint.task_settings.get("calibration"),
         **results(valid | {"data_changes": changes}, valid_of.get("weights")),
         run=summary,
         validation=validation,

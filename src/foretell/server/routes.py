@@ -16,6 +16,7 @@ from foretell.server.requests import REFUSALS, Admission, Body
 from foretell.server.shapes import shape_of
 from foretell.tasks import spec_of
 from foretell.tasks.labelling import Labelling
+from foretell.tasks.text.targets import SeveralLabels
 
 _ADVICE_ON_FLAGS = re.compile(r" (Set --|Name the part)[^\n]*$|, or repeat --choice-column(?=\.$)")
 
@@ -59,7 +60,7 @@ def application(task: Labelling[Any, Any], name: str) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return _page("try.html", title=title, example=shape.example)
+        return _page("try.html", title=title, example=shape.example, threshold=_threshold(task))
 
     @app.get("/docs", include_in_schema=False)
     async def docs(request: Request) -> Response:
@@ -70,6 +71,18 @@ def application(task: Labelling[Any, Any], name: str) -> FastAPI:
         return _page("docs.html", title=title, api=app.openapi(), labels=labels, **shown)
 
     return app
+
+
+def _threshold(task: Labelling[Any, Any]) -> dict[str, Any] | None:
+    """Return what decides whether a label is given, so that the page can say why none was."""
+    if task.threshold is not None:
+        return {"value": task.threshold, "stored": False, "fitted": False}
+    target = getattr(task, "target", None)
+    if gate := getattr(target, "gate", None):
+        return {"value": gate.threshold, "stored": True, "fitted": bool(gate.weights)}
+    if isinstance(target, SeveralLabels):
+        return {"value": float(target.threshold), "stored": True, "fitted": False}
+    return None
 
 
 def _page(template: str, **values: Any) -> Response:

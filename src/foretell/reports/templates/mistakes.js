@@ -23,7 +23,10 @@
     reveal(topic === "all" ? FIRST : MORE);
   };
 
-  menu.onchange = () => (location.hash = `mistakes-${menu.value}`);
+  menu.onchange = () => {
+    history.pushState(null, "", `#mistakes-${menu.value}`); // going there would take the focus away
+    showTopic();
+  };
   more.onclick = () => reveal(MORE);
   addEventListener("hashchange", showTopic);
   showTopic();

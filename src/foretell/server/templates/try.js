@@ -42,19 +42,29 @@ function tagged(text, { tokens, labels, entities }) {
   return line;
 }
 
+// Why no label was given. A fitted score can be low although one class is far ahead.
+function reason({ score }) {
+  const whose = THRESHOLD.stored ? "the model's stored threshold" : "this server's threshold";
+  const text = THRESHOLD.fitted
+    ? `This text scores ${+score.toFixed(4)}, below ${whose} of ${THRESHOLD.value}. ` +
+      "The score estimates whether the answer is right. The bars only compare the classes, " +
+      "so one can be high for a text that fits none of them."
+    : `No probability reaches ${whose} of ${+(100 * THRESHOLD.value).toFixed(2)}%.`;
+  return element("p", "reason", text);
+}
+
 function shown(record, result) {
   const verdict = (text) => element("p", "verdict", text);
   if (result.tokens?.length === 0) return [verdict("No text")];
   if (result.entities?.length === 0) return [verdict("No entities found"), tagged(record.text, result)];
   if (result.tokens) return [tagged(record.text, result)];
   if ("value" in result) return [verdict(result.value === null ? "No text" : +result.value.toPrecision(6))];
-  if (record.choices) {
-    const shares = record.choices.map((it, at) => [it, result.probabilities[at]]);
-    return [verdict(record.choices[result.label] ?? "Unsure"), bars(shares)];
-  }
-  const shares = Object.entries(result.probabilities);
-  const label = result.labels ? result.labels.join(", ") || "No label" : result.label;
-  return [verdict(label ?? (shares.length ? "Unsure" : "No text")), bars(shares)];
+  const shares = record.choices?.map((it, at) => [it, result.probabilities[at]]) ?? Object.entries(result.probabilities);
+  if (!shares.length) return [verdict("No text")];
+  if (result.labels?.length === 0) return [verdict("No label"), reason(result), bars(shares)];
+  if (result.label === null) return [verdict("Unsure"), reason(result), bars(shares)];
+  const label = result.labels?.join(", ") ?? record.choices?.[result.label] ?? result.label;
+  return [verdict(label), bars(shares)];
 }
 
 const cautions = (result) => Object.keys(UNREAD).filter((it) => result[it]).map((it) => element("p", "error", UNREAD[it]));
