@@ -16,17 +16,18 @@ from foretell.tasks.splits import folds, hold_out
 
 TINY = {"base": "scratch", "layers": 1, "width": 16}
 FLAGS = [part for name, value in TINY.items() for part in (f"--{name}", value)]
-RESPELLINGS = str, str.upper, str.title, "{}!".format, lambda it: it.replace(" ", ",  ")
+COPIES = str, str.upper, str.title, " {} ".format, lambda text: text.replace(" ", "  ")
+NEAR_COPIES = *COPIES, "{}!".format, lambda text: text.replace(" ", ",  ")
 
 
 def letters(text):
     return re.sub("[^a-z]", "", text.lower())
 
 
-def with_copies(kind, draw):
+def with_copies(kind, draw, respellings):
     """Thirty texts, each up to four times over and spelled anew each time."""
     texts = [" ".join(draw.sample(WORDS, 4)) for _ in range(30)]
-    copies = [draw.choice(RESPELLINGS)(it) for it in texts for _ in range(draw.randint(1, 4))]
+    copies = [draw.choice(respellings)(it) for it in texts for _ in range(draw.randint(1, 4))]
     draw.shuffle(copies)
     row = {
         "classify": lambda it: {"text": it, "label": draw.choice("ab")},
@@ -57,7 +58,7 @@ def sides(stage):
 def test_no_copy_crosses_a_split(kind, given):
     task = kind if kind in TASKS else "lm"
     for seed in range(4):
-        rows = with_copies(kind, random.Random(seed))
+        rows = with_copies(kind, random.Random(seed), COPIES if given else NEAR_COPIES)
         train, valid = (rows[:-30], rows[-30:]) if given else (rows, None)
         options = Training(**TINY, seed=seed, lines=kind == "lines", context=128)
         trained, held = sides(prepare(task, train, valid, options, Reading()).stages[0])
@@ -67,8 +68,8 @@ def test_no_copy_crosses_a_split(kind, given):
 @pytest.mark.parametrize("seed", range(20))
 def test_splits_and_folds_keep_keys_together_and_lose_no_row(seed):
     draw = random.Random(seed)
-    keys = [0, 1, *draw.choices(range(draw.randint(2, 60)), k=draw.randint(0, 200))]
-    strata, learned = draw.choices("abc", k=len(keys)), Learned().with_own(range(0, 60, 3))
+    keys = [3, 1, *draw.choices(range(1, draw.randint(2, 60)), k=draw.randint(0, 200))]
+    strata, learned = draw.choices("abc", k=len(keys)), Learned().with_own(range(3, 60, 3))
     train, valid = hold_out(keys, seed, "data", learned, strata)
     assert sorted(train + valid) == list(range(len(keys)))
     assert {keys[at] for at in train}.isdisjoint(keys[at] for at in valid)
@@ -82,10 +83,69 @@ def test_the_hold_out_is_stratified():
     assert Counter(classes[index] for index in held) == {"a": 8, "b": 2, "c": 1}
 
 
-def test_only_case_spacing_and_punctuation_are_ignored():
-    assert fingerprint("Where is it?") == fingerprint(" where  IS it") == fingerprint("Whereisit…")
-    others = "a 1", "a 2", "a 👍", "a 👎", ":)", ":(", "कम", "काम"
+def test_only_case_spacing_and_a_closing_full_stop_are_ignored():
+    copies = "It's here, now.", " it’s  HERE ,now", "It's\u200b here,\nnow ."
+    assert len(set(map(fingerprint, copies))) == 1
+    others = [
+        "a 1",
+        "a 2",
+        "a 👍",
+        "a 👎",
+        ":)",
+        ":(",
+        "कम",
+        "काम",
+        "late :)",
+        "late :(",
+        "C",
+        "C#",
+    ]
+    others += [
+        "1.5 mg",
+        "15 mg",
+        "1 5 mg",
+        "-15 mg",
+        "15% mg",
+        "done",
+        "done?",
+        "now here",
+        "nowhere",
+    ]
     assert len(set(map(fingerprint, others))) == len(others)
+
+
+def test_a_drawn_split_keeps_near_copies_together():
+    texts = [f"text {number}{mark}" for number in range(40) for mark in ("", "!", "?")]
+    keys = list(map(fingerprint, texts))
+    train, valid = hold_out(keys, 0, "data", Learned())
+    assert valid and {at // 3 for at in train}.isdisjoint(at // 3 for at in valid)
+    assert len({(at // 3, fold) for at, fold in enumerate(folds(keys, [0] * 120, 0))}) == 40
+    marks_alone = [fingerprint(f"fine{mark}") for mark in ("!", "?", " :)", " :(")]
+    assert all(hold_out(marks_alone, 0, "data", Learned()))
+
+
+@pytest.mark.parametrize("case", ["punctuation", "numbers and signs"])
+def test_texts_that_differ_in_punctuation_are_different_texts(command, tmp_path, case):
+    train, valid = INPUTS / "punct-train.csv", INPUTS / "punct-valid.csv"
+    if case != "punctuation":
+        sides = ["C", "1.5 mg", "F", "2.5 mg"], ["C#", "15 mg", "F#", "25 mg"]
+        train, valid = (
+            write_jsonl(
+                tmp_path / name, [{"text": text, "label": text[-1] == "g"} for text in side]
+            )
+            for name, side in zip(["train.jsonl", "valid.jsonl"], sides, strict=True)
+        )
+    model = foretell.train("classify", train, valid=valid, steps=1, **TINY)
+    run = tmp_path / "run"
+    flags = "--valid", valid, "--out", run, "--steps", 1, *FLAGS, "--json"
+    result = command("train", "classify", train, *flags)
+    rows = 8 if case == "punctuation" else 4
+    assert f"{rows} validation texts differ from a training text only in punctuation" in result.err
+    for summary in model.summary, result.json:
+        assert summary["valid"]["examples"] == rows
+    assert model.evaluate(train)["learned_rows"] == rows
+    assert model.evaluate(valid)["learned_rows"] == 0
+    assert command("eval", run, valid, "--json").json["learned_rows"] == 0
 
 
 @pytest.mark.parametrize("name", ["near-duplicates.csv", "duplicates.csv"])

@@ -159,17 +159,18 @@ def _difference(new: Shares, old: Shares, model: str, baseline: str) -> dict[str
 
 
 def _changes(olds: list[Answer], news: list[Answer], single: bool, named: bool) -> dict[str, Any]:
-    """Return the rows whose F1 fell or rose and, if classes are `named`, the change of each."""
-    rows: dict[str, Any] = {"broken": [], "mended": []}
+    """Return the rows whose answer changed and, if classes are `named`, the change of each."""
+    rows: dict[str, Any] = {"broken": [], "mended": [], "still_wrong": []}
     for (item, true, old), (_, _, new) in zip(olds, news, strict=True):
-        if gain := _f1(true, new) - _f1(true, old):
-            raw, row = getattr(item, "raw", None), quoted(item.record, item.text)
+        if old != new:
+            gain, raw = _f1(true, new) - _f1(true, old), getattr(item, "raw", None)
+            row = quoted(item.record, *getattr(item, "parts", [item.text]))
             for key, marks in ("label", true), ("baseline", old), ("model", new):
                 shown = sorted(marks - (true & old & new) if raw else marks)
                 names = [f"[{raw[start:end]}]({it})" if raw else it for start, end, it in shown]
                 row[key] = next(iter(names), None) if single else names
             row["classes"] = sorted(_labels(old ^ new)) if named else []
-            rows["mended" if gain > 0 else "broken"].append(row)
+            rows["mended" if gain > 0 else "broken" if gain < 0 else "still_wrong"].append(row)
     counts = Counter((name, kind) for kind in rows for it in rows[kind] for name in it["classes"])
     wanted, classes = [it.wanted for it in olds], []
     before, after = (span_types(wanted, [it.found for it in each]) for each in (olds, news))

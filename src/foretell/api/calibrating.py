@@ -1,6 +1,6 @@
 """A promised accuracy: finding a classifier's threshold, and storing it in the run."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -46,7 +46,7 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
         gate, answered = calibrated(target.logits(outputs), right, options.target)
         settings = run.task_settings | {"calibration": asdict(gate)}
         if model._name:
-            runs.save_settings(folder, run, settings)
+            runs.save_settings(folder, replace(run, task_settings=settings))
         run.task_settings = settings
     return {
         "target": options.target,

@@ -27,6 +27,7 @@ from foretell.options import Framing, Reading
 from foretell.options.group import PathName
 from foretell.options.tasks import AnyEvaluate, Compare
 from foretell.progress import notify, shown
+from foretell.reports.purpose import purpose
 from foretell.reports.results import check_report, write_page
 
 P = ParamSpec("P")
@@ -76,7 +77,10 @@ def compare(
             require_alike(names, trials)
         result = comparison(names, trials, labels.classes) | changes.as_result()
         if path:
-            write_page(path, "comparison.html", result=result, data=name_of(data))
+            purposes = [purpose(task, its_settings) for its_settings in settings]
+            write_page(
+                path, "comparison.html", result=result, data=name_of(data), purposes=purposes
+            )
             notify(f"The report is {path}.")
     return result
 

@@ -41,7 +41,7 @@ class Predicting(Loaded):
         data, framing, reading = options.data, options.part(Framing), options.part(Reading)
         with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
             if (task := self._checked(options)) == "lm":
-                model = self._language_model()
+                model, settings = self._language_model(), self._checkpoint.task_settings
                 windowing = {"window": options.window, "stride": options.stride}
                 if column is None:
                     metrics = model.evaluate(data, reading, **windowing)
@@ -51,13 +51,14 @@ class Predicting(Loaded):
                     metrics |= {"group_by": column, "groups": groups}
             else:
                 labelling, examples = self._labelled(data, task, framing, reading)
+                settings = labelling.settings()
                 if options.threshold is not None:
                     cast("TextModel", labelling).target.use_threshold(options.threshold)
                 metrics = evaluation(labelling, examples, column, ALL_MISTAKES if path else None)
             metrics |= changes.as_result()
             if path:
                 names = {"title": spec_of(task).title, "data": name_of(data), "model": self._name}
-                write_evaluation(path, metrics, **names)
+                write_evaluation(path, metrics, task=task, settings=settings, **names)
                 notify(f"The report is {path}.")
                 del metrics.get("mistakes", [])[20 if task == "tag" else MISTAKES :]
             return metrics

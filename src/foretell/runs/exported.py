@@ -17,6 +17,7 @@ from foretell.models.files import intact
 from foretell.models.pretrained import Published
 from foretell.runs import schema
 from foretell.runs.folder import Checkpoint
+from foretell.runs.learned import Learned
 
 _HEAD = "foretell_head"
 
@@ -55,5 +56,8 @@ def load(published: Published) -> Checkpoint:
                 "Use it with transformers, or export the run again."
             )
         head = safetensors.torch.load(b64decode(encoded))
-    origin = schema.Origin(exported=True)
-    return Checkpoint(backbone, own["task"], own["task_settings"], head, origin=origin)
+    # An export is for publishing, so it holds no fingerprints: they would confirm a guessed text.
+    task, origin = own["task"], schema.Origin(exported=True)
+    return Checkpoint(
+        backbone, task, own["task_settings"], head, None, origin, Learned.unknown(task)
+    )

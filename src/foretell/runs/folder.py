@@ -115,8 +115,7 @@ def save(
     weights = {
         name: it for name, it in transformer.state_dict().items() if not name.startswith(left_out)
     } | head
-    learned = {name: torch.from_numpy(it) for name, it in vars(checkpoint.learned).items()}
-    tensors, replaced = {WEIGHTS: weights, LEARNED: learned}, set(ALL)
+    tensors, replaced = {WEIGHTS: weights, LEARNED: _as_tensors(checkpoint.learned)}, set(ALL)
     if resume and resume.trained:
         tensors[TRAINED] = {name: weights.pop(name) for name in resume.trained}
         if resume.frozen_are_saved:
@@ -134,8 +133,8 @@ def save(
             write_weights(aside / name, weights)
 
 
-def save_settings(folder: Path, run: Checkpoint, task_settings: Json) -> None:
-    """Replace only the task's settings, if the folder still holds this run.
+def save_settings(folder: Path, run: Checkpoint) -> None:
+    """Replace only the task's settings and the record of rows, if the folder still holds this run.
 
     It becomes of this format, so that an older Foretell refuses it and does not ignore them.
     """
@@ -143,9 +142,14 @@ def save_settings(folder: Path, run: Checkpoint, task_settings: Json) -> None:
         stored = read_description(folder)
         if _as_json([stored["origin"], stored["summary"]]) != _as_json([run.origin, run.summary]):
             raise InputError(f"{folder} was overwritten after it was loaded. Load it again.")
-        new = stored | {"format_version": schema.FORMAT_VERSION, "task_settings": task_settings}
-        with atomic.replacing(folder, [DESCRIPTION]) as aside:
+        new = stored | {"format_version": schema.FORMAT_VERSION, "task_settings": run.task_settings}
+        with atomic.replacing(folder, [DESCRIPTION, LEARNED]) as aside:
             (aside / DESCRIPTION).write_text(_as_json(new), encoding="utf-8")
+            write_weights(aside / LEARNED, _as_tensors(run.learned))
+
+
+def _as_tensors(learned: Learned) -> Weights:
+    return {name: torch.from_numpy(keys) for name, keys in vars(learned).items()}
 
 
 def _as_json(value: object) -> str:
@@ -204,11 +208,10 @@ def load(folder: Path) -> Checkpoint:
 
 @_steady
 def load_learned(folder: Path) -> Learned:
-    if not atomic.exists(folder, LEARNED):  # earlier formats have none
-        return Learned()
+    stored = read_weights(atomic.current(folder, LEARNED)) if atomic.exists(folder, LEARNED) else {}
     with intact(folder / LEARNED, TypeError):
-        stored = read_weights(atomic.current(folder, LEARNED))
-        return Learned(**{name: it.numpy().copy() for name, it in stored.items()})
+        arrays = {name: keys.numpy().copy() for name, keys in stored.items()}
+        return migrations.learned(arrays, read_description(folder))
 
 
 def load_resume(folder: Path) -> Resume:

@@ -61,7 +61,7 @@ class StoredModel:
             with self._named():
                 if self.description:
                     return exported.load(self._published)
-                return runs.Checkpoint(self._published.load())
+                return runs.Checkpoint(self._published.load(), learned=Learned.unknown("lm"))
         for name in run_files.TOKENIZER, run_files.WEIGHTS, run_files.TRAINED, run_files.LEARNED:
             self._files.find(name)
         checkpoint = runs.load(self._run)
@@ -91,8 +91,9 @@ class StoredModel:
         return replace(backbone, depth=0, sentences=plain, revision=self._files.revision)
 
     def learned(self) -> Learned:
+        """Return what a run that starts from it inherits. Pretraining is no part of that."""
         if not self._run:
-            return Learned()
+            return Learned.unknown(self.description["task"]) if self.description else Learned()
         self._files.find(run_files.LEARNED)
         return runs.load_learned(self._run)
 

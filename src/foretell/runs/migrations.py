@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from foretell.runs import schema
-from foretell.runs.schema import Json
+from foretell.runs.learned import Fingerprints, Learned, unrecorded, without_punctuation
+from foretell.runs.schema import Description, Json
 from foretell.runs.validation import Validation
 
 
@@ -20,6 +21,20 @@ def migrated(description: Json) -> Json:
 
 def weight_name(stored: str) -> str:
     return {"head.temperature": "head.target.temperature"}.get(stored, stored)  # from format 1
+
+
+def learned(stored: Mapping[str, Fingerprints], description: Description) -> Learned:
+    """Return a run's record of its rows, given the arrays that it `stored`, if any."""
+    if "calibration" in stored:
+        return Learned(**stored)
+    task = description["task"]
+    # Format 3's fingerprints ignore punctuation. Formats 1 and 2 have none.
+    record = Learned(**{name: np.unique(without_punctuation(its)) for name, its in stored.items()})
+    if not stored or not (len(record.own) or description["origin"].decisions.copies_together):
+        record = Learned.unknown(task)
+    if description["task_settings"].get("calibration"):
+        record = record.with_calibration([unrecorded(task)])
+    return record
 
 
 def named_state(
@@ -121,4 +136,13 @@ def _validation_of_version_2(summary: Json, origin: Json) -> Validation:
     )
 
 
-_MIGRATIONS: dict[int, Callable[[Json], Json]] = {1: _from_version_1, 2: _from_version_2}
+def _from_version_3(old: Json) -> Json:
+    decisions = old["origin"].get("decisions", {}) | {"punctuation_counts": False}
+    return old | {"origin": old["origin"] | {"decisions": decisions}}
+
+
+_MIGRATIONS: dict[int, Callable[[Json], Json]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+    3: _from_version_3,
+}

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Json = dict[str, Any]
 
@@ -36,6 +36,7 @@ class Decisions:
     probe: Probed | None = None
     batch_records: int | None = None  # for replies, whose plan counts groups of records
     copies_together: bool = True  # whether the split keeps the copies of a text on one side
+    punctuation_counts: bool = True  # whether texts that differ only in it are different texts
 
 
 @dataclass(frozen=True)

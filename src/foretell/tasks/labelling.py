@@ -116,6 +116,9 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         kinds = [self.name, GUESSED] if guessed else [self.name]
         return any(fingerprint(example.item.text, it) in self.learned for it in kinds)
 
+    def was_calibrated_on(self, example: Example) -> bool:
+        return self.learned.was_calibrated_on(fingerprint(example.item.text, self.name))
+
     def forward(self, examples: Sequence[Example]) -> Losses:
         outputs, auxiliary = self.outputs(examples)
         return {"loss": self.loss(examples, outputs), **auxiliary}
@@ -233,7 +236,11 @@ class Labelling(Objective[Example], Generic[Item, Example]):
             )
 
 
-def quoted(record: Record, text: str) -> dict[str, Any]:
-    """Return a mistake's place and the opening of its text."""
-    cut = "..." * (len(text) > _CHARACTERS_SHOWN)
-    return {"where": record.where, "text": text[:_CHARACTERS_SHOWN] + cut}
+def quoted(record: Record, *parts: str) -> dict[str, Any]:
+    """Return a mistake's place and the opening of its text, or of each text of a pair."""
+    shown = [
+        part[:_CHARACTERS_SHOWN] + "..." if len(part) > _CHARACTERS_SHOWN else part
+        for part in parts
+    ]
+    mistake = {"where": record.where, "text": " / ".join(shown)}
+    return mistake | ({"parts": shown} if len(shown) > 1 else {})

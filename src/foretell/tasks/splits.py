@@ -1,6 +1,7 @@
 """The one splitter. No row is scored by weights that have learned from it, or from a copy of it.
 
-Copies are texts that differ only in case, spacing or punctuation.
+Copies are texts that differ only in case, spacing or a closing full stop. Near-copies differ in
+other punctuation too. They are different texts, but a split that is drawn here keeps them together.
 """
 
 import zlib
@@ -17,7 +18,7 @@ from foretell.errors import InputError
 from foretell.nn.batch import Sized
 from foretell.options import Reading
 from foretell.progress import notify
-from foretell.runs.learned import Learned, fingerprint
+from foretell.runs.learned import Learned, fingerprint, without_punctuation
 from foretell.runs.validation import Rows
 from foretell.training.objective import Example
 
@@ -52,6 +53,12 @@ class Past:
     task: str = ""
     learned: Learned = field(default_factory=Learned)  # by its base runs
     copies_together: bool = True  # false only for a stored run that was split row by row
+    punctuation_counts: bool = True  # false only for a stored run that took near-copies for copies
+
+    def key(self, text: str) -> int:
+        """Return what the copies of a text share."""
+        key = fingerprint(text, self.task)
+        return key if self.punctuation_counts else without_punctuation(key)
 
 
 @dataclass(kw_only=True)
@@ -79,7 +86,7 @@ class Labelled(Generic[Item]):
 
     def keys(self, items: Sequence[Item]) -> list[int]:
         """Return what the copies of each record share."""
-        return [fingerprint(item.text, self.past.task) for item in items]
+        return [self.past.key(item.text) for item in items]
 
     def learned(self, items: Sequence[Item]) -> Learned:
         """Return what a run knows once it has been trained on these."""
@@ -104,16 +111,22 @@ class Labelled(Generic[Item]):
         return Split(*([self.train[at] for at in part] for part in parts))
 
     def _groups(self) -> Sequence[int]:
-        return self.keys(self.train) if self.past.copies_together else range(len(self.train))
+        if self.past.copies_together:
+            return self.keys(self.train)
+        return [fingerprint(str(row), "row") for row in range(len(self.train))]
 
 
 def unseen(valid: Sequence[int], train: Iterable[int], past: Past) -> list[int]:
     """Return the indices of the validation rows of which training has no copy."""
     if not past.copies_together:
         return list(range(len(valid)))
-    seen = past.learned.with_own(train)
+    seen = past.learned.with_own(
+        train if past.punctuation_counts else map(without_punctuation, train)
+    )
     kept = [at for at, key in enumerate(valid) if key not in seen]
-    where = "the training data" + " or the base run's" * bool(len(past.learned.inherited))
+    where = "the training data"
+    if any(key in past.learned for key in valid):
+        where += " or the base run's"
     if not kept:
         raise InputError(
             f"Every validation text is also in {where}, so it cannot measure the model. "
@@ -122,6 +135,9 @@ def unseen(valid: Sequence[int], train: Iterable[int], past: Past) -> list[int]:
     if count := len(valid) - len(kept):
         message = f"Leaving out {count:,} of {len(valid):,} validation texts that are in {where}."
         changed("rows_left_out", count, message)
+    near = set(without_punctuation(seen.own).tolist())
+    if count := sum(without_punctuation(valid[at]) in near for at in kept):
+        notify(f"{count:,} validation texts differ from a training text only in punctuation.")
     return kept
 
 
@@ -135,10 +151,10 @@ def hold_out(
 ) -> Split[int]:
     """Return the indices to train on and to validate on, with a like share of each stratum.
 
-    Rows with one key stay together. Those that are `learned` already are never held out.
+    Near-copies stay together. Rows that are `learned` already are never held out.
     """
     copies = defaultdict(list)
-    for index, key in enumerate(keys):
+    for index, key in enumerate(_group_keys(keys)):
         copies[key].append(index)
     if len(groups := list(copies.values())) < 2:
         raise InputError(
@@ -149,7 +165,7 @@ def hold_out(
         by_stratum[strata[groups[at][0]] if strata else None].append(groups[at])
     share, split = share or min(_SHARE, _MOST / len(keys)), Split[int]([], [])
     for members in by_stratum.values():
-        new = [group for group in members if keys[group[0]] not in learned]
+        new = [group for group in members if not any(keys[at] in learned for at in group)]
         room, held = max(1, round(sum(map(len, members)) * share)), set[int]()
         if len(new) < len(members):  # half of what is new must be left to learn from
             room = min(room, max(1, sum(map(len, new)) // 2))
@@ -168,11 +184,18 @@ def hold_out(
 
 
 def folds(keys: Sequence[int], strata: Sequence[Any], seed: int) -> list[int]:
-    """Return each row's fold. Strata are spread evenly, and rows with one key share a fold."""
+    """Return each row's fold. Strata are spread evenly, and near-copies share a fold."""
+    keys = _group_keys(keys)
     shuffled = np.random.default_rng(seed).permutation(len(keys)).tolist()
     distinct = dict.fromkeys(keys[at] for at in sorted(shuffled, key=strata.__getitem__))
     places = {key: place for place, key in enumerate(distinct)}
     return [places[key] % _FOLDS for key in keys]
+
+
+def _group_keys(keys: Sequence[int]) -> Sequence[int]:
+    """Near-copies form one group, unless punctuation is all that tells the rows apart."""
+    shared = [without_punctuation(key) for key in keys]
+    return shared if len(set(shared)) > 1 else keys
 
 
 def first_copies(keys: Sequence[int]) -> list[int]:
