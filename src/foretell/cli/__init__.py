@@ -1,19 +1,21 @@
 """The `foretell` command: flags in, calls to the Python interface, results out."""
 
 import atexit
+import errno
 import gc
 import io
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import Any, NoReturn, TextIO, cast
 
 from cyclopts import CycloptsError
 
 from foretell.cli.commands import app
+from foretell.cli.training import explain_foreign_flag
 from foretell.errors import InputError, Stopped
 from foretell.progress import printable, shown, worded_by
 
@@ -32,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, CycloptsError) as error:
         if isinstance(error, CycloptsError):
             error.verbose = False
+            explain_foreign_flag(error)
         _exit(str(error), 2)
     except Stopped as stop:
         _exit(str(stop), 128 + stop.signal_number)
@@ -50,6 +53,31 @@ def _exit(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
+class _Stdout:
+    """Windows reports a closed pipe as EINVAL. That means a broken pipe only on this stream."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        return self._call(self._stream.write, text)
+
+    def flush(self) -> None:
+        self._call(self._stream.flush)
+
+    @staticmethod
+    def _call(method: Callable[..., Any], *arguments: str) -> Any:
+        try:
+            return method(*arguments)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise BrokenPipeError from None
+            raise
+
+
 @contextmanager
 def _streams() -> Iterator[None]:
     """Let any text be printed in any locale, and leave nothing for Python to fail on at exit."""
@@ -60,7 +88,8 @@ def _streams() -> Iterator[None]:
             with suppress(OSError):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        yield
+        with redirect_stdout(cast(TextIO, _Stdout(sys.stdout))):
+            yield
     finally:
         for stream in sys.stdout, sys.stderr:
             try:

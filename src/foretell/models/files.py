@@ -56,7 +56,9 @@ def read_weights(path: Path) -> Weights:
 def write_weights(path: Path, weights: Weights, **header: str) -> None:
     path.touch()
     usual_mode = path.stat().st_mode
-    safetensors.torch.save_file(weights, path, {"format": "pt"} | header)
+    # A language model that has been used keeps its matrices by columns.
+    by_rows = {name: weight.contiguous() for name, weight in weights.items()}
+    safetensors.torch.save_file(by_rows, path, {"format": "pt"} | header)
     path.chmod(usual_mode)  # the library makes it owner-only
 
 
