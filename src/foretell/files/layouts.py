@@ -1,12 +1,26 @@
 """Layouts that people bring and that Foretell does not read: each is named, with the way out."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
 from foretell.errors import InputError
 
 FENCE = "is a Markdown code fence. Delete the lines that start with ```, and any text outside them."
+
+
+@contextmanager
+def instead_of(flag: str, remedy: str) -> Iterator[None]:
+    """Column flags describe the labelled data, so they cannot find a column that another lacks."""
+    try:
+        yield
+    except InputError as error:
+        problem, advice, _ = str(error).partition(f" Set {flag}.")
+        if not advice:
+            raise
+        raise InputError(f"{problem} {remedy}") from None
 
 
 def refuse_other_format(path: Path) -> None:

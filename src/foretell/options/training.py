@@ -109,6 +109,12 @@ class Direction(Group, heading=TUNING):
     )
 
 
+class Pieces(Group, heading=TUNING):
+    grain: Literal["words", "parts", "characters"] | None = option(
+        "The pieces of raw text that get a tag. By default, the largest that fit every span."
+    )
+
+
 class FirstStage(Group, heading=TUNING):
     lm_epochs: float | None = option(
         "First train as a language model for this many passes.", least=0, most=LARGEST
@@ -167,7 +173,7 @@ class Engine(Tuning, Optimising, Scratch, Hardware, Saving):
     """What the training of every task honours, beside its base and its budget."""
 
 
-class Training(Base, Budget, Lines, Balance, Framing, Head, Direction, FirstStage, Engine):
+class Training(Base, Budget, Lines, Balance, Framing, Head, Direction, Pieces, FirstStage, Engine):
     """All that the training of any task may be told."""
 
     base: str | None = None

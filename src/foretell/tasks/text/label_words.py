@@ -11,6 +11,8 @@ from foretell.tasks.classes import class_key, listed
 _WORDS = re.compile(r"[^\W\d_]{2,}(?:[ _/&,'-]+[^\W\d_]+)*")
 _SENTENCE_MARKS = "?!.:…¿¡؟？！。"
 _WORD_OR_NUMBER = regex.compile(r"[\p{L}\p{M}]+(?:['’\u200c\u200d][\p{L}\p{M}]+)*|\p{N}+")
+_SIGNS = r"[+#%<=>≤≥\p{Sc}]*"  # as in C++, <=50K and $5
+_WORD_WITH_SIGNS = regex.compile(rf"{_SIGNS}(?:{_WORD_OR_NUMBER.pattern}){_SIGNS}|[<=>≤≥]+(?= *\d)")
 _CAMEL_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
 _ONE_CHARACTER_WORD = regex.compile(r"[\p{Han}\p{Hangul}]")
 _PLACEHOLDERS = set("label class cat category cluster code group intent tag topic type".split())
@@ -51,7 +53,8 @@ def words_for(classes: Sequence[str], option: str | Mapping[str, str] | None) ->
 
 def spoken_name(label: str) -> str:
     """Return a class's name as plain words, or "" if it is a number or a code."""
-    parts = _WORD_OR_NUMBER.findall(_CAMEL_HUMP.sub(" ", label.removeprefix("__label__")))
+    spaced = _CAMEL_HUMP.sub(" ", label.removeprefix("__label__"))
+    parts = _WORD_OR_NUMBER.findall(spaced)
     words = [part for part in parts if not part.isnumeric() or part.isalpha()]
     numbered = len(words) < len(parts)
     if numbered or any(len(word) == 1 for word in words):
@@ -60,6 +63,7 @@ def spoken_name(label: str) -> str:
     if not any(len(word) >= shortest or _ONE_CHARACTER_WORD.match(word) for word in words):
         return ""
     # Capitals among small letters are an abbreviation.
+    parts = _WORD_WITH_SIGNS.findall(spaced)
     return " ".join(it if it.isupper() and not label.isupper() else it.lower() for it in parts)
 
 
