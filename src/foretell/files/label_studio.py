@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
-from foretell.changes import changed
+from foretell.changes import changed, leave_out
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, as_list, value_at
-from foretell.files.qualifiers import Row, leave_out
+
+Row = tuple[str, Any, Any]  # its place, its cells, and the columns to look for fields in
 
 _WHOLE_TEXT_ANSWERS = "choices", "rating", "number"
 _OWN_COLUMNS = "id annotator annotation_id created_at updated_at lead_time agreement".split()

@@ -15,7 +15,8 @@ from foretell.tasks.tag.words import split_words
 TEXT = "😀😀 Zoe\u0308 Smith, hi"
 SPAN = {"start": 3, "end": 13, "label": "PER"}
 QUOTED = {"start": 3, "end": 13, "text": TEXT[3:13], "labels": ["PER"]}
-WHO = {"annotator": 1, "annotation_id": 1}
+WHO = {"annotator": 1, "annotation_id": 1, "created_at": "", "updated_at": "", "lead_time": 1}
+HASHES = {"_input_hash": 1, "_task_hash": 2}
 TOKENS = [{"text": "😀", "start": 0, "end": 1, "id": 0}]
 
 
@@ -47,9 +48,9 @@ LAYOUTS = {
         {"id": 2, "text": "No", "entities": []},
     ],
     "Prodigy": [
-        {"text": TEXT, "tokens": TOKENS, "spans": [SPAN], "answer": "accept"},
-        {"text": TEXT, "tokens": TOKENS, "spans": [SPAN], "answer": "reject"},
-        {"text": "No", "tokens": TOKENS, "answer": "accept"},
+        {"text": TEXT, "tokens": TOKENS, "spans": [SPAN], "answer": "accept", **HASHES},
+        {"text": TEXT, "tokens": TOKENS, "spans": [SPAN], "answer": "reject", **HASHES},
+        {"text": "No", "tokens": TOKENS, "answer": "accept", **HASHES},
     ],
     "spaCy": [{"text": TEXT, "ents": [SPAN], "tokens": TOKENS}, {"text": "No", "ents": []}],
     "spaCy's pairs": [(TEXT, {"entities": [(3, 13, "PER")]}), ("No", {"entities": []})],

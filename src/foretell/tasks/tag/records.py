@@ -7,20 +7,22 @@ from itertools import accumulate, starmap
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from foretell.changes import leave_out
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import (
     Columns,
     Field,
     as_list,
+    is_ours,
+    is_prodigys,
     plain_name,
     require_one_label_column,
     value_at,
 )
 from foretell.files.delimited import first_line_names, is_plain
 from foretell.files.layouts import refuse_other_format
-from foretell.files.qualifiers import leave_out
-from foretell.files.several import GUESS, by_file, each_file, quietly
+from foretell.files.several import by_file, each_file, quietly
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -198,8 +200,8 @@ def in_pieces(item: Tagged, grain: Grain, spans: list[Span]) -> Tagged:
 def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list[Any] | None:
     """Return each record's spans as they are written, or None if the labels are tags."""
     in_label = [next(iter(record.fields["label"].values()), None) for record in records]
-    is_ours = GUESS in records[0].cells and set(records[0].fields["label"]) == {"spans"}
-    if is_ours or any(map(are_spans, in_label)):
+    we_wrote_spans = is_ours(records[0].cells) and set(records[0].fields["label"]) == {"spans"}
+    if we_wrote_spans or any(map(are_spans, in_label)):
         return in_label
     beside = [None if label.given else _first_of(_SPANS, record) for record in records]
     if any(map(are_spans, beside)):
@@ -223,9 +225,9 @@ def _from_spans(
 ) -> Iterator[Tagged]:
     rows, refused = [], []
     for record, listed in zip(records, lists, strict=True):
-        answer = record.cells.get("answer")  # Prodigy's, which may leave out an empty list
-        is_open = listed is None and not record.fields["label"] and answer != "accept"
-        if is_open or (GUESS in record.cells and listed in (None, "")):
+        # Prodigy may leave out an empty list.
+        is_open = listed is None and not record.fields["label"] and not is_prodigys(record.cells)
+        if is_open or (is_ours(record.cells) and listed in (None, "")):
             if options.skip_unlabelled:
                 refused.append(record.where)
                 continue
@@ -235,8 +237,9 @@ def _from_spans(
             )
         if (raw := _raw_text(record, fields[0])) is None:
             raise InputError(
-                f"{record.where} has spans, which count characters, but no raw text. "
-                "Name its one column with --text-column."
+                f"{record.where} has spans, but no raw text for them to count characters in. Name "
+                "its one column with --text-column. If they count words, as GLiNER's do, write a "
+                'tag for each word instead: {"tokens": ["Ask", "Omar"], "labels": ["O", "B-name"]}.'
             )
         rows.append(marked(record, raw, listed))
     leave_out(refused, "unlabelled records")

@@ -9,8 +9,8 @@ import regex  # type: ignore[import-untyped]
 
 from foretell.changes import changed
 from foretell.errors import InputError
-from foretell.files.columns import as_list, fold
-from foretell.files.several import GUESS
+from foretell.files.columns import as_list, fold, is_ours, is_prodigys
+from foretell.files.label_studio import is_export
 from foretell.files.tables import Record
 from foretell.tasks.tag.offsets import Marked, Unit, Written, check_in_step, placed, unit_of
 from foretell.tasks.tag.words import Span
@@ -58,8 +58,8 @@ def read_spans(
 
 def _may_be_unlabelled(row: Marked) -> bool:
     """Prodigy and Label Studio say that a record was seen. doccano exports the others too."""
-    seen = {"answer", "annotations", "annotator", GUESS}
-    return not row.spans and seen.isdisjoint(row.record.cells)
+    cells = row.record.cells
+    return not (row.spans or is_prodigys(cells) or is_export(cells) or is_ours(cells))
 
 
 def _looks_unfinished(done: list[tuple[Marked, list[Span]]], tail: list[Marked]) -> bool:

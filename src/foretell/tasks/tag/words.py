@@ -23,7 +23,7 @@ PATTERNS: dict[Grain, regex.Pattern] = {
     "parts": regex.compile(rf"{_DIGIT}+|{_CAPITAL}+{_SMALL}*|{_SMALL}+|{_CHARACTER}"),
     "characters": regex.compile(_CHARACTER),
 }
-_CONLL_WORD = regex.compile(
+CONLL_WORD = regex.compile(
     rf"""https?://\S*[\w/]
     | (?<!\S) [^\s\p{{L}}\p{{N}}]++ (?!\S)                # :) and ...
     | ['’][sS]\b
@@ -46,7 +46,7 @@ def split_words(text: str, grain: Grain = "words", *, as_conll: bool = False) ->
 
     `as_conll` leaves whole what CoNLL files do, such as O'Neil, U.S., 1,000, @name and links.
     """
-    matches = (_CONLL_WORD if as_conll else PATTERNS[grain]).finditer(text)
+    matches = (CONLL_WORD if as_conll else PATTERNS[grain]).finditer(text)
     found = ((match.start(), match[0].rstrip()) for match in matches)
     return [(start, start + len(word)) for start, word in found if word]
 

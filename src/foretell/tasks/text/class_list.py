@@ -32,11 +32,11 @@ _DESCRIPTIONS = "description", "desc", "definition", "meaning", "name"
 _NAME = Field("name", "--classes", (), tuple((name,) for name in _HEADERS + _HEADERS_OR_CLASSES))
 
 
-def read_classes(source: Source | Mapping[str, str]) -> list[Text]:
+def read_classes(source: Source | Mapping[str, str], encoding: str | None = None) -> list[Text]:
     """Return each class as its label, with its name in plain words and its description as parts."""
     header = "Give it the header label, or label and description."
     with instead_of(_NAME.flag, f"{header} A .txt file with a name on each line needs none."):
-        records = list(_records(source))
+        records = list(_records(source, Reading(encoding=encoding)))
     column = _description_column(records)
     phrases = Counter(spoken_name(record.text("name")).casefold() for record in records)
     classes: dict[str, Text] = {}
@@ -77,10 +77,10 @@ def _description_column(records: list[Record]) -> str:
     return "".join(worded)
 
 
-def _records(source: Source | Mapping[str, str]) -> Iterator[Record]:
+def _records(source: Source | Mapping[str, str], reading: Reading) -> Iterator[Record]:
     path, name = as_path(source), name_of(source)
     if path and suffix_of(path) in (".txt", ""):
-        if is_plain(file := TextFile(path), _NAME, Reading()):
+        if is_plain(file := TextFile(path, reading.encoding), _NAME, reading):
             return line_records(file, [_NAME])
         if any(first_line_names(file) == {header} for header in _HEADERS_OR_CLASSES):
             raise InputError(
@@ -89,7 +89,7 @@ def _records(source: Source | Mapping[str, str]) -> Iterator[Record]:
             )
     if path and suffix_of(path) == ".json":
         with suppress(ValueError, RecursionError):  # the reader of records says what is wrong
-            whole = json.loads(TextFile(path).whole(limits.JSON_FILE))
+            whole = json.loads(TextFile(path, reading.encoding).whole(limits.JSON_FILE))
             if _lists_names(whole):
                 source = whole
     if isinstance(source, Mapping):
@@ -99,7 +99,7 @@ def _records(source: Source | Mapping[str, str]) -> Iterator[Record]:
                 '{"billing": "Charges and invoices", "login": "Signing in"}, or a list of names.'
             )
         source = [{"label": label, "description": text} for label, text in source.items()]
-    return read_records(source, [_NAME], Reading())
+    return read_records(source, [_NAME], reading)
 
 
 def _lists_names(whole: object) -> bool:

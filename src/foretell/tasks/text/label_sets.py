@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from foretell.errors import InputError
 from foretell.files.columns import references
-from foretell.files.qualifiers import NO, YES
 from foretell.files.several import by_file
 from foretell.options import Reading
 from foretell.progress import notify
@@ -16,6 +15,9 @@ from foretell.tasks.text.records import NO_VALUE, Text
 _PLAIN_SEPARATORS = ";|\n\t"
 _LIKELY_SEPARATORS = ",#"  # which a name may hold too
 _UNLIKELY_SEPARATORS = "/&+ "
+# With the words for true and false in Excel's commoner languages.
+_YES = r"1([.,]0+)?(e\+0+)?|y|yes|t|true|x|[✓✔☑✅]\ufe0f?|ja|wahr|oui|vrai|s[ií]|verdadero"
+_NO = r"|-|0([.,]0+)?(e\+0+)?|n|no|f|false|nein|falsch|non|faux|falso|☐"
 _SHARE = re.compile(r"0?\.\d+|[01](\.0*)?|\d(\.\d+)?e-\d+|true|false")
 _IN_BRACKETS = re.compile(r"\[.*\]|\{.*\}|\(['\"].*\)", re.DOTALL)
 
@@ -69,9 +71,9 @@ def _ticked(text: Text) -> list[str]:
     names = []
     for column, value in text.record.fields["label"].items():
         cell = text.record.string(value, column)
-        if re.fullmatch(YES, class_key(cell)):
+        if re.fullmatch(_YES, class_key(cell)):
             names.append(column.strip())
-        elif not re.fullmatch(f"|-|{NO}", class_key(cell)):
+        elif not re.fullmatch(_NO, class_key(cell)):
             raise InputError(
                 f"{text.record.where}: {column} holds {cell[:80]!r}, which is neither yes nor no. "
                 "With --label-column repeated, each column is one label and holds 1 or 0."
