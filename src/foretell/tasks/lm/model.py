@@ -24,7 +24,7 @@ from foretell.inference.windows import (
 from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
-from foretell.runs.learned import fingerprint
+from foretell.runs.learned import fingerprint, seen_rows
 from foretell.tasks.lm.survey import document_key
 from foretell.tasks.metrics import text_intervals
 from foretell.tasks.replies.conversations import holds_replies, prompts_of, read_conversations
@@ -77,7 +77,7 @@ class LanguageModelling(Objective[Window]):
         if not holds_replies(documents := self.documents(source, reading)):
             learned = list(map(self.has_learned, documents))
             measure = partial(self.evaluate_documents, window=window, stride=stride)
-            return _with_unseen(measure, documents, learned)
+            return self._with_unseen(measure, documents, learned)
         require_causal(config := self.transformer.config)
         check_number("context", window, least=1, whole=True)
         if stride is not None:
@@ -88,7 +88,9 @@ class LanguageModelling(Objective[Window]):
         task = Replying(self.backbone, window)
         prompts = ((it.text, *prompts_of([it], [it])) for it in records)  # a run keeps either
         learned = [any(fingerprint(it, "lm") in self.learned for it in each) for each in prompts]
-        return _with_unseen(lambda it: task.evaluate(grouped(task.encode(it))), records, learned)
+        return self._with_unseen(
+            lambda it: task.evaluate(grouped(task.encode(it))), records, learned
+        )
 
     def has_learned(self, document: Document) -> bool:
         return document_key(document) in self.learned
@@ -104,12 +106,13 @@ class LanguageModelling(Objective[Window]):
         intervals = text_intervals(scorer.passages, scorer.score.bits_per_byte)
         return {"examples": scorer.documents, **scorer.score.as_dict(), **intervals}
 
-
-def _with_unseen(measure: Callable[[Any], Metrics], rows: Any, learned: list[bool]) -> Metrics:
-    """Measure all rows and, if the model has learned from any, the others again."""
-    metrics = measure(rows) | {"learned_rows": sum(learned)}
-    if any(learned):
-        others = [row for row, is_so in zip(rows, learned, strict=True) if not is_so]
-        with recorded():  # apart, since the first pass has counted these changes
-            metrics["unseen"] = measure(others) if others else {"examples": 0}
-    return metrics
+    def _with_unseen(
+        self, measure: Callable[[Any], Metrics], rows: Any, learned: list[bool]
+    ) -> Metrics:
+        """Measure all rows and, if the model has learned from any, the others again."""
+        metrics, rest = measure(rows), None
+        if any(learned):
+            others = [row for row, is_so in zip(rows, learned, strict=True) if not is_so]
+            with recorded():  # apart, since the first pass has counted these changes
+                rest = measure(others) if others else {"examples": 0}
+        return metrics | seen_rows(sum(learned), rest, complete=self.learned.is_complete("lm"))

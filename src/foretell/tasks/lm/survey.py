@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from foretell.errors import InputError
 from foretell.files.documents import Document
 from foretell.runs import migrations
-from foretell.runs.learned import Fingerprints, fingerprint
+from foretell.runs.learned import Fingerprints, fingerprint, without_punctuation
 from foretell.tasks.splits import Past, hold_out
 
 _HELD_OUT_SHARES = 0.04, 0.1  # of a long text, and of a short one
@@ -76,7 +76,8 @@ class Survey:
             )
         filled = np.flatnonzero(lengths)
         keys, are_short = self.keys[filled].tolist(), lengths.max() <= 2 * wanted
-        has_copies = past.copies_together and 1 < len(set(keys)) < len(keys)
+        distinct = len(set(map(without_punctuation, keys)))
+        has_copies = past.copies_together and 1 < distinct < len(keys)
         if self.lines or has_copies or (self.has_examples and are_short):
             count = int(np.clip(round(len(keys) * wanted / total), 1, len(keys) - 1))
             if past.copies_together:
