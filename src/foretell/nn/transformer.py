@@ -17,6 +17,7 @@ from foretell.nn.batch import Batch
 from foretell.nn.block import Block, Pass, make_norm
 from foretell.nn.cache import KVCache
 from foretell.nn.config import Config
+from foretell.nn.counts import Counts
 from foretell.nn.dropout import dropout
 from foretell.nn.kernels import project
 from foretell.nn.linear import Linear
@@ -61,6 +62,7 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
         self.final_norm = make_norm(config) if config.norm_place == "pre" else nn.Identity()
         self.unembedding = None if config.tied else _table(config.vocab_size, width)
+        self.counts: Counts | None = None  # an n-gram model that its predictions are mixed with
         self.precision: Literal["fp32", "bf16", "int8"] = "fp32"
         self._quick_logits: Callable[[Tensor], Tensor] | None = None
 
