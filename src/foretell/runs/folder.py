@@ -35,6 +35,7 @@ from foretell.models.files import (
     write_weights,
 )
 from foretell.nn.config import Config
+from foretell.nn.counts import Counts
 from foretell.nn.linear import Linear
 from foretell.nn.transformer import Transformer
 from foretell.runs import atomic, migrations, schema
@@ -43,7 +44,7 @@ from foretell.runs.schema import Description, Json, Origin
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
 
-_HEAD = "head."
+_HEAD, _COUNTS = "head.", "counts."
 DAMAGE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
@@ -115,6 +116,10 @@ def save(
     weights = {
         name: it for name, it in transformer.state_dict().items() if not name.startswith(left_out)
     } | head
+    if transformer.counts:
+        weights |= {
+            _COUNTS + name: table for name, table in transformer.counts.as_tensors().items()
+        }
     tensors, replaced = {WEIGHTS: weights, LEARNED: _as_tensors(checkpoint.learned)}, set(ALL)
     if resume and resume.trained:
         tensors[TRAINED] = {name: weights.pop(name) for name in resume.trained}
@@ -186,6 +191,10 @@ def load(folder: Path) -> Checkpoint:
     weights = {migrations.weight_name(name): tensor for name, tensor in in_file.items()}
     names = [name for name in weights if name.startswith(_HEAD)]
     head = {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
+    if names := [name for name in weights if name.startswith(_COUNTS)]:
+        counts = {name.removeprefix(_COUNTS): weights.pop(name) for name in names}
+        with intact(folder / WEIGHTS, *DAMAGE):
+            transformer.counts = Counts.from_tensors(counts, transformer.config.vocab_size)
     with intact(folder / DESCRIPTION, *DAMAGE):
         template = stored["template"] and Template(**schema.TEMPLATE.keywords(stored["template"]))
         depth = range(transformer.config.layers + 1).index(stored["depth"])

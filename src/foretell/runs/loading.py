@@ -87,6 +87,7 @@ class StoredModel:
             with self._named():
                 backbone = self._published.load()
         backbone.transformer.own_weights()
+        backbone.transformer.counts = None  # they are of the base's own text and task
         plain = SentenceSettings()  # as its run will load
         return replace(backbone, depth=0, sentences=plain, revision=self._files.revision)
 
