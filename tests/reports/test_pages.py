@@ -291,3 +291,23 @@ def test_a_comparison_leads_from_a_class_to_its_rows(visit, tmp_path):
     expect(shown).to_have_count(1)
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_the_menu_of_mistakes_keeps_the_focus(visit, tmp_path):
+    cases = [(0, 1), (1, 2), (1, 2), (2, 2)]
+    metrics = {"examples": 4} | class_metrics("abc", *zip(*cases, strict=True))
+    metrics["mistakes"] = [
+        {"where": f"line {at}", "text": "x", "label": "abc"[true], "predicted": "abc"[predicted]}
+        for at, (true, predicted) in enumerate(cases[:3])
+    ]
+    write_evaluation(tmp_path / "page.html", metrics, title="A classifier", data="a.csv")
+    page = visit(tmp_path / "page.html")
+    menu, rows = page.locator("#topic"), page.locator("#mistakes tbody tr:visible")
+    menu.focus()
+    for count in 1, 3, 2:  # the mistakes of a, b and c
+        page.keyboard.press("ArrowDown")
+        expect(rows).to_have_count(count)
+        expect(menu).to_be_focused()
+    page.go_back()
+    expect(rows).to_have_count(3)
+    expect(menu.locator("option:checked")).to_have_text("b (3)")

@@ -468,6 +468,4 @@ def is_unfilled(text: Text) -> bool:
 
 
 def _worst(badness: Tensor, texts: Sequence[Text], most: int) -> list[tuple[int, dict[str, Any]]]:
-    return [
-        (at, quoted(texts[at].record, " / ".join(texts[at].parts))) for at in worst(badness, most)
-    ]
+    return [(at, quoted(texts[at].record, *texts[at].parts)) for at in worst(badness, most)]

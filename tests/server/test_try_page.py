@@ -1,0 +1,61 @@
+"""The page for trying a model says why it gives no label."""
+
+import pytest
+from conftest import CHROMIUM, FIXTURES, colour_texts, prose
+from test_serve import serving
+
+import foretell
+from foretell.tasks.spec import restored
+
+playwright = pytest.importorskip("playwright.sync_api")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
+
+
+@pytest.fixture(scope="module")
+def shown():
+    """Serve a task, and return what its page says about a text."""
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=CHROMIUM).new_page()
+
+        def ask(task, text):
+            with serving(task) as client:
+                page.goto(str(client.base_url))
+                page.fill("#text", text)
+                page.press("#text", "Control+Enter")
+                page.locator(".verdict").wait_for()
+                return page.locator(".verdict, .reason").all_inner_texts()
+
+        yield ask
+
+
+@pytest.mark.filterwarnings("ignore:.*vocabulary")
+@pytest.mark.parametrize("score", ["fitted", "probability"])
+def test_a_stored_threshold_is_named(shown, score):
+    model = foretell.load(FIXTURES / "format-3" / f"threshold-{score}")
+    texts = [row["text"] for row in colour_texts(30)] + [prose(4, seed) for seed in range(30)]
+    answers = dict(zip(texts, model.predict(texts), strict=True))
+    unsure = next(text for text in texts if answers[text]["label"] is None)
+    sure = next(text for text in texts if answers[text]["label"] is not None)
+    task = restored(model._checkpoint)
+    threshold = task.target.gate.threshold
+    verdict, reason = shown(task, unsure)
+    assert verdict == "Unsure"
+    if score == "fitted":
+        said = f"scores {round(answers[unsure]['score'], 4):g}, below the model's stored threshold"
+        assert f"{said} of {threshold:g}." in reason
+    else:
+        assert reason.endswith(f"reaches the model's stored threshold of {100 * threshold:g}%.")
+    assert shown(task, sure) == [answers[sure]["label"]]
+
+
+@pytest.mark.parametrize(("several", "verdict"), [(False, "Unsure"), (True, "No label")])
+def test_a_threshold_of_the_server_is_named(shown, several, verdict):
+    rows = colour_texts(20)
+    rows = [row | {"label": [row["label"], "cat"]} for row in rows] if several else rows
+    model = foretell.train("classify", rows, base="scratch", layers=1, width=16, steps=1)
+    task = restored(model._checkpoint)
+    task.threshold = 0.99
+    assert shown(task, "a cat") == [
+        verdict,
+        "No probability reaches this server's threshold of 99%.",
+    ]
