@@ -19,6 +19,7 @@ from foretell.options.tasks import EVALUATE, require_honoured
 from foretell.runs.folder import Checkpoint
 from foretell.runs.origin import given_flags
 from foretell.tasks.distill.recipe import prepare
+from foretell.training.dropped_threshold import noting_dropped_threshold
 from foretell.training.job import Job
 
 
@@ -43,7 +44,10 @@ def distill(model: PathName | Model, options: Distill) -> Model:
         size = sum(it.nbytes for it in labelling.parameters())
         if teacher._name and (file := Path(teacher._name, WEIGHTS).expanduser()).exists():
             size = file.stat().st_size  # which may be in half precision
-        return prepare(labelling, [it.item for it in examples], options, size / 1e6, stored)
+        student = prepare(labelling, [it.item for it in examples], options, size / 1e6, stored)
+        if stored and stored.summary:  # it has finished, and may have a threshold of its own
+            return student
+        return noting_dropped_threshold(student, teacher=teacher._checkpoint.task_settings)
 
     flags = given_flags(task, options.part(Training), reading)
     return trained(task, job, flags | {"--size": options.size}, options)

@@ -34,6 +34,7 @@ class Loaded:
         self._device, self._precision = pick_device(device, precision), precision
         self._log: list[dict[str, Any]] = []
         self._specimen = ""  # a text for the report's attention maps
+        self._written: list[Path] = []  # the folders that `save` and `export` have made of it
 
     @property
     def task(self) -> str:
@@ -60,9 +61,10 @@ class Loaded:
             if self._TASK == "lm":
                 self._require_decoder()
             elif self._TASK and self._TASK != self.task:
-                raise InputError(
-                    f"{self._name} is for {self.task}, not {self._TASK}. Use foretell.load."
-                )
+                kind = f"is for {self.task}, not {self._TASK}"
+                if self.task == "lm":  # as a published encoder is too
+                    kind = f"has not been trained to {self._TASK}"
+                raise InputError(f"{self._name} {kind}. Use foretell.load.")
             self._held = load_for_use(self._name, self._device, self._precision)
             with suppress(InputError, OSError):  # a model works without its log
                 self._log = runs.load_log(Path(self._name).expanduser())

@@ -7,13 +7,15 @@ from copy import deepcopy
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from foretell.api.data import check_data
 from foretell.api.keywords import in_python
+from foretell.api.loaded import Loaded
 from foretell.api.predicting import Predicting
 from foretell.checks import check_choice, check_number
 from foretell.errors import InputError
@@ -23,11 +25,12 @@ from foretell.nn.memory import memory_remedy
 from foretell.options import Device, ExportPrecision, Format, Precision, Reading
 from foretell.options.calls import Loading
 from foretell.options.group import PathName, Source
-from foretell.progress import shown
+from foretell.progress import shown, warn
 from foretell.reports.attention import SUFFIXES, Attention, attention_in
 from foretell.reports.run import write_report
 from foretell.runs import atomic
 from foretell.runs import folder as runs
+from foretell.runs.schema import Origin
 from foretell.tasks.text.records import read_texts
 
 _LABELS_SHOWN = 8
@@ -97,7 +100,9 @@ class Model(Predicting):
         rows = list(read_texts(texts, reading, labels=False, paired=paired, remembered=columns))
         if any(row.paired for row in rows):
             raise InputError("embed takes single texts. Give one of each pair, or --text-column.")
-        given = [row.record.text("text", "\n").strip() for row in rows]
+        given = [row.record.text("text", "\n") for row in rows]
+        if self.task != "lm":  # a run reads as in training, and sentence-transformers keeps spaces
+            given = [text.strip() for text in given]
         return embed(self._checkpoint.backbone, given, max_tokens or run.get("max_tokens"))
 
     @in_python()
@@ -105,7 +110,8 @@ class Model(Predicting):
         """Write the model and its report as a new run folder, which `load` opens."""
         path, checkpoint = Path(folder).expanduser(), self._held or self._checkpoint
         if checkpoint.summary is None:
-            raise InputError(f"{self._name} is no finished run. Use export, or copy its folder.")
+            name = self._name or "This model"
+            raise InputError(f"{name} is no finished run. Use export, or copy its folder.")
         if "teacher" in checkpoint.summary:  # as it was before it was used
             checkpoint.backbone.halve_tables()
         with atomic.claimed(path):
@@ -114,6 +120,7 @@ class Model(Predicting):
             runs.check_destination(path, replace=False)
             runs.save(path, checkpoint, self._log)
             write_report(path, checkpoint, self._log, self._specimen)
+        self._written.append(path.resolve())
 
     @in_python()
     def export(
@@ -130,7 +137,20 @@ class Model(Predicting):
             self._require_decoder()
         exporter = import_module(f"foretell.export.{format}")  # each has dependencies of its own
         with self._unquantised() as checkpoint:
-            exporter.export(checkpoint, Path(folder).expanduser(), precision)
+            exporter.export(checkpoint, path := Path(folder).expanduser(), precision)
+        self._written.append(path.resolve())
+
+    def _warn_of_earlier_folders(self) -> list[str]:
+        """Return the folders that were written before a new threshold, and say how each gets it."""
+        folders = [str(path) for path in dict.fromkeys(self._written) if path.exists()]
+        for folder in folders:
+            remedy = "export the model again, to a new folder"
+            if runs.is_run(Path(folder)):
+                remedy = f"call foretell.calibrate({folder!r}, data) with the same arguments"
+            warn(
+                f"{folder!r} was written earlier, and lacks this threshold. To store it, {remedy}."
+            )
+        return folders
 
     @contextmanager
     def _unquantised(self) -> Iterator[runs.Checkpoint]:
@@ -152,10 +172,28 @@ class Model(Predicting):
             raise _NotOffered(f"Only a LanguageModel has {name}. {reason}")
 
     def __getstate__(self) -> dict[str, object]:
-        """int8 kernels do not pickle, so the copy makes its own when it is first used."""
+        """Return the model on the CPU, with no text of the data and no tie to a folder."""
+        # int8 kernels do not pickle, so the copy makes its own when it is first used.
         with self._unquantised() as checkpoint:
-            kept = "_name", "_device", "_precision", "_log", "_specimen"
-            return {name: vars(self)[name] for name in kept} | {"_held": deepcopy(checkpoint)}
+            held = deepcopy(checkpoint)
+        held.backbone.transformer.cpu()
+        held.head = {name: weight.cpu() for name, weight in held.head.items()}
+        held.summary = runs.without_quotes(held.summary)
+        origin = runs.without_quotes(msgspec.to_builtins(held.origin))  # a probe lists mistakes too
+        held.origin = msgspec.convert(origin, Origin)
+        return {
+            "_held": held,
+            "_device": self._device,
+            "_precision": self._precision,
+            "_log": runs.without_quotes(self._log),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A model that was on a GPU takes whichever this machine has, or else the CPU."""
+        device: Device = "cpu" if state["_device"].type == "cpu" else "auto"
+        Loaded.__init__(self, state["_held"], device=device, precision=state["_precision"])
+        state["_held"].backbone.transformer.to(self._device)
+        self._log = state["_log"]
 
     def _facts(self) -> dict[str, object]:
         facts: dict[str, object] = {"name": self._name}

@@ -34,6 +34,7 @@ from foretell.runs import folder as runs
 from foretell.runs.schema import Origin
 from foretell.tasks.spec import prepare
 from foretell.training.devices import autocast, fitted_to, pick_device
+from foretell.training.dropped_threshold import noting_dropped_threshold, stored_settings
 from foretell.training.history import History, Position
 from foretell.training.job import Job
 from foretell.training.loop import Stage, epoch_order, set_up, validation_metrics, weighted_sum
@@ -60,6 +61,7 @@ def learner(task: Task, options: AnyTrain) -> "ForetellLearner":
     with shown(options.progress), torch.random.fork_rng([]), recorded() as changes:
         torch.manual_seed(training.seed)
         job = prepare(task, options.data, options.valid, training, reading, one_stage=True)
+        job = noting_dropped_threshold(job, base=stored_settings(training.base))
     job = replace(job, facts=job.facts | changes.as_result())
     if options.valid is None and job.validated_on == "valid":  # as one_stage made it seem
         job = replace(job, validated_on="held_out")
@@ -118,6 +120,9 @@ class ForetellLearner(Learner):
             if not math.isfinite(history.best["loss"]):
                 raise InputError("Training diverged, so nothing is saved. Try a lower rate.")
             history.best_step = int(history.position.steps)
+            if runs.is_run(folder):
+                job = noting_dropped_threshold(job, overwritten_run=stored_settings(folder))
+            job.finish(history)
             summary = job.summary([history], {"trainer": "fastai"})
             origin = Origin(flags={"the trainer": "fastai"}, base=job.base, decisions=job.decisions)
             task = deepcopy(job.task) if job.stages[0].plan.lora else job.task
