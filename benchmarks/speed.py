@@ -40,7 +40,7 @@ def peer_step(
     optimiser = torch.optim.AdamW(trained, 6.25e-5, fused=True)
 
     def step(examples: Sequence[Any]) -> None:
-        with torch.autocast("cpu", torch.bfloat16, precision == "bf16"):
+        with torch.autocast(trained[0].device.type, torch.bfloat16, precision == "bf16"):
             value = loss(examples)
         value.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
@@ -57,12 +57,17 @@ def same_allocator() -> AbstractContextManager[None]:
 
 def seconds_for(step: Step, warm_up: Sequence[Any], batches: Sequence[Sequence[Any]]) -> float:
     step(warm_up)  # allocates the optimiser's state
-    started = time.perf_counter()
+    started = _now()
     for batch in batches:
         step(batch)
+    return _now() - started
+
+
+def _now() -> float:
+    """Return the time, once a GPU has finished what it was given."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter() - started
+    return time.perf_counter()
 
 
 def compare(script: str, data: Path, sides: Sequence[str], rounds: int, *flags: str) -> None:
