@@ -6,13 +6,15 @@ import tempfile
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import COLOURS, FIXTURES, colour_texts
+from conftest import COLOURS, FIXTURES, colour_texts, prose
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import InputTags, check_array, estimator_checks
+from sklearn.utils.validation import check_is_fitted
 
 import foretell
 from foretell.integrations.sklearn import TextClassifier, TextRegressor
@@ -108,6 +110,9 @@ def test_two_columns_are_pairs():
         ("a text", KINDS, "one column of texts"),
         (sparse.csr_array(HELD), KINDS, "one column of texts"),
         (KINDS, KINDS, "holds no texts"),
+        (pd.DataFrame({"text": TEXTS, "price": KINDS}), KINDS, "Column 2 of X holds no texts"),
+        (pd.DataFrame({"age": [np.nan, *KINDS[1:]], "text": TEXTS}), KINDS, "Column 1 of X"),
+        ([], [], "are empty"),
         (TEXTS, KINDS[1:], "inconsistent numbers"),
         (TEXTS, ["a", "b", np.nan] * 8, "NaN"),
         (TEXTS, pd.Series(["a", "b", None] * 8, dtype="string"), "Leave those rows out"),
@@ -118,6 +123,89 @@ def test_two_columns_are_pairs():
 def test_what_is_not_texts_and_labels_is_refused(X, y, cause):
     with pytest.raises(ValueError, match=cause):
         TextClassifier(**TINY).fit(X, y)
+
+
+def test_numbers_that_were_converted_are_a_second_text():
+    frame = pd.DataFrame({"question": TEXTS, "answer": KINDS}).astype(str)
+    with pytest.warns(match="vocabulary"):  # the tiny base has no digits
+        assert TextRegressor(**TINY).fit(frame, KINDS).n_features_in_ == 2
+
+
+@pytest.mark.parametrize("kind", [TextClassifier, TextRegressor])
+def test_a_refused_fit_leaves_the_estimator_as_it_was(kind):
+    estimator, pairs = kind(**TINY), pd.DataFrame({"first": TEXTS, "second": TEXTS})
+    with pytest.raises(ValueError):
+        estimator.fit(pairs, [7] * 24)
+    with pytest.raises(NotFittedError):
+        check_is_fitted(estimator)
+    asked = [*TEXTS, ""]
+    with pytest.warns(match="texts are empty"):
+        before = estimator.fit(TEXTS, KINDS).predict(asked)
+        with pytest.raises(ValueError):
+            estimator.fit(pairs, [7] * 24)
+        assert np.array_equal(estimator.predict(asked), before)
+    assert list(getattr(estimator, "classes_", range(3))) == [0, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out", "ignore:.*texts are empty")
+@pytest.mark.parametrize("form", [list, pd.Categorical])
+def test_a_stored_threshold_holds_until_the_next_fit(form):
+    texts, labels = zip(*(row.values() for row in colour_texts(90)), strict=True)
+    fitted = TextClassifier(**TINY | {"steps": 40, "lr": 5e-3}).fit(texts, form(labels))
+    noise = [{"text": prose(6, seed), "label": "none"} for seed in range(150)]
+    fitted.model_.calibrate(colour_texts(400, 1) + noise, target=0.85, none_label="none")
+    new = pd.DataFrame([*colour_texts(40, 2), {"text": "", "label": "red"}])
+    new.loc[:9, "text"] = [prose(6, seed) for seed in range(200, 210)]
+    expected = [it["label"] for it in fitted.model_.predict(new["text"].tolist())]
+    assert 3 < expected.count(None) < 30
+    for copy in fitted, pickle.loads(pickle.dumps(fitted)):
+        assert [None if pd.isna(it) else it for it in copy.predict(new["text"])] == expected
+    assert fitted.score(new["text"], new["label"]) == (new["label"] == expected).mean()
+    with pytest.warns(match="has no threshold.*model_.calibrate"):
+        fitted.set_params(steps=1).fit(texts, form(labels))
+    assert not pd.isna(fitted.predict(new["text"])).any()
+
+
+@pytest.mark.parametrize("rows", [0, 8])
+def test_classes_need_no_rows(rows):
+    classes = {name: f"{name} " * 6 for name in sorted(COLOURS[:3])}
+    red = TEXTS[::3][:rows]
+    fitted = TextClassifier(**TINY, classes=classes).fit(red, ["red"] * rows)
+    data = [{"text": text, "label": "red"} for text in red]
+    expected = foretell.train("classify", data, classes=classes, **TINY).predict(TEXTS)
+    assert list(fitted.classes_) == list(classes) and clone(fitted).classes == classes
+    assert fitted.predict(TEXTS).tolist() == [it["label"] for it in expected]
+    assert set(fitted.predict(TEXTS)) == set(classes)
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_listed_classes_have_the_type_of_y(tmp_path, in_file):
+    classes = {number: f"{COLOURS[number]} " * 6 for number in (2, 0, 1)}
+    if in_file:
+        table = pd.Series(classes, name="description").rename_axis("label")
+        table.to_csv(classes := tmp_path / "classes.csv")
+    estimator, some = TextClassifier(**TINY, classes=classes), KINDS < 2
+    for y in KINDS[some], pd.Categorical(KINDS[some]):
+        assert list(estimator.fit(np.array(TEXTS)[some], y).predict(TEXTS)) == list(KINDS)
+    with pytest.raises(ValueError, match="y has the label 3"):
+        estimator.fit(TEXTS, KINDS + 1)
+    with pytest.raises(ValueError, match="mix strings and numbers"):
+        estimator.set_params(classes=[0, 1, 2, "other"]).fit(TEXTS, KINDS)
+    with pytest.raises(ValueError, match="one label a text"):
+        estimator.set_params(classes=["a", "b"]).fit(TEXTS, HELD)
+
+
+def test_a_fitted_estimators_pickle_holds_no_text():
+    texts, unlabelled = [prose(8, seed) for seed in range(24)], [prose(8, 99), prose(8, 98)]
+    estimator = TextClassifier(**TINY, unlabelled=unlabelled)
+    assert pickle.loads(pickle.dumps(estimator)).unlabelled == unlabelled  # as a worker gets it
+    pickled = pickle.dumps(estimator.fit(texts, KINDS))
+    assert not [text for text in texts + unlabelled if text.encode() in pickled]
+    assert estimator.unlabelled == unlabelled
+    with pytest.raises(ValueError, match="set_params"):
+        (copy := pickle.loads(pickled)).fit(texts, KINDS)
+    copy.set_params(unlabelled=unlabelled).fit(texts, KINDS)
+    assert np.array_equal(copy.predict_proba(texts), estimator.predict_proba(texts))
 
 
 def test_a_pipeline_is_searched_and_scored_and_leaves_no_folder(tmp_path, monkeypatch):

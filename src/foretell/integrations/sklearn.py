@@ -1,6 +1,8 @@
 """scikit-learn estimators for texts, or pairs of texts. Shapes: N texts, C classes."""
 
-from collections.abc import Mapping, Sequence, Set
+import os
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Literal, Self
@@ -21,12 +23,25 @@ from foretell.files.in_memory import rows_of
 from foretell.options import Device, Long
 from foretell.options.group import PathName
 from foretell.progress import warn
+from foretell.tasks.text.unlabelled import read_classes
 
 __all__ = ["TextClassifier", "TextRegressor"]
 
 
 class _Unusable(InputError, ValueError):
     """scikit-learn expects bad data to raise a ValueError."""
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise _Unusable(error) from None
+
+
+class _NotPickled:
+    """Stands for the unlabelled texts in a copy of a fitted estimator."""
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -62,6 +77,29 @@ class _TextEstimator(BaseEstimator):
         tags.input_tags.two_d_array, tags.non_deterministic = False, self.time is not None
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Once fitted, it needs none of the texts. Before that, a worker process does."""
+        state = dict(super().__getstate__())
+        if "model_" in state and not isinstance(self.unlabelled, str | os.PathLike | None):
+            state["unlabelled"] = _NotPickled()
+        return state
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """A fit that is refused or stopped leaves the estimator as it was."""
+        if isinstance(self.unlabelled, _NotPickled):
+            raise _Unusable(
+                "A copy of a fitted estimator holds no texts. To fit it again, first call "
+                "set_params(unlabelled=...), with the texts or None."
+            )
+        before = dict(vars(self))
+        try:
+            with _as_value_error():
+                yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def _rows(self, X: ArrayLike, *, reset: bool) -> list[dict[str, Any]]:
         cells = np.asarray(X, dtype=object)
         cells = cells[:, None] if cells.ndim == 1 else cells
@@ -70,34 +108,41 @@ class _TextEstimator(BaseEstimator):
         # The names of a pair's columns are checked, since their order matters.
         validate_data(self, X if cells.shape[1] == 2 else cells, reset=reset, skip_check_array=True)
         rows = list(rows_of(dict(zip(("text", "text_pair"), it, strict=False)) for it in cells))
-        if not any(isinstance(it["text"], str | None) for it in rows):
-            raise _Unusable("X holds no texts. Give the texts themselves, not their features.")
+        for number, column in enumerate(zip(*(row.values() for row in rows), strict=True), 1):
+            filled = [cell for cell in column if cell is not None]
+            if filled and not any(isinstance(cell, str) for cell in filled):
+                raise _Unusable(
+                    f"Column {number} of X holds no texts. Give only texts, not their features "
+                    "or other numbers. If these are texts, convert them to str."
+                )
         return rows
 
-    def _train(self, task: Any, X: ArrayLike, labels: Sequence[object], **reading: Any) -> Self:
+    def _train(self, task: Any, X: ArrayLike, labels: Sequence[object], **options: Any) -> Self:
         check_consistent_length(rows := self._rows(X, reset=True), labels)
         data = [row | {"label": label} for row, label in zip(rows, labels, strict=True)]
-        try:
-            self.model_ = train(task, data, **self.get_params(), **reading)
-        except InputError as error:
-            raise _Unusable(error) from None
+        options = self.get_params() | options
+        options.pop("class_weight", None)  # which `train` calls class_weights
+        self.model_ = train(task, data, **options)
         return self
 
-    def _answers(self, X: ArrayLike, key: str) -> list[Any]:
-        """Return that part of each row's prediction, or of `_usual` if the row has no text."""
+    def _answers(self, X: ArrayLike) -> list[dict[str, Any]]:
+        """Return each row's prediction, which is filled in from `_usual` if it has no text."""
         check_is_fitted(self, "model_")
-        found = self.model_.predict(self._rows(X, reset=False), progress=self.progress)
+        with _as_value_error():
+            found = self.model_.predict(self._rows(X, reset=False), progress=self.progress)
         empty = [it.get("probabilities", it.get("value")) in ({}, None) for it in found]
         if any(empty):
             warn(f"{sum(empty):,} of {len(found):,} texts are empty, so they get the mean of y.")
-        return [(self._usual if gap else it)[key] for it, gap in zip(found, empty, strict=True)]
+        return [it | self._usual if gap else it for it, gap in zip(found, empty, strict=True)]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class TextClassifier(ClassifierMixin, _TextEstimator):
     """`foretell.train("classify", ...)` as an estimator, which keeps the model as `model_`."""
 
-    class_weights: Literal["balanced"] | None = None
+    classes: PathName | Sequence[Any] | Mapping[Any, str] | None = None
+    class_weight: Literal["balanced"] | Mapping[Any, float] | None = None
+    class_weights: Literal["balanced"] | Mapping[Any, float] | None = None
     label_words: str | Mapping[str, str] | None = None
 
     def __sklearn_tags__(self) -> Tags:
@@ -106,60 +151,134 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`y` has a label for each text, or a list of labels, or a 0/1 column for each label."""
-        held = self._read_labels(y)
+        had_threshold = self._has_threshold()
+        with self._fitting():
+            self._fit(X, y)
+        if had_threshold:
+            warn(
+                "The refitted model has no threshold, so it answers every text. To get one, call "
+                "model_.calibrate on labelled rows that it has not learned."
+            )
+        return self
+
+    def _has_threshold(self) -> bool:
+        model = getattr(self, "model_", None)
+        return bool(model and model._checkpoint.task_settings.get("calibration"))
+
+    def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
+        held, descriptions = self._read_labels(y)
         names, several = [str(it).strip() for it in self.classes_], self._form != "one"
         # `train` strips names, needs them to differ, and takes a list of 0 and 1 for a vector.
         if not all(names) or len(set(names)) < len(names) or (several and names == ["0", "1"]):
             names = [f"{name} #{at}".strip() for at, name in enumerate(names)]
-        shares = dict(zip(names, held.mean(axis=0), strict=True))
+        means = held.mean(axis=0) if len(held) else np.full(len(names), 1 / len(names))
+        shares = dict(zip(names, means, strict=True))
         self._names = names
         self._usual = {"probabilities": shares, "labels": [it for it in names if shares[it] > 0.5]}
         named = [list(compress(names, it)) for it in held]
         labels = named if several else [name for (name,) in named]
-        return self._train("classify", X, labels, label_kind="text", multi_label=several)
+        name_of = dict(zip(self.classes_.tolist(), names, strict=True))
+        options = {"label_kind": "text", "multi_label": several}
+        options["class_weights"] = self._weights_by_name(name_of)
+        if descriptions:
+            options["classes"] = {name: descriptions[label] for label, name in name_of.items()}
+        self._train("classify", X, labels, **options)
 
-    def _read_labels(self, y: Any) -> NDArray[np.bool_]:
-        """Note the classes and the form of `y`, and return which labels each text has [N, C]."""
+    def _weights_by_name(self, name_of: dict[Any, str]) -> str | dict[str, float] | None:
+        if self.class_weight is not None and self.class_weights is not None:
+            raise _Unusable("class_weight and class_weights are one setting. Give only one.")
+        weights = self.class_weights if self.class_weight is None else self.class_weight
+        if not isinstance(weights, Mapping):
+            return weights
+        # As in scikit-learn: a fold may lack a class, but a misspelt one leaves another unweighted.
+        if (unknown := weights.keys() - name_of.keys()) and name_of.keys() - weights.keys():
+            raise _Unusable(f"class_weight names {unknown.pop()!r}, which is no class. Correct it.")
+        return {name: weights.get(label, 1) for label, name in name_of.items()}
+
+    def _descriptions(self, labels: NDArray[Any]) -> dict[Any, str]:
+        """Return the description of each class that `classes` lists, or "", by its label."""
+        if self.classes is None:
+            return {}
+        if isinstance(self.classes, str | os.PathLike):
+            listed = {it.label: it.parts[1] for it in read_classes(self.classes)}
+            if len(labels) and labels.dtype.kind in "iuf":  # a file spells numbers as text
+                with suppress(ValueError):
+                    numbers = np.array([*listed], labels.dtype).tolist()
+                    listed = dict(zip(numbers, listed.values(), strict=True))
+        elif isinstance(self.classes, Mapping):
+            listed = dict(self.classes)
+        else:
+            listed = dict.fromkeys(self.classes, "")
+        if len({isinstance(label, str) for label in [*listed, *labels[:1]]}) > 1:
+            raise _Unusable("classes and y mix strings and numbers. Give every label one type.")
+        if unlisted := set(labels.tolist()) - listed.keys():
+            raise _Unusable(
+                f"y has the label {unlisted.pop()!r}. Correct it, or add it to classes."
+            )
+        return listed
+
+    def _read_labels(self, y: Any) -> tuple[NDArray[np.bool_], dict[Any, str]]:
+        """Note the classes and the form of `y`.
+
+        Return which labels each text has [N, C], and the descriptions of any listed classes.
+        """
         self._sparse = type(y) if sparse.issparse(y) else None
         cells = np.asarray(y := y.toarray() if self._sparse else y, dtype=object)
         if cells.ndim == 2 and cells.shape[1] > 1 and set(cells.flat) <= {0, 1}:
             self._form, self._dtype = "matrix", np.asarray(y).dtype
             self.classes_ = np.asarray(getattr(y, "columns", range(cells.shape[1])))
-            return cells.astype(bool)
-        is_column = cells.ndim and getattr(y, "ndim", 1) == 1
+            return cells.astype(bool), {}
+        is_column = cells.ndim and len(cells) and getattr(y, "ndim", 1) == 1
         if is_column and all(isinstance(it, list | tuple | Set | np.ndarray) for it in cells):
             held = (binarizer := MultiLabelBinarizer()).fit_transform(cells)
             self._form, self.classes_ = "lists", binarizer.classes_
-            return held.astype(bool)
+            return held.astype(bool), {}
         if cells.ndim and {"y": None} in rows_of({"y": it} for it in cells.flat):
             raise _Unusable("Input y contains NaN or None. Leave those rows out, or label them.")
         check_classification_targets(labels := column_or_1d(np.asarray(y), warn=True))
-        self._form, (self.classes_, firsts) = "one", np.unique(labels, return_index=True)
-        own = getattr(y, "array", y)
-        self._labels = own[firsts] if hasattr(own, "categories") else self.classes_
-        return labels[:, None] == self.classes_
+        descriptions = self._descriptions(labels)
+        if not (descriptions or len(labels)):
+            raise _Unusable("X and y are empty. Give labelled texts, or set classes.")
+        self._form, self.classes_ = "one", np.unique([*descriptions] or labels)
+        self._labels = self.classes_
+        if hasattr(own := getattr(y, "array", y), "categories"):
+            own = own.add_categories([it for it in self.classes_ if it not in own.categories])
+            self._labels = type(own)(self.classes_, dtype=own.dtype)
+        return labels[:, None] == self.classes_, descriptions
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the probabilities [N, C], in the order of `classes_`."""
-        found = self._answers(X, "probabilities")
-        return np.array([[it.get(name, 0.0) for name in self._names] for it in found])
+        return self._probabilities(self._answers(X))
+
+    def _probabilities(self, answers: list[dict[str, Any]]) -> NDArray[np.float64]:
+        rows = (it["probabilities"] for it in answers)
+        return np.array([[row.get(name, 0.0) for name in self._names] for row in rows])
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """Return labels of the type, and in the form, that `fit` was given."""
-        check_is_fitted(self, "model_")
+        """Return labels of the type, and in the form, that `fit` was given.
+
+        Once `model_` is calibrated, a text below its threshold gets None, or NaN in a Categorical.
+        """
+        answers = self._answers(X)
         if self._form == "one":
-            return self._labels[self.predict_proba(X).argmax(axis=1)]
-        held = np.array([np.isin(self._names, it) for it in self._answers(X, "labels")])
+            labels = self._labels[self._probabilities(answers).argmax(axis=1)]
+            if self._has_threshold() and any(unsure := [it["label"] is None for it in answers]):
+                labels = labels.astype(object) if isinstance(labels, np.ndarray) else labels
+                labels[unsure] = None
+            return labels
+        held = np.array([np.isin(self._names, it["labels"]) for it in answers])
         if self._form == "lists":
             return np.fromiter((self.classes_[it].tolist() for it in held), object)
         return (self._sparse or np.asarray)(held.astype(self._dtype))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the accuracy. Of several labels, all must be right."""
-        if getattr(self, "_form", None) != "lists":
+        """Return the accuracy. Of several labels, all must be right. No answer is a wrong one."""
+        several = getattr(self, "_form", None) == "lists"
+        if not (several or self._has_threshold()):
             return super().score(X, y, sample_weight)
-        pairs = zip(self.predict(X), np.asarray(y, dtype=object), strict=True)
-        right = [set(found) == set(wanted) for found, wanted in pairs]
+        cells = np.asarray(y, dtype=object)
+        pairs = zip(self.predict(X), cells if several else column_or_1d(cells), strict=True)
+        right = [set(ours) == set(wanted) if several else ours == wanted for ours, wanted in pairs]
         return accuracy_score(right, [True] * len(right), sample_weight=sample_weight)
 
 
@@ -170,9 +289,10 @@ class TextRegressor(RegressorMixin, _TextEstimator):
         """`y` has a number for each text."""
         column = column_or_1d(y, dtype=float, warn=True)
         values = check_array(column, ensure_2d=False, ensure_min_samples=2, input_name="y")
-        self._usual = {"value": values.mean()}
-        return self._train("regress", X, values.tolist())
+        with self._fitting():
+            self._usual = {"value": values.mean()}
+            return self._train("regress", X, values.tolist())
 
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return a number for each text."""
-        return np.array(self._answers(X, "value"))
+        return np.array([it["value"] for it in self._answers(X)])
