@@ -11,7 +11,7 @@ from conftest import colour_texts, records_for, write_jsonl
 
 import foretell
 from foretell.errors import InputError, Stopped
-from foretell.runs.learned import fingerprint
+from foretell.runs.learned import GUESSED, fingerprint
 from foretell.tasks.distill import recipe, students
 from foretell.tasks.intervals import wilson_interval
 from foretell.training.saving import Saver
@@ -54,7 +54,10 @@ def tiny(teacher, base, tmp_path_factory):
 
 
 def held_out(student, task="classify"):
-    return [it for it in POOL if fingerprint(it, task) not in student._checkpoint.learned]
+    learned = student._checkpoint.learned
+    return [
+        it for it in POOL if not any(fingerprint(it, kind) in learned for kind in (task, GUESSED))
+    ]
 
 
 def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(

@@ -12,11 +12,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from foretell.models.backbone import Losses
+from foretell.tasks.labelling import quoted
 from foretell.tasks.metrics import Shares, correlations, fit_temperature, with_interval
+from foretell.tasks.tag.mistakes import worst_mistakes
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, SeveralLabels
-from foretell.training.objective import Metrics, Objective
+from foretell.training.objective import ALL_MISTAKES, Metrics, Objective
 
 _AGREEMENT = {  # by the first of these that a prediction has
     "value": "the Pearson correlation of their numbers",
@@ -88,8 +90,11 @@ class Distilling(Objective[Lesson]):
             pairs = list(zip(ours, theirs, strict=True))
             parts, wholes = torch.tensor([[2 * len(a & b), len(a) + len(b)] for a, b in pairs]).T
             figures = with_interval(Shares("agreement", parts, wholes))
+            figures["disagreements"] = sum(a != b for a, b in pairs)
         meaning = next(it for key, it in _AGREEMENT.items() if key in results[0])
-        return {"examples": len(lessons), "loss": loss, **figures, "agreement_is": meaning}
+        mistakes = _disagreements(items, theirs, ours, results[0])
+        figures |= {"agreement_is": meaning, "mistakes": mistakes}
+        return {"examples": len(lessons), "loss": loss, **figures}
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         return (-metrics["loss"],)
@@ -119,6 +124,29 @@ def answer_of(result: dict[str, Any]) -> Any:
         return set(enumerate(result["labels"]))
     shares = result["probabilities"]  # below a threshold, there is no `label`
     return set(result.get("labels", [max(shares, key=shares.get)]))
+
+
+def _disagreements(
+    items: list[Any], theirs: list[Any], ours: list[Any], example_result: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """List them as mistakes, with the teacher's answer as the label. The largest come first."""
+    if "entities" in example_result:
+        return worst_mistakes(items, [*map(sorted, theirs)], [*map(sorted, ours)], ALL_MISTAKES)
+    rows: list[Any] = list(zip(items, theirs, ours, strict=True))
+    if "tokens" in example_result:  # only the words whose tags differ are marked
+        wanted = [[(*item.offsets[at], tag) for at, tag in sorted(a - b)] for item, a, b in rows]
+        found = [[(*item.offsets[at], tag) for at, tag in sorted(b - a)] for item, a, b in rows]
+        return worst_mistakes(items, wanted, found, ALL_MISTAKES)
+    if "value" in example_result:
+        rows.sort(key=lambda row: -abs(row[1] - row[2]))
+    else:
+        rows.sort(key=lambda row: -len(row[1] ^ row[2]))
+        rows = [(item, *(", ".join(sorted(side)) for side in sides)) for item, *sides in rows]
+    return [
+        quoted(item.record, *item.parts) | {"label": teachers, "predicted": students}
+        for item, teachers, students in rows
+        if teachers != students
+    ]
 
 
 def _stacked(outputs: Sequence[Tensor], lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:

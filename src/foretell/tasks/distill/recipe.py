@@ -15,13 +15,13 @@ from foretell.options import Reading, Training
 from foretell.options.distilling import Distill
 from foretell.progress import notify
 from foretell.runs.folder import Checkpoint
-from foretell.runs.learned import Learned, fingerprint
+from foretell.runs.learned import GUESSED, Learned, fingerprint
 from foretell.runs.schema import Decisions
 from foretell.tasks import bases, spec_of
 from foretell.tasks.distill import students
 from foretell.tasks.distill.objective import Distilling, answer_of
 from foretell.tasks.spec import restored
-from foretell.tasks.splits import checksum, hold_out
+from foretell.tasks.splits import Past, checksum, hold_out
 from foretell.tasks.text.targets import SeveralLabels
 from foretell.training.job import Job
 from foretell.training.loop import Stage
@@ -34,10 +34,16 @@ _MOST_HELD_OUT, _TIMED = 500, 200  # texts
 
 
 def prepare(
-    teacher: Any, labelled: list[Any], options: Distill, megabytes: float, stored: Checkpoint | None
+    teacher: Any,
+    labelled: list[Any],
+    options: Distill,
+    megabytes: float,
+    stored: Checkpoint | None,
+    teacher_name: str | None = None,
 ) -> Job:
     """Return the job for a new student, or for the `stored` one. `megabytes` are the teacher's."""
-    items, training = _unlabelled(teacher, labelled, options), options.part(Training)
+    past = Past(punctuation_counts=not stored or stored.origin.decisions.punctuation_counts)
+    items, training = _unlabelled(teacher, labelled, options, past), options.part(Training)
     if stored:
         student, base, decisions = restored(stored), stored.origin.base, stored.origin.decisions
     else:
@@ -54,14 +60,18 @@ def prepare(
         lessons[at]._replace(answer=answer_of(teacher.describe(items[at], outputs[at]).result))
         for at in held
     ]
-    learned = (fingerprint(it.example.item.text, task.name) for it in train)
+    learned = [fingerprint(items[at].text, GUESSED) for at in kept]
+    learned += [fingerprint(item.text, task.name) for item in labelled]
     task.learned = teacher.learned.passed_on().with_own(learned)
 
     plan = students.plan_for(student.backbone, sum(it.size for it in train))
     plan = replace(plan, budget=Budget.asked(training) or plan.budget).adjusted(training)
     plan = Plan.from_stored(stored.origin.plans[0]) if stored else plan
 
-    costs: dict[str, Any] = {"teacher": {"megabytes": megabytes}, "student": {}}
+    costs: dict[str, Any] = {
+        "teacher": {"name": teacher_name, "megabytes": megabytes},
+        "student": {},
+    }
 
     def finish(_: object) -> None:
         student.backbone.halve_tables()
@@ -91,14 +101,14 @@ def teacher_outputs(teacher: Any, items: Sequence[Any]) -> list[Tensor]:
     return teacher.infer(teacher.encode_many(items))
 
 
-def _unlabelled(teacher: Any, labelled: list[Any], options: Distill) -> list[Any]:
+def _unlabelled(teacher: Any, labelled: list[Any], options: Distill, past: Past) -> list[Any]:
     """Return one copy of each text that has no label, or a sample if there are too many."""
     name, most = name_of(options.unlabelled), options.max_texts
-    known, rows = {fingerprint(it.text) for it in labelled}, 0
+    known, rows = {past.key(it.text) for it in labelled}, 0
     found: dict[int, Any] = {}
     for item in teacher.read(options.unlabelled, options.part(Reading)):
         rows += 1
-        if item.text.strip() and (key := fingerprint(item.text)) not in known:
+        if item.text.strip() and (key := past.key(item.text)) not in known:
             found.setdefault(key, item)
         if len(found) > 2 * most:  # the lowest hashes are a fair sample, in any order of rows
             found = dict(sorted(found.items())[: most + 1])
