@@ -17,8 +17,7 @@ from torch.nn import functional
 
 from foretell.analysis.editing import Editable, editable, sameness
 from foretell.errors import InputError
-from foretell.files.columns import Cells, Field, plain_name, value_at
-from foretell.files.several import GUESS
+from foretell.files.columns import GUESS, Cells, Field, plain_name, value_at
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
 from foretell.progress import notify, track

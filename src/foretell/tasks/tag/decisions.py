@@ -32,10 +32,13 @@ def uses_iob1(sequences: Sequence[Tagged]) -> bool:
     return iob1
 
 
-def grain_for(sequences: Sequence[Tagged]) -> Grain:
+def grain_for(
+    sequences: Sequence[Tagged], asked: Grain | None = None, *, exact: bool = False
+) -> Grain:
     """Return the largest units that fit the spans.
 
     Characters take several times the tokens and hide words from a base, so rare spans get none.
+    Those are widened, or if `exact` refused.
     """
 
     def cut_at(grain: Grain) -> list[tuple[Tagged, Span]]:
@@ -45,18 +48,22 @@ def grain_for(sequences: Sequence[Tagged]) -> Grain:
         ]
 
     if not (words := cut_at("words")):
-        return "words"
+        return asked or "words"
     total, parts = sum(len(it.spans or ()) for it in sequences), len(cut_at("parts"))
     grain: Grain = "words" if parts >= len(words) else "parts"
-    grain = "characters" if parts >= RARE * total else grain
+    grain = asked or ("characters" if parts >= RARE * total else grain)
     if grain != "words":
         notify(f"{len(words):,} of {total:,} spans cut a word, so the model tags its {grain}.")
     if cut := cut_at(grain):
         item, (start, end, _) = cut[0]
-        changed(
-            "spans_widened",
-            len(cut),
+        problem = (
             f"{len(cut):,} of {total:,} spans cut a word, such as {item.raw[start:end][:40]!r} in "
-            f"{item.record.where}. Training widens them to the whole word.",
+            f"{item.record.where}."
         )
+        if exact:
+            raise InputError(
+                f"{problem} If they are slips, correct them, or add --grain {grain} to widen them. "
+                "To learn them as they are, add --grain characters, which is slower."
+            )
+        changed("spans_widened", len(cut), f"{problem} Training widens them to the whole word.")
     return grain

@@ -17,7 +17,6 @@ from torch.nn import functional
 from foretell.checks import check_choice
 from foretell.errors import InputError
 from foretell.files.columns import Columns
-from foretell.files.several import latest
 from foretell.files.tables import Record, Source, name_of
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone, Losses
@@ -396,5 +395,5 @@ def _windows(sizes: Sequence[int], room: int, overlap: int) -> Iterator[tuple[sl
 
 def filled(sequences: Iterable[Tagged], source: Source) -> list[Tagged]:
     if kept := [sequence for sequence in sequences if sequence.units]:
-        return latest(kept, lambda it: tuple(entities(it.labels)))
+        return kept
     raise InputError(f"{name_of(source)} has nothing to tag: every text is empty.")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
@@ -66,6 +67,9 @@ def _labels(sequences: list[Tagged], name: str) -> list[str]:
 
 def _build(data: Labelled[Tagged], options: Training) -> Start:
     per, labels = data.train[0].per, data.facts["labels"]
+    if not data.train[0].from_spans:
+        refuse(options, ["grain"], "is for entities that are marked as spans. Give such data")
+    grain = grain_for(data.train, options.grain, exact=not options.grain)
     if per == "word":
         choice = bases.for_words([it.raw for it in data.split.train], options)
     else:
@@ -84,7 +88,7 @@ def _build(data: Labelled[Tagged], options: Training) -> Start:
             window=window,
             overlap=min(_OVERLAP, window // 4),
             from_spans=data.train[0].from_spans,
-            grain=grain_for(data.train),
+            grain=grain,
             iob1=uses_iob1(data.train),
             factored=is_bio(labels),
             columns=columns_to_remember(data.reading),
@@ -122,8 +126,6 @@ def _export(task: Tagging) -> Export:
         f"Each word was tokenised {'as it stands in raw text' if task.from_spans else how}. "
         "Its label is that of its first token."
     ]
-    if task.finds_entities:
-        notes.append("Foretell takes the likeliest well-formed tags; the pipeline may give others.")
     return Export(
         head="token",
         template=task.backbone.template,
@@ -131,7 +133,6 @@ def _export(task: Tagging) -> Export:
         weight=task.head.matrix.detach(),
         bias=task.balanced(task.head.bias.detach()),
         labels=task.labels,
-        example='"Some text.", aggregation_strategy="first"',
         notes=notes,
     )
 
