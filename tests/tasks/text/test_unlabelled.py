@@ -14,7 +14,9 @@ import foretell
 from foretell.errors import InputError
 from foretell.files.tables import Record
 from foretell.options import Reading
+from foretell.runs.learned import fingerprint
 from foretell.tasks.text import probing, unlabelled
+from foretell.tasks.text.class_list import read_classes
 from foretell.tasks.text.neighbours import Neighbours
 from foretell.tasks.text.probe import Rows, nearest_mean
 from foretell.tasks.text.records import Text
@@ -96,7 +98,7 @@ def test_the_command_needs_no_data_file(command, base, tmp_path, monkeypatch):
 )
 def test_classes_are_read_as_people_save_them(tmp_path, name, content):
     (path := tmp_path / name).write_text(content, newline="")
-    examples = unlabelled.as_examples(classes := unlabelled.read_classes(path))
+    examples = unlabelled.as_examples(classes := read_classes(path))
     assert [it.label for it in classes] == ["card_lost", "7"]
     expected = [("card lost", 0), ("It is gone", 0), ("Late, again", 1)]
     assert [(it.text, it.target) for it in examples] == expected
@@ -195,7 +197,9 @@ def test_validation_texts_are_never_guessed_at(base, trusting):
 
 def test_a_large_pile_is_sampled_whatever_its_order(monkeypatch):
     monkeypatch.setattr(unlabelled, "_MOST_TEXTS", 10)
-    first, second = (unlabelled.read_pool(it, Reading(), {}, []) for it in (POOL, POOL[::-1]))
+    first, second = (
+        unlabelled.read_pool(it, Reading(), {}, [], fingerprint) for it in (POOL, POOL[::-1])
+    )
     assert [it.text for it in first] == [it.text for it in second] and len(first) == 10
 
 
@@ -238,7 +242,7 @@ def test_a_later_run_adds_classes_and_says_which_rows_its_figure_is_of(base, tmp
 def test_a_list_of_classes_loses_no_name_and_gains_no_header(tmp_path):
     def read(name, content):
         (tmp_path / name).write_text(content)
-        return [it.text for it in unlabelled.as_examples(unlabelled.read_classes(tmp_path / name))]
+        return [it.text for it in unlabelled.as_examples(read_classes(tmp_path / name))]
 
     assert read("a.json", '["city", "name"]') == read("a.txt", "city\nname") == ["city", "name"]
     assert (

@@ -18,6 +18,7 @@ from foretell.options import Reading, Training
 from foretell.tasks import bases
 from foretell.tasks.classes import class_key, class_names
 from foretell.tasks.splits import Labelled, checksum
+from foretell.tasks.text.class_list import read_classes
 from foretell.tasks.text.classes import find_classes
 from foretell.tasks.text.label_sets import has_several_labels, label_sets
 from foretell.tasks.text.label_words import spoken_name
@@ -25,7 +26,7 @@ from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.numbers import read_numbers
 from foretell.tasks.text.records import Text, read_texts, usable
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels, Target
-from foretell.tasks.text.unlabelled import as_examples, read_classes, read_pool
+from foretell.tasks.text.unlabelled import as_examples, read_pool
 
 _ENOUGH_FOR_ONE_ORDER = 2000  # pairs; so many teach both orders with one reading of each
 
@@ -64,7 +65,8 @@ class Texts(Labelled[Text]):
         if self.unlabelled is None:
             return []
         labelled = self.keys(self.train + (self.valid or []))
-        return read_pool(self.unlabelled, self.reading, columns_to_remember(self.reading), labelled)
+        columns = columns_to_remember(self.reading)
+        return read_pool(self.unlabelled, self.reading, columns, labelled, self.past.key)
 
     def new_model(self, backbone: Backbone, options: Training, prompt: str = "") -> TextModel:
         is_number = isinstance(self.target, Number)
@@ -131,6 +133,12 @@ def _among(
     texts = rows and usable(rows, reading, source, classes=True)
     listed, used = {class_key(it.label) for it in classes}, {class_key(it.label) for it in texts}
     for text in texts:
+        if class_key(text.label).isdecimal() and not any(map(str.isdecimal, listed)):
+            raise InputError(
+                f"{text.record.where} has the number {text.label[:80]} for a label, and --classes "
+                "has only names. Make it a table with the columns label and description, and a "
+                f"row such as {text.label[:80]},NAME for each number."
+            )
         if class_key(text.label) not in listed:
             raise InputError(
                 f"{text.record.where} has the label {text.label[:80]!r}, which --classes does not "
@@ -160,7 +168,7 @@ def read_data(
     options: Training,
     reading: Reading,
 ) -> Texts:
-    classes = [] if options.classes is None else read_classes(options.classes)
+    classes = [] if options.classes is None else read_classes(options.classes, reading.encoding)
     has_none = isinstance(train, list | tuple) and not train and classes
     rows = [] if has_none else list(read_texts(train, reading, labels=True, split="train"))
     if len(labels := {it.label for it in rows}) == 1:  # perhaps a class to add to a run's own
