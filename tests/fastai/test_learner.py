@@ -1,6 +1,7 @@
 """Run by `make test-fastai`, without conftest.py: fastai's environment has no transformers."""
 
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from foretell.runs.learned import fingerprint
 
 ENCODER = Path(__file__).parents[1] / "fixtures" / "random-bert"
 SMALL = {"base": "scratch", "layers": 2, "width": 32, "batch_size": 8}
+COLOURS = "red", "green", "blue"
 
 
 def records(task, count=160):
@@ -149,3 +151,13 @@ def test_what_cannot_work_is_refused():
     with pytest.raises(foretell.InputError, match="diverged"):
         learn.save_run("run")
     assert not Path("run/foretell.json").exists()
+
+
+def test_a_run_says_that_an_earlier_threshold_is_gone():
+    calibrated = shutil.copytree(ENCODER.with_name("format-3") / "threshold-fitted", "calibrated")
+    rows = [{"text": f"the {it} {'a' * n}", "label": it} for it in COLOURS for n in range(1, 15)]
+    with pytest.warns(match="no threshold.* the base "):
+        learn = learner("classify", rows, base=calibrated)
+    with pytest.warns(match="no threshold.* the overwritten run "):
+        model = learn.save_run(calibrated, overwrite=True)
+    assert model.summary["dropped_threshold"] == {"of": "overwritten run", "target": 0.85}
