@@ -44,7 +44,8 @@ def distill(model: PathName | Model, options: Distill) -> Model:
         size = sum(it.nbytes for it in labelling.parameters())
         if teacher._name and (file := Path(teacher._name, WEIGHTS).expanduser()).exists():
             size = file.stat().st_size  # which may be in half precision
-        student = prepare(labelling, [it.item for it in examples], options, size / 1e6, stored)
+        items = [it.item for it in examples]
+        student = prepare(labelling, items, options, size / 1e6, stored, teacher._name or None)
         if stored and stored.summary:  # it has finished, and may have a threshold of its own
             return student
         return noting_dropped_threshold(student, teacher=teacher._checkpoint.task_settings)
