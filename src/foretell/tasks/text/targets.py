@@ -110,8 +110,11 @@ class Target(nn.Module, ABC):
         """Return the parsed labels as outputs [N, C] for least squares."""
         return self.wanted(texts)
 
-    def weigh(self, texts: Sequence[Text], *, balanced: bool) -> None:
-        """Give rare classes more weight in the loss; if `balanced`, as much as any other."""
+    def weigh(self, texts: Sequence[Text], *, balanced: bool, given: Sequence[float] = ()) -> None:
+        """Give rare classes more weight in the loss; if `balanced`, as much as any other.
+
+        Weights that are `given`, one for each class, take the place of both.
+        """
 
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
         """Fit the temperature, and any threshold, on outputs for texts that were held out."""
@@ -187,9 +190,10 @@ class OneClass(Target):
     def as_vectors(self, texts: Sequence[Text]) -> Tensor:
         return functional.one_hot(self.wanted(texts), len(self.labels)).float()
 
-    def weigh(self, texts: Sequence[Text], *, balanced: bool) -> None:
+    def weigh(self, texts: Sequence[Text], *, balanced: bool, given: Sequence[float] = ()) -> None:
         counts = self.wanted(texts).bincount(minlength=len(self.labels)).clamp(min=1)
         weights = (counts.max() * (1 if balanced else _MIN_CLASS_WEIGHT) / counts).clamp(min=1)
+        weights = torch.tensor(given) if given else weights
         self.weights, self.balanced = weights * counts.sum() / (weights @ counts.float()), balanced
 
     def starting_penalty(self, best: float) -> float:
