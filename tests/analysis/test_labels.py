@@ -430,7 +430,7 @@ def test_suggest_skips_what_the_model_has_learned(run, command, tmp_path):
         it["text"] for it in plain_texts(30) if fingerprint(it["text"], "classify") in task.learned
     ]
     pool = saved(
-        tmp_path / "a.csv", [{"text": it} for it in [known[0].upper() + "!", *known[1:5], "a dog"]]
+        tmp_path / "a.csv", [{"text": it} for it in [known[0].upper() + ".", *known[1:5], "a dog"]]
     )
     result = command("suggest", run, pool, "--json")
     assert result.json == [{"row": 6, "text": "a dog"}] and "Skipping 5 texts" in result.err
@@ -439,29 +439,32 @@ def test_suggest_skips_what_the_model_has_learned(run, command, tmp_path):
 
 
 @pytest.mark.usefixtures("two_folds")
-def test_review_keeps_every_row_and_column_beside_a_qualifier(base, tmp_path):
+def test_review_keeps_every_row_and_column_whatever_they_are_called(base, tmp_path):
     rows = [
         it | {"id": str(at), "keep": "yes", "corrected_label": ""}
         for at, it in enumerate(plain_texts(12))
     ]
     rows[2]["keep"], rows[3]["corrected_label"] = "no", "blue"
-    with pytest.warns(Warning):
-        review(data := saved(tmp_path / "a.csv", rows), base=base, out=tmp_path / "out.csv")
-        assert as_trained(tmp_path / "out.csv") == as_trained(data)
+    rows = [it | {"hypothesis": "no second text"} for it in rows]
+    review(data := saved(tmp_path / "a.csv", rows), base=base, out=tmp_path / "out.csv")
+    assert as_trained(tmp_path / "out.csv") == as_trained(data) == as_trained(plain_texts(12))
     written = sorted(opened(tmp_path / "out.csv"), key=lambda it: int(it["row"]))
+    written = [it | {"corrected_label": it["input_corrected_label"]} for it in written]
     assert [{name: it[name] for name in rows[0]} for it in written] == rows
+    found = review(data, base=base, where="keep=yes", out=tmp_path / "kept.csv")
+    assert sorted(it["row"] for it in found) == [1, 2, *range(4, 13)]
+    assert len(opened(tmp_path / "kept.csv")) == 11
 
 
 @pytest.mark.usefixtures("two_folds")
 def test_several_files_are_reviewed_into_one(base, command, tmp_path):
     rows = plain_texts(12)
-    later = [{"review": it["text"], "category": it["label"]} for it in rows[8:]]
-    later.append({"review": rows[0]["text"], "category": "blue"})
+    later = [{"review": it["text"], "label": it["label"]} for it in rows[8:]]
+    later.append({"review": rows[0]["text"], "label": "blue"})
     files = saved(tmp_path / "a.csv", rows[:8]), saved(tmp_path / "b.jsonl", later)
     found = command("review", *files, "--base", base, "--out", tmp_path / "out.csv", "--json").json
-    assert sorted(it["row"] for it in found) == list(range(2, 14))
-    corrected = [rows[0] | {"label": "blue"}] * 2 + rows[1:]
-    assert as_trained(tmp_path / "out.csv") == as_trained(corrected)
+    assert sorted(it["row"] for it in found) == list(range(1, 14))
+    assert as_trained(tmp_path / "out.csv") == as_trained([*rows, rows[0] | {"label": "blue"}])
 
 
 def sentences(count):

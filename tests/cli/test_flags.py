@@ -35,7 +35,7 @@ VALUES = {
     **dict.fromkeys(["base", "valid", "unlabelled", "classes"], "./absent"),
     **{"task": "tag", "text": ["a"], "out": "./absent.xyz", "schedule": "slanted", "pair": "a"},
     **{"group_by": "absent", "report": "./absent.xyz", "threshold": 1, "explain": True},
-    **{"none_label": "red", "rename": ["red=green"]},
+    **{"none_label": "red", "rename": ["red=green"], "where": ["absent=1"]},
 }
 OTHER_VALUES = {
     ("train", "classify", "tokenizer"): "char",

@@ -105,8 +105,8 @@ def test_rows_read_and_rows_left_out_are_the_rows_written(tmp_path, name, write,
 @pytest.mark.parametrize(
     ("name", "options", "count", "label"),
     [
-        ("cp1251.csv", {}, 4, "хорошо"),
-        ("gbk.csv", {}, 4, "好"),
+        ("cp1251.csv", {"encoding": "cp1251"}, 4, "хорошо"),
+        ("gbk.csv", {"encoding": "gbk"}, 4, "好"),
         ("far-cell.xlsx", {}, 24, "pos"),
         ("repeated-labels.csv", {"text_column": "Summary"}, 20, "urgent"),
     ],
@@ -124,7 +124,7 @@ def test_files_that_are_read_whole(tmp_path, command, name, options, count, labe
 @pytest.mark.parametrize(
     ("task", "name", "options", "message"),
     [
-        ("classify", "one-bad-byte.csv", {}, "not UTF-8 text throughout: byte 81 is 0x92"),
+        ("classify", "one-bad-byte.csv", {}, "line 5 is not UTF-8: it has the byte 0x92"),
         ("classify", "stray-quotes.csv", {}, "look like rows"),
         ("classify", "no-header.tsv", {}, "no.header"),
         ("classify", "no-header.tsv", {"text_column": "2", "label_column": "1"}, "no.header"),

@@ -87,12 +87,9 @@ def test_an_absurd_duration_is_named(tmp_path):
         texts(tmp_path / "a.xlsx")
 
 
-def test_a_cut_character_is_named_by_its_byte(tmp_path):
-    with pytest.raises(InputError, match="not UTF-8 text throughout: byte 3,998 is 0xD"):
+def test_a_cut_character_is_named_by_its_line():
+    with pytest.raises(InputError, match="line 200 is not UTF-8: it has the byte 0xD1"):
         TextFile(INPUTS / "cut-utf8.txt").whole()
-    for text, encoding in ("café", "cp1252"), ("à café", "cp1252"), ("a 😀", "utf-16"):
-        (tmp_path / "a.txt").write_text(text, encoding=encoding)
-        assert TextFile(tmp_path / "a.txt").whole() == text
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -147,7 +144,7 @@ def test_label_studios_classes(tmp_path):
     tasks.append({"id": 2, "data": {"text": "t2"}, "annotations": []})
     assert pairs(tasks) == expected
     assert [it.text for it in read_texts(tasks, Reading(), labels=False)] == ["t0", "t1", "t2"]
-    who = {"annotator": 1, "annotation_id": 1}
+    who = {"annotator": 1, "annotation_id": 1, "created_at": "", "updated_at": "", "lead_time": 1}
     answers = {"mood": "Pos"}, {"mood": {"choices": ["Pos", "Neg"]}}, {}
     minimal = [{"body": "t", "id": at, **answer, **who} for at, answer in enumerate(answers)]
     assert pairs(minimal) == [("t", "Pos"), ("t", "['Pos', 'Neg']"), ("t", "")]

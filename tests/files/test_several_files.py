@@ -7,7 +7,6 @@ from conftest import TASKS, records_for, write_jsonl
 
 import foretell
 from foretell import InputError
-from foretell.changes import recorded
 from foretell.files.documents import Documents
 from foretell.options import Reading, Training
 from foretell.tasks import spec_of
@@ -64,16 +63,14 @@ def test_a_file_twice_or_a_missing_one_is_refused(files, tmp_path):
         labelled([str(path), str(tmp_path / "b.csv")])
 
 
-def test_a_flag_holds_for_the_files_that_it_fits(files):
+def test_a_flag_holds_for_every_file(files):
     flags = {"text_column": ["message"], "label_column": ["intent"]}
-    first, plain, other = files(
-        a_csv=TICKETS, b_tsv="label\ttext\npay\twire it\n", c_csv="text,category\nhello,mail\n"
+    first, same, other = files(
+        a_csv=TICKETS, b_tsv="Intent\tmessage\npay\twire it\n", c_csv="message,label\nhi,mail\n"
     )
-    assert labelled([first, plain], **flags)[3:] == [("pay a bill", "pay"), ("wire it", "pay")]
+    assert labelled([first, same], **flags)[3:] == [("pay a bill", "pay"), ("wire it", "pay")]
     with pytest.raises(InputError, match="c.csv.* no column 'intent'"):
         labelled([first, other], **flags)
-    with pytest.raises(InputError, match="no column 'mesage'"):
-        labelled([plain, other], text_column=["mesage"])
 
 
 def test_a_file_from_suggest_takes_no_flag_of_another(files):
@@ -85,12 +82,23 @@ def test_a_file_from_suggest_takes_no_flag_of_another(files):
     assert labelled(paths, no_header=True, **flags)[2:] == [("нет", "y"), ("неа", "y")]
 
 
-def test_a_later_file_corrects_a_label_and_a_gap_does_not(files):
-    paths = files(a_csv="text,label\nA b,x\nc,x\nd,y\ne,y\n", b_csv="text,label\na  B,y\nc,\nd,y\n")
-    with recorded() as changes, pytest.warns(Warning):
-        rows = labelled(paths, skip_unlabelled=True)
-    assert rows == [("c", "x"), ("d", "y"), ("e", "y"), ("a  B", "y"), ("d", "y")]
-    assert changes.as_result()["data_changes"] == {"rows_left_out": 1, "labels_corrected": 1}
+def test_a_file_from_suggest_may_name_its_labels_otherwise(files):
+    paths = files(
+        a_csv="text,category,use\na,x,yes\nb,y,no\nc,x,yes\n",
+        b_csv="text,label,row,suggested_label\nd,y,7,x\n",
+    )
+    assert labelled(paths, where="use=yes") == [("a", "x"), ("c", "x"), ("d", "y")]
+
+
+def test_a_file_from_review_replaces_its_data(files):
+    data, checked, more = files(
+        a_csv="text,label\na,x\nb,x\nc,y\n",
+        b_csv="text,label,row,suggested_label,doubt\nb,y,2,y,0.9\na,x,1,x,0.1\nc,y,3,y,0.1\n",
+        c_csv="text,label\nd,x\n",
+    )
+    with pytest.raises(InputError, match="b.csv is from review.*in place of that file"):
+        labelled([data, checked])
+    assert labelled([checked, more]) == [("b", "y"), ("a", "x"), ("c", "y"), ("d", "x")]
 
 
 def test_each_file_has_its_own_decimal_mark_and_separator(files):

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foretell.files.columns import is_note, note, plain_name
+from foretell.files.columns import GUESS, is_note, note, plain_name
+from foretell.files.exports import correction_names
 from foretell.files.label_studio import is_export
 from foretell.files.output import Row, beside, is_formula
-from foretell.files.several import GUESS, quietly
+from foretell.files.several import quietly
 from foretell.options import Reading
 from foretell.tasks.tag.records import Tagged, tag_fields
 from foretell.tasks.text.records import LABEL_NAMES, Text, read_texts
@@ -26,12 +27,16 @@ def sameness(text: Text | Tagged) -> tuple[str, ...]:
 
 
 def editable(item: Text | Tagged, labels: Row, added: Row) -> Editable:
-    record, labels = item.record, dict(labels)
+    record = item.record
     cells = {name: value for name, value in record.cells.items() if not is_note(name)}
     if is_export(cells):  # Label Studio's answers lie where none can edit them
         cells = {"id": cells.get("id")}
-    elif own := record.columns:  # a label stays as it is beside the column that corrects it
-        labels |= {it: cells[it] for it in labels if own.get(it) is not cells.get(it)}
+    # The label's own column is the one to edit, so none beside it may pass for a correction.
+    corrections = correction_names(next(iter(labels), "label"))
+    cells = {
+        f"input_{name}" if plain_name(name) in corrections and name not in labels else name: cell
+        for name, cell in cells.items()
+    }
 
     def whole(value: Any, column: str) -> Any:
         """A text may come as a list of its parts, which a table would spell out as JSON."""
@@ -48,7 +53,7 @@ def editable(item: Text | Tagged, labels: Row, added: Row) -> Editable:
         fields = {"text": {"tokens": item.units}}
     elif isinstance(item, Tagged) and [*record.fields["text"].values()] != [item.raw]:
         fields = {"text": {"text": item.raw}}  # which the offsets count
-    return Editable(cells, fields | {"label": labels}, added)
+    return Editable(cells, fields | {"label": dict(labels)}, added)
 
 
 def for_training(rows: Sequence[Editable], out: Path, task: str) -> list[Row]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
+from dataclasses import replace
 
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, value_at
@@ -62,6 +63,7 @@ def language_by_group(
     records = [it for file, own in files for it in read_records(file, [_field(column)], own)]
     groups, figures = groups_of(records, column), {}
     whole = task.evaluate(source, reading, **windowing)
+    reading = replace(reading, where=None)  # a group's rows all match, but may lack some value
     # The first pass has reported what was done to the data. An empty context counts nothing again.
     with track("Scoring the groups") as update, warnings.catch_warnings():
         warnings.simplefilter("ignore")

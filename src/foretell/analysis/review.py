@@ -14,7 +14,8 @@ from torch import Tensor
 from foretell.analysis.editing import Editable, editable, sameness
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
-from foretell.files.several import GUESS, quietly
+from foretell.files.columns import GUESS
+from foretell.files.several import quietly
 from foretell.files.tables import Source
 from foretell.options import Reading, Training
 from foretell.progress import notify
@@ -57,7 +58,7 @@ def review_texts(source: Source, options: Training, reading: Reading) -> Review:
     data = read_data(find_labels, source, None, options, reading)
     texts, target = data.train, data.target
     places, skipped = _numbered(
-        texts, lambda labels: read_texts(source, reading, labels=labels, split="train")
+        texts, reading, lambda own, labels: read_texts(source, own, labels=labels, split="train")
     )
     scores, suggested = judge(*_states(data, options), target, len(texts))
     ranks, others = [(score, score) for score in scores], {}
@@ -86,11 +87,11 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
         raise InputError(f"review reads words, and {data.name} tags characters. Give tagged words.")
     spans = items[0].from_spans
 
-    def read(labels: bool) -> Iterable[Tagged]:
+    def read(own: Reading, labels: bool) -> Iterable[Tagged]:
         per: Per | None = None if labels else "word"
-        return read_sequences(source, reading, labels=labels, per=per, spans=spans and not labels)
+        return read_sequences(source, own, labels=labels, per=per, spans=spans and not labels)
 
-    places, skipped = _numbered(items, read)
+    places, skipped = _numbered(items, reading, read)
     backbone = load_backbone(str(bases.for_words([it.raw for it in items], options).base))
     task = Tagging(
         replace(backbone, depth=round(backbone.depth * _LOWER)),
@@ -153,15 +154,9 @@ def to_edit(found: Review) -> list[Editable]:
     for it in found.verdicts:
         added = _added(it.row, it.suggested, round(it.score, 4), it.same_text_as)
         rows.append(editable(it.item, {"labels": it.label} if is_mixed else _labels_of(it), added))
-    standing = {sameness(it.item): row for it, row in zip(found.verdicts, rows, strict=True)}
     for number, item in found.skipped.items():
         cells = {name: item.record.cells.get(name) for name in rows[0].fields["label"]}
         labels = item.record.fields.get("label") or cells
-        if "label" in item.record.fields and (later := standing.get(sameness(item))):
-            if any(it not in (None, "", []) for it in labels.values()):  # a later file corrects it
-                row = editable(item, {}, _added(number, later.added[GUESS], later.added["doubt"]))
-                rows.append(row._replace(fields=later.fields))
-                continue
         labels = {name: None if value == [] else value for name, value in labels.items()}
         rows.append(editable(item, labels, _added(number)))
     return rows
@@ -185,22 +180,25 @@ def _added(row: int, suggested: Any = None, doubt: Any = None, other: Any = None
 
 
 def _numbered(
-    used: Sequence[Any], read: Callable[[bool], Iterable[Any]]
+    used: Sequence[Any], reading: Reading, read: Callable[[Reading, bool], Iterable[Any]]
 ) -> tuple[list[int], dict[int, Any]]:
     """Return the number of each row that is used, and the other rows by theirs.
 
     Some, such as the rejected and Label Studio's open tasks, are read only without labels.
     """
 
-    def by_place(labels: bool) -> dict[str, Any]:
-        return quietly(lambda: {it.record.where: it for it in read(labels)}) or {}
+    def by_place(own: Reading, labels: bool) -> dict[str, Any]:
+        return quietly(lambda: {it.record.where: it for it in read(own, labels)}) or {}
 
-    labelled, every = by_place(True), by_place(False)
+    labelled, every = by_place(reading, True), by_place(reading, False)
     # Without labels, a .txt table is read as lines, of which its header is one.
     texts = {at: it.record.fields["text"] for at, it in every.items()}
     alike = all(texts.get(at) == it.record.fields["text"] for at, it in labelled.items())
     rows = every | labelled if alike else labelled
-    numbers = {where: number for number, where in enumerate(rows, 1)}
+    # A row keeps its number in the file, whatever --where passes over.
+    whole = by_place(replace(reading, where=None), False) if reading.where else {}
+    order = whole if whole.keys() >= rows.keys() else rows
+    numbers = {where: number for number, where in enumerate(order, 1) if where in rows}
     places = [numbers.pop(it.record.where) for it in used]
     return places, {number: rows[where] for where, number in numbers.items()}
 

@@ -45,7 +45,7 @@ def check_data(options: Files, *sources: Source | None) -> None:
                     f"To give the text itself, put it in a list: [{text}]."
                 )
             raise InputError(f"{os.fspath(it)} does not exist. Check the path.")
-    if unused := Files.options.keys() & options.given():
+    if unused := Files.options.keys() & options.given().keys() - {"where"}:
         paths = (path for it in given for path in paths_of(as_files(it)))
         unused = unused.difference(*map(_honoured, paths))
         reason = f"it does not apply to the format of {name_of(given[0])}"

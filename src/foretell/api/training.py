@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, overload
 
+from foretell.analysis.preview import preview
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model
@@ -49,7 +50,7 @@ def train(task: tasks.Task, options: tasks.AnyTrain) -> Model:
     and one that only other tasks have is refused.
     """
     training, reading = checked(task, options)
-    job = partial(prepare, task, options.data, options.valid, training, reading)
+    job = partial(prepare, task, options.data, options.valid, training, reading, show=preview)
     return trained(task, job, given_flags(task, training, reading), options)
 
 

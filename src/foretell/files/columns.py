@@ -80,9 +80,12 @@ class Field:
         """In a row with nothing nested, the names alone decide, and the next row has the same."""
         return lru_cache(maxsize=8)(lambda names: self._find(dict.fromkeys(names)))
 
+    def usual_in(self, cells: Cells) -> Sequence[tuple[str, ...]]:
+        return self.usual
+
     def _find(self, cells: Cells) -> list[Address]:
         noted = (group for name in cells if is_note(name) and (group := _noted(name, self.flag)))
-        for group in [self.given] if self.given else (*noted, *self.usual):
+        for group in [self.given] if self.given else (*noted, *self.usual_in(cells)):
             addresses = [address for name in group if (address := _address(name, cells))]
             if len(addresses) == len(group):
                 return addresses
@@ -116,7 +119,7 @@ def columns_to_remember(options: Reading) -> Columns:
     return {
         name: list(columns)
         for name, columns in given.items()
-        if columns and not any(map(str.isdecimal, columns))
+        if any(columns) and not any(map(str.isdecimal, columns))
     }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from foretell.errors import InputError
+from foretell.files.parquet import naming_classes, with_names
 
 _GAPS = "None", "nan", "NaT", "<NA>"
 
@@ -33,15 +34,9 @@ def with_class_names(source: Any) -> Any:
     # A list of classes has them as its `feature`.
     kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}
     names = {column: dict(enumerate(it.names)) for column, it in kinds.items() if _has_names(it)}
-
-    def named(value: Any, column: str) -> Any:
-        if isinstance(value, list):
-            return [named(item, column) for item in value]
-        return names[column].get(value)
-
     if not names:
-        return source
-    return [row | {it: named(row[it], it) for it in row if it in names} for row in rows_of(source)]
+        return naming_classes(source)
+    return [with_names(row, names) for row in rows_of(source)]
 
 
 def _is_frame(source: Any) -> bool:

@@ -1,8 +1,9 @@
-"""Several files as one source. Each keeps its own format, and a later one corrects the earlier."""
+"""Several files as one source. Each keeps its own format, and together they are their join."""
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import replace
@@ -10,16 +11,23 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
-from foretell.changes import changed
 from foretell.errors import InputError
-from foretell.files.columns import GUESS, Field, references
-from foretell.files.tables import TABLE_SUFFIXES, Source, paths_of, read_records, suffix_of
-from foretell.files.text import TextFile
+from foretell.files.columns import GUESS, Cells, Field, is_ours, references
+from foretell.files.tables import (
+    TABLE_SUFFIXES,
+    Source,
+    as_path,
+    expanded,
+    located_rows,
+    name_of,
+    paths_of,
+    rereadable,
+    suffix_of,
+)
+from foretell.files.where import conditions_of, matches
 from foretell.options import Reading
 
 Item = TypeVar("Item", bound=Any)
-
-_PLAIN_COLUMNS = {"text_column": "text", "pair_column": "text_pair", "label_column": "label"}
 
 
 def as_files(source: Any) -> Any:
@@ -28,50 +36,44 @@ def as_files(source: Any) -> Any:
     This is only for data to learn from or to score. Elsewhere, a list of strings holds texts.
     """
 
-    def is_file(it: object) -> bool:
-        if not isinstance(it, str):
-            return isinstance(it, os.PathLike)
-        return os.path.exists(os.path.expanduser(it)) or suffix_of(Path(it)) in TABLE_SUFFIXES
+    def is_file(name: object) -> bool:
+        if not isinstance(name, str):
+            return isinstance(name, os.PathLike)
+        return os.path.exists(os.path.expanduser(name)) or suffix_of(Path(name)) in TABLE_SUFFIXES
 
     is_list = isinstance(source, list | tuple)
-    return list(map(Path, source)) if is_list and all(map(is_file, source)) else source
+    return list(map(expanded, source)) if is_list and all(map(is_file, source)) else source
 
 
 def each_file(source: Source, options: Reading, labels: bool) -> Iterator[tuple[Source, Reading]]:
     """Yield each file with the options that fit it. Any other source comes once, as it is."""
     paths = paths_of(as_files(source) if labels else source)
-    if len(paths) < 2:
-        yield paths[0] if paths else source, options
-        return
     for at, path in enumerate(paths):
-        if any(path.resolve() == it.resolve() for it in paths[:at]):
+        if any(path.resolve() == other.resolve() for other in paths[:at]):
             raise InputError(f"{path} is given twice. Give each file once.")
-    for path in paths:
-        yield path, _fitted(path, paths, options)
+    files: list[tuple[Source, Reading]] = [
+        (path, _fitted(path, options) if paths[1:] else options) for path in paths
+    ]
+    if not options.where:
+        return iter(files or [(source, options)])
+    return iter(_with_matches(files or [(rereadable(source), options)]))
 
 
 def by_file(items: Sequence[Item]) -> list[list[Item]]:
-    return [list(rows) for _, rows in groupby(items, lambda it: it.record.source)]
+    return [list(rows) for _, rows in groupby(items, lambda item: item.record.source)]
 
 
-def latest(items: Sequence[Item], label: Callable[[Item], object]) -> list[Item]:
-    """Leave out each row to which a later file gives another label, case and spacing aside."""
-    if len(by_file(items)) < 2:
-        return list(items)
-    texts = ["".join(it.text.casefold().split()) for it in items]
-    last = {text: it.record.source for text, it in zip(texts, items, strict=True)}
-    given = [(text, it.record.source, label(it)) for text, it in zip(texts, items, strict=True)]
-    standing = set(given)
-    keep = [(text, last[text], answer) in standing for text, _, answer in given]
-    if count := keep.count(False):
-        first = keep.index(False)
-        changed(
-            "labels_corrected",
-            count,
-            f"Leaving out {count:,} rows whose text has another label in a later file, such as "
-            f"{items[first].record.where}, which {last[texts[first]]} corrects.",
-        )
-    return [it for it, stands in zip(items, keep, strict=True) if stands]
+def refuse_reviewed_twice(items: Sequence[Item]) -> None:
+    """Beside the data that it was made from, a file from `review` would only halve each error."""
+    files = by_file(items)
+    for file in files if files[1:] else ():
+        if is_ours(cells := file[0].record.cells) and "doubt" in cells:
+            others = {item.text for other in files if other is not file for item in other}
+            if 2 * sum(item.text in others for item in file) > len(file):
+                raise InputError(
+                    f"{file[0].record.source} is from review, and repeats the rows of another "
+                    "file, whose old labels would count too. Give it in place of that file."
+                )
 
 
 def quietly(look: Callable[[], Item]) -> Item | None:
@@ -82,24 +84,52 @@ def quietly(look: Callable[[], Item]) -> Item | None:
     return None
 
 
-def _fitted(path: Path, paths: list[Path], options: Reading) -> Reading:
-    """Drop the flags that were meant for the other files."""
-    if options.encoding and quietly(lambda: TextFile(path).codec) in ("utf-8", "utf-16", "utf-32"):
-        options = replace(options, encoding=None)
-    is_ours = options != Reading() and _has(path, [GUESS], Reading(encoding=options.encoding))
-    own = replace(options, no_header=False, delimiter=None) if is_ours else options
-    for option, plain in _PLAIN_COLUMNS.items():
-        if not (given := references(getattr(options, option))):
-            continue
-        if (is_ours and given[0].isdecimal()) or (
-            not _has(path, given, own)
-            and (is_ours or _has(path, [plain], own))
-            and any(_has(other, given, options) for other in paths)
-        ):
+def _with_matches(files: list[tuple[Source, Reading]]) -> list[tuple[Source, Reading]]:
+    """Return the files that have a row for --where. Refuse a column or a value that is nowhere."""
+    kept, values = [], defaultdict(set)  # by condition, those in its column
+    for file, options in files:
+        if (path := as_path(file)) and path.is_dir():
+            raise InputError(f"--where needs a table, and {path} is a folder. Give its files.")
+        conditions = conditions_of(options.where)
+        columns, any_match = dict[str, Any](), not conditions
+        fields = [condition.column for condition in conditions]
+        for _, cells in located_rows(file, fields, options) if conditions else ():
+            columns |= cells if isinstance(cells, Mapping) else {}
+            any_match = any_match or matches(cells, conditions)
+            for condition in conditions:
+                values[condition] |= condition.values_in(cells)
+        if absent := next((field for field in fields if not field.find(columns)), None):
+            raise absent.missing(name_of(file), map(str, columns))
+        if any_match:
+            kept.append((file, options))
+    names = " + ".join(name_of(file) for file, _ in files)
+    for condition, there in values.items():
+        if condition.value not in there:
+            shown = ", ".join(repr(value[:40]) for value in sorted(there)[:20])
+            raise InputError(
+                f"No row of {names} has {condition.value!r} under {condition.column.given[0]!r}; "
+                f"its values are {shown}{', ...' if len(there) > 20 else ''}. Correct --where."
+            )
+    if not kept:
+        raise InputError(f"No row of {names} meets every condition of --where. Leave one out.")
+    return kept
+
+
+def _fitted(path: Path, options: Reading) -> Reading:
+    """A file from `suggest` or `review` takes no flag that was meant for the other files."""
+    own = replace(options, no_header=False, delimiter=None)
+    fields = [Field("column", "", (GUESS,), ())]
+    first = options != Reading() and quietly(lambda: next(located_rows(path, fields, own), None))
+    if not first or not isinstance(first[1], dict) or not is_ours(first[1]):
+        return options
+    cells: Cells = first[1]
+
+    def has(names: tuple[str, ...]) -> bool:
+        field = Field("column", "", names, ())
+        return not field.by_number and bool(field.find(cells))
+
+    for option in "text_column", "pair_column", "label_column":
+        if (names := references(getattr(own, option))) and not has(names):
             own = replace(own, **{option: getattr(Reading(), option)})
-    return own
-
-
-def _has(path: Path, columns: Sequence[str], options: Reading) -> bool:
-    field = Field("column", "", tuple(columns), ())
-    return bool(quietly(lambda: next(read_records(path, [field], options))))
+    where = [given for given in own.where or () if has((given.partition("=")[0].rstrip("! "),))]
+    return replace(own, where=where)

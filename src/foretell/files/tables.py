@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,13 @@ from typing import Any
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, value_at
 from foretell.files.delimited import delimited_records
+from foretell.files.exports import rows_that_count
 from foretell.files.in_memory import can_be_read_again, rows_of
 from foretell.files.json_files import json_records
-from foretell.files.label_studio import with_plain_columns
-from foretell.files.qualifiers import qualified
-from foretell.files.text import TextFile, reading
+from foretell.files.label_studio import Row, with_plain_columns
+from foretell.files.parquet import ParquetWithNames, parquet_records
+from foretell.files.text import TextFile
+from foretell.files.where import conditions_of, matches
 from foretell.files.workbooks import workbook_records
 from foretell.options import Reading
 from foretell.progress import notify
@@ -58,11 +60,16 @@ class Record:
 def paths_of(source: Source) -> list[Path]:
     """Return the one path, or those of a list of paths. The strings in a list are texts."""
     if isinstance(source, str | os.PathLike):
-        return [Path(os.path.expanduser(source))]  # which leaves an unknown ~name as it is
+        return [expanded(source)]
     are_paths = isinstance(source, list | tuple) and all(
         isinstance(it, os.PathLike) for it in source
     )
-    return [Path(os.path.expanduser(it)) for it in source] if are_paths else []
+    return list(map(expanded, source)) if are_paths else []
+
+
+def expanded(name: str | os.PathLike[str]) -> Path:
+    """An unknown ~name stays as it is."""
+    return name if isinstance(name, ParquetWithNames) else Path(os.path.expanduser(name))
 
 
 def as_path(source: Source) -> Path | None:
@@ -80,13 +87,24 @@ def suffix_of(path: Path) -> str:
 def read_records(
     source: Source | TextFile, fields: Sequence[Field], options: Reading
 ) -> Iterator[Record]:
-    """Yield every record in order, with the fields found. Blank rows are not records."""
+    """Yield the records that --where asks for, in order. Blank rows are not records."""
+    located = located_rows(source, fields, options)
+    if options.where or options.left_out:
+        conditions, left_out = conditions_of(options.where), set(options.left_out)
+        located = (row for row in located if row[0] not in left_out and matches(row[1], conditions))
+    name = str(source.path) if isinstance(source, TextFile) else name_of(source)
+    return as_records(located, fields, name)
+
+
+def located_rows(
+    source: Source | TextFile, fields: Sequence[Field], options: Reading
+) -> Iterator[tuple[str, Any]]:
+    """Yield each row's place and its cells. The fields show where a table's header is."""
     if not isinstance(source, TextFile) and (path := as_path(source)):
         source = TextFile(path, options.encoding)
     if isinstance(source, TextFile):
-        return as_records(_read_file(source, fields, options), fields, str(source.path))
-    located = ((f"Record {at}", cells) for at, cells in enumerate(rows_of(source), 1))
-    return as_records(located, fields, name_of(source))
+        return _read_file(source, fields, options)
+    return ((f"Record {at}", cells) for at, cells in enumerate(rows_of(source), 1))
 
 
 def as_records(
@@ -94,7 +112,14 @@ def as_records(
 ) -> Iterator[Record]:
     """Find the fields in rows that come with their places."""
     count = 0
-    for where, cells, columns in qualified(with_plain_columns(located, fields), fields):
+    rows: Iterable[Row] = with_plain_columns(located, fields)
+    learned = next((field for field in fields if field.name in ("label", "reply")), None)
+    if learned and (rows := list(rows)) and all(isinstance(row[2], Mapping) for row in rows):
+        rows = rows_that_count(rows, learned)
+        if rows and learned.name == "label" and not learned.sparse:
+            settled = _settled(learned, rows[0][0], [columns for *_, columns in rows])
+            fields = [settled if field is learned else field for field in fields]
+    for where, cells, columns in rows:
         if not isinstance(cells, Mapping):
             raise InputError(f"{where} is not an object with named fields.")
         found = {}
@@ -109,6 +134,17 @@ def as_records(
         raise InputError(f"{name} holds no records.")
     used = ", ".join(column for values in found.values() for column in values)
     notify(f"Read {count:,} records from {name} (columns: {used}).")
+
+
+def _settled(label: Field, where: str, rows: list[Cells]) -> Field:
+    """All rows have their label in one column. A JSON record that lacks it has no label."""
+    columns = {name: None for row in rows for name in row}
+    columns |= {name: cell for row in rows[::-1] for name, cell in row.items() if cell is not None}
+    if not (found := label.find(columns)):
+        if label.required:
+            raise label.missing(where, map(str, columns))
+        return label
+    return replace(label, given=tuple(map(".".join, found)), sparse=True)
 
 
 def line_records(file: TextFile, fields: Sequence[Field]) -> Iterator[Record]:
@@ -133,21 +169,7 @@ def _read_file(
     if suffix in _WORKBOOKS:
         return workbook_records(file.path, fields, options)
     if suffix == ".parquet":
-        return _parquet_records(file.path)
+        return parquet_records(file.path)
     if suffix in _JSON:
         return json_records(file, fields)
     return delimited_records(file, "," if suffix == ".csv" else "\t", fields, options)
-
-
-def _parquet_records(path: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError(f"Reading {path} needs pyarrow: pip install pyarrow") from None
-    try:
-        with reading(path), path.open("rb") as stream:
-            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(1024)
-            rows = (row for batch in batches for row in batch.to_pylist())
-            yield from ((f"{path} row {number}", row) for number, row in enumerate(rows, 1))
-    except pyarrow.ArrowException as error:
-        raise InputError(f"{path} is not a readable Parquet file ({error}).") from None

@@ -2,11 +2,12 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +15,13 @@ from typing import TextIO
 
 from foretell import limits
 from foretell.errors import InputError
-from foretell.files.encodings import encoding_of
 from foretell.files.layouts import refuse_other_format
-from foretell.progress import notify
 
-_BLOCK_BYTES = 1 << 16
+_NO_TEXT = re.compile("[\0\udc80-\udcff]")
+_REMEDY = (
+    "If Excel or Windows saved it, add --encoding cp1252 for Western languages, or another code "
+    "page, such as cp1250, cp1251 or gbk. Or save it as UTF-8. If one line is damaged, mend it."
+)
 _PIECE_CHARACTERS = 1 << 15
 _UP_TO_LAST_WORD_END = re.compile(r".*[^\W_](?=\s)", re.DOTALL)
 
@@ -41,25 +44,18 @@ class TextFile:
         """Open it with every line ending as a newline, and without a byte-order mark."""
         with reading(self.path), self._open_bytes() as stream:
             try:
-                text = io.TextIOWrapper(stream, self.codec)
+                # A byte that is no text stands in as a surrogate, so that its line can be named.
+                text = io.TextIOWrapper(stream, self.codec, "surrogateescape")
                 if text.read(1) != "\ufeff":
                     text.seek(0)
                 yield text
             except UnicodeError as error:
-                place = ""
-                if isinstance(error, UnicodeDecodeError):
-                    number = stream.tell() - len(error.object) + error.start + 1
-                    place = (
-                        f": byte {number:,} is 0x{error.object[error.start]:02X} ({error.reason})"
-                    )
-                raise InputError(
-                    f"{self.path} is not {self.codec.upper()} text throughout{place}. "
-                    "Mend it there, or name its encoding with --encoding."
-                ) from None
+                raise InputError(f"{self.path} is not {self.codec} ({error}). {_REMEDY}") from None
 
     def pieces(self) -> Iterator[str]:
         with self.open() as text:
-            yield from _cut_at_word_ends(iter(lambda: text.read(_PIECE_CHARACTERS), ""))
+            blocks = iter(lambda: text.read(_PIECE_CHARACTERS), "")
+            yield from _cut_at_word_ends(self._checked(blocks))
 
     def lines(self) -> Iterator[str]:
         """Yield the lines that are not blank, without their endings."""
@@ -67,7 +63,7 @@ class TextFile:
 
     def all_lines(self) -> Generator[str, None, None]:
         with self.open() as text:
-            for line in iter(lambda: text.readline(limits.RECORD.most + 1), ""):
+            for line in self._checked(iter(lambda: text.readline(limits.RECORD.most + 1), "")):
                 limits.RECORD.check(len(line), f"A line of {self.path}")
                 yield line
 
@@ -85,15 +81,33 @@ class TextFile:
             _BoundedGzip(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
         )
 
+    def _checked(self, blocks: Iterator[str]) -> Iterator[str]:
+        line = 1
+        for block in blocks:
+            if ("\0" in block or not block.isascii()) and (found := _NO_TEXT.search(block)):
+                line += block.count("\n", 0, found.start())
+                place = f"{self.path} line {line}"
+                if found[0] == "\0":
+                    raise InputError(
+                        f"{place} holds a NUL byte, as a binary file does. In text, delete it "
+                        "(tr -d '\\000' < OLD > NEW), or name the --encoding, such as utf-16-le."
+                    )
+                name, byte = self.codec.upper().removesuffix("-SIG"), ord(found[0]) - 0xDC00
+                raise InputError(f"{place} is not {name}: it has the byte 0x{byte:02X}. {_REMEDY}")
+            line += block.count("\n")
+            yield block
+
     @cached_property
     def codec(self) -> str:
-        if self.encoding:
-            return self.encoding
+        """--encoding passes over a file that is plainly Unicode, since it holds for all files."""
         with self._open_bytes() as stream:
-            name = encoding_of(iter(lambda: stream.read1(_BLOCK_BYTES), b""), self.path)
-        if name != "utf-8":
-            notify(f"Reading {self.path} as {name} (--encoding names another).")
-        return name
+            unicode = json.detect_encoding(stream.read(4))  # by a byte-order mark, or by zeros
+        if not self.encoding or unicode in ("utf-8-sig", "utf-16", "utf-32"):
+            return unicode
+        with suppress(InputError):
+            if unicode == "utf-8" and {*map(str.isascii, TextFile(self.path).pieces())} - {True}:
+                return unicode
+        return self.encoding
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """How to read a data file: its format, the columns of its inputs, and those of its labels."""
 
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -10,10 +11,33 @@ from foretell.options.group import Group, option
 COLUMNS = "Columns"
 
 
-class Files(Group, heading="File format"):
+class Where(Group, heading=COLUMNS):
+    where: Sequence[str] | Mapping[str, object] | None = option(
+        "Read only the rows with COLUMN=VALUE, or with COLUMN!=VALUE. There may be several."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [self.where] if isinstance(self.where, str) else self.where or ()
+        if isinstance(given, Mapping):
+            given = [f"{name}={value}" for name in given for value in _values(given[name])]
+        for condition in given:
+            if not isinstance(condition, str) or not re.match("[^=]*[^=!]!?=", condition):
+                raise InputError(f"--where takes COLUMN=VALUE, not {condition!r}.")
+        object.__setattr__(self, "where", tuple(given) or None)
+
+
+def _values(given: object) -> list[object]:
+    values = list(given) if isinstance(given, list | tuple | set) else [given]
+    if not values:
+        raise InputError("--where has a column with no values. Give it one or more.")
+    return sorted(("" if value is None else value for value in values), key=str)
+
+
+class Files(Where, heading="File format"):
     no_header: bool = option("The table's first row is data; give columns by number.", False)
     delimiter: str | None = option('The character between cells, or "tab".')
-    encoding: str | None = option("The file's encoding, if it is not found correctly.")
+    encoding: str | None = option("The code page of files that are not Unicode, such as cp1252.")
     sheet: str | None = option("The workbook's sheet, by name or number from 1.")
 
     def __post_init__(self) -> None:
@@ -37,7 +61,7 @@ class Text(Group, heading=COLUMNS):
 
 
 class Pairs(Text, heading=COLUMNS):
-    pair_column: str | None = option("The column of the second text, where texts come in pairs.")
+    pair_column: str | None = option("The column of the second text of a pair, or '' for none.")
 
 
 class Context(Group, heading=COLUMNS):
@@ -96,3 +120,5 @@ class Layout(Pairs, Questions, Answers, Numbers, LabelSets, Files):
 
 class Reading(Layout, Matching):
     """All that any task may be told about a file."""
+
+    left_out: Sequence[str] = ()  # no option: the places of rows that a resumed run never had

@@ -58,4 +58,7 @@ def shape_of(task: Labelling[Any, Any]) -> Shape:
         return Shape("Some text.", Tags)
     settings, pair = task.settings(), {"text": "One text.", "text_pair": "The other."}
     answer = Value if task.name == "regress" else Labels if settings.get("multi_label") else Label
+    if len(columns := (task.columns or {}).get("text", [])) > 1:  # one string would be refused
+        seconds = (task.columns or {}).get("pair", ["text_pair"] if settings["paired"] else [])
+        return Shape(dict.fromkeys(columns + seconds, "Some text."), answer)
     return Shape(pair if settings["paired"] else "Some text.", answer)

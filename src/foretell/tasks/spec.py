@@ -21,6 +21,7 @@ from foretell.runs.learned import Learned
 from foretell.runs.loading import StoredModel
 from foretell.runs.schema import Decisions, Json
 from foretell.tasks import spec_of
+from foretell.tasks.resuming import rows_it_lacked
 from foretell.tasks.splits import Labelled, Past
 from foretell.tokens.template import Template
 from foretell.training.job import Job
@@ -79,19 +80,28 @@ def prepare(
     stored: Checkpoint | None = None,
     *,
     one_stage: bool = False,
+    show: Callable[[Any], None] | None = None,
 ) -> Job:
     """Return the job for a new run, or for the `stored` one, whose own decisions then all stand.
 
     In `one_stage`, there are always validation rows, and they are never trained on.
+    `show` is given the data once it is read, before any model loads.
     """
     spec, train, valid = spec_of(task), as_files(train), as_files(valid)
-    if spec.has_classes:
+    # Before format 4, a run had numbers for the classes that a Parquet file names.
+    labels = stored.task_settings.get("labels", []) if stored else []
+    if spec.has_classes and not ("0" in labels and all(map(str.isdigit, labels))):
         train, valid = with_class_names(train), with_class_names(valid)
     recipe = spec.recipe_for(train := rereadable(train), reading)
     data = recipe.read(train, valid, options, reading)
+    if stored and isinstance(data, Labelled) and (places := rows_it_lacked(stored, data)):
+        data = recipe.read(train, valid, options, replace(reading, left_out=places))
+    if show:
+        show(data)
     if stored:
         origin, learned = stored.origin, Learned(inherited=stored.learned.inherited)
-        data.past = Past(task, learned, origin.decisions.copies_together)
+        decisions = origin.decisions
+        data.past = Past(task, learned, decisions.copies_together, decisions.punctuation_counts)
         with _sound_description():
             plans = [Plan.from_stored(plan) for plan in origin.plans]
             [plan.stage for plan in plans].index("main")

@@ -23,6 +23,7 @@ from foretell.runs.loading import checksum_above
 from foretell.runs.schema import Json, Origin, UpperLayers
 from foretell.training import ranks
 from foretell.training.devices import compiled, fitted_to, pick_device
+from foretell.training.dropped_threshold import noting_dropped_threshold, stored_settings
 from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage, fit, set_up
@@ -35,6 +36,12 @@ Prepare = Callable[[runs.Checkpoint | None], Job]  # given the checkpoint to res
 Report = Callable[[Path, runs.Checkpoint, Log, str], None]
 
 _LESS_MEMORY = "Lower --micro-batch-tokens, then --max-tokens or --context, or raise --freeze"
+# Before format 4, Foretell guessed these. The data's checksums show whether they are right.
+_MAY_BE_ADDED = "--encoding", "--where", "--pair-column"
+_IF_GUESSED = (
+    " If the files are the same, an earlier version may have left out rows by a column such as "
+    "keep (add --where keep=yes), or read corrected_label (copy its cells into the labels)."
+)
 
 
 def train_run(
@@ -51,6 +58,10 @@ def train_run(
         with recorded() as changes:
             job = prepare(earlier)
         job = replace(job, facts=job.facts | changes.as_result())
+        if not (earlier and earlier.summary):
+            replaced = stored_settings(out) if options.overwrite and runs.is_run(out) else {}
+            base = stored_settings(options.base)
+            job = noting_dropped_threshold(job, overwritten_run=replaced, base=base)
         run = _Run(
             job, options, device, out, _origin(job, flags, earlier, out), resume=bool(earlier)
         )
@@ -172,7 +183,8 @@ def _claim(out: Path, options: Training, flags: Json, stack: ExitStack) -> runs.
     runs.check_destination(out, replace=options.overwrite or options.resume)
     if options.resume and runs.is_run(out):
         stored = runs.read_description(out)["origin"].flags
-        _refuse_to_resume(out, origin.changed_flags(stored, flags))
+        now = {name: flags[name] for name in flags if name in stored or name not in _MAY_BE_ADDED}
+        _refuse_to_resume(out, origin.changed_flags(stored, now))
         earlier = runs.load(out)
         earlier.backbone.transformer.own_weights()
         return earlier
@@ -212,4 +224,5 @@ def _refuse_to_resume(out: Path, changes: str) -> None:
         raise InputError(
             f"Cannot resume {out}: {changes}. "
             "Use what the run was started with, or start anew with --overwrite."
+            + (_IF_GUESSED if "data has changed" in changes else "")
         )

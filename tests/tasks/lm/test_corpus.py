@@ -6,7 +6,6 @@ import pytest
 import tokenizers
 from conftest import prose
 
-from foretell.files import encodings
 from foretell.files import text as text_module
 from foretell.files.documents import Document, Documents
 from foretell.files.text import TextFile
@@ -21,7 +20,7 @@ def read(path, **options):
     return "".join(TextFile(path, **options).pieces())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     "text", ["é\n", "ab\n", "“Café” – 5 €\nnaïve\n", "{}[]<>#$%^&*\x0c~é\n" * 9]
@@ -34,11 +33,10 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, ending, te
 
 
 @pytest.mark.parametrize("shift", range(3))
-def test_a_character_across_the_end_of_the_sample_is_no_other_encoding(
+def test_a_character_across_the_end_of_a_piece_is_whole(
     tmp_path, shift, monkeypatch
 ):
-    monkeypatch.setattr(text_module, "_BLOCK_BYTES", 64)
-    monkeypatch.setattr(encodings, "_SAMPLE_BYTES", 64)
+    monkeypatch.setattr(text_module, "_PIECE_CHARACTERS", 64)
     text = "a" * shift + "éé猫" * 30
     (tmp_path / "a.txt").write_text(text, encoding="utf-8")
     assert read(tmp_path / "a.txt") == text

@@ -298,7 +298,7 @@ def test_each_block_learns_at_a_share_of_the_rate_above(published):
 
 def test_predict_keeps_the_users_rows_and_columns(command, run, tmp_path):
     rows = "id;Text;note\n007;the red cat;=1+1\n008;;é\n009;a blue dog;\n"
-    (tmp_path / "new.csv").write_text(rows, encoding="cp1252")
+    (tmp_path / "new.csv").write_text(rows, encoding="utf-16")
     assert command("predict", run, tmp_path / "new.csv", "--out", tmp_path / "out.csv").status == 0
     with open(tmp_path / "out.csv", encoding="utf-8-sig", newline="") as file:
         header, *written = csv.reader(file)

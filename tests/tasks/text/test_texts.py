@@ -46,7 +46,7 @@ SAVED_AS = {
     "titles": table([("Our reviews", ""), ("March",), (), *CLEAN]).encode(),
     "blank rows": table([*CLEAN[:2], (), ("", ""), *CLEAN[2:], ()]).encode(),
     "byte-order mark": table(CLEAN).encode("utf-8-sig"),
-    "Windows-1252": table(CLEAN).encode("cp1252"),
+    "UTF-16 with no mark": table(CLEAN).encode("utf-16-le"),
     "UTF-16": table(CLEAN, "\t").encode("utf-16"),
     "CRLF": table(CLEAN).replace("\n", "\r\n").encode(),
     "CR": table(CLEAN).replace("\n", "\r").encode(),

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from foretell import limits
+from foretell.changes import leave_out
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, as_list, plain_name, require_one_label_column
-from foretell.files.qualifiers import leave_out
-from foretell.files.several import each_file, latest
-from foretell.files.tables import Record, Source, name_of, read_records
+from foretell.files.several import each_file, quietly
+from foretell.files.tables import Record, Source, read_records
 from foretell.options import Reading
 from foretell.tasks.choose.answers import good_option, read_answers
 
@@ -65,8 +66,19 @@ def read_questions(
     source: Source, options: Reading, *, labels: bool, remembered: Columns | None = None
 ) -> Iterator[Question]:
     """Yield every question; if `labels`, with the index of its answer where it has one."""
-    for file, own in each_file(source, options, labels):
-        yield from _questions(file, own, labels, remembered)
+    files = each_file(source, options, labels)
+    streams = (_questions(file, own, labels, remembered) for file, own in files)
+    if not labels:
+        yield from chain.from_iterable(streams)
+        return
+    # The labels are read as the joined file's. If no one way fits them all, each file has its own.
+    parts = list(map(list, streams))
+    joined = [question for part in parts for question in part]
+    columns = {tuple(part[0].record.fields["label"]) for part in parts}
+    if parts[1:] and len(columns) == 1 and quietly(lambda: _answered(joined, options)):
+        parts = [joined]
+    for part in parts:
+        yield from _answered(part, options)
 
 
 def _questions(
@@ -82,26 +94,26 @@ def _questions(
             Field.of("label", options, remembered, _LABELS, required=False),
             Field("keys", "--choice-column", (), _KEYS, required=False),
         ]
-    stream = (
-        Question(_context(record, fields[0]), _choices(record), record)
-        for record in read_records(source, fields, options)
-    )
-    if not labels:
-        return stream
-    questions = list(stream)
-    if not any(question.record.fields["label"] for question in questions):
-        if fields[2].given or good_option(questions[0].record) is None:
-            raise fields[2].missing(name_of(source), questions[0].record.cells)
-        return _minimal_pairs(questions, options)
-    answers = read_answers([(it.record, it.choices) for it in questions], options, name_of(source))
-    return (replace(question, label=answers.get(at)) for at, question in enumerate(questions))
+    for record in read_records(source, fields, options):
+        yield Question(_context(record, fields[0]), _choices(record), record)
+
+
+def _answered(questions: list[Question], options: Reading) -> list[Question]:
+    records = [question.record for question in questions]
+    name = " + ".join(dict.fromkeys(record.source for record in records))
+    if not any(record.fields["label"] for record in records):
+        if options.label_column or good_option(records[0]) is None:
+            raise Field.of("label", options, None, _LABELS).missing(name, records[0].cells)
+        return list(_minimal_pairs(questions, options))
+    answers = read_answers([(it.record, it.choices) for it in questions], options, name)
+    return [replace(question, label=answers.get(at)) for at, question in enumerate(questions)]
 
 
 def labelled(questions: Iterable[Question]) -> list[Question]:
     questions = list(questions)
     unanswered = [it.record.where for it in questions if it.label is None]
     leave_out(unanswered, "questions with no right answer")
-    return latest([it for it in questions if it.label is not None], lambda it: it.label)
+    return [question for question in questions if question.label is not None]
 
 
 def _minimal_pairs(questions: list[Question], options: Reading) -> Iterator[Question]:

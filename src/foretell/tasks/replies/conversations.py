@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+from foretell.changes import leave_out
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, fold, plain_name
 from foretell.files.documents import Documents
-from foretell.files.qualifiers import leave_out
 from foretell.files.tables import Record
 from foretell.tokens.chat import Message
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from foretell.errors import InputError
-from foretell.files.several import by_file
+from foretell.files.several import by_file, quietly
 from foretell.files.workbooks import NumericCell
 from foretell.options import Reading
 from foretell.tasks.text.records import Text
@@ -17,9 +17,17 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the
 def read_numbers(
     texts: Sequence[Text], options: Reading, remembered: Literal["point", "comma"] | None = None
 ) -> list[float]:
-    """Read each file's labels in the one way that fits them all. A `remembered` mark wins a tie."""
-    if len(files := by_file(texts)) > 1:
-        return [number for file in files for number in read_numbers(file, options, remembered)]
+    """Read the labels in the one way that fits them all, or else each file's in its own."""
+    if len(files := by_file(texts)) < 2:
+        return _in_one_way(texts, options, remembered)
+    joined = quietly(lambda: _in_one_way(texts, options, remembered))
+    return joined or [number for file in files for number in _in_one_way(file, options, remembered)]
+
+
+def _in_one_way(
+    texts: Sequence[Text], options: Reading, remembered: Literal["point", "comma"] | None
+) -> list[float]:
+    """A `remembered` decimal mark wins a tie."""
     labels = [text.label for text in texts]
     if remembered and not options.decimal:
         if all(_value(text, *_MARKS[remembered]) is not None for text in texts):

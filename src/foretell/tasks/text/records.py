@@ -7,14 +7,23 @@ from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any
 
+from foretell.changes import leave_out
 from foretell.errors import InputError
-from foretell.files.columns import Columns, Field, as_list, plain_name
+from foretell.files.columns import (
+    Cells,
+    Columns,
+    Field,
+    as_list,
+    is_note,
+    is_ours,
+    is_prodigys,
+    plain_name,
+)
 from foretell.files.delimited import is_plain
 from foretell.files.documents import USUAL_TEXT_COLUMNS
 from foretell.files.folders import class_folder_rows
-from foretell.files.label_studio import as_object
-from foretell.files.qualifiers import leave_out
-from foretell.files.several import GUESS, as_files, by_file, each_file, latest
+from foretell.files.label_studio import as_object, is_export
+from foretell.files.several import as_files, by_file, each_file, refuse_reviewed_twice
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -30,11 +39,12 @@ from foretell.files.tables import (
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
-from foretell.tasks.classes import NUMBER, class_key
+from foretell.tasks.classes import NUMBER
 from foretell.tasks.text.fasttext import fasttext_rows, is_fasttext
 
 _PAIRS = {"text1": "text2", "sentence1": "sentence2", "premise": "hypothesis"}
 _PAIRS |= {"question1": "question2", "#1 String": "#2 String"}  # Quora, MRPC
+_SECONDS = {"text": "text_pair", **_PAIRS}  # by the first text of each
 LABEL_NAMES = "label labels class category sentiment target score Quality cats accept".split()
 LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
 NO_VALUE = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)|nan|NaN|<NA>|NULL|\\N")
@@ -67,6 +77,21 @@ class Text:
         return self.parts, self.label
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Second(Field):
+    """Unless it is named, a second text is taken only beside its usual partner."""
+
+    first: Field
+
+    def usual_in(self, cells: Cells) -> Sequence[tuple[str, ...]]:
+        if is_ours(cells):  # its note names any second text, and without one the first has no say
+            seconds = [] if any(map(is_note, cells)) else list(_SECONDS.values())
+        else:
+            found = [plain_name(".".join(address)) for address in self.first.find(cells)]
+            seconds = [_SECONDS[first] for first in _SECONDS if [plain_name(first)] == found]
+        return [*self.usual, *((name,) for name in seconds)]
+
+
 def read_texts(
     source: Source,
     options: Reading,
@@ -75,25 +100,72 @@ def read_texts(
     paired: bool | None = None,
     remembered: Columns | None = None,
     split: str = "test",
+    whole_text: bool = False,
 ) -> Iterator[Text]:
-    """Yield every row. If `paired` is None, texts are pairs where the data has a second column."""
+    """Yield every row. If `paired` is None, texts are pairs where the data has a second column.
+
+    With `whole_text`, one column cannot stand in for several that are `remembered`.
+    """
     if paired is False and options.pair_column:
         raise InputError("This model was trained on single texts. Leave out --pair-column.")
     firsts = USUAL_TEXT_COLUMNS if paired is False else (*USUAL_TEXT_COLUMNS, *_PAIRS)
-    seconds = "text_pair", *_PAIRS.values()
+    if paired is None and options.pair_column == "":
+        paired = False
+    trained = {"text": ["text"], "pair": ["text_pair"]} | (remembered or {})
+    first_labelled = None
     for file, own in each_file(source, options, labels):
         fields = [Field.of("text", own, remembered, firsts)]
         if paired is not False:
-            required = bool(paired or options.pair_column)
-            fields.append(Field.of("pair", own, remembered, seconds, required=required))
+            needs = {"required": bool(options.pair_column), "first": fields[0]}
+            usual = ["text_pair"] if paired else []  # a model of pairs takes it beside any text
+            fields.append(_Second.of("pair", own, remembered, usual, **needs))
         if labels:
             fields.append(Field.of("label", own, remembered, LABEL_NAMES))
         for record in _records(file, fields, own, split):
+            is_part = len(record.fields["text"]) == 1 < len(trained["text"])
+            if whole_text and is_part and not own.text_column:
+                raise InputError(
+                    f"{record.where} has one text, but the model reads the columns "
+                    f"{_quoted(trained['text'])}. Give each of them, or name a column that joins "
+                    "them with --text-column."
+                )
             # The user may have joined the usual second text to the first.
             has_pair = record.fields.get("pair", {}).keys() - record.fields["text"].keys()
+            if paired and not has_pair:
+                raise InputError(
+                    f"{record.where} has one text, but the model reads two: "
+                    f"{_quoted(trained['text'] + trained['pair'])}. "
+                    "Give both, or set --text-column and --pair-column."
+                )
             present = ["text", "pair"] if has_pair else ["text"]
             parts = tuple(tidied(record.text(name, "\n")) for name in present)
+            if labels and not own.label_column and _names_its_labels(record):
+                _require_same_labels(first_labelled := first_labelled or record, record)
             yield Text(parts, _label(record, fields[-1], own) if labels else "", record)
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _names_its_labels(record: Record) -> bool:
+    """Whether the user chose the label column's name, and no tool did."""
+    cells = record.cells
+    return bool(record.fields["label"]) and not any(
+        is_from_tool(cells) for is_from_tool in (is_ours, is_prodigys, is_export)
+    )
+
+
+def _require_same_labels(first: Record, record: Record) -> None:
+    """Columns of different names may hold different things, such as a topic and a sentiment."""
+    if record.source == first.source:
+        return
+    one, other = (next(iter(each.fields["label"])) for each in (first, record))
+    if plain_name(one).removesuffix("s") != plain_name(other).removesuffix("s"):
+        raise InputError(
+            f"{first.source} has its labels under {one!r}, and {record.source} under {other!r}. "
+            "If they are labels of the same kind, give the columns one name."
+        )
 
 
 def tidied(text: str) -> str:
@@ -133,7 +205,8 @@ def usable(
             f"Only one of {texts[0].record.where} and {odd.record.where} has a second text. "
             "Give every record one, or none."
         )
-    return latest(texts, lambda text: class_key(text.label))
+    refuse_reviewed_twice(texts)
+    return texts
 
 
 def _may_sum_up(last: Text, above: list[Text], *, classes: bool) -> bool:
@@ -157,7 +230,7 @@ def require_one_label(texts: Iterable[Text]) -> None:
 
 def _says_no_labels(record: Record) -> bool:
     """In a row that `suggest` or `review` wrote, an empty list is an answer."""
-    return GUESS in record.cells and [] in record.fields["label"].values()
+    return is_ours(record.cells) and [] in record.fields["label"].values()
 
 
 def marks_of_no_class(texts: Sequence[Text]) -> set[str]:
@@ -202,6 +275,8 @@ def _records(source: Source, fields: list[Field], options: Reading, split: str) 
     if path and os.path.isdir(path):
         rows = class_folder_rows(path, options.encoding, labels=labels, split=split)
         return as_records(rows, fields, str(path))
+    if options.where:
+        return read_records(source, fields, options)
     as_table = options.no_header or options.delimiter or any(field.given for field in fields)
     if path and not as_table and suffix_of(path) not in TABLE_SUFFIXES - {".tsv", ".tab"}:
         if is_fasttext(file := TextFile(path, options.encoding)):
@@ -214,12 +289,19 @@ def _records(source: Source, fields: list[Field], options: Reading, split: str) 
 
 def _label(record: Record, field: Field, options: Reading) -> str:
     """Return the label as text. A cell that lists labels becomes a list in the record."""
+    if not record.fields["label"]:
+        if options.skip_unlabelled:
+            return ""
+        raise InputError(
+            f"{record.where} lacks the label that other records have. Add it, or leave such rows "
+            "out with --skip-unlabelled."
+        )
     (column, value), *others = record.fields["label"].items()
     if others:
         cells = [record.string(cell, name).strip() for name, cell in record.fields["label"].items()]
         return str(cells) if any(cells) else ""
     usual = plain_name(column) in ("label", plain_name(field.usual[0][0]))
-    if not field.given and (not usual or isinstance(record.cells.get("accept"), list)):
+    if not field.given and (not usual or (is_prodigys(record.cells) and "accept" in record.cells)):
         rivals = [name for name in record.cells if plain_name(name) in map(plain_name, LABEL_NAMES)]
         if len(rivals) > 1:
             raise InputError(

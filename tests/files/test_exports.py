@@ -1,4 +1,4 @@
-"""Columns that reject or correct a row, and annotators who disagree. All data is model-written."""
+"""Exports of labelling tools, each known by all of its columns. All data is model-written."""
 
 import csv
 import json
@@ -40,86 +40,90 @@ def with_column(task, column, good, bad):
     return [TASKS[task](at) | {column: it} for at, it in enumerate([good, bad, good, good])]
 
 
+HASHES = {"_input_hash": 1, "_task_hash": 2}
+ARGILLA_1 = {"annotation": "", "annotation_agent": "ann"}
+
+
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize(
-    "column",
-    [
-        ("answer", "accept", "reject"),
-        ("answer", "accept", "ignore"),
-        ("status", "Validated", "Discarded"),
-        ("mood.responses.status", ["submitted"], ["discarded"]),
-        ("is_deleted", False, True),
-        ("Exclude", "", "x"),
-        ("keep", "WAHR", "FALSCH"),
-        ("keep", "x", ""),
-        ("sample_weight", 0.5, 0.0),
-    ],
-)
-def test_a_row_that_is_ruled_out_is_left_out_and_counted(task, column):
+@pytest.mark.parametrize("answer", ["reject", "ignore"])
+def test_prodigys_answer_counts_only_beside_its_hashes(task, answer):
+    rows = with_column(task, "answer", "accept", answer)
+    assert len(read(task, rows)) == 4
     with recorded() as changes:
-        assert read(task, with_column(task, *column)) == ["t0", "t2", "t3"]
+        assert read(task, [row | HASHES for row in rows]) == ["t0", "t2", "t3"]
     assert changes.as_result() == {"data_changes": {"rows_left_out": 1}}
 
 
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("column", [("Review status", "ok", "Rejected"), ("approved", 1, 0)])
-def test_a_column_that_may_rule_a_row_out_gets_a_question(task, column):
-    with pytest.raises(InputError, match=f"Record 2 has .* under {column[0]}.*rename it to note"):
-        read(task, with_column(task, *column))
-    assert len(read(task, with_column(task, "note", *column[1:]))) == 4
-
-
-@pytest.mark.parametrize(
-    "column",
-    [("status", "open", "closed"), ("skip", 7, 1), ("weight", 3, 0), ("answer", "Why?", "ignore")],
-)
-def test_an_ordinary_column_rules_nothing_out(column):
-    assert len(read("classify", with_column("classify", *column))) == 4
-
-
-def test_no_row_is_ruled_out_by_its_own_label_or_from_predictions():
-    rows = with_column("classify", "is_deleted", 0, 1)
-    assert labels(rows, label_column="is_deleted") == list("0100")
+def test_an_export_is_read_completely_or_refused():
+    rows = [row | HASHES for row in with_column("classify", "answer", "accept", "maybe")]
+    with pytest.raises(InputError, match="Record 2: Prodigy's answer must be"):
+        labels(rows)
     assert len(list(read_texts(rows, Reading(), labels=False))) == 4
 
 
 def test_prodigys_yes_or_no_to_one_label():
     answers = "accept", "reject", "ignore"
-    rows = [{"text": it, "label": "SPAM", "answer": it} for it in answers]
+    rows = [{"text": it, "label": "SPAM", "answer": it} | HASHES for it in answers]
     with pytest.raises(InputError, match="--label-column answer"):
         labels(rows)
     assert labels(rows, label_column="answer") == ["accept", "reject"]
 
 
 def test_prodigys_accepted_options():
-    rows = [{"text": "t", "accept": [it], "answer": "accept"} for it in "ab"]
+    rows = [{"text": "t", "accept": [it], "answer": "accept"} | HASHES for it in "ab"]
     assert labels([*rows, rows[0] | {"answer": "reject"}]) == ["a", "b"]
     with pytest.raises(InputError, match="accept or label. Set --label-column"):
         labels([it | {"label": "old"} for it in rows])
 
 
-def test_a_corrected_label_replaces_the_first():
-    rows = with_column("classify", "Corrected label", "", "new")
-    with recorded() as changes:
-        assert labels(rows) == ["c0", "new", "c2", "c3"]
-    assert changes.as_result() == {"data_changes": {"labels_corrected": 1}}
-    assert labels(rows, label_column="label")[1] == "c1"
+def test_argillas_status_counts_only_beside_its_annotation():
+    rows = with_column("classify", "status", "Validated", "Discarded")
+    assert labels(rows) == ["c0", "c1", "c2", "c3"]
+    assert labels([row | ARGILLA_1 for row in rows]) == ["c0", "c2", "c3"]
 
 
-@pytest.mark.parametrize(
-    "column", ["final_label", "label_fixed", "mood.responses", "corrected_label"]
-)
-def test_a_rival_label_gets_a_question(column):
-    rows = with_column("classify", column, "no", "yes")
-    with pytest.raises(InputError, match=f"either label or {column} .*--label-column"):
-        labels(rows)
-    assert labels(rows, label_column=column) == ["no", "yes", "no", "no"]
+def test_argillas_submitted_responses_vote(tmp_path):
+    answers = [
+        (["good"], ["submitted"]),
+        (["bad"], ["discarded"]),
+        (["good", "bad", "bad"], ["submitted"] * 3),
+        (["good", "bad"], ["submitted"] * 2),
+        (["bad", "good"], ["draft", "submitted"]),
+        (None, None),
+    ]
+    rows = [
+        {"text": "t", "label": "old", "mood.responses": given, "mood.responses.status": statuses}
+        for given, statuses in answers
+    ]
+    for source in rows, as_csv(tmp_path / "a.csv", rows):
+        with pytest.raises(InputError, match="under mood.responses. Set --label-column"):
+            labels(source)
+        with recorded() as changes:
+            assert labels(source, label_column="mood.responses") == ["good", "bad", "good"]
+        assert changes.as_result() == {"data_changes": {"rows_left_out": 3}}
+
+
+@pytest.mark.parametrize("column", ["label", "kto_tag"])
+def test_preference_data_says_of_every_reply_whether_it_is_wanted(column):
+    assert read("replies", with_column("replies", column, True, False)) == ["t0", "t2", "t3"]
+    assert len(read("replies", with_column("replies", column, "maths", "false"))) == 4
+
+
+def test_a_released_file_from_review_keeps_its_corrections_and_its_pairs(tmp_path):
+    (path := tmp_path / "checked.csv").write_text(
+        "text,hypothesis,label,corrected_label,row,suggested_label,doubt,same_text_as\n"
+        "a,b,x,y,2,y,0.9,\nc,d,x,,1,x,0.1,\n",
+        encoding="utf-8-sig",
+    )
+    rows = read_texts(path, Reading(), labels=True)
+    assert [(it.parts, it.label) for it in rows] == [(("a", "b"), "y"), (("c", "d"), "x")]
 
 
 def minimal(tasks):
     return [
         {**task["data"], "id": task["id"], "s": it["result"][0]["value"]["choices"][0]}
         | {"annotator": it["completed_by"], "annotation_id": it["id"]}
+        | {"created_at": "", "updated_at": "", "lead_time": 1}
         for task in tasks
         for it in task["annotations"]
     ]

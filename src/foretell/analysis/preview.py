@@ -1,0 +1,85 @@
+"""What was read, shown before training. A person sees here the misreads that no rule foresees."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from foretell.progress import is_shown, notify
+from foretell.tasks.choose.records import Question
+from foretell.tasks.replies.conversations import Conversation
+from foretell.tasks.splits import Labelled
+from foretell.tasks.tag.entities import is_bio, spans_of
+from foretell.tasks.tag.records import Tagged
+from foretell.tasks.text.records import Text
+
+_CHARACTERS, _ITEMS = 100, 12  # shown of a text, and of a list
+_CLASSES = 40  # of more than these, the commonest and the rarest are shown
+
+
+def preview(data: Any) -> None:
+    """Show the first row of a recipe's data, and the count of each class."""
+    if not is_shown():
+        return
+    if not isinstance(data, Labelled):  # running text
+        pieces = (piece for document in data.documents for piece in document.pieces())
+        notify(f"The text starts: {_quoted(next(filter(str.strip, pieces), ''))}")
+        return
+    if not data.train:
+        return
+    first, names = data.train[0], data.facts.get("labels", [])
+    where = first.where if isinstance(first, Conversation) else first.record.where
+    parts = (f"\n  {name}: {_quoted(value)}" for name, value in _parts(first, names))
+    notify(f"The first row, {where}:{''.join(parts)}")
+    if isinstance(first, Text) and not names:
+        values = [text.target for text in data.train]
+        notify(f"The labels run from {min(values):.15g} to {max(values):.15g}.")
+    elif isinstance(first, Text):
+        counts = Counter(dict.fromkeys(names, 0))  # a class may have only its name
+        counts.update(name for text in data.train for name in _classes(text, names) or [None])
+        _show_counts("Rows of each class", counts)
+    elif isinstance(first, Question):
+        _show_counts("Right answers", Counter(question.label + 1 for question in data.train))
+    elif isinstance(first, Tagged) and is_bio(names):
+        spans = (span for item in data.train for span in spans_of(item.labels, item.offsets))
+        _show_counts("Entities of each type", Counter(kind for *_, kind in spans))
+    elif isinstance(first, Tagged):
+        _show_counts("Tags", Counter(tag for item in data.train for tag in item.labels))
+
+
+def _parts(item: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
+    if isinstance(item, Text):
+        label = _classes(item, names) if names else item.target
+        if names and isinstance(item.target, int):
+            label = names[item.target]
+        return [*zip(("text", "second text"), item.parts, strict=False), ("label", label)]
+    if isinstance(item, Question):
+        answer = item.choices[item.label or 0]
+        return [("context", item.context), ("options", item.choices), ("answer", answer)]
+    if isinstance(item, Tagged):
+        return [(f"{item.per}s", item.units), ("tags", item.labels)]
+    return [(message["role"], message["content"]) for message in item.messages[:_ITEMS]]
+
+
+def _classes(text: Text, names: Sequence[str]) -> list[str]:
+    return [names[at] for at in (text.target if isinstance(text.target, tuple) else [text.target])]
+
+
+def _show_counts(title: str, counts: Counter[Any]) -> None:
+    def named(name: str | int | None) -> str:
+        if name is None:
+            return "no label"
+        return f"option {name}" if isinstance(name, int) else _quoted(name)
+
+    shown = [f"{named(name)}: {count:,}" for name, count in counts.most_common()]
+    if (more := len(shown) - _CLASSES) > 0:
+        shown[_CLASSES // 2 : -_CLASSES // 2] = [f"and {more:,} more"]
+    notify(f"{title}: {', '.join(shown)}")
+
+
+def _quoted(value: Any) -> str:
+    """`repr` spells out line breaks, and whatever a terminal would obey or hide."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_quoted, value[:_ITEMS]))}{', ...' if value[_ITEMS:] else ''}]"
+    if isinstance(value, str):
+        return repr(value[:_CHARACTERS]) + ("..." if value[_CHARACTERS:] else "")
+    return f"{value:.15g}"
