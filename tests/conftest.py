@@ -6,11 +6,13 @@ import json
 import os
 import random
 import shutil
+import string
 from pathlib import Path
 from typing import NamedTuple
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in a child
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-cached-models")
 
 import pytest
@@ -18,6 +20,7 @@ import safetensors.torch
 import tokenizers
 import torch
 import transformers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from foretell.cli import main
 from foretell.nn import config as presets
@@ -194,31 +197,73 @@ def published(publish):
     return {family: publish(family) for family in FAMILIES}
 
 
-def encoder_tokenizer(family):
-    """BERT's word pieces with segments, or RoBERTa's byte-level BPE with two separators."""
-    texts = [prose(2000), " ".join(COLOURS * 5)]
-    if family in ("bert", "distilbert", "modernbert", "deberta-v2"):
-        letters = [
-            start + letter for start in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz"
-        ]
-        tokens = dict.fromkeys(
-            ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *WORDS, *COLOURS]
-        )
-        vocabulary = {token: index for index, token in enumerate(tokens)}
-        return tokenizers.implementations.BertWordPieceTokenizer(vocabulary)._tokenizer
+def word_pieces(specials):
+    letters = [start + letter for start in ("", "##") for letter in string.ascii_lowercase]
+    tokens = dict.fromkeys([*specials, *letters, *WORDS, *COLOURS])
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    tokenizer = tokenizers.Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    return tokenizer
+
+
+def byte_pairs(specials):
     trained = tokenizers.implementations.ByteLevelBPETokenizer()
-    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    texts = [prose(2000), " ".join(COLOURS * 5)]
     trained.train_from_iterator(texts, 330, special_tokens=specials, show_progress=False)
-    trained.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
     return trained._tokenizer
+
+
+def sentence_pieces(specials):
+    """As converted from SentencePiece: the special tokens are pieces, and have the best score."""
+    characters = "▁" + string.ascii_letters + string.digits + string.punctuation
+    pieces = [(token, 0.0) for token in specials] + [(letter, -8.0) for letter in characters]
+    pieces += [("▁" + word, -5.0) for word in (*WORDS, *COLOURS, "(")]
+    pieces += [(first + second, -9.0) for first in "aeioustr" for second in string.ascii_lowercase]
+    tokenizer = tokenizers.Tokenizer(models.Unigram(pieces, unk_id=3))
+    tokenizer.decoder = decoders.Metaspace()
+    return tokenizer
+
+
+def encoder_tokenizer(family):
+    """A tiny tokenizer of the kind that the family is published with."""
+    square, angled = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"], ["<s>", "<pad>", "</s>", "<unk>"]
+    build, specials = {
+        "bert": (word_pieces, [*square, "[MASK]"]),
+        "distilbert": (word_pieces, [*square, "[MASK]"]),
+        "mpnet": (word_pieces, [*angled, "[UNK]", *(f"[unused{n}]" for n in range(250))]),
+        "roberta": (byte_pairs, angled),
+        "modernbert": (byte_pairs, square),
+        "xlm-roberta": (sentence_pieces, [*angled, "<mask>"]),
+        "deberta-v2": (sentence_pieces, ["[PAD]", "[CLS]", "[SEP]", "[UNK]"]),
+    }[family]
+    tokenizer = build(specials)
+    tokenizer.add_special_tokens(specials)
+    if family == "xlm-roberta":
+        tokenizer.normalizer = normalizers.NFKC()
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    if family == "deberta-v2":
+        spaces = normalizers.Replace(tokenizers.Regex(r"\s+"), " ")
+        steps = [normalizers.Strip(), normalizers.NFKC(), spaces]
+        tokenizer.normalizer = normalizers.Sequence(steps)
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Metaspace()])
+    if "<s>" in specials:
+        tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    else:
+        end, start = ((token, specials.index(token)) for token in ("[SEP]", "[CLS]"))
+        tokenizer.post_processor = processors.BertProcessing(end, start)
+    return tokenizer
 
 
 @pytest.fixture(scope="session")
 def publish_encoder(tmp_path_factory):
     """Save a random encoder, with the head of some other task, as a Hugging Face folder."""
 
-    def save(family, kind=transformers.AutoModelForMaskedLM, **changes):
-        folder, tokenizer = tmp_path_factory.mktemp(family), encoder_tokenizer(family)
+    def save(family, kind=transformers.AutoModelForMaskedLM, tokenizer_of=None, **changes):
+        folder = tmp_path_factory.mktemp(family)
+        tokenizer = encoder_tokenizer(tokenizer_of or family)
         settings = {
             "vocab_size": tokenizer.get_vocab_size(),
             "max_position_embeddings": 200,

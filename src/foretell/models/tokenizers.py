@@ -17,7 +17,7 @@ from foretell.models.hub import ModelFiles
 from foretell.models.sentences import SentenceSettings
 from foretell.progress import notify
 from foretell.tokens.template import Template
-from foretell.tokens.tokenizer import END_OF_TEXT, Tokenizer
+from foretell.tokens.tokenizer import END_OF_TEXT, Tokenizer, keep_special_tokens_as_text
 
 _USUAL_SPECIALS = END_OF_TEXT, "<s>", "</s>", "<pad>", "<unk>", "<mask>"
 
@@ -34,6 +34,8 @@ def read_published(
     backend = _read_backend(files, options, is_gpt1=family is gpt1.GPT1)
     if family is gpt1.GPT1 and getattr(backend.model, "end_of_word_suffix", None):
         return gpt1.make_tokenizer(backend.model), None
+    if OWN_SETTINGS not in settings:  # our own export reads a text as its run did
+        keep_special_tokens_as_text(backend)
     if family.classifier is None:
         return _with_ends(backend, files, settings, options), None
     segmented = family.config(settings).segments > 1
@@ -62,8 +64,7 @@ def _read_backend(files: ModelFiles, options: Settings, *, is_gpt1: bool) -> tok
         backend = _word_pieces(vocabulary, options)
     else:
         raise files.lacking(
-            "It has no tokenizer.json, vocab.json or vocab.txt. Write one with transformers: "
-            "AutoTokenizer.from_pretrained(MODEL).save_pretrained(MODEL)."
+            f"It has no tokenizer.json, vocab.json or vocab.txt. {_conversion_advice(files)}"
         )
     named = [_content(it) for name, it in options.items() if name.endswith("_token")]
     named += map(_content, options.get("additional_special_tokens") or ())
@@ -73,6 +74,17 @@ def _read_backend(files: ModelFiles, options: Settings, *, is_gpt1: bool) -> tok
     known = backend.get_vocab()
     backend.add_special_tokens([it for it in (*_USUAL_SPECIALS, *named) if it in known])
     return backend
+
+
+def _conversion_advice(files: ModelFiles) -> str:
+    """A folder with a hub model's name would hide that model, so its copy gets another name."""
+    write = "Write one with transformers and sentencepiece:"
+    convert = "AutoTokenizer.from_pretrained({0}).save_pretrained({0})"
+    if files.folder:
+        return f"{write} {convert.format(repr(str(files.folder)))}."
+    name = files.name.partition("@")[0]
+    download = f"snapshot_download({name!r}, revision={files.revision!r}, local_dir=NEW)"
+    return f"{write} huggingface_hub.{download}; {convert.format('NEW')}. Then give the folder NEW."
 
 
 def _word_pieces(vocabulary: Path, options: Settings) -> tokenizers.Tokenizer:

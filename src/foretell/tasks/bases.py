@@ -99,7 +99,8 @@ def loaded(stored: StoredModel, texts: Sequence[str], options: Training, share: 
     if 2 * sum(tokenizer.knows_none(tokenizer.encode(it)) for it in sample) > len(sample):
         raise InputError(
             "The base model's vocabulary has none of the words in most of these texts. "
-            f"Give a --base that knows their language, such as {_ANY_LANGUAGE}, or --base scratch."
+            "Give --base scratch, which learns a vocabulary from them, or a --base that was "
+            "trained on their script."
         )
     if options.freeze is not None or options.depth:
         depth = options.depth or config.layers

@@ -1,6 +1,8 @@
 """Text to tokens and back. Every kind of tokenizer is stored as one `tokenizer.json`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -45,8 +47,11 @@ class Tokenizer:
         backend.encode_special_tokens = True  # "<|endoftext|>" in a user's text is only text
         self.backend, self.start, self.end, self.other_ends = backend, start, end, list(other_ends)
         self.chat = chat
-        unknown = getattr(backend.model, "unk_token", None)
-        self.unknown: int | None = backend.token_to_id(unknown) if unknown else None
+        self.unknown = _unknown_id(backend)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the table of characters, which takes 9 MB and is quick to make again."""
+        return {name: value for name, value in vars(self).items() if name != "_character_ids"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -159,6 +164,35 @@ class Detokenizer:
         known, whole = self._decode(self._context), self._decode(self._context + self._held)
         # One bad byte can spoil the run of bytes that it joins, though that was text before.
         return whole[len(known) :] if whole.startswith(known) else self._decode(self._held)
+
+
+def _unknown_id(backend: tokenizers.Tokenizer) -> int | None:
+    if not isinstance(backend.model, models.Unigram):
+        name = getattr(backend.model, "unk_token", None)
+        return backend.token_to_id(name) if name else None
+    # Unigram does not expose its `unk_id`, so give it a code point that is no character.
+    with suppress(Exception):  # which it raises if it has none
+        (token,) = backend.model.tokenize("\U0010ffff")  # with byte fallback there are four
+        return int(token.id)
+    return None
+
+
+def keep_special_tokens_as_text(backend: tokenizers.Tokenizer) -> None:
+    """Stop a Unigram model from reading "[SEP]" in a text as the special token.
+
+    Its special tokens are also pieces of its vocabulary, which `encode_special_tokens` does not
+    reach. So each such spelling is split before its last character. The rule is stored in
+    tokenizer.json, and so holds in every library that reads an export.
+    """
+    if not isinstance(backend.model, models.Unigram):
+        return
+    added = backend.get_added_tokens_decoder().values()
+    names = sorted(token.content for token in added if token.special and len(token.content) > 1)
+    pattern = "|".join(f"{re.escape(name[:-1])}(?={re.escape(name[-1])})" for name in names)
+    if names:
+        own = [backend.pre_tokenizer] if backend.pre_tokenizer else []
+        split = pre_tokenizers.Split(tokenizers.Regex(pattern), "merged_with_previous")
+        backend.pre_tokenizer = pre_tokenizers.Sequence([*own, split])
 
 
 def require_whole(text: str) -> str:

@@ -67,7 +67,7 @@ DEBERTA = replace(
     settings=_settings,
     supported={"hidden_act": ("gelu",)},
     prefix="deberta.",
-    unused=("position_embeddings.weight",),
+    unused=("position_embeddings.weight", "_embeddings._weight"),  # mDeBERTa has the second
     modules=BERT.modules
     | {
         "relative_embedding": "encoder.rel_embeddings",
