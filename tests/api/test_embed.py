@@ -66,3 +66,13 @@ def test_a_run_embeds_with_its_own_weights_before_and_after_saving(
     np.testing.assert_allclose(model.embed(TEXTS[2:3]), vectors[2:3], atol=1e-5)
     if model.summary["best_step"]:
         assert not np.allclose(foretell.load(base).embed(TEXTS), vectors, atol=1e-4)
+
+
+def test_outer_spaces_count_as_they_do_in_sentence_transformers(encoders):
+    folder, reference = encoders["roberta"]
+    texts = [" cat sat", "cat sat \n", "cat sat"]
+    ids = [torch.tensor([encoder_tokenizer("roberta").encode(text).ids]) for text in texts]
+    means = torch.stack([reference.base_model(row).last_hidden_state[0].mean(0) for row in ids])
+    found = foretell.load(folder).embed(texts)
+    np.testing.assert_allclose(found, torch.nn.functional.normalize(means).detach(), atol=1e-5)
+    assert not np.allclose(found[0], found[2], atol=1e-3)

@@ -3,12 +3,16 @@
 import hashlib
 import http.server
 import json
+import re
 import shutil
 import threading
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
+import transformers
+from conftest import colour_texts, write_jsonl
 from huggingface_hub import constants
 from test_sentence_folders import sentence_folder
 
@@ -19,18 +23,28 @@ from foretell.runs.loading import StoredModel, load_backbone
 OLD, NEW, NAME = "a" * 40, "b" * 40, "some/model"
 
 
+def tree_entry(folder, name):
+    content = (folder / name).read_bytes()
+    oid = hashlib.sha1(content).hexdigest()
+    return {"type": "file", "path": name.as_posix(), "size": len(content), "oid": oid}
+
+
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub, path = self.server, self.path.partition("?")[0]
         hub.asked.append(path)
-        if path.startswith("/api/"):
+        if "/tree/" in path:
+            revision, name = path.partition("/tree/")[2], "tree"
+        elif path.startswith("/api/"):
             revision, name = path.partition("/revision/")[2] or "main", "listing"
         else:
             revision, _, name = path.partition("/resolve/")[2].partition("/")
         commit = hub.branches.get(revision, revision)
         folder, content = hub.commits.get(commit, Path("nowhere")), b""
-        if name == "listing":
-            names = (it.relative_to(folder) for it in folder.rglob("*") if it.is_file())
+        names = [it.relative_to(folder) for it in folder.rglob("*") if it.is_file()]
+        if name == "tree":
+            content = json.dumps([tree_entry(folder, file) for file in names]).encode()
+        elif name == "listing":
             files = [{"rfilename": it.as_posix()} for it in names]
             content = json.dumps({"id": NAME, "sha": commit, "siblings": files}).encode()
         elif (folder / name).is_file():
@@ -139,3 +153,110 @@ def test_a_missing_run_is_not_looked_up(command, hub, tmp_path, monkeypatch):
         foretell.load(NAME)
     assert not hub.asked
     assert foretell.load(f"{NAME}@main").task == "lm"
+
+
+def test_a_missing_run_is_not_blamed_on_the_hub(command, hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # which has no folder of runs yet
+    result = command("generate", "runs/letters")
+    assert result.status == 2 and "No such run, and no model folder: runs/letters" in result.err
+    with pytest.raises(foretell.InputError, match="No such run"):
+        foretell.load("runs/letters")
+    assert not hub.asked
+    for status in 401, 503:  # any other name may be meant for either
+        hub.statuses = {"*": status}
+        with pytest.raises(foretell.InputError, match="no run or folder out/letters, and"):
+            foretell.load("out/letters")
+
+
+@pytest.fixture
+def first_token_model(hub, encoders, tmp_path):
+    """Publish a model that pools by its first token, and return its vectors."""
+    pooling = {"pooling_mode": "cls"}
+    folder = sentence_folder(encoders["bert"].folder, tmp_path / "cls", pooling=pooling)
+    (folder / ".gitattributes").write_text("*.safetensors filter=lfs", encoding="utf-8")
+    hub.commits[OLD] = folder
+    return foretell.load(folder).embed(["the cat sat"])
+
+
+def answer_after(monkeypatch, seconds):
+    """Make the hub take so long to list files, without the wait."""
+
+    def model_info(name, revision, timeout):
+        if timeout < seconds:
+            raise TimeoutError
+        return huggingface_hub.hf_api.api.model_info(name, revision=revision)
+
+    monkeypatch.setattr(huggingface_hub, "model_info", model_info)
+
+
+AS_TRANSFORMERS_LEAVES_IT = ["config.json", "tokenizer.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize("cached", [["config.json"], AS_TRANSFORMERS_LEAVES_IT])
+def test_a_slow_hub_supplies_what_the_cache_lacks(hub, first_token_model, monkeypatch, cached):
+    for name in cached:
+        huggingface_hub.hf_hub_download(NAME, name)
+    hub.branches["main"] = NEW  # the rest must come from the commit that is cached
+    answer_after(monkeypatch, 5)
+    np.testing.assert_array_equal(foretell.load(NAME).embed(["the cat sat"]), first_token_model)
+    answer_after(monkeypatch, float("inf"))
+    np.testing.assert_array_equal(foretell.load(NAME).embed(["the cat sat"]), first_token_model)
+
+
+@pytest.mark.parametrize("more", [[], ["modules.json"]])
+def test_a_pooling_that_the_cache_cannot_tell_is_not_guessed(
+    command, hub, first_token_model, monkeypatch, tmp_path, more
+):
+    for name in AS_TRANSFORMERS_LEAVES_IT + more:
+        huggingface_hub.hf_hub_download(NAME, name)
+    answer_after(monkeypatch, float("inf"))
+    with pytest.raises(foretell.InputError, match="Load it once with a network"):
+        foretell.load(NAME)
+    data = write_jsonl(tmp_path / "a.jsonl", colour_texts(9))
+    result = command("train", "classify", data, "--base", NAME, "--out", tmp_path / "run")
+    assert result.status == 2 and "the cache does not say" in result.err
+    answer_after(monkeypatch, 5)
+    assert command("train", "classify", data, "--base", NAME, "--out", tmp_path / "run").status == 0
+    assert load_backbone(tmp_path / "run").pooling == "cls"
+
+
+def test_a_plain_encoder_loads_offline_from_its_folder_or_a_whole_download(
+    hub, encoders, tmp_path, monkeypatch
+):
+    hub.commits[OLD] = folder = Path(shutil.copytree(encoders["bert"].folder, tmp_path / "plain"))
+    (folder / ".gitattributes").write_text("*.safetensors filter=lfs", encoding="utf-8")
+    for name in AS_TRANSFORMERS_LEAVES_IT:
+        huggingface_hub.hf_hub_download(NAME, name)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(foretell.InputError, match="its cached folder: ") as refusal:
+        foretell.load(NAME)
+    assert load_backbone(str(refusal.value).partition("folder: ")[2]).family == "bert"
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    huggingface_hub.snapshot_download(NAME)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_backbone(NAME).family == "bert"
+
+
+@pytest.mark.parametrize("on_hub", [True, False])
+def test_the_advice_for_a_sentencepiece_model_hides_nothing(
+    command, hub, encoders, tmp_path, monkeypatch, on_hub
+):
+    source = Path(encoders["deberta-v2"].folder)
+    hub.commits[OLD] = folder = Path(shutil.copytree(source, tmp_path / "spm"))
+    (folder / "tokenizer.json").rename(folder / "spm.model")
+    monkeypatch.chdir(tmp_path)
+    model = NAME if on_hub else folder
+    result = command("attention", model, "a cat", "--out", "a.html")
+    with pytest.raises(foretell.InputError, match="no tokenizer.json") as refusal:
+        foretell.load(model)
+    assert result.status == 2 and str(refusal.value) in result.err
+
+    class AutoTokenizer:  # the real one needs the sentencepiece package to convert the file
+        @staticmethod
+        def from_pretrained(path):
+            return transformers.PreTrainedTokenizerFast(tokenizer_file=f"{path}/spm.model")
+
+    advice = re.search(r"sentencepiece: (.*\))\.", str(refusal.value))[1]
+    exec(advice, {"huggingface_hub": huggingface_hub, "AutoTokenizer": AutoTokenizer, "NEW": "new"})
+    assert load_backbone("new" if on_hub else folder).family == "deberta-v2"
+    assert not Path(NAME).exists()

@@ -9,7 +9,7 @@ import peft
 import pytest
 import torch
 import transformers
-from conftest import colour_texts, encoder_tokenizer
+from conftest import colour_texts, encoder_tokenizer, write_jsonl
 
 import foretell
 from foretell.runs.loading import load_backbone
@@ -122,3 +122,35 @@ def test_an_adapter_is_refused_with_advice_that_works(command, published, bpe, t
     ids = torch.tensor([[0, *bpe.encode("the cat")]])
     expected = -tuned(ids, labels=ids).loss.item() * (ids.size(1) - 1)
     assert foretell.load(new).score("the cat").log_prob == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"whole": {"model_type": "CrossEncoder"}}, "not trained to compare sentences"),
+        ({"more": ["Dense", "Normalize"]}, "a Dense module"),
+        ({"pooling": {"pooling_mode": "max"}}, "max pooling"),
+    ],
+)
+def test_zero_shot_refuses_a_model_whose_vectors_it_would_not_use(
+    command, encoders, tmp_path, changes, cause
+):
+    base = sentence_folder(encoders["bert"].folder, tmp_path / "base", **changes)
+    if "whole" in changes:  # a CrossEncoder is saved with the first module alone
+        modules = json.loads((base / "modules.json").read_bytes())
+        (base / "modules.json").write_text(json.dumps(modules[:1]), encoding="utf-8")
+    with pytest.raises(foretell.InputError, match=cause):
+        foretell.load(base).predict(TEXTS, task="classify", classes=["red", "blue"])
+    data = write_jsonl(tmp_path / "a.jsonl", colour_texts(9))
+    result = command("predict", base, data, "--task", "classify", "--label-words", "a=red,b=blue")
+    assert result.status == 2 and cause in result.err
+    assert foretell.train("classify", data, base=base, steps=1).task == "classify"  # the remedy
+
+
+def test_suggest_does_not_call_a_sentence_encoder_a_language_model(command, encoders, tmp_path):
+    base = sentence_folder(encoders["bert"].folder, tmp_path / "base")
+    data = write_jsonl(tmp_path / "a.jsonl", colour_texts(9))
+    result = command("suggest", base, data, "--out", tmp_path / "next.csv")
+    assert result.status == 2 and "has learned no labels" in result.err
+    with pytest.raises(foretell.InputError, match="has learned no labels"):
+        foretell.suggest(base, TEXTS)

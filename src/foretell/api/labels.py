@@ -76,8 +76,9 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
     else:
         model = Model(model, device=options.device)
     if model.task not in ("classify", "tag"):
+        kind = "has learned no labels" if model.task == "lm" else f"is for {model.task}"
         raise InputError(
-            f"suggest needs a classifier or a tagger, and this model is for {model.task}. "
+            f"suggest needs a classifier or a tagger, and this model {kind}. "
             "Label a few rows of each class, and train classify on them first."
         )
     out, reading = options.out, options.part(Reading)

@@ -25,7 +25,6 @@ _POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "cls": lambda states: states[0],
     "lasttoken": lambda states: states[-1],
 }
-_KNOWN_MODULES = "Transformer", "Pooling", "Normalize"
 
 
 @torch.inference_mode()
@@ -74,9 +73,7 @@ def _pooling(backbone: Backbone) -> Callable[[Tensor], Tensor]:
     """Refuse a folder whose vectors would not be those of sentence-transformers."""
     settings = backbone.sentences
     mode = "cls" if backbone.pooling == "cls" else settings.pooling  # a run stores only the first
-    lacking = [f"a {it} module" for it in settings.modules if it not in _KNOWN_MODULES]
-    if mode not in _POOLINGS:
-        lacking.append(f"{mode} pooling")
+    lacking = settings.not_followed(_POOLINGS)
     if settings.modules and not backbone.is_encoder:
         lacking.append("a decoder")
     if lacking:

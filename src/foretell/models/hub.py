@@ -23,6 +23,7 @@ PICKLE_ADVICE = (
     "convert them to safetensors with transformers: AutoModel.from_pretrained(OLD)"
     ".save_pretrained(NEW), and likewise with AutoTokenizer."
 )
+_SECONDS, _SECONDS_IF_CACHED = 30, 3  # to wait for the hub's list of files
 _ADVICE = "Give a run folder, a Hugging Face folder, or a name such as openai-community/gpt2."
 
 
@@ -48,7 +49,11 @@ class ModelFiles:
         self._found: dict[str, Path | None] = {}
         self._failure: InputError | None = None  # why a file may only seem to be missing
         self._offline = False
-        self._listing = None if self.folder else self._list(path)
+        self._impatient = False  # the hub has had only the short wait
+        self._unchecked: list[str] = []  # files that are not cached, but that the hub may have
+        self._listing: set[str] | None = None
+        if not self.folder:
+            self._look_up(path)
 
     def find(self, name: str) -> Path | None:
         """Return the file's path, or None if the model has no such file."""
@@ -56,15 +61,7 @@ class ModelFiles:
             return self.folder / name if os.path.exists(self.folder / name) else None
         name = self._prefix + name
         if name not in self._found:
-            # The cache marks the files that a commit lacks, which serves while the hub is down.
-            cache = self._snapshot and self._snapshot.parents[1]
-            mark = cache and cache / ".no_exist" / str(self.revision) / name
-            is_absent = name not in self._listing if self._listing else mark and mark.exists()
-            self._found[name] = None if is_absent else self._download(name)
-            if mark and self._listing and is_absent:
-                with suppress(OSError):  # a read-only cache
-                    mark.parent.mkdir(parents=True, exist_ok=True)
-                    mark.touch()
+            self._found[name] = self._fetch(name)
         return self._found[name]
 
     def within(self, prefix: str) -> "ModelFiles":
@@ -80,25 +77,64 @@ class ModelFiles:
         """Say that a needed file is not there, unless its download is what failed."""
         return self._failure or InputError(message)
 
-    def _list(self, path: Path) -> set[str] | None:
-        """There is no listing offline, or on some mirrors. Files are then tried by name."""
+    def require_checked(self, name: str) -> None:
+        """Refuse to take this file for absent if only the cache was asked, and does not know."""
+        if self.find(name) is None and self._prefix + name in self._unchecked:
+            raise InputError(
+                f"The hub cannot be reached, and the cache does not say whether it has {name}, "
+                "which would change its vectors. Load it once with a network. If it is no "
+                f"sentence-transformers model, you can give its cached folder: {self._snapshot}"
+            )
+
+    def _look_up(self, path: Path) -> None:
         name, asked = self._repository, self._asked or None
         no_run = f"No such run, and no model folder: {self.name}."
         try:
             is_cached = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=asked)
         except errors.HFValidationError:
             raise InputError(f"{no_run} {_ADVICE}") from None
-        if "/" in name and path.parent.is_dir() and not (asked or is_cached):
+        is_local = path.parent.is_dir() or path.parent.name == "runs"  # where runs go by default
+        if "/" in name and is_local and not (asked or is_cached):
             raise InputError(f"{no_run} Check the path. For a model on the hub, give {name}@main.")
+        self._list(asked, impatient=bool(is_cached))
+
+    def _list(self, revision: str | None, *, impatient: bool) -> None:
+        """There is no listing offline, or on some mirrors. Files are then tried by name."""
+        self._impatient, self._offline, self._failure = impatient, False, None
+        seconds = _SECONDS_IF_CACHED if impatient else _SECONDS
         try:
-            seconds = 3 if is_cached else 30
-            info = huggingface_hub.model_info(name, revision=asked, timeout=seconds)
+            info = huggingface_hub.model_info(self._repository, revision=revision, timeout=seconds)
         except Exception as error:  # the HTTP client's errors share no base class with the hub's
             self._failure = self._explained(error, "model of that name")
             self._offline = not isinstance(error, errors.HfHubHTTPError)
-            return None
+            return
         self.revision = info.sha
-        return {it.rfilename for it in info.siblings or ()} or None
+        self._listing = {it.rfilename for it in info.siblings or ()} or None
+
+    def _fetch(self, name: str) -> Path | None:
+        if self._is_absent(name):
+            return None
+        if (path := self._download(name)) or not self._offline:
+            return path
+        if self._impatient:  # the cache holds only part of the model, so wait for the hub after all
+            self._list(self.revision or self._asked or None, impatient=False)
+            return self._fetch(name)
+        # Only a download of the whole repository brings .gitattributes.
+        if not (self._snapshot and (self._snapshot / ".gitattributes").exists()):
+            self._unchecked.append(name)
+        return None
+
+    def _is_absent(self, name: str) -> bool:
+        """The cache marks the files that a commit lacks, which serves while the hub is down."""
+        cache = self._snapshot and self._snapshot.parents[1]
+        mark = cache and cache / ".no_exist" / str(self.revision) / name
+        if not self._listing:
+            return bool(mark and mark.exists())
+        if mark and name not in self._listing:
+            with suppress(OSError):  # a read-only cache
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+        return name not in self._listing
 
     def _download(self, name: str) -> Path | None:
         if self._snapshot:  # so the model exists, and only this file can have failed
@@ -128,13 +164,13 @@ class ModelFiles:
         if (status := _status(error)) in (401, 403, 404):
             log_in = "If it is gated or private, ask for access on its page and log in with "
             return InputError(
-                f"{self.name} is not a folder, and the hub has no {what} that you may read "
-                f"(HTTP {status}). {_ADVICE}" + f" {log_in}`hf auth login`." * (status != 404)
+                f"There is no run or folder {self.name}, and the hub has no {what} that you may "
+                f"read (HTTP {status}). {_ADVICE}" + f" {log_in}`hf auth login`." * (status != 404)
             )
         cause = f"HTTP {status} for {what}" if status else type(error.__cause__ or error).__name__
         return InputError(
-            f"{self.name} is not a folder, and could not be downloaded from the hub ({cause}). "
-            "Check the name and the network and try again, or give a folder that holds the model."
+            f"There is no run or folder {self.name}, and it could not be downloaded from the hub "
+            f"({cause}). Check the name and the network, or give a folder that holds the model."
             + " HF_HUB_OFFLINE=1 uses only what is cached."
             * bool(self._snapshot)
         )

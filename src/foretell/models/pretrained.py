@@ -67,6 +67,8 @@ class Published:
         if not for_own_head:
             self.refuse_decoder_with_head()
         transformer = Transformer(self.config, weight_bytes=self.weight_bytes)  # or refuse it
+        if self.family.classifier:  # transformers never caches this file
+            self._root.require_checked("modules.json")
         sentences = read_sentence_settings(self._root, self._files)
         tokenizer, template = read_published(self._files, self._settings, self.family, sentences)
         if len(tokenizer) > self.config.vocab_size:

@@ -1,11 +1,14 @@
 """What a sentence-transformers folder says of how its encoder reads a text."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from foretell.models.files import intact, read_json
 from foretell.models.hub import ModelFiles
+
+_FOLLOWED_MODULES = "Transformer", "Pooling", "Normalize"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,11 @@ class SentenceSettings:
     max_tokens: int | None = None
     dimensions: int | None = None  # the first so many are kept
     modules: tuple[str, ...] = ()  # their classes, in order
+
+    def not_followed(self, poolings: Collection[str]) -> list[str]:
+        """Name the parts that its vectors depend on, other than the encoder and these poolings."""
+        parts = [f"a {kind} module" for kind in self.modules if kind not in _FOLLOWED_MODULES]
+        return parts if self.pooling in poolings else [*parts, f"{self.pooling} pooling"]
 
 
 def modules(files: ModelFiles) -> dict[str, str]:
@@ -32,6 +40,10 @@ def read_sentence_settings(root: ModelFiles, transformer: ModelFiles) -> Sentenc
     most = transformer.settings("tokenizer_config.json").get("model_max_length")
     if not (places := modules(root)):
         return SentenceSettings(max_tokens=most)
+    transformer.require_checked("sentence_bert_config.json")
+    root.require_checked("config_sentence_transformers.json")
+    if "Pooling" in places:
+        root.require_checked(places["Pooling"] + "config.json")
     own = transformer.settings("sentence_bert_config.json")
     whole = root.settings("config_sentence_transformers.json")
     pooling = root.settings(places["Pooling"] + "config.json") if "Pooling" in places else {}

@@ -12,6 +12,7 @@ from foretell.files.tables import Record, Source
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.tasks.classes import class_key, class_names
+from foretell.tasks.text.class_list import read_classes
 from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.decoder_recipe import CATEGORY
 from foretell.tasks.text.features import Features
@@ -20,7 +21,7 @@ from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import Rows, nearest_mean
 from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import OneClass
-from foretell.tasks.text.unlabelled import as_examples, read_classes
+from foretell.tasks.text.unlabelled import as_examples
 
 
 def zero_shot(
@@ -28,7 +29,8 @@ def zero_shot(
 ) -> TextModel:
     """The classes are those of --classes or --label-words, and those in any labelled data."""
     seen = [it.label for it in read_texts(*labelled, labels=True) if it.label] if labelled else []
-    classes = [] if framing.classes is None else read_classes(framing.classes)
+    encoding = labelled[1].encoding if labelled else None
+    classes = [] if framing.classes is None else read_classes(framing.classes, encoding)
     if classes:
         refuse_unused(framing, ["label_words"], "--classes names the classes")
     if not (labels := [it.label for it in classes]):
@@ -61,10 +63,17 @@ def zero_shot(
 @torch.no_grad()
 def _start_from_names(task: TextModel, phrases: Sequence[Sequence[str]]) -> None:
     """Score each class by the cosine to its name and description."""
-    if not task.backbone.sentences.modules:
+    sentences = task.backbone.sentences
+    if "Pooling" not in sentences.modules:  # a CrossEncoder has modules, but gives no vectors
         raise InputError(
             "This encoder was not trained to compare sentences, so it cannot answer zero-shot. "
-            "Give a sentence-transformers model, or train this one on labelled rows."
+            "Give a sentence-transformers model that embeds texts, or train this one on "
+            "labelled rows."
+        )
+    if parts := sentences.not_followed(["mean", "mean_sqrt_len", "cls"]):
+        raise InputError(
+            f"This sentence-transformers model has {' and '.join(parts)}, which Foretell cannot "
+            "answer zero-shot with. Choose another model, or train this one on labelled rows."
         )
     record = Record("A class's name", {}, {})
     texts = as_examples(Text(tuple(parts), "", record) for parts in phrases)
