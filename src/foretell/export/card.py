@@ -5,6 +5,7 @@ import textwrap
 
 from huggingface_hub import try_to_load_from_cache
 
+from foretell.export.tagger_card import tagger_usage
 from foretell.runs.folder import Checkpoint
 from foretell.tasks.spec import Export
 from foretell.training.objective import Metrics
@@ -21,8 +22,11 @@ _PIPELINES = {
 
 def model_card(checkpoint: Checkpoint, model: Export) -> str:
     lines, pipeline = [opening(checkpoint, model, "transformers")], _PIPELINES[model.head]
-    lines += ["```python", "from transformers import pipeline", ""]
-    lines += [f'pipeline("{pipeline}", model="THIS_FOLDER")({model.example})', "```", ""]
+    if model.head == "token":
+        lines.append(tagger_usage(model))
+    else:
+        lines += ["```python", "from transformers import pipeline", ""]
+        lines += [f'pipeline("{pipeline}", model="THIS_FOLDER")({model.example})', "```", ""]
     lines += ["## Input and output", ""]
     for note in model.notes:
         lines += [note if "\n" in note else textwrap.fill(note, 100), ""]

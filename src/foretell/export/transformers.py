@@ -11,6 +11,7 @@ from tokenizers import decoders, normalizers, pre_tokenizers, processors
 from torch.nn import functional
 
 from foretell.errors import InputError
+from foretell.export import tagger_card
 from foretell.export.card import model_card
 from foretell.export.encoder_heads import encoder_with_head
 from foretell.models.backbone import Backbone
@@ -22,6 +23,7 @@ from foretell.runs import atomic, exported
 from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
 from foretell.tasks.spec import Export, restored
+from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.records import LINE_BREAK
 from foretell.tokens.chat import ChatTemplate
 from foretell.tokens.template import Template
@@ -84,6 +86,8 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         "tokenizer.json": backend.to_str(),
         "README.md": model_card(checkpoint, model),
     }
+    if isinstance(task, Tagging):
+        texts[tagger_card.RULES_FILE] = json.dumps(tagger_card.rules(task)) + "\n"
     with atomic.filling(folder) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
