@@ -8,6 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+# ONNX Runtime reads this as it is imported, here or in a child process.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     # With abbreviations, a script's --prompted would swallow the --prompt that is for Foretell.

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import harness
+import harness  # before onnxruntime, whose telemetry it turns off
 import numpy as np
 import onnxruntime
 import tokenizers

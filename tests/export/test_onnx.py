@@ -31,6 +31,15 @@ WORDS = [text.split() for text in TEXTS] + [["red", "\u200b", "x" * 300, "blue"]
 RAW = [*TEXTS, "The red(dog's) 猫がーท่า cafe\u0301,blue👨‍👩‍👧!", "red25 서울에서 McCoy", ""]
 PYTHON = os.environ.get("CARD_PYTHON", sys.executable)  # to try other versions of the libraries
 BARRED = "import sys; sys.modules.update(torch=None, transformers=None, foretell=None, onnx=None)"
+# Stop the card's code before it imports ONNX Runtime, unless it has turned telemetry off by then.
+WATCHED = """
+import os
+os.environ.pop("ORT_DISABLE_TELEMETRY")
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
+sys.addaudithook(watch)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +51,9 @@ def untraced(monkeypatch):
 
 def by_the_card(folder, inputs, call="predict(inputs)"):
     (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)
-    script = f"{BARRED}\n{code}\ninputs = json.load(sys.stdin)\nprint(json.dumps({call}))"
+    script = (
+        f"{BARRED}\n{WATCHED}\n{code}\ninputs = json.load(sys.stdin)\nprint(json.dumps({call}))"
+    )
     given = {"input": json.dumps(inputs), "cwd": folder, "capture_output": True, "text": True}
     done = subprocess.run([PYTHON, "-X", "utf8", "-c", script], **given, encoding="utf-8")
     assert (done.returncode, done.stderr) == (0, "")

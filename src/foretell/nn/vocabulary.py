@@ -90,9 +90,11 @@ def log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Ten
         logits = buffer[: chunk.stop - start]
         if torch.is_autocast_enabled(hidden.device.type):  # which leaves `out=` in fp32
             logits.copy_(hidden[chunk] @ matrix.T)
-        else:
+        elif matrix.dtype == torch.float32:
+            torch.mm(hidden[chunk], matrix.T, out=logits)
+        else:  # on macOS 14, PyTorch before 2.14 writes nothing to an `out=` that is a slice
             for tokens, rows in _slices(matrix):
-                torch.mm(hidden[chunk], rows.T, out=logits[:, tokens])
+                logits[:, tokens] = hidden[chunk] @ rows.T
         yield chunk, torch.log_softmax(logits, dim=1, out=logits)
 
 
