@@ -42,17 +42,18 @@ _add("choose", "Learn to pick one of a question's options.", "questions.jsonl --
 _add("lm", "Learn to write or reply; from scratch, unless --base is given.", "book.txt --time 10m")
 
 
-def explain_foreign_flag(error: CycloptsError) -> None:
+def explain_foreign_flag(error: CycloptsError) -> str | None:
     """Name the tasks that have a flag, where the parser would offer one that is spelt alike."""
     command, task, *_ = *(error.command_chain or ()), None, None
     if isinstance(error, UnknownOptionError) and command == "train" and task in TRAIN:
         flag = (error.token.keyword or error.token.value).partition("=")[0]
         tasks = [name for name in TRAIN if flag in map(flag_of, TRAIN[name].options.values())]
         if tasks:
-            error.msg = (
+            return (
                 f"Unknown option: {flag} applies only to {', '.join(tasks)}, not to {task}. "
                 "Leave it out."
             )
+    return None
 
 
 def public_data(name: DataSet, /, *, out: Path | None = None) -> None:

@@ -59,20 +59,22 @@ function shown(record, result) {
   if (result.entities?.length === 0) return [verdict("No entities found"), tagged(record.text, result)];
   if (result.tokens) return [tagged(record.text, result)];
   if ("value" in result) return [verdict(result.value === null ? "No text" : +result.value.toPrecision(6))];
-  const shares = record.choices?.map((it, at) => [it, result.probabilities[at]]) ?? Object.entries(result.probabilities);
+  const options = Array.isArray(result.probabilities) ? record.choices : null;
+  const shares = options?.map((it, at) => [it, result.probabilities[at]]) ?? Object.entries(result.probabilities);
   if (!shares.length) return [verdict("No text")];
   if (result.labels?.length === 0) return [verdict("No label"), reason(result), bars(shares)];
   if (result.label === null) return [verdict("Unsure"), reason(result), bars(shares)];
-  const label = result.labels?.join(", ") ?? record.choices?.[result.label] ?? result.label;
+  const label = result.labels?.join(", ") ?? options?.[result.label] ?? result.label;
   return [verdict(label), bars(shares)];
 }
 
 const cautions = (result) => Object.keys(UNREAD).filter((it) => result[it]).map((it) => element("p", "error", UNREAD[it]));
 
+const valueOf = (field) => ("list" in field.dataset ? field.value.split("\n").filter((it) => it.trim()) : field.value);
+
 form.onsubmit = async (event) => {
   event.preventDefault();
-  const record = Object.fromEntries([...form.querySelectorAll("textarea")].map((it) => [it.name, it.value]));
-  if ("choices" in record) record.choices = record.choices.split("\n").filter((it) => it.trim());
+  const record = Object.fromEntries([...form.querySelectorAll("textarea")].map((it) => [it.dataset.name, valueOf(it)]));
   const turn = ++latest;
   answer.replaceChildren(element("p", "note", "Working…"));
   answer.classList.remove("stale");

@@ -228,7 +228,7 @@ class OneClass(Target):
             "loss": float(losses.mean()) if len(losses) else None,
             **class_metrics(names, wanted.tolist(), predicted.tolist()),
             **(answer_metrics(self.gate, answered, right, wanted) if self.gate else {}),
-            **_stored_calibration(self.gate),
+            **self._stored_calibration(),
             **abstention_metrics(confidence, right),
             "temperature": float(self.temperature),
             "mistakes": [
@@ -242,6 +242,17 @@ class OneClass(Target):
                 for index, mistake in _worst(badness, texts, mistakes)
             ],
         }
+
+    def _stored_calibration(self) -> Metrics:
+        """A threshold that was only given for this call has no target."""
+        if self.gate is None or self.gate.target is None:
+            return {}
+        stored = {
+            "target": self.gate.target,
+            "score": "fitted" if self.gate.weights else "probability",
+            "none_label": self.reading.none_label,
+        }
+        return {"calibration": stored}
 
     def shares(self, outputs: Tensor, texts: Sequence[Text]) -> Shares:
         right = self._predicted(outputs) == self.wanted(texts)
@@ -452,14 +463,6 @@ def answer_metrics(gate: Gate, answered: Any, right: Any, wanted: Any) -> Metric
         figures |= with_interval(Shares(name, parts, wholes))
         figures[name] = figures[name] if wholes.any() else None
     return figures
-
-
-def _stored_calibration(gate: Gate | None) -> Metrics:
-    """A threshold that was only given for this call has no target."""
-    if gate is None or gate.target is None:
-        return {}
-    score = "fitted" if gate.weights else "probability"
-    return {"calibration": {"target": gate.target, "score": score}}
 
 
 def is_unfilled(text: Text) -> bool:
