@@ -14,12 +14,11 @@ from pathlib import Path
 
 import harness
 import numpy as np
-import torch
 from onnx_parity import by_the_card
 
 import foretell
-from foretell.analysis.calibration import CONFIDENCE, calibrated, lowest_threshold
-from foretell.runs.learned import fingerprint
+from foretell.analysis.calibration import CONFIDENCE, Traffic, calibrated, lowest_threshold
+from foretell.runs.learned import fingerprint, without_punctuation
 from foretell.tasks.text.gate import Gate
 
 TARGET, SPLITS, TEXTS = 0.9, 100, 500
@@ -33,39 +32,45 @@ def rows_of(data: Path, split: str) -> list[dict]:
 def relabelled(data: Path, rows: list[dict]) -> list[dict]:
     """Give each banking message the label that Banking77's own test file has for it."""
     lines = (data / "few-labels/banking77/test.jsonl").read_bytes().splitlines()
-    own = {fingerprint(it["text"]): it["label"] for it in map(json.loads, lines)}
+    own = {
+        without_punctuation(fingerprint(it["text"])): it["label"] for it in map(json.loads, lines)
+    }
     classes = {it["label"] for it in rows}
-    labels = [own.get(fingerprint(it["text"]), it["label"]) for it in rows]
+    labels = [own.get(without_punctuation(fingerprint(it["text"])), it["label"]) for it in rows]
     labels = [it if it in classes else "none" for it in labels]
     changed = sum(it["label"] != label for it, label in zip(rows, labels, strict=True))
     print(f"With Banking77's labels, which differ in {changed} rows:")
     return [it | {"label": label} for it, label in zip(rows, labels, strict=True)]
 
 
-def calibrate(logits: torch.Tensor, right: torch.Tensor) -> Gate | None:
+def calibrate(traffic: Traffic) -> Gate | None:
     try:
-        return calibrated(logits, right, TARGET)[0]
+        return calibrated(traffic, TARGET).gate
     except foretell.InputError:
         return None
 
 
-def top_probability(logits: torch.Tensor, right: torch.Tensor) -> Gate | None:
-    threshold = lowest_threshold(Gate(0).scores(logits), right, TARGET, 1 - CONFIDENCE)
+def top_probability(traffic: Traffic) -> Gate | None:
+    threshold = lowest_threshold(
+        Gate(0).scores(traffic.logits), traffic.right, TARGET, 1 - CONFIDENCE
+    )
     return None if threshold is None else Gate(threshold)
 
 
 def promise(answers: list[dict], rows: list[dict]) -> None:
     """Half of the rows calibrate, and half are the traffic. A refusal meets and routes nothing."""
     shares = np.array([list(it["probabilities"].values()) for it in answers])
-    logits = torch.from_numpy(shares).log()  # up to a constant, which no score depends on
-    right = torch.tensor([a["label"] == b["label"] for a, b in zip(answers, rows, strict=True)])
-    in_scope = torch.tensor([it["label"] != "none" for it in rows])
+    logits = np.log(shares)  # up to a constant, which no score depends on
+    right = np.array([a["label"] == b["label"] for a, b in zip(answers, rows, strict=True)])
+    keys = np.array([fingerprint(row["text"], "classify") for row in rows])
+    in_scope = np.array([it["label"] != "none" for it in rows])
     for method in calibrate, top_probability:
         figures, random = [], np.random.default_rng(0)
         for _ in range(SPLITS):
             known, traffic = np.array_split(random.permutation(len(rows)), 2)
-            if gate := method(logits[known], right[known]):
-                given = right[traffic][gate.scores(logits[traffic]) >= gate.threshold].double()
+            is_new = np.ones(len(known), bool)
+            if gate := method(Traffic(logits[known], right[known], keys[known], is_new)):
+                given = right[traffic][gate.scores(logits[traffic]) >= gate.threshold]
                 figures.append([given.mean(), given.sum() / in_scope[traffic].sum()])
         if not figures:
             print(f"{method.__name__}: refused in all {SPLITS}")

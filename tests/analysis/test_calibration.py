@@ -6,18 +6,20 @@ import random
 import re
 import shutil
 from contextlib import suppress
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 import torch
 from conftest import COLOURS, FIXTURES, WORDS, colour_texts, write_jsonl
 from fastapi.testclient import TestClient
-from scipy import stats
+from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
 import foretell
 from foretell import InputError
-from foretell.analysis.calibration import accuracy_bound, calibrated, lowest_threshold
+from foretell.analysis.calibration import Traffic, calibrated, lowest_threshold
+from foretell.runs.learned import fingerprint
 from foretell.tasks.text.gate import Gate, _logistic, fit_score
 
 BASE = str(FIXTURES / "random-bert")
@@ -27,17 +29,24 @@ def simulated(count, seed):
     """Return logits, and the chance that each answer is right. Class 0 draws texts of no class."""
     logits = 3 * torch.randn(count, 4, generator=torch.Generator().manual_seed(seed)).double()
     top, classes = logits.softmax(dim=1).max(dim=1)
-    return logits, top * torch.where(classes == 0, 0.6, 1)
+    return logits.numpy(), (top * torch.where(classes == 0, 0.6, 1)).numpy()
+
+
+KEYS = np.array([fingerprint(str(number)) for number in range(6000)])
+
+
+def distinct(logits, right):
+    return Traffic(logits, right, KEYS[: len(right)], np.ones(len(right), bool))
 
 
 def test_the_promise_is_kept_nine_times_in_ten_and_more_is_answered_than_by_probability():
     (traffic, chances), found = simulated(5000, 0), []
     for seed in range(1, 101):
         logits, own = simulated(600, seed)
-        right = torch.from_numpy(np.random.default_rng(seed).random(600)) < own
+        right = np.random.default_rng(seed).random(600) < own
         plain = lowest_threshold(Gate(0).scores(logits), right, 0.85, 0.1) or 1
         with suppress(InputError):
-            gate, _ = calibrated(logits, right, 0.85)
+            gate = calibrated(distinct(logits, right), 0.85).gate
             answered, by_probability = (
                 it.scores(traffic) >= it.threshold for it in (gate, Gate(plain))
             )
@@ -48,34 +57,119 @@ def test_the_promise_is_kept_nine_times_in_ten_and_more_is_answered_than_by_prob
     assert gains.mean() > 0.1
 
 
+def share_kept(draw_sample, logits, chances, frequencies, abstains=()):
+    """Calibrate on 40 samples for 0.85. Return how many promises were made, and how many kept."""
+    kept = []
+    for seed in range(40):
+        with suppress(InputError):
+            gate = calibrated(draw_sample(np.random.default_rng(seed)), 0.85, abstains).gate
+            answered = gate.scores(logits) >= gate.threshold
+            answered &= ~np.isin(logits.argmax(axis=1), abstains)
+            kept.append(np.average(chances[answered], weights=frequencies[answered]) >= 0.85)
+    return len(kept), sum(kept)
+
+
+@pytest.mark.parametrize("copies", ["common texts", "a common mistake", "bursts", "pasted again"])
+def test_the_promise_is_kept_nine_times_in_ten_with_copies(copies):
+    """A text is always right or always wrong, as with a real model."""
+    logits, chances = simulated(6000, 0)
+    right, frequencies = np.random.default_rng(0).random(6000) < chances, np.ones(6000)
+    if copies == "common texts":
+        frequencies = 1 / np.arange(10, 6010)
+    if copies == "a common mistake":  # 8% of the traffic, and answered with some confidence
+        frequencies[np.flatnonzero(~right & (abs(chances - 0.85) < 0.02))[0]] = 520
+
+    def draw_sample(random):
+        texts = random.choice(6000, 600, p=frequencies / frequencies.sum())
+        times = {"bursts": random.geometric(0.3, 600), "pasted again": 5}.get(copies, 1)
+        rows = texts.repeat(times)
+        return Traffic(logits[rows], right[rows], KEYS[rows], np.ones(len(rows), bool))
+
+    made, kept = share_kept(draw_sample, logits, right, frequencies)
+    assert made >= 30 and kept >= 0.9 * made
+
+
+def test_the_promise_is_kept_nine_times_in_ten_with_a_class_for_no_class():
+    """That class is common, sure and right, so it would carry the others."""
+    logits, _ = simulated(6000, 0)
+    logits[:3000, 3] += 20
+    chances = np.where(logits.argmax(axis=1) == 3, 1, 0.95 * Gate(0).scores(logits))
+
+    def draw_sample(random):
+        rows = random.choice(6000, 1200, replace=False)
+        return distinct(logits[rows], random.random(1200) < chances[rows])
+
+    made, kept = share_kept(draw_sample, logits, chances, np.ones(6000), abstains=[3])
+    assert made >= 30 and kept >= 0.9 * made
+
+
+def test_copies_share_a_fold_and_add_no_evidence():
+    logits, chances = simulated(400, 1)
+    once = distinct(logits, np.random.default_rng(0).random(400) < chances)
+    rows = np.random.default_rng(0).permutation(np.arange(400).repeat(5))
+    repeated = Traffic(*(array[rows] for array in once))
+    scores, scores_of_copies = (fit_score(*each[:3]).out_of_fold for each in (once, repeated))
+    assert scores_of_copies == pytest.approx(scores[rows])
+    first, second = calibrated(once, 0.8), calibrated(repeated, 0.8)
+    assert second.gate.threshold == first.gate.threshold
+    assert second.accuracy_bound == pytest.approx(first.accuracy_bound)
+
+
+def test_learned_rows_can_break_a_promise_but_not_support_one():
+    logits, is_new = np.tile([5.0, 0.0], (500, 1)), np.arange(500) < 100
+    assert calibrated(Traffic(logits, is_new | True, KEYS[:500], is_new), 0.9).gate.threshold == 0
+    for wrong in slice(0, 15), slice(100, 190):
+        right = np.ones(500, bool)
+        right[wrong] = False
+        with pytest.raises(InputError, match="no threshold reaches"):
+            calibrated(Traffic(logits, right, KEYS[:500], is_new), 0.9)
+
+
+def test_a_score_for_2000_classes_is_small_and_reads_the_columns_that_it_was_fitted_on():
+    random, classes = np.random.default_rng(0), np.arange(1200) % 200 * 10
+    logits, right = random.normal(size=(1200, 2000)), random.random(1200) < 0.7
+    logits[np.arange(1200), classes] += 12
+    logits[np.arange(1200), classes + 1] += np.where(right, 0, 9)  # a mistake has a close rival
+    weights, columns, _ = fit_score(logits, right, KEYS[:1200])
+    gate = Gate(0.5, weights, 0.9, columns)
+    assert len(json.dumps(asdict(gate), indent=2)) < 1e6
+    centred = logits[0] - logits[0].mean()
+    top, others = centred[0], centred[1:]
+    evidence = [1, top - special.logsumexp(others), top]
+    evidence += list(centred[columns[0]] / np.linalg.norm(centred))
+    assert gate.scores(logits)[0] == pytest.approx(special.expit(np.dot(evidence, weights[0])))
+    assert ((gate.scores(logits) >= 0.5) == right).mean() > 0.95
+
+
 def test_the_threshold_and_the_bound_are_those_of_exact_binomial_tests():
-    scores, right = torch.linspace(0.999, 0.801, 500).double(), torch.ones(500, dtype=torch.bool)
+    scores, right = np.linspace(0.999, 0.801, 500), np.ones(500, bool)
     right[3] = right[50::50] = right[300::3] = False  # the first would fail a test of few rows
     tests = (stats.binom.cdf(int((~right[:it]).sum()), it, 0.1) for it in range(200, 501))
     count = 199 + next(at for at, p in enumerate(tests) if p > 0.05)
     threshold = lowest_threshold(scores, right, 0.9, 0.05)
     assert count > 300 and threshold - 1.01e-4 < scores[count] < threshold
-    hits = int(right[:count].sum())
-    bound = stats.beta.ppf(0.05, hits, count - hits + 1)
-    assert accuracy_bound(right[:count]) == pytest.approx(bound)
+    hits, alike = int(right[:count].sum()), np.tile([5.0, 0.0], (count, 1))
+    bound = calibrated(distinct(alike, right[:count]), 0.8).accuracy_bound
+    assert bound == pytest.approx(stats.beta.ppf(0.05, hits, count - hits + 1))
 
 
 def test_a_rows_score_is_that_of_a_fit_without_it():
     logits, chances = simulated(120, 1)
-    right = torch.from_numpy(np.random.default_rng(0).random(120)) < chances
-    weights, left_out = _logistic(logits, right, torch.zeros(120), 0.5)
+    right, folds = np.random.default_rng(0).random(120) < chances, np.arange(120) % 10
+    weights, left_out = _logistic(logits, right, np.zeros(120), 0.5, folds, np.ones(120))
     reference = LogisticRegression(C=2, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
     assert weights.tolist() == pytest.approx(reference.fit(logits, right).coef_[0], abs=1e-3)
     for row in range(0, 120, 31):
-        kept = torch.arange(120) % 10 != row % 10
+        kept = folds != row % 10
         reference.fit(logits[kept], right[kept])
         assert left_out[row] == pytest.approx(reference.decision_function(logits)[row], abs=0.01)
 
 
 def test_a_class_with_two_texts_stores_nothing_of_them():
-    logits = simulated(6, 0)[0] + 99 * torch.eye(4)[[0, 0, 1, 1, 1, 1]]
-    weights = torch.tensor(fit_score(logits, torch.arange(6) % 2 == 0)[0])
-    assert weights[:, 3:].any(dim=1).tolist() == [False, True, False, False]
+    logits = simulated(6, 0)[0] + 99 * np.eye(4)[[0, 0, 1, 1, 1, 1]]
+    rows = [*range(6), 0, 0]  # a copy is no further text
+    weights = np.array(fit_score(logits[rows], np.array(rows) % 2 == 0, KEYS[rows]).weights)
+    assert weights[:, 3:].any(axis=1).tolist() == [False, True, False, False]
 
 
 def traffic(count, seed):
@@ -101,8 +195,7 @@ def trained(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(trained, tmp_path_factory):
     folder = shutil.copytree(trained, tmp_path_factory.mktemp("calibrated") / "run")
-    with pytest.warns(match="Leaving out"):
-        result = foretell.calibrate(folder, KNOWN, target=0.85, none_label="none")
+    result = foretell.calibrate(folder, KNOWN, target=0.85, none_label="none")
     assert result["score"] == "fitted"
     return folder
 
@@ -119,20 +212,25 @@ def served(monkeypatch, run, texts, **options):
     return TestClient(apps[0]).post("/predict", json={"texts": texts}).json()
 
 
-@pytest.mark.parametrize("weights", ["fitted", "none"])
+@pytest.mark.parametrize("weights", ["fitted", "none", "some columns"])
 def test_every_route_makes_the_same_decisions(run, tmp_path, monkeypatch, command, weights):
     # PyTorch keeps a slow record of tracing if anything listens, as pytest does.
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
     model = foretell.load(run)
-    if weights == "none":  # the graph is the same, so only the card's code is tried again
-        model._checkpoint.task_settings["calibration"] |= {"weights": [], "threshold": 0.9}
+    if weights != "fitted":  # the graph is the same, so only the card's code is tried again
+        gate = model._checkpoint.task_settings["calibration"]
+        if weights == "none":
+            gate |= {"weights": [], "threshold": 0.9}
+        else:
+            gate |= {"weights": [[-1, 1, 0, 0.5, -0.3]] * 3, "threshold": 0.3, "abstains": [1]}
+            gate |= {"columns": [[0, 2], [0, 1], [1, 2]]}
         model.save(run := tmp_path / "run")
         monkeypatch.setattr("foretell.export.onnx_graph.write_graph", lambda *_: None)
     ours = model.predict(TEXTS)
     model.export(tmp_path / "onnx", format="onnx")
     model.export(tmp_path / "transformers")
-    if weights == "none":
+    if weights != "fitted":
         logits = np.log([list(it["probabilities"].values()) for it in ours])
         monkeypatch.setattr("onnxruntime.InferenceSession", lambda _: None)
     (code,) = re.findall(r"```python\n(.*)print\(", (tmp_path / "onnx/README.md").read_text(), re.S)
@@ -196,7 +294,7 @@ def test_compare_counts_the_best_guess_unless_a_label_means_no_class(run, traine
 
     rows += NEW[-90:-60]
     result = foretell.compare(rows, trained, run, none_label="none")
-    taught = {it["text"] for it in colour_texts(90)}
+    taught = {it["text"] for it in colour_texts(90) + KNOWN}
     unseen = [it for it in rows if it["text"] not in taught]
     given = labels(foretell.load(run).predict([it["text"] for it in unseen]))
     silent = sum(a is None and it["label"] != "none" for a, it in zip(given, unseen, strict=True))
@@ -219,13 +317,13 @@ def test_rename_applies_to_the_data_and_to_the_model(trained):
     figures = model.evaluate(mixed, rename=["red=ruby"])
     assert figures["classes"]["ruby"] == plain["classes"]["red"]
     assert figures["loss"] == plain["loss"]
-    joined = model.evaluate(rows, rename=dict.fromkeys(COLOURS, "colour"))
+    joined = model.evaluate(rows, rename=dict.fromkeys(COLOURS[:3], "colour"))
     assert joined["accuracy"] == 1 and joined["loss"] == pytest.approx(0, abs=1e-9)
     with pytest.raises(InputError, match="OLD=NEW"):
         model.evaluate(rows, rename=["red"])
 
 
-def test_the_command_uses_each_new_text_once_and_rewrites_one_file(trained, command, tmp_path):
+def test_the_command_uses_each_new_row_and_leaves_the_weights_alone(trained, command, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     before = {it.name: it.stat().st_mtime_ns for it in run.iterdir()}
     rows = [
@@ -236,14 +334,14 @@ def test_the_command_uses_each_new_text_once_and_rewrites_one_file(trained, comm
     data = write_jsonl(tmp_path / "rows.jsonl", rows + copies + colour_texts(5))
     asked = "calibrate", run, data, "--target", 0.8, "--none-label", "none"
     result = command(*asked, "--json").json
-    assert (result["examples"], result["data_changes"]) == (280, {"rows_left_out": 12})
+    assert (result["examples"], result["data_changes"]) == (287, {"rows_left_out": 5})
+    assert result["different_texts"] == 280
     assert 0.8 <= result["accuracy_bound"] < result["answered_accuracy"]
-    assert [it.name for it in run.iterdir() if it.stat().st_mtime_ns != before[it.name]] == [
-        "foretell.json"
-    ]
+    rewritten = {it.name for it in run.iterdir() if it.stat().st_mtime_ns != before[it.name]}
+    assert rewritten == {"foretell.json", "learned.safetensors"}
     again = command(*asked)
     assert f"threshold of {result['threshold']:g} " in again.out and "at least 80%" in again.out
-    assert "5 rows that the model has learned" in again.err and "7 rows that repeat" in again.err
+    assert "5 rows that the model has learned" in again.err
 
 
 @pytest.mark.filterwarnings("ignore:Leaving out")
@@ -260,7 +358,8 @@ def test_a_refusal_says_what_would_do_and_changes_nothing(run, tmp_path):
     assert (run / "foretell.json").read_bytes() == before
     reachable = float(re.search(r"target=(0\.\d+)", str(refusal.value))[1])
     assert model.calibrate(noisy, none_label="none", target=reachable)["target"] == reachable
-    assert model.calibrate(sure[:29], target=0.9)["threshold"] == 0
+    with pytest.warns(match="Every text will be answered"):
+        assert model.calibrate(sure[:29], target=0.9)["threshold"] == 0
     assert None not in labels(model.predict(TEXTS) + foretell.load(run).predict(TEXTS))
 
 
@@ -286,12 +385,17 @@ def test_suggest_still_guesses(run, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Leaving out", "ignore:.* tokens, so they")
 @pytest.mark.parametrize("name", ["format-1/classify", "format-2/chosen-encoder"])
-def test_a_run_of_an_earlier_format_can_be_calibrated(name, tmp_path):
+def test_a_run_of_an_earlier_format_can_be_calibrated(name, command, tmp_path):
     model = foretell.load(run := shutil.copytree(FIXTURES / name, tmp_path / "run"))
     before = model.predict(TEXTS[:200])
     rows = [{"text": text, "label": it["label"]} for text, it in zip(TEXTS, before, strict=False)]
-    with pytest.warns(match="no record of its rows"):
+    with pytest.raises(InputError, match="not known which rows .* new_rows=True"):
         model.calibrate(rows)
+    data = write_jsonl(tmp_path / "rows.jsonl", rows)
+    assert "add --new-rows" in " ".join(command("calibrate", run, data).err.split())
+    assert command("calibrate", run, data, "--new-rows").status == 0
+    assert command("calibrate", run, data).status == 2  # its training rows are still unknown
+    assert command("eval", run, data, "--json").json["learned_rows"] is None
     assert foretell.load(run).predict(TEXTS[:200], threshold=0) == before
     assert "score" in foretell.load(run).predict(["red"])[0]
 
@@ -302,7 +406,7 @@ def test_a_run_with_no_record_of_its_rows_still_knows_its_training_file(trained,
     stored["origin"]["decisions"]["copies_together"] = False
     (run / "foretell.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match="trained on these rows"):
-        foretell.calibrate(run, colour_texts(90))
+        foretell.calibrate(run, colour_texts(90), new_rows=True)
 
 
 def test_several_labels_take_a_threshold_and_new_names():

@@ -86,6 +86,25 @@ def encoded(task: Labelling[Any, Any], data: Source, names: Names) -> tuple[list
     return task.encode(list[Any](items)), wanted
 
 
+def require_known_names(task: TextModel, examples: Sequence[Any], reading: Reading) -> None:
+    """Refuse a --rename or --none-label that names no label of the rows or of the model."""
+    if not reading.rename and not reading.none_label:
+        return
+    texts, names = [example.item for example in examples], Names(reading, [task.settings()])
+    if isinstance(task.target, SeveralLabels):
+        labels = [label for row in _written(task.target, texts, names) for label in row]
+    else:
+        labels = [text.label for text in texts]
+    names.marks((0, 0, label) for label in labels)
+    names.refuse_unmatched()
+    for label in task.target.labels:
+        if names.met[label] is None and (name := renamed(reading, label)) != reading.none_label:
+            raise InputError(
+                f"--none-label names {reading.none_label!r}, and the model spells that class "
+                f"{name!r}. Spell it as the model does."
+            )
+
+
 def answered(item: Any, result: dict[str, Any], names: Names) -> Marks:
     """`result` is what `predict` gives for the item."""
     if "entities" in result:

@@ -1,93 +1,167 @@
 """The lowest threshold at which a classifier's answers reach an accuracy, with 90% confidence.
 
 This is Learn then Test (Angelopoulos et al., 2021), with exact binomial tests in a fixed sequence.
-Shapes: N rows, C classes.
+Shapes: N rows, C classes, T thresholds.
 """
 
 import math
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
+from numpy.typing import NDArray
 
-from foretell.changes import changed
 from foretell.errors import InputError
-from foretell.runs.learned import fingerprint
-from foretell.tasks.labelling import Example, Labelling
-from foretell.tasks.text.gate import Gate, fit_score
+from foretell.runs.learned import Fingerprints
+from foretell.tasks.intervals import Values
+from foretell.tasks.text.gate import Gate, Mask, fit_score
 
 CONFIDENCE = 0.9
+LEAST_STEP = 0.0001  # between thresholds
 _RISK = (1 - CONFIDENCE) / 2  # of a false promise, for each of the two scores that are tested
 _THRESHOLDS = np.arange(9999, -1, -1) / 10_000
 
 
-def new_rows(task: Labelling[Any, Any], rows: Sequence[Example], target: float) -> list[Example]:
-    """Return the first copy of each text that the model has not learned from, if they suffice."""
-    unseen, firsts = [it for it in rows if not task.has_learned(it)], dict[int, Example]()
-    for it in unseen:
-        firsts.setdefault(fingerprint(it.item.text), it)
-    if count := len(rows) - len(unseen):
-        changed("rows_left_out", count, f"Leaving out {count:,} rows that the model has learned.")
-    if count := len(unseen) - len(firsts):
-        changed("rows_left_out", count, f"Leaving out {count:,} rows that repeat an earlier text.")
-    if len(firsts) < (needed := math.ceil(math.log(_RISK, target))):
+class Traffic(NamedTuple):
+    """A model's answers to a sample of traffic, copies included."""
+
+    logits: Values  # [N, C]
+    right: Mask  # [N], whether the likeliest class is the row's
+    keys: Fingerprints  # [N], that copies share
+    is_new: Mask  # [N], false where the model was trained on the text's label
+
+
+class Calibration(NamedTuple):
+    gate: Gate
+    answered: Mask  # of the new rows, each by a score that was not fitted to it
+    accuracy_bound: float  # Clopper and Pearson's lower bound, at the level of the tests
+
+
+class Counts(NamedTuple):
+    """What one binomial test reads at each threshold."""
+
+    answered: NDArray[np.intp]  # [T]
+    wrong: NDArray[np.intp]  # [T]
+
+    @classmethod
+    def of(cls, scores: Values, right: Mask) -> "Counts":
+        return cls(_at_least(scores), _at_least(scores[~right]))
+
+    def p_value(self, at: int, accuracy: float) -> float:
+        return _p_value(int(self.wrong[at]), int(self.answered[at]), accuracy)
+
+
+class _Candidate(NamedTuple):
+    gate: Gate  # whose threshold is the lowest that it may have
+    scores: Values  # of the new rows
+    tests: list[Counts]
+
+
+def require_enough(texts: int, target: float) -> None:
+    if texts < (needed := math.ceil(math.log(_RISK, target))):
         raise InputError(
             f"A target of {target} needs at least {needed:,} different texts that the model has "
-            f"not learned from, and the data has {len(firsts):,}. Label more, or lower --target. "
+            f"not learned from, and the data has {texts:,}. Label more, or lower --target. "
             f"{needed:,} do only if all are answered rightly, so aim for {10 * needed:,}."
         )
-    return list(firsts.values())
 
 
-def calibrated(logits: Tensor, right: Tensor, target: float) -> tuple[Gate, Tensor]:
-    """Return the gate that answers most of these rows, and which it answers [N]."""
-    candidates = (list[list[float]](), Gate(0).scores(logits)), fit_score(logits, right)
+def calibrated(traffic: Traffic, target: float, abstains: Sequence[int] = ()) -> Calibration:
+    """Return the gate that answers most rows. It never answers with a class that `abstains`."""
+    candidates = _candidates(traffic, list(abstains))
 
-    def gates(aim: float) -> list[tuple[Gate, Tensor]]:
-        return [
-            (Gate(threshold, weights, aim), scores >= threshold)
-            for weights, scores in candidates
-            if (threshold := lowest_threshold(scores, right, aim, _RISK)) is not None
-        ]
+    def passing(aim: float) -> list[tuple[_Candidate, int]]:
+        found = ((candidate, _last_passed(candidate, aim, _RISK)) for candidate in candidates)
+        return [(candidate, at) for candidate, at in found if at is not None]
 
-    if found := gates(target):
-        return max(found, key=lambda it: int(it[1].sum()))
-    best = next(filter(gates, (it / 100 for it in range(int(100 * target), 0, -1))), None)
-    advice = f"They support --target {best}. For more, label" if best else "Label"
+    if passed := passing(target):
+        best, at = max(passed, key=lambda pair: pair[0].tests[0].answered[pair[1]])
+        gate = replace(best.gate, threshold=float(_THRESHOLDS[at]), target=target)
+        bound = min(_accuracy_bound(test, at) for test in best.tests)
+        return Calibration(gate, best.scores >= gate.threshold, bound)
+    aims = (percent / 100 for percent in range(int(100 * target), 0, -1))
+    reachable = next(filter(passing, aims), None)
+    advice = f"They support --target {reachable}. For more, label" if reachable else "Label"
     raise InputError(
-        f"On these {len(right):,} rows, no threshold reaches an accuracy of {target} with "
+        f"On these {len(traffic.right):,} rows, no threshold reaches an accuracy of {target} with "
         f"{CONFIDENCE:.0%} confidence. {advice} more rows, or improve the model."
     )
 
 
-def lowest_threshold(scores: Tensor, right: Tensor, target: float, risk: float) -> float | None:
-    """Test ever lower thresholds until one fails, and return the last that passed."""
-    answered, wrong = (
-        len(it) - np.sort(it).searchsorted(_THRESHOLDS) for it in (scores, scores[~right])
-    )
+def lowest_threshold(scores: Values, right: Mask, target: float, risk: float) -> float | None:
+    """Test one given score, on rows that have no copies."""
+    at = _last_passed(_Candidate(Gate(0), scores, [Counts.of(scores, right)]), target, risk)
+    return None if at is None else float(_THRESHOLDS[at])
+
+
+def _candidates(traffic: Traffic, abstains: list[int]) -> list[_Candidate]:
+    """Return the top probability and a fitted score, each with the tests that it must pass."""
+    logits, right, keys = (array[traffic.is_new] for array in traffic[:3])
+    plain = Gate(LEAST_STEP if abstains else 0.0, abstains=abstains)
+    scored = [(plain, plain.scores(logits))]
+    if (gives_class := ~np.isin(logits.argmax(axis=1), abstains)).any():
+        fitted = fit_score(logits[gives_class], right[gives_class], keys[gives_class])
+        scores = np.zeros(len(right))
+        scores[gives_class] = fitted.out_of_fold
+        scored.append((replace(plain, weights=fitted.weights, columns=fitted.columns), scores))
+
+    candidates = []
+    for gate, scores in scored:
+        new_rows = Counts.of(scores, right)
+        # Rows that the model has learned cannot support a promise, but they can break it.
+        all_rows = Counts.of(gate.scores(traffic.logits), traffic.right)
+        tests = [new_rows, all_rows, _per_text(new_rows, scores, right, keys)]
+        candidates.append(_Candidate(gate, scores, tests))
+    return candidates
+
+
+def _per_text(rows: Counts, scores: Values, right: Mask, keys: Fingerprints) -> Counts:
+    """Count each text once, with the rows' share of mistakes or the texts', whichever is larger.
+
+    Copies may come in bursts, or from a file that was pasted twice. Then they are no new evidence.
+    """
+    _, texts, copies = np.unique(keys, return_inverse=True, return_counts=True)
+    highest = np.zeros(len(copies))
+    np.maximum.at(highest, texts, scores)
+    answered = _at_least(highest)
+    mistakes = (np.bincount(texts, weights=~right) / copies)[np.argsort(-highest)]
+    of_texts = np.append(0, mistakes.cumsum())[answered]
+    of_rows = rows.wrong * answered / rows.answered.clip(1)
+    return Counts(answered, np.ceil(np.maximum(of_texts, of_rows) - 1e-9).astype(np.intp))
+
+
+def _at_least(scores: Values) -> NDArray[np.intp]:
+    """Return how many of the scores reach each threshold [T]."""
+    return len(scores) - np.sort(scores).searchsorted(_THRESHOLDS)
+
+
+def _last_passed(candidate: _Candidate, target: float, risk: float) -> int | None:
+    """Test ever lower thresholds until one fails, and return the index of the last that passed."""
+    gate, scores, tests = candidate
+    stop = np.count_nonzero(gate.threshold <= _THRESHOLDS)
     # The tests start where the scores promise the widest margin, in standard errors.
-    expected = np.append(0, np.sort(scores)[::-1].cumsum())[answered]
-    margins = (expected - target * answered) / np.sqrt(answered.clip(1))
-    first = np.where(target**answered <= risk, margins, -np.inf).argmax()
-    passed, p_value = None, cache(_p_value)  # many thresholds answer the same rows
-    for at in range(first, len(_THRESHOLDS)):
-        if p_value(wrong[at], answered[at], target) > risk:
-            break
-        passed = float(_THRESHOLDS[at])
-    return passed
+    rows, evidence = tests[0].answered, tests[-1].answered
+    expected = np.append(0, np.sort(scores)[::-1].cumsum())[rows] / rows.clip(1)
+    margins = (expected - target) * np.sqrt(evidence)
+    first = int(np.where(target**evidence <= risk, margins, -np.inf)[:stop].argmax())
+    # Many thresholds answer the same rows, so only those where a count changes need a test.
+    changes = np.diff(np.array(tests)[:, :, first:stop], prepend=-1).any(axis=(0, 1))
+    for at in (first + np.flatnonzero(changes)).tolist():
+        if any(test.p_value(at, target) > risk for test in tests):
+            return None if at == first else at - 1
+    return int(stop) - 1
 
 
-def accuracy_bound(right: Tensor) -> float:
-    """Return Clopper and Pearson's lower bound for these answers, at the level of their test."""
+def _accuracy_bound(test: Counts, at: int) -> float:
     low, high = 0.0, 1.0
     while low < (middle := (low + high) / 2) < high:
-        is_ruled_out = _p_value(int((~right).sum()), len(right), middle) <= _RISK
-        low, high = (middle, high) if is_ruled_out else (low, middle)
+        low, high = (middle, high) if test.p_value(at, middle) <= _RISK else (low, middle)
     return low
 
 
+@lru_cache(maxsize=16)  # with no copies, the tests of one threshold are mostly the same
 def _p_value(wrong: int, count: int, accuracy: float) -> float:
     """Return the chance of so few mistakes in `count` answers, if that were the true accuracy."""
     fewer = np.arange(wrong)

@@ -8,8 +8,6 @@ from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import nn
 
 from foretell.analysis.answers import Marks, Names, answered, encoded
 from foretell.errors import InputError
@@ -17,6 +15,7 @@ from foretell.files.documents import Document
 from foretell.files.tables import Source
 from foretell.inference.scoring import Scorer
 from foretell.inference.windows import Window, score_windows
+from foretell.runs.learned import seen_rows
 from foretell.tasks.intervals import Interval, Values, Z, t_quantile
 from foretell.tasks.labelling import Labelling, quoted
 from foretell.tasks.lm.model import LanguageModelling
@@ -45,6 +44,8 @@ class Trial(NamedTuple):
     megabytes: float
     answers: Sequence[Answer] = ()  # a number or a text's probability is neither right nor wrong
     single: bool = False  # whether a row has at most one label
+    calibrated: Sequence[bool] = ()  # whether each was used to find the model's threshold
+    complete: bool = True  # whether the model has a record of every row that it has seen
 
 
 def labelling_trial(task: Labelling[Any, Any], data: Source, names: Names) -> Trial:
@@ -54,8 +55,9 @@ def labelling_trial(task: Labelling[Any, Any], data: Source, names: Names) -> Tr
     outputs = task.infer(examples)
     seconds, rows = time.perf_counter() - began, [it.record.where for it in examples]
     facts = list(map(task.has_learned, examples)), seconds, *_size(task)
+    complete = task.learned.is_complete(task.name)
     if task.name == "regress":
-        return Trial(task.shares(examples, outputs), rows, *facts)
+        return Trial(task.shares(examples, outputs), rows, *facts, complete=complete)
     single = task.metric == "accuracy" and task.name != "tag"
     if single and names.reading.none_label is None:
         task.threshold = 0  # as in eval, a calibrated model's best guess counts
@@ -64,7 +66,8 @@ def labelling_trial(task: Labelling[Any, Any], data: Source, names: Names) -> Tr
         for it, true, given in zip(examples, wanted, task.answers(examples, outputs), strict=True)
     ]
     shares = _shares(str(task.metric), answers, single, set())
-    return Trial(shares, [rows, wanted], *facts, answers, single)
+    calibrated = [task.was_calibrated_on(example) for example in examples]
+    return Trial(shares, [rows, wanted], *facts, answers, single, calibrated, complete)
 
 
 def language_trial(task: LanguageModelling, documents: Sequence[Document]) -> Trial:
@@ -77,9 +80,10 @@ def language_trial(task: LanguageModelling, documents: Sequence[Document]) -> Tr
     began = time.perf_counter()
     items = [item for _, items in scorer.itemise(lines, "line") for item in items]
     seconds = time.perf_counter() - began
-    bits = torch.tensor([item.surprisal_bits for item in items], dtype=torch.float64)
-    shares = Shares("bits_per_byte", bits, torch.tensor([len(it.text.encode()) for it in items]))
-    return Trial(shares, [item.text for item in items], learned, seconds, *_size(task))
+    bits = np.array([item.surprisal_bits for item in items])
+    shares = Shares("bits_per_byte", bits, np.array([len(it.text.encode()) for it in items]))
+    texts, complete = [item.text for item in items], task.learned.is_complete("lm")
+    return Trial(shares, texts, learned, seconds, *_size(task), complete=complete)
 
 
 def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
@@ -102,10 +106,12 @@ def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
 def comparison(
     names: Sequence[str], trials: Sequence[Trial], classes: Sequence[set[str] | None]
 ) -> dict[str, Any]:
-    """A row that any model learned from counts in no difference. Each model has its `classes`."""
+    """A row that any model has seen counts in no difference. Each model has its `classes`."""
     metric, count, single = trials[0].shares.metric, len(trials[0].learned), trials[0].single
-    kept = ~torch.tensor([trial.learned for trial in trials]).any(dim=0)  # [N]
-    unseen = [Shares(metric, it.shares.parts[kept], it.shares.wholes[kept]) for it in trials]
+    trained = np.any([trial.learned for trial in trials], axis=0)  # [N]
+    kept = ~np.any([trained, *(trial.calibrated for trial in trials if trial.calibrated)], axis=0)
+    complete = all(trial.complete for trial in trials)
+    unseen = [Shares(metric, *(side[kept] for side in trial.shares.arrays)) for trial in trials]
     answers = [list(compress(it.answers, kept.tolist())) for it in trials]
     labels = [_labels(it.wanted) for it in answers[0]]
     lacking = [set() if it is None else set().union(*labels) - it for it in classes]
@@ -113,7 +119,8 @@ def comparison(
     for name, trial, own, rows, lacks in zip(names, trials, unseen, answers, lacking, strict=True):
         figures = {"model": name, **with_interval(trial.shares)}
         if left < count:
-            figures["unseen"] = {"examples": left} | (with_interval(own) if left else {})
+            rest = {"examples": left} | (with_interval(own) if left else {})
+            figures["unseen" if complete else "rest"] = rest
         if lacked := sum(not lacks.isdisjoint(it) for it in labels):
             figures["lacks"] = {"classes": sorted(lacks), "rows": lacked}
         if single and (silent := sum(bool(it.wanted and not it.found) for it in rows)):
@@ -130,7 +137,9 @@ def comparison(
         if trials[0].answers:
             found |= _changes(answers[old], answers[new], single, any(classes))
         differences.append(found)
-    counts = {"examples": count, "learned_rows": count - left, "unseen_examples": left}
+    taught, others = int(trained.sum()), None if complete or left == count else {"examples": left}
+    seen = seen_rows(taught, others, complete=complete, calibrated=count - left - taught)
+    counts = {"examples": count, **seen, "unseen_examples": left if complete else None}
     return {"metric": metric, **counts, "models": models, "differences": differences}
 
 
@@ -142,10 +151,10 @@ def _shares(metric: str, answers: list[Answer], single: bool, without: set[str])
     """Return the accuracy or the micro F1, as if the data had none of the classes `without`."""
     if single:
         right = [it.wanted == it.found for it in answers if without.isdisjoint(_labels(it.wanted))]
-        return Shares(metric, torch.tensor(right), torch.ones(len(right)))
+        return Shares(metric, np.array(right), np.ones(len(right)))
     sides = [[{it for it in side if it[2] not in without} for side in row[1:]] for row in answers]
-    parts = torch.tensor([2 * len(true & found) for true, found in sides])
-    return Shares(metric, parts, torch.tensor([len(true) + len(found) for true, found in sides]))
+    parts = np.array([2 * len(true & found) for true, found in sides])
+    return Shares(metric, parts, np.array([len(true) + len(found) for true, found in sides]))
 
 
 def _difference(new: Shares, old: Shares, model: str, baseline: str) -> dict[str, Any]:
@@ -221,7 +230,7 @@ def _sign_flip_p(gains: Values) -> float:
     return 2 * float(chances[: min(steps[gains > 0].sum(), steps[gains < 0].sum()) + 1].sum())
 
 
-def _size(task: nn.Module) -> tuple[int, float]:
+def _size(task: Labelling[Any, Any] | LanguageModelling) -> tuple[int, float]:
     """Return its parameters, and their megabytes in memory."""
     weights = list(task.parameters())
     return sum(it.numel() for it in weights), sum(it.nbytes for it in weights) / 1e6

@@ -1,17 +1,26 @@
 """A promised accuracy: finding a classifier's threshold, and storing it in the run."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 
-from foretell.analysis.calibration import CONFIDENCE, accuracy_bound, calibrated, new_rows
+from foretell.analysis.answers import require_known_names
+from foretell.analysis.calibration import (
+    CONFIDENCE,
+    LEAST_STEP,
+    Traffic,
+    calibrated,
+    require_enough,
+)
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY
 from foretell.api.model import Model
-from foretell.changes import recorded
+from foretell.changes import changed, recorded
 from foretell.errors import InputError
 from foretell.nn.memory import memory_remedy
 from foretell.options import Framing, Reading
@@ -19,7 +28,12 @@ from foretell.options.group import PathName
 from foretell.options.tasks import Calibrate
 from foretell.progress import shown, warn
 from foretell.runs import folder as runs
+from foretell.runs.learned import fingerprint
+from foretell.tasks.classes import listed, renamed
+from foretell.tasks.intervals import Values
 from foretell.tasks.splits import checksum
+from foretell.tasks.text.gate import Gate, Mask
+from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.targets import OneClass, answer_metrics
 
 
@@ -31,37 +45,127 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
     `data` is labelled rows like the real traffic. Return what `foretell calibrate --json` prints.
     """
     check_data(options, options.data)
-    model = model if isinstance(model, Model) else Model(model)
+    model, reading = model if isinstance(model, Model) else Model(model), options.part(Reading)
     with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
         run, folder = _finished_classifier(model), Path(model._name).expanduser()
-        task, rows = model._labelled(options.data, "classify", Framing(), options.part(Reading))
-        if not run.origin.decisions.copies_together:  # formats 1 and 2 keep only a checksum
-            if checksum(it.item for it in rows) == run.origin.checksums.get("training data"):
-                raise InputError("The model was trained on these rows. Give others.")
-            warn("This older run has no record of its rows. The promise holds only on new ones.")
-        rows = new_rows(task, rows, options.target)
-        target, outputs = cast(OneClass, task.head.target), torch.stack(task.infer(rows))
-        wanted = target.wanted([it.item for it in rows])
-        right = target.likeliest(outputs) == wanted
-        gate, answered = calibrated(target.logits(outputs), right, options.target)
+        labelling, rows = model._labelled(options.data, "classify", Framing(), reading)
+        task = cast(TextModel, labelling)
+        target = cast(OneClass, task.target)
+        require_known_names(task, rows, reading)
+        abstains = _abstaining_classes(target.labels, reading)
+        _require_record_or_word(run, rows, has_word=options.new_rows)
+
+        # In an order of their own, so that the file's order cannot change even the rounding.
+        rows.sort(key=lambda row: (row.item.parts, row.item.target))
+        keys = np.array([fingerprint(row.item.text, task.name) for row in rows])
+        is_new = _new_rows(task, rows)
+        different_texts = len(set(keys[is_new]))
+        if target.gate is None:  # otherwise a refusal has to run the model, to test that gate
+            require_enough(different_texts, options.target)
+        traffic = Traffic(*_answers(task, rows), keys, is_new)
+        try:
+            require_enough(different_texts, options.target)
+            gate, answered, bound = calibrated(traffic, options.target, abstains)
+        except InputError as refusal:
+            raise InputError(f"{refusal}{_standing_promise(target.gate, traffic)}") from None
+
+        gate = replace(gate, none_label=reading.none_label)
         settings = run.task_settings | {"calibration": asdict(gate)}
+        learned = run.learned.with_calibration(keys.tolist())
         if model._name:
-            runs.save_settings(folder, replace(run, task_settings=settings))
-        run.task_settings = settings
+            runs.save_settings(folder, replace(run, task_settings=settings, learned=learned))
+        run.task_settings, run.learned = settings, learned
+        if gate.threshold <= (LEAST_STEP if abstains else 0):
+            _warn_of_no_threshold(gate)
+        earlier = model._warn_of_earlier_folders()
+    wanted = np.array([row.item.target for row in rows])[is_new]
     return {
         "target": options.target,
         "confidence": CONFIDENCE,
         "score": "fitted" if gate.weights else "probability",
-        "examples": len(rows),
-        **answer_metrics(gate, answered, right, wanted),
-        "accuracy_bound": accuracy_bound(right[answered]),
+        "examples": len(wanted),
+        "different_texts": different_texts,
+        **answer_metrics(gate, answered, traffic.right[is_new], wanted),
+        "accuracy_bound": bound,
+        **({"not_stored_in": earlier} if earlier else {}),
         **changes.as_result(),
     }
 
 
+def _new_rows(task: TextModel, rows: Sequence[EncodedText]) -> Mask:
+    """A text that the model read with no label is new: its label was never shown."""
+    is_new = np.array([not task.has_learned(row, guessed=False) for row in rows])
+    if count := int((~is_new).sum()):
+        message = f"Leaving out {count:,} rows that the model has learned, except as a last check."
+        changed("rows_left_out", count, message)
+    return is_new
+
+
+def _answers(task: TextModel, rows: Sequence[EncodedText]) -> tuple[Values, Mask]:
+    """Return the logits [N, C], and whether each row's likeliest class is right."""
+    target, outputs = cast(OneClass, task.target), torch.stack(task.infer(rows))
+    right = target.likeliest(outputs) == target.wanted([row.item for row in rows])
+    return target.logits(outputs).numpy(), right.numpy()
+
+
+def _abstaining_classes(labels: Sequence[str], reading: Reading) -> list[int]:
+    """Return the model's classes that mean no class. No others may share a name."""
+    names = [renamed(reading, label) for label in labels]
+    for name in set(names) - {reading.none_label} if reading.rename else ():
+        if names.count(name) > 1:
+            joined = [label for label in labels if renamed(reading, label) == name]
+            raise InputError(
+                f"--rename joins the model's classes {listed(joined)}, but its predictions tell "
+                "them apart, so a promise would not hold for those. Leave that out, or give the "
+                "classes one label in the training data and train again."
+            )
+    return [at for at, name in enumerate(names) if name == reading.none_label]
+
+
+def _require_record_or_word(
+    run: runs.Checkpoint, rows: Sequence[EncodedText], *, has_word: bool
+) -> None:
+    if run.learned.knows_training_rows(run.task):
+        return
+    if checksum(row.item for row in rows) == run.origin.checksums.get("training data"):
+        raise InputError("The model was trained on these rows. Give others.")
+    if not has_word:
+        raise InputError(
+            "It is not known which rows this model has learned from, since it or its base is an "
+            "older run or an export. A promise holds only on rows that it has not learned. If all "
+            "of these are such rows, add --new-rows."
+        )
+
+
+def _standing_promise(gate: Gate | None, traffic: Traffic) -> str:
+    """Return what a refusal adds, where an earlier calibration is stored."""
+    if gate is None:
+        return ""
+    answers = traffic.right[gate.scores(traffic.logits) >= gate.threshold]
+    outcome = f"gives {len(answers):,} answers"
+    if len(answers):
+        outcome += f", of which {answers.mean():.1%} are right"
+    return (
+        f" Nothing was changed, so the earlier threshold for an accuracy of {gate.target} still "
+        f"applies. On these {len(traffic.right):,} rows it {outcome}."
+    )
+
+
+def _warn_of_no_threshold(gate: Gate) -> None:
+    exception = f" unless its likeliest class is {gate.none_label!r}" if gate.abstains else ""
+    advice = "raise --target"
+    if gate.none_label is None:
+        advice += ", or add texts that are in no class and name their label in --none-label"
+    warn(
+        f"Every text will be answered{exception}, since these rows reach the target with no "
+        f"threshold. That includes a text that is unlike any of them. To hold some back, {advice}."
+    )
+
+
 def _finished_classifier(model: Model) -> runs.Checkpoint:
     name = model._name or "This model"
-    if model._name and not runs.is_run(Path(name).expanduser()):
+    is_elsewhere = model._name and not runs.is_run(Path(name).expanduser())
+    if is_elsewhere or model._checkpoint.origin.exported:
         raise InputError(f"{name} is no run folder, so it cannot store a threshold. Give a run.")
     if model.task != "classify" or model._checkpoint.task_settings.get("multi_label"):
         raise InputError(

@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from foretell.analysis.answers import require_known_names
 from foretell.analysis.evaluation import evaluation
 from foretell.analysis.explain import explained
 from foretell.analysis.groups import language_by_group
@@ -12,6 +14,7 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY, Loaded
 from foretell.changes import recorded
+from foretell.checks import flag
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import beside, rows_saved_to
@@ -50,7 +53,11 @@ class Predicting(Loaded):
                     metrics, groups = language_by_group(model, data, reading, column, **windowing)
                     metrics |= {"group_by": column, "groups": groups}
             else:
+                if options.threshold is None:
+                    self._require_calibrated_framing(framing)
                 labelling, examples = self._labelled(data, task, framing, reading)
+                if task == "classify":
+                    self._require_known_names(cast("TextModel", labelling), examples, reading)
                 settings = labelling.settings()
                 if options.threshold is not None:
                     cast("TextModel", labelling).target.use_threshold(options.threshold)
@@ -84,6 +91,8 @@ class Predicting(Loaded):
     def _predictions(self, task: str, options: AnyPredict) -> Iterator[dict[str, Any]]:
         data, reading = options.data, options.part(Reading)
         with shown(options.progress), rows_saved_to(options.out) as add, memory_remedy(LESS_MEMORY):
+            if options.threshold is None:
+                self._require_calibrated_framing(options.part(Framing))
             labelling = self._labelling(task, options.part(Framing))
             labelling.threshold = options.threshold
             if options.explain:
@@ -114,6 +123,27 @@ class Predicting(Loaded):
         if task == "lm" or self.task == "lm" or (task != self.task and spec_of(task).zero_shot):
             self._require_decoder()
         return task
+
+    def _require_calibrated_framing(
+        self, framing: Framing, remedy: str = "set the stored threshold aside with --threshold 0"
+    ) -> None:
+        """A stored threshold keeps its promise only for texts that are read as they were then."""
+        stored = self._checkpoint.task_settings
+        for name in ("max_tokens", "long") if stored.get("calibration") else ():
+            if (asked := getattr(framing, name)) not in (None, stored[name]):
+                raise InputError(
+                    f"{self._name or 'This model'} was calibrated with {flag(name)} {stored[name]}"
+                    f", so its promise does not hold with {asked}. Leave that out, or {remedy}."
+                )
+
+    def _require_known_names(
+        self, task: "TextModel", examples: list[Any], reading: Reading
+    ) -> None:
+        """The --none-label that the model was calibrated with is known, even if no row has it."""
+        calibration = self._checkpoint.task_settings.get("calibration") or {}
+        if reading.none_label == calibration.get("none_label"):
+            reading = replace(reading, none_label=None)
+        require_known_names(task, examples, reading)
 
     def _labelled(
         self, data: Source, task: str, framing: Framing, reading: Reading

@@ -79,6 +79,9 @@ PREDICT: ByTask = {"choose": PredictChoose, "classify": PredictClassify,
 
 class Calibrate(Data, ClassRows):
     target: float = option("The share of answers that must be right.", 0.95, above=0, below=1)
+    new_rows: bool = option(
+        "Your word that the model has not learned from these rows, where it keeps no record.", False
+    )
 
 
 def require_honoured(options: Group, task: str, kinds: ByTask) -> None:

@@ -137,7 +137,8 @@ def _validation_of_version_2(summary: Json, origin: Json) -> Validation:
 
 
 def _from_version_3(old: Json) -> Json:
-    decisions = old["origin"].get("decisions", {}) | {"punctuation_counts": False}
+    decisions = old["origin"].get("decisions", {})
+    decisions = decisions | {"punctuation_counts": False, "scores_picked": True}
     return old | {"origin": old["origin"] | {"decisions": decisions}}
 
 

@@ -37,6 +37,7 @@ class Decisions:
     batch_records: int | None = None  # for replies, whose plan counts groups of records
     copies_together: bool = True  # whether the split keeps the copies of a text on one side
     punctuation_counts: bool = True  # whether texts that differ only in it are different texts
+    scores_picked: bool = False  # whether rows from `suggest` may be held out
     count_order: int = 0  # of the n-grams that a language model may be mixed with; 0 for none
 
 

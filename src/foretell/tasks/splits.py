@@ -54,6 +54,7 @@ class Past:
     learned: Learned = field(default_factory=Learned)  # by its base runs
     copies_together: bool = True  # false only for a stored run that was split row by row
     punctuation_counts: bool = True  # false only for a stored run that took near-copies for copies
+    scores_picked: bool = False  # true only for a stored run that held out rows from `suggest`
 
     def key(self, text: str) -> int:
         """Return what the copies of a text share."""
@@ -72,6 +73,7 @@ class Labelled(Generic[Item]):
     reading: Reading
     seed: int
     strata: Sequence[str] = ()  # each training record's class, if it has one
+    picked: Sequence[int] = ()  # the training records that `suggest` picked, which no figure counts
     past: Past = field(default_factory=Past)
     _examples: Split[Any] | None = None
 
@@ -92,6 +94,12 @@ class Labelled(Generic[Item]):
         """Return what a run knows once it has been trained on these."""
         return self.past.learned.with_own(self.keys(items))
 
+    @cached_property
+    def unscored(self) -> Learned:
+        """The rows that cannot measure the model: those of base runs, and those picked as hard."""
+        picked = [] if self.past.scores_picked else [self.train[at] for at in self.picked]
+        return self.learned(picked)
+
     def encoded_split(self, task: Any) -> Split[Any]:
         """Return the same examples each time, since frozen states are kept by example."""
         self._examples = self._examples or Split(*map(task.encode, self.split))
@@ -100,6 +108,7 @@ class Labelled(Generic[Item]):
     def fix_split(self) -> None:
         """Treat the held-out rows as if the user had given them as validation data."""
         self.train, self.valid = self.split
+        self.picked = ()  # its indices no longer hold
 
     @cached_property
     def split(self) -> Split[Item]:
@@ -107,7 +116,7 @@ class Labelled(Generic[Item]):
         if self.valid is not None:
             kept = unseen(self.keys(self.valid), self.keys(self.train), self.past)
             return Split(self.train, [self.valid[at] for at in kept])
-        parts = hold_out(self._groups(), self.seed, self.name, self.past.learned, self.strata)
+        parts = hold_out(self._groups(), self.seed, self.name, self.unscored, self.strata)
         return Split(*([self.train[at] for at in part] for part in parts))
 
     def _groups(self) -> Sequence[int]:

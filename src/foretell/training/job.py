@@ -46,6 +46,7 @@ class Job:
         present = sum(it["support"] > 0 for it in valid.get("classes", {}).values())
         if validation.new_only and 0 < 2 * present < len(self.facts.get("labels", ())):
             valid, validation = {}, validation._replace(rows="none")
+        validation = validation.with_limits(valid, self.facts)
         is_last_kept = not (main.best or main.undone)
         return {
             **self.facts,
@@ -67,6 +68,7 @@ class Job:
         is_probe = bool(probe and (main.undone or not steps or (main.best and not main.best_step)))
         # A student is held against its teacher on any text, whatever the teacher has learned.
         has_past = len(self.task.learned.inherited) > 0 and "teacher" not in self.checksums
+        is_unrecorded = has_past and not self.task.learned.knows_training_rows(self.task.name)
         validation = Validation(
             "saved",
             self.validated_on,
@@ -74,7 +76,9 @@ class Job:
             chose_weights=bool(main.best) and main.best_step < steps,
             undone=is_probe and steps > 0,
             copies_together=self.decisions.copies_together,
-            new_only=self.validated_on != "valid" and has_past,
+            new_only=self.validated_on != "valid" and has_past and not is_unrecorded,
+            base_unrecorded=is_unrecorded,
+            chose_mix=bool(self.decisions.count_order and self.task.transformer.counts),
         )
         if any(it.position.steps and not it.undone for it in later):
             return validation._replace(weights="earlier", undone=False)

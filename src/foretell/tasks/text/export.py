@@ -43,6 +43,7 @@ def export(task: TextModel) -> Export:
         notes.append(f"A text has each label whose probability is at least {threshold}.")
     if isinstance(task.target, OneClass) and (gate := task.target.gate):
         settings |= {"threshold": gate.threshold, "score_weights": gate.weights}
+        settings |= {"score_columns": gate.columns, "abstains": gate.abstains}
         notes.append(
             f"It was calibrated for an accuracy of {gate.target}: Foretell gives no label where "
             f"{'its fitted score' if gate.weights else 'the top probability'} is below "
