@@ -135,7 +135,12 @@ class TextModel(Labelling[Text, EncodedText]):
 
     def read(self, source: Source, reading: Reading, *, labels: bool = False) -> Iterable[Text]:
         return read_texts(
-            source, reading, labels=labels, paired=self.paired, remembered=self.columns
+            source,
+            reading,
+            labels=labels,
+            paired=self.paired,
+            remembered=self.columns,
+            whole_text=True,
         )
 
     def encode_labelled(self, source: Source, reading: Reading) -> list[EncodedText]:
