@@ -114,8 +114,9 @@ def test_an_answer_of_the_class_for_no_class_is_an_abstention(run, call, answere
     result = call("calibrate", run, rows, target=0.85, none_label="none")
     given = [its["label"] for its in foretell.load(run).predict([row["text"] for row in rows])]
     assert "none" not in given and given.count(None) > 280
-    for figures in result, call("eval", run, rows, none_label="none"):
-        assert figures["answered"] == pytest.approx(1 - given.count(None) / 400)
+    answered = call("eval", run, rows, none_label="none")["answered"]
+    assert answered == pytest.approx(1 - given.count(None) / 400)
+    assert result["answered"] == pytest.approx(answered, abs=0.02)  # by out-of-fold scores
 
 
 def test_a_promise_is_not_made_for_joined_classes(run, call, answered_rightly):
@@ -266,7 +267,6 @@ def test_rows_that_were_read_unlabelled_serve_and_keep_the_promise(monkeypatch, 
             traffic = Traffic(logits[sample], right[sample], keys[sample], np.ones(300, bool))
             gate = calibrated(traffic, target).gate
             kept.append(later_right[gate.scores(later_logits) >= gate.threshold].mean() >= target)
-    print(target, right.mean(), later_right.mean(), len(kept), sum(kept))
     assert len(kept) >= 30 and np.mean(kept) >= 0.9
 
     data = write_jsonl(tmp_path / "labelled.jsonl", inbox)
