@@ -23,7 +23,7 @@ from foretell.files.headers import (
     name_cells,
     shape,
 )
-from foretell.files.layouts import refuse_other_format, refuse_other_lines
+from foretell.files.layouts import BACKSLASHES, refuse_other_format, refuse_other_lines
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
@@ -56,7 +56,12 @@ def delimited_records(
     delimiter = max(headers, key=lambda each: headers[each].fit)  # the usual one wins a tie
     header = headers[delimiter]
     rows = _data_rows(file, delimiter, header)
-    return name_cells(rows, header, samples[delimiter], fields, f"{file.path} line")
+    try:
+        yield from name_cells(rows, header, samples[delimiter], fields, f"{file.path} line")
+    except InputError as error:
+        if not any(re.search(r'\\"(?!")|\\""(,|$)', line) for line in file.lines()):
+            raise
+        raise InputError(f"{error} {BACKSLASHES}") from None
 
 
 def first_line_names(file: TextFile) -> set[str]:

@@ -105,11 +105,13 @@ def name_cells(
     named = max((at for at, name in enumerate(header.names, 1) if name.strip()), default=1)
     # In a single column, a cell that equals the header is as likely to be a text.
     again = _as_names(header.names) if header.has_names and filled(header.names) > 1 else []
+    if further := _further_headers(header, sample) if again else []:
+        notify(f"The header goes on at {place} {header.first_line}.")
     for line, cells in rows:
+        if cells in further:
+            continue
         if cells and _FENCE_LINE.fullmatch(cells[0]) and filled(cells) == 1:
             raise InputError(f"{place} {line} {FENCE}")
-        if again and line == header.first_line and re.fullmatch(r"[ :]*-{3}[- :]*", "".join(cells)):
-            continue  # the rule under a Markdown table's header
         if len(cells) < named or any(map(str.strip, cells[len(names) :])):
             raise InputError(
                 f"{place} {line} has {len(cells)} cells, but the table has {len(names)} columns. "
@@ -127,6 +129,24 @@ def name_cells(
     if repeats:
         message = f"Leaving out {len(repeats):,} repeated headers, from {place} {repeats[0]} on."
         changed("rows_left_out", len(repeats), message)
+
+
+def _further_headers(header: Header, sample: list[Row]) -> list[list[str]]:
+    """Return the rows below the names that belong to the header too."""
+    below = [cells for _, cells in sample[header.rows_above + 1 :][:2]]
+    first = dict(zip(map(plain_name, header.names), [*below, []][0], strict=False))
+    if re.fullmatch(r"[ :]*-{3}[- :]*", "".join(first.values())):  # a Markdown table's rule
+        return below[:1]
+    # Qualtrics words each column's name, and in a CSV file gives its ImportId below that.
+    for count, cells in enumerate(below, 1):
+        if any(cell.startswith('{"ImportId":') for cell in cells):
+            return below[:count]
+    is_qualtrics = first.get("responseid") == "Response ID"
+    # SurveyMonkey gives each question's kind, and nothing under its own columns.
+    is_surveymonkey = "Open-Ended Response" in first.values() or (
+        first.get("respondentid") == first.get("collectorid") == ""
+    )
+    return below[:1] if is_qualtrics or is_surveymonkey else []
 
 
 def _as_names(cells: list[str]) -> list[str]:

@@ -9,7 +9,8 @@ from typing import Any
 
 from foretell import limits
 from foretell.errors import InputError
-from foretell.files.columns import Field
+from foretell.files.columns import Field, plain_name
+from foretell.files.label_studio import is_export
 from foretell.files.layouts import FENCE
 from foretell.files.text import TextFile
 
@@ -24,16 +25,52 @@ def json_records(file: TextFile, fields: Sequence[Field]) -> Iterator[tuple[str,
                 yield f"{file.path} line {number}", _parse(line.rstrip(), file.path, number)
         return
     whole = _parse(file.whole(limits.JSON_FILE), file.path, 1)
-    if isinstance(whole, dict) and not any(field.find(whole) for field in fields):
-        lists = [value for value in whole.values() if isinstance(value, list)]
-        whole = lists[0] if len(lists) == 1 else whole  # a wrapper, such as {"data": [...]}
-    for number, cells in enumerate(whole if isinstance(whole, list) else [whole], 1):
+    records = _in_object(whole, fields, file.path) if isinstance(whole, dict) else whole
+    for number, cells in enumerate(records if isinstance(records, list) else [records], 1):
         match cells:
             case [str(text), {"entities": entities}]:  # spaCy's training pairs
                 cells = {"text": text, "entities": entities}
             case [str(text), {"cats": cats}]:
                 cells = {"text": text, "cats": cats}
         yield f"{file.path} record {number}", cells
+
+
+def _in_object(whole: dict[str, Any], fields: Sequence[Field], path: Path) -> list[Any]:
+    """A file's one object is a record, wraps a list of them, or holds a table by its columns."""
+    found = [address for field in fields for address in field.find(whole)]
+    lists = [value for value in whole.values() if isinstance(value, list)]
+    if not found and len(lists) == 1 and not _are_plain(lists[0]):  # as in {"data": [...]}
+        return lists[0]
+    if ".json" not in map(str.lower, path.suffixes) or is_export(whole):
+        return [whole]
+    columns = {name: _column(value) for name, value in whole.items()}
+    if found:
+        name = found[0][0]
+        is_sentence = plain_name(name) in ("tokens", "words") and _are_plain(columns[name])
+        if is_sentence or not columns[name] or any(isinstance(v, dict) for v in columns[name]):
+            return [whole]
+    is_table = len({len(column) for column in columns.values()}) == 1 and all(columns.values())
+    if is_table and (found or any(map(_are_plain, columns.values()))):
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    is_nested = lists[1:] or all(isinstance(value, list | dict) for value in whole.values())
+    if whole and (fields[0].name == "text" if found else is_nested):
+        raise InputError(
+            f"{path} is one JSON object, with the keys {', '.join(list(whole)[:10])[:200]}. Write "
+            'a list with an object for each row, as in [{"text": "Hi", "label": "greeting"}]. '
+            "If it holds several splits, give each a file."
+        )
+    return [whole]
+
+
+def _column(value: Any) -> list[Any]:
+    """Return a column's cells, or none if it is no column. pandas keys them by the row's number."""
+    if isinstance(value, dict) and all(map(str.isdecimal, value)):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
+def _are_plain(values: list[Any]) -> bool:
+    return bool(values) and not any(isinstance(value, list | dict) for value in values)
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:

@@ -3,20 +3,23 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from foretell.changes import changed, leave_out
+from foretell.changes import leave_out
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, as_list, value_at
 
 Row = tuple[str, Any, Any]  # its place, its cells, and the columns to look for fields in
 
-_WHOLE_TEXT_ANSWERS = "choices", "rating", "number"
-_OWN_COLUMNS = "id annotator annotation_id created_at updated_at lead_time agreement".split()
+_LABEL_KINDS = "choices", "rating", "number", "taxonomy"
+_SIGNATURE = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
+_LINK = re.compile(r"(/data/(upload|local-files)|(s3|gs|azure-blob):/)/.+\.\w+|https?://\S+\.txt")
 
 
 class _Task(NamedTuple):
+    where: str
+    cells: Cells
     data: Cells  # what was shown
     annotations: list[Cells]  # each annotator's answers, by the name of each control
 
@@ -24,43 +27,51 @@ class _Task(NamedTuple):
 def with_plain_columns(
     located: Iterable[tuple[str, Any]], fields: Sequence[Field]
 ) -> Iterator[Row]:
-    """Yield each row's place, its cells, and the columns to look for fields in.
-
-    The last two differ only in an export. Where labels are read, its annotators vote on each task.
-    """
+    """Yield each row. Its cells and columns differ only in an export, whose annotators vote."""
     rest = iter(located)
     first = list(islice(rest, 1))
     if not first or not is_export(first[0][1]):
         yield from ((where, cells, cells) for where, cells in chain(first, rest))
         return
-    rows = [(where, cells, _task(cells, where)) for where, cells in chain(first, rest)]
-    answered = [answers for *_, task in rows for answers in task.annotations]
+    tasks = [_task(where, cells) for where, cells in chain(first, rest)]
+    answered = [item for task in tasks for answers in task.annotations for item in answers.items()]
     # A control that was left untouched is absent from its task.
-    controls = dict.fromkeys(name for answers in answered for name in answers)
-    of_spans = [name for name in controls if any(_are_spans(it.get(name)) for it in answered)]
+    controls = dict.fromkeys(name for name, value in answered if value is not None)
+    of_spans = list(dict.fromkeys(name for name, value in answered if _are_spans(value)))
     of_text = [name for name in controls if name not in of_spans]
 
-    def plain(where: str, cells: Cells, data: Cells, answers: Cells) -> Row:
-        columns = {**cells, **data, **controls, **answers}
-        texts = [it for name, it in data.items() if isinstance(it, str) and name != "label"]
+    def plain(task: _Task, answers: Cells) -> Row:
+        columns = {**task.cells, **task.data, **{name: answers.get(name) for name in controls}}
+        texts = [v for name, v in task.data.items() if isinstance(v, str) and name != "label"]
         if len(texts) == 1:
             columns.setdefault("text", texts[0])
         if len(of_text) == 1 and "label" not in of_spans:  # in place of a label that was imported
             columns["label"] = columns[of_text[0]]
         if of_spans:
-            columns["spans"] = [span for it in of_spans for span in as_list(columns[it] or [])]
-        return where, cells, columns
+            columns["spans"] = [span for name in of_spans for span in as_list(columns[name] or [])]
+        for address in fields[0].find(columns):
+            if _LINK.fullmatch(text := str(value_at(columns, address))):
+                raise InputError(
+                    f"{task.where} holds a link to a file, {text[:80]}, and not its text. "
+                    "Put each file's text in place of its link."
+                )
+        return task.where, task.cells, columns
 
     if not (label := next((field for field in fields if field.name == "label"), None)):
-        yield from (plain(at, cells, it.data, [*it.annotations, {}][0]) for at, cells, it in rows)
+        yield from (plain(task, next(iter(task.annotations), {})) for task in tasks)
         return
-    leave_out([at for at, _, task in rows if not task.annotations], "tasks with no annotation")
-    votes = [plain(at, cells, task.data, it) for at, cells, task in rows for it in task.annotations]
+    leave_out([task.where for task in tasks if not task.annotations], "tasks with no annotation")
+    votes = [plain(task, answers) for task in tasks for answers in task.annotations]
     others = [field for field in fields if field is not label]
     if votes and not label.given and not (label.sparse and of_spans):
         where, cells, columns = votes[0]
+        if not of_text and (unread := [name for name, _ in answered if name not in controls]):
+            raise InputError(
+                f"{where}: the annotators' answers to {unread[0]} are not choices, a taxonomy, "
+                "numbers or labelled spans. Write a table with the columns text and label."
+            )
         if not of_text and _is_minimal(cells):  # a CSV does not say which columns were imported
-            known = {*_OWN_COLUMNS, *(at[0] for field in others for at in field.find(columns))}
+            known = {*_SIGNATURE, "agreement", *(at[0] for f in others for at in f.find(columns))}
             of_text = [name for name in cells if name not in known]
         remembered = {label.usual[0][0]} - {"label"}
         if of_text[1:] and "label" not in controls and remembered.isdisjoint(of_text):
@@ -73,8 +84,8 @@ def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iter
     """Yield the commonest annotation of each task. The minimal export has a row for each."""
 
     def answer(columns: Cells) -> str:
-        if label.sparse and (spans := [it for it in columns.get("spans", ()) if _are_spans(it)]):
-            return str(sorted(f"{it['start']} {it.get('end')} {it['labels']}" for it in spans))
+        if label.sparse and (spans := list(filter(_are_spans, columns.get("spans", ())))):
+            return str(sorted(f"{s['start']} {s.get('end')} {s['labels']}" for s in spans))
         return str([sorted(map(str, as_list(value_at(columns, at)))) for at in label.find(columns)])
 
     tasks, tied = defaultdict(list), []
@@ -89,9 +100,7 @@ def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iter
             tied.append(rows[0][0])
         else:
             yield rows[answers.index(best)]
-    if tied:
-        message = f"Leaving out {len(tied):,} tasks on which the annotators tie, from {tied[0]} on."
-        changed("rows_left_out", len(tied), message)
+    leave_out(tied, "tasks on which the annotators tie")
 
 
 def is_export(cells: Any) -> bool:
@@ -99,64 +108,68 @@ def is_export(cells: Any) -> bool:
 
 
 def _is_full(cells: Any) -> bool:
-    if not isinstance(cells, Mapping) or not isinstance(cells.get("data"), Mapping):
-        return False
-    annotations = cells.get("annotations", cells.get("completions"))
-    return isinstance(annotations, list) and all(
-        isinstance(each, Mapping) and isinstance(each.get("result"), list) for each in annotations
-    )
+    match cells:
+        case {"data": {}, "annotations": [*given]} | {"data": {}, "completions": [*given]}:
+            return all(isinstance(a, Mapping) and isinstance(a.get("result"), list) for a in given)
+    return False
 
 
 def _is_minimal(cells: Any) -> bool:
-    return isinstance(cells, Mapping) and {"id", "annotator", "annotation_id"} <= cells.keys()
+    return isinstance(cells, Mapping) and _SIGNATURE <= cells.keys()
 
 
-def _task(cells: Any, where: str) -> _Task:
+def _task(where: str, cells: Any) -> _Task:
     if _is_minimal(cells):
-        return _minimal_task(cells)
+        return _minimal_task(where, cells)
     if not _is_full(cells):
         raise InputError(f"{where} is not a Label Studio task like the first. Export it again.")
-    annotations = cells.get("annotations", cells.get("completions"))
-    done = [it for it in annotations if not (it.get("was_cancelled") or it.get("skipped"))]
-    done = [it for it in done if it.get("ground_truth")] or done
-    return _Task(cells["data"], [_answers(it["result"]) for it in done])
+    given = cells.get("annotations", cells.get("completions"))
+    done = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
+    done = [each for each in done if each.get("ground_truth")] or done
+    return _Task(where, cells, cells["data"], [_answers(each["result"]) for each in done])
 
 
 def _answers(results: list[Any]) -> Cells:
-    answers: dict[str, list[Any]] = {}
+    """A control that gives neither labels nor spans, such as a comment, has None."""
+    answers: dict[str, Any] = {}
     for result in results:
-        value = result.get("value") if isinstance(result, Mapping) else None
-        if not isinstance(value, Mapping):  # a relation between two spans
-            continue
-        if "start" in value:
-            name, found = "spans", [value] if "labels" in value else []
-        else:
-            kinds = (kind for kind in _WHOLE_TEXT_ANSWERS if kind in value)
-            name, found = "label", [item for kind in kinds for item in as_list(value[kind])]
-        if found:
-            answers.setdefault(str(result.get("from_name", name)), []).extend(found)
+        match result:
+            case {"value": {"start": _, "labels": _} as value}:
+                name, found = result.get("from_name", "spans"), [value]
+            case {"value": {} as value}:  # a relation between two spans has none
+                name, found = result.get("from_name", "label"), _labels_in(value)
+            case _:
+                continue
+        answers[str(name)] = [*(answers.get(str(name)) or ()), *found] or None
     return answers
 
 
-def _minimal_task(cells: Cells) -> _Task:
+def _labels_in(value: Any) -> list[Any]:
+    """Return the labels that an answer gives to the whole text. A taxonomy's is a path."""
+    if not isinstance(value, Mapping) or "start" in value:
+        return []
+    labels = (label for kind in _LABEL_KINDS for label in as_list(value.get(kind, [])))
+    return [" > ".join(map(str, label)) if isinstance(label, list) else label for label in labels]
+
+
+def _minimal_task(where: str, cells: Cells) -> _Task:
     """Its JSON has the data, `id`, the answers and `annotator`, in that order."""
     names = list(cells)
-    shown = list(takewhile(lambda name: name not in ("id", "annotator", "annotation_id"), names))
+    shown = names[: min(map(names.index, ("id", "annotator", "annotation_id")))]
     controls = names[names.index("id") + 1 : names.index("annotator")] if shown else []
     values = {name: _unwrapped(value) for name, value in cells.items()}
     answers = {
         name: value
         for name, value in values.items()
-        if (name in controls and name != "annotation_id") or _are_spans(value)
+        if (name in controls and name not in _SIGNATURE) or _are_spans(value)
     }
     data = {name: value for name, value in values.items() if name in shown or value != cells[name]}
-    return _Task(data, [] if cells["annotation_id"] in (None, "") else [answers])
+    return _Task(where, cells, data, [] if cells["annotation_id"] in (None, "") else [answers])
 
 
 def _unwrapped(value: Any) -> Any:
-    """Several choices come in an object, which a CSV export holds as JSON."""
-    found = as_object(value)
-    return found.get("choices", value) if isinstance(found, Mapping) else value
+    """All but a single choice comes in objects, which a CSV export holds as JSON."""
+    return [label for item in as_list(as_object(value)) for label in _labels_in(item)] or value
 
 
 def as_object(value: Any) -> Any:
@@ -168,6 +181,4 @@ def as_object(value: Any) -> Any:
 
 
 def _are_spans(value: Any) -> bool:
-    return any(
-        isinstance(it, Mapping) and {"start", "labels"} <= it.keys() for it in as_list(value)
-    )
+    return any(isinstance(s, Mapping) and {"start", "labels"} <= s.keys() for s in as_list(value))

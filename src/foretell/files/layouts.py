@@ -9,6 +9,9 @@ from pathlib import Path
 from foretell.errors import InputError
 
 FENCE = "is a Markdown code fence. Delete the lines that start with ```, and any text outside them."
+BACKSLASHES = (
+    'The file has a backslash before a quotation mark, as Spark writes: replace each \\" with "".'
+)
 
 
 @contextmanager

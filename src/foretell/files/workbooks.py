@@ -1,12 +1,14 @@
 """Spreadsheet workbooks, with each cell as the text that the spreadsheet shows."""
 
 import datetime
+import re
 import zipfile
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook, load_workbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, load_workbook
 
 from foretell import limits
 from foretell.errors import InputError
@@ -25,6 +27,8 @@ from foretell.files.xlsx import repaired
 from foretell.options import Reading
 from foretell.progress import notify
 
+_MERGED = re.compile(rb'number-rows-spanned="(?!1")')  # in .ods, where the library finds none
+
 
 class NumericCell(str):
     """A cell that the workbook holds as a number, so that its point can only mark decimals."""
@@ -35,10 +39,11 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     try:
         book = _open(path)
         names = _sheet_names(book, path, options.sheet)
-        sheets = {name: _rows(book, name, path) for name in names}
+        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        rows = {name: _rows(sheet, path) for name, sheet in sheets.items()}
     except (CalamineError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
-    samples = {name: rows[:SAMPLE_ROWS] for name, rows in sheets.items()}
+    samples = {name: rows[name][:SAMPLE_ROWS] for name in names}
     headers = {
         name: header
         for name, sample in samples.items()
@@ -51,8 +56,19 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     ((name, header),) = headers.items()
     if len(book.sheet_names) > 1:
         notify(f"Reading sheet {name} of {path}.")
-    rows = (row for row in sheets[name] if row[0] >= header.first_line)
-    return name_cells(rows, header, samples[name], fields, f"{path} row")
+    data = [row for row in rows[name] if row[0] >= header.first_line]
+    _fill_merged(data, sheets[name])
+    return name_cells(data, header, samples[name], fields, f"{path} row")
+
+
+def _fill_merged(rows: list[Row], sheet: CalamineSheet) -> None:
+    """A cell that is merged over several rows holds for each, but only the first stores it."""
+    lines = [line - 1 for line, _ in rows]  # from 0, as in the ranges
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        first, last = bisect_left(lines, top), bisect_left(lines, bottom + 1)
+        if first < last and lines[first] == top and column < len(rows[first][1]):
+            for _, cells in rows[first:last]:
+                cells[column] = rows[first][1][column]
 
 
 def _open(path: Path) -> CalamineWorkbook:
@@ -63,6 +79,8 @@ def _open(path: Path) -> CalamineWorkbook:
         archive = zipfile.ZipFile(stream)
         limits.WORKBOOK.check(sum(part.file_size for part in archive.infolist()), path)
         try:
+            if "content.xml" in archive.namelist() and _MERGED.search(archive.read("content.xml")):
+                raise InputError(f"{path} has cells merged over several rows. Save it as .xlsx.")
             return load_workbook(repaired(archive, path))
         except (zlib.error, EOFError, ValueError) as error:
             raise zipfile.BadZipFile(error) from None
@@ -79,12 +97,12 @@ def _sheet_names(book: CalamineWorkbook, path: Path, sheet: str | None) -> list[
     raise InputError(f"{path} has no sheet {sheet}. Set --sheet to {' or '.join(names)}.")
 
 
-def _rows(book: CalamineWorkbook, name: str, path: Path) -> list[Row]:
+def _rows(sheet: CalamineSheet, path: Path) -> list[Row]:
     try:
-        grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        grid = sheet.to_python(skip_empty_area=False)
     except OverflowError:
         raise InputError(
-            f"Sheet {name} of {path} has a number that is too large for the date or duration that "
+            f"Sheet {sheet.name} of {path} has a number too large for the date or duration that "
             "its cell is formatted as. Format it as a number, or pick another sheet with --sheet."
         ) from None
     used = ((number, row) for number, row in enumerate(grid, 1) if row.count("") < len(row))

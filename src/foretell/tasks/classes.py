@@ -16,8 +16,9 @@ _SLIPS = 0.1  # a spelling that is commoner than this, beside the usual one, may
 
 
 def class_key(label: str) -> str:
-    """Labels with the same key may be one class."""
-    return re.sub(r"(\w)\.$", r"\1", _spelling(fold(unicodedata.normalize("NFKC", label))))
+    """Labels with the same key may be one class. A spreadsheet saves the code 01 as 1."""
+    key = re.sub(r"(\w)\.$", r"\1", _spelling(fold(unicodedata.normalize("NFKC", label))))
+    return re.sub(r"^0+(?=\d+$)", "", key)
 
 
 def _spelling(label: str) -> str:
@@ -62,11 +63,13 @@ def class_names(labels: Iterable[str], what: str, *, exact: bool = False) -> lis
     for name, *others in spellings.values():
         for other in others:
             is_slip = counts[other] <= max(1, counts[name] * _SLIPS) and counts[name] > 1
-            if not is_slip and _spelling(other) != _spelling(name):
+            lost_zeros = name.startswith("0") or other.startswith("0")
+            if (lost_zeros or not is_slip) and _spelling(other) != _spelling(name):
+                cause = " A spreadsheet drops a code's leading zeros." if lost_zeros else ""
                 raise InputError(
                     f"{what} has both {name!r} ({counts[name]:,} times) and {other!r} "
-                    f"({counts[other]:,}). If they are one class, spell them alike. If not, rename "
-                    "one, or for classify add --label-kind text."
+                    f"({counts[other]:,}).{cause} If they are one class, spell them alike. If not, "
+                    "rename one, or for classify add --label-kind text."
                 )
             _report_merge(other, name)
     if len(spellings) < 2:

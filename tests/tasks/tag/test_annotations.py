@@ -64,10 +64,10 @@ def test_units_are_as_large_as_the_spans_allow(marked, grain):
     assert grain_for(read(list(map(record, marked)))) == grain
 
 
-def test_a_rare_cut_word_is_widened_and_counted(tmp_path):
+def test_a_rare_cut_word_is_widened_on_request_and_counted(tmp_path):
     records = [record(f"Ask [Omar] {at}") for at in range(20)] + [record("an [America]n")]
     with pytest.warns(UserWarning, match="1 of 21 spans cut a word, such as 'America'"):
-        model = foretell.train("tag", records, out=tmp_path, steps=1, **TINY)
+        model = foretell.train("tag", records, out=tmp_path, steps=1, grain="words", **TINY)
     assert model.summary["data_changes"]["spans_widened"] == 1
     assert model.predict(["an American"])[0]["tokens"] == ["an", "American"]
 

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from foretell.errors import InputError
 from foretell.files.columns import references
+from foretell.files.label_studio import as_object
 from foretell.files.several import by_file
 from foretell.options import Reading
 from foretell.progress import notify
@@ -35,7 +36,27 @@ def label_sets(
     if len(references(reading.label_column)) > 1:
         if all(len(text.record.fields["label"]) == 1 for text in texts):
             raise InputError("--label-column names one column twice. Give each 0/1 column once.")
+    _require_all_stated(texts, known)
     return [names for file in by_file(texts) for names in _sets_in(file, reading, known)]
+
+
+def _require_all_stated(texts: Sequence[Text], known: Sequence[str]) -> None:
+    """Where spaCy's `cats` say no with a 0, a label that a row leaves out is unknown."""
+    stated = {}
+    for record in (text.record for text in texts):
+        cats = as_object((record.columns or record.cells).get(next(iter(record.fields["label"]))))
+        if isinstance(cats, Mapping):
+            stated[record.where] = {name: held for name, held in cats.items() if held in (0, 1)}
+    if not any(0 in cats.values() for cats in stated.values()):
+        return
+    names = {class_key(name): name for cats in (known, *stated.values()) for name in cats}
+    for where, cats in stated.items():
+        if len(cats) < len(names):
+            absent = min(names.keys() - set(map(class_key, cats)))
+            raise InputError(
+                f"{where} does not say whether {names[absent]!r} holds, which to spaCy means "
+                "unknown. Give each row a 1 or a 0 for each label, or remove such rows."
+            )
 
 
 def _sets_in(texts: Sequence[Text], reading: Reading, known: Sequence[str]) -> list[list[str]]:
