@@ -97,7 +97,7 @@ def test_every_row_is_read_with_its_labels(command, tmp_path, name, options, row
         ("classify", "spacy-partial.jsonl", {}, "whether 'urgent' holds.*spaCy"),
         ("classify", "ls-url.json", {}, "a link to a file, /data/upload/3/"),
         ("classify", "codes.csv codes-next.csv", {}, "'01'.*'1'.*leading zeros"),
-        ("classify", "flair-multiline.txt", {}, "several lines.*" + " ".join(flags(AS_TABLE))),
+        ("classify", "flair-multiline.txt", {}, "several lines.*delimiter.+tab.+no.header"),
         ("classify", "flair-multiline.txt", {"skip_unlabelled": True}, "several lines"),
         ("classify", "fasttext-comma.txt", {}, "only a space ends a label"),
         ("classify", "fasttext-comma.txt", {"label_separator": ","}, "only a space ends a label"),

@@ -27,7 +27,7 @@ def fasttext_rows(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
         if open_quote and not labels:
             raise InputError(
                 f"{open_quote} starts a quoted text of several lines, but fastText's layout has "
-                "one line for each. If a tab follows each label, add --delimiter tab --no-header "
+                'one line for each. If a tab follows each label, add --delimiter "tab" --no-header '
                 "--text-column 2 --label-column 1."
             )
         if joined := next((label for label in labels if re.search("[,;|]", label)), None):
