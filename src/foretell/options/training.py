@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from foretell.checks import check_choice, check_number
 from foretell.errors import InputError
 from foretell.options.group import LARGEST, Group, PathName, option
 
@@ -49,7 +50,17 @@ class Lines(Group):
 
 
 class Balance(Group):
-    class_weights: Literal["balanced"] | None = option("Each class counts equally, however rare.")
+    class_weights: str | Mapping[str, float] | None = option(
+        "With balanced, each class counts equally, however rare."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.class_weights, Mapping):
+            for weight in self.class_weights.values():
+                check_number("class_weights", weight, above=0, most=LARGEST)
+        elif self.class_weights is not None:
+            check_choice("--class-weights", self.class_weights, Literal["balanced"])
 
 
 class Prompting(Group, heading=FRAMING):
