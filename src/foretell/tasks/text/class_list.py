@@ -28,7 +28,7 @@ from foretell.tasks.text.records import Text
 
 _HEADERS = "label", "class", "labels", "classes"
 _HEADERS_OR_CLASSES = "name", "category", "intent", "text"
-_DESCRIPTIONS = "description", "desc", "definition", "meaning", "name"
+_DESCRIPTIONS = "description", "desc", "details", "definition", "meaning", "name", "text"
 _NAME = Field("name", "--classes", (), tuple((name,) for name in _HEADERS + _HEADERS_OR_CLASSES))
 
 
