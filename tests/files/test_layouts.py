@@ -107,7 +107,7 @@ def test_every_row_is_read_with_its_labels(command, tmp_path, name, options, row
         ("classify", "numbered.csv", {"classes": FILES / "classes-nested.json"}, "are nested"),
         ("classify", "numbered.csv", {"classes": FILES / "classes-by-line.txt"}, "0,NAME"),
         ("tag", "gliner.json", {"text_column": "tokenized_text"}, "count words, as GLiNER's"),
-        ("tag", "widen.jsonl", {}, "3 of 33 spans cut a word.*'Berlin'.*--grain characters"),
+        ("tag", "widen.jsonl", {}, "3 of 33 spans cut a word.*'Berlin'.*grain..?characters"),
     ],
 )
 def test_a_refusal_names_the_layout(command, tmp_path, task, names, options, cause):
@@ -156,6 +156,14 @@ def test_a_surveys_header_is_known_in_its_other_forms(tmp_path):
         (monkey[:1] + monkey[2:], SURVEYMONKEY),
     ]:
         assert counts(workbook(tmp_path / "a.xlsx", rows), **options) == EIGHT_EACH
+
+
+def test_further_header_rows_may_have_a_space_after_each_delimiter(tmp_path):
+    for text in (
+        "text | label\n--- | ---\na | b",
+        "text, label\nOpen-Ended Response, Response\na, b",
+    ):
+        assert pairs(saved(tmp_path / "a.txt", text)) == [("a", "b")]
 
 
 def workbook(path, rows, merged=()):

@@ -98,7 +98,7 @@ class Documents:
 
     def _documents_in(self, source: TextFile | Source, options: Reading) -> Iterator[Document]:
         if isinstance(source, TextFile) and not self._is_table(source):
-            refuse_unused(options, ["no_header"], f"{self.name} is read as plain text")
+            refuse_unused(options, ["no_header", "where"], f"{self.name} is read as plain text")
             yield Document(source)
             return
         text = self._field if options.text_column else replace(self._field, given=())

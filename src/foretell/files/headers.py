@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from foretell.changes import changed
@@ -96,7 +97,7 @@ def missing_column(
 
 
 def name_cells(
-    rows: Iterable[Row], header: Header, sample: list[Row], fields: Sequence[Field], place: str
+    rows: Iterator[Row], header: Header, sample: list[Row], fields: Sequence[Field], place: str
 ) -> Iterator[Located]:
     """`place` is the file's name and its word for a row, such as "a.csv line"."""
     _check_top(header, sample, fields, place)
@@ -105,9 +106,10 @@ def name_cells(
     named = max((at for at, name in enumerate(header.names, 1) if name.strip()), default=1)
     # In a single column, a cell that equals the header is as likely to be a text.
     again = _as_names(header.names) if header.has_names and filled(header.names) > 1 else []
-    if further := _further_headers(header, sample) if again else []:
+    top = list(islice(rows, 2))
+    if further := _further_headers(header.names, [cells for _, cells in top]) if again else []:
         notify(f"The header goes on at {place} {header.first_line}.")
-    for line, cells in rows:
+    for line, cells in chain(top, rows):
         if cells in further:
             continue
         if cells and _FENCE_LINE.fullmatch(cells[0]) and filled(cells) == 1:
@@ -131,10 +133,9 @@ def name_cells(
         changed("rows_left_out", len(repeats), message)
 
 
-def _further_headers(header: Header, sample: list[Row]) -> list[list[str]]:
-    """Return the rows below the names that belong to the header too."""
-    below = [cells for _, cells in sample[header.rows_above + 1 :][:2]]
-    first = dict(zip(map(plain_name, header.names), [*below, []][0], strict=False))
+def _further_headers(names: list[str], below: list[list[str]]) -> list[list[str]]:
+    """Return those of the first two rows that belong to the header too."""
+    first = dict(zip(map(plain_name, names), map(str.strip, next(iter(below), [])), strict=False))
     if re.fullmatch(r"[ :]*-{3}[- :]*", "".join(first.values())):  # a Markdown table's rule
         return below[:1]
     # Qualtrics words each column's name, and in a CSV file gives its ImportId below that.

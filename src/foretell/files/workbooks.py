@@ -58,7 +58,7 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
         notify(f"Reading sheet {name} of {path}.")
     data = [row for row in rows[name] if row[0] >= header.first_line]
     _fill_merged(data, sheets[name])
-    return name_cells(data, header, samples[name], fields, f"{path} row")
+    return name_cells(iter(data), header, samples[name], fields, f"{path} row")
 
 
 def _fill_merged(rows: list[Row], sheet: CalamineSheet) -> None:

@@ -167,7 +167,7 @@ def test_only_the_unlabelled_end_is_left_out_and_a_finished_file_is_not_asked_ab
         read(rows("xx.xx.xxxx" * 3 + "." * 9))
     with pytest.warns(UserWarning, match="last 2 records"):
         assert len(read(rows("x.x.."), skip_unlabelled=True)) == 3
-    assert len(read(rows("xx" + "." * 30, answer="accept"))) == 32
+    assert len(read(rows("xx" + "." * 30, answer="accept", _input_hash=1, _task_hash=2))) == 32
     draw = random.Random(0)
     for _ in range(100):
         assert len(read(rows(["x", *draw.choices("x...", k=30)]))) == 31

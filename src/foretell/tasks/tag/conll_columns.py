@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from foretell.changes import changed
 from foretell.errors import InputError
@@ -19,13 +18,10 @@ _LABEL_NAMES = set("label labels tag tags entity entities nertag ner pos upos po
 _MOSTLY = 0.8
 
 
-class Chosen(NamedTuple):
-    header_line: int  # the last line before the data, or 0
-    places: list[int]  # of each field
-
-
-def find_columns(name: str, sample: list[Row], fields: Sequence[Field], no_header: bool) -> Chosen:
-    """`sample` holds the first rows that are not blank."""
+def find_columns(
+    name: str, sample: list[Row], fields: Sequence[Field], no_header: bool
+) -> tuple[int, list[int]]:
+    """Return the last line before the data, or 0, and the place of each field."""
     above = 0 if no_header else _rows_above_data(sample, fields)
     line, names = sample[above - 1] if above else (0, [])
     data = sample[above:] or sample
@@ -41,7 +37,7 @@ def find_columns(name: str, sample: list[Row], fields: Sequence[Field], no_heade
     elif above:
         notify(starts)
     if not fields[1:]:
-        return Chosen(line, [token])
+        return line, [token]
     label = _asked_for(name, fields[1], names, len(columns))
     if label is None and numbered and len(columns) == UNIVERSAL_WIDTH:
         label = 3
@@ -50,7 +46,7 @@ def find_columns(name: str, sample: list[Row], fields: Sequence[Field], no_heade
         label = _label_column(name, data, others, [at for at in tagged if at != token])
     if label is None or label == token:
         raise InputError(f"{name} has no labels: give each token a line, with its label.")
-    return Chosen(line, [token, label])
+    return line, [token, label]
 
 
 def _rows_above_data(sample: list[Row], fields: Sequence[Field]) -> int:

@@ -212,29 +212,20 @@ def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list
 
 
 def _has_tags(record: Record) -> bool:
-    try:
-        return bool(record.fields["label"]) and any(
-            _tagged(record, it).fits for it in get_args(Per)
-        )
-    except InputError:
-        return False
+    fits = (_tagged(record, per).fits for per in get_args(Per))
+    return bool(record.fields["label"] and quietly(lambda: any(fits)))
 
 
 def _from_spans(
     records: list[Record], lists: list[Any], fields: list[Field], source: Source, options: Reading
 ) -> Iterator[Tagged]:
-    rows, refused = [], []
+    rows, unlabelled = [], []
     for record, listed in zip(records, lists, strict=True):
         # Prodigy may leave out an empty list.
         is_open = listed is None and not record.fields["label"] and not is_prodigys(record.cells)
         if is_open or (is_ours(record.cells) and listed in (None, "")):
-            if options.skip_unlabelled:
-                refused.append(record.where)
-                continue
-            raise InputError(
-                f'{record.where} has no spans. If it has no entity, add "spans": []. '
-                "If it is not labelled yet, add --skip-unlabelled."
-            )
+            unlabelled.append(record.where)
+            continue
         if (raw := _raw_text(record, fields[0])) is None:
             raise InputError(
                 f"{record.where} has spans, but no raw text for them to count characters in. Name "
@@ -242,7 +233,12 @@ def _from_spans(
                 'tag for each word instead: {"tokens": ["Ask", "Omar"], "labels": ["O", "B-name"]}.'
             )
         rows.append(marked(record, raw, listed))
-    leave_out(refused, "unlabelled records")
+    if unlabelled and not options.skip_unlabelled:
+        raise InputError(
+            f'{unlabelled[0]} has no spans. If it has no entity, add "spans": []. '
+            "If it is not labelled yet, add --skip-unlabelled."
+        )
+    leave_out(unlabelled, "unlabelled records")
     had_crlf = any("\n" in row.text for row in rows) and _has_crlf_in_cells(source, options)
     for row, spans in read_spans(
         rows, name_of(source), had_crlf=had_crlf, skip_unlabelled=options.skip_unlabelled
@@ -346,18 +342,14 @@ def _records(
     if fields[1:]:  # with labels
         refuse_other_format(path)
     file = TextFile(path, options.encoding)
-    match _format_of(file, fields, options, per):
-        case "table":
-            return read_records(file, fields, options)
-        case "lines":
-            return line_records(file, fields)
+    if (form := _format_of(file, fields, options, per)) == "table":
+        return read_records(file, fields, options)
+    refuse_unused(options, ["where"], f"{path} is no table")
+    if form == "lines":
+        return line_records(file, fields)
     refuse_unused(options, ["delimiter"], f"{path} is read as CoNLL, which shows its own")
-    standard = [
-        Field.of("text", Reading(), None, _TEXTS),
-        Field.of("label", Reading(), None, _LABELS),
-    ]
     rows = conll_rows(file, fields, no_header=options.no_header)
-    return as_records(rows, standard[: len(fields)], str(path))
+    return as_records(rows, tag_fields(Reading())[: len(fields)], str(path))
 
 
 def _format_of(
