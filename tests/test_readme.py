@@ -41,6 +41,18 @@ def test_the_examples_run_as_typed(command, clone):
     assert "p_positive" in Path("runs/labelled.csv").read_text("utf-8")
 
 
+def label_as_the_model_answers(command, run, path):
+    """Give each row the model's answer, and the 15 that it is least sure of no class."""
+    rows = list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+    answers = zip(rows, command("predict", run, path, "--json").json, strict=True)
+    ranked = sorted(answers, key=lambda pair: max(pair[1]["probabilities"].values()))
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["text", "label"])
+        for rank, (row, answer) in enumerate(ranked):
+            writer.writerow([row["text"], "none" if rank < 15 else answer["label"]])
+
+
 def test_the_walkthrough_runs_as_typed(command, clone):
     """But on any free port, and with the model's guesses for the labels that a reader fills in."""
     session = "".join(blocks("docs/walkthrough.md", "console"))
@@ -51,9 +63,13 @@ def test_the_walkthrough_runs_as_typed(command, clone):
     for _, name, *arguments in steps:
         if name == "calibrate":  # a random encoder can promise nothing, and must say so
             assert "no threshold reaches" in command(name, *arguments).err
-            continue
+            label_as_the_model_answers(command, *arguments[:2])
         result = command(name, *arguments)
         assert result.status == 0, result.err
+        if name == "calibrate":
+            assert "Stored a threshold" in result.out and "at least 90%" in result.out
+            unsure = command("predict", *arguments[:2]).out.count("(unsure)")
+            assert 5 <= unsure <= 30
         if name == "suggest":
             rows = list(csv.DictReader(Path("runs/next.csv").read_text("utf-8-sig").splitlines()))
             assert len(rows) == 10 and not any(it["label"] for it in rows)
@@ -75,3 +91,4 @@ def test_the_walkthrough_runs_as_typed(command, clone):
         finally:
             server.kill()
     assert answer["probabilities"] == pytest.approx(expected[0]["probabilities"], abs=1e-5)
+    assert answer["score"] == pytest.approx(expected[0]["score"], abs=1e-4)
