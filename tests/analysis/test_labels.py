@@ -457,6 +457,21 @@ def test_review_keeps_every_row_and_column_whatever_they_are_called(base, tmp_pa
 
 
 @pytest.mark.usefixtures("two_folds")
+@pytest.mark.filterwarnings("ignore:Leaving out")
+def test_review_of_argillas_export_keeps_the_votes(base, tmp_path):
+    rows = plain_texts(12)
+    responses = [([it["label"]], ["submitted"]) for it in rows[:10]]
+    responses += [(["red", "blue"], ["submitted"] * 2), (["red"], ["discarded"])]
+    records = [
+        {"text": it["text"], "c.responses": given, "c.responses.status": statuses}
+        for it, (given, statuses) in zip(rows, responses, strict=True)
+    ]
+    review(records, base=base, label_column="c.responses", out=tmp_path / "out.csv")
+    assert len(opened(tmp_path / "out.csv")) == 12
+    assert as_trained(tmp_path / "out.csv", skip_unlabelled=True) == as_trained(rows[:10])
+
+
+@pytest.mark.usefixtures("two_folds")
 def test_several_files_are_reviewed_into_one(base, command, tmp_path):
     rows = plain_texts(12)
     later = [{"review": it["text"], "label": it["label"]} for it in rows[8:]]

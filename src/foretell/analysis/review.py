@@ -15,6 +15,7 @@ from foretell.analysis.editing import Editable, editable, sameness
 from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.files.columns import GUESS
+from foretell.files.exports import is_argilla_question
 from foretell.files.several import quietly
 from foretell.files.tables import Source
 from foretell.options import Reading, Training
@@ -156,7 +157,8 @@ def to_edit(found: Review) -> list[Editable]:
         rows.append(editable(it.item, {"labels": it.label} if is_mixed else _labels_of(it), added))
     for number, item in found.skipped.items():
         cells = {name: item.record.cells.get(name) for name in rows[0].fields["label"]}
-        labels = item.record.fields.get("label") or cells
+        undecided = {name: None for name in cells if is_argilla_question(name, item.record.cells)}
+        labels = item.record.fields.get("label") or cells | undecided
         labels = {name: None if value == [] else value for name, value in labels.items()}
         rows.append(editable(item, labels, _added(number)))
     return rows

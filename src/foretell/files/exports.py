@@ -21,10 +21,10 @@ def rows_that_count(rows: list[Row], learned: Field) -> list[Row]:
         rows = _prodigy(rows, learned)
     elif learned.name == "reply":
         rows = _preferences(rows)
-    elif _ARGILLA_1 <= first.keys() and not is_ours(first):
+    elif _ARGILLA_1 <= first.keys():
         rows = _without(rows, "status", ["discarded"], "that were discarded in Argilla")
-    elif questions := [name for name in first if _is_argilla_question(name, first)]:
-        rows = rows if is_ours(first) else _argilla(rows, questions, learned)
+    elif questions := [name for name in first if is_argilla_question(name, first)]:
+        rows = _argilla(rows, questions, learned)
     return _with_corrections(rows, learned) if is_ours(first) else rows
 
 
@@ -33,7 +33,7 @@ def correction_names(label_column: str) -> set[str]:
 
 
 def _word(columns: Cells, name: str) -> str:
-    return fold(str(columns.get(name)))
+    return fold(" ".join(dict.fromkeys(map(str, as_list(columns.get(name))))))
 
 
 def _without(rows: list[Row], name: str, values: Sequence[str], why: str) -> list[Row]:
@@ -65,13 +65,15 @@ def _preferences(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _is_argilla_question(name: object, columns: Cells) -> bool:
+def is_argilla_question(name: object, columns: Cells) -> bool:
     return str(name).endswith(".responses") and f"{name}.status" in columns
 
 
 def _argilla(rows: list[Row], questions: list[str], label: Field) -> list[Row]:
     """Each question has a list of responses, and a status for each. The submitted ones vote."""
     column = next((address[0] for address in label.find(rows[0][2])), None)
+    if is_ours(rows[0][2]):  # `review` has put the winner of each vote in place of the responses
+        return _without(rows, f"{column}.status", ["discarded"], "that were discarded in Argilla")
     if column not in questions:
         if label.given:
             return rows

@@ -98,6 +98,8 @@ def _with_matches(files: list[tuple[Source, Reading]]) -> list[tuple[Source, Rea
             any_match = any_match or matches(cells, conditions)
             for condition in conditions:
                 values[condition] |= condition.values_in(cells)
+        if conditions and not columns:  # a header alone
+            continue
         if absent := next((field for field in fields if not field.find(columns)), None):
             raise absent.missing(name_of(file), map(str, columns))
         if any_match:
