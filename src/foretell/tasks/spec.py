@@ -100,8 +100,10 @@ def prepare(
         show(data)
     if stored:
         origin, learned = stored.origin, Learned(inherited=stored.learned.inherited)
-        decisions = origin.decisions
-        data.past = Past(task, learned, decisions.copies_together, decisions.punctuation_counts)
+        made = origin.decisions
+        data.past = Past(
+            task, learned, made.copies_together, made.punctuation_counts, made.scores_picked
+        )
         with _sound_description():
             plans = [Plan.from_stored(plan) for plan in origin.plans]
             [plan.stage for plan in plans].index("main")

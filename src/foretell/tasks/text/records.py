@@ -84,7 +84,7 @@ class _Second(Field):
     first: Field
 
     def usual_in(self, cells: Cells) -> Sequence[tuple[str, ...]]:
-        if is_ours(cells):  # its note names any second text, and without one the first has no say
+        if is_ours(cells):  # it has a note wherever the usual names would mislead
             seconds = [] if any(map(is_note, cells)) else list(_SECONDS.values())
         else:
             found = [plain_name(".".join(address)) for address in self.first.find(cells)]
@@ -111,61 +111,45 @@ def read_texts(
     firsts = USUAL_TEXT_COLUMNS if paired is False else (*USUAL_TEXT_COLUMNS, *_PAIRS)
     if paired is None and options.pair_column == "":
         paired = False
-    trained = {"text": ["text"], "pair": ["text_pair"]} | (remembered or {})
-    first_labelled = None
+    trained = {"text": ["text"], "pair": ["text_pair"] if paired else []} | (remembered or {})
+    label_columns: dict[str, str] = {}  # by file
     for file, own in each_file(source, options, labels):
         fields = [Field.of("text", own, remembered, firsts)]
         if paired is not False:
-            needs = {"required": bool(options.pair_column), "first": fields[0]}
             usual = ["text_pair"] if paired else []  # a model of pairs takes it beside any text
-            fields.append(_Second.of("pair", own, remembered, usual, **needs))
+            more = {"required": bool(options.pair_column), "first": fields[0]}
+            fields.append(_Second.of("pair", own, remembered, usual, **more))
         if labels:
             fields.append(Field.of("label", own, remembered, LABEL_NAMES))
         for record in _records(file, fields, own, split):
-            is_part = len(record.fields["text"]) == 1 < len(trained["text"])
-            if whole_text and is_part and not own.text_column:
-                raise InputError(
-                    f"{record.where} has one text, but the model reads the columns "
-                    f"{_quoted(trained['text'])}. Give each of them, or name a column that joins "
-                    "them with --text-column."
-                )
             # The user may have joined the usual second text to the first.
             has_pair = record.fields.get("pair", {}).keys() - record.fields["text"].keys()
-            if paired and not has_pair:
+            is_part = len(record.fields["text"]) == 1 < len(trained["text"]) and not own.text_column
+            if (paired and not has_pair) or (whole_text and is_part):
+                names = ", ".join(map(repr, trained["text"] + trained["pair"]))
                 raise InputError(
-                    f"{record.where} has one text, but the model reads two: "
-                    f"{_quoted(trained['text'] + trained['pair'])}. "
-                    "Give both, or set --text-column and --pair-column."
+                    f"{record.where} has one text, but the model reads {names}. Give each of "
+                    f"them, or set --text-column{' and --pair-column' if paired else ''}."
                 )
             present = ["text", "pair"] if has_pair else ["text"]
             parts = tuple(tidied(record.text(name, "\n")) for name in present)
-            if labels and not own.label_column and _names_its_labels(record):
-                _require_same_labels(first_labelled := first_labelled or record, record)
+            if labels and not own.label_column and record.source not in label_columns:
+                _require_same_labels(record, label_columns)
             yield Text(parts, _label(record, fields[-1], own) if labels else "", record)
 
 
-def _quoted(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names))
-
-
-def _names_its_labels(record: Record) -> bool:
-    """Whether the user chose the label column's name, and no tool did."""
-    cells = record.cells
-    return bool(record.fields["label"]) and not any(
-        is_from_tool(cells) for is_from_tool in (is_ours, is_prodigys, is_export)
-    )
-
-
-def _require_same_labels(first: Record, record: Record) -> None:
-    """Columns of different names may hold different things, such as a topic and a sentiment."""
-    if record.source == first.source:
+def _require_same_labels(record: Record, columns: dict[str, str]) -> None:
+    """Columns that a user named differently may hold different things: a topic and a sentiment."""
+    if any(is_from(record.cells) for is_from in (is_ours, is_prodigys, is_export)):
         return
-    one, other = (next(iter(each.fields["label"])) for each in (first, record))
-    if plain_name(one).removesuffix("s") != plain_name(other).removesuffix("s"):
-        raise InputError(
-            f"{first.source} has its labels under {one!r}, and {record.source} under {other!r}. "
-            "If they are labels of the same kind, give the columns one name."
-        )
+    for column in record.fields["label"]:
+        columns[record.source] = column
+        first, other = next(iter(columns.items()))
+        if plain_name(column).removesuffix("s") != plain_name(other).removesuffix("s"):
+            raise InputError(
+                f"{first} has its labels under {other!r}, and {record.source} under {column!r}. "
+                "If they are labels of the same kind, give the columns one name."
+            )
 
 
 def tidied(text: str) -> str:
