@@ -414,7 +414,7 @@ def test_refusals(run, base, published, command, tmp_path):
         (("suggest", run, data, "--count", 0), "--count must be"),
         (("suggest", run, empty, "--out", tmp_path / "out.csv"), "no row with a text"),
         (("suggest", tmp_path / "r", data), "this model is for regress"),
-        (("suggest", published["gpt2"].folder, data), "this model is for lm"),
+        (("suggest", published["gpt2"].folder, data), "this model has learned no labels"),
     ]:
         result = command(*arguments)
         assert result.status == 2 and message in result.err and not result.out

@@ -36,6 +36,7 @@ VALUES = {
     **{"task": "tag", "text": ["a"], "out": "./absent.xyz", "schedule": "slanted", "pair": "a"},
     **{"group_by": "absent", "report": "./absent.xyz", "threshold": 1, "explain": True},
     **{"none_label": "red", "rename": ["red=green"], "where": ["absent=1"]},
+    **{"grain": "characters"},
 }
 OTHER_VALUES = {
     ("train", "classify", "tokenizer"): "char",

@@ -60,7 +60,13 @@ def _prodigy(rows: list[Row], learned: Field) -> list[Row]:
 def _preferences(rows: list[Row]) -> list[Row]:
     """Data for KTO says of every reply, by true or false, whether it is wanted."""
     for name in "label", "kto_tag":
-        if all(_word(columns, name) in ("true", "false") for *_, columns in rows):
+        values = {_word(columns, name) for *_, columns in rows}
+        if values == {"0", "1"}:
+            raise InputError(
+                f"{rows[0][0]}: every reply has 0 or 1 under {name}, as in data for KTO. If 0 "
+                f"means unwanted, add --where {name}=1. If not, rename the column."
+            )
+        if values <= {"true", "false"}:
             return _without(rows, name, ["false"], f"whose {name} says that the reply is unwanted")
     return rows
 

@@ -309,9 +309,10 @@ def test_instructions_and_preferences_are_conversations():
 
 
 def test_a_reply_that_may_be_unwanted_gets_a_question():
-    for column, good, bad in ("label", 1, 0), ("feedback", "thumbs_up", "thumbs_down"):
-        with pytest.raises(foretell.InputError, match=f"Record 2 has .* under {column}"):
-            read([PAIRS[0] | {column: good}, PAIRS[1] | {column: bad}])
+    records = [PAIRS[0] | {"label": 1}, PAIRS[1] | {"label": 0}]
+    with pytest.raises(foretell.InputError, match="add --where label=1"):
+        read(records)
+    assert len(read_conversations(Documents(records, Reading(where="label=1")))) == 1
 
 
 @pytest.mark.parametrize(

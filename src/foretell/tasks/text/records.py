@@ -187,7 +187,7 @@ def usable(
     if odd := next((text for text in texts if len(text.parts) != len(texts[0].parts)), None):
         raise InputError(
             f"Only one of {texts[0].record.where} and {odd.record.where} has a second text. "
-            "Give every record one, or none."
+            "Give every record one, or none, or name its column with --pair-column."
         )
     refuse_reviewed_twice(texts)
     return texts
