@@ -300,7 +300,8 @@ def test_rows_that_any_model_learned_count_in_no_difference(runs, command, monke
     found = foretell.compare(data, names)
     assert (found["examples"], found["learned_rows"], found["unseen_examples"]) == (60, 20, 40)
     for pair in rest["differences"]:
-        for row in pair["broken"] + pair["mended"]:  # these rows are 20 later in the whole
+        # These rows are 20 later in the whole.
+        for row in pair["broken"] + pair["mended"] + pair["still_wrong"]:
             row["where"] = f"Record {int(row['where'].split()[1]) + 20}"
     assert found["differences"] == rest["differences"]
     for it, on_all, on_rest in zip(found["models"], whole["models"], rest["models"], strict=True):

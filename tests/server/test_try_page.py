@@ -1,10 +1,13 @@
-"""The page for trying a model says why it gives no label."""
+"""The page for trying a model, in a real browser."""
+
+from dataclasses import replace
 
 import pytest
 from conftest import CHROMIUM, FIXTURES, colour_texts, prose
 from test_serve import serving
 
 import foretell
+from foretell.options import Reading
 from foretell.tasks.spec import restored
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -17,11 +20,12 @@ def shown():
     with playwright.sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=CHROMIUM).new_page()
 
-        def ask(task, text):
+        def ask(task, *texts, labels=("Text",)):
             with serving(task) as client:
                 page.goto(str(client.base_url))
-                page.fill("#text", text)
-                page.press("#text", "Control+Enter")
+                for label, text in zip(labels, texts, strict=True):
+                    page.get_by_label(label, exact=True).fill(text)
+                page.keyboard.press("Control+Enter")
                 page.locator(".verdict").wait_for()
                 return page.locator(".verdict, .reason").all_inner_texts()
 
@@ -59,3 +63,25 @@ def test_a_threshold_of_the_server_is_named(shown, several, verdict):
         verdict,
         "No probability reaches this server's threshold of 99%.",
     ]
+
+
+def test_a_model_of_several_columns_gets_a_field_for_each(shown):
+    columns = ['the "subject"', "answer", "requestSubmit"]
+    rows = [
+        dict.fromkeys(columns, row["text"]) | {"label": row["label"]} for row in colour_texts(20)
+    ]
+    small = {"base": "scratch", "layers": 1, "width": 16, "steps": 1}
+    model = foretell.train("classify", rows, text_column=columns, **small)
+    texts = "a cat", "a red bird", "it ran"
+    (answer,) = model.predict([dict(zip(columns, texts, strict=True))])
+    assert shown(restored(model._checkpoint), *texts, labels=columns) == [answer["label"]]
+
+
+def test_a_class_that_stands_for_no_class_is_the_reason(shown):
+    task = restored(foretell.load(FIXTURES / "format-3" / "threshold-probability")._checkpoint)
+    (prediction,) = task.predict(["the red cat"], Reading())
+    probabilities = prediction.result["probabilities"]
+    likeliest = max(probabilities, key=probabilities.get)
+    task.target.gate = replace(task.target.gate, abstains=[task.target.labels.index(likeliest)])
+    reason = f"The likeliest class is “{likeliest}”, which stands for no class."
+    assert shown(task, "the red cat") == ["Unsure", reason]

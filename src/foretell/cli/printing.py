@@ -119,7 +119,7 @@ def _answer(it: Result, spans: bool) -> str:
     if not shares:
         return ""
     line = f"{label}\t{max(shares):.4f}"
-    # A fitted score can be low where the probability is high, which would look like an error.
+    # The score can be low where the probability is high, which would look like an error.
     score = it.get("score", max(shares))
     if it["label"] is None and not math.isclose(score, max(shares), abs_tol=1e-4):
         line += f"\t(its score, {score:.4f}, is below the threshold)"

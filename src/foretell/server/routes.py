@@ -79,7 +79,8 @@ def _threshold(task: Labelling[Any, Any]) -> dict[str, Any] | None:
         return {"value": task.threshold, "stored": False, "fitted": False}
     target = getattr(task, "target", None)
     if gate := getattr(target, "gate", None):
-        return {"value": gate.threshold, "stored": True, "fitted": bool(gate.weights)}
+        stored = {"value": gate.threshold, "stored": True, "fitted": bool(gate.weights)}
+        return stored | {"no_class": [task.settings()["labels"][at] for at in gate.abstains]}
     if isinstance(target, SeveralLabels):
         return {"value": float(target.threshold), "stored": True, "fitted": False}
     return None

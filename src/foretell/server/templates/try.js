@@ -43,7 +43,11 @@ function tagged(text, { tokens, labels, entities }) {
 }
 
 // Why no label was given. A fitted score can be low although one class is far ahead.
-function reason({ score }) {
+function reason({ score, probabilities }) {
+  const [likeliest] = Object.entries(probabilities).reduce((a, b) => (b[1] > a[1] ? b : a));
+  if (THRESHOLD.no_class?.includes(likeliest)) {
+    return element("p", "reason", `The likeliest class is “${likeliest}”, which stands for no class.`);
+  }
   const whose = THRESHOLD.stored ? "the model's stored threshold" : "this server's threshold";
   const text = THRESHOLD.fitted
     ? `This text scores ${+score.toFixed(4)}, below ${whose} of ${THRESHOLD.value}. ` +
