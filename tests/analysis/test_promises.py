@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from conftest import FIXTURES, WORDS, colour_texts, write_jsonl
+from conftest import FIXTURES, WORDS, colour_texts, prose, write_jsonl
 from safetensors.numpy import save_file
 
 import foretell
@@ -218,6 +218,17 @@ def test_a_run_from_an_export_does_not_know_all_of_its_rows(trained, command, tm
     assert (result["seen"]["trained"], result["seen"]["rest"]["examples"]) == (5, 20)
     with pytest.raises(InputError, match="new_rows=True"):
         model.calibrate(FRESH)
+
+
+def test_an_exported_language_model_does_not_know_its_text(published, tmp_path):
+    text, export = [prose(100)], tmp_path / "export"
+    model = foretell.train("lm", text, base=published["llama"].folder, steps=1)
+    assert model.evaluate([prose(20, 1)])["learned_rows"] == 0
+    model.export(export)
+    assert foretell.load(export).evaluate(text)["learned_rows"] is None
+    model = foretell.train("lm", text, base=export, steps=1)
+    assert "keeps no record of its rows" in model.summary["validation"]
+    assert model.evaluate([prose(20, 1)])["learned_rows"] is None
 
 
 def test_a_threshold_of_format_3_has_no_record_of_its_rows():

@@ -98,7 +98,8 @@ def lowest_threshold(scores: Values, right: Mask, target: float, risk: float) ->
 
 def _candidates(traffic: Traffic, abstains: list[int]) -> list[_Candidate]:
     """Return the top probability and a fitted score, each with the tests that it must pass."""
-    logits, right, keys = (array[traffic.is_new] for array in traffic[:3])
+    is_new = traffic.is_new
+    logits, right, keys = traffic.logits[is_new], traffic.right[is_new], traffic.keys[is_new]
     plain = Gate(LEAST_STEP if abstains else 0.0, abstains=abstains)
     scored = [(plain, plain.scores(logits))]
     if (gives_class := ~np.isin(logits.argmax(axis=1), abstains)).any():

@@ -5,6 +5,7 @@ header. A library that trains the model further and saves it drops that, so it i
 """
 
 from base64 import b64decode, b64encode
+from pathlib import Path
 from typing import cast
 
 import safetensors.torch
@@ -20,6 +21,7 @@ from foretell.runs.folder import Checkpoint
 from foretell.runs.learned import Learned
 
 _HEAD = "foretell_head"
+_CARD_TITLE = b"# A model exported from Foretell"
 
 
 def stored(checkpoint: Checkpoint) -> tuple[schema.Json, dict[str, str]]:
@@ -41,6 +43,12 @@ def description(published: Published) -> schema.Description | None:
     if own.get("format_version", 0) > schema.FORMAT_VERSION:
         raise InputError("It was written by a newer Foretell. Upgrade to open it.")
     return cast(schema.Description, own | {"summary": None, "origin": schema.Origin()})
+
+
+def has_our_card(folder: Path) -> bool:
+    """Only its card tells our export of a language model from a published one."""
+    card = folder / "README.md"
+    return card.is_file() and _CARD_TITLE in card.read_bytes()
 
 
 def load(published: Published) -> Checkpoint:

@@ -94,7 +94,10 @@ class StoredModel:
     def learned(self) -> Learned:
         """Return what a run that starts from it inherits. Pretraining is no part of that."""
         if not self._run:
-            return Learned.unknown(self.description["task"]) if self.description else Learned()
+            if self.description:
+                return Learned.unknown(self.description["task"])
+            is_export = self._files.folder and exported.has_our_card(self._files.folder)
+            return Learned.unknown("lm") if is_export else Learned()
         self._files.find(run_files.LEARNED)
         return runs.load_learned(self._run)
 

@@ -27,11 +27,12 @@ def learned(stored: Mapping[str, Fingerprints], description: Description) -> Lea
     """Return a run's record of its rows, given the arrays that it `stored`, if any."""
     if "calibration" in stored:
         return Learned(**stored)
-    task = description["task"]
+    task, origin = description["task"], description["origin"]
     # Format 3's fingerprints ignore punctuation. Formats 1 and 2 have none.
     record = Learned(**{name: np.unique(without_punctuation(its)) for name, its in stored.items()})
-    if not stored or not (len(record.own) or description["origin"].decisions.copies_together):
-        record = Learned.unknown(task)
+    if not stored or not (len(record.own) or origin.decisions.copies_together):
+        # Resuming recovers its own rows, but never those of a base.
+        record = Learned.unknown(task) if origin.base else Learned().with_own([unrecorded(task)])
     if description["task_settings"].get("calibration"):
         record = record.with_calibration([unrecorded(task)])
     return record
