@@ -165,7 +165,8 @@ def test_the_tags_column_is_found_by_what_it_holds(tmp_path):
     expected = [(["EU", "acts"], ["B-ORG", "O"])]
     for text in "EU NNP B-NP B-ORG\nacts VBZ B-VP O\n", "B-ORG EU\nO acts\n":
         assert sentences(saved(tmp_path / "a.conll", text)) == expected
-    assert sentences(saved(tmp_path / "a.conll", "EU N ann\nacts V ann\n"))[0][1] == ["N", "V"]
+    annotated = saved(tmp_path / "a.conll", "EU N ann\nacts V ann\n")
+    assert sentences(annotated, label_column="2")[0][1] == ["N", "V"]
     nested = saved(tmp_path / "a.conll", "FC B-ORG O\nBasel I-ORG B-LOC\n")
     with pytest.raises(InputError, match="column 2 .* or column 3 .*--label-column"):
         sentences(nested)
