@@ -84,12 +84,11 @@ class _Second(Field):
     first: Field
 
     def usual_in(self, cells: Cells) -> Sequence[tuple[str, ...]]:
+        found = [plain_name(".".join(address)) for address in self.first.find(cells)]
+        seconds = [(_SECONDS[first],) for first in _SECONDS if [plain_name(first)] == found]
         if is_ours(cells):  # it has a note wherever the usual names would mislead
-            seconds = [] if any(map(is_note, cells)) else list(_SECONDS.values())
-        else:
-            found = [plain_name(".".join(address)) for address in self.first.find(cells)]
-            seconds = [_SECONDS[first] for first in _SECONDS if [plain_name(first)] == found]
-        return [*self.usual, *((name,) for name in seconds)]
+            seconds = [] if any(map(is_note, cells)) else [(name,) for name in _SECONDS.values()]
+        return [group for group in (*self.usual, *seconds) if plain_name(group[0]) not in found]
 
 
 def read_texts(
