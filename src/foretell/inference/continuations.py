@@ -1,7 +1,4 @@
-"""The log-probabilities of many continuations, with each distinct context computed once.
-
-Shapes: N targets, W width.
-"""
+"""The log-probabilities of many continuations, with each distinct context computed once."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foretell.inference.next_tokens import NextTokens
 from foretell.nn.batch import Tree, inference_tokens, micro_batches, pack
 from foretell.nn.transformer import Transformer
-from foretell.nn.vocabulary import target_log_probs
 
 Request = tuple[Sequence[int], Sequence[int]]  # a context, and its continuation
 
@@ -56,12 +53,12 @@ def score_branches(transformer: Transformer, trees: Sequence[Tree]) -> tuple[Ten
         for branch in tree.branches:  # the trunk's last row predicts each first token
             rows += [fork - 1, *range(first, first + len(branch))]
             first += len(branch)
-    hidden = transformer.eval()(batch, rows=batch.tokens.new_tensor(rows))  # [N, W]
+    predicted = NextTokens.after(transformer.eval(), batch, batch.tokens.new_tensor(rows))
 
     wanted = [branch for tree in trees for branch in tree.branches]
     targets = torch.from_numpy(np.concatenate(wanted, dtype=np.int64)).to(transformer.device)
-    best = hidden.new_empty(len(targets))
-    log_probs = target_log_probs(hidden, transformer.output_matrix, targets, best=best)
+    best = predicted.hidden.new_empty(len(targets))
+    log_probs = predicted.log_probs(targets, best=best)
 
     def by_branch(values: Tensor) -> Tensor:
         parts = values.cpu().double().split([len(branch) for branch in wanted])

@@ -143,7 +143,7 @@ class Sampler:
     @torch.inference_mode()
     def draw(self, samples: list[Sample], sampling: Sampling) -> Iterator[tuple[Sample, str]]:
         """Add tokens to samples that share a prompt, and yield each with the text that it adds."""
-        transformer, tokenizer = self._transformer, self._tokenizer
+        tokenizer = self._tokenizer
         vocabulary, step = len(tokenizer), self._pack([[0]] * len(samples))
         rows = [0] * len(samples)  # each sample's, in the cache
         if (size := len(samples[0].tokens)) > self.window:
@@ -162,7 +162,7 @@ class Sampler:
                 if len(rows) != step.rows.count:
                     step = self._pack([[0]] * len(rows))
                 hidden = self._step(step, [sample.tokens[-1] for sample in samples])
-            logits = transformer.logits(hidden)[:, :vocabulary].cpu()
+            logits = self._logits(hidden, samples)[:, :vocabulary]
             if tokenizer.unknown is not None:
                 logits[:, tokenizer.unknown] = -torch.inf
             for row, sample in zip(rows, samples, strict=True):
@@ -174,6 +174,15 @@ class Sampler:
             rows = [row for row, sample in zip(rows, samples, strict=True) if not sample.ended]
             if not (samples := [sample for sample in samples if not sample.ended]):
                 return
+
+    def _logits(self, hidden: Tensor, samples: list[Sample]) -> Tensor:
+        """Return the logits [B, V] of the first samples. Any counts read what the cache holds."""
+        logits = self._transformer.logits(hidden).cpu()
+        if (counts := self._transformer.counts) is None:
+            return logits
+        length = min(counts.order - 1, self._cache.length)
+        contexts = [sample.tokens[: -length - 1 : -1] for sample in samples[: len(logits)]]
+        return counts.mixed(logits.softmax(dim=1), np.array(contexts))
 
     def _read(self, rows: list[list[int]]) -> Tensor:
         """Put rows of equal length in the cache, and return the last state of each [B, W]."""

@@ -12,10 +12,10 @@ from foretell.changes import changed
 from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.files.documents import Document
+from foretell.inference.next_tokens import NextTokens
 from foretell.inference.windows import Window, require_causal, score_windows, slide, window_size
 from foretell.inference.words import TrailingSpace, spans_apart_from_punctuation, word_spans
 from foretell.nn.transformer import Transformer
-from foretell.nn.vocabulary import target_log_probs
 from foretell.options import Unit
 from foretell.progress import notify, track
 from foretell.tokens.tokenizer import Ids, Tokenizer
@@ -179,7 +179,7 @@ class Scorer:
             for number, document in enumerate(documents)
             for window in self._windows(document, ends, peek=correction is not None)
         )
-        read = correction.read if correction else target_log_probs
+        read = correction.read if correction else NextTokens.log_probs
         with track("Scoring") as update:
             for place, log_probs in score_windows(self._transformer, windows, read):
                 done += len(log_probs)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from foretell.errors import InputError
-from foretell.nn.batch import Tokens, Tree, inference_tokens, pack
+from foretell.inference.next_tokens import NextTokens
+from foretell.nn.batch import Batch, Tokens, Tree, inference_tokens, pack
 from foretell.nn.config import Config
 from foretell.nn.transformer import Transformer
-from foretell.nn.vocabulary import target_log_probs
 
 Tag = TypeVar("Tag")
 
@@ -63,29 +63,31 @@ def slide(chunks: Iterable[Tokens], size: int, stride: int, skip: int = 0) -> It
 
 def read_windows(transformer: Transformer, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
     """Return the hidden states [N, W] of the predictions that count, and their targets [N]."""
-    device = transformer.device
-    batch = pack([Tree(window.tokens[:-1]) for window in windows], device=device)
-    hidden = transformer(batch)
-    if any(window.skip for window in windows):
-        parts = hidden.split([window.size for window in windows])
-        hidden = torch.cat([part[each.skip :] for part, each in zip(parts, windows, strict=True)])
-    targets = np.concatenate([tokens[1 + skip :] for tokens, skip in windows], dtype=np.int64)
-    return hidden, torch.from_numpy(targets).to(device)
+    batch, rows, targets = _packed(windows, transformer.device)
+    return transformer(batch, rows=rows if len(rows) < len(batch.tokens) else None), targets
 
 
 def score_windows(
     transformer: Transformer,
     tagged: Iterable[tuple[Tag, Window]],
-    read: Callable[[Tensor, Tensor, Tensor], Tensor] = target_log_probs,
+    read: Callable[[NextTokens, Tensor], Tensor] = NextTokens.log_probs,
 ) -> Iterator[tuple[Tag, NDArray[np.float64]]]:
     """Yield each window's tag and log-probabilities, in order, reading only one batch ahead."""
-    for batch in _batches(tagged, inference_tokens(transformer.device)):
-        tags, windows = zip(*batch, strict=True)
-        with torch.no_grad():
-            hidden, targets = read_windows(transformer, windows)
-        log_probs = read(hidden, transformer.output_matrix, targets).cpu().double()
+    for some in _batches(tagged, inference_tokens(transformer.device)):
+        tags, windows = zip(*some, strict=True)
+        batch, rows, targets = _packed(windows, transformer.device)
+        log_probs = read(NextTokens.after(transformer, batch, rows), targets).cpu().double()
         parts = log_probs.split([window.size - window.skip for window in windows])
         yield from zip(tags, (part.numpy() for part in parts), strict=True)
+
+
+def _packed(windows: Sequence[Window], device: torch.device) -> tuple[Batch, Tensor, Tensor]:
+    """Return the batch, the rows [N] of the predictions that count, and their targets [N]."""
+    batch = pack([Tree(window.tokens[:-1]) for window in windows], device=device)
+    placed = zip(batch.offsets, windows, strict=True)
+    rows = np.concatenate([start + np.arange(each.skip, each.size) for start, each in placed])
+    targets = np.concatenate([tokens[1 + skip :] for tokens, skip in windows], dtype=np.int64)
+    return batch, torch.from_numpy(rows).to(device), torch.from_numpy(targets).to(device)
 
 
 def _batches(tagged: Iterable[tuple[Tag, Window]], most: int) -> Iterator[list[tuple[Tag, Window]]]:

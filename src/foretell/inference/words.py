@@ -1,6 +1,6 @@
 """Where words begin and end, and which word the space between two belongs to.
 
-Shapes: N targets, W width, V vocabulary.
+Shapes: N targets, V vocabulary.
 """
 
 import re
@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foretell.nn.vocabulary import log_prob_chunks
+from foretell.inference.next_tokens import NextTokens
 from foretell.tokens.tokenizer import Tokenizer
 
 _JOINERS = "'\N{RIGHT SINGLE QUOTATION MARK}-\N{HYPHEN}.,:/&@_"  # as in can't, 3.5 and R&D
@@ -62,14 +62,13 @@ class TrailingSpace:
         end[[tokenizer.end, *tokenizer.other_ends]] = True
         self._classes = space | end, white & ~space & ~end, ~space
 
-    @torch.no_grad()
-    def read(self, hidden: Tensor, matrix: Tensor, targets: Tensor) -> Tensor:
+    def read(self, predicted: NextTokens, targets: Tensor) -> Tensor:
         """Return three log-probabilities for each target [N, 3].
 
         They are its own; its class's, or 0 if it ends no word; and its class's at a text's start.
         """
         rows = []
-        for chunk, log_probs in log_prob_chunks(hidden, matrix):
+        for chunk, log_probs in predicted.chunks():
             own, known = targets[chunk], log_probs[:, : len(self._classes[0])]  # V may be padded
             space, other, bare = (known[:, members].logsumexp(dim=1) for members in self._classes)
             is_space, is_other, _ = (members[own] for members in self._classes)

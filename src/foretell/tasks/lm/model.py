@@ -13,6 +13,7 @@ from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
+from foretell.inference.next_tokens import NextTokens
 from foretell.inference.scoring import Scorer
 from foretell.inference.windows import (
     Window,
@@ -64,8 +65,12 @@ class LanguageModelling(Objective[Window]):
         return {"loss": sum(window.size - window.skip for window in examples)}
 
     def infer(self, examples: Sequence[Window]) -> list[Tensor]:
-        """Return each window's log-probability."""
-        scored = score_windows(self.transformer.eval(), enumerate(examples))
+        """Return each window's log-probability under the weights that are being trained."""
+
+        def read(predicted: NextTokens, targets: Tensor) -> Tensor:
+            return replace(predicted, counts=None).log_probs(targets)
+
+        scored = score_windows(self.transformer.eval(), enumerate(examples), read)
         return [torch.tensor(log_probs.sum()) for _, log_probs in scored]
 
     def metrics(self, examples: Sequence[Window], outputs: Sequence[Tensor]) -> Metrics:
@@ -105,6 +110,19 @@ class LanguageModelling(Objective[Window]):
         scorer.add(documents, ends=self.lines)
         intervals = text_intervals(scorer.passages, scorer.score.bits_per_byte)
         return {"examples": scorer.documents, **scorer.score.as_dict(), **intervals}
+
+    def evaluate_with_parts(self, documents: Sequence[Document]) -> Metrics:
+        """If the model is a mix, also give the counts' weight and the Transformer's own figure."""
+        metrics, counts = self.evaluate_documents(documents), self.transformer.counts
+        if counts is None:
+            return metrics
+        self.transformer.counts = None
+        try:
+            with recorded():  # apart, since the first pass has counted these changes
+                own = self.evaluate_documents(documents)["perplexity"]
+        finally:
+            self.transformer.counts = counts
+        return metrics | {"transformer_perplexity": own, "counts_weight": counts.weight}
 
     def _with_unseen(
         self, measure: Callable[[Any], Metrics], rows: Any, learned: list[bool]

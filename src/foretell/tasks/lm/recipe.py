@@ -16,7 +16,10 @@ from foretell.inference.windows import Window, require_causal
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.progress import notify
+from foretell.runs.loading import StoredModel
+from foretell.runs.schema import Decisions
 from foretell.tasks import bases, next_token, scratch
+from foretell.tasks.lm import mixing
 from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.lm.survey import Survey, document_key, split_off
@@ -25,12 +28,14 @@ from foretell.tasks.replies.recipe import REPLIES
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
 from foretell.tasks.splits import Past, unseen
 from foretell.tokens.tokenizer import Tokenizer
+from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
 
 _BATCH_TOKENS = 1024  # when continuing from a trained model
 _CHECK_TOKENS = 2048, 65_536  # the least and most that one validation reads
+_MIXING_TOKENS = 32_768  # of validation text, which choose the weight of the counts
 _COMMON = 10  # occurrences that make a character fit to start a text
 _CHAT_NOTE = (
     "Lay a conversation out with `apply_chat_template`. Unlike Foretell, transformers reads a "
@@ -108,6 +113,8 @@ def _build(data: _Data, options: Training) -> Start:
         backbone = next_token.loaded(base, openings, options)
         corpus, valid = data.corpora(backbone.tokenizer)
         config, budget = backbone.transformer.config, Budget.asked(options) or Budget(epochs=1)
+        if mixing.is_allowed(config):  # the base's counts stay until new ones do better
+            backbone.transformer.counts = StoredModel(base).checkpoint().backbone.transformer.counts
         window = next_token.window_of(config, options)
         batch_size = max(1, _BATCH_TOKENS // min(window, _mean_length(corpus)))
         plan = next_token.plan_for(config, budget, batch_size, window)
@@ -120,7 +127,8 @@ def _build(data: _Data, options: Training) -> Start:
     # Validation is to take a few percent of the work.
     checks = int(np.clip(planned / 10 / max(1, _checked_tokens(valid, planned)), 1, 10))
     task = LanguageModelling(backbone, lines=options.lines, text_column=data.text_column)
-    return Start(task, [replace(plan, checks=checks)], base)
+    order = mixing.order_for(backbone.transformer.config, data.survey.characters / corpus.size)
+    return Start(task, [replace(plan, checks=checks)], base, Decisions(count_order=order))
 
 
 def _schedule(start: Start, data: _Data) -> Job:
@@ -128,10 +136,16 @@ def _schedule(start: Start, data: _Data) -> Job:
     tokenizer, survey = task.backbone.tokenizer, data.survey
     corpus, valid = data.corpora(tokenizer)
     window = plan.window or task.transformer.config.context
-    sample = _sample(valid, window, _planned_tokens(task.backbone, plan, corpus))
+    checked = _checked_tokens(valid, _planned_tokens(task.backbone, plan, corpus))
+    sample = _sample(valid, window, checked)
     held = set(map(document_key, data.valid))
     own = [key for key in survey.keys.tolist() if key not in held]
     task.learned = data.past.learned.with_own(own + [survey.mark(data.seed)] * bool(data.cuts))
+
+    def finish(_: History) -> None:
+        if sample and (order := start.decisions.count_order):
+            mixing.mix_in(task.transformer, corpus, order, _sample(valid, window, _MIXING_TOKENS))
+
     return Job(
         stages=[Stage(task, partial(CorpusWindows, corpus, window), sample, plan)],
         base=start.base,
@@ -140,7 +154,8 @@ def _schedule(start: Start, data: _Data) -> Job:
         facts={"examples": len(survey.lengths)},
         specimen=tokenizer.decode((sample or CorpusWindows(corpus, window))[0].tokens[1:].tolist()),
         validated_on="none" if not sample else "held_out" if data.given is None else "valid",
-        evaluate=(lambda: task.evaluate_documents(data.valid)) if sample else None,
+        evaluate=(lambda: task.evaluate_with_parts(data.valid)) if sample else None,
+        finish=finish,
     )
 
 
@@ -182,7 +197,8 @@ def preliminary_stage(
     )
     window = plan.window or backbone.transformer.config.context
     draw = partial(CorpusWindows, corpus, window)
-    return Stage(LanguageModelling(backbone), draw, _sample(valid, window, corpus.size), plan)
+    sample = _sample(valid, window, _checked_tokens(valid, corpus.size))
+    return Stage(LanguageModelling(backbone), draw, sample, plan)
 
 
 def _new_tokenizer(documents: Documents, survey: Survey, options: Training) -> Tokenizer:
@@ -211,10 +227,10 @@ def _checked_tokens(valid: Corpus, planned: float) -> float:
     return min(valid.size, float(np.clip(planned / 100, *_CHECK_TOKENS)))
 
 
-def _sample(valid: Corpus, window: int, planned: float) -> Sequence[Window]:
-    """Return an even sample of the validation windows, to read at each check."""
+def _sample(valid: Corpus, window: int, tokens: float) -> Sequence[Window]:
+    """Return an even sample of the validation windows, with about so many tokens at most."""
     if not valid.size:
         return []
     windows = CorpusWindows(valid, window)
-    count = max(1, round(len(windows) * _checked_tokens(valid, planned) / valid.size))
+    count = max(1, round(len(windows) * min(tokens, valid.size) / valid.size))
     return [windows[index * len(windows) // count] for index in range(count)]

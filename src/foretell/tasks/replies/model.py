@@ -16,10 +16,11 @@ from torch import Tensor
 
 from foretell.changes import changed
 from foretell.errors import InputError
+from foretell.inference.next_tokens import NextTokens
 from foretell.inference.scoring import Score
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import Tree, inference_tokens, micro_batches
-from foretell.nn.vocabulary import target_log_probs, token_loss
+from foretell.nn.batch import Batch, Tree, inference_tokens, micro_batches
+from foretell.nn.vocabulary import token_loss
 from foretell.progress import track
 from foretell.tasks.metrics import perplexity_interval
 from foretell.tasks.replies.conversations import Conversation
@@ -149,7 +150,10 @@ class Replying(Objective[Group]):
         return [transcript for _, transcript in found]
 
     def forward(self, examples: Sequence[Group]) -> dict[str, Tensor]:
-        hidden, targets = self._read(examples)
+        batch, places, targets = self._packed(examples)
+        # A trunk's last token predicts the first of every branch.
+        rows, repeats = places.unique(return_inverse=True)
+        hidden = self.transformer(batch, rows=rows).index_select(0, repeats)
         weights = hidden.new_ones(len(targets))
         return {"loss": token_loss(hidden, self.transformer.output_matrix, targets, weights)}
 
@@ -167,8 +171,8 @@ class Replying(Objective[Group]):
         found: dict[int, Tensor] = {}
         with track("Scoring") as update:
             for indices in micro_batches(examples, inference_tokens(transformer.device)):
-                hidden, targets = self._read(groups := [examples[index] for index in indices])
-                log_probs = target_log_probs(hidden, transformer.output_matrix, targets).cpu()
+                batch, rows, targets = self._packed(groups := [examples[at] for at in indices])
+                log_probs = NextTokens.after(transformer, batch, rows).log_probs(targets).cpu()
                 parts = log_probs.double().split([len(group.targets) for group in groups])
                 found |= dict(zip(indices, parts, strict=True))
                 update(len(found) / len(examples), "")
@@ -194,13 +198,9 @@ class Replying(Objective[Group]):
         figures["perplexity_interval"] = perplexity_interval(log_probs, tokens)
         return {"examples": sum(it.counts for group in groups for it in group.members), **figures}
 
-    def _read(self, groups: Sequence[Group]) -> tuple[Tensor, Tensor]:
-        """Return the hidden states [N, W] that predict the replies, and their tokens [N]."""
+    def _packed(self, groups: Sequence[Group]) -> tuple[Batch, Tensor, Tensor]:
+        """Return the batch, its rows [N] that predict the replies, and their tokens [N]."""
         batch = self.backbone.pack([group.tree for group in groups])
         places = [it.rows + offset for it, offset in zip(groups, batch.offsets, strict=True)]
-        # A trunk's last token predicts the first of every branch.
-        rows, repeats = np.unique(np.concatenate(places), return_inverse=True)
-        targets = np.concatenate([group.targets for group in groups])
-        hidden = self.transformer(batch, rows=batch.tokens.new_tensor(rows))
-        hidden = hidden.index_select(0, batch.tokens.new_tensor(repeats))
-        return hidden, batch.tokens.new_tensor(targets)
+        rows, targets = np.concatenate(places), np.concatenate([group.targets for group in groups])
+        return batch, batch.tokens.new_tensor(rows), batch.tokens.new_tensor(targets)
