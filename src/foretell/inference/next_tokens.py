@@ -4,7 +4,7 @@ Shapes: N predictions, W width, V vocabulary.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -47,3 +47,7 @@ class NextTokens:
             if best is not None:
                 best[chunk] = log_probs.amax(dim=1)
         return picked
+
+    def transformer_log_probs(self, targets: Tensor) -> Tensor:
+        """As `log_probs`, but without any counts."""
+        return replace(self, counts=None).log_probs(targets)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from foretell.changes import changed
 from foretell.checks import check_number
@@ -117,6 +118,7 @@ class Scorer:
         self.score = Score(window=size, stride=stride or max(1, size // 2))
         self.documents = self._characters = self._characters_read = 0
         self.passages = np.zeros((_PASSAGES, 3))  # that `add` fills: log-probability, tokens, bytes
+        self.transformer_log_prob = 0.0  # what a mix's Transformer alone gives to the same tokens
         self._transformer, self._tokenizer, self._context = transformer.eval(), tokenizer, context
 
     def add(self, documents: Iterable[Document], *, ends: bool = False) -> None:
@@ -179,7 +181,7 @@ class Scorer:
             for number, document in enumerate(documents)
             for window in self._windows(document, ends, peek=correction is not None)
         )
-        read = correction.read if correction else NextTokens.log_probs
+        read = correction.read if correction else self._read
         with track("Scoring") as update:
             for place, log_probs in score_windows(self._transformer, windows, read):
                 done += len(log_probs)
@@ -193,6 +195,12 @@ class Scorer:
                 f"{score.unknown_tokens:,} characters are not in the model's vocabulary. "
                 "Each is scored as the unknown token, which overstates its probability.",
             )
+
+    def _read(self, predicted: NextTokens, targets: Tensor) -> Tensor:
+        if predicted.counts:
+            alone = predicted.transformer_log_probs(targets)
+            self.transformer_log_prob += float(alone.cpu().double().sum())
+        return predicted.log_probs(targets)
 
     def _windows(self, document: Document, ends: bool, *, peek: bool) -> Iterator[Window]:
         tokenizer, pieces = self._tokenizer, document.pieces()

@@ -173,9 +173,14 @@ def test_damaged_counts_are_refused(run, tmp_path, name):
 def test_counts_that_gain_nothing_are_left_out(tmp_path):
     """The text repeats a pattern that the validation text reverses."""
     options = SMALL | {"steps": 1, "lr": 1e-6}
-    model = foretell.train("lm", ["abcd" * 99], valid=["dcba" * 30], out=tmp_path, **options)
+    model = foretell.train("lm", ["abcd" * 99], valid=["dcba" * 60], out=tmp_path, **options)
     assert not stores_counts(tmp_path) and "counts_weight" not in model.summary["valid"]
     assert "chose the weight" not in model.summary["validation"]
+
+
+def test_a_few_held_out_tokens_choose_no_weight(tmp_path):
+    foretell.train("lm", [TEXT], valid=[OTHER[:100]], out=tmp_path, **SMALL | {"steps": 1})
+    assert not stores_counts(tmp_path)
 
 
 def test_a_model_that_can_be_exported_has_no_mix(tmp_path, published):

@@ -22,9 +22,10 @@ from foretell.progress import notify
 from foretell.tasks.lm.corpus import Corpus
 from foretell.tasks.lm.kneser_ney import count_ngrams
 
-CHARACTER_ORDER, SUBWORD_ORDER = 10, 5  # longer n-grams gained nothing on held-out text
+_CHARACTER_ORDER, _SUBWORD_ORDER = 10, 5  # longer n-grams gained nothing on held-out text
 _MOST_TOKENS, _STRETCH = 1 << 22, 1 << 14  # that are counted, and in one stretch of a longer text
 _WEIGHTS = np.arange(1, 100) / 100
+_LEAST_HELD_OUT = 200  # tokens; a weight that is chosen on fewer is mostly luck
 _LEAST_GAIN = 0.002  # nats for each token; less is not worth the table's size and time
 
 
@@ -33,11 +34,11 @@ def is_allowed(config: Config) -> bool:
     return config.mix_previous
 
 
-def order_for(config: Config, characters_per_token: float) -> int:
-    """Return the length of the n-grams to count, or 0 for none."""
-    if not is_allowed(config):
+def order_for(config: Config, characters: int, corpus: Corpus, valid: Corpus) -> int:
+    """Return the length of the n-grams to count in a corpus of so many characters, or 0."""
+    if not is_allowed(config) or valid.size < _LEAST_HELD_OUT:
         return 0
-    return CHARACTER_ORDER if characters_per_token < 1.5 else SUBWORD_ORDER
+    return _CHARACTER_ORDER if characters < 1.5 * corpus.size else _SUBWORD_ORDER
 
 
 def mix_in(transformer: Transformer, corpus: Corpus, order: int, held: Sequence[Window]) -> None:

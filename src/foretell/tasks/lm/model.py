@@ -66,11 +66,8 @@ class LanguageModelling(Objective[Window]):
 
     def infer(self, examples: Sequence[Window]) -> list[Tensor]:
         """Return each window's log-probability under the weights that are being trained."""
-
-        def read(predicted: NextTokens, targets: Tensor) -> Tensor:
-            return replace(predicted, counts=None).log_probs(targets)
-
-        scored = score_windows(self.transformer.eval(), enumerate(examples), read)
+        windows = enumerate(examples)
+        scored = score_windows(self.transformer.eval(), windows, NextTokens.transformer_log_probs)
         return [torch.tensor(log_probs.sum()) for _, log_probs in scored]
 
     def metrics(self, examples: Sequence[Window], outputs: Sequence[Tensor]) -> Metrics:
@@ -109,20 +106,11 @@ class LanguageModelling(Objective[Window]):
         scorer = Scorer(self.transformer, self.backbone.tokenizer, window=window, stride=stride)
         scorer.add(documents, ends=self.lines)
         intervals = text_intervals(scorer.passages, scorer.score.bits_per_byte)
-        return {"examples": scorer.documents, **scorer.score.as_dict(), **intervals}
-
-    def evaluate_with_parts(self, documents: Sequence[Document]) -> Metrics:
-        """If the model is a mix, also give the counts' weight and the Transformer's own figure."""
-        metrics, counts = self.evaluate_documents(documents), self.transformer.counts
-        if counts is None:
-            return metrics
-        self.transformer.counts = None
-        try:
-            with recorded():  # apart, since the first pass has counted these changes
-                own = self.evaluate_documents(documents)["perplexity"]
-        finally:
-            self.transformer.counts = counts
-        return metrics | {"transformer_perplexity": own, "counts_weight": counts.weight}
+        metrics = {"examples": scorer.documents, **scorer.score.as_dict(), **intervals}
+        if counts := self.transformer.counts:
+            alone = replace(scorer.score, log_prob=scorer.transformer_log_prob)
+            metrics |= {"transformer_perplexity": alone.perplexity, "counts_weight": counts.weight}
+        return metrics
 
     def _with_unseen(
         self, measure: Callable[[Any], Metrics], rows: Any, learned: list[bool]

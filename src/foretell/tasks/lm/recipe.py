@@ -127,7 +127,7 @@ def _build(data: _Data, options: Training) -> Start:
     # Validation is to take a few percent of the work.
     checks = int(np.clip(planned / 10 / max(1, _checked_tokens(valid, planned)), 1, 10))
     task = LanguageModelling(backbone, lines=options.lines, text_column=data.text_column)
-    order = mixing.order_for(backbone.transformer.config, data.survey.characters / corpus.size)
+    order = mixing.order_for(backbone.transformer.config, data.survey.characters, corpus, valid)
     return Start(task, [replace(plan, checks=checks)], base, Decisions(count_order=order))
 
 
@@ -143,7 +143,7 @@ def _schedule(start: Start, data: _Data) -> Job:
     task.learned = data.past.learned.with_own(own + [survey.mark(data.seed)] * bool(data.cuts))
 
     def finish(_: History) -> None:
-        if sample and (order := start.decisions.count_order):
+        if order := start.decisions.count_order:
             mixing.mix_in(task.transformer, corpus, order, _sample(valid, window, _MIXING_TOKENS))
 
     return Job(
@@ -154,7 +154,7 @@ def _schedule(start: Start, data: _Data) -> Job:
         facts={"examples": len(survey.lengths)},
         specimen=tokenizer.decode((sample or CorpusWindows(corpus, window))[0].tokens[1:].tolist()),
         validated_on="none" if not sample else "held_out" if data.given is None else "valid",
-        evaluate=(lambda: task.evaluate_with_parts(data.valid)) if sample else None,
+        evaluate=(lambda: task.evaluate_documents(data.valid)) if sample else None,
         finish=finish,
     )
 
