@@ -182,6 +182,21 @@ def test_a_merged_cell_fills_only_its_own_rows_of_data(tmp_path):
     assert pairs(path) == [("a", "x"), ("b", "x"), ("c", "x"), ("d", "")]
 
 
+def test_a_workbooks_header_may_wrap_or_be_two_rows_tall(tmp_path):
+    rows = [["text", "label", "Checked\nby"], ["a", "x"], ["b", "y"]]
+    assert pairs(workbook(tmp_path / "a.xlsx", rows)) == [("a", "x"), ("b", "y")]
+    rows = [["text", "label", "Checked"], ["", "", "by", "on"], ["a", "x"]]
+    assert pairs(workbook(tmp_path / "a.xlsx", rows, ["A1:A2", "B1:B2", "C1:D1"])) == [("a", "x")]
+
+
+def test_conll_columns_with_no_entity_tags_are_asked_about(tmp_path):
+    path = saved(tmp_path / "a.conll", "Dogs NOUN dog\nbark VERB bark\n")
+    with pytest.raises(InputError, match=r"column 2 \(NOUN, VERB\) or column 3.*--label-column"):
+        list(read_sequences(path, Reading(), labels=True))
+    (row,) = read_sequences(path, Reading(label_column="2"), labels=True)
+    assert row.labels == ["NOUN", "VERB"]
+
+
 def test_merged_rows_in_an_open_document_are_refused(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "a.ods", "w") as archive:
         archive.writestr("content.xml", '<table:table-cell table:number-rows-spanned="4"/>')

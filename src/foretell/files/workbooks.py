@@ -56,19 +56,22 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     ((name, header),) = headers.items()
     if len(book.sheet_names) > 1:
         notify(f"Reading sheet {name} of {path}.")
-    data = [row for row in rows[name] if row[0] >= header.first_line]
-    _fill_merged(data, sheets[name])
+    merged = sheets[name].merged_cell_ranges or []
+    # The header ends with its tallest merged cell. Ranges count from 0, and lines from 1.
+    line = 0 if options.no_header else samples[name][header.rows_above][0]
+    end = max([line, *(bottom + 1 for (top, _), (bottom, _) in merged if top + 1 == line)])
+    data = [row for row in rows[name] if row[0] > end]
+    for (top, column), (bottom, _) in merged:
+        _fill_down(data, column, top + 1, bottom + 1)
     return name_cells(iter(data), header, samples[name], fields, f"{path} row")
 
 
-def _fill_merged(rows: list[Row], sheet: CalamineSheet) -> None:
+def _fill_down(rows: list[Row], column: int, top: int, bottom: int) -> None:
     """A cell that is merged over several rows holds for each, but only the first stores it."""
-    lines = [line - 1 for line, _ in rows]  # from 0, as in the ranges
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
-        first, last = bisect_left(lines, top), bisect_left(lines, bottom + 1)
-        if first < last and lines[first] == top and column < len(rows[first][1]):
-            for _, cells in rows[first:last]:
-                cells[column] = rows[first][1][column]
+    first, last = (bisect_left(rows, line, key=lambda row: row[0]) for line in (top, bottom + 1))
+    for _, cells in rows[first:last]:
+        if rows[first][0] == top and column < len(cells):
+            cells[column] = rows[first][1][column]
 
 
 def _open(path: Path) -> CalamineWorkbook:

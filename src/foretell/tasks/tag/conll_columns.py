@@ -1,8 +1,6 @@
 """Which columns of a CoNLL file hold the tokens and the tags, by name or by what they hold."""
 
-from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 
 from foretell.changes import changed
 from foretell.errors import InputError
@@ -13,7 +11,6 @@ from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
 
 UNIVERSAL_WIDTH = 10  # CoNLL-U: a number, the word, its lemma, its part of speech, and six more
 _PHRASES = {"NP", "VP", "PP"}  # the chunks that CoNLL-2003 has beside its entities
-_PLACEHOLDERS = {"", "_", "-"}
 _LABEL_NAMES = set("label labels tag tags entity entities nertag ner pos upos postag chunk".split())
 _MOSTLY = 0.8
 
@@ -24,8 +21,7 @@ def find_columns(
     """Return the last line before the data, or 0, and the place of each field."""
     above = 0 if no_header else _rows_above_data(sample, fields)
     line, names = sample[above - 1] if above else (0, [])
-    data = sample[above:] or sample
-    columns = list(zip(*(cells for _, cells in data), strict=True))
+    columns = list(zip(*(cells for _, cells in sample[above:] or sample), strict=True))
     tagged = _entity_columns(columns)
     numbered = len(columns) > 2 and all(map(str.isdecimal, columns[0]))
     token = _asked_for(name, fields[0], names, len(columns))
@@ -43,7 +39,12 @@ def find_columns(
         label = 3
     if label is None:
         others = [at for at in range(int(numbered), len(columns)) if at != token]
-        label = _label_column(name, data, others, [at for at in tagged if at != token])
+        candidates = [at for at in others if at in tagged] or others
+        if len(candidates) > 1:
+            seen = {at + 1: ", ".join(list(dict.fromkeys(columns[at]))[:3]) for at in candidates}
+            either = " or ".join(f"column {at} ({values[:60]})" for at, values in seen.items())
+            raise InputError(f"The tags of {name} could be in {either}. Set --label-column.")
+        label = next(iter(candidates), None)
     if label is None or label == token:
         raise InputError(f"{name} has no labels: give each token a line, with its label.")
     return line, [token, label]
@@ -88,30 +89,3 @@ def _entity_columns(columns: Sequence[Sequence[str]]) -> list[int]:
             marks_any = any(tag.role != "O" for tag in tags)
             ranks[at] = (types.isdisjoint(_PHRASES), marks_any)
     return [at for at, rank in ranks.items() if rank == max(ranks.values())]
-
-
-def _label_column(name: str, data: list[Row], others: list[int], tagged: list[int]) -> int | None:
-    if len(others) < 2:
-        return next(iter(others), None)
-    varied = [at for at in others if _varies(data, at)]
-    candidates = tagged or ([others[-1]] if others[-1] in varied or not varied else varied)
-    if candidates[1:]:
-        commonest = (Counter(cells[at] for _, cells in data).most_common(3) for at in candidates)
-        described = (
-            f"column {at + 1} ({', '.join(value[:20] for value, _ in values)})"
-            for at, values in zip(candidates, commonest, strict=True)
-        )
-        raise InputError(
-            f"The tags of {name} could be in {' or '.join(described)}. Set --label-column."
-        )
-    return candidates[0]
-
-
-def _varies(data: list[Row], at: int) -> bool:
-    """Whether it changes within a sentence, as an annotator's name or a document's does not."""
-    neighbours = (
-        {first[at], second[at]}
-        for (line, first), (following, second) in pairwise(data)
-        if following == line + 1
-    )
-    return any(len(pair - _PLACEHOLDERS) == 2 for pair in neighbours)

@@ -22,7 +22,7 @@ from foretell.files.columns import (
 )
 from foretell.files.delimited import first_line_names, is_plain
 from foretell.files.layouts import refuse_other_format
-from foretell.files.several import by_file, each_file, quietly
+from foretell.files.several import by_file, each_file, quietly, refuse_reviewed_twice
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -99,7 +99,11 @@ def read_sequences(
         for file, own in each_file(source, options, labels)
         for item in _sequences(file, tag_fields(own, remembered)[: 1 + labels], own, per, spans)
     )
-    yield from _in_one_scheme(list(items)) if labels and not per else items
+    if labels:
+        refuse_reviewed_twice(labelled := list(items))
+        yield from labelled if per else _in_one_scheme(labelled)
+    else:
+        yield from items
 
 
 def tag_fields(options: Reading, remembered: Columns | None = None) -> list[Field]:
@@ -213,7 +217,7 @@ def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list
 
 def _has_tags(record: Record) -> bool:
     fits = (_tagged(record, per).fits for per in get_args(Per))
-    return bool(record.fields["label"] and quietly(lambda: any(fits)))
+    return bool(record.fields["label"]) and bool(quietly(lambda: any(fits)))
 
 
 def _from_spans(

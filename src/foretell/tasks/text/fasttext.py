@@ -11,7 +11,7 @@ _LABEL = re.compile(r"(?<![^\s,;|])__label__(\S+?)(?=[,;|]?(?:\s|$)|[,;|]__label
 
 
 def is_fasttext(file: TextFile) -> bool:
-    return bool(_LABEL.search(next(file.lines(), "")))
+    return any(word.startswith("__label__") for word in next(file.lines(), "").split())
 
 
 def fasttext_rows(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
