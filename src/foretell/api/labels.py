@@ -1,6 +1,7 @@
 """Better labels: which of them to check, and which rows to label next."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,12 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
         task = restored(model._checkpoint, **ungated)  # so that every row has a guess
         if model.task == "tag" and not task.finds_entities:
             raise InputError("suggest needs a tagger of entities. Train one on spans or BIO tags.")
-        chosen = suggesting.suggest(task, rereadable(options.unlabelled), options.count, reading)
+        pool = rereadable(options.unlabelled)
+        chosen = suggesting.suggest(task, pool, options.count, reading)
+        if reading.where:  # a row keeps its number in the file
+            every = enumerate(task.read(pool, replace(reading, where=None)), 1)
+            numbers = {item.record.where: number for number, item in every}
+            chosen = [pick._replace(row=numbers[pick.item.record.where]) for pick in chosen]
         if out is not None:
             _save(suggesting.to_edit(task, chosen), out, add, Reading(), model.task)
     return [{"row": it.row, "text": _text(it.item)} for it in chosen]

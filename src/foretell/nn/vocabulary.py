@@ -17,18 +17,11 @@ _SLICE_WEIGHTS = 1 << 21  # 8 MB
 
 
 @torch.no_grad()
-def target_log_probs(
-    hidden: Tensor, matrix: Tensor, targets: Tensor, *, best: Tensor | None = None
-) -> Tensor:
-    """Return the log-probability [N] that each hidden state gives its target. No gradient.
-
-    `best` [N], if given, is filled with that of the likeliest token.
-    """
+def target_log_probs(hidden: Tensor, matrix: Tensor, targets: Tensor) -> Tensor:
+    """Return the log-probability [N] that each hidden state gives its target. No gradient."""
     picked = hidden.new_empty(len(targets))
     for chunk, log_probs in log_prob_chunks(hidden, matrix):
         picked[chunk] = log_probs.gather(1, targets[chunk, None])[:, 0]
-        if best is not None:
-            best[chunk] = log_probs.amax(dim=1)
     return picked
 
 
