@@ -32,10 +32,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 app(arguments, exit_on_error=False, print_error=False, result_action="return_none")
             sys.stdout.flush()
     except (InputError, CycloptsError) as error:
+        message = None
         if isinstance(error, CycloptsError):
             error.verbose = False
-            explain_foreign_flag(error)
-        _exit(str(error), 2)
+            message = explain_foreign_flag(error)
+        _exit(message or str(error), 2)
     except Stopped as stop:
         _exit(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
