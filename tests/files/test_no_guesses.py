@@ -12,12 +12,16 @@ from contextlib import chdir
 
 import pytest
 from conftest import FIXTURES, INPUTS, colour_texts, prose, records_for, write_jsonl
+from fastapi.testclient import TestClient
 
 import foretell
 from foretell import InputError
 from foretell.checks import flag
 from foretell.options import Reading, Training
+from foretell.server.routes import application
+from foretell.server.shapes import shape_of
 from foretell.tasks import spec_of
+from foretell.tasks.spec import restored
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -231,6 +235,11 @@ def test_one_text_is_refused_where_the_model_reads_more(command, tmp_path, flags
     result = command("predict", tmp_path / "run", saved(tmp_path / "a.csv", [{"text": "the cat"}]))
     assert result.status == 2 and names in result.err
     assert len(model.predict(rows)) == 12
+    task = restored(model._checkpoint)
+    with TestClient(application(task, "")) as client:
+        assert client.post("/predict", json={"texts": [shape_of(task).example]}).status_code == 200
+        answer = client.post("/predict", json={"texts": ["the cat"]})
+        assert answer.status_code == 422 and names in answer.text
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -258,6 +267,9 @@ def test_where_on_the_command_line(train, command, tmp_path):
     figures = command("eval", run, path, *flags, "--group-by", "label").json
     assert figures["examples"] == len(wanted)
     assert len(command("predict", run, path, *flags).json) == len(wanted)
+    others = set(range(1, 25)).difference(wanted)
+    picks = command("suggest", run, path, "--where", "use=no", "--json").json
+    assert {pick["row"] for pick in picks} == others
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,9 @@ def preview(data: Any) -> None:
         values = [text.target for text in data.train]
         notify(f"The labels run from {min(values):.15g} to {max(values):.15g}.")
     elif isinstance(first, Text):
-        counts = Counter(dict.fromkeys(names, 0))  # a class may have only its name
-        counts.update(name for text in data.train for name in _classes(text, names) or [None])
+        counts = Counter[str | None](dict.fromkeys(names, 0))  # a class may have only its name
+        counts.update(name for text in data.train for name in _classes(text, names))
+        counts.update(None for text in data.train if text.target == ())
         _show_counts("Rows of each class", counts)
     elif isinstance(first, Question):
         _show_counts("Right answers", Counter(question.label + 1 for question in data.train))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from foretell.errors import InputError
-from foretell.files.columns import GUESS, Cells, Field, is_ours, references
+from foretell.files.columns import GUESS, Field, is_ours, references
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Source,
@@ -24,10 +24,11 @@ from foretell.files.tables import (
     rereadable,
     suffix_of,
 )
-from foretell.files.where import conditions_of, matches
+from foretell.files.where import Condition, conditions_of, matches
 from foretell.options import Reading
 
 Item = TypeVar("Item", bound=Any)
+Found = TypeVar("Found")
 
 
 def as_files(source: Any) -> Any:
@@ -52,7 +53,8 @@ def each_file(source: Source, options: Reading, labels: bool) -> Iterator[tuple[
         if any(path.resolve() == other.resolve() for other in paths[:at]):
             raise InputError(f"{path} is given twice. Give each file once.")
     files: list[tuple[Source, Reading]] = [
-        (path, _fitted(path, options) if paths[1:] else options) for path in paths
+        (path, _fitted(path, options) if paths[1:] and options.given() else options)
+        for path in paths
     ]
     if not options.where:
         return iter(files or [(source, options)])
@@ -76,7 +78,7 @@ def refuse_reviewed_twice(items: Sequence[Item]) -> None:
                 )
 
 
-def quietly(look: Callable[[], Item]) -> Item | None:
+def quietly(look: Callable[[], Found]) -> Found | None:
     """Look into data without announcing anything. Return None if it is refused."""
     with suppress(InputError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -86,7 +88,7 @@ def quietly(look: Callable[[], Item]) -> Item | None:
 
 def _with_matches(files: list[tuple[Source, Reading]]) -> list[tuple[Source, Reading]]:
     """Return the files that have a row for --where. Refuse a column or a value that is nowhere."""
-    kept, values = [], defaultdict(set)  # by condition, those in its column
+    kept, values = [], defaultdict[Condition, set[str]](set)  # those in each one's column
     for file, options in files:
         if (path := as_path(file)) and path.is_dir():
             raise InputError(f"--where needs a table, and {path} is a folder. Give its files.")
@@ -121,10 +123,9 @@ def _fitted(path: Path, options: Reading) -> Reading:
     """A file from `suggest` or `review` takes no flag that was meant for the other files."""
     own = replace(options, no_header=False, delimiter=None)
     fields = [Field("column", "", (GUESS,), ())]
-    first = options != Reading() and quietly(lambda: next(located_rows(path, fields, own), None))
-    if not first or not isinstance(first[1], dict) or not is_ours(first[1]):
+    first = quietly(lambda: next(located_rows(path, fields, own), None))
+    if not first or not isinstance(cells := first[1], dict) or not is_ours(cells):
         return options
-    cells: Cells = first[1]
 
     def has(names: tuple[str, ...]) -> bool:
         field = Field("column", "", names, ())

@@ -17,7 +17,7 @@ from foretell import limits
 from foretell.errors import InputError
 from foretell.files.layouts import refuse_other_format
 
-_NO_TEXT = re.compile("[\0\udc80-\udcff]")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _REMEDY = (
     "If Excel or Windows saved it, add --encoding cp1252 for Western languages, or another code "
     "page, such as cp1250, cp1251 or gbk. Or save it as UTF-8. If one line is damaged, mend it."
@@ -84,16 +84,18 @@ class TextFile:
     def _checked(self, blocks: Iterator[str]) -> Iterator[str]:
         line = 1
         for block in blocks:
-            if ("\0" in block or not block.isascii()) and (found := _NO_TEXT.search(block)):
+            if (at := block.find("\0")) >= 0:
+                line += block.count("\n", 0, at)
+                raise InputError(
+                    f"{self.path} line {line} holds a NUL byte, as a binary file does. In text, "
+                    "delete it (tr -d '\\000' < OLD > NEW), or name the --encoding."
+                )
+            if not block.isascii() and (found := _STRAY_BYTE.search(block)):
                 line += block.count("\n", 0, found.start())
-                place = f"{self.path} line {line}"
-                if found[0] == "\0":
-                    raise InputError(
-                        f"{place} holds a NUL byte, as a binary file does. In text, delete it "
-                        "(tr -d '\\000' < OLD > NEW), or name the --encoding, such as utf-16-le."
-                    )
-                name, byte = self.codec.upper().removesuffix("-SIG"), ord(found[0]) - 0xDC00
-                raise InputError(f"{place} is not {name}: it has the byte 0x{byte:02X}. {_REMEDY}")
+                raise InputError(
+                    f"{self.path} line {line} is not {self.codec.upper().removesuffix('-SIG')}: "
+                    f"it has the byte 0x{ord(found[0]) - 0xDC00:02X}. {_REMEDY}"
+                )
             line += block.count("\n")
             yield block
 

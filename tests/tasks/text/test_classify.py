@@ -84,7 +84,7 @@ def test_a_similarity_is_the_same_in_both_orders_and_an_entailment_is_not(publis
     assert model.predict([("a", "b")], prompt=" it") == model.predict([("a", "b")])
     with pytest.raises(foretell.InputError, match="`prompt` was fixed"):
         model.predict([("a", "b")], prompt=" so")
-    with pytest.raises(foretell.InputError, match="no pair column"):
+    with pytest.raises(foretell.InputError, match="has one text"):
         model.predict(["alone"])
 
 

@@ -75,9 +75,8 @@ def read_questions(
     parts = list(map(list, streams))
     joined = [question for part in parts for question in part]
     columns = {tuple(part[0].record.fields["label"]) for part in parts}
-    if parts[1:] and len(columns) == 1 and quietly(lambda: _answered(joined, options)):
-        parts = [joined]
-    for part in parts:
+    as_one = quietly(lambda: _answered(joined, options)) if len(columns) == 1 < len(parts) else None
+    for part in [joined] if as_one else parts:
         yield from _answered(part, options)
 
 
