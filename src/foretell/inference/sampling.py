@@ -246,11 +246,14 @@ def draw_tokens(
 def choose_token(logits: Tensor, sampling: Sampling, random: np.random.Generator) -> int:
     if sampling.temperature == 0:
         return int(logits.argmax())
-    candidates = torch.arange(len(logits))
+    candidates = None
     if sampling.top_k or sampling.top_p:
         logits, candidates = logits.topk(min(sampling.top_k or len(logits), len(logits)))
-    cumulative = ((logits.double() - logits.max()) / sampling.temperature).softmax(0).cumsum(0)
+    # NumPy's calls are quicker than PyTorch's, which a small model notices.
+    scores = logits.numpy().astype(np.float64)
+    with np.errstate(over="ignore"):  # near a temperature of 0
+        cumulative = np.exp((scores - scores.max()) / sampling.temperature).cumsum()
     if sampling.top_p:  # the fewest tokens that reach it
-        cumulative = cumulative[: int(torch.searchsorted(cumulative, sampling.top_p)) + 1]
-    point = random.random() * cumulative[-1]
-    return int(candidates[torch.searchsorted(cumulative, point, right=True)])
+        cumulative = cumulative[: cumulative.searchsorted(sampling.top_p * cumulative[-1]) + 1]
+    place = int(cumulative.searchsorted(random.random() * cumulative[-1], side="right"))
+    return place if candidates is None else int(candidates[place])
