@@ -1,42 +1,46 @@
-"""Perplexity after one minute on 100,000 characters of text8, against a Kneser-Ney 7-gram."""
+"""Perplexity after one minute on 100,000 characters of text8, against Kneser-Ney n-grams.
 
-import math
+Then the speed of sampling from that model, with its counts and without them.
+"""
+
+import statistics
 import tempfile
-from collections import Counter, defaultdict
+import time
 
 import harness
+import kneser_ney
 
-ORDER, DISCOUNT, ALPHABET = 7, 0.85, 27
+import foretell
+
+PEERS = {"7-gram, discount 0.85": (7, 0.85), "modified 10-gram": (10, None)}
+TOKENS, ROUNDS = 1000, 5
 
 
-def kneser_ney_perplexity(train: str, test: str) -> float:
-    followers: dict[str, Counter[str]] = defaultdict(Counter)
-    grams = [train[at : at + ORDER] for at in range(len(train) - ORDER + 1)]
-    for _ in range(ORDER):
-        for gram in grams:
-            followers[gram[:-1]][gram[-1]] += 1
-        grams = [gram[1:] for gram in set(grams)]  # lower orders count distinct extensions
-
-    log_prob, text = 0.0, " " + test
-    for at in range(1, len(text)):
-        probability = 1 / ALPHABET
-        for length in range(min(ORDER, at + 1)):
-            if seen := followers.get(text[at - length : at]):
-                kept = max(0, seen[text[at]] - DISCOUNT)
-                probability = (kept + DISCOUNT * len(seen) * probability) / seen.total()
-        log_prob += math.log(probability)
-    return math.exp(-log_prob / len(test))
+def sampling_speed(run: str) -> None:
+    models = {name: foretell.LanguageModel.load(run, device="cpu") for name in ("mix", "alone")}
+    models["alone"]._checkpoint.backbone.transformer.counts = None
+    speeds: dict[str, list[float]] = {name: [] for name in models}
+    for name, model in [*models.items()] * ROUNDS:
+        started = time.perf_counter()
+        text = model.generate(max_tokens=TOKENS, seed=0)
+        speeds[name].append(len(text) / (time.perf_counter() - started))
+    mix, alone = map(statistics.median, speeds.values())
+    print(f"Sampling: {mix:,.0f} tokens/s, and {alone:,.0f} without counts: {mix / alone:.2f}")
 
 
 def main() -> None:
     folder = harness.parser(__doc__).parse_args().data / "course"
     train = folder / "text8-100k.txt"
     with tempfile.TemporaryDirectory() as out:
-        harness.foretell("train", "lm", train, "--time", "60s", "--out", out)
+        run = harness.foretell("train", "lm", train, "--time", "60s", "--out", out)
+        harness.show("Training:", run, "steps", "epochs")
         for test in folder / "text8-dev.txt", folder / "text8-valid-50k.txt":
-            ours = harness.foretell("eval", out, test)["perplexity"]
-            peer = kneser_ney_perplexity(train.read_text("utf-8"), test.read_text("utf-8"))
-            print(f"{test.name}: foretell {ours:.3f}, 7-gram {peer:.3f}")
+            ours = harness.foretell("eval", out, test)
+            harness.show(test.name, ours, "perplexity", "transformer_perplexity", "counts_weight")
+            texts = train.read_text("utf-8"), " " + test.read_text("utf-8")
+            for name, settings in PEERS.items():
+                print(f"  {name}: {kneser_ney.perplexity(*texts, *settings):.3f}")
+        sampling_speed(out)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from conftest import ROOT
 
 FOLDER = ROOT / "benchmarks"
 SCRIPTS = sorted(path.name for path in FOLDER.glob("*.py"))
-NO_COMMANDS = "harness.py", "speed.py", "setfit_peer.py"  # other scripts import or start these
+# Other scripts import or start these.
+NO_COMMANDS = "harness.py", "kneser_ney.py", "speed.py", "setfit_peer.py"
 
 
 def names_from_foretell(source):
