@@ -3,14 +3,13 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from transformer_lm import TRAINING_TIME, LanguageModel, UniformLanguageModel, train_lm
-from utils import ALPHABET, alphabet_index, built_in_text, fail, find_data, read_lines, write_json
-
-from foretell import InputError
+from transformer_lm import STEPS, TRAINING_SECONDS, LanguageModel, UniformLanguageModel, train_lm
+from utils import ALPHABET, alphabet_index, built_in_text, find_data, read_lines, write_json
 
 TRAIN, DEV = Path("data/text8-100k.txt"), Path("data/text8-dev.txt")
 CONTEXTS = "", " ", " the cat ", "a context that is longer than the window " * 20
@@ -53,6 +52,14 @@ def load_text(given: Path | None, default: Path, stand_in: slice) -> str:
     return " ".join(read_lines(path)) if path else built_in_text()[stand_in]
 
 
+def duration(text: str) -> float:
+    """Return the seconds in a time such as 90, 90s, 2m or 1h."""
+    match = re.fullmatch(r"(\d*\.?\d+) *(s|sec|m|min|h|)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"{text} is not a duration such as 90s or 2m")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
+
+
 def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -60,8 +67,14 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--train_path", type=Path, help=f"default: {TRAIN}")
     add("--dev_path", type=Path, help=f"default: {DEV}")
     add("--output_bundle_path", type=Path, default="output.json", help="results file")
-    add("--time", default=TRAINING_TIME, help=f"how long to train; default: {TRAINING_TIME}")
-    return parser.parse_args(arguments)
+    add("--steps", type=int, default=STEPS, help=f"default: {STEPS}")
+    most = f"the longest to train; default: {TRAINING_SECONDS}s"
+    add("--time", type=duration, default=TRAINING_SECONDS, help=most)
+    add("--seed", type=int, default=0, help="default: 0")
+    args = parser.parse_args(arguments)
+    if args.steps < 1:
+        parser.error("--steps must be at least 1")
+    return args
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -70,10 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     dev_text = load_text(args.dev_path, DEV, stand_in=slice(-20_000, None))
     model: LanguageModel = UniformLanguageModel(len(ALPHABET))
     if args.model == "NEURAL":
-        try:
-            model = train_lm(args, train_text, dev_text, alphabet_index())
-        except InputError as error:
-            fail(str(error))
+        model = train_lm(args, train_text, dev_text, alphabet_index())
     results = evaluate(model, dev_text)
     print("=====Results=====")
     print(json.dumps(results, indent=2))

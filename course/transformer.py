@@ -9,14 +9,16 @@ have a batch axis in front, so the code counts axes from the end.
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from torch import Tensor, nn
 from utils import Indexer
+
+if TYPE_CHECKING:  # only the plots need matplotlib, so part 2 runs without it
+    from matplotlib.axes import Axes
+    from matplotlib.image import AxesImage
 
 VOCAB_SIZE, NUM_CLASSES = 27, 3
 D_MODEL, D_INTERNAL = 64, 32
@@ -66,14 +68,19 @@ class TransformerLayer(nn.Module):
             nn.Linear(d_model, d_model), nn.ReLU(), nn.Linear(d_model, d_model)
         )
 
-    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Return new vectors [L, D], and the attention map [L, L]: row i is where i looks."""
+    def forward(self, vectors: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return new vectors [L, D], and the attention map [L, L]: row i is where i looks.
+
+        Only part 2 gives a `mask` [L, L]. It is true at [i, j] if i may not look at j.
+        """
         queries = self.query(vectors)  # [L, K] what each position looks for
         keys = self.key(vectors)  # [L, K] what it can be found by
         values = self.value(vectors)  # [L, D] what it hands over when found
 
         # A dot product of K terms grows like the root of K, and would saturate the softmax.
         scores = queries @ keys.transpose(-2, -1) / math.sqrt(keys.shape[-1])  # [L, L]
+        if mask is not None:
+            scores = scores.masked_fill(mask, -math.inf)  # which the softmax turns into 0
         attention = scores.softmax(dim=-1)  # each row sums to 1
 
         # The two residual connections: each step adds to the vectors, and replaces nothing.
@@ -181,7 +188,7 @@ def decode(
     return accuracy
 
 
-def draw_attention(axes: Axes, line: str, attention: Tensor) -> AxesImage:
+def draw_attention(axes: "Axes", line: str, attention: Tensor) -> "AxesImage":
     """Draw a map [L, L] with the line's characters along both sides."""
     characters = list(line.replace(" ", "␣"))
     axes.set_xticks(range(len(line)), characters)
@@ -192,6 +199,8 @@ def draw_attention(axes: Axes, line: str, attention: Tensor) -> AxesImage:
 
 
 def save_attention(path: Path, line: str, attention: Tensor) -> None:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(5.6, 4.8), layout="constrained")
     figure.colorbar(draw_attention(figure.subplots(), line, attention), label="attention weight")
     path.parent.mkdir(exist_ok=True)

@@ -1,6 +1,7 @@
 """The assignment's interface, on made-up lines and text."""
 
 import inspect
+import itertools
 import json
 import math
 import random
@@ -8,19 +9,13 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT, prose, tiny
-
-import foretell
-from foretell.files.documents import Document
-from foretell.inference.scoring import Scorer
-from foretell.tokens.tokenizer import train_characters
+from conftest import ROOT, prose, randomised
 
 COURSE = ROOT / "course"
 sys.path.insert(0, str(COURSE))
@@ -196,9 +191,31 @@ def test_the_checks_catch_a_model_that_cheats():
 
 @pytest.fixture(scope="module")
 def neural():
-    tokenizer = train_characters([TEXT])
-    network = tiny(vocab_size=len(tokenizer), context=16)
-    return transformer_lm.NeuralLanguageModel(network, tokenizer, VOCABULARY)
+    network = randomised(transformer_lm.CausalTransformer(27))
+    return transformer_lm.NeuralLanguageModel(network.train(), VOCABULARY)
+
+
+def test_the_mask_is_pytorchs_causal_attention():
+    torch.manual_seed(0)
+    layer, vectors = transformer.TransformerLayer(12, 5), torch.randn(9, 12)
+    projections = layer.query(vectors), layer.key(vectors), layer.value(vectors)
+    attention = torch.nn.functional.scaled_dot_product_attention(*projections, is_causal=True)
+    found, _ = layer(vectors, transformer_lm.causal_mask(9))
+    torch.testing.assert_close(found, vectors + attention + layer.mlp(vectors + attention))
+
+
+def test_a_prediction_depends_on_no_later_character(neural):
+    chunks = torch.tensor([[26, 2, 0, 19, 26, 18], [26, 2, 0, 1, 8, 13]])
+    (first, second), maps = neural.network(chunks)
+    torch.testing.assert_close(first[:3], second[:3])
+    assert not torch.allclose(first[3], second[3])
+    assert not any(attention.triu(1).any() for attention in maps)
+
+
+def test_a_chunk_follows_the_start_token_and_its_targets_are_one_ahead():
+    inputs, targets = transformer_lm.random_chunks(torch.arange(20), start_index=26)
+    assert (inputs[:, 0] == 26).all() and torch.equal(inputs[:, 1:], targets[:, :-1])
+    assert (targets.diff() == 1).all() and (targets.min(), targets.max()) == (0, 19)
 
 
 @pytest.mark.parametrize("context", ["", " ", "  ", "a", TEXT[:15], TEXT[:16], TEXT * 20], ids=len)
@@ -211,49 +228,40 @@ def test_both_methods_agree_and_normalise_after_any_context(neural, context):
     assert np.exp(log_probs).sum() == pytest.approx(1)
 
 
-def test_letters_have_the_odds_that_the_package_gives_them_after_a_space(neural):
-    neural.tokenizer.start = int(neural.tokenizer.encode(" ")[0])
-
-    def package(text, context):
-        scorer = Scorer(neural.network, neural.tokenizer, context=context)
-        scorer.add([Document(text)])
-        return scorer.score.log_prob
-
-    for context in "", TEXT[:100]:
-        a, *_, space = neural.get_next_char_log_probs(context)
-        assert a - space == pytest.approx(package("a", context) - package(" ", context), abs=1e-4)
-    assert neural.get_log_prob_sequence("cat", "") == pytest.approx(
-        neural.get_log_prob_sequence("cat", " "), abs=1e-4
-    )
+def test_a_sequence_is_scored_as_training_reads_it_and_in_any_number_of_batches(neural):
+    log_probs, _ = neural.network(transformer_lm.index_text(" the cat", VOCABULARY))
+    expected = log_probs[range(4, 8), transformer_lm.index_text("cats", VOCABULARY)].sum().item()
+    assert neural.get_log_prob_sequence("cats", "the ") == pytest.approx(expected, abs=1e-4)
+    parts = (neural.get_log_prob_sequence(TEXT[at : at + 200], TEXT[:at]) for at in (0, 200, 400))
+    assert neural.get_log_prob_sequence(TEXT[:600], "") == pytest.approx(sum(parts))
     with pytest.raises(ValueError, match="'C' is not in the vocabulary"):
         neural.get_log_prob_sequence("Cat", "")
 
 
-def test_the_neural_command_learns_without_the_dev_text_and_leaves_no_run(monkeypatch, tmp_path):
-    calls, train = [], foretell.train
-
-    def for_fixed_steps(task, data, *, time, **options):
-        calls.append((data, options.get("valid")))
-        return train(task, data, steps=60, **options)
-
-    monkeypatch.setattr(foretell, "train", for_fixed_steps)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    train_path, dev_path = write("train", TEXT), write("dev", utils.as_text8(prose(50, seed=1)))
-    lm.main(["--model", "NEURAL", "--train_path", train_path, "--dev_path", dev_path])
+def test_the_neural_command_learns(monkeypatch):
+    monkeypatch.setattr(transformer_lm, "BATCH_SIZE", 16)
+    train, dev = write("train", TEXT), write("dev", utils.as_text8(prose(50, seed=1)))
+    lm.main(["--model", "NEURAL", "--train_path", train, "--dev_path", dev, "--steps", "100"])
     results = read_json("output.json")
     assert results["sane"] and results["normalizes"] and results["perplexity"] < 4
-    assert calls == [([TEXT], None)]
-    left = {path.name for path in tmp_path.iterdir() if not path.name.startswith("torch")}
-    assert left == {"train", "dev", "output.json"}
 
 
-def test_our_two_files_serve_a_driver_that_brings_its_own_utils():
+def test_training_stops_when_its_time_is_up_even_on_a_text_shorter_than_a_chunk(monkeypatch):
+    clock = itertools.count(0, 25)
+    monkeypatch.setattr(transformer_lm, "time", Namespace(perf_counter=lambda: next(clock)))
+    transformer_lm.train_lm(lm.parse_arguments(["--time", "1.5m"]), "a cat", "", VOCABULARY)
+    assert next(clock) == 125  # it was read at the start, before three steps, and at 100 seconds
+
+
+def test_our_two_files_need_only_pytorch_numpy_and_the_courses_own_utils():
     for name in "transformer.py", "transformer_lm.py":
         shutil.copy(COURSE / name, name)
     write("utils.py", "from collections.abc import Hashable\nfrom typing import Any\n" + INDEXER)
     driver = """
-import transformer
-transformer.STEPS = 2
+import sys
+sys.modules["foretell"] = sys.modules["matplotlib"] = None  # so that importing either fails
+import transformer, transformer_lm
+transformer.STEPS = transformer_lm.STEPS = 2
 from transformer import *
 from transformer_lm import *
 from utils import *
@@ -263,7 +271,12 @@ for character in "abcdefghijklmnopqrstuvwxyz ":
     index.add_and_get_index(character)
 examples = [LetterCountingExample("i like movies a lot ", np.zeros(20), index)]
 decode(train_classifier(None, examples, examples), examples)
-print(np.exp(UniformLanguageModel(27).get_next_char_log_probs("")).sum().round(6))
+print(np.exp(train_lm(None, "a cat sat", "", index).get_next_char_log_probs("")).sum().round(4))
 """
     done = subprocess.run([sys.executable, write("driver.py", driver)], capture_output=True)
     assert re.fullmatch(rb"Accuracy: \d+ / 20 = \S+\s+1.0\s+", done.stdout), done.stderr
+
+
+def test_no_file_of_the_course_imports_foretell():
+    sources = [path.read_text(encoding="utf-8") for path in COURSE.glob("*.py")]
+    assert sources and not re.search(r"(import|from) foretell", "".join(sources))
