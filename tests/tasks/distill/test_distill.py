@@ -240,3 +240,46 @@ def test_a_student_does_not_inherit_its_teachers_threshold(teacher, base, tmp_pa
     assert "score" in foretell.load(folder).predict(POOL[:1])[0]
     student = foretell.distill(folder, unlabelled=POOL, size="tiny", base=base, steps=2)
     assert all(it["label"] and "score" not in it for it in student.predict(POOL))
+
+
+def test_text_of_one_topic_is_refused_until_labelled_rows_cover_the_rest(
+    command, teacher, base, tmp_path
+):
+    texts = [row["text"] for row in colour_texts(600, seed=3) if row["label"] == "red"]
+    answers = foretell.load(teacher).predict(texts)
+    texts = [text for text, answer in zip(texts, answers, strict=True) if answer["label"] == "red"]
+    pool = write_jsonl(tmp_path / "pool.jsonl", [{"message": text} for text in texts])
+    flags = "--unlabelled", pool, "--base", base, "--size", "tiny", "--out", tmp_path / "run"
+    result = command("distill", teacher, *flags)
+    assert result.status == 2 and "2 of its 3 classes" in " ".join(result.err.split())
+    with pytest.raises(InputError, match="give labelled rows"):
+        foretell.distill(teacher, unlabelled=texts, base=base)
+    rows, new = (
+        [{"message": row["text"], "colour": row["label"]} for row in each]
+        for each in (colour_texts(90), NEW)
+    )
+    assert command("distill", teacher, write_jsonl(tmp_path / "a.jsonl", rows), *flags).status == 0
+    assert foretell.load(tmp_path / "run").evaluate(new)["accuracy"] > 0.9
+
+
+def test_the_agreement_names_a_class_that_had_no_text(base):
+    rows = colour_texts(90)
+    rows += [{"text": row["text"].replace("red", "black"), "label": "black"} for row in rows[::3]]
+    teacher = foretell.train("classify", rows, base=base, steps=40, lr=3e-3, freeze=0, depth=1)
+    summary = foretell.distill(teacher, unlabelled=POOL, base=base, size="tiny", steps=2).summary
+    assert summary["untaught_classes"] == ["black"]
+    assert "nothing of 'black'" in summary["validation"]
+
+
+def test_a_refusal_comes_before_the_teacher_has_labelled_every_text(teacher, base, monkeypatch):
+    texts = [row["text"] for row in colour_texts(900, seed=3) if row["label"] == "red"]
+    counts, outputs = [], recipe.teacher_outputs
+    monkeypatch.setattr(recipe, "_CHECKED_TEXTS", 150)
+    monkeypatch.setattr(
+        recipe, "teacher_outputs", lambda *given: counts.append(len(given[1])) or outputs(*given)
+    )
+    with pytest.raises(InputError, match="Among 150 texts"):
+        foretell.distill(teacher, unlabelled=texts, base=base)
+    assert counts == [150]
+    foretell.distill(teacher, unlabelled=POOL, base=base, size="tiny", steps=1)
+    assert sum(counts[1:]) == len(POOL)

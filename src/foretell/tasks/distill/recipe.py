@@ -19,7 +19,8 @@ from foretell.runs.learned import GUESSED, Learned, fingerprint
 from foretell.runs.schema import Decisions
 from foretell.tasks import bases, spec_of
 from foretell.tasks.distill import students
-from foretell.tasks.distill.objective import Distilling, answer_of
+from foretell.tasks.distill.coverage import require_classes_taught, untaught_classes
+from foretell.tasks.distill.objective import Distilling, Lesson, answer_of
 from foretell.tasks.spec import restored
 from foretell.tasks.splits import Past, checksum, hold_out
 from foretell.tasks.text.targets import SeveralLabels
@@ -30,6 +31,7 @@ from foretell.training.plan import Budget, Plan
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _LEAST_TEXTS, _LEAST_PER_LABEL = 500, 20
+_CHECKED_TEXTS, _CHECKED_PER_LABEL = 5000, 50  # that show whether each class has texts
 _MOST_HELD_OUT, _TIMED = 500, 200  # texts
 
 
@@ -53,9 +55,21 @@ def prepare(
     keys, share = [fingerprint(it.text) for it in items], min(0.1, _MOST_HELD_OUT / len(items))
     kept, held = hold_out(keys, options.seed, name_of(options.unlabelled), Learned(), share=share)
 
-    outputs = teacher_outputs(teacher, items)
-    lessons = [task.taught(*it, teacher) for it in zip(examples, outputs, strict=True)]
-    train = [*(lessons[at] for at in kept), *map(task.labelled, map(student.encode_one, labelled))]
+    given = [task.labelled(student.encode_one(item)) for item in labelled]
+
+    def taught(outputs: Sequence[Tensor]) -> list[Lesson]:
+        return [task.taught(*pair, teacher) for pair in zip(examples, outputs, strict=False)]
+
+    # The texts are in hash order, so the first are a fair sample, and a refusal comes early.
+    first = max(_CHECKED_TEXTS, _CHECKED_PER_LABEL * len(teacher.settings().get("labels", ())))
+    notify(f"The teacher labels {len(items):,} texts.")
+    outputs = teacher_outputs(teacher, items[:first])
+    if not stored:
+        require_classes_taught(teacher, taught(outputs), given, name_of(options.unlabelled))
+    if items[first:]:
+        outputs += teacher_outputs(teacher, items[first:])
+    lessons = taught(outputs)
+    train = [*(lessons[at] for at in kept), *given]
     valid = [
         lessons[at]._replace(answer=answer_of(teacher.describe(items[at], outputs[at]).result))
         for at in held
@@ -80,6 +94,9 @@ def prepare(
         for name, model in ("teacher", teacher), ("student", student):
             costs[name]["texts_per_second"] = _speed(model, [items[at] for at in held[:_TIMED]])
 
+    facts = {"size": options.size, "examples": len(train), "labelled": len(labelled)}
+    if untaught := untaught_classes(teacher, lessons, given):
+        facts["untaught_classes"] = untaught
     checksums = {"unlabelled text": checksum(items), "training data": checksum(labelled)}
     return Job(
         stages=[Stage(task, lambda _: train, valid, plan)],
@@ -88,7 +105,7 @@ def prepare(
         decisions=decisions,
         checksums=checksums
         | {"teacher": zlib.crc32(teacher.head.weight.detach().cpu().numpy().tobytes())},
-        facts={"size": options.size, "examples": len(train), "labelled": len(labelled), **costs},
+        facts=facts | costs,
         specimen=items[held[0]].text if student.backbone.depth else "",
         validated_on="held_out",
         evaluate=lambda: task.measure(valid),
@@ -97,7 +114,6 @@ def prepare(
 
 
 def teacher_outputs(teacher: Any, items: Sequence[Any]) -> list[Tensor]:
-    notify(f"The teacher labels {len(items):,} texts.")
     return teacher.infer(teacher.encode_many(items))
 
 
@@ -106,7 +122,10 @@ def _unlabelled(teacher: Any, labelled: list[Any], options: Distill, past: Past)
     name, most = name_of(options.unlabelled), options.max_texts
     known, rows = {past.key(it.text) for it in labelled}, 0
     found: dict[int, Any] = {}
-    for item in teacher.read(options.unlabelled, options.part(Reading)):
+    reading = options.part(Reading)
+    if options.data is not None:  # --where then chooses among the labelled rows
+        reading = replace(reading, where=None)
+    for item in teacher.read(options.unlabelled, reading):
         rows += 1
         if item.text.strip() and (key := past.key(item.text)) not in known:
             found.setdefault(key, item)
