@@ -24,6 +24,7 @@ from foretell.training.objective import Example, Metrics, Objective
 from foretell.training.optimisers import State
 from foretell.training.parameters import Unfreezing, add_adapters, freeze
 from foretell.training.plan import Plan
+from foretell.training.validation_time import within_time
 
 Swap = Callable[[], None]  # exchanges the trained weights with those that the stage began with
 
@@ -41,6 +42,8 @@ class Stage(NamedTuple):
     begin: Callable[[], object] | None = None
     # With no rows to validate on, this says whether training did harm, and is to be undone.
     has_harmed: Callable[[Swap], bool] | None = None
+    validates_in_time: bool = False  # whether a budget of seconds covers validation too
+    sampled_from: int = 0  # the number of validation rows, if `valid` is only a sample of them
 
 
 def set_up(task: Objective[Any], plan: Plan) -> None:
@@ -70,6 +73,8 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
 
     `save` is called in each step, at a moment from which training could be resumed.
     """
+    if stage.validates_in_time:
+        stage = _within_time(stage, state.history)
     task, plan = stage.task, stage.plan
     optimiser, history, budget = state.optimiser, state.history, plan.budget
     unfreezing, device = Unfreezing(task.train(), plan), task.transformer.device
@@ -153,7 +158,7 @@ def validation_metrics(stage: Stage, history: History) -> Metrics:
     outputs = ranks.shared_out(stage.task.infer, stage.valid)
     metrics = stage.task.validate(stage.valid, outputs)
     history.record(valid={name: it for name, it in metrics.items() if isinstance(it, int | float)})
-    return metrics
+    return metrics | ({"sampled_from": stage.sampled_from} if stage.sampled_from else {})
 
 
 def epoch_order(
@@ -173,6 +178,19 @@ def epoch_order(
         batches = whole[np.lexsort([sizes, np.arange(len(whole)) // pool])].reshape(-1, batch_size)
         whole[:] = random.permutation(batches).ravel()
     return order
+
+
+def _within_time(stage: Stage, history: History) -> Stage:
+    checks_before = int(stage.begin is not None)
+    valid, plan = within_time(
+        stage.task, stage.valid, stage.plan, history, checks_before=checks_before
+    )
+    if len(valid) == len(stage.valid):
+        return stage._replace(plan=plan)
+    notify(f"--time allows validating on {len(valid):,} of {len(stage.valid):,} rows.")
+    left_out = set(map(id, stage.valid)) - set(map(id, valid))
+    repeated = [example for example in stage.repeated if id(example) not in left_out]
+    return stage._replace(plan=plan, valid=valid, repeated=repeated, sampled_from=len(stage.valid))
 
 
 def _keep_frozen(stage: Stage) -> None:
