@@ -102,12 +102,13 @@ def job_for(main: Stage, start: Start, data: Labelled[Any], split: Split[Any]) -
     """Return the job whose main stage this is, with any stage that takes in the held-out rows."""
     later = [_all_rows_stage(main, plan) for plan in start.plans if plan.stage == "all rows"]
     main.task.learned = data.learned(split.train + split.valid * bool(later))
+    is_any_picked = data.picked and not data.past.scores_picked
     return Job(
-        stages=[main, *later],
+        stages=[main._replace(validates_in_time=True), *later],
         base=start.base,
         decisions=start.decisions,
         checksums=data.checksums,
-        facts=data.facts,
+        facts=data.facts | ({"picked_rows": len(data.picked)} if is_any_picked else {}),
         specimen=next((it.text for it in split.valid + split.train), ""),
         validated_on=data.validated_on if split.valid else "none",
         rows=len(split.train),

@@ -13,6 +13,7 @@ from torch.nn import functional
 from foretell.tasks.metrics import Shares
 
 AS_IT_IS = 1.0, 0.0  # the slope and the shift that leave a confidence unchanged
+ENOUGH_TO_CALIBRATE = 100  # entities found; with fewer, the curve can be far off
 _BALANCES = np.arange(-4, 9) / 2
 _DOUBT = 0.1  # standard errors of F1 that each unit of balance must gain
 _ENOUGH_ENTITIES = 10

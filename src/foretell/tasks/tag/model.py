@@ -33,7 +33,13 @@ from foretell.tasks.metrics import (
     detection_metrics,
     intervals,
 )
-from foretell.tasks.tag.balance import AS_IT_IS, calibrated, fit_balance, fit_curve
+from foretell.tasks.tag.balance import (
+    AS_IT_IS,
+    ENOUGH_TO_CALIBRATE,
+    calibrated,
+    fit_balance,
+    fit_curve,
+)
 from foretell.tasks.tag.entities import (
     Entity,
     Scheme,
@@ -251,6 +257,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             predicted = list(map(self._best, outputs))
             least = torch.cat(list(map(self._least_certain, predicted, outputs)))
             self.curve.copy_(fit_curve(least, _right(*self._to_compare(examples, predicted))))
+            is_calibrated = len(least) >= ENOUGH_TO_CALIBRATE
+            return super().validate(examples, outputs) | {"calibrated": is_calibrated}
         return super().validate(examples, outputs)
 
     def metrics(

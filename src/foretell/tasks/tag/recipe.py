@@ -5,6 +5,7 @@ from dataclasses import replace
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
+from foretell.files.picked import was_picked
 from foretell.files.tables import Source, name_of
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone
@@ -50,6 +51,7 @@ def _read(
         facts=facts,
         reading=reading,
         seed=options.seed,
+        picked=[at for at, tagged in enumerate(sequences) if was_picked(tagged.record.cells)],
     )
 
 

@@ -1,6 +1,6 @@
 """A user's labelled texts, read and checked before any model loads, and then encoded once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
+from foretell.files.picked import was_picked
 from foretell.files.several import as_files
 from foretell.files.tables import Source, name_of
 from foretell.models.backbone import Backbone
@@ -47,6 +48,7 @@ class Texts(Labelled[Text]):
     classes: list[Text] = field(default_factory=list)  # if they were given, as `read_classes` does
     unlabelled: Source | None = None
     balanced: bool = False  # whether each class counts equally in the loss
+    class_weights: Sequence[float] = ()  # in the loss, if the user gave each class its own
     starting_head: Weights | None = None  # that fine-tuning takes up in place of the probe
     _encoded: Encoded | None = None
     _pool: list[EncodedText] = field(default_factory=list)
@@ -161,6 +163,15 @@ def find_number(rows: list[Text], source: Source, reading: Reading) -> tuple[lis
     return texts, Number(float(values.mean()), float(values.std()), reading.decimal)
 
 
+def _class_weights(given: str | Mapping[str, float] | None, labels: list[str]) -> list[float]:
+    if not isinstance(given, Mapping):
+        return []
+    weights = {str(name): float(weight) for name, weight in given.items()}
+    if unknown := sorted(weights.keys() - labels):
+        raise InputError(f"--class-weights names {unknown[0]!r}, which is no class. Correct it.")
+    return [weights.get(name, 1.0) for name in labels]
+
+
 def read_data(
     find_target: Callable[[list[Text], Source, Reading], tuple[list[Text], Target]],
     train: Source,
@@ -196,8 +207,10 @@ def read_data(
         reading=reading,
         seed=options.seed,
         strata=[target.labels[it.target] for it in texts] if isinstance(target, OneClass) else (),
+        picked=[at for at, text in enumerate(texts) if was_picked(text.record.cells)],
         target=target,
-        balanced=bool(options.class_weights),
+        balanced=options.class_weights == "balanced",
+        class_weights=_class_weights(options.class_weights, target.labels),
         classes=classes,
         unlabelled=as_files(options.unlabelled),
     )
