@@ -1,12 +1,13 @@
 """What class names, unlabelled text and an earlier run add to a classifier.
 
 Each case is trained with no other flag, and scored on its set's test file. Flags that this does
-not know go to `foretell train`.
+not know go to `foretell train`, except in five-draws.
 """
 
 import csv
 import gzip
 import json
+import random
 import tempfile
 import time
 from collections import Counter
@@ -17,7 +18,9 @@ from typing import Any
 import harness
 from few_labels import Rows, read, tf_idf
 
-CASES = "names two ten sst2 emotion month-two".split()
+import foretell
+
+CASES = "names two ten sst2 emotion month-two five-draws".split()
 
 
 def write(path: Path, rows: Rows) -> Path:
@@ -31,6 +34,25 @@ def first_of_each_class(rows: Rows, count: int) -> Rows:
         seen[row["label"]] += 1
         kept += [row] * (seen[row["label"]] <= count)
     return kept
+
+
+def five_draws(banking: Path, split: str) -> None:
+    """Set names alone beside rows for two of five classes, and text that is 80% one class."""
+    rows, pool, test = (read(banking / f"{name}.jsonl") for name in ("train", "pool", split))
+    for draw in range(5):
+        names = random.Random(draw).sample(sorted({row["label"] for row in rows}), 5)
+        common, *rare = ([row["text"] for row in pool if row["label"] == name] for name in names)
+        skewed = common + [text for texts in rare for text in texts[: len(common) // 16]]
+        sides: dict[str, Any] = {
+            "names": {},
+            "some rows": {"data": [row for row in rows if row["label"] in names[:2]]},
+            "skewed text": {"unlabelled": skewed},
+        }
+        scored, result = [row for row in test if row["label"] in names], {}
+        for side, given in sides.items():
+            model = foretell.train("classify", classes=names, device="cpu", **given)
+            result[side] = model.evaluate(scored)["accuracy"]
+        harness.show(f"five-draws {draw}", result, *result)
 
 
 def main(scratch: Path) -> None:
@@ -58,6 +80,9 @@ def main(scratch: Path) -> None:
     for case in given.cases:
         folder = banking.with_name(case) if case in ("sst2", "emotion") else banking
         test, train = folder / f"{given.split}.jsonl", folder / "train.jsonl"
+        if case == "five-draws":
+            five_draws(banking, given.split)
+            continue
         if case == "month-two":  # every eighth class comes later
             early = [row for row in rows if row["label"] not in names[::8]]
             first, second = runs / "67-classes", runs / "77-classes"

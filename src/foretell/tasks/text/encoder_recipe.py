@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from foretell.options import Training
+from foretell.progress import notify
 from foretell.runs.learned import GUESSED, fingerprint
 from foretell.runs.schema import Decisions, Probed
 from foretell.tasks import bases, fine_tuning
@@ -21,6 +22,7 @@ from foretell.tasks.spec import Start
 from foretell.tasks.splits import Split, checksum, sample_of
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.model import EncodedText, TextModel
+from foretell.tasks.text.named_classes import leans_on_names
 from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder
 from foretell.tasks.text.rehearsal import rehearse
 from foretell.tasks.text.targets import OneClass, SeveralLabels
@@ -49,14 +51,24 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
     several = isinstance(target, SeveralLabels)
 
     # 1. The budget. Time that the probe took is gone, and an epoch takes about as long again.
+    # Less than half an epoch adds only noise.
     # With guessed labels, one epoch reads each of those once and the given ones as often as usual.
     usual = 1 if probe.guesses else _usual_epochs(task, encoded)
     has_rows = rows or probe.guesses  # class names alone are nothing to fine-tune on
     budget = Budget.asked(options) or (Budget(epochs=usual) if has_rows else Budget(steps=0))
-    if options.seconds:
-        left = options.seconds - probe.seconds
-        is_worthwhile = left > (probe.seconds / 2 if probe.rows is None else 0)  # less adds noise
-        budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else Budget(steps=0)
+    left = options.seconds and max(options.seconds - probe.seconds, 1e-3)
+    # With no step to take, the time that is left still bounds the validation.
+    no_steps = Budget(seconds=left if encoded.valid else None, steps=0)
+    if left:
+        is_worthwhile = left > max(1e-3, probe.seconds / 2 if probe.rows is None else 0)
+        budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else no_steps
+    texts = [example.item for example in encoded.train]
+    if options.classes is not None and leans_on_names(texts, encoded.names, target):
+        notify(
+            "Fine-tuning is skipped, since it would lose the classes that have little but a name. "
+            "Label a few rows of each."
+        )
+        budget = no_steps
 
     # 2. The rate. More classes, several labels and narrower models each take larger steps.
     for_classes = float(np.clip(len(target.labels) / 4, 1, 25)) ** 0.3
@@ -181,7 +193,10 @@ def _has_harmed(task: TextModel, train: Sequence[EncodedText], probe: Probed, sw
 
 def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:
     encoded = data.encoded(task, hold_out=hold_out)
-    task.target.weigh([it.item for it in encoded.train], balanced=data.balanced)
+    texts = [it.item for it in encoded.train]
+    if data.classes and leans_on_names(texts, encoded.names, task.target):
+        texts = []  # a class with only a name is not rare, so it gets no more weight
+    task.target.weigh(texts, balanced=data.balanced, given=data.class_weights)
     return encoded
 
 

@@ -56,7 +56,7 @@ class Features:
         """Read all that is left, or `only` these examples.
 
         If they would not fit in `seconds`, stop at half of that, or with enough for a probe.
-        A few rows of each class are read first, even if the time has run out.
+        Each class's name and a few of its rows are read first, even if the time has run out.
         """
         owners, began = self._owners, time.perf_counter()
         is_wanted = ~self._is_read & (only is None or torch.isin(owners, torch.tensor(only)))
@@ -74,7 +74,9 @@ class Features:
             of_enough = min(rows / enough, tokens / _ENOUGH_TOKENS)
             return max(of_enough, min(2 * elapsed / max(seconds, 1e-9), rows / _LEAST_TEXTS))
 
-        is_first = torch.isin(owners, torch.tensor(firsts))
+        train, names = len(self._encoded.train), len(self._encoded.names)
+        first_names = range(train, train + names) if seconds else ()
+        is_first = torch.isin(owners, torch.tensor([*firsts, *first_names]))
         self._sweep(is_wanted & is_first, lambda: 0)
         self._sweep(is_wanted & ~is_first, spent)
         return self

@@ -19,6 +19,12 @@ from foretell.tasks.splits import first_copies, sample_of, sampled
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.named_classes import (
+    leans_on_names,
+    prototypes,
+    rows_outweigh_names,
+    with_stand_ins,
+)
 from foretell.tasks.text.probe import (
     Probe,
     Rows,
@@ -28,16 +34,18 @@ from foretell.tasks.text.probe import (
     nearest_mean,
 )
 from foretell.tasks.text.records import Text
-from foretell.tasks.text.self_training import FEW_A_CLASS, SelfTraining, reason_to_drop
+from foretell.tasks.text.self_training import FEW_A_CLASS, Mismatch, SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16
 from foretell.training.objective import ALL_MISTAKES
+from foretell.training.validation_time import FEWEST_ROWS, sampling_order
 
 Fit = Callable[[Rows], Probe]
 
 SAMPLE_TOKENS = 4000  # of the training rows, on which the probe and the tuned model are compared
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
+_VALIDATION_SHARE = 0.1  # of --time, in which the probe reads validation rows
 
 
 class Found(NamedTuple):
@@ -60,7 +68,8 @@ def probe_encoder(
         features = _read_at_best_depth(task, encoded, frozen, options)
     train, names, valid = _rows(encoded, features, depth := task.backbone.depth)
     rows, fit, fit_loosely = fitting(train, names, target, must_name=bool(data.classes))
-    count, read_all = len(train.texts), bool(features.counts.all())
+    count = len(train.texts)
+    read_all = bool(features.counts[: len(encoded.train) + len(encoded.names)].all())
     record = Probed(by_folds=False, class_names=rows is not train, rows=None if read_all else count)
     notify(
         f"Fitting a linear probe after layer {depth}"
@@ -81,11 +90,19 @@ def probe_encoder(
             pool = _read_pool(
                 task, data, options.seconds and options.seconds - (time.perf_counter() - began)
             )
-        training = SelfTraining(pool, rows, target, mostly_names=count < len(target.labels))
-        guessing, guesses = training.fit(rows)
-        theirs = held_out_outputs(lambda it: training.fit(it)[0], guessing)
-        right = [it.argmax(dim=1) == target.wanted(held.texts) for it in (outputs, theirs)]
-        if not (reason := reason_to_drop(right[0], right[1], count / len(target.labels))):
+        is_uneven = bool(data.classes) and leans_on_names(train.texts, names.texts, target)
+
+        def seeds(some: Rows) -> Rows:
+            return prototypes(*_apart(some, names), target) if is_uneven else some
+
+        mostly_names = is_uneven or count < len(target.labels)
+        training = SelfTraining(pool, seeds(rows), target, mostly_names=mostly_names)
+        guessing, guesses = training.fit(seeds(rows))
+        theirs = held_out_outputs(lambda some: training.fit(seeds(some))[0], guessing)
+        mismatch = Mismatch.of(probe(pool.states), guesses, seeds(rows), target)
+        wanted = target.wanted(held.texts)
+        right = outputs.argmax(dim=1) == wanted, theirs.argmax(dim=1) == wanted
+        if not (reason := reason_to_drop(*right, count / len(target.labels), mismatch)):
             places = {id(text): at for at, text in enumerate(data.pool)}
             guesses = {places[id(pool.texts[at])]: label for at, label in guesses.items()}
             probe, outputs, record = guessing, theirs, replace(record, guesses=guesses)
@@ -105,14 +122,17 @@ def probe_encoder(
 
 
 def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
-    """A figure counts each text once, and none that a base run has learned."""
+    """A figure counts each text once, and none that a base run learned or `suggest` picked."""
     keys = data.keys(texts)
-    return [at for at in first_copies(keys) if keys[at] not in data.past.learned]
+    return [at for at in first_copies(keys) if keys[at] not in data.unscored]
 
 
 def fitting(train: Rows, names: Rows, target: Target, must_name: bool) -> tuple[Rows, Fit, Fit]:
     """Return the rows to fit a probe to, how to fit the best one, and how to fit a looser one."""
     count, named = len(train.texts), train.joined(names)
+    if must_name and leans_on_names(train.texts, names.texts, target):
+        fit = _fit_beside_names(train, names, target)
+        return named, fit, fit
     if must_name and len(named.texts) < FEW_A_CLASS * len(target.labels) or not count:
         return named, partial(nearest_mean, target=target), partial(nearest_mean, target=target)
     rows, ridge = train, best_ridge(*train, target, count)
@@ -125,6 +145,19 @@ def fitting(train: Rows, names: Rows, target: Target, must_name: bool) -> tuple[
         lambda it: fit_probe(*it, target, ridge.penalty),
         lambda it: fit_probe(*it, target, loose),
     )
+
+
+def _fit_beside_names(train: Rows, names: Rows, target: Target) -> Fit:
+    """Where nearly every class has enough rows, a fitted probe beats the classes' prototypes."""
+    if not rows_outweigh_names(train, names, target):
+        return lambda rows: nearest_mean(prototypes(*_apart(rows, names), target), target)
+    penalty = best_ridge(*train, target, len(train.texts)).penalty
+    return lambda rows: fit_probe(*with_stand_ins(*_apart(rows, names), target), target, penalty)
+
+
+def _apart(rows: Rows, names: Rows) -> tuple[Rows, Rows]:
+    """Return the labelled rows, and the names that follow them."""
+    return rows.at([*range(len(rows.texts) - len(names.texts))]), names
 
 
 def _read_pool(task: TextModel, data: Texts, seconds_left: float | None) -> Rows:
@@ -160,11 +193,26 @@ def _read_at_best_depth(
         features.read(seconds and seconds / 5, only=sampled(encoded.train, _ENOUGH_TO_CHOOSE))
         depths = {depth := best()}
         features.keep_only(depth, frozen(depth))
-    # The probe needs the rest of the time.
-    features.read(seconds and 0.85 * seconds - (time.perf_counter() - began))
+    if seconds:  # the probe needs the rest of the time
+        own = range(len(encoded.train) + len(encoded.names))
+        features.read(0.85 * seconds - (time.perf_counter() - began), only=own)
+        _read_some_validation_rows(features, encoded, seconds * _VALIDATION_SHARE)
+    else:
+        features.read()
     backbone.depth = best()
     backbone.frozen = features.frozen.get(frozen(backbone.depth))
     return features
+
+
+def _read_some_validation_rows(features: Features, encoded: Encoded, seconds: float) -> None:
+    if not encoded.valid:
+        return
+    first = len(encoded.train) + len(encoded.names)
+    order, began = [first + at for at in sampling_order(len(encoded.valid))], time.perf_counter()
+    features.read(only=order[:FEWEST_ROWS])
+    count = int(FEWEST_ROWS * seconds / max(time.perf_counter() - began, 1e-9))
+    if more := order[FEWEST_ROWS:count]:
+        features.read(only=more)
 
 
 def _rows(encoded: Encoded, features: Features, depth: int) -> list[Rows]:

@@ -5,6 +5,7 @@ Shapes: U unlabelled texts, N labelled ones, W width, D directions, C classes.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ _SHARES = 0.3, 0.55, 0.8  # of each class's guesses that are learned from, round
 _NEIGHBOURS, _DIRECTIONS = 8, 256
 _LABEL_WEIGHT = 3  # a given label counts as this many guesses
 _LENGTH, _PENALTY = 10, 3  # of a projected state, and on the probe's squared weights
+_MOST_IMBALANCE, _MOST_REGRET = 0.4, 0.08  # past either, self-training mostly does harm
 
 
 class SelfTraining:
@@ -80,8 +82,43 @@ class SelfTraining:
         return Rows((rows.states - self._mean) @ self._axes, rows.texts)
 
 
-def reason_to_drop(plain: Tensor, guessing: Tensor, rows_a_class: float) -> str | None:
+class Mismatch(NamedTuple):
+    """Signs that self-training has failed, which need no held-out row.
+
+    It takes each class to be as common as among the given examples. If one fills most of the
+    unlabelled texts, those are dealt out among the others.
+    """
+
+    imbalance: float = 0.0  # from 0, if the classes are as common as expected, to 1
+    regret: float = 0.0  # the share of the plain probe's lead that the pseudo-labels give up
+    commonest: str = ""  # the class that most exceeds its expected share
+    share: float = 0.0  # of the texts that the plain probe gives to it
+
+    @classmethod
+    def of(cls, plain: Tensor, guesses: dict[int, int], given: Rows, target: Target) -> "Mismatch":
+        """`plain` holds the logits [U, C] of the probe that read no unlabelled text."""
+        prior = target.as_vectors(given.texts).mean(dim=0)
+        shares = plain.argmax(dim=1).bincount(minlength=len(prior)) / len(plain)
+        imbalance = (shares - prior).abs().sum() / 2 / (1 - prior.min())
+        logits, labels = plain[list(guesses)], torch.tensor([*guesses.values()])
+        below_best = logits.amax(dim=1, keepdim=True) - logits
+        lead = below_best.sum() / (len(prior) - 1)  # over the mean of the other classes
+        regret = below_best.gather(1, labels[:, None]).sum() / lead.clamp(min=1e-9)
+        at = int((shares - prior).argmax())
+        return cls(float(imbalance), float(regret), target.labels[at], float(shares[at]))
+
+
+def reason_to_drop(
+    plain: Tensor, guessing: Tensor, rows_a_class: float, mismatch: Mismatch | None = None
+) -> str | None:
     """Judge guessing by which held-out rows [N] each probe got right. None is no objection."""
+    if mismatch and mismatch.imbalance > _MOST_IMBALANCE:
+        return (
+            f"Their classes are too uneven to guess labels safely: {mismatch.share:.0%} of them "
+            f"seem to be {mismatch.commonest[:80]!r}. Give a more even mix, or label some."
+        )
+    if mismatch and mismatch.regret > _MOST_REGRET:
+        return "The guessed labels strayed too far from the given examples. Label more rows."
     gained, lost = int((guessing & ~plain).sum()), int((plain & ~guessing).sum())
     counts = f"of {len(plain):,} held-out rows, guessed labels mended {gained} and broke {lost}"
     if gained < lost:

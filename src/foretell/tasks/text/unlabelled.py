@@ -10,7 +10,6 @@ from foretell.files.columns import Columns
 from foretell.files.layouts import instead_of
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
-from foretell.tasks.text.class_list import read_classes as read_classes
 from foretell.tasks.text.records import Text, read_texts
 
 _MOST_TEXTS, _MOST_CHARACTERS = 8000, 600_000  # about 150,000 tokens
