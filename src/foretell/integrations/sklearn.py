@@ -23,7 +23,7 @@ from foretell.files.in_memory import rows_of
 from foretell.options import Device, Long
 from foretell.options.group import PathName
 from foretell.progress import warn
-from foretell.tasks.text.unlabelled import read_classes
+from foretell.tasks.text.class_list import read_classes
 
 __all__ = ["TextClassifier", "TextRegressor"]
 
