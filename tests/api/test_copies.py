@@ -3,10 +3,11 @@
 import copy
 import pickle
 import shutil
+import warnings
 
 import pytest
 import torch
-from conftest import FIXTURES, TASKS, colour_texts, prose, records_for
+from conftest import FIXTURES, TASKS, colour_texts, prose, records_for, write_jsonl
 
 import foretell
 
@@ -43,7 +44,7 @@ def test_a_pickle_holds_no_text_of_the_data(task, base):
 
 
 def test_a_students_pickle_holds_no_text_of_the_data():
-    texts = [f"{SECRET} {prose(6, seed)}" for seed in range(520)]
+    texts = [f"{row['text']} {SECRET}" for row in colour_texts(560, 3)]
     with pytest.warns(match="no threshold"):
         student = foretell.distill(CALIBRATED, unlabelled=texts, **BERT)
     assert SECRET.encode() not in pickle.dumps(student)
@@ -95,3 +96,55 @@ def test_a_language_model_saves_after_it_has_been_used(tmp_path):
     pickle.loads(pickle.dumps(model)).save(tmp_path / "third")
     for name in "first", "second", "third":
         assert foretell.load(tmp_path / name).generate("the", max_tokens=9, seed=1) == expected
+
+
+def test_calibrate_names_the_folders_that_were_written_before(tmp_path):
+    model = foretell.train("classify", colour_texts(90), **BERT | {"steps": 40, "lr": 5e-3})
+    model.save(run := tmp_path / "run")
+    model.export(exported := tmp_path / "exported")
+    with pytest.warns(match="lacks this threshold") as said:
+        result = model.calibrate(NEW, target=0.7)
+    assert result["not_stored_in"] == [str(run.resolve()), str(exported.resolve())]
+    advice = " ".join(str(it.message) for it in said)
+    assert f"foretell.calibrate({str(run.resolve())!r}, data)" in advice and "export the" in advice
+    assert not has_threshold(foretell.load(run))
+    assert "not_stored_in" not in foretell.calibrate(run, NEW, target=0.7)
+    assert foretell.load(run).predict(NEW) == model.predict(NEW)
+
+
+@pytest.mark.parametrize("whose", ["overwritten run", "base", "teacher"])
+@pytest.mark.parametrize("route", ["python", "command"])
+def test_a_new_run_says_that_the_threshold_is_gone(tmp_path, command, whose, route):
+    data, out = write_jsonl(tmp_path / "rows.jsonl", colour_texts(60, 5)), tmp_path / "run"
+    call, given, options = "train", ["classify", data], BERT | {"out": out}
+    if whose == "overwritten run":
+        shutil.copytree(CALIBRATED, out)
+        options |= {"overwrite": True}
+    elif whose == "base":
+        options |= {"base": CALIBRATED}
+    else:
+        call, given, options = "distill", [CALIBRATED], options | {"unlabelled": UNLABELLED}
+    if route == "python":
+        with pytest.warns(match=f"has no threshold.* the {whose} .*calibrate.*target=0.85"):
+            getattr(foretell, call)(*given, **options)
+    else:
+        flags = [f"--{name}" + f"={it}" * (it is not True) for name, it in options.items()]
+        status, printed, notices = command(call, *given, *flags)
+        assert status == 0 and "has no threshold" in notices
+        assert f"threshold of the {whose}" in printed
+        assert f"foretell calibrate {out} DATA --target 0.85" in printed
+    model = foretell.load(out)
+    assert model.summary["dropped_threshold"] == {"of": whose, "target": 0.85}
+    assert not has_threshold(model)
+
+
+def test_nothing_is_said_where_no_threshold_is_lost(tmp_path):
+    options = {"data": colour_texts(90), "out": tmp_path / "run", "steps": 1}
+    with pytest.warns(match="no threshold"):
+        foretell.train("classify", base=CALIBRATED, **options).calibrate(NEW, target=0.6)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*threshold")
+        assert has_threshold(foretell.train("classify", base=CALIBRATED, resume=True, **options))
+        tagger = foretell.train("tag", records_for("tag", 12), base=CALIBRATED, steps=1)
+        fresh = foretell.train("classify", colour_texts(12), **BERT)
+    assert "dropped_threshold" not in tagger.summary | fresh.summary

@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import InputTags, check_array, estimator_checks
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 import foretell
@@ -193,6 +194,39 @@ def test_listed_classes_have_the_type_of_y(tmp_path, in_file):
         estimator.set_params(classes=[0, 1, 2, "other"]).fit(TEXTS, KINDS)
     with pytest.raises(ValueError, match="one label a text"):
         estimator.set_params(classes=["a", "b"]).fit(TEXTS, HELD)
+
+
+@pytest.mark.parametrize("base", [TINY, {"base": "scratch", "layers": 1, "width": 16, "steps": 30}])
+def test_class_weight_decides_where_the_texts_do_not(base):
+    texts, y = [prose(5, seed) for seed in range(60)], np.arange(60) % 2
+    for heavy in 0, 1:
+        fitted = TextClassifier(**base, class_weight={heavy: 1000}).fit(texts, y)
+        assert (fitted.predict([prose(5, seed) for seed in range(60, 90)]) == heavy).mean() > 0.9
+
+
+def test_balanced_weights_are_those_of_scikit_learn():
+    y = (np.arange(24) % 6 == 0).astype(int)
+    weights = dict(enumerate(compute_class_weight("balanced", classes=np.unique(y), y=y)))
+    balanced, by_hand, equal = (
+        TextClassifier(**TINY, class_weight=it).fit(TEXTS, y).predict_proba(TEXTS)
+        for it in ("balanced", weights, {0: 1, 1: 1})
+    )
+    assert balanced == pytest.approx(by_hand, abs=1e-3)
+    assert balanced != pytest.approx(equal, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"class_weight": {"0": 2}}, "'0', which is no class"),
+        ({"class_weight": {0: -1}}, "above 0"),
+        ({"class_weight": "even"}, "must be balanced"),
+        ({"class_weight": "balanced", "class_weights": "balanced"}, "only one"),
+    ],
+)
+def test_weights_that_cannot_apply_are_refused(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        TextClassifier(**TINY, **options).fit(TEXTS, KINDS)
 
 
 def test_a_fitted_estimators_pickle_holds_no_text():

@@ -50,8 +50,8 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
 
 
 def schedule(start: Start, data: Texts) -> Job:
-    if data.balanced:
-        start.task.target.weigh(data.split.train, balanced=True)
+    if data.balanced or data.class_weights:
+        start.task.target.weigh(data.split.train, balanced=data.balanced, given=data.class_weights)
     job = fine_tuning.schedule(start, data)
     if start.plans[0].stage != "lm":
         return job
