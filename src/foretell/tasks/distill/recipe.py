@@ -94,7 +94,11 @@ def prepare(
         for name, model in ("teacher", teacher), ("student", student):
             costs[name]["texts_per_second"] = _speed(model, [items[at] for at in held[:_TIMED]])
 
-    facts = {"size": options.size, "examples": len(train), "labelled": len(labelled)}
+    facts: dict[str, Any] = {
+        "size": options.size,
+        "examples": len(train),
+        "labelled": len(labelled),
+    }
     if untaught := untaught_classes(teacher, lessons, given):
         facts["untaught_classes"] = untaught
     checksums = {"unlabelled text": checksum(items), "training data": checksum(labelled)}
