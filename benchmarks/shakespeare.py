@@ -61,11 +61,13 @@ def nanogpt_recipe(train_text: str, valid_text: str) -> tuple[float, float]:
         return seconds, float(loss(valid.unfold(0, CONTEXT + 1, CONTEXT)))
 
 
-def our_loss(train: Path, valid: Path, seconds: float, seed: int) -> float:
+def our_losses(train: Path, valid: Path, seconds: float, seed: int) -> tuple[float, float]:
+    """Return the loss of the saved model, and that of its Transformer without the counts."""
     with tempfile.TemporaryDirectory() as out:
         flags = "--valid", valid, "--time", f"{seconds:.2f}s", "--seed", seed, "--out", out
         window = harness.foretell("train", "lm", train, *flags)["valid"]["window"]
-        return harness.foretell("eval", out, valid, "--stride", window)["loss"]
+        figures = harness.foretell("eval", out, valid, "--stride", window)
+    return figures["loss"], math.log(figures.get("transformer_perplexity", figures["perplexity"]))
 
 
 def main() -> None:
@@ -83,8 +85,9 @@ def main() -> None:
     print(f"nanoGPT's recipe, {seconds:.1f} s: loss {loss:.4f}", flush=True)
     for share in arguments.shares:
         seeds = range(3 if share < 1 else 1)
-        losses = [round(our_loss(train, valid, seconds * share, seed), 4) for seed in seeds]
-        print(f"foretell, {share} of that: median {statistics.median(losses)} of {losses}")
+        losses = [our_losses(train, valid, seconds * share, seed) for seed in seeds]
+        mixed, alone = map(statistics.median, zip(*losses, strict=True))
+        print(f"foretell, {share} of that: median {mixed:.4f}, and {alone:.4f} without counts")
 
 
 if __name__ == "__main__":
