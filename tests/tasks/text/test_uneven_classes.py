@@ -90,6 +90,7 @@ def test_a_class_with_little_but_a_name_stays_predictable(train, names_alone, co
     model = train(messages(counts, seed=2))
     assert model.evaluate(TEST)["accuracy"] >= names_alone - 0.02
     assert sentence in model.summary["validation"]
+    assert model.summary["choices"]["depth"] == 2  # the top, where names alone are read too
 
 
 def test_a_budget_does_not_fine_tune_such_a_class_away(train, names_alone):

@@ -177,8 +177,12 @@ def _read_at_best_depth(
     """Set the backbone's depth, and leave it with the states of the layers that stay frozen."""
     backbone, layers, began = task.backbone, task.transformer.config.layers, time.perf_counter()
     usual = {max(round(layers * share), options.freeze or 1) for share in _DEPTHS}
-    if len(encoded.train) < 2 or len(encoded.names) > len(encoded.train) and options.classes:
-        usual = {layers}  # too few rows can choose, and a sentence encoder's vectors are its top's
+    texts = [example.item for example in encoded.train]
+    needs_names = options.classes is not None and (
+        len(encoded.names) > len(texts) or leans_on_names(texts, encoded.names, task.target)
+    )
+    if needs_names or len(texts) < 2:
+        usual = {layers}  # only at its top does a sentence encoder put texts near their names
     depths, seconds = {options.depth} if options.depth else usual, options.seconds
     kept = set() if options.dropout else set(map(frozen, depths)) - {0}
     features = Features(backbone, encoded, depths, kept)
