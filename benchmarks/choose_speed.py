@@ -15,8 +15,8 @@ import speed
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from foretell.checkpoints.loading import load_backbone
 from foretell.options import Reading
-from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.model import EncodedQuestion, MultipleChoice
 from foretell.tasks.choose.recipe import GPT1_PLAN
 

@@ -16,11 +16,11 @@ import speed
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from foretell.checkpoints.loading import load_backbone
+from foretell.data.text.records import read_texts
 from foretell.options import Reading
-from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.recipe import GPT1_PLAN
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.records import read_texts
 from foretell.tasks.text.targets import OneClass
 
 SETS = {  # the file, the batch size, and the timed steps

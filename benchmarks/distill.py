@@ -17,10 +17,10 @@ import numpy as np
 import torch
 
 import foretell
+from foretell.data.tag.records import read_sequences
 from foretell.options import Reading
 from foretell.runs.learned import fingerprint
 from foretell.tasks.distill import recipe
-from foretell.tasks.tag.records import read_sequences
 
 parser = harness.parser(__doc__)
 parser.add_argument("--teacher", type=Path)

@@ -10,9 +10,9 @@ import transformers
 from parity import ENCODERS, MODELS
 
 import foretell
+from foretell.checkpoints.loading import StoredModel, load_backbone
 from foretell.nn.batch import Tree, pack
 from foretell.options import Reading
-from foretell.runs.loading import StoredModel, load_backbone
 from foretell.tasks.spec import restored
 
 TRAINING, CHECKED = 400, 100  # sentences

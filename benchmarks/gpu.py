@@ -19,9 +19,9 @@ import transformers
 from torch.nn.utils.rnn import pad_sequence
 
 import foretell
+from foretell.checkpoints.loading import load_backbone
 from foretell.inference.windows import Window
 from foretell.options import Reading
-from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.recipe import GPT1_PLAN
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.text.model import EncodedText, TextModel

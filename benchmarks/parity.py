@@ -10,7 +10,7 @@ import torch
 import transformers
 
 import foretell
-from foretell.runs.loading import StoredModel, load_backbone
+from foretell.checkpoints.loading import StoredModel, load_backbone
 
 MODELS = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "openai-community/openai-gpt"
 ENCODERS = (

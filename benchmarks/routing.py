@@ -18,8 +18,8 @@ from onnx_parity import by_the_card
 
 import foretell
 from foretell.analysis.calibration import CONFIDENCE, Traffic, calibrated, lowest_threshold
+from foretell.predict.gate import Gate
 from foretell.runs.learned import fingerprint, without_punctuation
-from foretell.tasks.text.gate import Gate
 
 TARGET, SPLITS, TEXTS = 0.9, 100, 500
 

@@ -55,7 +55,9 @@ def test_a_pipe_that_closes_on_windows_is_no_error(command, published, monkeypat
         patch.setattr(sys, "stdout", type("Closed", (io.StringIO,), {method: fail})())
         result = command(*arguments)
     assert (result.status, result.err) == (0, "")
-    monkeypatch.setattr("foretell.runs.loading.made_ready", fail)  # from anywhere else, it is one
+    monkeypatch.setattr(
+        "foretell.checkpoints.loading.made_ready", fail
+    )  # from anywhere else, it is one
     assert command(*arguments).status == 2
 
 

@@ -19,8 +19,8 @@ from sklearn.linear_model import LogisticRegression
 import foretell
 from foretell import InputError
 from foretell.analysis.calibration import Traffic, calibrated, lowest_threshold
+from foretell.predict.gate import Gate, _logistic, fit_score
 from foretell.runs.learned import fingerprint
-from foretell.tasks.text.gate import Gate, _logistic, fit_score
 
 BASE = str(FIXTURES / "random-bert")
 

@@ -17,11 +17,11 @@ import foretell
 from foretell import InputError
 from foretell.api import comparing
 from foretell.api import loaded as opening
+from foretell.checkpoints.folder import Checkpoint
+from foretell.checkpoints.loading import load_backbone
+from foretell.metrics.scores import class_metrics, label_set_metrics
 from foretell.models.backbone import Backbone
-from foretell.runs.folder import Checkpoint
-from foretell.runs.loading import load_backbone
 from foretell.tasks.labelling import Labelling
-from foretell.tasks.metrics import class_metrics, label_set_metrics
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
 from foretell.tokens.tokenizer import train_bpe, train_characters

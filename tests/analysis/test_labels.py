@@ -16,11 +16,11 @@ import foretell
 from foretell.analysis import review as reviewing
 from foretell.analysis import suggest as suggesting
 from foretell.api.labels import review, suggest
+from foretell.data import splits
 from foretell.errors import InputError
 from foretell.files.columns import as_list
 from foretell.options import Reading, Training
 from foretell.runs.learned import fingerprint
-from foretell.tasks import splits
 from foretell.tasks.spec import restored
 from foretell.tasks.tag.recipe import TAG
 from foretell.tasks.text.data import find_labels, read_data
@@ -223,7 +223,7 @@ LAYOUTS = {
 
 @pytest.fixture
 def two_folds(monkeypatch):
-    monkeypatch.setattr("foretell.tasks.splits._FOLDS", 2)
+    monkeypatch.setattr("foretell.data.splits._FOLDS", 2)
 
 
 @pytest.mark.usefixtures("two_folds")

@@ -17,12 +17,12 @@ import pytest
 from conftest import ROOT
 
 from foretell import progress
+from foretell.data.text.records import read_texts
 from foretell.datasets import public
 from foretell.datasets.downloads import Download
 from foretell.datasets.public import SETS, TEXT8_CUTS, fetch
 from foretell.errors import InputError
 from foretell.options import Reading
-from foretell.tasks.text.records import read_texts
 
 SPLITS = "train", "valid", "test"
 TEXT8 = b" ".join(b"%d" % number for number in range(400))

@@ -6,7 +6,7 @@ import transformers
 from conftest import FAMILIES, colour_texts, prose, records_for, write_jsonl
 
 import foretell
-from foretell.runs.loading import load_backbone
+from foretell.checkpoints.loading import load_backbone
 
 TEXTS = ["the red cat", " a blue <br />dog ran on\r\nthe mat. ", "<|endoftext|> é"]
 

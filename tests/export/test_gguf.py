@@ -16,8 +16,8 @@ from transformers.convert_slow_tokenizer import TikTokenConverter, bytes_to_unic
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 import foretell
+from foretell.checkpoints.folder import Checkpoint
 from foretell.models.backbone import Backbone
-from foretell.runs.folder import Checkpoint
 from foretell.tokens.tokenizer import Tokenizer, train_characters
 
 CHAT = (

@@ -14,10 +14,10 @@ import pytest
 from conftest import COLOURS, colour_texts, prose, records_for
 
 import foretell
+from foretell.data.tag.words import split_words
 from foretell.export.onnx import word_pattern
 from foretell.options import Reading
 from foretell.tasks.spec import restored
-from foretell.tasks.tag.words import split_words
 
 TEXTS = [
     "red",

@@ -11,8 +11,8 @@ from fastai.learner import Learner
 from fastai.optimizer import Optimizer
 
 import foretell
+from foretell.checkpoints.folder import load, load_log
 from foretell.integrations.fastai import learner
-from foretell.runs.folder import load, load_log
 from foretell.runs.learned import fingerprint
 
 ENCODER = Path(__file__).parents[1] / "fixtures" / "random-bert"

@@ -13,14 +13,14 @@ import pytest
 
 import foretell
 from foretell import limits
+from foretell.data.choose.records import read_questions
+from foretell.data.classes import class_names
+from foretell.data.tag.records import read_sequences
+from foretell.data.text.classes import find_classes
+from foretell.data.text.numbers import read_numbers
+from foretell.data.text.records import read_texts, usable
 from foretell.files.documents import Documents
 from foretell.options import Reading
-from foretell.tasks.choose.records import read_questions
-from foretell.tasks.classes import class_names
-from foretell.tasks.tag.records import read_sequences
-from foretell.tasks.text.classes import find_classes
-from foretell.tasks.text.numbers import read_numbers
-from foretell.tasks.text.records import read_texts, usable
 
 ROWS = [
     {"text": f"é {at}", "context": "c", "choice1": "x", "choice2": "y", "label": str(at % 2)}

@@ -8,12 +8,12 @@ from conftest import INPUTS
 
 from foretell import InputError
 from foretell.changes import recorded
+from foretell.data.choose.records import read_questions
+from foretell.data.conversations import read_conversations
+from foretell.data.tag.records import read_sequences
+from foretell.data.text.records import read_texts
 from foretell.files.documents import Documents
 from foretell.options import Reading
-from foretell.tasks.choose.records import read_questions
-from foretell.tasks.replies.conversations import read_conversations
-from foretell.tasks.tag.records import read_sequences
-from foretell.tasks.text.records import read_texts
 
 pytestmark = pytest.mark.filterwarnings("ignore:Leaving out", "ignore:Reading")
 

@@ -18,11 +18,11 @@ from conftest import INPUTS, write_jsonl
 
 import foretell
 from foretell import InputError
+from foretell.data.tag.records import read_sequences
+from foretell.data.text.class_list import read_classes
+from foretell.data.text.label_sets import label_sets
+from foretell.data.text.records import read_texts
 from foretell.options import Reading
-from foretell.tasks.tag.records import read_sequences
-from foretell.tasks.text.class_list import read_classes
-from foretell.tasks.text.label_sets import label_sets
-from foretell.tasks.text.records import read_texts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

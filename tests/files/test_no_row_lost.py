@@ -13,8 +13,8 @@ from conftest import INPUTS
 
 import foretell
 from foretell import InputError, changes
+from foretell.data.text.records import read_texts, usable
 from foretell.options import Reading
-from foretell.tasks.text.records import read_texts, usable
 
 pytestmark = pytest.mark.filterwarnings("ignore:Leaving out")
 TINY = {"base": "scratch", "tokenizer": "char", "layers": 1, "width": 8, "heads": 2, "steps": 1}

@@ -9,13 +9,13 @@ import pytest
 from conftest import INPUTS
 
 from foretell import InputError
+from foretell.data.choose.records import read_questions
+from foretell.data.tag.records import read_sequences
+from foretell.data.text.classes import find_classes
+from foretell.data.text.numbers import read_numbers
+from foretell.data.text.records import read_texts, usable
 from foretell.files.text import TextFile
 from foretell.options import Reading
-from foretell.tasks.choose.records import read_questions
-from foretell.tasks.tag.records import read_sequences
-from foretell.tasks.text.classes import find_classes
-from foretell.tasks.text.numbers import read_numbers
-from foretell.tasks.text.records import read_texts, usable
 
 
 def texts(source, **options):

@@ -11,8 +11,8 @@ from conftest import ENCODERS, encoder_tokenizer, prose
 from torch.nn import functional
 
 import foretell
+from foretell.checkpoints.loading import StoredModel
 from foretell.inference.embedding import embed
-from foretell.runs.loading import StoredModel
 
 TEXTS = ["cat sat", prose(20), "a red dog ran"]
 

@@ -7,10 +7,10 @@ import torch
 from conftest import CONTEXT, FAMILIES, prose, tiny
 
 import foretell
+from foretell.checkpoints.folder import Checkpoint
 from foretell.inference.sampling import Sampling, choose_token
 from foretell.models.backbone import Backbone
 from foretell.nn.batch import Tree, pack
-from foretell.runs.folder import Checkpoint
 from foretell.tokens.tokenizer import train_characters
 
 

@@ -10,10 +10,10 @@ import torch
 from conftest import CONTEXT, FAMILIES, prose, tiny, write_jsonl
 
 import foretell
+from foretell.checkpoints.folder import Checkpoint
 from foretell.files import text as text_module
 from foretell.inference.windows import slide
 from foretell.models.backbone import Backbone
-from foretell.runs.folder import Checkpoint
 from foretell.tokens.tokenizer import Tokenizer, train_bpe, train_characters
 
 LENGTHS = [0, 1, CONTEXT - 1, CONTEXT, CONTEXT + 1, 10 * CONTEXT]

@@ -12,7 +12,7 @@ import transformers
 from conftest import colour_texts, encoder_tokenizer, write_jsonl
 
 import foretell
-from foretell.runs.loading import load_backbone
+from foretell.checkpoints.loading import load_backbone
 from foretell.tasks import bases
 from foretell.tokens.chat import ChatTemplate
 from foretell.tokens.tokenizer import Tokenizer, keep_special_tokens_as_text

@@ -22,7 +22,7 @@ from conftest import (
 from torch.nn.utils.rnn import pad_sequence
 
 import foretell
-from foretell.runs.loading import load_backbone
+from foretell.checkpoints.loading import load_backbone
 
 every_family = pytest.mark.parametrize("family", ENCODERS)
 TEXTS = [(prose(150),), ("a cat",), (prose(9, 1), prose(14, 2)), ("red", "it slept")]

@@ -17,8 +17,8 @@ from huggingface_hub import constants
 from test_sentence_folders import sentence_folder
 
 import foretell
+from foretell.checkpoints.loading import StoredModel, load_backbone
 from foretell.models.hub import ModelFiles
-from foretell.runs.loading import StoredModel, load_backbone
 
 OLD, NEW, NAME = "a" * 40, "b" * 40, "some/model"
 

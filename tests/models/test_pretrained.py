@@ -10,8 +10,8 @@ from conftest import FAMILIES, LIKE_LLAMA, prose, reference_model, round_to_bf16
 from tokenizers import Tokenizer
 
 import foretell
+from foretell.checkpoints.loading import load_backbone
 from foretell.nn.batch import Tree, pack
-from foretell.runs.loading import load_backbone
 
 TOKENS = np.random.default_rng(0).integers(12, size=20)
 

@@ -20,7 +20,7 @@ from conftest import reference_model
 from tokenizers import decoders, models, normalizers
 
 import foretell
-from foretell.runs.loading import load_backbone
+from foretell.checkpoints.loading import load_backbone
 from foretell.tokens.tokenizer import Tokenizer
 
 

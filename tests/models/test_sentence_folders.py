@@ -12,7 +12,7 @@ import transformers
 from conftest import colour_texts, encoder_tokenizer, write_jsonl
 
 import foretell
-from foretell.runs.loading import load_backbone
+from foretell.checkpoints.loading import load_backbone
 
 TEXTS = ["red cat sat", "a blue dog ran under the tree"]
 

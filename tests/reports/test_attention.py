@@ -10,11 +10,11 @@ import torch
 from conftest import CONTEXT, FAMILIES, tiny
 
 from foretell import InputError
+from foretell.checkpoints.loading import load_backbone
 from foretell.files.destinations import check_new_file
 from foretell.models.backbone import Backbone
 from foretell.reports.attention import SUFFIXES, Attention, attention_in, attention_of
 from foretell.reports.labels import END, SEPARATOR, START, visible
-from foretell.runs.loading import load_backbone
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import OneClass
 from foretell.tokens.tokenizer import train_characters

@@ -10,12 +10,12 @@ from test_report import MARKUP, SPECIMEN, checkpoint, classified, make_log
 
 import foretell
 from foretell.analysis.compare import Answer, Trial, comparison
+from foretell.data.text.records import Text
 from foretell.files.tables import Record
+from foretell.metrics.scores import Shares, class_metrics
 from foretell.reports.attention import Attention
 from foretell.reports.results import write_evaluation, write_page
 from foretell.reports.run import write_report
-from foretell.tasks.metrics import Shares, class_metrics
-from foretell.tasks.text.records import Text
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -8,12 +8,12 @@ import torch
 from conftest import prose, tiny
 
 from foretell import InputError
+from foretell.checkpoints.folder import Checkpoint
+from foretell.metrics.scores import abstention_metrics, class_metrics, detection_metrics
 from foretell.models.backbone import Backbone
 from foretell.reports.curves import Axis, charts
 from foretell.reports.results import results, write_evaluation
 from foretell.reports.run import write_report
-from foretell.runs.folder import Checkpoint
-from foretell.tasks.metrics import abstention_metrics, class_metrics, detection_metrics
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass
 from foretell.tokens.tokenizer import train_characters

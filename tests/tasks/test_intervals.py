@@ -6,8 +6,8 @@ import torch
 from scipy import stats
 
 from foretell.analysis.compare import paired_interval
-from foretell.tasks.intervals import t_quantile
-from foretell.tasks.metrics import (
+from foretell.metrics.intervals import t_quantile
+from foretell.metrics.scores import (
     Shares,
     class_metrics,
     correlations,

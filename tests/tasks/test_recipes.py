@@ -6,8 +6,8 @@ import pytest
 from conftest import colour_texts, records_for, write_jsonl
 
 import foretell
+from foretell.checkpoints.loading import StoredModel
 from foretell.options import Reading, Training
-from foretell.runs.loading import StoredModel
 from foretell.tasks import fine_tuning, next_token, scratch
 from foretell.tasks.choose import recipe as choose
 from foretell.tasks.spec import prepare

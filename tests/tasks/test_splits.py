@@ -9,10 +9,10 @@ import pytest
 from conftest import INPUTS, TASKS, WORDS, colour_texts, prose, records_for, write_jsonl
 
 import foretell
+from foretell.data.splits import folds, hold_out
 from foretell.options import Reading, Training
 from foretell.runs.learned import Learned, fingerprint
 from foretell.tasks.spec import prepare
-from foretell.tasks.splits import folds, hold_out
 
 TINY = {"base": "scratch", "layers": 1, "width": 16}
 FLAGS = [part for name, value in TINY.items() for part in (f"--{name}", value)]

@@ -13,11 +13,11 @@ from conftest import TASKS, colour_texts, prose, randomised, records_for, round_
 from safetensors.torch import load, save
 
 import foretell
+from foretell.checkpoints import folder as runs
+from foretell.checkpoints.loading import load_backbone
 from foretell.inference.windows import Window
 from foretell.nn.linear import LORA_ALPHA
 from foretell.options import Training
-from foretell.runs import folder as runs
-from foretell.runs.loading import load_backbone
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.training.devices import fitted_to
 from foretell.training.loop import accumulate_gradients, set_up

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from foretell.changes import changed
+from foretell.data.classes import class_key, listed, renamed
+from foretell.data.tag.entities import Entity, entities, is_bio, spans_of
+from foretell.data.text.label_sets import label_sets
+from foretell.data.text.records import Text, usable
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.options import Reading
-from foretell.tasks.classes import class_key, listed, renamed
 from foretell.tasks.labelling import Labelling
-from foretell.tasks.tag.entities import Entity, entities, is_bio, spans_of
 from foretell.tasks.tag.model import Tagging, filled
-from foretell.tasks.text.label_sets import label_sets
 from foretell.tasks.text.model import TextModel
-from foretell.tasks.text.records import Text, usable
 from foretell.tasks.text.targets import SeveralLabels, Target, is_unfilled
 
 Marks = set[Entity]  # the label of a whole text starts and ends at 0

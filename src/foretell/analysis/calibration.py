@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foretell.errors import InputError
+from foretell.metrics.intervals import Values
+from foretell.predict.gate import Gate, Mask, fit_score
 from foretell.runs.learned import Fingerprints
-from foretell.tasks.intervals import Values
-from foretell.tasks.text.gate import Gate, Mask, fit_score
 
 CONFIDENCE = 0.9
 LEAST_STEP = 0.0001  # between thresholds

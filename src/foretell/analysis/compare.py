@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foretell.analysis.answers import Marks, Names, answered, encoded
+from foretell.data.tag.entities import span_types
 from foretell.errors import InputError
 from foretell.files.documents import Document
 from foretell.files.tables import Source
 from foretell.inference.scoring import Scorer
 from foretell.inference.windows import Window, score_windows
+from foretell.metrics.intervals import Interval, Values, Z, t_quantile
+from foretell.metrics.scores import COSTS, Shares, with_interval
 from foretell.runs.learned import seen_rows
-from foretell.tasks.intervals import Interval, Values, Z, t_quantile
 from foretell.tasks.labelling import Labelling, quoted
 from foretell.tasks.lm.model import LanguageModelling
-from foretell.tasks.metrics import COSTS, Shares, with_interval
-from foretell.tasks.tag.entities import span_types
 
 _MOST_EXACT = 1000  # rows that differ; the test on more is normal
 _STEPS = 32  # to which the exact test rounds a gain of average size

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from foretell.data.tag.records import Tagged, tag_fields
+from foretell.data.text.records import LABEL_NAMES, Text, read_texts
 from foretell.files.columns import GUESS, is_note, note, plain_name
 from foretell.files.exports import correction_names
 from foretell.files.label_studio import is_export
 from foretell.files.output import Row, beside, is_formula
 from foretell.files.several import quietly
 from foretell.options import Reading
-from foretell.tasks.tag.records import Tagged, tag_fields
-from foretell.tasks.text.records import LABEL_NAMES, Text, read_texts
 
 
 class Editable(NamedTuple):

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foretell.data.tag.words import split_words
+from foretell.data.text.records import LINE_BREAK, Text
 from foretell.files.tables import Source
 from foretell.nn.batch import Tree
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.tasks.labelling import Prediction
-from foretell.tasks.tag.words import split_words
 from foretell.tasks.text.model import EncodedText, TextModel, Traced
-from foretell.tasks.text.records import LINE_BREAK, Text
 from foretell.tokens.tokenizer import Ids
 
 _MOST_TOKENS = 16_384  # that are read to explain one text, besides two passes over its windows

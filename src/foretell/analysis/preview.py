@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from foretell.data.choose.records import Question
+from foretell.data.conversations import Conversation
+from foretell.data.splits import Labelled
+from foretell.data.tag.entities import is_bio, spans_of
+from foretell.data.tag.records import Tagged
+from foretell.data.text.records import Text
 from foretell.progress import is_shown, notify
-from foretell.tasks.choose.records import Question
-from foretell.tasks.replies.conversations import Conversation
-from foretell.tasks.splits import Labelled
-from foretell.tasks.tag.entities import is_bio, spans_of
-from foretell.tasks.tag.records import Tagged
-from foretell.tasks.text.records import Text
 
 _CHARACTERS, _ITEMS = 100, 12  # shown of a text, and of a list
 _CLASSES = 40  # of more than these, the commonest and the rarest are shown

@@ -12,7 +12,12 @@ import torch
 from torch import Tensor
 
 from foretell.analysis.editing import Editable, editable, sameness
+from foretell.checkpoints.loading import load_backbone
 from foretell.checks import refuse_unused
+from foretell.data.classes import listed
+from foretell.data.tag.entities import best_tags, spans_of
+from foretell.data.tag.records import Per, Tagged, marks_column, read_sequences
+from foretell.data.text.records import Text, read_texts
 from foretell.errors import InputError
 from foretell.files.columns import GUESS
 from foretell.files.exports import is_argilla_question
@@ -20,19 +25,14 @@ from foretell.files.several import quietly
 from foretell.files.tables import Source
 from foretell.options import Reading, Training
 from foretell.progress import notify
-from foretell.runs.loading import load_backbone
 from foretell.tasks import bases
-from foretell.tasks.classes import listed
 from foretell.tasks.tag.decisions import grain_for, uses_iob1
-from foretell.tasks.tag.entities import best_tags, spans_of
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.tag.recipe import TAG
-from foretell.tasks.tag.records import Per, Tagged, marks_column, read_sequences
 from foretell.tasks.text.data import Texts, find_labels, read_data
 from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import best_ridge, out_of_fold
-from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import OneClass, SeveralLabels, Target
 from foretell.training.devices import pick_device
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from foretell.analysis.editing import Editable, editable, sameness
+from foretell.data.text.records import LABEL_NAMES
 from foretell.errors import InputError
 from foretell.files.columns import GUESS, Cells, Field, plain_name, value_at
 from foretell.files.tables import Source, name_of
@@ -25,7 +26,6 @@ from foretell.tasks.ridge import standardised
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.features import head_inputs
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.records import LABEL_NAMES
 from foretell.tasks.text.targets import SeveralLabels, Target
 
 _SHORTLIST = 10  # rows for each that is asked for

@@ -21,18 +21,18 @@ from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY
 from foretell.api.model import Model
 from foretell.changes import changed, recorded
+from foretell.checkpoints import folder as runs
+from foretell.data.classes import listed, renamed
+from foretell.data.splits import checksum
 from foretell.errors import InputError
+from foretell.metrics.intervals import Values
 from foretell.nn.memory import memory_remedy
 from foretell.options import Framing, Reading
 from foretell.options.group import PathName
 from foretell.options.tasks import Calibrate
+from foretell.predict.gate import Gate, Mask
 from foretell.progress import shown, warn
-from foretell.runs import folder as runs
 from foretell.runs.learned import fingerprint
-from foretell.tasks.classes import listed, renamed
-from foretell.tasks.intervals import Values
-from foretell.tasks.splits import checksum
-from foretell.tasks.text.gate import Gate, Mask
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.targets import OneClass, answer_metrics
 

@@ -8,6 +8,7 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model
 from foretell.api.training import trained
+from foretell.checkpoints.folder import Checkpoint
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.run_files import WEIGHTS
@@ -16,7 +17,6 @@ from foretell.options.distilling import Distill
 from foretell.options.group import PathName
 from foretell.options.reading import Classes, Numbers
 from foretell.options.tasks import EVALUATE, require_honoured
-from foretell.runs.folder import Checkpoint
 from foretell.runs.origin import given_flags
 from foretell.tasks.distill.recipe import prepare
 from foretell.training.dropped_threshold import noting_dropped_threshold

@@ -12,6 +12,8 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model
 from foretell.checks import refuse_unused
+from foretell.data.tag.records import Tagged, holds_tags
+from foretell.data.text.records import Text
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
@@ -23,8 +25,6 @@ from foretell.options.calls import Review, Suggest
 from foretell.options.group import PathName
 from foretell.progress import notify, shown
 from foretell.tasks.spec import restored
-from foretell.tasks.tag.records import Tagged, holds_tags
-from foretell.tasks.text.records import Text
 
 
 @takes(Review)

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+from foretell.checkpoints import folder as runs
+from foretell.checkpoints.loading import StoredModel, load_for_use, made_ready, with_all_layers
 from foretell.errors import InputError
 from foretell.options import Device, Precision
 from foretell.options.group import PathName as PathName
-from foretell.runs import folder as runs
-from foretell.runs.loading import StoredModel, load_for_use, made_ready, with_all_layers
 from foretell.tasks.bases import DECODER
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.training.devices import pick_device

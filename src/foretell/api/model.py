@@ -17,7 +17,9 @@ from foretell.api.data import check_data
 from foretell.api.keywords import in_python
 from foretell.api.loaded import Loaded
 from foretell.api.predicting import Predicting
+from foretell.checkpoints import folder as runs
 from foretell.checks import check_choice, check_number
+from foretell.data.text.records import read_texts
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file
 from foretell.inference.embedding import embed
@@ -29,9 +31,7 @@ from foretell.progress import shown, warn
 from foretell.reports.attention import SUFFIXES, Attention, attention_in
 from foretell.reports.run import write_report
 from foretell.runs import atomic
-from foretell.runs import folder as runs
 from foretell.runs.schema import Origin
-from foretell.tasks.text.records import read_texts
 
 _LABELS_SHOWN = 8
 

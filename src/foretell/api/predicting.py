@@ -14,7 +14,9 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY, Loaded
 from foretell.changes import recorded
+from foretell.checkpoints.folder import is_run
 from foretell.checks import flag
+from foretell.data.choose.records import read_questions
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import beside, rows_saved_to
@@ -24,9 +26,7 @@ from foretell.options import Framing, Reading
 from foretell.options.tasks import EVALUATE, PREDICT, AnyEvaluate, AnyPredict, require_honoured
 from foretell.progress import notify, shown
 from foretell.reports.results import check_report, write_evaluation
-from foretell.runs.folder import is_run
 from foretell.tasks import spec_of
-from foretell.tasks.choose.records import read_questions
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.spec import asked_of
 from foretell.training.objective import ALL_MISTAKES, MISTAKES

@@ -12,6 +12,7 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model
 from foretell.api.tasks import CLASSES, Chooser, Classifier, LanguageModel, Regressor, Tagger
+from foretell.checkpoints.folder import Checkpoint
 from foretell.checks import refuse
 from foretell.errors import InputError, Stopped
 from foretell.options import Reading, Training, tasks
@@ -19,7 +20,6 @@ from foretell.options.distilling import Distill
 from foretell.options.training import Saving
 from foretell.progress import is_shown, shown
 from foretell.reports.run import write_report
-from foretell.runs.folder import Checkpoint
 from foretell.runs.origin import given_flags
 from foretell.runs.schema import Json
 from foretell.tasks.spec import prepare

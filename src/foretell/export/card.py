@@ -5,8 +5,8 @@ import textwrap
 
 from huggingface_hub import try_to_load_from_cache
 
+from foretell.checkpoints.folder import Checkpoint
 from foretell.export.tagger_card import tagger_usage
-from foretell.runs.folder import Checkpoint
 from foretell.tasks.spec import Export
 from foretell.training.objective import Metrics
 

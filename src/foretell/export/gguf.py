@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from foretell.checkpoints.folder import Checkpoint
 from foretell.errors import InputError
 from foretell.models.families import families
 from foretell.models.family import Family
@@ -16,7 +17,6 @@ from foretell.nn.transformer import Transformer
 from foretell.options import ExportPrecision
 from foretell.progress import notify
 from foretell.runs import atomic
-from foretell.runs.folder import Checkpoint
 
 try:
     import gguf

@@ -9,17 +9,17 @@ from typing import Any
 import jinja2
 import regex  # type: ignore[import-untyped]
 
+from foretell.checkpoints.folder import Checkpoint
+from foretell.data.tag.entities import transitions
+from foretell.data.tag.words import PATTERNS, Grain
 from foretell.errors import InputError
 from foretell.export.card import opening
 from foretell.export.transformers import exported_tokenizer
 from foretell.options import ExportPrecision
 from foretell.runs import atomic
-from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
 from foretell.tasks.spec import restored
-from foretell.tasks.tag.entities import transitions
 from foretell.tasks.tag.model import Tagging
-from foretell.tasks.tag.words import PATTERNS, Grain
 from foretell.tasks.text.model import TextModel
 
 _GRAPHEME = (  # a flag, a joined emoji or any other character, and then its marks

@@ -8,11 +8,11 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from foretell.data.tag.entities import transitions
+from foretell.data.tag.schemes import OUTSIDE, Tag, continues, parse_tag
+from foretell.data.tag.words import CONLL_WORD, PATTERNS
 from foretell.tasks.spec import Export
-from foretell.tasks.tag.entities import transitions
 from foretell.tasks.tag.model import Tagging
-from foretell.tasks.tag.schemes import OUTSIDE, Tag, continues, parse_tag
-from foretell.tasks.tag.words import CONLL_WORD, PATTERNS
 
 RULES_FILE = "tagging.json"
 

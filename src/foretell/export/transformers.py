@@ -10,6 +10,9 @@ import tokenizers
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 from torch.nn import functional
 
+from foretell.checkpoints import exported
+from foretell.checkpoints.folder import Checkpoint
+from foretell.data.text.records import LINE_BREAK
 from foretell.errors import InputError
 from foretell.export import tagger_card
 from foretell.export.card import model_card
@@ -19,12 +22,10 @@ from foretell.models.families import families
 from foretell.models.family import Family, Settings
 from foretell.models.files import Weights, write_weights
 from foretell.options import ExportPrecision
-from foretell.runs import atomic, exported
-from foretell.runs.folder import Checkpoint
+from foretell.runs import atomic
 from foretell.tasks import spec_of
 from foretell.tasks.spec import Export, restored
 from foretell.tasks.tag.model import Tagging
-from foretell.tasks.text.records import LINE_BREAK
 from foretell.tokens.chat import ChatTemplate
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer

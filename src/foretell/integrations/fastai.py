@@ -23,6 +23,7 @@ from foretell.api import Model, load
 from foretell.api.keywords import in_python, takes
 from foretell.api.training import checked
 from foretell.changes import recorded
+from foretell.checkpoints import folder as runs
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.nn.batch import micro_batches
@@ -30,7 +31,6 @@ from foretell.options.tasks import AnyTrain, Task
 from foretell.progress import shown
 from foretell.reports.run import write_report
 from foretell.runs import atomic
-from foretell.runs import folder as runs
 from foretell.runs.schema import Origin
 from foretell.tasks.spec import prepare
 from foretell.training.devices import autocast, fitted_to, pick_device

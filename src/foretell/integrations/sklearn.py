@@ -18,12 +18,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foretell.api import train
+from foretell.data.text.class_list import read_classes
 from foretell.errors import InputError
 from foretell.files.in_memory import rows_of
 from foretell.options import Device, Long
 from foretell.options.group import PathName
 from foretell.progress import warn
-from foretell.tasks.text.class_list import read_classes
 
 __all__ = ["TextClassifier", "TextRegressor"]
 

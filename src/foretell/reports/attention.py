@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from foretell.checkpoints.folder import Checkpoint
+from foretell.data.text.records import tidied
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.models.backbone import Backbone
@@ -21,10 +23,8 @@ from foretell.progress import warn
 from foretell.reports.labels import END, SEPARATOR, START, token_texts
 from foretell.reports.maps import Maps, Weights
 from foretell.reports.pages import render
-from foretell.runs.folder import Checkpoint
 from foretell.tasks.spec import restored
 from foretell.tasks.text.model import TextModel
-from foretell.tasks.text.records import tidied
 from foretell.tokens.tokenizer import Ids
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from foretell.tasks.tag.entities import entities, is_bio
+from foretell.data.tag.entities import entities, is_bio
 
 
 class Purpose(NamedTuple):

@@ -7,15 +7,15 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from foretell.data.tag.schemes import parse_tag
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
+from foretell.metrics.intervals import wilson_interval
+from foretell.metrics.scores import Confusion, confused_pairs, weakest_first
+from foretell.predict.tag_mistakes import pieces
 from foretell.reports.curves import Axis
 from foretell.reports.pages import render
 from foretell.reports.purpose import purpose
-from foretell.tasks.intervals import wilson_interval
-from foretell.tasks.metrics import Confusion, confused_pairs, weakest_first
-from foretell.tasks.tag.mistakes import pieces
-from foretell.tasks.tag.schemes import parse_tag
 from foretell.training.objective import ALL_MISTAKES, Metrics
 
 Row = dict[str, Any]

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from foretell.checkpoints.folder import Checkpoint
 from foretell.files.run_files import REPORT
 from foretell.inference.sampling import Sampling, continuation
 from foretell.reports.attention import attention_in
@@ -12,7 +13,6 @@ from foretell.reports.pages import render
 from foretell.reports.purpose import purpose
 from foretell.reports.results import results
 from foretell.runs import atomic
-from foretell.runs.folder import Checkpoint
 from foretell.tasks import spec_of
 
 _SPECIMEN_TOKENS = 32

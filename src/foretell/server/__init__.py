@@ -10,12 +10,12 @@ from ipaddress import ip_address
 from foretell.api import Model, load
 from foretell.api.keywords import in_python
 from foretell.api.loaded import PathName
+from foretell.checkpoints.loading import StoredModel
 from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.options import Device, Precision
 from foretell.options.tasks import PREDICT, Unsure, require_honoured
 from foretell.progress import notify, shown
-from foretell.runs.loading import StoredModel
 from foretell.tasks.spec import restored
 
 

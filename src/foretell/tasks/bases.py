@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import langdetect  # type: ignore[import-untyped]
 
+from foretell.checkpoints.loading import StoredModel
 from foretell.checks import refuse
+from foretell.data.classes import class_key, listed
 from foretell.errors import InputError
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone
 from foretell.options import Training
 from foretell.progress import notify
-from foretell.runs.loading import StoredModel
-from foretell.tasks.classes import class_key, listed
 
 DECODER = "HuggingFaceTB/SmolLM2-135M"
 _ENGLISH_TEXTS = "sentence-transformers/all-mpnet-base-v2"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from foretell.data.splits import Labelled, Split, sample_of
 from foretell.errors import InputError
 from foretell.models.backbone import Backbone
 from foretell.options import Training
@@ -13,7 +14,6 @@ from foretell.runs.schema import Decisions
 from foretell.tasks import bases, scratch
 from foretell.tasks.labelling import Labelling
 from foretell.tasks.spec import Start
-from foretell.tasks.splits import Labelled, Split, sample_of
 from foretell.training import ranks
 from foretell.training.job import Job
 from foretell.training.loop import Stage, Swap

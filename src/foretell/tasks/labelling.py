@@ -13,6 +13,7 @@ from torch import Tensor
 from foretell.changes import changed
 from foretell.files.columns import Cells, Columns
 from foretell.files.tables import Record, Source, rereadable
+from foretell.metrics.scores import Shares
 from foretell.models.backbone import Backbone, Losses
 from foretell.models.frozen import frozen_states
 from foretell.nn.batch import Sized, Tree, inference_tokens, micro_batches
@@ -20,7 +21,6 @@ from foretell.nn.memory import collector_paused, release_cache
 from foretell.options import Reading
 from foretell.progress import Update, track
 from foretell.runs.learned import GUESSED, fingerprint
-from foretell.tasks.metrics import Shares
 from foretell.training.objective import ALL_MISTAKES, MISTAKES, Metrics, Objective
 
 _RECORDS_AT_ONCE = 512  # enough to find others of like length

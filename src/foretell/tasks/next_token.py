@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from foretell.checkpoints.loading import StoredModel
 from foretell.inference.windows import require_causal, window_size
 from foretell.models.backbone import Backbone
 from foretell.nn.config import Config
 from foretell.nn.transformer import Transformer
 from foretell.options import Training
 from foretell.progress import notify
-from foretell.runs.loading import StoredModel
 from foretell.tasks import bases, scratch
 from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.plan import Budget, Plan

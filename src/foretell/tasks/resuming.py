@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 from typing import Any
 
+from foretell.checkpoints.folder import Checkpoint
+from foretell.data.splits import Labelled, checksum
 from foretell.errors import InputError
-from foretell.runs.folder import Checkpoint
-from foretell.tasks.splits import Labelled, checksum
 
 _MOST_VALUES = 8  # in a column that said yes or no
 

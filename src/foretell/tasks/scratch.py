@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 
+from foretell.checkpoints.loading import StoredModel
 from foretell.errors import InputError
 from foretell.models.backbone import Backbone
 from foretell.nn import config as presets
 from foretell.nn.config import Config
 from foretell.nn.transformer import Transformer
 from foretell.options import Training
-from foretell.runs.loading import StoredModel
 from foretell.tokens.tokenizer import Tokenizer, train_bpe, train_characters
 from foretell.training.plan import Budget, Plan
 

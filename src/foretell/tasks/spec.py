@@ -8,7 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
+from foretell.checkpoints.folder import DAMAGE, Checkpoint
+from foretell.checkpoints.loading import StoredModel
 from foretell.checks import flag, refuse
+from foretell.data.splits import Labelled, Past
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.several import as_files
@@ -16,13 +19,10 @@ from foretell.files.tables import Source, rereadable
 from foretell.models.backbone import Backbone
 from foretell.models.files import fill
 from foretell.options import Framing, Reading, Training
-from foretell.runs.folder import DAMAGE, Checkpoint
 from foretell.runs.learned import Learned
-from foretell.runs.loading import StoredModel
 from foretell.runs.schema import Decisions, Json
 from foretell.tasks import spec_of
 from foretell.tasks.resuming import rows_it_lacked
-from foretell.tasks.splits import Labelled, Past
 from foretell.tokens.template import Template
 from foretell.training.job import Job
 from foretell.training.objective import Objective

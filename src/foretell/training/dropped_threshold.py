@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from foretell.checkpoints.loading import StoredModel
 from foretell.errors import InputError
 from foretell.options.group import PathName
 from foretell.progress import warn
-from foretell.runs.loading import StoredModel
 from foretell.runs.schema import Json
 from foretell.training.job import Job
 

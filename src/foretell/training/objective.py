@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
+from foretell.checkpoints.folder import Checkpoint
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Sized
-from foretell.runs.folder import Checkpoint
 from foretell.runs.learned import Learned
 
 Metrics = dict[str, Any]

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 from foretell.changes import recorded
+from foretell.checkpoints import folder as runs
+from foretell.checkpoints.loading import checksum_above
 from foretell.errors import InputError
 from foretell.files import run_files
 from foretell.models.files import Weights, intact
@@ -18,8 +20,6 @@ from foretell.nn.memory import memory_remedy
 from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs import atomic, origin
-from foretell.runs import folder as runs
-from foretell.runs.loading import checksum_above
 from foretell.runs.schema import Json, Origin, UpperLayers
 from foretell.training import ranks
 from foretell.training.devices import compiled, fitted_to, pick_device

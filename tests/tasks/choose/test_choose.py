@@ -11,13 +11,13 @@ from scipy.stats import binomtest
 from torch.nn import functional
 
 import foretell
+from foretell.checkpoints.folder import Checkpoint
+from foretell.checkpoints.loading import load_backbone
+from foretell.data.choose.records import read_questions
+from foretell.metrics.intervals import wilson_interval
 from foretell.nn.batch import Tree, pack
 from foretell.options import Reading
-from foretell.runs.folder import Checkpoint
-from foretell.runs.loading import load_backbone
 from foretell.tasks.choose.model import MultipleChoice
-from foretell.tasks.choose.records import read_questions
-from foretell.tasks.intervals import wilson_interval
 from foretell.training.loop import accumulate_gradients
 
 close = torch.testing.assert_close

@@ -6,8 +6,8 @@ from conftest import INPUTS, prose, write_jsonl
 
 import foretell
 from foretell import InputError
+from foretell.data.choose.records import read_questions
 from foretell.options import Reading
-from foretell.tasks.choose.records import read_questions
 
 OPTIONS = ["yes", "no"]
 ARC_CHOICES = [{"text": "yes", "label": "A"}, {"text": "no", "label": "B"}]

@@ -11,9 +11,9 @@ from conftest import colour_texts, records_for, write_jsonl
 
 import foretell
 from foretell.errors import InputError, Stopped
+from foretell.metrics.intervals import wilson_interval
 from foretell.runs.learned import GUESSED, fingerprint
 from foretell.tasks.distill import recipe, students
-from foretell.tasks.intervals import wilson_interval
 from foretell.training.saving import Saver
 
 POOL = list(dict.fromkeys(it["text"] for it in colour_texts(220, seed=1)))

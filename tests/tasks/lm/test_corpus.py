@@ -6,13 +6,13 @@ import pytest
 import tokenizers
 from conftest import prose
 
+from foretell.data.splits import Past
 from foretell.files import text as text_module
 from foretell.files.documents import Document, Documents
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.tasks.lm.corpus import CorpusWindows, tokenise
 from foretell.tasks.lm.survey import Survey, split_off
-from foretell.tasks.splits import Past
 from foretell.tokens.tokenizer import Tokenizer, train_characters
 
 
@@ -33,9 +33,7 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, ending, te
 
 
 @pytest.mark.parametrize("shift", range(3))
-def test_a_character_across_the_end_of_a_piece_is_whole(
-    tmp_path, shift, monkeypatch
-):
+def test_a_character_across_the_end_of_a_piece_is_whole(tmp_path, shift, monkeypatch):
     monkeypatch.setattr(text_module, "_PIECE_CHARACTERS", 64)
     text = "a" * shift + "éé猫" * 30
     (tmp_path / "a.txt").write_text(text, encoding="utf-8")

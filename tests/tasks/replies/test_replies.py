@@ -15,13 +15,13 @@ import transformers
 from conftest import COLOURS, INPUTS, WORDS, prose, reference_model, tiny, write_jsonl
 
 import foretell
+from foretell.checkpoints.folder import Checkpoint
+from foretell.checkpoints.loading import StoredModel
+from foretell.data.conversations import read_conversations
 from foretell.files.documents import Documents
 from foretell.models.backbone import Backbone
 from foretell.nn.transformer import Transformer
 from foretell.options import Reading, Training
-from foretell.runs.folder import Checkpoint
-from foretell.runs.loading import StoredModel
-from foretell.tasks.replies.conversations import read_conversations
 from foretell.tasks.replies.model import grouped
 from foretell.tasks.replies.recipe import REPLIES
 from foretell.tasks.spec import prepare

@@ -9,9 +9,9 @@ from conftest import INPUTS, write_jsonl
 
 import foretell
 from foretell import InputError
+from foretell.data.tag.records import read_sequences
 from foretell.options import Reading
 from foretell.tasks.tag.decisions import grain_for, uses_iob1
-from foretell.tasks.tag.records import read_sequences
 
 TINY = {"base": "scratch", "tokenizer": "char", "layers": 1, "width": 32, "heads": 2}
 FLAGS = [it for name, value in TINY.items() for it in (f"--{name}", value)]

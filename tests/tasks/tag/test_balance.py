@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from foretell.tasks.metrics import Shares
+from foretell.metrics.scores import Shares
 from foretell.tasks.tag.balance import AS_IT_IS, calibrated, fit_balance, fit_curve
 
 

@@ -9,8 +9,7 @@ import pytest
 from conftest import INPUTS
 from seqeval.metrics import classification_report
 
-from foretell.options import Reading
-from foretell.tasks.tag.entities import (
+from foretell.data.tag.entities import (
     best_tags,
     entities,
     is_bio,
@@ -18,7 +17,8 @@ from foretell.tasks.tag.entities import (
     span_metrics,
     span_types,
 )
-from foretell.tasks.tag.records import read_sequences
+from foretell.data.tag.records import read_sequences
+from foretell.options import Reading
 
 SCHEMES = {
     "BIO": "BIIBOB",

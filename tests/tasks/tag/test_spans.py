@@ -7,10 +7,10 @@ import pytest
 from conftest import INPUTS
 
 from foretell import InputError
+from foretell.data.tag.entities import spans_of
+from foretell.data.tag.records import read_sequences
+from foretell.data.tag.words import split_words
 from foretell.options import Reading
-from foretell.tasks.tag.entities import spans_of
-from foretell.tasks.tag.records import read_sequences
-from foretell.tasks.tag.words import split_words
 
 TEXT = "😀😀 Zoe\u0308 Smith, hi"
 SPAN = {"start": 3, "end": 13, "label": "PER"}

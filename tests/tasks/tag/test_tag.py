@@ -4,9 +4,9 @@ import pytest
 from conftest import records_for
 
 import foretell
+from foretell.data.tag.entities import entities, span_metrics
+from foretell.data.tag.records import read_sequences
 from foretell.options import Reading
-from foretell.tasks.tag.entities import entities, span_metrics
-from foretell.tasks.tag.records import read_sequences
 
 SENTENCES = [(["#", "Zoë", '"ran'], ["O", "B-PER", "O"]), (["#tag", "Oslo"], ["O", "B-LOC"])]
 SMALL = {"layers": 1, "width": 32}

@@ -12,14 +12,14 @@ from conftest import COLOURS, WORDS, records_for, tiny, write_jsonl
 from safetensors.torch import load_file
 
 import foretell
+from foretell.data.tag.entities import Scheme, entities
+from foretell.data.tag.words import split_words
 from foretell.errors import Stopped
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.tasks import bases
 from foretell.tasks.spec import restored
-from foretell.tasks.tag.entities import Scheme, entities
 from foretell.tasks.tag.model import Tagging, _windows
-from foretell.tasks.tag.words import split_words
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.saving import Saver

@@ -13,10 +13,10 @@ from scipy import stats
 from sklearn import metrics as reference
 
 import foretell
+from foretell.checkpoints.loading import load_backbone
+from foretell.metrics.scores import class_metrics, correlations, fit_temperature
 from foretell.nn.kernels import store_by_columns
 from foretell.options import Reading
-from foretell.runs.loading import load_backbone
-from foretell.tasks.metrics import class_metrics, correlations, fit_temperature
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import OneClass
 from foretell.tokens.template import Template

@@ -3,10 +3,10 @@
 import pytest
 
 from foretell import InputError
+from foretell.data.text.label_sets import has_several_labels, label_sets
+from foretell.data.text.label_words import spoken_name, words_for
+from foretell.data.text.records import read_texts, usable
 from foretell.options import Reading
-from foretell.tasks.text.label_sets import has_several_labels, label_sets
-from foretell.tasks.text.label_words import spoken_name, words_for
-from foretell.tasks.text.records import read_texts, usable
 
 SETS = [["a", "b"], ["a"], []]
 

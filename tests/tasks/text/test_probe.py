@@ -15,15 +15,15 @@ from conftest import COLOURS, INPUTS, WORDS, colour_texts, records_for, write_js
 from sklearn import linear_model, metrics, model_selection, preprocessing
 
 import foretell
+from foretell.checkpoints.loading import load_backbone
+from foretell.data.text.records import read_texts
+from foretell.metrics.scores import fit_threshold, label_set_metrics
 from foretell.options import Reading, Training
-from foretell.runs.loading import load_backbone
 from foretell.tasks import bases
-from foretell.tasks.metrics import fit_threshold, label_set_metrics
 from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import best_ridge, fit_probe, out_of_fold
-from foretell.tasks.text.records import read_texts
 from foretell.tasks.text.targets import Number, OneClass
 
 ENGLISH = ["My new card has not arrived", "How do I change my PIN?", "ok", "refund please"] * 5

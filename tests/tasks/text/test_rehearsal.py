@@ -8,7 +8,7 @@ from conftest import COLOURS, colour_texts, write_jsonl
 from scipy.stats import binomtest
 
 import foretell
-from foretell.runs.loading import load_backbone
+from foretell.checkpoints.loading import load_backbone
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.rehearsal import widened
 

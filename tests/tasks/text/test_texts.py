@@ -8,12 +8,12 @@ import pytest
 
 from foretell import InputError
 from foretell.changes import recorded
+from foretell.data.classes import Classes
+from foretell.data.text.classes import find_classes
+from foretell.data.text.label_words import words_for
+from foretell.data.text.numbers import read_numbers
+from foretell.data.text.records import read_texts, usable
 from foretell.options import Reading
-from foretell.tasks.classes import Classes
-from foretell.tasks.text.classes import find_classes
-from foretell.tasks.text.label_words import words_for
-from foretell.tasks.text.numbers import read_numbers
-from foretell.tasks.text.records import read_texts, usable
 
 ROWS = [
     ("Très bon; “really”, yes", "7"),

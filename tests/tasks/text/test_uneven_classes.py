@@ -11,10 +11,10 @@ from conftest import COLOURS, WORDS, write_jsonl
 from torch.nn import functional
 
 import foretell
+from foretell.data.text.records import Text
 from foretell.files.tables import Record
 from foretell.tasks.text.probe import Rows, nearest_mean
 from foretell.tasks.text.probing import fitting
-from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import OneClass
 
 NAMES = list(COLOURS)

@@ -11,15 +11,15 @@ from conftest import COLOURS, colour_texts, records_for, write_jsonl
 from torch.nn import functional
 
 import foretell
+from foretell.data.text.class_list import read_classes
+from foretell.data.text.records import Text
 from foretell.errors import InputError
 from foretell.files.tables import Record
 from foretell.options import Reading
 from foretell.runs.learned import fingerprint
 from foretell.tasks.text import probing, unlabelled
-from foretell.tasks.text.class_list import read_classes
 from foretell.tasks.text.neighbours import Neighbours
 from foretell.tasks.text.probe import Rows, nearest_mean
-from foretell.tasks.text.records import Text
 from foretell.tasks.text.self_training import SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import OneClass
 

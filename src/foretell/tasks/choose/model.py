@@ -14,18 +14,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from foretell.data.choose.records import Question, labelled, read_questions
 from foretell.errors import InputError
 from foretell.files.columns import Columns
 from foretell.files.tables import Record, Source
 from foretell.inference.continuations import score_branches
 from foretell.inference.windows import require_causal, window_size
+from foretell.metrics.scores import Shares, abstention_metrics, with_interval, worst
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
 from foretell.nn.dropout import dropout
 from foretell.options import Reading
-from foretell.tasks.choose.records import Question, labelled, read_questions
 from foretell.tasks.labelling import Labelling, Prediction, Unread, quoted
-from foretell.tasks.metrics import Shares, abstention_metrics, with_interval, worst
 from foretell.training.objective import MISTAKES, Metrics
 
 # How an option gets its score:

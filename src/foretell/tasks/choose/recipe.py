@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import NoReturn
 
+from foretell.data.choose.records import Question, labelled, read_questions
+from foretell.data.splits import Labelled
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
@@ -10,9 +12,7 @@ from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.choose.model import MultipleChoice, Readout
-from foretell.tasks.choose.records import Question, labelled, read_questions
 from foretell.tasks.spec import Recipe, Start, TaskSpec
-from foretell.tasks.splits import Labelled
 from foretell.training.plan import Budget, Plan
 
 # On Story Cloze's validation file, this base gains 4 points even with few of its layers trained.

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from foretell.data.tag.schemes import OUTSIDE, parse_tag
 from foretell.errors import InputError
 from foretell.tasks.distill.objective import Lesson
-from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
 from foretell.tasks.text.targets import Number, SeveralLabels
 
 _LEAST_TEXTS = 5  # of a class; the teacher's slips alone give a class one or two

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from foretell.metrics.scores import Shares, correlations, fit_temperature, with_interval
 from foretell.models.backbone import Losses
+from foretell.predict.tag_mistakes import worst_mistakes
 from foretell.tasks.labelling import quoted
-from foretell.tasks.metrics import Shares, correlations, fit_temperature, with_interval
-from foretell.tasks.tag.mistakes import worst_mistakes
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, SeveralLabels

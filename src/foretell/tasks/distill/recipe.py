@@ -9,12 +9,13 @@ from typing import Any
 from torch import Tensor
 
 from foretell.changes import changed
+from foretell.checkpoints.folder import Checkpoint
+from foretell.data.splits import Past, checksum, hold_out
 from foretell.errors import InputError
 from foretell.files.tables import name_of
 from foretell.options import Reading, Training
 from foretell.options.distilling import Distill
 from foretell.progress import notify
-from foretell.runs.folder import Checkpoint
 from foretell.runs.learned import GUESSED, Learned, fingerprint
 from foretell.runs.schema import Decisions
 from foretell.tasks import bases, spec_of
@@ -22,7 +23,6 @@ from foretell.tasks.distill import students
 from foretell.tasks.distill.coverage import require_classes_taught, untaught_classes
 from foretell.tasks.distill.objective import Distilling, Lesson, answer_of
 from foretell.tasks.spec import restored
-from foretell.tasks.splits import Past, checksum, hold_out
 from foretell.tasks.text.targets import SeveralLabels
 from foretell.training.job import Job
 from foretell.training.loop import Stage

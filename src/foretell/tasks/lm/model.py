@@ -10,6 +10,7 @@ from torch import Tensor
 
 from foretell.changes import recorded
 from foretell.checks import check_number
+from foretell.data.conversations import holds_replies, prompts_of, read_conversations
 from foretell.errors import InputError
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
@@ -22,13 +23,12 @@ from foretell.inference.windows import (
     score_windows,
     window_size,
 )
+from foretell.metrics.scores import text_intervals
 from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
 from foretell.runs.learned import fingerprint, seen_rows
 from foretell.tasks.lm.survey import document_key
-from foretell.tasks.metrics import text_intervals
-from foretell.tasks.replies.conversations import holds_replies, prompts_of, read_conversations
 from foretell.tasks.replies.model import Replying, grouped, window_for
 from foretell.training.objective import Metrics, Objective
 

@@ -8,6 +8,9 @@ from itertools import islice
 import numpy as np
 
 from foretell.changes import changed
+from foretell.checkpoints.loading import StoredModel
+from foretell.data.conversations import holds_replies
+from foretell.data.splits import Past, unseen
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.documents import Document, Documents
@@ -16,17 +19,14 @@ from foretell.inference.windows import Window, require_causal
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.progress import notify
-from foretell.runs.loading import StoredModel
 from foretell.runs.schema import Decisions
 from foretell.tasks import bases, next_token, scratch
 from foretell.tasks.lm import mixing
 from foretell.tasks.lm.corpus import Corpus, CorpusWindows, tokenise
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.lm.survey import Survey, document_key, split_off
-from foretell.tasks.replies.conversations import holds_replies
 from foretell.tasks.replies.recipe import REPLIES
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
-from foretell.tasks.splits import Past, unseen
 from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.history import History
 from foretell.training.job import Job

@@ -10,11 +10,11 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from foretell.data.splits import Past, hold_out
 from foretell.errors import InputError
 from foretell.files.documents import Document
 from foretell.runs import migrations
 from foretell.runs.learned import Fingerprints, fingerprint, without_punctuation
-from foretell.tasks.splits import Past, hold_out
 
 _HELD_OUT_SHARES = 0.04, 0.1  # of a long text, and of a short one
 _ENOUGH_HELD_OUT = 2000  # characters

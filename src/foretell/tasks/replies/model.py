@@ -15,15 +15,15 @@ import torch
 from torch import Tensor
 
 from foretell.changes import changed
+from foretell.data.conversations import Conversation
 from foretell.errors import InputError
 from foretell.inference.next_tokens import NextTokens
 from foretell.inference.scoring import Score
+from foretell.metrics.scores import perplexity_interval
 from foretell.models.backbone import Backbone
 from foretell.nn.batch import Batch, Tree, inference_tokens, micro_batches
 from foretell.nn.vocabulary import token_loss
 from foretell.progress import track
-from foretell.tasks.metrics import perplexity_interval
-from foretell.tasks.replies.conversations import Conversation
 from foretell.tokens.chat import ChatTemplate, Transcript
 from foretell.tokens.tokenizer import Ids, Tokenizer
 from foretell.training.objective import Metrics, Objective

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from foretell.checks import refuse
+from foretell.data.conversations import Conversation, prompts_of, read_conversations
+from foretell.data.splits import Labelled, Split
 from foretell.files.documents import Documents
 from foretell.files.tables import Source
 from foretell.inference.windows import window_size
@@ -16,7 +18,6 @@ from foretell.progress import notify
 from foretell.runs.learned import fingerprint
 from foretell.runs.schema import Decisions
 from foretell.tasks import bases, next_token, scratch
-from foretell.tasks.replies.conversations import Conversation, prompts_of, read_conversations
 from foretell.tasks.replies.model import (
     MOST_BRANCHES,
     Group,
@@ -26,7 +27,6 @@ from foretell.tasks.replies.model import (
     window_for,
 )
 from foretell.tasks.spec import Recipe, Start
-from foretell.tasks.splits import Labelled, Split
 from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, plain_chat
 from foretell.training.job import Job
 from foretell.training.loop import Stage

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.tasks.metrics import Shares
+from foretell.metrics.scores import Shares
 
 AS_IT_IS = 1.0, 0.0  # the slope and the shift that leave a confidence unchanged
 ENOUGH_TO_CALIBRATE = 100  # entities found; with fewer, the curve can be far off

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from foretell.changes import changed
+from foretell.data.tag.entities import is_bio, is_iob1
+from foretell.data.tag.offsets import RARE
+from foretell.data.tag.records import Tagged
+from foretell.data.tag.schemes import parse_tag
+from foretell.data.tag.words import Grain, Span, cutting, split_words
 from foretell.errors import InputError
 from foretell.progress import notify
-from foretell.tasks.tag.entities import is_bio, is_iob1
-from foretell.tasks.tag.offsets import RARE
-from foretell.tasks.tag.records import Tagged
-from foretell.tasks.tag.schemes import parse_tag
-from foretell.tasks.tag.words import Grain, Span, cutting, split_words
 
 
 def uses_iob1(sequences: Sequence[Tagged]) -> bool:

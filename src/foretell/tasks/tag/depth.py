@@ -9,8 +9,8 @@ from collections.abc import Collection, Sequence
 import torch
 from torch.nn import functional
 
+from foretell.data.splits import sample_of
 from foretell.tasks.ridge import least_error
-from foretell.tasks.splits import sample_of
 from foretell.tasks.tag.model import EncodedSequence, Tagging
 
 _ENOUGH_TOKENS = 4000

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
+from foretell.data.tag.schemes import OUTSIDE, parse_tag
 
 _OWN_SHARE = 0.5  # so that what is a tag's own moves more slowly than what it shares
 

@@ -15,32 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from foretell.checks import check_choice
-from foretell.errors import InputError
-from foretell.files.columns import Columns
-from foretell.files.tables import Record, Source, name_of
-from foretell.inference.windows import window_size
-from foretell.models.backbone import Backbone, Losses
-from foretell.nn.batch import Tree, inference_tokens, micro_batches
-from foretell.options import Reading
-from foretell.progress import warn
-from foretell.runs.schema import Fields
-from foretell.tasks.classes import Classes
-from foretell.tasks.labelling import Labelling, Prediction, Unread
-from foretell.tasks.metrics import (
-    Shares,
-    abstention_metrics,
-    class_metrics,
-    detection_metrics,
-    intervals,
-)
-from foretell.tasks.tag.balance import (
-    AS_IT_IS,
-    ENOUGH_TO_CALIBRATE,
-    calibrated,
-    fit_balance,
-    fit_curve,
-)
-from foretell.tasks.tag.entities import (
+from foretell.data.classes import Classes
+from foretell.data.tag.entities import (
     Entity,
     Scheme,
     best_tags,
@@ -50,11 +26,35 @@ from foretell.tasks.tag.entities import (
     span_types,
     spans_of,
 )
+from foretell.data.tag.records import Per, Tagged, in_pieces, read_sequences, with_conll_words
+from foretell.data.tag.schemes import OUTSIDE, parse_tag
+from foretell.data.tag.words import Grain, Span, tags_for
+from foretell.errors import InputError
+from foretell.files.columns import Columns
+from foretell.files.tables import Record, Source, name_of
+from foretell.inference.windows import window_size
+from foretell.metrics.scores import (
+    Shares,
+    abstention_metrics,
+    class_metrics,
+    detection_metrics,
+    intervals,
+)
+from foretell.models.backbone import Backbone, Losses
+from foretell.nn.batch import Tree, inference_tokens, micro_batches
+from foretell.options import Reading
+from foretell.predict.tag_mistakes import worst_mistakes
+from foretell.progress import warn
+from foretell.runs.schema import Fields
+from foretell.tasks.labelling import Labelling, Prediction, Unread
+from foretell.tasks.tag.balance import (
+    AS_IT_IS,
+    ENOUGH_TO_CALIBRATE,
+    calibrated,
+    fit_balance,
+    fit_curve,
+)
 from foretell.tasks.tag.head import TagHead
-from foretell.tasks.tag.mistakes import worst_mistakes
-from foretell.tasks.tag.records import Per, Tagged, in_pieces, read_sequences, with_conll_words
-from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
-from foretell.tasks.tag.words import Grain, Span, tags_for
 from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import Metrics
 

@@ -3,6 +3,11 @@
 from dataclasses import replace
 
 from foretell.checks import refuse
+from foretell.data.classes import Classes, class_key, class_names
+from foretell.data.splits import Labelled
+from foretell.data.tag.entities import Scheme, is_bio
+from foretell.data.tag.records import Tagged, read_sequences
+from foretell.data.tag.schemes import parse_tag
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.picked import was_picked
@@ -12,15 +17,10 @@ from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
-from foretell.tasks.classes import Classes, class_key, class_names
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
-from foretell.tasks.splits import Labelled
 from foretell.tasks.tag.decisions import grain_for, uses_iob1
 from foretell.tasks.tag.depth import best_depth
-from foretell.tasks.tag.entities import Scheme, is_bio
 from foretell.tasks.tag.model import Tagging, filled, targets_of
-from foretell.tasks.tag.records import Tagged, read_sequences
-from foretell.tasks.tag.schemes import parse_tag
 from foretell.training import ranks
 from foretell.training.devices import pick_device
 

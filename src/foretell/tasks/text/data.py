@@ -8,6 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from foretell.checks import refuse
+from foretell.data.classes import class_key, class_names
+from foretell.data.splits import Labelled, checksum
+from foretell.data.text.class_list import read_classes
+from foretell.data.text.classes import find_classes
+from foretell.data.text.label_sets import has_several_labels, label_sets
+from foretell.data.text.label_words import spoken_name
+from foretell.data.text.numbers import read_numbers
+from foretell.data.text.records import Text, read_texts, usable
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.picked import was_picked
@@ -17,15 +25,7 @@ from foretell.models.backbone import Backbone
 from foretell.models.files import Weights
 from foretell.options import Reading, Training
 from foretell.tasks import bases
-from foretell.tasks.classes import class_key, class_names
-from foretell.tasks.splits import Labelled, checksum
-from foretell.tasks.text.class_list import read_classes
-from foretell.tasks.text.classes import find_classes
-from foretell.tasks.text.label_sets import has_several_labels, label_sets
-from foretell.tasks.text.label_words import spoken_name
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.numbers import read_numbers
-from foretell.tasks.text.records import Text, read_texts, usable
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels, Target
 from foretell.tasks.text.unlabelled import as_examples, read_pool
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from foretell.checks import refuse
+from foretell.data.text.label_words import words_for
 from foretell.models.backbone import Backbone
 from foretell.options import Training
 from foretell.progress import notify
@@ -10,7 +11,6 @@ from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
 from foretell.tasks.text import ulmfit
 from foretell.tasks.text.data import Texts
-from foretell.tasks.text.label_words import words_for
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass
 from foretell.training.job import Job

@@ -13,13 +13,13 @@ from functools import partial
 import numpy as np
 import torch
 
+from foretell.data.splits import Split, checksum, sample_of
 from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs.learned import GUESSED, fingerprint
 from foretell.runs.schema import Decisions, Probed
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
-from foretell.tasks.splits import Split, checksum, sample_of
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.named_classes import leans_on_names

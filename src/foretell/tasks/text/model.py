@@ -14,18 +14,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foretell.data.text.records import Text, read_texts
 from foretell.errors import InputError
 from foretell.files.columns import Columns
 from foretell.files.tables import Record, Source
 from foretell.inference.windows import require_causal, window_size
+from foretell.metrics.scores import Shares
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import Tree
 from foretell.nn.block import make_norm
 from foretell.options import Long, Reading
 from foretell.runs.schema import Fields
 from foretell.tasks.labelling import Labelling, Prediction, Unread
-from foretell.tasks.metrics import Shares
-from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import Target, restore_target
 from foretell.tokens.tokenizer import Ids
 from foretell.training.objective import MISTAKES, Metrics

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from foretell.data.text.records import Text
 from foretell.tasks.text.probe import Rows
-from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import Target
 
 _ROWS_FOR_HALF_TRUST = 3  # at least

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from foretell.data.splits import first_copies, folds
+from foretell.data.text.records import Text
 from foretell.runs.learned import fingerprint
 from foretell.tasks.ridge import Ridge, least_error, standardised
-from foretell.tasks.splits import first_copies, folds
-from foretell.tasks.text.records import Text
 from foretell.tasks.text.targets import Number, Target
 
 _ITERATIONS = 40

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from foretell.data.splits import first_copies, sample_of, sampled
+from foretell.data.text.records import Text
 from foretell.models.files import Weights
 from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs.schema import Probed
-from foretell.tasks.splits import first_copies, sample_of, sampled
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
@@ -33,7 +34,6 @@ from foretell.tasks.text.probe import (
     fit_probe,
     nearest_mean,
 )
-from foretell.tasks.text.records import Text
 from foretell.tasks.text.self_training import FEW_A_CLASS, Mismatch, SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16

@@ -12,10 +12,10 @@ from itertools import compress
 import torch
 from torch import Tensor
 
+from foretell.data.splits import folds
+from foretell.metrics.scores import COSTS
 from foretell.progress import notify
 from foretell.runs.schema import Json
-from foretell.tasks.metrics import COSTS
-from foretell.tasks.splits import folds
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import head_inputs
 from foretell.tasks.text.model import EncodedText, TextModel

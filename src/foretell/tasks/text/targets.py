@@ -17,12 +17,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foretell.checks import refuse
+from foretell.data.classes import Classes, renamed
+from foretell.data.text.label_sets import label_sets
+from foretell.data.text.numbers import read_numbers
+from foretell.data.text.records import Text, usable
 from foretell.errors import InputError
 from foretell.files.tables import Source
-from foretell.options import Reading
-from foretell.tasks.classes import Classes, renamed
-from foretell.tasks.labelling import Prediction, quoted
-from foretell.tasks.metrics import (
+from foretell.metrics.scores import (
     Shares,
     abstention_metrics,
     class_metrics,
@@ -37,10 +38,9 @@ from foretell.tasks.metrics import (
     with_interval,
     worst,
 )
-from foretell.tasks.text.gate import Gate
-from foretell.tasks.text.label_sets import label_sets
-from foretell.tasks.text.numbers import read_numbers
-from foretell.tasks.text.records import Text, usable
+from foretell.options import Reading
+from foretell.predict.gate import Gate
+from foretell.tasks.labelling import Prediction, quoted
 from foretell.training.objective import MISTAKES, Metrics
 
 _MIN_CLASS_WEIGHT = 1 / 5  # a class's total weight in the loss, as a share of the commonest's

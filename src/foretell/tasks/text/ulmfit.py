@@ -6,6 +6,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from foretell.checks import refuse
+from foretell.data.splits import Split
+from foretell.data.text.records import Text, tidied
 from foretell.files.columns import columns_to_remember
 from foretell.files.documents import Document, Documents
 from foretell.inference.windows import require_causal
@@ -14,9 +16,7 @@ from foretell.options import Reading, Training
 from foretell.tasks import next_token
 from foretell.tasks.lm import recipe as lm
 from foretell.tasks.lm.survey import Survey
-from foretell.tasks.splits import Split
 from foretell.tasks.text.data import Texts
-from foretell.tasks.text.records import Text, tidied
 from foretell.training.loop import Stage
 from foretell.training.plan import Plan
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 
+from foretell.data.text.records import Text, read_texts
 from foretell.errors import InputError
 from foretell.files.columns import Columns
 from foretell.files.layouts import instead_of
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
-from foretell.tasks.text.records import Text, read_texts
 
 _MOST_TEXTS, _MOST_CHARACTERS = 8000, 600_000  # about 150,000 tokens
 

@@ -7,19 +7,19 @@ from typing import Any
 import torch
 
 from foretell.checks import refuse, refuse_unused
+from foretell.data.classes import class_key, class_names
+from foretell.data.text.class_list import read_classes
+from foretell.data.text.label_words import label_words, spoken_name, words_for
+from foretell.data.text.records import Text, read_texts
 from foretell.errors import InputError
 from foretell.files.tables import Record, Source
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
-from foretell.tasks.classes import class_key, class_names
-from foretell.tasks.text.class_list import read_classes
 from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.decoder_recipe import CATEGORY
 from foretell.tasks.text.features import Features
-from foretell.tasks.text.label_words import label_words, spoken_name, words_for
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.probe import Rows, nearest_mean
-from foretell.tasks.text.records import Text, read_texts
 from foretell.tasks.text.targets import OneClass
 from foretell.tasks.text.unlabelled import as_examples
 

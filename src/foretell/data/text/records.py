@@ -8,6 +8,8 @@ from math import isclose
 from typing import Any
 
 from foretell.changes import leave_out
+from foretell.data.classes import NUMBER
+from foretell.data.text.fasttext import fasttext_rows, is_fasttext
 from foretell.errors import InputError
 from foretell.files.columns import (
     Cells,
@@ -39,8 +41,6 @@ from foretell.files.tables import (
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
-from foretell.tasks.classes import NUMBER
-from foretell.tasks.text.fasttext import fasttext_rows, is_fasttext
 
 _PAIRS = {"text1": "text2", "sentence1": "sentence2", "premise": "hypothesis"}
 _PAIRS |= {"question1": "question2", "#1 String": "#2 String"}  # Quora, MRPC

@@ -9,6 +9,11 @@ from typing import Any, Literal, get_args
 
 from foretell.changes import leave_out
 from foretell.checks import refuse_unused
+from foretell.data.tag.conll import blocks_of_columns, conll_rows
+from foretell.data.tag.entities import is_bio, is_iob1, spans_of
+from foretell.data.tag.schemes import is_one_tag, parse_tag
+from foretell.data.tag.spans import are_spans, marked, read_spans
+from foretell.data.tag.words import Grain, Offsets, Span, split_words, tags_for
 from foretell.errors import InputError
 from foretell.files.columns import (
     Columns,
@@ -36,11 +41,6 @@ from foretell.files.tables import (
 )
 from foretell.files.text import TextFile
 from foretell.options import Reading
-from foretell.tasks.tag.conll import blocks_of_columns, conll_rows
-from foretell.tasks.tag.entities import is_bio, is_iob1, spans_of
-from foretell.tasks.tag.schemes import is_one_tag, parse_tag
-from foretell.tasks.tag.spans import are_spans, marked, read_spans
-from foretell.tasks.tag.words import Grain, Offsets, Span, split_words, tags_for
 
 Per = Literal["character", "word"]
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import regex  # type: ignore[import-untyped]
 
+from foretell.data.tag.words import Grain, Span, cutting, split_words
 from foretell.errors import InputError
 from foretell.files.tables import Record
 from foretell.progress import notify
-from foretell.tasks.tag.words import Grain, Span, cutting, split_words
 
 RARE = 0.1  # a smaller share of the spans is taken for slips of the mouse
 

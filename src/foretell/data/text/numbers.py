@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from foretell.data.text.records import Text
 from foretell.errors import InputError
 from foretell.files.several import by_file, quietly
 from foretell.files.workbooks import NumericCell
 from foretell.options import Reading
-from foretell.tasks.text.records import Text
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one for thousands
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from foretell.tasks.classes import class_key
+from foretell.data.classes import class_key
 
 _ROLES = dict(zip("BIMELSU", "BIIEESS", strict=True))
 _FORMS = (

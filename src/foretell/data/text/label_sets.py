@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from foretell.data.classes import class_key
+from foretell.data.text.records import NO_VALUE, Text
 from foretell.errors import InputError
 from foretell.files.columns import references
 from foretell.files.label_studio import as_object
 from foretell.files.several import by_file
 from foretell.options import Reading
 from foretell.progress import notify
-from foretell.tasks.classes import class_key
-from foretell.tasks.text.records import NO_VALUE, Text
 
 _PLAIN_SEPARATORS = ";|\n\t"
 _LIKELY_SEPARATORS = ",#"  # which a name may hold too

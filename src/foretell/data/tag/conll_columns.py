@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from foretell.changes import changed
+from foretell.data.tag.schemes import OUTSIDE, parse_tag
 from foretell.errors import InputError
 from foretell.files.columns import Field, plain_name
 from foretell.files.headers import Row
 from foretell.progress import notify
-from foretell.tasks.tag.schemes import OUTSIDE, parse_tag
 
 UNIVERSAL_WIDTH = 10  # CoNLL-U: a number, the word, its lemma, its part of speech, and six more
 _PHRASES = {"NP", "VP", "PP"}  # the chunks that CoNLL-2003 has beside its entities

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import regex  # type: ignore[import-untyped]
 
+from foretell.data.classes import class_key, listed
 from foretell.errors import InputError
-from foretell.tasks.classes import class_key, listed
 
 _WORDS = re.compile(r"[^\W\d_]{2,}(?:[ _/&,'-]+[^\W\d_]+)*")
 _SENTENCE_MARKS = "?!.:…¿¡؟？！。"

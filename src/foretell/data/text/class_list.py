@@ -6,6 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from foretell import limits
+from foretell.data.classes import class_key
+from foretell.data.text.label_words import spoken_name
+from foretell.data.text.records import Text
 from foretell.errors import InputError
 from foretell.files.columns import Field, plain_name
 from foretell.files.delimited import first_line_names, is_plain
@@ -22,9 +25,6 @@ from foretell.files.tables import (
 from foretell.files.text import TextFile
 from foretell.options import Reading
 from foretell.progress import notify
-from foretell.tasks.classes import class_key
-from foretell.tasks.text.label_words import spoken_name
-from foretell.tasks.text.records import Text
 
 _HEADERS = "label", "class", "labels", "classes"
 _HEADERS_OR_CLASSES = "name", "category", "intent", "text"

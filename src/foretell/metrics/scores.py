@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.tasks.intervals import (
+from foretell.metrics.intervals import (
     Interval,
     Values,
     correlation_interval,

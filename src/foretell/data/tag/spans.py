@@ -8,12 +8,12 @@ from typing import Any
 import regex  # type: ignore[import-untyped]
 
 from foretell.changes import changed
+from foretell.data.tag.offsets import Marked, Unit, Written, check_in_step, placed, unit_of
+from foretell.data.tag.words import Span
 from foretell.errors import InputError
 from foretell.files.columns import as_list, fold, is_ours, is_prodigys
 from foretell.files.label_studio import is_export
 from foretell.files.tables import Record
-from foretell.tasks.tag.offsets import Marked, Unit, Written, check_in_step, placed, unit_of
-from foretell.tasks.tag.words import Span
 
 _KEYS = (
     ("start", "start_offset", "start_char", "begin"),

@@ -12,12 +12,12 @@ import safetensors.torch
 from safetensors import SafetensorError
 from tokenizers import normalizers
 
+from foretell.checkpoints.folder import Checkpoint
 from foretell.errors import InputError
 from foretell.models.family import OWN_SETTINGS
 from foretell.models.files import intact
 from foretell.models.pretrained import Published
 from foretell.runs import schema
-from foretell.runs.folder import Checkpoint
 from foretell.runs.learned import Learned
 
 _HEAD = "foretell_head"

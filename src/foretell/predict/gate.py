@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from foretell.metrics.intervals import Values
 from foretell.runs.learned import Fingerprints, without_punctuation
-from foretell.tasks.intervals import Values
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from foretell.data.classes import NUMBER, class_key, class_names
+from foretell.data.text.records import Text, marks_of_no_class, require_one_label
 from foretell.errors import InputError
-from foretell.tasks.classes import NUMBER, class_key, class_names
-from foretell.tasks.text.records import Text, marks_of_no_class, require_one_label
 
 _MOSTLY_DISTINCT = 0.9
 _PLAINLY_SEVERAL = re.compile(

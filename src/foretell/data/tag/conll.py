@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from itertools import dropwhile, groupby, islice
 from typing import Any, NamedTuple
 
+from foretell.data.tag.conll_columns import UNIVERSAL_WIDTH, find_columns
+from foretell.data.tag.schemes import is_one_tag, parse_tag
 from foretell.errors import InputError
 from foretell.files.columns import Field
 from foretell.files.headers import Row, filled
 from foretell.files.text import TextFile
 from foretell.progress import notify
-from foretell.tasks.tag.conll_columns import UNIVERSAL_WIDTH, find_columns
-from foretell.tasks.tag.schemes import is_one_tag, parse_tag
 
 _SAMPLE_LINES = 1000
 _MOST_TITLE_LINES = 3

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import torch
 
+from foretell.checkpoints import exported
+from foretell.checkpoints import folder as runs
 from foretell.checks import check_choice
 from foretell.errors import InputError
 from foretell.files import run_files
@@ -20,8 +22,6 @@ from foretell.nn.precision import is_quick_at_bf16
 from foretell.nn.transformer import Transformer
 from foretell.options import Precision
 from foretell.progress import warn
-from foretell.runs import exported
-from foretell.runs import folder as runs
 from foretell.runs.learned import Learned
 from foretell.tokens.tokenizer import Tokenizer
 

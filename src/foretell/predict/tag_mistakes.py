@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from foretell.tasks.tag.entities import Entity
-from foretell.tasks.tag.records import Tagged
+from foretell.data.tag.entities import Entity
+from foretell.data.tag.records import Tagged
 
 _BEFORE, _AFTER = 40, 80  # characters around a passage's first wrong entity
 

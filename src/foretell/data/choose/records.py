@@ -8,12 +8,12 @@ from itertools import chain
 from foretell import limits
 from foretell.changes import leave_out
 from foretell.checks import refuse_unused
+from foretell.data.choose.answers import good_option, read_answers
 from foretell.errors import InputError
 from foretell.files.columns import Columns, Field, as_list, plain_name, require_one_label_column
 from foretell.files.several import each_file, quietly
 from foretell.files.tables import Record, Source, read_records
 from foretell.options import Reading
-from foretell.tasks.choose.answers import good_option, read_answers
 
 _CONTEXTS = (
     *((passage, "question") for passage in ("context", "premise", "article", "passage", "story")),

@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foretell.tasks.classes import class_key
-from foretell.tasks.metrics import precision_recall_f1
-from foretell.tasks.tag.schemes import OUTSIDE, Tag, continues, parse_tag
+from foretell.data.classes import class_key
+from foretell.data.tag.schemes import OUTSIDE, Tag, continues, parse_tag
+from foretell.metrics.scores import precision_recall_f1
 
 Entity = tuple[int, int, str]  # its start, its end and its type
 Rows = Iterable[Iterable[Entity]]  # the entities of each text

@@ -1,0 +1,1 @@
+"""A model's weights: saving them in a run folder, and loading them from any folder."""

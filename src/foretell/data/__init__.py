@@ -1,0 +1,1 @@
+"""From tables to each task's records, and how those are split."""

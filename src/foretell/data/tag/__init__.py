@@ -1,0 +1,1 @@
+"""Tagged words and characters, and entities as spans."""

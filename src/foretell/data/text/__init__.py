@@ -1,0 +1,1 @@
+"""Texts and pairs of texts, with their classes or numbers."""
