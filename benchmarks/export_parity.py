@@ -11,9 +11,10 @@ from parity import ENCODERS, MODELS
 
 import foretell
 from foretell.checkpoints.loading import StoredModel, load_backbone
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.options import Reading
 from foretell.tasks.spec import restored
+from foretell.tokens.tree import Tree
 
 TRAINING, CHECKED = 400, 100  # sentences
 

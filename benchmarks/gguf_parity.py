@@ -19,7 +19,8 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 import foretell
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
+from foretell.tokens.tree import Tree
 
 PROMPTS = [
     "Once upon a time",

@@ -54,9 +54,9 @@ def two_windows(run: Path) -> tuple[float, Any]:
     import torch
 
     import foretell
-    from foretell.nn.batch import Tree
     from foretell.server.shapes import shape_of
     from foretell.tasks.spec import restored
+    from foretell.tokens.tree import Tree
 
     task, times = restored(foretell.load(run, device="cpu")._checkpoint).eval(), []
     trees = [Tree(np.ones(task.window, dtype=np.int64))] * 2

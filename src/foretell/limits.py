@@ -1,5 +1,7 @@
 """The sizes past which input is refused. Each is far above what real data holds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from foretell.errors import InputError
@@ -25,9 +27,21 @@ CLASSES = Limit(10_000, "different labels", "Check --label-column")
 
 _GZIP = Limit(200, "bytes for each packed one", "If it is real text, unpack it first")
 _ALWAYS_UNPACKED = 100_000_000
+# Each backend has its own words.
+_SYMPTOMS = "out of memory", "can't allocate memory", "not enough memory", "Failed to allocate"
 
 
 def check_unpacked(unpacked: int, packed: int, what: object) -> None:
     """Text packs to about a third of its size, and a table of near-equal rows to a hundredth."""
     if unpacked > _ALWAYS_UNPACKED:
         _GZIP.check(unpacked // packed, what)
+
+
+@contextmanager
+def memory_remedy(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or any(words in str(error) for words in _SYMPTOMS):
+            raise InputError(f"Out of memory. {remedy}.") from None
+        raise

@@ -218,7 +218,7 @@ def test_every_route_makes_the_same_decisions(run, tmp_path, monkeypatch, comman
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
     model = foretell.load(run)
-    if weights != "fitted":  # the graph is the same, so only the card's code is tried again
+    if weights != "fitted":
         gate = model._checkpoint.task_settings["calibration"]
         if weights == "none":
             gate |= {"weights": [], "threshold": 0.9}
@@ -226,18 +226,12 @@ def test_every_route_makes_the_same_decisions(run, tmp_path, monkeypatch, comman
             gate |= {"weights": [[-1, 1, 0, 0.5, -0.3]] * 3, "threshold": 0.3, "abstains": [1]}
             gate |= {"columns": [[0, 2], [0, 1], [1, 2]]}
         model.save(run := tmp_path / "run")
-        monkeypatch.setattr("foretell.export.onnx_graph.write_graph", lambda *_: None)
     ours = model.predict(TEXTS)
     model.export(tmp_path / "onnx", format="onnx")
     model.export(tmp_path / "transformers")
-    if weights != "fitted":
-        logits = np.log([list(it["probabilities"].values()) for it in ours])
-        monkeypatch.setattr("onnxruntime.InferenceSession", lambda _: None)
-    (code,) = re.findall(r"```python\n(.*)print\(", (tmp_path / "onnx/README.md").read_text(), re.S)
-    monkeypatch.chdir(tmp_path / "onnx")
-    exec(code, card := {})
     routes = [
-        card["predict"](TEXTS) if weights == "fitted" else list(map(card["answer"], logits)),
+        foretell.load(tmp_path / "onnx").predict(TEXTS),
+        served(monkeypatch, tmp_path / "onnx", TEXTS),
         served(monkeypatch, run, TEXTS),
         command("predict", run, write_jsonl(tmp_path / "new.jsonl", NEW), "--json").json,
         foretell.load(tmp_path / "transformers").predict(TEXTS),

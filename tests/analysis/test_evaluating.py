@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from conftest import COLOURS, colour_texts, prose, randomised, records_for, tiny, write_jsonl
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, precision_score, recall_score
@@ -16,12 +15,12 @@ from sklearn.metrics import f1_score, precision_score, recall_score
 import foretell
 from foretell import InputError
 from foretell.api import comparing
-from foretell.api import loaded as opening
+from foretell.checkpoints import loading as opening
 from foretell.checkpoints.folder import Checkpoint
 from foretell.checkpoints.loading import load_backbone
 from foretell.metrics.scores import class_metrics, label_set_metrics
 from foretell.models.backbone import Backbone
-from foretell.tasks.labelling import Labelling
+from foretell.predict.predictor import Predictor
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
 from foretell.tokens.tokenizer import train_bpe, train_characters
@@ -63,7 +62,7 @@ def test_the_weakest_classes_and_commonest_confusions_come_first():
     found = class_metrics("abcd", [0, 0, 1, 1, 1, 2], [0, 3, 2, 2, 1, 2])
     assert found["weakest_classes"] == ["b", "c", "a", "d"]
     assert [tuple(it.values()) for it in found["confused_pairs"]] == [("b", "c", 2), ("a", "d", 1)]
-    wanted, predicted = torch.tensor([[[1, 0, 1], [1, 1, 0]], [[0, 1, 1], [0, 1, 0]]]).bool()
+    wanted, predicted = np.array([[[1, 0, 1], [1, 1, 0]], [[0, 1, 1], [0, 1, 0]]], bool)
     confusion = label_set_metrics("abc", wanted, predicted)["confusion"]
     assert confusion == {"a": {"b": 1}, "b": {"b": 1}, "c": {"c": 1}}
 
@@ -260,10 +259,10 @@ def learning(monkeypatch, *counts):
     tasks = []
 
     def has_learned(task, example):
-        tasks.extend([task] * (task not in tasks))
-        return example.record.cells["at"] < counts[tasks.index(task) % len(counts)]
+        tasks.extend([task.engine] * (task.engine not in tasks))
+        return example.record.cells["at"] < counts[tasks.index(task.engine) % len(counts)]
 
-    monkeypatch.setattr(Labelling, "has_learned", has_learned)
+    monkeypatch.setattr(Predictor, "has_learned", has_learned)
 
 
 @pytest.mark.parametrize("kind", ["classify", "regress", "tag"])
@@ -399,15 +398,17 @@ def test_the_words_of_any_text_are_in_order_and_in_place(encoders, family):
 @pytest.mark.parametrize("long", ["head-tail", "windows"])
 def test_a_long_text_is_explained_at_a_bounded_cost(encoders, monkeypatch, long):
     model = untrained(load_backbone(encoders["bert"].folder), long=long)
-    read, outputs = [], TextModel.outputs
+    read, logits = [], TextModel.logits
 
-    def counted(self, examples):
-        read.extend(it.size for it in examples)
-        return outputs(self, examples)
+    def counted(self, packed):
+        read.append(packed.tokens)
+        return logits(self, packed)
 
-    monkeypatch.setattr(TextModel, "outputs", counted)
-    (whole,) = model.predict([text := prose(2000)], explain=True)
-    assert sum(read) <= 16_384 + 4 * read[0]
+    monkeypatch.setattr(TextModel, "logits", counted)
+    model.predict([text := prose(2000)])
+    plain, read[:] = sum(read), []
+    (whole,) = model.predict([text], explain=True)
+    assert sum(read) <= 16_384 + 4 * plain
     assert all(text[it["start"] : it["end"]] == it["text"] for it in whole["words"])
     words = text.split()
     kept = words if long == "windows" else words[:49] + words[-149:]

@@ -49,7 +49,7 @@ OTHER_VALUES = {
     ("generate", "lm", "max_tokens"): 0,
 }
 # These change how the work is done and not its result, whatever the task. Other tests have them.
-HOW = "device precision compile micro_batch_tokens save_every resume overwrite".split()
+HOW = "device precision threads compile micro_batch_tokens save_every resume overwrite".split()
 SMALL = {"base": "scratch", "layers": 2, "width": 16, "max_tokens": 6}
 CASES = [
     *(("train", task) for task in TASKS),

@@ -1,8 +1,7 @@
-"""ONNX folders, run by the code in their cards where neither PyTorch nor Foretell can load."""
+"""ONNX folders, as models and as graphs. Their cards are run where PyTorch cannot load."""
 
 import json
 import logging
-import os
 import random
 import re
 import subprocess
@@ -14,9 +13,7 @@ import pytest
 from conftest import COLOURS, colour_texts, prose, records_for
 
 import foretell
-from foretell.data.tag.words import split_words
-from foretell.export.onnx import word_pattern
-from foretell.options import Reading
+from foretell.options import Framing, Reading
 from foretell.tasks.spec import restored
 
 TEXTS = [
@@ -29,8 +26,7 @@ TEXTS = [
 PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), (prose(90, 2), prose(200, 3)), ("", prose(99))]
 WORDS = [text.split() for text in TEXTS] + [["red", "\u200b", "x" * 300, "blue"], []]
 RAW = [*TEXTS, "The red(dog's) 猫がーท่า cafe\u0301,blue👨‍👩‍👧!", "red25 서울에서 McCoy", ""]
-PYTHON = os.environ.get("CARD_PYTHON", sys.executable)  # to try other versions of the libraries
-BARRED = "import sys; sys.modules.update(torch=None, transformers=None, foretell=None, onnx=None)"
+BARRED = "import sys; sys.modules.update(torch=None, transformers=None, matplotlib=None, onnx=None)"
 # Stop the card's code before it imports ONNX Runtime, unless it has turned telemetry off by then.
 WATCHED = """
 import os
@@ -49,13 +45,16 @@ def untraced(monkeypatch):
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
 
 
-def by_the_card(folder, inputs, call="predict(inputs)"):
+def by_the_card(folder, inputs):
     (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)
+    code = code.replace("THIS_FOLDER", folder.name)
+    asked = "print(json.dumps(model.predict([tuple(it) if paired else it for it in inputs])))"
     script = (
-        f"{BARRED}\n{WATCHED}\n{code}\ninputs = json.load(sys.stdin)\nprint(json.dumps({call}))"
+        f"import json\n{BARRED}\n{WATCHED}\n{code}\npaired, inputs = json.load(sys.stdin)\n{asked}"
     )
-    given = {"input": json.dumps(inputs), "cwd": folder, "capture_output": True, "text": True}
-    done = subprocess.run([PYTHON, "-X", "utf8", "-c", script], **given, encoding="utf-8")
+    sent = json.dumps([isinstance(inputs[0], tuple), inputs])
+    given = {"input": sent, "cwd": folder.parent, "capture_output": True, "encoding": "utf-8"}
+    done = subprocess.run([sys.executable, "-X", "utf8", "-Wignore", "-c", script], **given)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -111,7 +110,7 @@ def test_int8_is_smaller_and_close_and_no_file_is_private(command, encoders, tmp
         heading, *listed = out.splitlines()
         assert (status, err) == (0, "") and f"to {folder} as onnx" in heading
         assert {it.split()[-1] for it in listed} == {it.name for it in folder.iterdir()}
-        assert "export for ONNX Runtime" in command("predict", folder, "--text", "a cat").err
+        assert "export for ONNX Runtime" in command("generate", folder, "a cat").err
         for theirs, it in zip(by_the_card(folder, TEXTS), ours, strict=True):
             assert theirs["probabilities"] == pytest.approx(it["probabilities"], abs=tolerance)
         graph = onnx.load(folder / "model.onnx")
@@ -140,35 +139,19 @@ def test_a_taggers_card_gives_its_tags_and_probabilities(encoders, tmp_path, fam
     model = trained(encoders, tmp_path, family, "tag", records, context=24, steps=1 + 29 * raw)
     model.export(tmp_path / "new", format="onnx")
     inputs, task = RAW if raw else WORDS, restored(model._checkpoint)
-    found = by_the_card(tmp_path / "new", inputs, "list(map(predict, inputs))")
-    logits = task.infer(task.encode(task.read(inputs, Reading())))
-    for theirs, ours, expected in zip(found, model.predict(inputs), logits, strict=True):
-        assert (theirs["tokens"], theirs["labels"]) == (ours["tokens"], ours["labels"])
-        np.testing.assert_allclose(theirs["probabilities"], expected.softmax(-1), atol=1e-4, rtol=0)
-        for entity in ours["entities"] * raw:
-            del entity["confidence"]
-        assert not raw or theirs["entities"] == ours["entities"]
+    found = by_the_card(tmp_path / "new", inputs)
+    items = list(task.codec.read(inputs, Reading()))
+    exported = foretell.load(tmp_path / "new")._predictor("tag", Framing()).outputs(items)
+    for theirs, expected in zip(exported, task.infer(task.encode(items)), strict=True):
+        np.testing.assert_allclose(theirs.ravel(), expected.ravel(), atol=1e-4, rtol=0)
+    for theirs, ours in zip(found, model.predict(inputs), strict=True):
+        for entity in ours["entities"]:
+            entity["confidence"] = pytest.approx(entity["confidence"], abs=1e-4)
+        assert theirs == ours
     if raw:
-        assert task.grain == "parts" and any(it["entities"] for it in found)
+        assert task.codec.settings.grain == "parts" and any(it["entities"] for it in found)
         with pytest.raises(foretell.InputError, match='inside words.*format="onnx"'):
             model.export(tmp_path / "other")
-
-
-@pytest.mark.parametrize("grain", ["words", "parts", "characters"])
-def test_the_cards_pattern_splits_words_as_training_did(grain):
-    pieces = [
-        *"aZ9_-.' \n\u00a0é猫がーท한",
-        "e\u0301",
-        "ท่",
-        "क्षि",
-        "مَر",
-        "👍🏽",
-        "👨‍👩‍👧",
-        "🇫🇷",
-        "1️⃣",
-    ]
-    text = "".join(random.Random(0).choices(pieces, k=5000))
-    assert [it.span() for it in re.finditer(word_pattern(grain), text)] == split_words(text, grain)
 
 
 def test_what_prevents_an_onnx_export_is_named(encoders, published, tmp_path, monkeypatch):

@@ -236,8 +236,8 @@ def test_one_text_is_refused_where_the_model_reads_more(command, tmp_path, flags
     assert result.status == 2 and names in result.err
     assert len(model.predict(rows)) == 12
     task = restored(model._checkpoint)
-    with TestClient(application(task, "")) as client:
-        assert client.post("/predict", json={"texts": [shape_of(task).example]}).status_code == 200
+    with TestClient(application(task.predictor(), "")) as client:
+        assert client.post("/predict", json={"texts": [shape_of(task.codec).example]}).status_code == 200
         answer = client.post("/predict", json={"texts": ["the cat"]})
         assert answer.status_code == 422 and names in answer.text
 

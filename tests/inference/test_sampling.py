@@ -10,8 +10,9 @@ import foretell
 from foretell.checkpoints.folder import Checkpoint
 from foretell.inference.sampling import Sampling, choose_token
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.tokens.tokenizer import train_characters
+from foretell.tokens.tree import Tree
 
 
 @pytest.fixture

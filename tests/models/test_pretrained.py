@@ -11,7 +11,8 @@ from tokenizers import Tokenizer
 
 import foretell
 from foretell.checkpoints.loading import load_backbone
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
+from foretell.tokens.tree import Tree
 
 TOKENS = np.random.default_rng(0).integers(12, size=20)
 

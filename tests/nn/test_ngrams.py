@@ -4,8 +4,9 @@ import torch
 from conftest import prose, tiny
 
 import foretell
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.nn.cache import KVCache
+from foretell.tokens.tree import Tree
 from foretell.training.rows import RowAdam
 
 NGRAMS = {"longest_ngram": 4, "ngram_rows": 1009}

@@ -7,8 +7,9 @@ import torch
 from conftest import TASKS, prose, records_for, round_to_bf16, tiny
 
 import foretell
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.nn.precision import Int8Product
+from foretell.tokens.tree import Tree
 from foretell.training import devices
 
 

@@ -5,10 +5,11 @@ from conftest import FAMILIES, randomised, tiny
 from torch.nn import functional
 
 from foretell.nn import vocabulary
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.nn.cache import KVCache
 from foretell.nn.dropout import dropout
 from foretell.nn.kernels import RMSNorm, project, squared_relu, store_by_columns
+from foretell.tokens.tree import Tree
 
 every_preset = pytest.mark.parametrize("preset", [*FAMILIES, "modern"])
 close = torch.testing.assert_close

@@ -3,8 +3,8 @@ import math
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
-import torch
 from conftest import prose, tiny
 
 from foretell import InputError
@@ -208,12 +208,12 @@ def test_a_taggers_mistakes_are_marked_and_stay_text(report):
 
 def answers(*groups):
     """Each group is a confidence, and how many answers given at it are right and wrong."""
-    confidence = torch.tensor([it for it, right, wrong in groups for _ in range(right + wrong)])
+    confidence = np.array([it for it, right, wrong in groups for _ in range(right + wrong)])
     hits = [at < right for _, right, wrong in groups for at in range(right + wrong)]
     wanted = [at % 2 for at in range(len(hits))]
     predicted = [it if hit else 1 - it for it, hit in zip(wanted, hits, strict=True)]
     metrics = class_metrics(["no", "yes"], wanted, predicted)
-    return {"examples": len(hits)} | metrics | abstention_metrics(confidence, torch.tensor(hits))
+    return {"examples": len(hits)} | metrics | abstention_metrics(confidence, np.array(hits))
 
 
 @pytest.fixture
@@ -262,7 +262,7 @@ def test_a_threshold_is_judged_by_its_intervals_lower_end(evaluation, groups, ad
 
 
 def test_a_threshold_for_entities_is_judged_by_their_precision(evaluation):
-    confidence, right = torch.tensor([0.85] * 40 + [0.35] * 10), torch.arange(50) < 40
+    confidence, right = np.array([0.85] * 40 + [0.35] * 10), np.arange(50) < 40
     types = {"PER": {"precision": 0.8, "recall": 0.5, "f1": 0.62, "support": 80}}
     metrics = {"examples": 70, "entity_f1": 0.62, "entity_types": types}
     shown = evaluation(metrics | detection_metrics(confidence, right, 80))

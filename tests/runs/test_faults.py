@@ -21,8 +21,8 @@ import foretell
 from foretell.checkpoints import folder as run_folder
 from foretell.files import output
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import Tree
 from foretell.runs import atomic
+from foretell.tokens.tree import Tree
 
 TINY = {"base": "scratch", "layers": 1, "width": 16, "steps": 2}
 FLAGS = [part for name, value in TINY.items() for part in (f"--{name}", value)]

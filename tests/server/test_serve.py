@@ -21,8 +21,9 @@ import pytest
 from conftest import CHROMIUM, FIXTURES, colour_texts, prose, records_for
 
 import foretell
+from foretell.api.serving import _listening, serve
 from foretell.options import Reading
-from foretell.server import _listening, batching, connections, lanes, requests, serve
+from foretell.server import batching, connections, requests
 from foretell.server.connections import Server, local_only
 from foretell.server.routes import application
 from foretell.server.shapes import shape_of
@@ -71,8 +72,8 @@ def models(tmp_path_factory):
 
 
 @contextmanager
-def serving(task):
-    server = Server(local_only(application(task, MARKUP), "127.0.0.1"))
+def serving(task, threshold=None):
+    server = Server(local_only(application(task, MARKUP, threshold), "127.0.0.1"))
     with _listening("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
@@ -84,9 +85,13 @@ def serving(task):
             thread.join()
 
 
+def predictor_of(model):
+    return restored(model._checkpoint).predictor()
+
+
 @pytest.fixture
 def task(models):
-    return restored(models["classify"]._checkpoint)
+    return predictor_of(models["classify"])
 
 
 def ask(client, *texts):
@@ -114,25 +119,26 @@ def wait_for(client, waiting):
         time.sleep(0.01)
 
 
-def gated(task):
-    """Hold the model until the gate opens, and note the texts of each pass."""
-    infer, gate, passes = task.infer, threading.Event(), []
+def gated(task, fatal=None):
+    """Hold the model until the gate opens, and note each pass. The `fatal` text fails."""
+    run, gate, passes = task.engine._run, threading.Event(), []
+    failing = fatal and task.codec.encode([(fatal,)]).packed.ids.values.tolist()
 
-    def held(examples):
-        passes.append([it.item.text for it in examples])
+    def held(packed):
+        passes.append(packed)
         assert gate.wait(20)
-        if "fatal" in passes[-1]:
+        if failing in [ids.tolist() for ids in packed.ids]:
             raise foretell.InputError("This text fails in the model.")
-        return infer(examples)
+        return run(packed)
 
-    task.infer = held
+    task.engine._run = held
     return gate, passes
 
 
 @pytest.mark.filterwarnings("ignore:.*(tokens|vocabulary)")
 @pytest.mark.parametrize("name", ASKED)
 def test_every_task_answers_as_predict_and_its_schema_say(models, name):
-    task = restored(models[name]._checkpoint)
+    task = predictor_of(models[name])
     with serving(task) as client:
         answers = ask(client, *ASKED[name]).json()
         route = client.get("/openapi.json").json()["paths"]["/predict"]["post"]
@@ -141,11 +147,11 @@ def test_every_task_answers_as_predict_and_its_schema_say(models, name):
         assert client.get("/docs").status_code == 200
     assert_same(answers, models[name].predict(ASKED[name]))
     for answer in answers:
-        assert shape_of(task).answer(**answer).model_dump(exclude_unset=True) == answer
+        assert shape_of(task.codec).answer(**answer).model_dump(exclude_unset=True) == answer
 
 
 def test_waiting_requests_share_a_pass_and_bad_ones_fail_alone(models, task):
-    gate, passes = gated(task)
+    gate, passes = gated(task, "fatal")
     texts = [prose(4, seed) for seed in range(8)]
     with serving(task) as client, ThreadPoolExecutor(9) as pool:
         replies = [pool.submit(ask, client, text) for text in texts]
@@ -173,17 +179,10 @@ def test_waiting_requests_share_a_pass_and_bad_ones_fail_alone(models, task):
     ],
 )
 def test_a_short_text_waits_for_one_window_of_a_large_request(models, name, large):
-    task = restored(models[name]._checkpoint)
-    infer, gate, passes, short = task.infer, threading.Event(), [], SHORT.get(name, "red")
-    (item,) = task.read([short], Reading())
-    own = task.encode_one(item).size
-
-    def held(examples):
-        passes.append(sum(it.size for it in examples))
-        assert gate.wait(20)
-        return infer(examples)
-
-    task.infer = held
+    task = predictor_of(models[name])
+    (gate, passes), short = gated(task), SHORT.get(name, "red")
+    (chunk,) = task.codec.chunks([short], Reading(), 1)
+    own = task.codec.encode(chunk.inputs).packed.tokens
     with serving(task) as client, ThreadPoolExecutor(2) as pool:
         first = pool.submit(ask, client, *large)
         while not passes:
@@ -194,20 +193,22 @@ def test_a_short_text_waits_for_one_window_of_a_large_request(models, name, larg
             ask(client, {})
         gate.set()
         assert [len(it.result().json()) for it in (first, second)] == [len(large), 1]
-    assert passes[1] == own and len(passes) > 4
-    assert max(passes) <= task.window * (1.5 if name == "choose" else 1)
+    assert passes[1].tokens == own and len(passes) > 4
+    assert max(packed.tokens for packed in passes) <= task.codec.window * (
+        1.5 if name == "choose" else 1
+    )
 
 
 def test_reading_a_long_text_holds_up_no_short_one(task):
-    encode, begun, gate = task.encode_one, threading.Event(), threading.Event()
+    encode, begun, gate = task.codec.encode, threading.Event(), threading.Event()
 
-    def held(item):
-        if len(item.text) > 99:
+    def held(inputs):
+        if len(inputs[0][0]) > 99:
             begun.set()
             assert gate.wait(20)
-        return encode(item)
+        return encode(inputs)
 
-    task.encode_one = held
+    task.codec.encode = held
     with serving(task) as client, ThreadPoolExecutor(1) as pool:
         long = pool.submit(ask, client, prose(900))
         assert begun.wait(20)
@@ -217,24 +218,10 @@ def test_reading_a_long_text_holds_up_no_short_one(task):
         assert long.result().status_code == 200
 
 
-def test_long_work_pauses_for_short_requests_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr(lanes, "_LONGEST_PAUSE", 20)
-    with lanes.SlowLane() as lane:
-        with lane.overtaken() as fast:
-            paused = lane.submit(len, "long")
-            assert fast.submit(len, "short").result(20) == 5
-            with pytest.raises(TimeoutError):
-                paused.result(0.05)
-        assert paused.result(10) == 4
-        monkeypatch.setattr(lanes, "_LONGEST_PAUSE", 0.01)
-        with lane.overtaken():
-            assert lane.submit(len, "long").result(10) == 4
-
-
 def test_a_large_request_is_encoded_a_few_records_at_a_time(models, task, monkeypatch):
-    monkeypatch.setattr(batching, "_TOKENS_AT_ONCE", 50)
-    encode, encoded = task.encode_one, []
-    task.encode_one = lambda item: encoded.append(item) or encode(item)
+    monkeypatch.setattr(batching, "_CHARACTERS_AT_ONCE", 50)
+    encode, encoded = task.codec.encode, []
+    task.codec.encode = lambda inputs: encoded.extend(inputs) or encode(inputs)
     gate, passes = gated(task)
     with serving(task) as client, ThreadPoolExecutor(1) as pool:
         reply = pool.submit(ask, client, *TEXTS)
@@ -295,7 +282,7 @@ def test_any_host_is_answered_beyond_loopback(models, monkeypatch, address, stat
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
             found.append((await client.get("http://models.example/health")).status_code)
 
-    monkeypatch.setattr("foretell.server._listening", lambda host, port: listener)
+    monkeypatch.setattr("foretell.api.serving._listening", lambda host, port: listener)
     monkeypatch.setattr(
         connections.Server, "run", lambda self, _: asyncio.run(run(self.config.app))
     )
@@ -382,7 +369,7 @@ def test_any_json_gets_an_answer_or_a_refusal(models, name):
         items = [value(depth - 1) for _ in range(draw.randrange(4))]
         return items if draw.random() < 0.6 else dict(zip(draw.sample(names, 3), items))  # noqa: B905
 
-    with serving(restored(models[name]._checkpoint)) as client:
+    with serving(predictor_of(models[name])) as client:
         records = ({it: value(2) for it in draw.sample(names, 5)} for _ in range(150))
         assert {ask(client, record).status_code for record in records} == {200, 422}
 
@@ -459,7 +446,7 @@ def test_the_pages_work_offline_and_text_stays_text(models):
         page.on("request", lambda request: asked.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
         for name, (fields, expected) in forms.items():
-            with serving(restored(models[name]._checkpoint)) as client:
+            with serving(predictor_of(models[name])) as client:
                 page.goto(str(client.base_url))
                 page.get_by_role("link", name="docs").click()
                 expect(page.get_by_role("heading", name="POST /predict")).to_be_visible()
@@ -482,9 +469,12 @@ def test_the_pages_say_what_is_happening_and_give_a_command_that_works(models, t
 
     gate, _ = gated(task)
     gate.set()
-    tagger = restored(models["entities"]._checkpoint)
-    tagger.threshold = 2  # which no entity reaches
-    with sync_playwright() as driver, serving(task) as client, serving(tagger) as tagging:
+    tagger = predictor_of(models["entities"])
+    with (
+        sync_playwright() as driver,
+        serving(task) as client,
+        serving(tagger, threshold=2) as tagging,
+    ):
         browser = driver.chromium.launch(executable_path=CHROMIUM)
         page = browser.new_page(permissions=["clipboard-read"])
         answer = page.locator("#answer")
@@ -506,7 +496,7 @@ def test_the_pages_say_what_is_happening_and_give_a_command_that_works(models, t
         expect(answer).to_have_css("opacity", "1")
 
         page.goto(str(client.base_url.join("docs")))
-        assert page.locator("#labels li").all_inner_texts() == task.settings()["labels"]
+        assert page.locator("#labels li").all_inner_texts() == task.codec.stored()["labels"]
         page.click("#copy")
         copied = page.evaluate("navigator.clipboard.readText()")
         curl, url, *_, body = shlex.split(copied.replace("\\\n", ""))

@@ -7,7 +7,6 @@ from conftest import CHROMIUM, FIXTURES, colour_texts, prose
 from test_serve import serving
 
 import foretell
-from foretell.options import Reading
 from foretell.tasks.spec import restored
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -20,8 +19,8 @@ def shown():
     with playwright.sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=CHROMIUM).new_page()
 
-        def ask(task, *texts, labels=("Text",)):
-            with serving(task) as client:
+        def ask(task, *texts, labels=("Text",), threshold=None):
+            with serving(task.predictor(), threshold) as client:
                 page.goto(str(client.base_url))
                 for label, text in zip(labels, texts, strict=True):
                     page.get_by_label(label, exact=True).fill(text)
@@ -58,8 +57,7 @@ def test_a_threshold_of_the_server_is_named(shown, several, verdict):
     rows = [row | {"label": [row["label"], "cat"]} for row in rows] if several else rows
     model = foretell.train("classify", rows, base="scratch", layers=1, width=16, steps=1)
     task = restored(model._checkpoint)
-    task.threshold = 0.99
-    assert shown(task, "a cat") == [
+    assert shown(task, "a cat", threshold=0.99) == [
         verdict,
         "No probability reaches this server's threshold of 99%.",
     ]
@@ -79,9 +77,7 @@ def test_a_model_of_several_columns_gets_a_field_for_each(shown):
 
 def test_a_class_that_stands_for_no_class_is_the_reason(shown):
     task = restored(foretell.load(FIXTURES / "format-3" / "threshold-probability")._checkpoint)
-    (prediction,) = task.predict(["the red cat"], Reading())
-    probabilities = prediction.result["probabilities"]
-    likeliest = max(probabilities, key=probabilities.get)
+    (likeliest,) = task.predictor().answers([("the red cat",)], threshold=0).labels
     task.target.gate = replace(task.target.gate, abstains=[task.target.labels.index(likeliest)])
     reason = f"The likeliest class is “{likeliest}”, which stands for no class."
     assert shown(task, "the red cat") == ["Unsure", reason]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from scipy import stats
 
 from foretell.analysis.compare import paired_interval
@@ -24,7 +23,7 @@ ROWS = 5000
 
 def shares(metric, parts, wholes=None):
     wholes = np.ones(len(parts)) if wholes is None else wholes
-    return Shares(metric, torch.tensor(parts), torch.tensor(wholes))
+    return Shares(metric, np.array(parts), np.array(wholes))
 
 
 def entities(draw, skill):
@@ -71,8 +70,8 @@ POPULATIONS = {
         lambda *it: with_interval(shares("entity_f1", *it)),
     ),
     "classes": (classes, lambda a, b: class_metrics("abc", a.tolist(), b.tolist())),
-    "labels": (label_sets, lambda *it: label_set_metrics("abcd", *map(torch.tensor, it))),
-    "numbers": (numbers, lambda a, b: correlations(a, b) | error_metrics(torch.tensor(abs(a - b)))),
+    "labels": (label_sets, lambda *it: label_set_metrics("abcd", *map(np.array, it))),
+    "numbers": (numbers, lambda a, b: correlations(a, b) | error_metrics(np.array(abs(a - b)))),
     "text": (documents, text_figures),
 }
 
@@ -117,7 +116,7 @@ def test_tags_in_one_sentence_are_not_independent():
 
 def test_too_few_rows_give_no_interval():
     assert intervals(shares("entity_f1", [0, 0], [0, 0])) == {"entity_f1_interval": None}
-    assert error_metrics(torch.ones(1))["rmse_interval"] is None
+    assert error_metrics(np.ones(1))["rmse_interval"] is None
     assert correlations(np.arange(3.0), np.array([0.0, 2, 1]))["pearson_interval"] is None
 
 
@@ -130,7 +129,7 @@ def test_on_many_rows_the_intervals_are_scipys():
     expected = list(
         stats.bootstrap([errors], np.mean, n_resamples=2000, rng=draw).confidence_interval
     )
-    assert error_metrics(torch.tensor(errors))["mae_interval"] == pytest.approx(expected, abs=0.005)
+    assert error_metrics(np.array(errors))["mae_interval"] == pytest.approx(expected, abs=0.005)
     degrees = [1, 2, 9, 200, 50_000]
     assert list(map(t_quantile, degrees)) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-6)
 

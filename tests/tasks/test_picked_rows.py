@@ -7,9 +7,9 @@ from conftest import COLOURS, colour_texts, write_jsonl
 
 import foretell
 from foretell.files.picked import was_picked
+from foretell.metrics.scores import ALL_MISTAKES
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.targets import OneClass
-from foretell.training.objective import ALL_MISTAKES
 
 TEXTS = list({row["text"]: row for row in colour_texts(120)}.values())
 

@@ -14,8 +14,9 @@ from torch.nn import functional
 import foretell
 from foretell.files.destinations import check_new_file
 from foretell.nn import recompute
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.nn.memory import release_cache, require_memory
+from foretell.tokens.tree import Tree
 from foretell.training.devices import autocast, pick_device
 
 

@@ -18,9 +18,9 @@ import torch
 from conftest import TASKS, prose, records_for, write_jsonl
 
 import foretell
-from foretell.checkpoints.folder import without_quotes
 from foretell.nn.config import Config
 from foretell.runs import atomic, schema
+from foretell.runs.description import without_quotes
 from foretell.tokens.template import Template
 from foretell.training.history import History, Position, Stopwatch
 from foretell.training.optimisers import Optimiser

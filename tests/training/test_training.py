@@ -11,10 +11,10 @@ from conftest import PLAN, prose, tiny
 import foretell
 from foretell.inference.windows import Window
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import micro_batches
 from foretell.options import Training
 from foretell.tasks.lm.model import LanguageModelling
 from foretell.tasks.scratch import size_model
+from foretell.tokens.tree import micro_batches
 from foretell.training.loop import Stage, epoch_order, fit
 from foretell.training.muon import Muon, orthogonalise
 from foretell.training.optimisers import Optimiser, State

@@ -7,15 +7,16 @@ from typing import Any
 from foretell.changes import changed
 from foretell.data.classes import class_key, listed, renamed
 from foretell.data.tag.entities import Entity, entities, is_bio, spans_of
+from foretell.data.tag.records import filled
 from foretell.data.text.label_sets import label_sets
 from foretell.data.text.records import Text, usable
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.options import Reading
-from foretell.tasks.labelling import Labelling
-from foretell.tasks.tag.model import Tagging, filled
-from foretell.tasks.text.model import TextModel
-from foretell.tasks.text.targets import SeveralLabels, Target, is_unfilled
+from foretell.predict.codec import Codec
+from foretell.predict.labels import LabelType, MultiLabel, is_unfilled
+from foretell.predict.tagging import TagCodec
+from foretell.predict.text import TextCodec
 
 Marks = set[Entity]  # the label of a whole text starts and ends at 0
 
@@ -65,39 +66,47 @@ class Names:
             )
 
 
-def encoded(task: Labelling[Any, Any], data: Source, names: Names) -> tuple[list[Any], list[Marks]]:
+def labelled_rows(
+    codec: Codec[Any, Any], data: Source, names: Names
+) -> tuple[list[Any], list[Marks]]:
     """Return the labelled rows, even of classes that the model lacks, and their labels."""
     items: list[Any]
-    if isinstance(task, Tagging):
-        items = filled(task.read(data, names.reading, labels=True), data)
-        spans = spans_of if task.finds_entities else _units
+    if isinstance(codec, TagCodec):
+        items = filled(codec.read(data, names.reading, labels=True), data)
+        spans = spans_of if codec.decoder.finds_entities else _units
         labels = [it.spans or spans(it.labels, it.offsets) for it in items]
         # A tag that the model has stands in for those that it may lack.
-        items = [replace(it, labels=task.labels[:1] * len(it.units), spans=None) for it in items]
-    elif isinstance(task, TextModel) and task.name == "classify":
-        rows, several = list(task.read(data, names.reading, labels=True)), task.metric == "micro_f1"
+        items = [
+            replace(it, labels=codec.settings.labels[:1] * len(it.units), spans=None)
+            for it in items
+        ]
+    elif isinstance(codec, TextCodec) and codec.task == "classify":
+        rows, several = (
+            list(codec.read(data, names.reading, labels=True)),
+            codec.metric == "micro_f1",
+        )
         items = usable(rows, names.reading, data, several, classes=True)
-        labels = [[(0, 0, it) for it in row] for row in _written(task.target, items, names)]
+        labels = [[(0, 0, it) for it in row] for row in _written(codec.label_type, items, names)]
     else:
-        items = task.encode_labelled(data, names.reading)
-        return items, [_option(it.item, it.label) for it in items if task.name == "choose"]
+        items = codec.labelled(data, names.reading)
+        return items, [_option(item, item.label) for item in items if codec.task == "choose"]
     wanted = [names.wanted(row, it.record.where) for row, it in zip(labels, items, strict=True)]
     names.refuse_unmatched()
-    return task.encode(list[Any](items)), wanted
+    return items, wanted
 
 
-def require_known_names(task: TextModel, examples: Sequence[Any], reading: Reading) -> None:
+def require_known_names(codec: TextCodec, texts: list[Text], reading: Reading) -> None:
     """Refuse a --rename or --none-label that names no label of the rows or of the model."""
     if not reading.rename and not reading.none_label:
         return
-    texts, names = [example.item for example in examples], Names(reading, [task.settings()])
-    if isinstance(task.target, SeveralLabels):
-        labels = [label for row in _written(task.target, texts, names) for label in row]
+    names = Names(reading, [codec.stored()])
+    if isinstance(codec.label_type, MultiLabel):
+        labels = [label for row in _written(codec.label_type, texts, names) for label in row]
     else:
         labels = [text.label for text in texts]
     names.marks((0, 0, label) for label in labels)
     names.refuse_unmatched()
-    for label in task.target.labels:
+    for label in codec.label_type.labels:
         if names.met[label] is None and (name := renamed(reading, label)) != reading.none_label:
             raise InputError(
                 f"--none-label names {reading.none_label!r}, and the model spells that class "
@@ -123,13 +132,13 @@ def _classes(settings: dict[str, Any]) -> list[str]:
     return labels
 
 
-def _written(target: Target, texts: list[Text], names: Names) -> list[list[str]]:
+def _written(label_type: LabelType, texts: list[Text], names: Names) -> list[list[str]]:
     """The model's own parser refuses the flags of another kind, and rows that await a label."""
     plain = replace(names.reading, rename=None, none_label=None)
-    target.parse(texts if any(map(is_unfilled, texts)) else [], plain)
-    if not isinstance(target, SeveralLabels):
+    label_type.parse(texts if any(map(is_unfilled, texts)) else [], plain)
+    if not isinstance(label_type, MultiLabel):
         return [[it.label] for it in texts]
-    reading = replace(plain, label_separator=plain.label_separator or target.separator)
+    reading = replace(plain, label_separator=plain.label_separator or label_type.separator)
     return label_sets(texts, reading, list(names.met))
 
 

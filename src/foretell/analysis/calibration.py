@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from foretell.errors import InputError
 from foretell.metrics.intervals import Values
-from foretell.predict.gate import Gate, Mask, fit_score
+from foretell.metrics.scores import Flags
+from foretell.predict.gate import Gate, fit_score
 from foretell.runs.learned import Fingerprints
 
 CONFIDENCE = 0.9
@@ -28,14 +29,14 @@ class Traffic(NamedTuple):
     """A model's answers to a sample of traffic, copies included."""
 
     logits: Values  # [N, C]
-    right: Mask  # [N], whether the likeliest class is the row's
+    right: Flags  # [N], whether the likeliest class is the row's
     keys: Fingerprints  # [N], that copies share
-    is_new: Mask  # [N], false where the model was trained on the text's label
+    is_new: Flags  # [N], false where the model was trained on the text's label
 
 
 class Calibration(NamedTuple):
     gate: Gate
-    answered: Mask  # of the new rows, each by a score that was not fitted to it
+    answered: Flags  # of the new rows, each by a score that was not fitted to it
     accuracy_bound: float  # Clopper and Pearson's lower bound, at the level of the tests
 
 
@@ -46,7 +47,7 @@ class Counts(NamedTuple):
     wrong: NDArray[np.intp]  # [T]
 
     @classmethod
-    def of(cls, scores: Values, right: Mask) -> "Counts":
+    def of(cls, scores: Values, right: Flags) -> "Counts":
         return cls(_at_least(scores), _at_least(scores[~right]))
 
     def p_value(self, at: int, accuracy: float) -> float:
@@ -90,7 +91,7 @@ def calibrated(traffic: Traffic, target: float, abstains: Sequence[int] = ()) ->
     )
 
 
-def lowest_threshold(scores: Values, right: Mask, target: float, risk: float) -> float | None:
+def lowest_threshold(scores: Values, right: Flags, target: float, risk: float) -> float | None:
     """Test one given score, on rows that have no copies."""
     at = _last_passed(_Candidate(Gate(0), scores, [Counts.of(scores, right)]), target, risk)
     return None if at is None else float(_THRESHOLDS[at])
@@ -118,7 +119,7 @@ def _candidates(traffic: Traffic, abstains: list[int]) -> list[_Candidate]:
     return candidates
 
 
-def _per_text(rows: Counts, scores: Values, right: Mask, keys: Fingerprints) -> Counts:
+def _per_text(rows: Counts, scores: Values, right: Flags, keys: Fingerprints) -> Counts:
     """Count each text once, with the rows' share of mistakes or the texts', whichever is larger.
 
     Copies may come in bursts, or from a file that was pasted twice. Then they are no new evidence.

@@ -9,18 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foretell.analysis.answers import Marks, Names, answered, encoded
+from foretell.analysis.answers import Marks, Names, answered, labelled_rows
 from foretell.data.tag.entities import span_types
 from foretell.errors import InputError
-from foretell.files.documents import Document
 from foretell.files.tables import Source
-from foretell.inference.scoring import Scorer
-from foretell.inference.windows import Window, score_windows
 from foretell.metrics.intervals import Interval, Values, Z, t_quantile
 from foretell.metrics.scores import COSTS, Shares, with_interval
+from foretell.predict.codec import quoted
+from foretell.predict.predictor import Predictor
 from foretell.runs.learned import seen_rows
-from foretell.tasks.labelling import Labelling, quoted
-from foretell.tasks.lm.model import LanguageModelling
 
 _MOST_EXACT = 1000  # rows that differ; the test on more is normal
 _STEPS = 32  # to which the exact test rounds a gain of average size
@@ -48,42 +45,28 @@ class Trial(NamedTuple):
     complete: bool = True  # whether the model has a record of every row that it has seen
 
 
-def labelling_trial(task: Labelling[Any, Any], data: Source, names: Names) -> Trial:
-    examples, wanted = encoded(task, data, names)
-    task.infer_quietly(examples[:_WARM_UP])
+def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> Trial:
+    codec = model.codec
+    items, wanted = labelled_rows(codec, data, names)
+    model.answers(codec.inputs(items[:_WARM_UP]))
     began = time.perf_counter()
-    outputs = task.infer(examples)
-    seconds, rows = time.perf_counter() - began, [it.record.where for it in examples]
-    facts = list(map(task.has_learned, examples)), seconds, *_size(task)
-    complete = task.learned.is_complete(task.name)
-    if task.name == "regress":
-        return Trial(task.shares(examples, outputs), rows, *facts, complete=complete)
-    single = task.metric == "accuracy" and task.name != "tag"
-    if single and names.reading.none_label is None:
-        task.threshold = 0  # as in eval, a calibrated model's best guess counts
+    outputs = model.outputs(items)
+    seconds, rows = time.perf_counter() - began, [item.record.where for item in items]
+    facts = list(map(model.has_learned, items)), seconds, *model.engine.size()
+    complete = model.learned.is_complete(codec.task)
+    if codec.task == "regress":
+        return Trial(codec.shares(items, outputs), rows, *facts, complete=complete)
+    single = codec.metric == "accuracy" and codec.task != "tag"
+    # As in eval, a calibrated model's best guess counts.
+    threshold = 0 if single and names.reading.none_label is None else None
+    results = codec.decode(codec.inputs(items), outputs, threshold).results()
     answers = [
-        Answer(it.item, true, answered(it.item, given.result, names))
-        for it, true, given in zip(examples, wanted, task.answers(examples, outputs), strict=True)
+        Answer(item, true, answered(item, result, names))
+        for item, true, result in zip(items, wanted, results, strict=True)
     ]
-    shares = _shares(str(task.metric), answers, single, set())
-    calibrated = [task.was_calibrated_on(example) for example in examples]
+    shares = _shares(codec.metric, answers, single, set())
+    calibrated = list(map(model.was_calibrated_on, items))
     return Trial(shares, [rows, wanted], *facts, answers, single, calibrated, complete)
-
-
-def language_trial(task: LanguageModelling, documents: Sequence[Document]) -> Trial:
-    """Bits per byte compare across tokenizers."""
-    scorer, lines, learned = Scorer(task.transformer, task.backbone.tokenizer), [], list[bool]()
-    for document in documents:
-        lines += (own := list(document.lines()))
-        learned += [True] * len(own) if task.has_learned(document) else map(task.has_learned, own)
-    list(score_windows(task.transformer, [(0, Window(np.zeros(2, dtype=np.int64)))]))  # a warm-up
-    began = time.perf_counter()
-    items = [item for _, items in scorer.itemise(lines, "line") for item in items]
-    seconds = time.perf_counter() - began
-    bits = np.array([item.surprisal_bits for item in items])
-    shares = Shares("bits_per_byte", bits, np.array([len(it.text.encode()) for it in items]))
-    texts, complete = [item.text for item in items], task.learned.is_complete("lm")
-    return Trial(shares, texts, learned, seconds, *_size(task), complete=complete)
 
 
 def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
@@ -228,9 +211,3 @@ def _sign_flip_p(gains: Values) -> float:
     for step in steps:  # chances[k] is that of the positive steps adding up to k
         chances = (np.pad(chances, (0, step)) + np.pad(chances, (step, 0))) / 2
     return 2 * float(chances[: min(steps[gains > 0].sum(), steps[gains < 0].sum()) + 1].sum())
-
-
-def _size(task: Labelling[Any, Any] | LanguageModelling) -> tuple[int, float]:
-    """Return its parameters, and their megabytes in memory."""
-    weights = list(task.parameters())
-    return sum(it.numel() for it in weights), sum(it.nbytes for it in weights) / 1e6

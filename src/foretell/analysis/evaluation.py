@@ -4,31 +4,31 @@ from collections.abc import Sequence
 from typing import Any
 
 from foretell.analysis.groups import figures_of, groups_of
+from foretell.metrics.scores import Metrics
+from foretell.predict.predictor import Predictor
 from foretell.runs.learned import seen_rows
-from foretell.tasks.labelling import Labelling
-from foretell.training.objective import Metrics
 
 
 def evaluation(
-    task: Labelling[Any, Any],
-    examples: Sequence[Any],
+    model: Predictor[Any, Any],
+    items: Sequence[Any],
     group_by: str | None = None,
     mistakes: int | None = None,
 ) -> Metrics:
     """Return the metrics, with so many of the worst mistakes, or else the task's usual number."""
-    groups = {} if group_by is None else groups_of([it.record for it in examples], group_by)
-    outputs, complete = task.infer(examples), task.learned.is_complete(task.name)
-    trained = [task.has_learned(example) for example in examples]
+    groups = {} if group_by is None else groups_of([item.record for item in items], group_by)
+    codec, outputs = model.codec, model.outputs(items)
+    complete, trained = model.learned.is_complete(codec.task), list(map(model.has_learned, items))
     seen = [
-        was_trained or task.was_calibrated_on(example)
-        for was_trained, example in zip(trained, examples, strict=True)
+        was_trained or model.was_calibrated_on(item)
+        for was_trained, item in zip(trained, items, strict=True)
     ]
 
     def figures(rows: Sequence[int]) -> Metrics:
-        own = [examples[at] for at in rows], [outputs[at] for at in rows]
-        return figures_of(task.metrics(*own, 0)) if rows else {"examples": 0}
+        own = [items[at] for at in rows], [outputs[at] for at in rows]
+        return figures_of(codec.metrics(*own, 0)) if rows else {"examples": 0}
 
-    metrics = task.metrics(examples, outputs, *([] if mistakes is None else [mistakes]))
+    metrics = codec.metrics(items, outputs, mistakes or codec.usual_mistakes)
     rest = figures([at for at, is_seen in enumerate(seen) if not is_seen]) if any(seen) else None
     metrics |= seen_rows(sum(trained), rest, complete=complete, calibrated=sum(seen) - sum(trained))
     by_group = {name: figures(rows) for name, rows in groups.items()}

@@ -6,21 +6,24 @@ slips in, and only the windows that held them are run again.
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from foretell.data.tag.words import split_words
 from foretell.data.text.records import LINE_BREAK, Text
-from foretell.files.tables import Source
-from foretell.nn.batch import Tree
+from foretell.files.tables import Source, rereadable
+from foretell.metrics.intervals import Values
 from foretell.options import Reading
-from foretell.progress import notify
-from foretell.tasks.labelling import Prediction
-from foretell.tasks.text.model import EncodedText, TextModel, Traced
-from foretell.tokens.tokenizer import Ids
+from foretell.predict.answers import Answers
+from foretell.predict.codec import Chunk, Tally
+from foretell.predict.engine import by_row, logits_of
+from foretell.predict.predictor import Predictor
+from foretell.predict.text import Parts, TextCodec, Traced
+from foretell.progress import notify, track
+from foretell.tokens.packed import Packed
+from foretell.tokens.ragged import Ids
+from foretell.tokens.tree import Tree
 
 _MOST_TOKENS = 16_384  # that are read to explain one text, besides two passes over its windows
 _TEXTS_AT_ONCE = 16
@@ -44,28 +47,35 @@ class Removals(NamedTuple):
     changes: list[tuple[int, int]]  # for each later tree, which word it lacks and which tree it was
 
 
-def explained(model: TextModel, source: Source, reading: Reading) -> Iterator[Prediction]:
+def explained(
+    model: Predictor[Text, Parts], source: Source, reading: Reading, threshold: float | None
+) -> Iterator[tuple[Chunk[Parts], Answers]]:
     """Yield what `model.predict` does, with `words`."""
-    for examples, outputs in model.in_chunks(source, reading, _TEXTS_AT_ONCE):
-        items = [example.item for example in examples]
-        plans = [_removals(model, item) for item in items]
-        batch = [
-            EncodedText([tree], item)
-            for item, plan in zip(items, plans, strict=True)
-            for tree in plan.trees
-        ]
-        found = iter(model.infer_quietly(batch))
-        answers = model.answers(examples, outputs)
-        for item, plan, (cells, result, columns) in zip(items, plans, answers, strict=True):
-            effects = _effects(model, plan, list(islice(found, len(plan.trees))), result)
-            words = {"words": _described(item, plan.words, effects)}
-            yield Prediction(cells, result | words, columns | words)
+    codec, source = cast(TextCodec, model.codec), rereadable(source)
+    total, tally = sum(1 for _ in codec.read(source, reading)), Tally(codec)  # finds any fault
+    texts = iter(codec.read(source, reading))
+    with track("Predicting") as update:
+        while items := list(islice(texts, _TEXTS_AT_ONCE)):
+            tally.add(tokenised := codec.encode(codec.inputs(items)))
+            answers = codec.answers(tokenised, logits_of(model.engine, tokenised.packed), threshold)
+            plans = [_removals(codec, item) for item in items]
+            packed = Packed.of([plan.trees for plan in plans])
+            found = by_row(logits_of(model.engine, packed), packed, len(items))
+            answers.words = [
+                _described(item, plan.words, _effects(codec, plan, logits, result))
+                for item, plan, logits, result in zip(
+                    items, plans, found, answers.results(), strict=True
+                )
+            ]
+            yield Chunk([item.record.cells for item in items], tokenised.inputs), answers
+            update(tally.rows / total, "")
+    tally.report()
 
 
-def _removals(model: TextModel, item: Text) -> Removals:
+def _removals(codec: TextCodec, item: Text) -> Removals:
     if not any(item.parts):
         return Removals([], [], [])
-    traced = model.trace(item.parts)
+    traced = codec.trace(item.parts)
     reads = np.bincount(  # of each token: 0 if it was cut, and more in a pair
         np.concatenate([places[places >= 0] for places in traced.places]),
         minlength=sum(map(len, traced.spans)),
@@ -120,19 +130,20 @@ def _in_runs(words: list[Word], count: int, reads: Ids) -> list[Word]:
 
 
 def _effects(
-    model: TextModel, plan: Removals, outputs: list[Tensor], result: dict[str, Any]
+    codec: TextCodec, plan: Removals, logits: Values, result: dict[str, Any]
 ) -> list[float]:
     """Return how far the answer's probability, or the value, falls without each word."""
     if not plan.words:
         return []
     count = len(plan.trees) - len(plan.changes)
-    own, changed = torch.stack(outputs[:count]), torch.stack(outputs[count:])  # [trees, outputs]
-    word, tree = torch.tensor(plan.changes).T
-    whole = own.mean(dim=0)
-    without = whole.repeat(len(plan.words), 1).index_add(0, word, (changed - own[tree]) / count)
-    target = model.target
-    answer = [*map(target.labels.index, result.get("labels", ()))] or [int(whole.argmax())]
-    return (target.scores(whole) - target.scores(without))[:, answer].sum(dim=1).tolist()
+    own, changed = logits[:count], logits[count:]  # [trees, outputs]
+    word, tree = np.array(plan.changes).T
+    whole = own.mean(axis=0)
+    without = np.tile(whole, (len(plan.words), 1))
+    np.add.at(without, word, (changed - own[tree]) / count)
+    kind = codec.label_type
+    answer = [*map(kind.labels.index, result.get("labels", ()))] or [int(whole.argmax())]
+    return (kind.scores(whole) - kind.scores(without))[:, answer].sum(axis=1).tolist()
 
 
 def _described(item: Text, words: list[Word], effects: list[float]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, value_at
@@ -20,10 +21,12 @@ from foretell.files.tables import (
     suffix_of,
 )
 from foretell.limits import Limit
+from foretell.metrics.scores import Metrics
 from foretell.options import Reading
 from foretell.progress import track
-from foretell.tasks.lm.model import LanguageModelling
-from foretell.training.objective import Metrics
+
+if TYPE_CHECKING:
+    from foretell.tasks.lm.model import LanguageModelling
 
 Groups = dict[str, list[int]]  # for each value, the indices of its records
 
@@ -49,7 +52,11 @@ def groups_of(records: Sequence[Record], column: str) -> Groups:
 
 
 def language_by_group(
-    task: LanguageModelling, source: Source, reading: Reading, column: str, **windowing: int | None
+    task: "LanguageModelling",
+    source: Source,
+    reading: Reading,
+    column: str,
+    **windowing: int | None,
 ) -> tuple[Metrics, dict[str, Metrics]]:
     """Return the metrics of a whole table, and of each group."""
     for path in paths_of(source):

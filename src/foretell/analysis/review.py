@@ -106,13 +106,19 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
     examples = task.encode(items)
     states = torch.cat([it.cpu() for _, it in sorted(task.head_inputs(examples))])  # [words, W]
     # Each word has its sentence for a text, so that they share a fold.
-    words = [Text((it.item.text,), "", it.record, tag) for it in examples for tag in it.targets]
+    words = [
+        Text((it.item.text,), "", it.item.record, tag) for it in examples for tag in it.targets
+    ]
     target = OneClass(labels)
     outputs = out_of_fold(states, words, target, _LEAST_PENALTY, len(words), seed=0)
     target.calibrate(outputs, words)
-    verdicts, each = [], target.scores(outputs).split([len(it.targets) for it in examples])
+    probabilities = torch.from_numpy(target.scores(outputs.numpy()))
+    verdicts, each = [], probabilities.split([len(it.targets) for it in examples])
     for row, example, shares in zip(places, examples, each, strict=True):
-        best = [labels[at] for at in best_tags(labels, shares.log().numpy(), iob1=task.iob1)]
+        best = [
+            labels[at]
+            for at in best_tags(labels, shares.log().numpy(), iob1=task.codec.settings.iob1)
+        ]
         given, found = (_entities(example.split, it) for it in (example.split.labels, best))
         doubt = 1 - float(shares[range(len(best)), example.targets].min())
         verdicts.append(Verdict(row, example.item, given, found, doubt))

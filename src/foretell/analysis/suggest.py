@@ -21,11 +21,12 @@ from foretell.errors import InputError
 from foretell.files.columns import GUESS, Cells, Field, plain_name, value_at
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
+from foretell.predict.codec import Tally
 from foretell.progress import notify, track
 from foretell.tasks.ridge import standardised
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.features import head_inputs
-from foretell.tasks.text.model import EncodedText, TextModel
+from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import SeveralLabels, Target
 
 _SHORTLIST = 10  # rows for each that is asked for
@@ -111,7 +112,7 @@ def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Edit
     columns, rows = _label_columns(task, chosen), []
     gaps = {"", "-1"}.difference(task.target.labels)
     for it in chosen:
-        result, cells = task.describe(it.item, it.output).result, it.item.record.cells
+        result, cells = task.answers([it.item], [it.output]).results()[0], it.item.record.cells
         labels = dict(_cell(cells, name) for name in columns)
         if all(_is_among(gaps, value) for value in labels.values()):
             labels = dict.fromkeys(labels)
@@ -122,7 +123,7 @@ def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Edit
 
 def _spans_to_edit(task: Tagging, chosen: Candidate) -> Editable:
     """A guess has the form of a span, so it can be copied."""
-    found = task.describe(chosen.item, chosen.output).result["entities"]
+    found = task.answers([chosen.item], [chosen.output]).results()[0]["entities"]
     guess = [{name: it[name] for name in ("start", "end", "text", "label")} for it in found]
     given = chosen.item.record.cells.get("spans")
     spans = {"spans": None if _is_among({"", "[]"}, given) else given}
@@ -137,7 +138,7 @@ def _cell(cells: Cells, name: str) -> tuple[str, Any]:
 
 def _label_columns(task: TextModel, chosen: Sequence[Candidate]) -> list[str]:
     """Use those that the model was trained from, or else one with nothing but its labels."""
-    if remembered := (task.columns or {}).get("label"):
+    if remembered := (task.codec.columns or {}).get("label"):
         return task.target.labels if remembered[1:] else remembered
     usual, known = list(map(plain_name, LABEL_NAMES)), {"", *task.target.labels}
     for name in chosen[0].item.record.cells:
@@ -153,28 +154,27 @@ def _is_among(gaps: set[str], value: Any) -> bool:
 
 def _distinct(task: Any, pool: Source, reading: Reading) -> Iterator[tuple[int, Any, bool]]:
     """Yield the first row with each text: its number, itself, and whether the model learned it."""
-    seen = set()
-    for row, item in enumerate(task.read(pool, reading), 1):
+    seen, model = set(), task.predictor()
+    for row, item in enumerate(task.codec.read(pool, reading), 1):
         digest = hashlib.blake2b(ascii(sameness(item)).encode(), digest_size=12).digest()
         if item.text.strip() and digest not in seen:
             seen.add(digest)
-            yield row, item, task.has_learned(EncodedText([], item), guessed=False)
+            yield row, item, model.has_learned(item, guessed=False)
 
 
 def _candidates(task: Any, rows: Iterator[tuple[int, Any]], total: int) -> Iterator[Candidate]:
-    tally, target = Counter[str](), getattr(task, "target", None)
+    tally, target = Tally(task.codec), getattr(task, "target", None)
     with track("Reading the texts") as update:
         for done in range(0, total, _TEXTS_AT_ONCE):
             chunk = list(islice(rows, _TEXTS_AT_ONCE))
-            examples = [task.encode_one(item) for _, item in chunk]
-            tally = sum(map(task.tally, examples), tally)
+            examples = task.encode([item for _, item in chunk], tally)
             for at, states in _head_inputs(task, examples):
                 outputs = task.head(states)  # of a tagger, the least sure word decides
                 score, output = float(uncertainty(target, outputs).max()), outputs.cpu()
                 state = states.mean(dim=0).cpu()
                 yield Candidate(score, *chunk[at], state, output[0] if target else output)
             update((done + len(chunk)) / total, "")
-    task.report(tally, total)
+    tally.report()
 
 
 def _head_inputs(task: TextModel | Tagging, examples: list[Any]) -> Iterator[tuple[int, Tensor]]:

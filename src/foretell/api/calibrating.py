@@ -1,4 +1,4 @@
-"""A promised accuracy: finding a classifier's threshold, and storing it in the run."""
+"""A promised accuracy: finding a classifier's threshold, and storing it in its folder."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
 
 from foretell.analysis.answers import require_known_names
 from foretell.analysis.calibration import (
@@ -21,20 +20,22 @@ from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY
 from foretell.api.model import Model
 from foretell.changes import changed, recorded
-from foretell.checkpoints import folder as runs
 from foretell.data.classes import listed, renamed
 from foretell.data.splits import checksum
+from foretell.data.text.records import Text
 from foretell.errors import InputError
-from foretell.metrics.intervals import Values
-from foretell.nn.memory import memory_remedy
+from foretell.limits import memory_remedy
+from foretell.metrics.scores import Flags
 from foretell.options import Framing, Reading
 from foretell.options.group import PathName
 from foretell.options.tasks import Calibrate
-from foretell.predict.gate import Gate, Mask
+from foretell.predict.gate import Gate
+from foretell.predict.labels import ClassLabel, answer_metrics
+from foretell.predict.predictor import Predictor
+from foretell.predict.text import Parts, TextCodec
 from foretell.progress import shown, warn
-from foretell.runs.learned import fingerprint
-from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.targets import OneClass, answer_metrics
+from foretell.runs.description import is_run
+from foretell.runs.learned import Fingerprints, fingerprint
 
 
 @takes(Calibrate)
@@ -47,22 +48,24 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
     check_data(options, options.data)
     model, reading = model if isinstance(model, Model) else Model(model), options.part(Reading)
     with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
-        run, folder = _finished_classifier(model), Path(model._name).expanduser()
-        labelling, rows = model._labelled(options.data, "classify", Framing(), reading)
-        task = cast(TextModel, labelling)
-        target = cast(OneClass, task.target)
-        require_known_names(task, rows, reading)
+        _require_finished_classifier(model)
+        predictor, rows = model._labelled(options.data, "classify", Framing(), reading)
+        codec = cast(TextCodec, predictor.codec)
+        target = cast(ClassLabel, codec.label_type)
+        require_known_names(codec, rows, reading)
         abstains = _abstaining_classes(target.labels, reading)
-        _require_record_or_word(run, rows, has_word=options.new_rows)
+        if not predictor.learned.knows_training_rows("classify"):
+            _require_word(model, rows, has_word=options.new_rows)
 
         # In an order of their own, so that the file's order cannot change even the rounding.
-        rows.sort(key=lambda row: (row.item.parts, row.item.target))
-        keys = np.array([fingerprint(row.item.text, task.name) for row in rows])
-        is_new = _new_rows(task, rows)
+        rows.sort(key=lambda row: (row.parts, row.target))
+        keys = np.array([fingerprint(row.text, "classify") for row in rows])
+        is_new = _new_rows(predictor, rows)
         different_texts = len(set(keys[is_new]))
         if target.gate is None:  # otherwise a refusal has to run the model, to test that gate
             require_enough(different_texts, options.target)
-        traffic = Traffic(*_answers(task, rows), keys, is_new)
+        outputs, wanted = np.array(predictor.outputs(rows)), target.classes_of(rows)
+        traffic = Traffic(target.logits(outputs), target.likeliest(outputs) == wanted, keys, is_new)
         try:
             require_enough(different_texts, options.target)
             gate, answered, bound = calibrated(traffic, options.target, abstains)
@@ -70,15 +73,11 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
             raise InputError(f"{refusal}{_standing_promise(target.gate, traffic)}") from None
 
         gate = replace(gate, none_label=reading.none_label)
-        settings = run.task_settings | {"calibration": asdict(gate)}
-        learned = run.learned.with_calibration(keys.tolist())
-        if model._name:
-            runs.save_settings(folder, replace(run, task_settings=settings, learned=learned))
-        run.task_settings, run.learned = settings, learned
+        _store(model, gate, keys)
         if gate.threshold <= (LEAST_STEP if abstains else 0):
             _warn_of_no_threshold(gate)
         earlier = model._warn_of_earlier_folders()
-    wanted = np.array([row.item.target for row in rows])[is_new]
+    wanted = wanted[is_new]
     return {
         "target": options.target,
         "confidence": CONFIDENCE,
@@ -92,20 +91,29 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
     }
 
 
-def _new_rows(task: TextModel, rows: Sequence[EncodedText]) -> Mask:
+def _new_rows(predictor: Predictor[Text, Parts], rows: Sequence[Text]) -> Flags:
     """A text that the model read with no label is new: its label was never shown."""
-    is_new = np.array([not task.has_learned(row, guessed=False) for row in rows])
+    is_new = np.array([not predictor.has_learned(row, guessed=False) for row in rows])
     if count := int((~is_new).sum()):
         message = f"Leaving out {count:,} rows that the model has learned, except as a last check."
         changed("rows_left_out", count, message)
     return is_new
 
 
-def _answers(task: TextModel, rows: Sequence[EncodedText]) -> tuple[Values, Mask]:
-    """Return the logits [N, C], and whether each row's likeliest class is right."""
-    target, outputs = cast(OneClass, task.target), torch.stack(task.infer(rows))
-    right = target.likeliest(outputs) == target.wanted([row.item for row in rows])
-    return target.logits(outputs).numpy(), right.numpy()
+def _store(model: Model, gate: Gate, keys: Fingerprints) -> None:
+    """A run also keeps the `keys` of the rows, so that they count as seen."""
+    settings = model._task_settings | {"calibration": asdict(gate)}
+    if model._export:
+        model._export.store_settings(settings)
+        return
+    from foretell.checkpoints.folder import save_settings  # which needs PyTorch
+
+    run = model._checkpoint
+    learned = run.learned.with_calibration(keys.tolist())
+    if model._name:
+        folder = Path(model._name).expanduser()
+        save_settings(folder, replace(run, task_settings=settings, learned=learned))
+    run.task_settings, run.learned = settings, learned
 
 
 def _abstaining_classes(labels: Sequence[str], reading: Reading) -> list[int]:
@@ -122,12 +130,10 @@ def _abstaining_classes(labels: Sequence[str], reading: Reading) -> list[int]:
     return [at for at, name in enumerate(names) if name == reading.none_label]
 
 
-def _require_record_or_word(
-    run: runs.Checkpoint, rows: Sequence[EncodedText], *, has_word: bool
-) -> None:
-    if run.learned.knows_training_rows(run.task):
-        return
-    if checksum(row.item for row in rows) == run.origin.checksums.get("training data"):
+def _require_word(model: Model, rows: Sequence[Text], *, has_word: bool) -> None:
+    """With no record of a model's rows, only the user can say that these are new."""
+    checksums = {} if model._export else model._checkpoint.origin.checksums
+    if checksum(rows) == checksums.get("training data"):
         raise InputError("The model was trained on these rows. Give others.")
     if not has_word:
         raise InputError(
@@ -162,16 +168,18 @@ def _warn_of_no_threshold(gate: Gate) -> None:
     )
 
 
-def _finished_classifier(model: Model) -> runs.Checkpoint:
+def _require_finished_classifier(model: Model) -> None:
     name = model._name or "This model"
-    is_elsewhere = model._name and not runs.is_run(Path(name).expanduser())
-    if is_elsewhere or model._checkpoint.origin.exported:
-        raise InputError(f"{name} is no run folder, so it cannot store a threshold. Give a run.")
-    if model.task != "classify" or model._checkpoint.task_settings.get("multi_label"):
+    is_elsewhere = model._name and not is_run(Path(name).expanduser())
+    if not model._export and (is_elsewhere or model._checkpoint.origin.exported):
+        raise InputError(
+            f"{name} is no run folder, so it cannot store a threshold. "
+            "Give a run, or an ONNX export."
+        )
+    if model.task != "classify" or model._task_settings.get("multi_label"):
         raise InputError(
             f"calibrate needs a classifier that gives each text one label, and {name} is not one. "
             "For several labels, choose or tag, pick a --threshold from the table that eval prints."
         )
-    if (run := model._checkpoint).summary is None:
+    if not model._export and model.summary is None:
         raise InputError(f"The training of {name} has not finished. Finish it with --resume.")
-    return run

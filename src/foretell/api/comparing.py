@@ -11,7 +11,6 @@ from foretell.analysis.compare import (
     Trial,
     comparison,
     labelling_trial,
-    language_trial,
     require_alike,
 )
 from foretell.api.data import check_data
@@ -22,7 +21,7 @@ from foretell.changes import recorded
 from foretell.errors import InputError
 from foretell.files.documents import Documents
 from foretell.files.tables import Source, name_of, rereadable
-from foretell.nn.memory import memory_remedy
+from foretell.limits import memory_remedy
 from foretell.options import Framing, Reading
 from foretell.options.group import PathName
 from foretell.options.tasks import AnyEvaluate, Compare
@@ -66,7 +65,10 @@ def compare(
     check_data(options, data)
     path = None if options.report is None else check_report(options.report)
     asked, trials = options.part(AnyEvaluate, rereadable(data)), []
-    rivals = [Model(it, device=options.device, precision=options.precision) for it in names]
+    rivals = [
+        Model(it, device=options.device, precision=options.precision, threads=options.threads)
+        for it in names
+    ]
     with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
         task, settings = _one_task(rivals, asked)
         labels = Names(asked.part(Reading), settings)
@@ -87,14 +89,16 @@ def compare(
 
 def _trial(model: Model, task: str, asked: AnyEvaluate, labels: Names) -> Trial:
     if task == "lm":
+        from foretell.analysis.language_trial import language_trial  # which needs PyTorch
+
         language = model._language_model()
         documents = Documents(asked.data, labels.reading, remembered=language.text_column)
         return language_trial(language, list(documents))
     if labels.reading.none_label is not None:  # only then does a stored threshold apply
         model._require_calibrated_framing(asked.part(Framing), "leave out --none-label")
     data = model._with_class_names(asked.data, task)
-    labelling = model._labelling(task, asked.part(Framing), labelled=(data, labels.reading))
-    return labelling_trial(labelling, data, labels)
+    predictor = model._predictor(task, asked.part(Framing), labelled=(data, labels.reading))
+    return labelling_trial(predictor, data, labels)
 
 
 def _one_task(models: Sequence[Model], asked: AnyEvaluate) -> tuple[str, list[dict[str, Any]]]:
@@ -102,8 +106,8 @@ def _one_task(models: Sequence[Model], asked: AnyEvaluate) -> tuple[str, list[di
     tasks, settings = {}, []
     for model in models:
         own = replace(asked, rename=None, none_label=None) if model.task == "tag" else asked
-        task, run = model._checked(own), model._stored.description
-        settings.append(run["task_settings"] if run and task == model.task else {})
+        task = model._checked(own)
+        settings.append(model._task_settings if task == model.task else {})
         several = settings[-1].get("multi_label")
         tasks[f"{task} with several labels" if several else task] = model._name
     if len(tasks) > 1:

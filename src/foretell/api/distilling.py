@@ -37,14 +37,12 @@ def distill(model: PathName | Model, options: Distill) -> Model:
     _check(teacher, options)
 
     def job(stored: Checkpoint | None) -> Job:
-        if options.data is None:
-            labelling, examples = teacher._labelling(task, Framing()), list[Any]()
-        else:
-            labelling, examples = teacher._labelled(options.data, task, Framing(), reading)
+        labelling, items = teacher._labelling(task, Framing()), list[Any]()
+        if options.data is not None:
+            items = labelling.codec.labelled(teacher._with_class_names(options.data, task), reading)
         size = sum(it.nbytes for it in labelling.parameters())
         if teacher._name and (file := Path(teacher._name, WEIGHTS).expanduser()).exists():
             size = file.stat().st_size  # which may be in half precision
-        items = [it.item for it in examples]
         student = prepare(labelling, items, options, size / 1e6, stored, teacher._name or None)
         if stored and stored.summary:  # it has finished, and may have a threshold of its own
             return student

@@ -19,7 +19,7 @@ from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
 from foretell.files.several import as_files
 from foretell.files.tables import Source, rereadable
-from foretell.nn.memory import memory_remedy
+from foretell.limits import memory_remedy
 from foretell.options import Reading, Training
 from foretell.options.calls import Review, Suggest
 from foretell.options.group import PathName
@@ -91,7 +91,7 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
         pool = rereadable(options.unlabelled)
         chosen = suggesting.suggest(task, pool, options.count, reading)
         if reading.where:  # a row keeps its number in the file
-            every = enumerate(task.read(pool, replace(reading, where=None)), 1)
+            every = enumerate(task.codec.read(pool, replace(reading, where=None)), 1)
             numbers = {item.record.where: number for number, item in every}
             chosen = [pick._replace(row=numbers[pick.item.record.where]) for pick in chosen]
         if out is not None:

@@ -1,19 +1,33 @@
-"""What every part of a model works from: a checkpoint, as its own task or as a language model."""
+"""What every part of a model works from: a checkpoint in PyTorch, or an ONNX export.
+
+An export needs no PyTorch, so whatever does is imported where it is used.
+"""
+
+from __future__ import annotations
 
 import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from foretell.checkpoints import folder as runs
-from foretell.checkpoints.loading import StoredModel, load_for_use, made_ready, with_all_layers
+from foretell.checks import check_number
+from foretell.engines.export import OnnxExport
 from foretell.errors import InputError
-from foretell.options import Device, Precision
-from foretell.options.group import PathName as PathName
-from foretell.tasks.bases import DECODER
-from foretell.tasks.lm.model import LanguageModelling
-from foretell.training.devices import pick_device
+from foretell.files.tables import Source
+from foretell.options import Device, Framing, Precision, Reading
+from foretell.options.group import PathName
+from foretell.options.training import DECODER
+from foretell.options.wording import in_python
+from foretell.predict.predictor import Predictor
+from foretell.runs.onnx_folder import is_onnx_export
+from foretell.runs.schema import Json
+
+if TYPE_CHECKING:
+    from foretell.checkpoints.folder import Checkpoint
+    from foretell.checkpoints.loading import StoredModel
+    from foretell.tasks.labelling import Labelling
+    from foretell.tasks.lm.model import LanguageModelling
 
 LESS_MEMORY = "Lower --max-tokens or --context, or use --device cpu"
 
@@ -21,58 +35,128 @@ LESS_MEMORY = "Lower --max-tokens or --context, or use --device cpu"
 class Loaded:
     _TASK: ClassVar[str | None] = None  # what a model of this class does
 
+    @in_python()
     def __init__(
         self,
-        model: PathName | runs.Checkpoint,
+        model: PathName | Checkpoint,
         *,
         device: Device = "auto",
         precision: Precision = "fp32",
+        threads: int | None = None,
     ) -> None:
         """Only name a model. The first call reads it, once that call's arguments prove sound."""
-        self._held = model if isinstance(model, runs.Checkpoint) else None  # once read or trained
-        self._name = "" if isinstance(model, runs.Checkpoint) else os.fspath(model)
-        self._device, self._precision = pick_device(device, precision), precision
+        check_number("threads", threads, least=1, most=4096, whole=True)
+        self._held: Checkpoint | None = None  # once read or trained
+        self._name, self._precision, self._threads = "", precision, threads
+        if isinstance(model, str | os.PathLike):
+            self._name = os.fspath(model)
+        elif hasattr(model, "backbone"):
+            self._held = model
+        else:
+            raise InputError(f"Name a model by its folder or hub name, not by {model!r:.80}.")
         self._log: list[dict[str, Any]] = []
         self._specimen = ""  # a text for the report's attention maps
         self._written: list[Path] = []  # the folders that `save` and `export` have made of it
+        self._export: OnnxExport | None = None
+        if self._name and is_onnx_export(folder := Path(os.path.expanduser(self._name))):
+            _refuse_hardware(self._name, device, precision)
+            self._export = OnnxExport(folder, threads)
+        else:
+            from foretell.training.devices import limit_threads, pick_device
+
+            self._device = pick_device(device, precision)
+            limit_threads(threads)
 
     @property
     def task(self) -> str:
         """What it was trained for. A pretrained model's task is "lm"."""
+        if self._export:
+            return self._export.description.task
         if self._held:
             return self._held.task
         return self._stored.description["task"] if self._stored.description else "lm"
 
     @property
     def summary(self) -> dict[str, Any] | None:
-        """What `foretell train --json` printed for it; None if pretrained or unfinished."""
-        return (self._held or self._checkpoint).summary
+        """What `foretell train --json` printed for it; None if it is no finished run."""
+        return None if self._export else (self._held or self._checkpoint).summary
+
+    @property
+    def _task_settings(self) -> Json:
+        """These need no weights."""
+        if self._export:
+            return self._export.description.task_settings
+        if self._held:
+            return self._held.task_settings
+        return self._stored.description["task_settings"] if self._stored.description else {}
+
+    def _read(self) -> None:
+        if self._export:
+            self._require_own_task()
+            self._export.predictor(Framing())
+        else:
+            _ = self._checkpoint
+
+    def _predictor(
+        self, task: str, framing: Framing, labelled: tuple[Source, Reading] | None = None
+    ) -> Predictor[Any, Any]:
+        """Return the model's own task, or one that it answers zero-shot."""
+        if self._export and task == self.task:
+            return self._export.predictor(framing)
+        return self._labelling(task, framing, labelled).predictor()
+
+    def _labelling(
+        self, task: str, framing: Framing, labelled: tuple[Source, Reading] | None = None
+    ) -> Labelling[Any, Any]:
+        checkpoint = self._checkpoint if task == self.task else self._with_all_layers
+        from foretell.tasks.spec import asked_of
+
+        return asked_of(checkpoint, task, framing, labelled)
 
     @cached_property
     def _stored(self) -> StoredModel:
+        self._refuse_export()
+        from foretell.checkpoints.loading import StoredModel
+
         return StoredModel(self._name)  # which fetches no weights
 
     @cached_property
-    def _checkpoint(self) -> runs.Checkpoint:
+    def _checkpoint(self) -> Checkpoint:
+        self._refuse_export()
+        from foretell.checkpoints.folder import load_log
+        from foretell.checkpoints.loading import load_for_use, made_ready
+
         if self._held:
             with suppress(InputError):  # frozen weights work in half precision too, if slower
                 made_ready(self._held, self._held.backbone.transformer.device, self._precision)
         else:
-            if self._TASK == "lm":
-                self._require_decoder()
-            elif self._TASK and self._TASK != self.task:
-                kind = f"is for {self.task}, not {self._TASK}"
-                if self.task == "lm":  # as a published encoder is too
-                    kind = f"has not been trained to {self._TASK}"
-                raise InputError(f"{self._name} {kind}. Use foretell.load.")
+            self._require_own_task()
             self._held = load_for_use(self._name, self._device, self._precision)
             with suppress(InputError, OSError):  # a model works without its log
-                self._log = runs.load_log(Path(self._name).expanduser())
+                self._log = load_log(Path(self._name).expanduser())
         self._held.backbone.transformer.eval()
         return self._held
 
+    def _refuse_export(self) -> None:
+        if self._export:
+            raise InputError(
+                f"{self._name} is an export for ONNX Runtime, which can only predict for its own "
+                "task, evaluate, calibrate and serve. Give the run that it came from."
+            )
+
+    def _require_own_task(self) -> None:
+        if self._TASK == "lm":
+            self._require_decoder()
+        elif self._TASK and self._TASK != self.task:
+            kind = f"is for {self.task}, not {self._TASK}"
+            if self.task == "lm":  # as a published encoder is too
+                kind = f"has not been trained to {self._TASK}"
+            raise InputError(f"{self._name} {kind}. Use foretell.load.")
+
     @property
     def _is_decoder(self) -> bool:
+        if self._export:
+            return False
         return (self._held.backbone.transformer if self._held else self._stored).config.causal
 
     def _require_decoder(self) -> None:
@@ -92,12 +176,26 @@ class Loaded:
         )
 
     @cached_property
-    def _with_all_layers(self) -> runs.Checkpoint:
-        return with_all_layers(self._checkpoint)
+    def _with_all_layers(self) -> Checkpoint:
+        checkpoint = self._checkpoint
+        from foretell.checkpoints.loading import with_all_layers
+
+        return with_all_layers(checkpoint)
 
     def _language_model(self) -> LanguageModelling:
         self._require_decoder()
+        from foretell.tasks.lm.model import LanguageModelling
+
         settings = self._checkpoint.task_settings if self.task == "lm" else {}
         model = LanguageModelling.restore(self._with_all_layers.backbone, settings)
         model.learned = self._checkpoint.learned
         return model
+
+
+def _refuse_hardware(name: str, device: Device, precision: Precision) -> None:
+    if device not in ("auto", "cpu"):
+        raise InputError(f"{name} runs in ONNX Runtime on the CPU. Leave out --device.")
+    if precision not in ("auto", "fp32"):
+        raise InputError(
+            f"{name} keeps the precision that it was exported in. Leave out --precision."
+        )

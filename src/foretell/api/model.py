@@ -1,4 +1,9 @@
-"""What a model of any task can do: be opened, shown, saved and exported."""
+"""What a model of any task can do: be opened, shown, saved and exported.
+
+An ONNX export needs no PyTorch, so whatever does is imported where it is used.
+"""
+
+from __future__ import annotations
 
 import html
 from collections.abc import Iterator, Sequence
@@ -17,21 +22,22 @@ from foretell.api.data import check_data
 from foretell.api.keywords import in_python
 from foretell.api.loaded import Loaded
 from foretell.api.predicting import Predicting
-from foretell.checkpoints import folder as runs
 from foretell.checks import check_choice, check_number
 from foretell.data.text.records import read_texts
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file
-from foretell.inference.embedding import embed
-from foretell.nn.memory import memory_remedy
+from foretell.limits import memory_remedy
 from foretell.options import Device, ExportPrecision, Format, Precision, Reading
 from foretell.options.calls import Loading
 from foretell.options.group import PathName, Source
 from foretell.progress import shown, warn
-from foretell.reports.attention import SUFFIXES, Attention, attention_in
-from foretell.reports.run import write_report
 from foretell.runs import atomic
+from foretell.runs.description import is_run, without_quotes
 from foretell.runs.schema import Origin
+
+if TYPE_CHECKING:
+    from foretell.checkpoints.folder import Checkpoint
+    from foretell.reports.attention import Attention
 
 _LABELS_SHOWN = 8
 
@@ -50,13 +56,21 @@ class Model(Predicting):
         *,
         device: Device = "auto",
         precision: Precision = "fp32",
+        threads: int | None = None,
         progress: bool = False,
     ) -> Self:
         """As `foretell.load`, but return a model of this class, or refuse."""
         with in_python(Loading, model), shown(progress):
-            loaded = cls(model, device=device, precision=precision)
-            _ = loaded._checkpoint
+            loaded = cls(model, device=device, precision=precision, threads=threads)
+            loaded._read()
         return loaded
+
+    @classmethod
+    def _like(cls, other: Model) -> Self:
+        """Return the same model as one of this class, with whatever has been read of it."""
+        model = cls.__new__(cls)
+        vars(model).update(vars(other))
+        return model
 
     @in_python()
     @memory_remedy("Give a shorter text")
@@ -74,6 +88,9 @@ class Model(Predicting):
         A classifier reads the text as it does to predict; `pair` is its second text, if it has one.
         With `out`, also write that file, as `Attention.save` does with `layer` and `head`.
         """
+        self._refuse_export()
+        from foretell.reports.attention import SUFFIXES, attention_in
+
         if out is not None:
             check_new_file(out, SUFFIXES)
         elif (layer, head) != (None, None):
@@ -93,6 +110,9 @@ class Model(Predicting):
 
         A sentence-transformers model gives its own vectors, and a run the mean of its last states.
         """
+        self._refuse_export()
+        from foretell.inference.embedding import embed
+
         check_number("max_tokens", max_tokens, least=1, whole=True)
         check_data(reading := Reading(text_column=text_column), texts)
         run, paired = self._checkpoint.task_settings, False if text_column else None
@@ -108,6 +128,10 @@ class Model(Predicting):
     @in_python()
     def save(self, folder: PathName) -> None:
         """Write the model and its report as a new run folder, which `load` opens."""
+        self._refuse_export()
+        from foretell.checkpoints import folder as runs
+        from foretell.reports.run import write_report
+
         path, checkpoint = Path(folder).expanduser(), self._held or self._checkpoint
         if checkpoint.summary is None:
             name = self._name or "This model"
@@ -115,11 +139,13 @@ class Model(Predicting):
         if "teacher" in checkpoint.summary:  # as it was before it was used
             checkpoint.backbone.halve_tables()
         with atomic.claimed(path):
-            if runs.is_run(path):
+            if is_run(path):
                 raise InputError(f"{path} already holds a run. Choose another folder.")
             runs.check_destination(path, replace=False)
             runs.save(path, checkpoint, self._log)
             write_report(path, checkpoint, self._log, self._specimen)
+        if not checkpoint.backbone.transformer.blocks:  # its tables are quicker in fp32
+            checkpoint.backbone.transformer.float()
         self._written.append(path.resolve())
 
     @in_python()
@@ -131,6 +157,7 @@ class Model(Predicting):
         precision: ExportPrecision = "fp32",
     ) -> None:
         """Write the model to a new folder for transformers, ONNX Runtime or llama.cpp."""
+        self._refuse_export()
         check_choice("--format", format, Format)
         check_choice("--precision", precision, ExportPrecision)
         if self.task == "lm":
@@ -145,7 +172,7 @@ class Model(Predicting):
         folders = [str(path) for path in dict.fromkeys(self._written) if path.exists()]
         for folder in folders:
             remedy = "export the model again, to a new folder"
-            if runs.is_run(Path(folder)):
+            if is_run(Path(folder)):
                 remedy = f"call foretell.calibrate({folder!r}, data) with the same arguments"
             warn(
                 f"{folder!r} was written earlier, and lacks this threshold. To store it, {remedy}."
@@ -153,7 +180,7 @@ class Model(Predicting):
         return folders
 
     @contextmanager
-    def _unquantised(self) -> Iterator[runs.Checkpoint]:
+    def _unquantised(self) -> Iterator[Checkpoint]:
         transformer = self._checkpoint.backbone.transformer
         in_use = transformer.precision
         try:
@@ -173,23 +200,27 @@ class Model(Predicting):
 
     def __getstate__(self) -> dict[str, object]:
         """Return the model on the CPU, with no text of the data and no tie to a folder."""
+        if self._export:
+            return {"folder": self._export.folder, "threads": self._threads}
         # int8 kernels do not pickle, so the copy makes its own when it is first used.
         with self._unquantised() as checkpoint:
             held = deepcopy(checkpoint)
         held.backbone.transformer.cpu()
         held.head = {name: weight.cpu() for name, weight in held.head.items()}
-        held.summary = runs.without_quotes(held.summary)
-        origin = runs.without_quotes(msgspec.to_builtins(held.origin))  # a probe lists mistakes too
+        held.summary = without_quotes(held.summary)
+        origin = without_quotes(msgspec.to_builtins(held.origin))  # a probe lists mistakes too
         held.origin = msgspec.convert(origin, Origin)
         return {
             "_held": held,
             "_device": self._device,
             "_precision": self._precision,
-            "_log": runs.without_quotes(self._log),
+            "_log": without_quotes(self._log),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A model that was on a GPU takes whichever this machine has, or else the CPU."""
+        if "folder" in state:
+            return Loaded.__init__(self, state["folder"], threads=state["threads"])
         device: Device = "cpu" if state["_device"].type == "cpu" else "auto"
         Loaded.__init__(self, state["_held"], device=device, precision=state["_precision"])
         state["_held"].backbone.transformer.to(self._device)
@@ -197,11 +228,13 @@ class Model(Predicting):
 
     def _facts(self) -> dict[str, object]:
         facts: dict[str, object] = {"name": self._name}
+        if self._held or self._export:
+            facts["labels"] = self.labels if len(self.labels) <= _LABELS_SHOWN else len(self.labels)
+        if self._export:
+            facts["weights"] = self._export.description.parameters
         if self._held:
-            labels = self._held.task_settings.get("labels", []) if self.task != "regress" else []
             transformer, summary = self._held.backbone.transformer, self._held.summary or {}
             facts |= {
-                "labels": labels if len(labels) <= _LABELS_SHOWN else len(labels),
                 "base": summary.get("settings", {}).get("base"),
                 "examples": summary.get("examples"),
                 "weights": sum(it.numel() for it in transformer.parameters()),

@@ -4,7 +4,11 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
+
+import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
 
 from foretell.analysis.answers import require_known_names
 from foretell.analysis.evaluation import evaluation
@@ -14,37 +18,53 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY, Loaded
 from foretell.changes import recorded
-from foretell.checkpoints.folder import is_run
-from foretell.checks import flag
+from foretell.checks import flag, refuse_unused
 from foretell.data.choose.records import read_questions
+from foretell.data.text.records import Text
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import beside, rows_saved_to
 from foretell.files.tables import Source, as_path, name_of, rereadable
-from foretell.nn.memory import memory_remedy
+from foretell.limits import memory_remedy
+from foretell.metrics.intervals import Values
+from foretell.metrics.scores import ALL_MISTAKES, MISTAKES
 from foretell.options import Framing, Reading
-from foretell.options.tasks import EVALUATE, PREDICT, AnyEvaluate, AnyPredict, require_honoured
+from foretell.options.tasks import (
+    EVALUATE,
+    PREDICT,
+    TITLES,
+    WITH_CLASSES,
+    AnyArray,
+    AnyEvaluate,
+    AnyPredict,
+    require_honoured,
+)
+from foretell.options.wording import in_python
+from foretell.predict.answers import Answers, ClassAnswers
+from foretell.predict.choice import ChoiceAnswers
+from foretell.predict.predictor import Predictor
+from foretell.predict.text import TextCodec
 from foretell.progress import notify, shown
-from foretell.reports.results import check_report, write_evaluation
-from foretell.tasks import spec_of
-from foretell.tasks.labelling import Labelling
-from foretell.tasks.spec import asked_of
-from foretell.training.objective import ALL_MISTAKES, MISTAKES
+from foretell.runs.description import is_run
+from foretell.runs.schema import Json
 
-if TYPE_CHECKING:
-    from foretell.tasks.text.model import TextModel
+_ZERO_SHOT = "classify", "choose"  # the tasks that a language model can answer untrained
 
 
 class Predicting(Loaded):
+    _kept: tuple[Json, Predictor[Any, Any]] | None = None  # with the settings that it was made for
+
     @takes(AnyEvaluate)
     def evaluate(self, options: AnyEvaluate) -> dict[str, Any]:
         """Return the metrics on labelled data or text, as `foretell eval --json` prints them."""
+        from foretell.reports.results import check_report, write_evaluation  # Jinja loads slowly
+
         path = None if options.report is None else check_report(options.report)
         column = None if options.group_by is None else str(options.group_by)
         data, framing, reading = options.data, options.part(Framing), options.part(Reading)
         with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
             if (task := self._checked(options)) == "lm":
-                model, settings = self._language_model(), self._checkpoint.task_settings
+                model, settings = self._language_model(), self._task_settings
                 windowing = {"window": options.window, "stride": options.stride}
                 if column is None:
                     metrics = model.evaluate(data, reading, **windowing)
@@ -55,16 +75,17 @@ class Predicting(Loaded):
             else:
                 if options.threshold is None:
                     self._require_calibrated_framing(framing)
-                labelling, examples = self._labelled(data, task, framing, reading)
+                predictor, items = self._labelled(data, task, framing, reading)
+                settings = predictor.codec.stored()
                 if task == "classify":
-                    self._require_known_names(cast("TextModel", labelling), examples, reading)
-                settings = labelling.settings()
-                if options.threshold is not None:
-                    cast("TextModel", labelling).target.use_threshold(options.threshold)
-                metrics = evaluation(labelling, examples, column, ALL_MISTAKES if path else None)
+                    codec = cast(TextCodec, predictor.codec)
+                    self._require_known_names(codec, items, reading)
+                    if options.threshold is not None:
+                        codec.label_type.use_threshold(options.threshold)
+                metrics = evaluation(predictor, items, column, ALL_MISTAKES if path else None)
             metrics |= changes.as_result()
             if path:
-                names = {"title": spec_of(task).title, "data": name_of(data), "model": self._name}
+                names = {"title": TITLES[task], "data": name_of(data), "model": self._name}
                 write_evaluation(path, metrics, task=task, settings=settings, **names)
                 notify(f"The report is {path}.")
                 del metrics.get("mistakes", [])[20 if task == "tag" else MISTAKES :]
@@ -78,31 +99,92 @@ class Predicting(Loaded):
         Each has `label` and `probabilities`; for "regress" `value`, and for "tag" `tokens`,
         `labels` and any `entities`. `explain` adds `words`, with the `effect` of each.
         """
-        return list(self._predictions(self._checked(options), options))
+        return list(self._results(self._checked(options), options))
 
     @takes(AnyPredict)
     def predict_each(self, options: AnyPredict) -> Iterator[dict[str, Any]]:
         """As `predict`, but yield them. `out` is written after the last.
 
-        The data is read twice. Memory stays constant, but for a generator, which has to be kept.
+        Memory stays constant, but for a generator, which has to be kept.
         """
-        return self._predictions(self._checked(options), options)
+        return self._results(self._checked(options), options)
 
-    def _predictions(self, task: str, options: AnyPredict) -> Iterator[dict[str, Any]]:
-        data, reading = options.data, options.part(Reading)
+    @takes(AnyArray)
+    def predict_labels(self, options: AnyArray) -> NDArray[Any]:
+        """Return the answers alone, as an array [N] in input order. It is the quickest call.
+
+        A class is a string, or None below a threshold and for an empty text. Several labels, or a
+        text's tags, are a list. A regressor gives floats, with NaN for an empty text.
+        """
+        asked = options.part(AnyPredict, options.data)
+        task = self._checked(asked)
+        labels = [answers.labels for answers in self._answers(task, asked)]
+        return np.concatenate([np.empty(0, float if task == "regress" else object), *labels])
+
+    @takes(AnyArray)
+    def predict_proba(self, options: AnyArray) -> Values:
+        """Return the probabilities as an array [N, C], with a column for each of `labels`.
+
+        An empty text has NaN. For "choose", an option that a question lacks has 0.
+        """
+        refuse_unused(options, ["threshold"], "it changes no probability")
+        asked = options.part(AnyPredict, options.data)
+        if (task := self._checked(asked)) not in ("classify", "choose"):
+            raise InputError(
+                f"A model for {task} gives no probability for each class. Use predict."
+            )
+        found = cast(Iterator[ClassAnswers | ChoiceAnswers], self._answers(task, asked))
+        parts = [answers.probabilities for answers in found]
+        width = max((part.shape[1] for part in parts), default=len(self.labels))
+        joined, row = np.zeros((sum(map(len, parts)), width)), 0
+        for part in parts:
+            joined[row : row + len(part), : part.shape[1]] = part
+            row += len(part)
+        return joined
+
+    @property
+    @in_python()
+    def labels(self) -> list[str]:
+        """A classifier's classes, in the order of `predict_proba`'s columns, or a tagger's tags."""
+        return list(self._task_settings.get("labels", []))
+
+    @takes(AnyPredict)
+    def _write_predictions(self, options: AnyPredict) -> None:
+        """Only write `out`, which needs no dict for each row."""
+        deque(self._answers(self._checked(options), options), maxlen=0)
+
+    def _results(self, task: str, options: AnyPredict) -> Iterator[dict[str, Any]]:
+        for answers in self._answers(task, options):
+            yield from answers.results(options.top_k)
+
+    def _answers(self, task: str, options: AnyPredict) -> Iterator[Answers]:
+        """Yield the answers a chunk at a time, and write any `out` after the last."""
+        data, reading, threshold = options.data, options.part(Reading), options.threshold
         with shown(options.progress), rows_saved_to(options.out) as add, memory_remedy(LESS_MEMORY):
-            if options.threshold is None:
-                self._require_calibrated_framing(options.part(Framing))
-            labelling = self._labelling(task, options.part(Framing))
-            labelling.threshold = options.threshold
+            framing = options.part(Framing)
+            if threshold is None:
+                self._require_calibrated_framing(framing)
+            predictor = self._kept_predictor(task, framing)
             if options.explain:
-                predictions = explained(cast("TextModel", labelling), data, reading)
+                chunks = explained(predictor, data, reading, threshold)
             else:
-                predictions = labelling.predict(data, reading)
-            for it in predictions:
+                chunks = predictor.predict(data, reading, threshold)
+            for chunk, answers in chunks:
                 if options.out is not None:
-                    add(beside(it.cells, it.columns))
-                yield it.result
+                    columns = answers.columns(options.top_k)
+                    for cells, *values in zip(chunk.cells, *columns.values(), strict=True):
+                        added = zip(columns, values, strict=True)
+                        add(beside(cells, {name: it for name, it in added if it is not UNSET}))
+                yield answers
+
+    def _kept_predictor(self, task: str, framing: Framing) -> Predictor[Any, Any]:
+        """Making one takes as long as a small model takes for a text, so the usual one is kept."""
+        if task != self.task or framing.given():
+            return self._predictor(task, framing)
+        if self._kept is None or self._kept[0] is not self._task_settings:
+            predictor = self._predictor(task, framing)
+            self._kept = self._task_settings, predictor
+        return self._kept[1]
 
     def _checked(self, options: AnyEvaluate | AnyPredict) -> str:
         """Refuse all that can be refused before any weights are fetched, and return the task."""
@@ -115,12 +197,12 @@ class Predicting(Loaded):
                 "or have it answer zero-shot with --task choose or --task classify."
             )
         require_honoured(options, task, EVALUATE if labels else PREDICT)
-        at_hand = self._held or is_run(Path(self._name).expanduser())
+        at_hand = self._held or self._export or is_run(Path(self._name).expanduser())
         if options.task == "choose" and as_path(options.data) and not at_hand:
             deque(read_questions(options.data, options.part(Reading), labels=labels), maxlen=0)
         if self.task == "lm" and task == "classify":  # a sentence encoder can do this too
             return task
-        if task == "lm" or self.task == "lm" or (task != self.task and spec_of(task).zero_shot):
+        if task == "lm" or self.task == "lm" or (task != self.task and task in _ZERO_SHOT):
             self._require_decoder()
         return task
 
@@ -128,7 +210,7 @@ class Predicting(Loaded):
         self, framing: Framing, remedy: str = "set the stored threshold aside with --threshold 0"
     ) -> None:
         """A stored threshold keeps its promise only for texts that are read as they were then."""
-        stored = self._checkpoint.task_settings
+        stored = self._task_settings
         for name in ("max_tokens", "long") if stored.get("calibration") else ():
             if (asked := getattr(framing, name)) not in (None, stored[name]):
                 raise InputError(
@@ -136,32 +218,24 @@ class Predicting(Loaded):
                     f", so its promise does not hold with {asked}. Leave that out, or {remedy}."
                 )
 
-    def _require_known_names(
-        self, task: "TextModel", examples: list[Any], reading: Reading
-    ) -> None:
+    def _require_known_names(self, codec: TextCodec, texts: list[Text], reading: Reading) -> None:
         """The --none-label that the model was calibrated with is known, even if no row has it."""
-        calibration = self._checkpoint.task_settings.get("calibration") or {}
+        calibration = self._task_settings.get("calibration") or {}
         if reading.none_label == calibration.get("none_label"):
             reading = replace(reading, none_label=None)
-        require_known_names(task, examples, reading)
+        require_known_names(codec, texts, reading)
 
     def _labelled(
         self, data: Source, task: str, framing: Framing, reading: Reading
-    ) -> tuple[Labelling[Any, Any], list[Any]]:
-        """Return the task's model, and the labelled records encoded for it."""
+    ) -> tuple[Predictor[Any, Any], list[Any]]:
+        """Return the task's model, and the labelled records."""
         data = self._with_class_names(data, task)
-        labelling = self._labelling(task, framing, labelled=(data, reading))
-        return labelling, labelling.encode_labelled(data, reading)
+        predictor = self._predictor(task, framing, labelled=(data, reading))
+        return predictor, predictor.codec.labelled(data, reading)
 
     def _with_class_names(self, data: Source, task: str) -> Source:
-        classes = self._checkpoint.task_settings.get("labels", [])
+        classes = self._task_settings.get("labels", [])
         numbered = classes and all(str(name).isdigit() for name in classes)
-        if spec_of(task).has_classes and not numbered:
+        if task in WITH_CLASSES and not numbered:
             data = with_class_names(data)
         return rereadable(data)
-
-    def _labelling(
-        self, task: str, framing: Framing, labelled: tuple[Source, Reading] | None = None
-    ) -> Labelling[Any, Any]:
-        checkpoint = self._checkpoint if task == self.task else self._with_all_layers
-        return asked_of(checkpoint, task, framing, labelled)

@@ -12,7 +12,7 @@ from foretell.errors import InputError
 from foretell.files.documents import Document
 from foretell.files.output import beside, rows_saved_to
 from foretell.inference.scoring import Score, Scorer
-from foretell.nn.memory import memory_remedy
+from foretell.limits import memory_remedy
 from foretell.options import Reading
 from foretell.options.calls import Items, ScoreFile, ScoreText
 from foretell.progress import shown

@@ -2,12 +2,13 @@
 # mypy: disable-error-code="assignment"
 
 from foretell.api import calibrating
-from foretell.api.generating import Generating
 from foretell.api.keywords import narrowed
 from foretell.api.model import Model
-from foretell.api.scoring import Scoring
 from foretell.options import Device, Precision, tasks
+from foretell.options.calls import Loading
 from foretell.options.group import PathName
+from foretell.options.wording import in_python
+from foretell.progress import shown
 
 
 class Classifier(Model):
@@ -18,6 +19,8 @@ class Classifier(Model):
     evaluate = narrowed(tasks.EvaluateClassify)(Model.evaluate)
     predict = narrowed(tasks.PredictClassify)(Model.predict)
     predict_each = narrowed(tasks.PredictClassify)(Model.predict_each)
+    predict_labels = narrowed(tasks.ArrayClassify)(Model.predict_labels)
+    predict_proba = narrowed(tasks.ArrayClassify)(Model.predict_proba)
 
 
 class Regressor(Model):
@@ -27,6 +30,7 @@ class Regressor(Model):
     evaluate = narrowed(tasks.EvaluateRegress)(Model.evaluate)
     predict = narrowed(tasks.PredictRegress)(Model.predict)
     predict_each = narrowed(tasks.PredictRegress)(Model.predict_each)
+    predict_labels = narrowed(tasks.ArrayRegress)(Model.predict_labels)
 
 
 class Tagger(Model):
@@ -36,6 +40,7 @@ class Tagger(Model):
     evaluate = narrowed(tasks.EvaluateTag)(Model.evaluate)
     predict = narrowed(tasks.PredictTag)(Model.predict)
     predict_each = narrowed(tasks.PredictTag)(Model.predict_each)
+    predict_labels = narrowed(tasks.ArrayTag)(Model.predict_labels)
 
 
 class Chooser(Model):
@@ -45,18 +50,16 @@ class Chooser(Model):
     evaluate = narrowed(tasks.EvaluateChoose)(Model.evaluate)
     predict = narrowed(tasks.PredictChoose)(Model.predict)
     predict_each = narrowed(tasks.PredictChoose)(Model.predict_each)
+    predict_labels = narrowed(tasks.ArrayChoose)(Model.predict_labels)
+    predict_proba = narrowed(tasks.ArrayChoose)(Model.predict_proba)
 
 
-class LanguageModel(Scoring, Generating, Model):
-    """Scores text and writes it. With `task`, it classifies or chooses zero-shot.
+def class_for(task: str) -> type[Model]:
+    if task == "lm":
+        from foretell.api.language_model import LanguageModel
 
-    `LanguageModel.load` also opens a run that was trained for another task on a decoder.
-    """
-
-    _TASK = "lm"
-
-
-CLASSES = {it._TASK: it for it in (LanguageModel, Chooser, Classifier, Regressor, Tagger)}
+        return LanguageModel
+    return {kind._TASK: kind for kind in (Chooser, Classifier, Regressor, Tagger)}[task]
 
 
 def load(
@@ -64,14 +67,17 @@ def load(
     *,
     device: Device = "auto",
     precision: Precision = "fp32",
+    threads: int | None = None,
     progress: bool = False,
 ) -> Model:
-    """Open a run folder, a Hugging Face folder or a hub name, as the class for its task.
+    """Open a run, an export, a Hugging Face folder or a hub name, as the class for its task.
 
     "bf16" and "int8" are quicker and less exact. "auto" is bf16 where the processor is quick at it.
     To tell a type checker the class, use its own `load`, such as `LanguageModel.load`.
     """
-    loaded = Model.load(model, device=device, precision=precision, progress=progress)
-    if loaded.task != "lm" or loaded._is_decoder:  # a published encoder has no task
-        loaded.__class__ = CLASSES.get(loaded.task, Model)
+    with in_python(Loading, model), shown(progress):
+        named = Model(model, device=device, precision=precision, threads=threads)
+        has_task = named.task != "lm" or named._is_decoder  # a published encoder has none
+        loaded = (class_for(named.task) if has_task else Model)._like(named)
+        loaded._read()
     return loaded

@@ -10,8 +10,9 @@ from typing import Any, Literal, overload
 from foretell.analysis.preview import preview
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
+from foretell.api.language_model import LanguageModel
 from foretell.api.model import Model
-from foretell.api.tasks import CLASSES, Chooser, Classifier, LanguageModel, Regressor, Tagger
+from foretell.api.tasks import Chooser, Classifier, Regressor, Tagger, class_for
 from foretell.checkpoints.folder import Checkpoint
 from foretell.checks import refuse
 from foretell.errors import InputError, Stopped
@@ -55,7 +56,7 @@ def train(task: tasks.Task, options: tasks.AnyTrain) -> Model:
 
 
 def trained(task: str, job: Prepare, flags: Json, options: tasks.AnyTrain | Distill) -> Model:
-    model = CLASSES[task](options.out or "", device=options.device)
+    model = class_for(task)(options.out or "", device=options.device)
 
     def report(folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]], text: str) -> None:
         model._log, model._specimen = log, text

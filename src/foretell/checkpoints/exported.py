@@ -14,8 +14,8 @@ from tokenizers import normalizers
 
 from foretell.checkpoints.folder import Checkpoint
 from foretell.errors import InputError
+from foretell.files.stored import intact
 from foretell.models.family import OWN_SETTINGS
-from foretell.models.files import intact
 from foretell.models.pretrained import Published
 from foretell.runs import schema
 from foretell.runs.learned import Learned

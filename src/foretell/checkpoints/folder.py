@@ -2,14 +2,11 @@
 
 import json
 import os
-import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import partial, wraps
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
-import msgspec
 import torch
 
 from foretell.errors import InputError
@@ -24,30 +21,28 @@ from foretell.files.run_files import (
     TRAINED,
     WEIGHTS,
 )
+from foretell.files.stored import intact, read_json
 from foretell.models.backbone import Backbone
-from foretell.models.files import (
-    Weights,
-    fill,
-    intact,
-    read_json,
-    read_tokenizer,
-    read_weights,
-    write_weights,
-)
+from foretell.models.files import Weights, fill, read_weights, write_weights
 from foretell.nn.config import Config
 from foretell.nn.counts import Counts
 from foretell.nn.linear import Linear
 from foretell.nn.transformer import Transformer
 from foretell.runs import atomic, migrations, schema
+from foretell.runs.description import (
+    DAMAGE,
+    as_json,
+    is_run,
+    load_tokenizer,
+    read_description,
+    steady,
+    without_quotes,
+)
 from foretell.runs.learned import Learned
 from foretell.runs.schema import Description, Json, Origin
 from foretell.tokens.template import Template
-from foretell.tokens.tokenizer import Tokenizer
 
 _HEAD, _COUNTS = "head.", "counts."
-DAMAGE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
-
-Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 
 @dataclass
@@ -70,10 +65,6 @@ class Resume(NamedTuple):
     tensors: Weights
     trained: Collection[str] = ()  # the names of the weights that change, if others are frozen
     frozen_are_saved: bool = False
-
-
-def is_run(folder: Path) -> bool:
-    return atomic.exists(folder, DESCRIPTION)
 
 
 def check_destination(folder: Path, *, replace: bool) -> None:
@@ -109,7 +100,7 @@ def save(
     texts = {
         TOKENIZER: tokenizer.backend.to_str(),
         LOG: "".join(json.dumps(entry) + "\n" for entry in log),
-        DESCRIPTION: _as_json(description),
+        DESCRIPTION: as_json(description),
     }
     unused = range(backbone.depth, len(transformer.blocks) * bool(checkpoint.origin.upper_layers))
     left_out = tuple(f"blocks.{layer}." for layer in unused)
@@ -145,11 +136,11 @@ def save_settings(folder: Path, run: Checkpoint) -> None:
     """
     with atomic.claimed(folder):
         stored = read_description(folder)
-        if _as_json([stored["origin"], stored["summary"]]) != _as_json([run.origin, run.summary]):
+        if as_json([stored["origin"], stored["summary"]]) != as_json([run.origin, run.summary]):
             raise InputError(f"{folder} was overwritten after it was loaded. Load it again.")
         new = stored | {"format_version": schema.FORMAT_VERSION, "task_settings": run.task_settings}
         with atomic.replacing(folder, [DESCRIPTION, LEARNED]) as aside:
-            (aside / DESCRIPTION).write_text(_as_json(new), encoding="utf-8")
+            (aside / DESCRIPTION).write_text(as_json(new), encoding="utf-8")
             write_weights(aside / LEARNED, _as_tensors(run.learned))
 
 
@@ -157,29 +148,7 @@ def _as_tensors(learned: Learned) -> Weights:
     return {name: torch.from_numpy(keys) for name, keys in vars(learned).items()}
 
 
-def _as_json(value: object) -> str:
-    return json.dumps(without_quotes(msgspec.to_builtins(value)), indent=2) + "\n"
-
-
-def without_quotes(value: Any) -> Any:
-    """Leave out every list of mistakes, since only the report may quote the data."""
-    if isinstance(value, dict):
-        kept = (name for name in value if name != "mistakes" or not isinstance(value[name], list))
-        return {name: without_quotes(value[name]) for name in kept}
-    return list(map(without_quotes, value)) if isinstance(value, list) else value
-
-
-def _steady(read: Reader) -> Reader:
-    """Let a function read a run that another process is saving."""
-
-    @wraps(read)
-    def steadily(folder: Path, **options: Any) -> Any:
-        return atomic.read_steadily(folder, ALL, partial(read, folder, **options))
-
-    return cast(Reader, steadily)
-
-
-@_steady
+@steady
 def load(folder: Path) -> Checkpoint:
     """Any adapters are not merged."""
     stored, tokenizer = read_description(folder), load_tokenizer(folder)
@@ -215,7 +184,7 @@ def load(folder: Path) -> Checkpoint:
     return Checkpoint(backbone, stored["task"], stored["task_settings"], head, *record)
 
 
-@_steady
+@steady
 def load_learned(folder: Path) -> Learned:
     stored = read_weights(atomic.current(folder, LEARNED)) if atomic.exists(folder, LEARNED) else {}
     with intact(folder / LEARNED, TypeError):
@@ -234,32 +203,6 @@ def load_log(folder: Path) -> list[dict[str, Any]]:
         return [entry | {"step": int(entry["step"])} for entry in log]
 
 
-@_steady
-def load_tokenizer(folder: Path) -> Tokenizer:
-    path, stored = atomic.current(folder, TOKENIZER), read_description(folder)
-    backend = read_tokenizer(path)
-    with intact(folder / DESCRIPTION, *DAMAGE):
-        expected = stored["origin"].checksums.get("tokenizer")
-        if expected not in (None, zlib.crc32(path.read_bytes().strip())):
-            raise InputError(f"{path} is not the one that this run was trained with. Restore it.")
-        tokenizer = Tokenizer(backend, **schema.TOKENS.keywords(stored["tokens"]))
-        for token in tokenizer.start, tokenizer.end:
-            range(len(tokenizer)).index(token)
-    return tokenizer
-
-
 def read_config(folder: Path) -> Config:
     with intact(folder / DESCRIPTION, *DAMAGE):
         return Config(**schema.TRANSFORMER.keywords(read_description(folder)["transformer"]))
-
-
-@_steady
-def read_description(folder: Path) -> Description:
-    stored = read_json(atomic.current(folder, DESCRIPTION))
-    with intact(folder / DESCRIPTION, *DAMAGE):
-        if stored["format_version"] > schema.FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a newer Foretell. Upgrade to open it.")
-        description = msgspec.convert(migrations.migrated(stored), Description, str_keys=True)
-        msgspec.convert(description["task_settings"], schema.CommonSettings)
-        msgspec.convert(description["summary"] or {}, schema.CommonSummary)
-        return description

@@ -12,16 +12,18 @@ from foretell.checkpoints import folder as runs
 from foretell.checks import check_choice
 from foretell.errors import InputError
 from foretell.files import run_files
+from foretell.limits import memory_remedy
 from foretell.models.backbone import Backbone
 from foretell.models.hub import ModelFiles, ModelName
 from foretell.models.pretrained import Published
 from foretell.models.sentences import SentenceSettings
 from foretell.nn.kernels import store_by_columns
-from foretell.nn.memory import memory_remedy, require_memory
+from foretell.nn.memory import require_memory
 from foretell.nn.precision import is_quick_at_bf16
 from foretell.nn.transformer import Transformer
 from foretell.options import Precision
 from foretell.progress import warn
+from foretell.runs.description import is_run, load_tokenizer, read_description
 from foretell.runs.learned import Learned
 from foretell.tokens.tokenizer import Tokenizer
 
@@ -37,8 +39,8 @@ class StoredModel:
             run_files.DESCRIPTION
         )
         folder = on_hub.parent if on_hub else files.folder
-        self._run = folder if folder and runs.is_run(folder) else None
-        self.description = self._run and runs.read_description(self._run)
+        self._run = folder if folder and is_run(folder) else None
+        self.description = self._run and read_description(self._run)
         if self._run and self.description:
             self.config = runs.read_config(self._run)
             self.is_encoder = self.description["template"] is not None
@@ -104,7 +106,7 @@ class StoredModel:
     def tokenizer(self) -> Tokenizer:
         if self._run:
             self._files.find(run_files.TOKENIZER)
-            return runs.load_tokenizer(self._run)
+            return load_tokenizer(self._run)
         with self._named():
             return self._published.tokenizer()
 
@@ -136,7 +138,7 @@ def made_ready(
         precision = "bf16" if is_quick_at_bf16(device) else "fp32"
     with memory_remedy("Use --device cpu, or a lower --precision"):
         transformer.to(device)
-        if precision != "fp32":
+        if precision != "fp32" and transformer.blocks:
             transformer.compute_in(precision)
             return checkpoint
         half = sum(it.numel() for it in transformer.parameters() if it.dtype != torch.float32)

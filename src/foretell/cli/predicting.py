@@ -55,15 +55,18 @@ def predict(
     if (data is None) == (not text):
         raise InputError("Give either a file or --text.")
     loaded = named(foretell.Model, model, options)
+    if "out" in options and not json:
+        loaded._write_predictions(data or text or [], **options)
+        return
     predictions = loaded.predict_each(data or text or [], **options)
     try:
-        if json or "out" not in options:
-            print_predictions(predictions, as_json=json, spans="spans" in (loaded.summary or {}))
+        print_predictions(
+            predictions, as_json=json, spans=bool(loaded._task_settings.get("from_spans"))
+        )
     except OSError:  # the file does not depend on stdout
         if "out" in options:
             deque(predictions, maxlen=0)
         raise
-    deque(predictions, maxlen=0)
 
 
 @flags(Placing)

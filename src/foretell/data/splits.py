@@ -15,12 +15,11 @@ import numpy as np
 
 from foretell.changes import changed
 from foretell.errors import InputError
-from foretell.nn.batch import Sized
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.runs.learned import Learned, fingerprint, without_punctuation
 from foretell.runs.validation import Rows
-from foretell.training.objective import Example
+from foretell.tokens.tree import Sized
 
 _SHARE, _MOST = 0.1, 1000
 _FOLDS = 10
@@ -37,6 +36,7 @@ class Record(Protocol):
         """All that is learned from, for a checksum."""
 
 
+Example = TypeVar("Example", bound=Sized)
 Item = TypeVar("Item", bound=Record)
 Part = TypeVar("Part")
 

@@ -7,8 +7,8 @@ from huggingface_hub import try_to_load_from_cache
 
 from foretell.checkpoints.folder import Checkpoint
 from foretell.export.tagger_card import tagger_usage
+from foretell.metrics.scores import Metrics
 from foretell.tasks.spec import Export
-from foretell.training.objective import Metrics
 
 _FIGURES = """agreement entity_f1 accuracy micro_f1 macro_f1 exact_match pearson spearman mae rmse
 perplexity bits_per_byte""".split()

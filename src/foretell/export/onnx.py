@@ -1,31 +1,25 @@
-"""A model as a folder that runs with onnxruntime and tokenizers alone, by the code in its card."""
+"""A model as a folder that runs in ONNX Runtime, with no PyTorch."""
 
-import json
-import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import jinja2
-import regex  # type: ignore[import-untyped]
+import tokenizers
 
 from foretell.checkpoints.folder import Checkpoint
-from foretell.data.tag.entities import transitions
-from foretell.data.tag.words import PATTERNS, Grain
+from foretell.engines.torch import size_of
 from foretell.errors import InputError
 from foretell.export.card import opening
-from foretell.export.transformers import exported_tokenizer
+from foretell.export.transformers import post_processor
+from foretell.files.run_files import TOKENIZER
 from foretell.options import ExportPrecision
-from foretell.runs import atomic
+from foretell.runs import atomic, schema
+from foretell.runs.onnx_folder import CONFIG, GRAPH, GraphDescription, config_text
+from foretell.runs.schema import Json
 from foretell.tasks import spec_of
 from foretell.tasks.spec import restored
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.model import TextModel
-
-_GRAPHEME = (  # a flag, a joined emoji or any other character, and then its marks
-    r"(?:[\p{GCB=RI}]{2}|[\p{ExtPict}](?:[\p{GCB=Extend}]*\u200d[\p{ExtPict}])*|.)"
-    r"[\p{GCB=Extend}\p{GCB=SpacingMark}\u200d]*"
-)
 
 
 def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "fp32") -> None:
@@ -41,50 +35,51 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         )
     model = spec_of(checkpoint.task).export(task)
 
-    segments = isinstance(task, TextModel) and bool(task.paired) and model.template.segmented
+    is_paired = bool(checkpoint.task_settings.get("paired"))
+    segments = is_paired and model.template.segmented
     inputs = ["input_ids", "attention_mask", *["token_type_ids"] * segments]
-    # The user's labels go here, and so never into the card's code.
-    config = {"id2label": dict(enumerate(model.labels)), **model.settings, **_for_tags(task)}
     card = _templates.get_template("onnx_card.md").render(
         opening=opening(checkpoint, model, "onnx"),
-        task=task,
         model=model,
+        example=_example(checkpoint.task_settings),
         inputs=inputs,
         precision=precision,
     )
+    tokenizer = tokenizers.Tokenizer.from_str(backbone.tokenizer.backend.to_str())  # a copy
+    tokenizer.post_processor = post_processor(tokenizer, model.template)
     texts = {
-        "config.json": json.dumps(config) + "\n",
-        "tokenizer.json": exported_tokenizer(backbone, model)[0].to_str(),
+        CONFIG: config_text(_description(checkpoint, task)),
+        TOKENIZER: tokenizer.to_str(),
         "README.md": card,
     }
     with atomic.filling(folder) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
-        write_graph(aside / "model.onnx", Padded(backbone, model), inputs, precision)
+        write_graph(aside / GRAPH, Padded(backbone, model), inputs, precision)
 
 
-def _for_tags(task: TextModel | Tagging) -> dict[str, Any]:
-    """Return which tag may follow which, and how raw text is split, where a tagger needs them."""
-    config: dict[str, Any] = {}
-    if isinstance(task, Tagging) and task.finds_entities:
-        config["may_follow"] = (
-            (transitions(tuple(task.labels), task.iob1) == 0).astype(int).tolist()
-        )
-    if isinstance(task, Tagging) and task.from_spans:
-        config["word_pattern"] = word_pattern(task.grain)
-    return config
+def _description(checkpoint: Checkpoint, task: TextModel | Tagging) -> GraphDescription:
+    backbone, fitted = checkpoint.backbone, {}
+    if isinstance(task, TextModel):
+        fitted = {name: float(getattr(task.target, name)) for name in task.target.FITTED}
+    return GraphDescription(
+        format_version=schema.FORMAT_VERSION,
+        task=checkpoint.task,
+        task_settings=checkpoint.task_settings,
+        tokens=schema.TOKENS.store(backbone.tokenizer) | {"chat": None},
+        template=schema.TEMPLATE.store(backbone.template),
+        fitted=fitted,
+        context=backbone.transformer.config.context,
+        layers=backbone.depth,
+        parameters=size_of(task)[0],
+    )
 
 
-def word_pattern(grain: Grain) -> str:
-    """Return the pattern of `split_words` for Python's own `re`, with each property spelled out."""
-    everything = "".join(map(chr, range(sys.maxunicode + 1)))
-
-    def ranges(match: regex.Match) -> str:
-        runs = regex.findall(match[0] + "+", everything)
-        return "".join(f"{run[0]}-{run[-1]}" for run in runs)
-
-    pattern = PATTERNS[grain].pattern.replace(r"\X", _GRAPHEME).replace("++", "+")
-    return regex.sub(r"\\p\{.+?\}", ranges, pattern)
+def _example(settings: Json) -> str:
+    """Return a row for the card's code. The names of the user's columns never go there."""
+    if (settings.get("columns") or {}).get("text", [])[1:]:
+        return "row"
+    return '("One text.", "The other.")' if settings.get("paired") else '"Some text."'
 
 
 _templates = jinja2.Environment(

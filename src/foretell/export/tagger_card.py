@@ -31,12 +31,14 @@ def rules(task: Tagging) -> dict[str, Any]:
     """Return how raw text is split, which label may follow which, and which form one entity."""
     found: dict[str, Any] = {
         "word_pattern": _word_pattern(task),
-        "keeps_attached": task.from_spans,
+        "keeps_attached": task.codec.settings.from_spans,
     }
     if task.finds_entities:
         tags = [parse_tag(label) or Tag("I", label) for label in task.labels]
         found |= {
-            "may_follow": (transitions(tuple(task.labels), task.iob1) == 0).astype(int).tolist(),
+            "may_follow": (transitions(tuple(task.labels), task.codec.settings.iob1) == 0)
+            .astype(int)
+            .tolist(),
             "continues": [[int(continues(before, tag)) for tag in tags] for before in tags],
             "types": [None if tag == OUTSIDE else tag.type for tag in tags],
         }
@@ -44,6 +46,6 @@ def rules(task: Tagging) -> dict[str, Any]:
 
 
 def _word_pattern(task: Tagging) -> str:
-    if task.from_spans:
+    if task.codec.settings.from_spans:
         return str(PATTERNS["words"].pattern)
     return f"(?x){CONLL_WORD.pattern}" if task.finds_entities else r"\S+"

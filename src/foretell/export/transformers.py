@@ -181,11 +181,11 @@ def exported_tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.To
     if model.head == "token" and isinstance(backend.decoder, decoders.Metaspace):
         # The pipeline decodes each word apart, so it would run the words of an entity together.
         backend.decoder = decoders.Metaspace(prepend_scheme="never")
-    backend.post_processor = _post_processor(backend, model.template)
+    backend.post_processor = post_processor(backend, model.template)
     return backend, settings
 
 
-def _post_processor(backend: tokenizers.Tokenizer, template: Template) -> processors.PostProcessor:
+def post_processor(backend: tokenizers.Tokenizer, template: Template) -> processors.PostProcessor:
     pieces = {"start": template.start, "separator": template.separator, "end": template.end}
     segment = int(template.segmented)
     return processors.TemplateProcessing(

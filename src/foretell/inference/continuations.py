@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from foretell.inference.next_tokens import NextTokens
-from foretell.nn.batch import Tree, inference_tokens, micro_batches, pack
+from foretell.nn.batch import inference_tokens, pack
 from foretell.nn.transformer import Transformer
+from foretell.tokens.tree import Tree, micro_batches
 
 Request = tuple[Sequence[int], Sequence[int]]  # a context, and its continuation
 

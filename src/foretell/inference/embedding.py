@@ -14,8 +14,9 @@ from torch.nn import functional
 from foretell.changes import changed
 from foretell.errors import InputError
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import inference_tokens, micro_batches
+from foretell.nn.batch import inference_tokens
 from foretell.progress import track
+from foretell.tokens.tree import micro_batches
 
 # States [L, W] to a vector [W], whose length does not matter.
 _POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -13,10 +13,11 @@ from foretell.changes import changed
 from foretell.checks import check_number
 from foretell.errors import InputError
 from foretell.inference.windows import require_causal, window_size
-from foretell.nn.batch import Batch, Tree, pack
+from foretell.nn.batch import Batch, pack
 from foretell.nn.cache import KVCache
 from foretell.nn.transformer import Transformer
 from foretell.tokens.tokenizer import Detokenizer, Tokenizer
+from foretell.tokens.tree import Tree
 
 _MOST_ROWS, _MOST_CACHED = 64, 1 << 27  # samples in a batch, and numbers in their cache
 

@@ -19,7 +19,8 @@ from foretell.inference.words import TrailingSpace, spans_apart_from_punctuation
 from foretell.nn.transformer import Transformer
 from foretell.options import Unit
 from foretell.progress import notify, track
-from foretell.tokens.tokenizer import Ids, Tokenizer
+from foretell.tokens.ragged import Ids
+from foretell.tokens.tokenizer import Tokenizer
 
 # Neighbouring windows are alike, so an interval rests on documents or, if few, on long stretches.
 _ENOUGH_DOCUMENTS, _STRETCHES, _PASSAGES = 10, 30, 256

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from foretell.errors import InputError
 from foretell.inference.next_tokens import NextTokens
-from foretell.nn.batch import Batch, Tokens, Tree, inference_tokens, pack
+from foretell.nn.batch import Batch, inference_tokens, pack
 from foretell.nn.config import Config
 from foretell.nn.transformer import Transformer
+from foretell.tokens.tree import Tokens, Tree
 
 Tag = TypeVar("Tag")
 

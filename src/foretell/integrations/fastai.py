@@ -19,20 +19,22 @@ from fastai.data.load import DataLoader
 from fastai.learner import Learner, Metric, Recorder
 from torch import Tensor, nn
 
-from foretell.api import Model, load
 from foretell.api.keywords import in_python, takes
+from foretell.api.model import Model
+from foretell.api.tasks import load
 from foretell.api.training import checked
 from foretell.changes import recorded
 from foretell.checkpoints import folder as runs
 from foretell.checks import refuse
 from foretell.errors import InputError
-from foretell.nn.batch import micro_batches
 from foretell.options.tasks import AnyTrain, Task
 from foretell.progress import shown
 from foretell.reports.run import write_report
 from foretell.runs import atomic
+from foretell.runs.description import is_run
 from foretell.runs.schema import Origin
 from foretell.tasks.spec import prepare
+from foretell.tokens.tree import micro_batches
 from foretell.training.devices import autocast, fitted_to, pick_device
 from foretell.training.dropped_threshold import noting_dropped_threshold, stored_settings
 from foretell.training.history import History, Position
@@ -120,7 +122,7 @@ class ForetellLearner(Learner):
             if not math.isfinite(history.best["loss"]):
                 raise InputError("Training diverged, so nothing is saved. Try a lower rate.")
             history.best_step = int(history.position.steps)
-            if runs.is_run(folder):
+            if is_run(folder):
                 job = noting_dropped_threshold(job, overwritten_run=stored_settings(folder))
             job.finish(history)
             summary = job.summary([history], {"trainer": "fastai"})

@@ -16,7 +16,7 @@ from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from tqdm import tqdm
 
-from foretell.api import LanguageModel
+from foretell.api.language_model import LanguageModel
 from foretell.errors import InputError
 from foretell.inference.continuations import score_continuations
 from foretell.inference.sampling import Sampling, draw_tokens

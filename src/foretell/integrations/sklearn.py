@@ -17,7 +17,7 @@ from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from foretell.api import train
+from foretell.api.training import train
 from foretell.data.text.class_list import read_classes
 from foretell.errors import InputError
 from foretell.files.in_memory import rows_of

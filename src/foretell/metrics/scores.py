@@ -1,4 +1,4 @@
-"""Statistics that tasks share."""
+"""The metrics that tasks share. Shapes: N rows or answers, C classes."""
 
 import math
 from collections import Counter
@@ -7,10 +7,7 @@ from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
 from foretell.metrics.intervals import (
     Interval,
@@ -23,12 +20,14 @@ from foretell.metrics.intervals import (
     wilson_interval,
 )
 
-_TEMPERATURES = torch.logspace(-1, 2, 301).tolist()  # 2% apart
+MISTAKES, ALL_MISTAKES = 10, 5000  # that a result lists, and that a report does
 _THRESHOLDS = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 _BINS = 10  # of a reliability curve
 _LISTED = 10  # weakest classes, and confused pairs
 COSTS = "mae", "bits_per_byte"  # lower is better; any other `Shares` lie between 0 and 1
 
+Metrics = dict[str, Any]
+Flags = NDArray[np.bool_]
 Confusion = dict[str, dict[str, int]]  # true label, predicted label, count
 
 
@@ -36,12 +35,12 @@ class Shares(NamedTuple):
     """A metric as a sum of parts over a sum of wholes, one of each for every row."""
 
     metric: str
-    parts: Tensor | NDArray[Any]  # [N], such as 1 for a right answer
-    wholes: Tensor | NDArray[Any]  # [N]
+    parts: NDArray[Any]  # [N], such as 1 for a right answer
+    wholes: NDArray[Any]  # [N]
 
     @property
     def arrays(self) -> tuple[Values, Values]:
-        return np.asarray(self.parts).astype(float), np.asarray(self.wholes).astype(float)
+        return self.parts.astype(float), self.wholes.astype(float)
 
     @property
     def value(self) -> float:
@@ -87,10 +86,10 @@ def class_metrics(
     confusion: Confusion = {}
     for (true, guess), count in sorted(pairs.items()):
         confusion.setdefault(labels[true], {})[labels[guess]] = count
-    wholes = torch.tensor(lengths or [1] * len(wanted))
+    wholes = np.array(lengths or [1] * len(wanted))
     rows = np.arange(len(wholes)).repeat(wholes)
     right = np.bincount(rows, np.equal(wanted, predicted), len(wholes))
-    accuracy = Shares("accuracy", torch.from_numpy(right), wholes)
+    accuracy = Shares("accuracy", right, wholes)
     return {
         **with_interval(accuracy),
         **_macro_f1(classes, accuracy),
@@ -99,9 +98,9 @@ def class_metrics(
     }
 
 
-def label_set_metrics(labels: Sequence[str], wanted: Tensor, predicted: Tensor) -> dict[str, Any]:
+def label_set_metrics(labels: Sequence[str], wanted: Flags, predicted: Flags) -> dict[str, Any]:
     """Both are [N, C], true or false. A label that is neither wanted nor predicted is left out."""
-    counts = torch.stack([wanted & predicted, predicted, wanted]).sum(dim=1).T.tolist()  # [C, 3]
+    counts = np.stack([wanted & predicted, predicted, wanted]).sum(axis=1).T.tolist()  # [C, 3]
     classes = {
         label: precision_recall_f1(right, guesses, support) | {"support": support}
         for label, (right, guesses, support) in zip(labels, counts, strict=True)
@@ -112,26 +111,28 @@ def label_set_metrics(labels: Sequence[str], wanted: Tensor, predicted: Tensor) 
     confusion: Confusion = {}
     for true, (right, _, support) in enumerate(counts):
         if support:
-            row = extra[missed[:, true]].sum(dim=0)
+            row = extra[missed[:, true]].sum(axis=0)
             row[true] = right
-            confusion[labels[true]] = {labels[at]: int(row[at]) for at in row.nonzero()[:, 0]}
-    micro, exact = micro_f1(wanted, predicted), (wanted == predicted).all(dim=1)
+            confusion[labels[true]] = {
+                labels[at]: int(row[at]) for at in np.flatnonzero(row).tolist()
+            }
+    micro, exact = micro_f1(wanted, predicted), (wanted == predicted).all(axis=1)
     errors = [
         {"label": label, "kind": kind, "count": count}
         for kind, wrong in (("missed", missed), ("extra", extra))
-        for label, count in zip(labels, wrong.sum(dim=0).tolist(), strict=True)
+        for label, count in zip(labels, wrong.sum(axis=0).tolist(), strict=True)
         if count
     ]
     return {
         **with_interval(micro),
         **_macro_f1(classes, micro),
-        **with_interval(Shares("exact_match", exact, torch.ones(len(exact)))),
+        **with_interval(Shares("exact_match", exact, np.ones(len(exact)))),
         **_by_class(classes, confusion),
         "commonest_mistakes": sorted(errors, key=lambda error: -error["count"])[:_LISTED],
     }
 
 
-def micro_f1(wanted: Tensor, predicted: Tensor) -> Shares:
+def micro_f1(wanted: Flags, predicted: Flags) -> Shares:
     return Shares("micro_f1", 2 * (wanted & predicted).sum(1), wanted.sum(1) + predicted.sum(1))
 
 
@@ -171,7 +172,7 @@ def confused_pairs(confusion: Confusion) -> list[dict[str, Any]]:
     return sorted(wrong, key=lambda pair: -pair["count"])
 
 
-def abstention_metrics(confidence: Tensor, right: Tensor) -> dict[str, Any]:
+def abstention_metrics(confidence: Values, right: Flags) -> dict[str, Any]:
     """Return what each threshold leaves of one answer for each example. Both are [N]."""
     rows = []
     for threshold in 0.0, *_THRESHOLDS:
@@ -188,7 +189,7 @@ def abstention_metrics(confidence: Tensor, right: Tensor) -> dict[str, Any]:
     return {"thresholds": rows, "reliability": reliability(confidence, right)}
 
 
-def detection_metrics(confidence: Tensor, right: Tensor, wanted: int) -> dict[str, Any]:
+def detection_metrics(confidence: Values, right: Flags, wanted: int) -> dict[str, Any]:
     """Return what each threshold leaves of candidates [N], where there are `wanted` to find."""
     rows = []
     for threshold in _THRESHOLDS:
@@ -199,28 +200,28 @@ def detection_metrics(confidence: Tensor, right: Tensor, wanted: int) -> dict[st
 
 
 def reliability(
-    predicted: Tensor, actual: Tensor, low: float = 0, high: float = 1
+    predicted: Values, actual: Values | Flags, low: float = 0, high: float = 1
 ) -> list[dict[str, float]]:
     """Bin the predictions [N] evenly, and return the mean of both sides in each bin with any."""
-    edges = torch.linspace(low, high, _BINS + 1, dtype=torch.float64)[1:-1]
-    bins = torch.bucketize(predicted.double().contiguous(), edges)
+    edges = np.linspace(low, high, _BINS + 1)[1:-1]
+    bins = edges.searchsorted(predicted)
     return [
         {
             "predicted": float(predicted[inside].mean()),
-            "actual": float(actual[inside].double().mean()),
+            "actual": float(actual[inside].mean()),
             "count": int(inside.sum()),
         }
-        for inside in (bins == each for each in bins.unique())
+        for inside in (bins == each for each in np.unique(bins))
     ]
 
 
-def worst(badness: Tensor, most: int) -> list[int]:
+def worst(badness: Values, most: int) -> list[int]:
     """Return the indices of the highest badness [N], where it is positive."""
-    order = badness.argsort(descending=True, stable=True)[:most]
+    order = np.argsort(-badness, kind="stable")[:most]
     return order[badness[order] > 0].tolist()
 
 
-def fit_threshold(probabilities: Tensor, wanted: Tensor) -> float:
+def fit_threshold(probabilities: Values, wanted: Flags) -> float:
     """Return the probability from which saying yes gives the best micro F1; in a tie, near half."""
 
     def merit(threshold: float) -> tuple[float, float]:
@@ -229,24 +230,6 @@ def fit_threshold(probabilities: Tensor, wanted: Tensor) -> float:
         return precision_recall_f1(*counts)["f1"], -abs(threshold - 0.5)
 
     return max((step / 20 for step in range(1, 20)), key=merit)
-
-
-def fit_temperature(logits: Tensor, targets: Tensor) -> float:
-    """Return the divisor of the logits [N, C] that gives the lowest cross-entropy.
-
-    The targets are smoothed as if one more example had been wrong, or a few examples that were all
-    right would ask for total certainty.
-    """
-
-    def loss(index: int) -> float:
-        scaled, doubt = logits / _TEMPERATURES[index], 1 / (len(targets) + 1)
-        return float(functional.cross_entropy(scaled, targets, label_smoothing=doubt))
-
-    low, high = 0, len(_TEMPERATURES) - 1
-    while low < high:  # the loss has one minimum
-        middle = (low + high) // 2
-        low, high = (low, middle) if loss(middle) <= loss(middle + 1) else (middle + 1, high)
-    return float(_TEMPERATURES[low])
 
 
 def correlations(wanted: Values, predicted: Values) -> dict[str, Any]:
@@ -259,12 +242,12 @@ def correlations(wanted: Values, predicted: Values) -> dict[str, Any]:
     return figures
 
 
-def error_metrics(errors: Tensor) -> dict[str, Any]:
+def error_metrics(errors: Values) -> dict[str, Any]:
     """`errors` [N] are absolute."""
-    mae = Shares("mae", errors, torch.ones(len(errors)))
+    mae = Shares("mae", errors, np.ones(len(errors)))
     squared = cost_interval(mae.arrays[0] ** 2, mae.arrays[1])
     return {
-        "rmse": float(errors.square().mean().sqrt()),
+        "rmse": math.sqrt(np.square(errors).mean()),
         "rmse_interval": squared and [math.sqrt(end) for end in squared],
         **with_interval(mae),
     }

@@ -15,13 +15,15 @@ from torch.nn import functional
 
 from foretell.models.frozen import FrozenStates
 from foretell.models.sentences import SentenceSettings
-from foretell.nn.batch import Batch, Tree, inference_tokens, micro_batches, pack
+from foretell.nn.batch import Batch, inference_tokens, pack
 from foretell.nn.recompute import recomputed
 from foretell.nn.transformer import Transformer
 from foretell.nn.vocabulary import path_loss
 from foretell.progress import track
+from foretell.tokens.ragged import Ids, Ragged
 from foretell.tokens.template import Template
-from foretell.tokens.tokenizer import Ids, Tokenizer
+from foretell.tokens.tokenizer import Tokenizer
+from foretell.tokens.tree import Tree, micro_batches
 
 Losses = dict[str, Tensor]
 
@@ -86,6 +88,22 @@ class Backbone:
             return self.mean(self.hidden_states(trees[part], batch), batch)
 
         return self._in_passes(trees, read), {}
+
+    def bag_means(self, ids: Ragged) -> Tensor:
+        """As `pooled` for a model with no blocks, which needs no state for each token."""
+        transformer, previous = self.transformer, np.arange(len(ids.values)) - 1
+        previous[ids.starts] = ids.starts
+        arrays = ids.values, previous, ids.starts
+        tokens, before, starts = (torch.from_numpy(each).to(transformer.device) for each in arrays)
+        sums = functional.embedding_bag(
+            tokens, transformer.embedding.float(), starts, mode="sum"
+        )  # [B, W]
+        if (ngrams := transformer.ngram_embedding) is not None:
+            rows = ngrams.indices(tokens, before).flatten()
+            sums += functional.embedding_bag(
+                rows, ngrams.table.float(), starts * ngrams.orders, mode="sum"
+            )
+        return functional.layer_norm(sums, sums.shape[1:], eps=1e-12)  # so sums do for means
 
     def mean(self, hidden: Tensor, batch: Batch) -> Tensor:
         """Return each sequence's mean state [B, W], normalised. With "cls", only its first counts.
@@ -193,5 +211,5 @@ class Backbone:
 
 def _places(rows: Sequence[Ids], batch: Batch) -> Tensor:
     """Return where these rows of each tree lie in the batch."""
-    flat = np.concatenate([at + each for at, each in zip(batch.offsets, rows, strict=True)])
+    flat = np.concatenate([at + each.ravel() for at, each in zip(batch.offsets, rows, strict=True)])
     return torch.from_numpy(flat).to(batch.tokens.device)

@@ -1,46 +1,17 @@
-"""Reading and writing the files of a model folder, with damage named as such."""
+"""Reading and writing a model's weights."""
 
-import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
-import tokenizers
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from foretell.errors import InputError
-from foretell.files.text import reading
+from foretell.files.stored import intact
 
 Weights = dict[str, Tensor]
-
-
-@contextmanager
-def intact(path: Path, *symptoms: type[Exception]) -> Iterator[None]:
-    """Take these exceptions to mean that the file is damaged."""
-    try:
-        with reading(path):
-            yield
-    except InputError:
-        raise
-    except symptoms as error:
-        raise InputError(
-            f"{path} is truncated or corrupt ({error}). Copy or download it again."
-        ) from None
-
-
-def read_json(path: Path) -> Any:
-    with intact(path, ValueError):
-        return json.loads(path.read_bytes())
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    with intact(path, TypeError, ValueError):
-        return dict(read_json(path))
 
 
 def read_weights(path: Path) -> Weights:
@@ -60,11 +31,6 @@ def write_weights(path: Path, weights: Weights, **header: str) -> None:
     by_rows = {name: weight.contiguous() for name, weight in weights.items()}
     safetensors.torch.save_file(by_rows, path, {"format": "pt"} | header)
     path.chmod(usual_mode)  # the library makes it owner-only
-
-
-def read_tokenizer(path: Path) -> tokenizers.Tokenizer:
-    with intact(path, Exception):  # the library raises nothing narrower
-        return tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8"))
 
 
 def fill(module: nn.Module, weights: Weights, source: object, *, share: bool = False) -> None:

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foretell.nn.batch import Tree
+from foretell.tokens.tree import Tree
 
 _MOST_IN_MEMORY = 256 << 20  # bytes for one set of states; more is mapped from a temporary file
 

@@ -14,7 +14,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from foretell import progress
 from foretell.errors import InputError
-from foretell.models.files import read_settings
+from foretell.files.stored import read_settings
 
 ModelName = str | os.PathLike[str]
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from foretell.errors import InputError
+from foretell.files.stored import intact, read_json, read_settings
 from foretell.models.backbone import Backbone
 from foretell.models.families import gpt1, recognise
 from foretell.models.family import OWN_SETTINGS, Settings
-from foretell.models.files import fill, intact, read_json, read_settings, read_weights
+from foretell.models.files import fill, read_weights
 from foretell.models.hub import PICKLE_ADVICE, ModelFiles
 from foretell.models.sentences import SentenceSettings, modules, read_sentence_settings
 from foretell.models.tokenizers import read_published

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from foretell.models.files import intact, read_json
+from foretell.files.stored import intact, read_json
 from foretell.models.hub import ModelFiles
 
 _FOLLOWED_MODULES = "Transformer", "Pooling", "Normalize"

@@ -10,9 +10,9 @@ from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 from tokenizers.implementations.byte_level_bpe import ByteLevelBPETokenizer
 
 from foretell.errors import InputError
+from foretell.files.stored import intact, read_tokenizer
 from foretell.models.families import gpt1
 from foretell.models.family import OWN_SETTINGS, Family, Settings
-from foretell.models.files import intact, read_tokenizer
 from foretell.models.hub import ModelFiles
 from foretell.models.sentences import SentenceSettings
 from foretell.progress import notify

@@ -14,9 +14,8 @@ In bidirectional attention there are no branches, and a token sees all of its ex
 Shapes: T tokens, B examples, L tokens in the longest example.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -24,26 +23,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-Tokens = NDArray[np.integer]
-
-
-class Sized(Protocol):
-    @property
-    def size(self) -> int:
-        """The number of tokens that the model reads."""
-
-
-@dataclass(frozen=True, eq=False)
-class Tree:
-    """One example's tokens. A plain sequence is a trunk with no branches."""
-
-    trunk: Tokens
-    branches: tuple[Tokens, ...] = ()
-    second_segment: int = 0  # how many of its last tokens are in segment 1
-
-    @property
-    def size(self) -> int:
-        return len(self.trunk) + sum(map(len, self.branches))
+from foretell.tokens.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -139,14 +119,3 @@ def pack(
 def inference_tokens(device: torch.device) -> int:
     """Return the size of a pass without gradients. More would not make this device quicker."""
     return 16_384 if device.type == "cuda" else 1024
-
-
-def micro_batches(examples: Sequence[Sized], tokens: int) -> Iterator[list[int]]:
-    """Yield the indices of examples of like length, as many at once as fit in `tokens`."""
-    sizes = [example.size for example in examples]
-    order = sorted(range(len(sizes)), key=lambda index: -sizes[index])
-    start = 0
-    while start < len(order):
-        count = max(1, tokens // max(1, sizes[order[start]]))  # attention pads to the longest
-        yield order[start : start + count]
-        start += count

@@ -1,7 +1,6 @@
 """Memory: refusing work that cannot fit, naming the remedy, and keeping what a step has freed."""
 
 import ctypes
-import gc
 import os
 import platform
 import sys
@@ -14,8 +13,6 @@ import torch
 
 from foretell.errors import InputError
 
-# Each backend has its own words.
-_SYMPTOMS = "out of memory", "can't allocate memory", "not enough memory"
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # as malloc.h numbers them
 _KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
 # Settings cannot be read back. These are what glibc itself comes to in a program of large arrays.
@@ -73,16 +70,6 @@ def release_cache(device: torch.device) -> None:
 
 
 @contextmanager
-def memory_remedy(remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or any(words in str(error) for words in _SYMPTOMS):
-            raise InputError(f"Out of memory. {remedy}.") from None
-        raise
-
-
-@contextmanager
 def freed_memory_kept(device: torch.device) -> Iterator[None]:
     """Hold on to the process's freed memory, and give it all back at the end.
 
@@ -101,18 +88,6 @@ def freed_memory_kept(device: torch.device) -> Iterator[None]:
         for setting in _USUAL.items():
             libc.mallopt(*setting)
         libc.malloc_trim(0)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Thousands of new records would set off collections that walk through all of PyTorch."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _is_ours_to_tune() -> bool:

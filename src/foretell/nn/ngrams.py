@@ -25,16 +25,22 @@ class NgramEmbedding(nn.Module):
         self.dropout = 0.0
         self.sparse = False  # whether its gradient holds only the rows that were read
 
-    def forward(self, batch: Batch, cache: LayerCache | None) -> Tensor:
-        hashes, rows = batch.tokens, []
+    def indices(
+        self, tokens: Tensor, previous: Tensor, cache: LayerCache | None = None, count: int = 0
+    ) -> Tensor:
+        """Return each token's rows of the table [T, N]. A cache continues `count` examples."""
+        hashes, rows = tokens, []
         for order in range(self.orders):
             if cache is None:
-                before = hashes[batch.previous]
+                before = hashes[previous]
             else:
-                before = cache.shift((self, order), hashes.view(batch.rows.count, -1, 1)).flatten()
-            hashes = ((before + 1) * _MULTIPLIER + batch.tokens) % _MODULUS
+                before = cache.shift((self, order), hashes.view(count, -1, 1)).flatten()
+            hashes = ((before + 1) * _MULTIPLIER + tokens) % _MODULUS
             rows.append(hashes % self.rows + order * self.rows)
-        indices, weights = torch.stack(rows, dim=1), None  # [T, N]
+        return torch.stack(rows, dim=1)
+
+    def forward(self, batch: Batch, cache: LayerCache | None) -> Tensor:
+        indices, weights = self.indices(batch.tokens, batch.previous, cache, batch.rows.count), None
         if not self.training:  # the table may be in half precision, and ONNX has no bags
             return functional.embedding(indices, self.table).float().sum(dim=1)
         if self.dropout:  # in new text, many n-grams are unknown

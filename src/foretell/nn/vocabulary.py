@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foretell.nn.batch import Batch, Tree
+from foretell.nn.batch import Batch
+from foretell.tokens.tree import Tree
 
 _CHUNK_LOGITS = 1 << 24  # 64 MB
 _SLICE_WEIGHTS = 1 << 21  # 8 MB

@@ -29,6 +29,7 @@ class Rows(Group):
 
 class Loading(Placing, heading="Hardware"):
     precision: Precision = option("bf16 and int8 are quicker and less exact.", "fp32")
+    threads: int | None = option("The most threads to compute on. By default, one a core.", least=1)
 
 
 class Windows(Group, heading="Long text"):

@@ -12,6 +12,14 @@ from foretell.options.calls import Data, Loading, Progress, Rows, Windows
 from foretell.options.group import Group, PathName, Source, choices_of, flag_of, option
 
 Task = Literal["lm", "choose", "classify", "regress", "tag"]
+TITLES = {
+    "lm": "A language model",
+    "choose": "A multiple-choice model",
+    "classify": "A classifier",
+    "regress": "A regression model",
+    "tag": "A tagger",
+}
+WITH_CLASSES = "classify", "tag"  # so a dataset's numbered classes stand for their names
 
 
 class Run(Data):
@@ -33,6 +41,10 @@ class Unsure(Group):
     threshold: float | None = option(
         "Give no label that is less probable. It sets aside what calibrate stored.", least=0, most=1
     )
+
+
+class Likeliest(Group):
+    top_k: int | None = option("Give the probabilities of only so many likeliest classes.", least=1)
 
 
 class Explain(Group):
@@ -62,10 +74,17 @@ class Compare(Asking, read.Reading, train.Framing, Loading, Progress):
 
 class Predict(Data, Rows, Asking): ...
 class PredictChoose(Predict, Unsure, read.Questions, read.Files): ...
-class PredictClassify(Predict, Unsure, Explain, read.Pairs, train.Framing, read.Files): ...
+class PredictClassify(Predict, Unsure, Likeliest, Explain, read.Pairs, train.Framing,
+                      read.Files): ...
 class PredictRegress(Predict, Explain, read.Pairs, train.Prompting, read.Files): ...
 class PredictTag(Predict, Unsure, read.Text, read.Files): ...
 class AnyPredict(PredictClassify, read.Questions): ...
+
+class ArrayChoose(Data, Unsure, read.Questions, read.Files): ...
+class ArrayClassify(Data, Unsure, read.Pairs, train.Framing, read.Files): ...
+class ArrayRegress(Data, read.Pairs, train.Prompting, read.Files): ...
+class ArrayTag(Data, Unsure, read.Text, read.Files): ...
+class AnyArray(ArrayClassify, Asking, read.Questions): ...
 
 ByTask = Mapping[str, type[Group]]
 TRAIN: ByTask = {"lm": TrainLm, "choose": TrainChoose, "classify": TrainClassify,

@@ -10,6 +10,8 @@ from foretell.errors import InputError
 from foretell.options.group import LARGEST, Group, PathName, option
 
 Long = Literal["head-tail", "head", "tail", "windows"]
+DECODER = "HuggingFaceTB/SmolLM2-135M"
+
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
 FRAMING, TUNING = "Putting a text to the model", "Fine-tuning"

@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from foretell.metrics.intervals import Values
+from foretell.metrics.scores import Flags
+from foretell.predict.arrays import sigmoid, softmax
 from foretell.runs.learned import Fingerprints, without_punctuation
 
-Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 _SHARED_PENALTY, _CLASS_PENALTY = 0.5, 0.05  # chosen on BANKING77-OOS's validation files
@@ -31,18 +32,17 @@ class Gate:
     abstains: list[int] = field(default_factory=list)  # classes that mean "no class", and score 0
     none_label: str | None = None  # that it was calibrated with
 
-    def scores(self, logits: ArrayLike) -> Values:
+    def scores(self, logits: Values) -> Values:
         """Score logits [N, C] from 0 to 1. With no weights, that is the top probability."""
-        logits = np.asarray(logits).astype(float)
         likeliest = logits.argmax(axis=1)
         if self.weights:
             sureness, profiles = _evidence(logits)
             weights, columns = self._arrays
             if self.columns:
                 profiles = np.take_along_axis(profiles, columns[likeliest], axis=1)
-            scores = _sigmoid((np.hstack([sureness, profiles]) * weights[likeliest]).sum(axis=1))
+            scores = sigmoid((np.hstack([sureness, profiles]) * weights[likeliest]).sum(axis=1))
         else:
-            scores = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+            scores = softmax(logits).max(axis=1)
         return np.where(np.isin(likeliest, self.abstains), 0.0, scores)
 
     @cached_property
@@ -56,7 +56,7 @@ class FittedScore(NamedTuple):
     out_of_fold: Values  # [N], each row's score from a fit that saw no copy of it
 
 
-def fit_score(logits: Values, right: Mask, keys: Fingerprints) -> FittedScore:
+def fit_score(logits: Values, right: Flags, keys: Fingerprints) -> FittedScore:
     """Fit the chance that an answer is right. Rows with one key are copies, and weigh as one."""
     (sureness, profiles), classes = _evidence(logits), logits.shape[1]
     _, texts, copies = np.unique(keys, return_inverse=True, return_counts=True)
@@ -85,16 +85,14 @@ def fit_score(logits: Values, right: Mask, keys: Fingerprints) -> FittedScore:
         )
         directions[label] = basis @ own
     weights = np.hstack([np.tile(shared, (classes, 1)), directions])
-    return FittedScore(
-        weights.tolist(), columns.tolist() if width < classes else [], _sigmoid(odds)
-    )
+    return FittedScore(weights.tolist(), columns.tolist() if width < classes else [], sigmoid(odds))
 
 
 def _evidence(logits: Values) -> tuple[Values, Values]:
     """Return 1 and the top class's log-odds and height [N, 3], and the logits' direction [N, C].
 
     A text that is like no class has a low top logit, even if one class wins clearly. One that is
-    unlike its class ranks the other classes unusually. The ONNX card repeats this.
+    unlike its class ranks the other classes unusually.
     """
     centred = logits - logits.mean(axis=1, keepdims=True)
     ranked = np.partition(centred, -2, axis=1)  # the last two columns are in their sorted places
@@ -106,7 +104,7 @@ def _evidence(logits: Values) -> tuple[Values, Values]:
 
 def _logistic(
     features: Values,
-    right: Mask,
+    right: Flags,
     prior: Values,
     penalty: float,
     folds: Indices,
@@ -119,7 +117,7 @@ def _logistic(
     seen = (folds != np.arange(_FOLDS + 1)[:, None]) * row_weights  # [K + 1, N]; the last sees all
     weights, ridge = np.zeros((len(seen), features.shape[1])), np.eye(features.shape[1])
     for _ in range(100):
-        chances = _sigmoid(odds := prior + weights @ features.T)
+        chances = sigmoid(odds := prior + weights @ features.T)
         errors, variances = seen * (chances - right), seen * chances * (1 - chances)
         curvature = features.T * variances[:, None] @ features + penalty * ridge  # [K + 1, F, F]
         gradients = errors @ features + penalty * weights
@@ -128,7 +126,3 @@ def _logistic(
             break
         weights -= steps / max(1, change / 2)  # a longer step can overshoot
     return weights[-1], odds[folds, np.arange(len(right))]
-
-
-def _sigmoid(odds: Values) -> Values:
-    return np.exp(-np.logaddexp(0, -odds))

@@ -17,7 +17,6 @@ from foretell.data.text.records import tidied
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import Tree
 from foretell.options.wording import in_python
 from foretell.progress import warn
 from foretell.reports.labels import END, SEPARATOR, START, token_texts
@@ -25,7 +24,8 @@ from foretell.reports.maps import Maps, Weights
 from foretell.reports.pages import render
 from foretell.tasks.spec import restored
 from foretell.tasks.text.model import TextModel
-from foretell.tokens.tokenizer import Ids
+from foretell.tokens.ragged import Ids
+from foretell.tokens.tree import Tree
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -134,7 +134,8 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
         texts = [
             text[: it[:first, 1].max(initial=0)] for text, it in zip(texts, spans, strict=True)
         ]
-    trees, places, spans = model.trace(texts)
+    long = model.codec.settings.long
+    trees, places, spans = model.codec.trace(texts)
     own = [it for text, each in zip(texts, spans, strict=True) for it in token_texts(text, each)]
     if not own:
         raise InputError("The text is empty. Give a few words for the model to read.")
@@ -145,12 +146,10 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
             f"most {MOST_TOKENS:,}. Give a shorter text."
         )
     notes, read = [], np.count_nonzero(np.unique(np.concatenate(places)) >= 0)
-    if model.paired and len(texts) == 1:
+    if model.codec.settings.paired and len(texts) == 1:
         notes.append("This model was trained on pairs. Give the second text with --pair.")
     if read < len(own):
-        notes.append(
-            f"This model reads only {read:,} of {len(own):,} tokens (--long {model.long})."
-        )
+        notes.append(f"This model reads only {read:,} of {len(own):,} tokens (--long {long}).")
     if len(trees) > 1:
         shown = f"The first {fitting:,}" if fitting < len(trees) else "All"
         notes.append(f"The model averages {len(trees):,} sequences. {shown} are shown, in turn.")
@@ -164,7 +163,7 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
 
 def _labels(model: TextModel, tree: Tree, places: Ids, own: list[str]) -> list[str]:
     """Name a sequence's tokens: the texts' `own`, and around them those of the template."""
-    template, tokenizer = model.template, model.backbone.tokenizer
+    template, tokenizer = model.codec.template, model.backbone.tokenizer
 
     def named(ids: Sequence[int], role: str) -> list[str]:
         is_text = not model.backbone.is_encoder  # a decoder has a line break, and a prompt

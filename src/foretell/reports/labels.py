@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Container
 
-from foretell.tokens.tokenizer import Ids
+from foretell.tokens.ragged import Ids
 
 START, SEPARATOR, END = "⟨start⟩", "⟨separator⟩", "⟨end⟩"
 _CUT = "⋯"

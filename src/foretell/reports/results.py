@@ -11,12 +11,11 @@ from foretell.data.tag.schemes import parse_tag
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
 from foretell.metrics.intervals import wilson_interval
-from foretell.metrics.scores import Confusion, confused_pairs, weakest_first
+from foretell.metrics.scores import ALL_MISTAKES, Confusion, Metrics, confused_pairs, weakest_first
 from foretell.predict.tag_mistakes import pieces
 from foretell.reports.curves import Axis
 from foretell.reports.pages import render
 from foretell.reports.purpose import purpose
-from foretell.training.objective import ALL_MISTAKES, Metrics
 
 Row = dict[str, Any]
 Topic = tuple[str, ...]  # what a mistake is about: a class, or a true and a predicted one

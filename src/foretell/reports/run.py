@@ -6,6 +6,7 @@ from pathlib import Path
 from foretell.checkpoints.folder import Checkpoint
 from foretell.files.run_files import REPORT
 from foretell.inference.sampling import Sampling, continuation
+from foretell.options.tasks import TITLES
 from foretell.reports.attention import attention_in
 from foretell.reports.curves import Entry, charts
 from foretell.reports.maps import Maps
@@ -13,7 +14,6 @@ from foretell.reports.pages import render
 from foretell.reports.purpose import purpose
 from foretell.reports.results import results
 from foretell.runs import atomic
-from foretell.tasks import spec_of
 
 _SPECIMEN_TOKENS = 32
 
@@ -29,7 +29,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
     page = render(
         "report.html",
         name=folder.resolve().name,
-        title=spec_of(checkpoint.task).title,
+        title=TITLES[checkpoint.task],
         purpose=does,
         stored_calibration=checkpoint.task_settings.get("calibration"),
         **results(valid | {"data_changes": changes}, valid_of.get("weights")),

@@ -1,15 +1,17 @@
 """How the run folders of earlier formats become this one. Nothing else knows those formats."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from foretell.runs import schema
 from foretell.runs.learned import Fingerprints, Learned, unrecorded, without_punctuation
 from foretell.runs.schema import Description, Json
 from foretell.runs.validation import Validation
+
+Tensor = TypeVar("Tensor")
 
 
 def migrated(description: Json) -> Json:

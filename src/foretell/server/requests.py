@@ -30,6 +30,9 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", cache_strings=False)  # or it keeps users' texts
 
     texts: list[str | dict[str, Any]] = Field(min_length=1, max_length=MOST_TEXTS)
+    top_k: int | None = Field(
+        None, ge=1, strict=True, description="Give only so many likeliest classes' probabilities."
+    )
 
 
 class Admission:
@@ -69,12 +72,12 @@ def _check_size(size: int) -> None:
         raise HTTPException(413, f"The body has more than {MOST_BYTES:,} bytes. Split it.")
 
 
-def parse(body: bytes) -> list[Any]:
+def parse(body: bytes) -> Body:
     try:
-        records = Body.model_validate_json(body.removeprefix(codecs.BOM_UTF8)).texts
+        asked = Body.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         raise _refusal(error) from None
-    for number, record in enumerate(records, 1):
+    for number, record in enumerate(asked.texts, 1):
         values = list(_nested(record))
         if sum(len(it) for it in values if isinstance(it, str)) > MOST_CHARACTERS:
             raise HTTPException(
@@ -84,7 +87,7 @@ def parse(body: bytes) -> list[Any]:
             raise HTTPException(
                 422, f"Record {number} has a name of over {_LONGEST_NAME} characters. Shorten it."
             )
-    return records
+    return asked
 
 
 def _nested(value: Any) -> Iterator[Any]:

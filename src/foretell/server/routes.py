@@ -9,14 +9,15 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
-import foretell
 from foretell.errors import InputError
+from foretell.options.tasks import TITLES
+from foretell.predict.codec import Codec
+from foretell.predict.labels import MultiLabel
+from foretell.predict.predictor import Predictor
 from foretell.server.batching import Batcher
 from foretell.server.requests import REFUSALS, Admission, Body
 from foretell.server.shapes import shape_of
-from foretell.tasks import spec_of
-from foretell.tasks.labelling import Labelling
-from foretell.tasks.text.targets import SeveralLabels
+from foretell.version import __version__
 
 _ADVICE_ON_FLAGS = re.compile(r" (Set --|Name the part)[^\n]*$|, or repeat --choice-column(?=\.$)")
 
@@ -25,12 +26,13 @@ class Refusal(BaseModel):
     detail: str = Field(description="The cause, and what to do about it.")
 
 
-def application(task: Labelling[Any, Any], name: str) -> FastAPI:
-    batcher, admission, shape = Batcher(task), Admission(), shape_of(task)
+def application(model: Predictor[Any, Any], name: str, threshold: float | None = None) -> FastAPI:
+    codec = model.codec
+    batcher, admission, shape = Batcher(model, threshold), Admission(), shape_of(codec)
     example = {"texts": [shape.example]}
-    title = f"{name}: {spec_of(task.name).title.lower()}" if name else spec_of(task.name).title
+    title = f"{name}: {TITLES[codec.task].lower()}" if name else TITLES[codec.task]
     # FastAPI's own docs pages load their scripts from the internet.
-    app = FastAPI(title=title, version=foretell.__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title=title, version=__version__, docs_url=None, redoc_url=None)
     body = {"application/json": {"schema": Body.model_json_schema(), "example": example}}
 
     @app.post(
@@ -56,15 +58,17 @@ def application(task: Labelling[Any, Any], name: str) -> FastAPI:
     @app.get("/health", response_description="It is ready.")
     async def health() -> dict[str, str | int]:
         """The model's task, and how many requests are waiting for an answer."""
-        return {"status": "ok", "task": task.name, "waiting": admission.requests}
+        return {"status": "ok", "task": codec.task, "waiting": admission.requests}
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return _page("try.html", title=title, example=shape.example, threshold=_threshold(task))
+        return _page(
+            "try.html", title=title, example=shape.example, threshold=_threshold(codec, threshold)
+        )
 
     @app.get("/docs", include_in_schema=False)
     async def docs(request: Request) -> Response:
-        sent, labels = json.dumps(example), task.settings().get("labels")
+        sent, labels = json.dumps(example), codec.stored().get("labels")
         reply = await batcher.predict(sent.encode(), request.is_disconnected)
         answer = json.dumps(json.loads(reply), indent=2, ensure_ascii=False)
         shown = {"sent": sent, "answer": answer, "url": request.url_for("predict")}
@@ -73,15 +77,15 @@ def application(task: Labelling[Any, Any], name: str) -> FastAPI:
     return app
 
 
-def _threshold(task: Labelling[Any, Any]) -> dict[str, Any] | None:
+def _threshold(codec: Codec[Any, Any], given: float | None) -> dict[str, Any] | None:
     """Return what decides whether a label is given, so that the page can say why none was."""
-    if task.threshold is not None:
-        return {"value": task.threshold, "stored": False, "fitted": False}
-    target = getattr(task, "target", None)
+    if given is not None:
+        return {"value": given, "stored": False, "fitted": False}
+    target = getattr(codec, "label_type", None)
     if gate := getattr(target, "gate", None):
         stored = {"value": gate.threshold, "stored": True, "fitted": bool(gate.weights)}
-        return stored | {"no_class": [task.settings()["labels"][at] for at in gate.abstains]}
-    if isinstance(target, SeveralLabels):
+        return stored | {"no_class": [codec.stored()["labels"][at] for at in gate.abstains]}
+    if isinstance(target, MultiLabel):
         return {"value": float(target.threshold), "stored": True, "fitted": False}
     return None
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from foretell.tasks.labelling import Labelling
+from foretell.predict.codec import Codec
 
 
 class Answer(BaseModel):
@@ -51,14 +51,14 @@ class Shape(NamedTuple):
     answer: type[Answer]
 
 
-def shape_of(task: Labelling[Any, Any]) -> Shape:
-    if task.name == "choose":
+def shape_of(codec: Codec[Any, Any]) -> Shape:
+    if codec.task == "choose":
         return Shape({"context": "The sky is", "choices": ["blue", "loud"]}, Choice)
-    if task.name == "tag":
+    if codec.task == "tag":
         return Shape("Some text.", Tags)
-    settings, pair = task.settings(), {"text": "One text.", "text_pair": "The other."}
-    answer = Value if task.name == "regress" else Labels if settings.get("multi_label") else Label
-    if len(columns := (task.columns or {}).get("text", [])) > 1:  # one string would be refused
-        seconds = (task.columns or {}).get("pair", ["text_pair"] if settings["paired"] else [])
+    settings, pair = codec.stored(), {"text": "One text.", "text_pair": "The other."}
+    answer = Value if codec.task == "regress" else Labels if settings.get("multi_label") else Label
+    if len(columns := (codec.columns or {}).get("text", [])) > 1:  # one string would be refused
+        seconds = (codec.columns or {}).get("pair", ["text_pair"] if settings["paired"] else [])
         return Shape(dict.fromkeys(columns + seconds, "Some text."), answer)
     return Shape(pair if settings["paired"] else "Some text.", answer)

@@ -16,9 +16,9 @@ from foretell.errors import InputError
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone
 from foretell.options import Training
+from foretell.options.training import DECODER as DECODER
 from foretell.progress import notify
 
-DECODER = "HuggingFaceTB/SmolLM2-135M"
 _ENGLISH_TEXTS = "sentence-transformers/all-mpnet-base-v2"
 _ENGLISH_PAIRS = "cross-encoder/nli-deberta-v3-base"  # it has learned entailment: SNLI and MNLI
 _ENGLISH_WORDS = _ENGLISH_PAIRS  # on validation files it tags as well as RoBERTa, or better

@@ -8,6 +8,7 @@ import numpy as np
 
 from foretell.data.splits import Labelled, Split, sample_of
 from foretell.errors import InputError
+from foretell.metrics.scores import Metrics
 from foretell.models.backbone import Backbone
 from foretell.options import Training
 from foretell.runs.schema import Decisions
@@ -17,7 +18,7 @@ from foretell.tasks.spec import Start
 from foretell.training import ranks
 from foretell.training.job import Job
 from foretell.training.loop import Stage, Swap
-from foretell.training.objective import Metrics, Objective
+from foretell.training.objective import Objective
 from foretell.training.plan import Budget, Plan
 
 # At width 576; wider is slower. The decoder's was chosen on Story Cloze's validation file.

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
-from foretell.checkpoints.folder import DAMAGE, Checkpoint
+from foretell.checkpoints.folder import Checkpoint
 from foretell.checkpoints.loading import StoredModel
 from foretell.checks import flag, refuse
 from foretell.data.splits import Labelled, Past
@@ -19,16 +19,17 @@ from foretell.files.tables import Source, rereadable
 from foretell.models.backbone import Backbone
 from foretell.models.files import fill
 from foretell.options import Framing, Reading, Training
+from foretell.options.tasks import WITH_CLASSES
+from foretell.runs.description import DAMAGE
 from foretell.runs.learned import Learned
 from foretell.runs.schema import Decisions, Json
+from foretell.runs.settings import FIXED_BY_TRAINING
 from foretell.tasks import spec_of
 from foretell.tasks.resuming import rows_it_lacked
 from foretell.tokens.template import Template
 from foretell.training.job import Job
 from foretell.training.objective import Objective
 from foretell.training.plan import Plan
-
-_FIXED_BY_TRAINING = "prompt", "label_words", "classes", "pair_order"
 
 
 class Start(NamedTuple):
@@ -63,8 +64,6 @@ class Export:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSpec:
-    title: str
-    has_classes: bool = False  # so a dataset's numbered classes stand for their names
     recipe_for: Callable[[Source, Reading], Recipe]
     restore: Callable[[Backbone, Json], Any]  # a stored model, from its settings
     export: Callable[[Any], Export]
@@ -90,7 +89,7 @@ def prepare(
     spec, train, valid = spec_of(task), as_files(train), as_files(valid)
     # Before format 4, a run had numbers for the classes that a Parquet file names.
     labels = stored.task_settings.get("labels", []) if stored else []
-    if spec.has_classes and not ("0" in labels and all(map(str.isdigit, labels))):
+    if task in WITH_CLASSES and not ("0" in labels and all(map(str.isdigit, labels))):
         train, valid = with_class_names(train), with_class_names(valid)
     recipe = spec.recipe_for(train := rereadable(train), reading)
     data = recipe.read(train, valid, options, reading)
@@ -141,7 +140,7 @@ def asked_of(
             raise InputError(f"--task {task} needs a model that was trained for it.")
         return zero_shot(replace(checkpoint.backbone, depth=0), framing, labelled)
     given = {name: value for name, value in vars(framing).items() if value is not None}
-    fixed = {name: given.pop(name) for name in _FIXED_BY_TRAINING if name in given}
+    fixed = {name: given.pop(name) for name in FIXED_BY_TRAINING if name in given}
     trained_with = checkpoint.origin.flags
     changed = [name for name, value in fixed.items() if value != trained_with.get(flag(name))]
     refuse(framing, changed, "was fixed when this model was trained. Train anew")

@@ -19,7 +19,8 @@ import tokenizers
 from numpy.typing import NDArray
 
 from foretell.errors import InputError
-from foretell.tokens.tokenizer import Ids, Tokenizer, require_whole
+from foretell.tokens.ragged import Ids
+from foretell.tokens.tokenizer import Tokenizer, require_whole
 
 Message = Mapping[str, str]  # its role and content
 

@@ -1,10 +1,11 @@
 """Text to tokens and back. Every kind of tokenizer is stored as one `tokenizer.json`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,10 @@ from numpy.typing import NDArray
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from foretell.errors import InputError
+from foretell.tokens.ragged import Ids, Ragged
 
 END_OF_TEXT = "<|endoftext|>"
 UNKNOWN = "<|unknown|>"
-
-Ids = NDArray[np.int64]
 
 
 class Encoded(NamedTuple):
@@ -62,19 +62,39 @@ class Tokenizer:
 
     def encode(self, text: str, *, continued: bool = False) -> Ids:
         """Return the tokens of a text; if `continued`, of a later piece of one."""
-        if continued and self._character_ids is None and (lead := self.lead_in(text)):
-            return self.encode(lead + text)[len(self.encode(lead)) :]
-        return self.encode_many([text])[0]
+        return (self.encode_continued([text]) if continued else self.encode_many([text]))[0]
 
-    def encode_many(self, texts: Sequence[str]) -> list[Ids]:
+    def encode_many(self, texts: Sequence[str]) -> Ragged:
+        if not all(map(str.isascii, texts)):
+            texts = list(map(require_whole, texts))
         if self._character_ids is not None:
-            return [self._character_ids[np.frombuffer(_utf32(it), dtype="<u4")] for it in texts]
-        by_words = len(texts) > 1 and self._parts_at_spaces  # then each word is encoded just once
-        split = [it.split(" ") if by_words else [it] for it in map(require_whole, texts)]
-        pieces = list(set(chain.from_iterable(split)))
-        encoded = zip(pieces, self.backend.encode_batch_fast(pieces), strict=True)
-        ids = {piece: it.ids for piece, it in encoded}
-        return [np.array([at for piece in it for at in ids[piece]], np.int64) for it in split]
+            codes = np.frombuffer(_utf32("".join(texts)), dtype="<u4")
+            return Ragged(self._character_ids[codes], _sizes(texts))
+        if len(texts) < 2:
+            return self._encoded(texts)
+        if not self._parts_at_spaces:
+            return self._encoded_once_each(texts)
+        words = self._encoded_once_each(" ".join(texts).split(" "))
+        counts = 1 + np.fromiter(map(str.count, texts, repeat(" ")), np.int64, len(texts))
+        return Ragged(words.values, np.add.reduceat(words.sizes, counts.cumsum() - counts))
+
+    def encode_continued(self, pieces: Sequence[str]) -> list[Ids]:
+        """Return the tokens of later pieces of texts."""
+        leads = [self.lead_in(piece) if self._character_ids is None else "" for piece in pieces]
+        skipped = {lead: len(self.encode(lead)) if lead else 0 for lead in set(leads)}
+        encoded = self.encode_many(
+            [lead + piece for lead, piece in zip(leads, pieces, strict=True)]
+        )
+        return [ids[skipped[lead] :] for lead, ids in zip(leads, encoded, strict=True)]
+
+    def _encoded_once_each(self, pieces: Sequence[str]) -> Ragged:
+        number_of: dict[str, int] = defaultdict(count().__next__)
+        numbers = np.fromiter(map(number_of.__getitem__, pieces), np.int64, len(pieces))
+        return self._encoded(list(number_of)).take(numbers)
+
+    def _encoded(self, pieces: Sequence[str]) -> Ragged:
+        rows = [encoding.ids for encoding in self.backend.encode_batch_fast(pieces)]
+        return Ragged(np.fromiter(chain.from_iterable(rows), np.int64), _sizes(rows))
 
     @staticmethod
     def lead_in(piece: str) -> str:
@@ -193,6 +213,10 @@ def keep_special_tokens_as_text(backend: tokenizers.Tokenizer) -> None:
         own = [backend.pre_tokenizer] if backend.pre_tokenizer else []
         split = pre_tokenizers.Split(tokenizers.Regex(pattern), "merged_with_previous")
         backend.pre_tokenizer = pre_tokenizers.Sequence([*own, split])
+
+
+def _sizes(rows: Sequence[Sized]) -> Ids:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
 
 
 def require_whole(text: str) -> str:

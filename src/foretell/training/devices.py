@@ -44,6 +44,12 @@ def pick_device(name: Device, precision: str = "fp32") -> torch.device:
     return torch.device(name, index)
 
 
+def limit_threads(threads: int | None) -> None:
+    """PyTorch has one limit for the whole process."""
+    if threads:
+        torch.set_num_threads(threads)
+
+
 def _has_kernels() -> bool:
     """Binaries (sm) run on later GPUs of their major version, and PTX (compute) on any later."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from foretell.metrics.scores import Metrics
 from foretell.runs import schema
-from foretell.training.objective import Metrics
 
 _ASLEEP_AFTER, _USUAL_STEPS = 60, 20  # a step past both, in seconds and in steps, has slept
 

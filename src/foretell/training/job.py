@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from foretell.metrics.scores import Metrics
 from foretell.runs.schema import Decisions, Json
 from foretell.runs.validation import Rows, Validation
 from foretell.training.history import History
 from foretell.training.loop import Stage
-from foretell.training.objective import Metrics, Objective
+from foretell.training.objective import Objective
 
 
 @dataclass(frozen=True, kw_only=True)

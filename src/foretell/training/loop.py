@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from foretell.errors import InputError
+from foretell.metrics.scores import Metrics
 from foretell.models.backbone import Losses
-from foretell.nn.batch import Sized, micro_batches
 from foretell.nn.memory import freed_memory_kept, require_memory
 from foretell.progress import notify, track
+from foretell.tokens.tree import Sized, micro_batches
 from foretell.training import ranks
 from foretell.training.devices import seed_dropout
 from foretell.training.history import History, Position, Stopwatch
-from foretell.training.objective import Example, Metrics, Objective
+from foretell.training.objective import Example, Objective
 from foretell.training.optimisers import State
 from foretell.training.parameters import Unfreezing, add_adapters, freeze
 from foretell.training.plan import Plan

@@ -7,14 +7,13 @@ from typing import Any, Generic, TypeVar
 from torch import Tensor, nn
 
 from foretell.checkpoints.folder import Checkpoint
+from foretell.metrics.scores import Metrics
 from foretell.models.backbone import Backbone, Losses
-from foretell.nn.batch import Sized
 from foretell.runs.learned import Learned
+from foretell.tokens.tree import Sized
 
-Metrics = dict[str, Any]
 Example = TypeVar("Example", bound=Sized)
 
-MISTAKES, ALL_MISTAKES = 10, 5000  # that a result lists, and that a report does
 _FEW_ROWS = 100
 
 

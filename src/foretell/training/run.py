@@ -15,11 +15,14 @@ from foretell.checkpoints import folder as runs
 from foretell.checkpoints.loading import checksum_above
 from foretell.errors import InputError
 from foretell.files import run_files
-from foretell.models.files import Weights, intact
-from foretell.nn.memory import memory_remedy
+from foretell.files.stored import intact
+from foretell.limits import memory_remedy
+from foretell.metrics.scores import MISTAKES
+from foretell.models.files import Weights
 from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs import atomic, origin
+from foretell.runs.description import is_run, read_description
 from foretell.runs.schema import Json, Origin, UpperLayers
 from foretell.training import ranks
 from foretell.training.devices import compiled, fitted_to, pick_device
@@ -27,7 +30,6 @@ from foretell.training.dropped_threshold import noting_dropped_threshold, stored
 from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage, fit, set_up
-from foretell.training.objective import MISTAKES
 from foretell.training.optimisers import State
 from foretell.training.saving import Saver
 
@@ -59,7 +61,7 @@ def train_run(
             job = prepare(earlier)
         job = replace(job, facts=job.facts | changes.as_result())
         if not (earlier and earlier.summary):
-            replaced = stored_settings(out) if options.overwrite and runs.is_run(out) else {}
+            replaced = stored_settings(out) if options.overwrite and is_run(out) else {}
             base = stored_settings(options.base)
             job = noting_dropped_threshold(job, overwritten_run=replaced, base=base)
         run = _Run(
@@ -134,7 +136,7 @@ class _Run:
         base, depth = self._job.base, max(it.task.backbone.depth for it in self._stages)
         if not base or depth == self._task.transformer.config.layers:
             return None
-        if runs.is_run(folder := Path(base).expanduser()):
+        if is_run(folder := Path(base).expanduser()):
             return None
         if folder.is_dir():
             base = str(folder.resolve())
@@ -181,8 +183,8 @@ def _claim(out: Path, options: Training, flags: Json, stack: ExitStack) -> runs.
     """Hold the folder until the stack closes. Return the checkpoint to resume."""
     stack.enter_context(atomic.claimed(out))
     runs.check_destination(out, replace=options.overwrite or options.resume)
-    if options.resume and runs.is_run(out):
-        stored = runs.read_description(out)["origin"].flags
+    if options.resume and is_run(out):
+        stored = read_description(out)["origin"].flags
         now = {name: flags[name] for name in flags if name in stored or name not in _MAY_BE_ADDED}
         _refuse_to_resume(out, origin.changed_flags(stored, now))
         earlier = runs.load(out)

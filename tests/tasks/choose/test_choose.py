@@ -15,9 +15,10 @@ from foretell.checkpoints.folder import Checkpoint
 from foretell.checkpoints.loading import load_backbone
 from foretell.data.choose.records import read_questions
 from foretell.metrics.intervals import wilson_interval
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.options import Reading
 from foretell.tasks.choose.model import MultipleChoice
+from foretell.tokens.tree import Tree
 from foretell.training.loop import accumulate_gradients
 
 close = torch.testing.assert_close

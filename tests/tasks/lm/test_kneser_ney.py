@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from conftest import prose
 
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
 from foretell.tasks.lm import mixing
 from foretell.tasks.lm.corpus import tokenise
 from foretell.tasks.lm.kneser_ney import count_ngrams
 from foretell.tokens.tokenizer import train_characters
+from foretell.tokens.tree import Tree
 
 
 def brute_force(passages, order, vocab_size):

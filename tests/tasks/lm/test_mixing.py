@@ -15,7 +15,8 @@ import foretell
 from foretell.errors import Stopped
 from foretell.inference import sampling
 from foretell.integrations.lm_eval import ForetellLM
-from foretell.nn.batch import Tree, pack
+from foretell.nn.batch import pack
+from foretell.tokens.tree import Tree
 
 TEXT, OTHER = prose(2500), prose(200, seed=1)
 SMALL = {"layers": 1, "width": 32, "context": 32, "steps": 8}

@@ -6,7 +6,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from foretell.metrics.scores import Shares
-from foretell.tasks.tag.balance import AS_IT_IS, calibrated, fit_balance, fit_curve
+from foretell.predict.tag_decoder import TagDecoder
+from foretell.runs.settings import UNCHANGED, TagSettings
+from foretell.tasks.tag.balance import fit_balance, fit_curve
 
 
 def drawn(count, slope, shift):
@@ -27,12 +29,13 @@ def test_the_curve_is_scikit_learns_logistic_regression():
 def test_a_few_entities_that_are_all_right_claim_no_certainty():
     confidence = torch.full((8,), 0.9999, dtype=torch.float64)
     curve = fit_curve(confidence, torch.ones(8, dtype=torch.bool))
-    assert 0.8 < calibrated(confidence, curve).max() < 0.97
+    settings = TagSettings(labels=["B-x", "O"], per="word", window=9, curve=tuple(curve.tolist()))
+    assert 0.8 < TagDecoder(settings).confidences([0], np.log([[0.9999, 0.0001]])) < 0.97
 
 
 def test_no_entities_leave_the_confidence_as_it_is():
     curve = fit_curve(torch.zeros(0, dtype=torch.float64), torch.zeros(0, dtype=torch.bool))
-    assert curve.tolist() == list(AS_IT_IS)
+    assert curve.tolist() == list(UNCHANGED)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +44,7 @@ def test_no_entities_leave_the_confidence_as_it_is():
 )
 def test_the_balance_moves_as_far_as_the_evidence_goes(entities, gain, expected):
     def shares_with(balance):
-        wholes = torch.full((entities,), 2.0)
+        wholes = np.full((entities,), 2.0)
         return Shares("entity_f1", wholes * (0.7 - gain * np.abs(balance - 2)), wholes)
 
     assert fit_balance(shares_with) == expected

@@ -6,7 +6,7 @@ import transformers
 from conftest import COLOURS, WORDS, records_for
 
 import foretell
-from foretell.checkpoints.folder import read_description
+from foretell.runs.description import read_description
 
 
 def deep_encoder(publish_encoder, family, *, lossy_top, **changes):

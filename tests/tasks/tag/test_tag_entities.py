@@ -17,9 +17,10 @@ from foretell.data.tag.words import split_words
 from foretell.errors import Stopped
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
+from foretell.predict.tagging import _window_bounds
 from foretell.tasks import bases
 from foretell.tasks.spec import restored
-from foretell.tasks.tag.model import Tagging, _windows
+from foretell.tasks.tag.model import Tagging
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
 from foretell.training.saving import Saver
@@ -114,7 +115,7 @@ def test_windows_tag_every_unit_once_with_context_on_both_sides():
     draw = random.Random(0)
     for _ in range(100):
         sizes, tagged = draw.choices([1, 2, 3, draw.choice([1, 40])], k=draw.randint(1, 99)), []
-        for held, own in _windows(sizes, 40, 8):
+        for held, own in _window_bounds(sizes, 40, 8):
             assert sum(sizes[held]) <= 40
             tagged += range(len(sizes))[held][own]
             if max(sizes) <= 3:
@@ -158,9 +159,9 @@ def test_an_untrained_head_gives_only_well_formed_tags(bpe):
     backbone = Backbone(tiny(vocab_size=len(bpe)), bpe)
     task = Tagging(backbone, labels=["B-x", "I-x", "O"], per="word")
     task.head.bias.data[1] = 5
-    (prediction,) = task.predict(["a cat sat"], Reading())
-    assert prediction.result["labels"] == ["B-x", "I-x", "I-x"]
-    assert list(entities(prediction.result["labels"])) == [(0, 3, "x")]
+    ((_, answers),) = task.predictor().predict(["a cat sat"], Reading())
+    assert answers.labels[0] == ["B-x", "I-x", "I-x"]
+    assert list(entities(answers.labels[0])) == [(0, 3, "x")]
 
 
 def test_no_space_is_invented_before_punctuation():
@@ -169,7 +170,7 @@ def test_no_space_is_invented_before_punctuation():
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     backbone = Backbone(tiny(), Tokenizer(backend, start=0, end=0), Template([], []))
     task = Tagging(backbone, labels=["B-x", "O"], per="word", from_spans=True)
-    (example,) = task.encode(task.read(["Smith, (Jo)"], Reading()))
+    (example,) = task.encode(task.codec.read(["Smith, (Jo)"], Reading()))
     assert np.take(pieces, example.trees[0].trunk).tolist() == ["▁Smith", ",", "▁(", "Jo", ")"]
 
 

@@ -14,9 +14,10 @@ from sklearn import metrics as reference
 
 import foretell
 from foretell.checkpoints.loading import load_backbone
-from foretell.metrics.scores import class_metrics, correlations, fit_temperature
+from foretell.metrics.scores import class_metrics, correlations
 from foretell.nn.kernels import store_by_columns
 from foretell.options import Reading
+from foretell.tasks.temperature import fit_temperature
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import OneClass
 from foretell.tokens.template import Template
@@ -117,7 +118,7 @@ def test_pairs_fit_and_windows_read_every_token():
 
 def test_a_text_of_many_windows_scores_their_mean_alone_or_in_a_batch(published):
     task = classifier(published["llama"].folder, long="windows")
-    long, short = task.encode(task.read([prose(900), "a cat"], Reading()))
+    long, short = task.encode(task.codec.read([prose(900), "a cat"], Reading()))
     assert long.size > 1024
     windows = task.infer([long._replace(trees=[tree]) for tree in long.trees])
     expected = [torch.stack(windows).mean(dim=0), *task.infer([short])]

@@ -96,7 +96,7 @@ def test_figures_for_several_labels_agree_with_scikit_learn():
     random = np.random.default_rng(0)
     wanted, shares = random.random((50, 4)) < 0.3, random.random((50, 4))
     shares = (shares + 0.5 * wanted) / 1.5
-    found = label_set_metrics("abcd", torch.tensor(wanted), torch.tensor(shares > 0.5))
+    found = label_set_metrics("abcd", wanted, shares > 0.5)
     for kind in "micro", "macro":
         assert found[f"{kind}_f1"] == pytest.approx(
             metrics.f1_score(wanted, shares > 0.5, average=kind)
@@ -105,7 +105,7 @@ def test_figures_for_several_labels_agree_with_scikit_learn():
     scores = {
         it / 20: metrics.f1_score(wanted, shares >= it / 20, average="micro") for it in range(1, 20)
     }
-    assert scores[fit_threshold(torch.tensor(shares), torch.tensor(wanted))] == max(scores.values())
+    assert scores[fit_threshold(shares, wanted)] == max(scores.values())
 
 
 @pytest.mark.parametrize(
@@ -279,7 +279,7 @@ def test_many_pairs_train_in_one_order_each_and_are_predicted_in_both(base, monk
     pairs = [it | {"text2": "a dog"} for it in texts]
 
     def noting(task, examples):
-        trees.update({it.item.text: (it.trees, task.encode_one(it.item).trees) for it in examples})
+        trees.update({it.item.text: (it.trees, task.encode([it.item])[0].trees) for it in examples})
         return forward(task, examples)
 
     monkeypatch.setattr(TextModel, "forward", noting)

@@ -372,3 +372,9 @@ def _format_of(
         return "table"
     header = dict.fromkeys(first_line_names(file))
     return "table" if all(it.find(header) and not it.by_number for it in fields) else "conll"
+
+
+def filled(sequences: Iterable[Tagged], source: Source) -> list[Tagged]:
+    if kept := [sequence for sequence in sequences if sequence.units]:
+        return kept
+    raise InputError(f"{name_of(source)} has nothing to tag: every text is empty.")

@@ -11,9 +11,10 @@ import torch
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from foretell.errors import InputError
+from foretell.files.stored import intact, read_json
 from foretell.models.families import gpt2
 from foretell.models.family import Settings, exported
-from foretell.models.files import Weights, intact, read_json
+from foretell.models.files import Weights
 from foretell.nn import config as presets
 from foretell.tokens.tokenizer import Tokenizer
 

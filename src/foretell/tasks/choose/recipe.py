@@ -10,8 +10,9 @@ from foretell.files.columns import columns_to_remember
 from foretell.files.tables import Source, name_of
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
+from foretell.runs.settings import Readout
 from foretell.tasks import bases, fine_tuning
-from foretell.tasks.choose.model import MultipleChoice, Readout
+from foretell.tasks.choose.model import MultipleChoice
 from foretell.tasks.spec import Recipe, Start, TaskSpec
 from foretell.training.plan import Budget, Plan
 
@@ -76,7 +77,6 @@ def _export(_: MultipleChoice) -> NoReturn:
 
 
 CHOOSE = TaskSpec(
-    title="A multiple-choice model",
     recipe_for=lambda *_: Recipe(_read, _build, fine_tuning.schedule),
     restore=MultipleChoice.restore,
     export=_export,

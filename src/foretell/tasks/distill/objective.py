@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.metrics.scores import Shares, correlations, fit_temperature, with_interval
+from foretell.metrics.scores import ALL_MISTAKES, Metrics, Shares, correlations, with_interval
 from foretell.models.backbone import Losses
+from foretell.predict.codec import quoted
 from foretell.predict.tag_mistakes import worst_mistakes
-from foretell.tasks.labelling import quoted
 from foretell.tasks.tag.model import Tagging
+from foretell.tasks.temperature import fit_temperature
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, SeveralLabels
-from foretell.training.objective import ALL_MISTAKES, Metrics, Objective
+from foretell.training.objective import Objective
 
 _AGREEMENT = {  # by the first of these that a prediction has
     "value": "the Pearson correlation of their numbers",
@@ -60,7 +61,7 @@ class Distilling(Objective[Lesson]):
         if not self._target:
             output = output.softmax(dim=1)
         elif not isinstance(self._target, Number):
-            output = teacher.target.scores(output)
+            output = torch.from_numpy(teacher.target.scores(output.numpy()))
         return Lesson(example, torch.atleast_2d(output).float())
 
     def forward(self, lessons: Sequence[Lesson]) -> Losses:
@@ -81,14 +82,14 @@ class Distilling(Objective[Lesson]):
     def metrics(self, lessons: Sequence[Lesson], outputs: Sequence[Tensor]) -> Metrics:
         loss = float(self._loss(*_stacked(outputs, lessons))) / self.totals(lessons)["loss"]
         items = [it.example.item for it in lessons]
-        results = [it.result for it in map(self.student.describe, items, outputs)]
+        results = self.student.answers(items, outputs).results()
         ours, theirs = list(map(answer_of, results)), [it.answer for it in lessons]
         if isinstance(self._target, Number):
             found = correlations(np.array(theirs), np.array(ours))
             figures = {f"agreement{it}": found[f"pearson{it}"] for it in ("", "_interval")}
         else:  # an F1, which for one label is the share of texts that get the same
             pairs = list(zip(ours, theirs, strict=True))
-            parts, wholes = torch.tensor([[2 * len(a & b), len(a) + len(b)] for a, b in pairs]).T
+            parts, wholes = np.array([[2 * len(a & b), len(a) + len(b)] for a, b in pairs]).T
             figures = with_interval(Shares("agreement", parts, wholes))
             figures["disagreements"] = sum(a != b for a, b in pairs)
         meaning = next(it for key, it in _AGREEMENT.items() if key in results[0])

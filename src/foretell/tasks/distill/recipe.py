@@ -55,7 +55,7 @@ def prepare(
     keys, share = [fingerprint(it.text) for it in items], min(0.1, _MOST_HELD_OUT / len(items))
     kept, held = hold_out(keys, options.seed, name_of(options.unlabelled), Learned(), share=share)
 
-    given = [task.labelled(student.encode_one(item)) for item in labelled]
+    given = list(map(task.labelled, student.encode_quietly(labelled)))
 
     def taught(outputs: Sequence[Tensor]) -> list[Lesson]:
         return [task.taught(*pair, teacher) for pair in zip(examples, outputs, strict=False)]
@@ -70,9 +70,10 @@ def prepare(
         outputs += teacher_outputs(teacher, items[first:])
     lessons = taught(outputs)
     train = [*(lessons[at] for at in kept), *given]
+    theirs = teacher.answers([items[at] for at in held], [outputs[at] for at in held]).results()
     valid = [
-        lessons[at]._replace(answer=answer_of(teacher.describe(items[at], outputs[at]).result))
-        for at in held
+        lessons[at]._replace(answer=answer_of(result))
+        for at, result in zip(held, theirs, strict=True)
     ]
     learned = [fingerprint(items[at].text, GUESSED) for at in kept]
     learned += [fingerprint(item.text, task.name) for item in labelled]
@@ -91,8 +92,10 @@ def prepare(
         student.backbone.halve_tables()
         task.calibrate(valid)
         costs["student"]["megabytes"] = sum(it.nbytes for it in student.parameters()) / 1e6
+        student.transformer.float()  # as it is once loaded
         for name, model in ("teacher", teacher), ("student", student):
             costs[name]["texts_per_second"] = _speed(model, [items[at] for at in held[:_TIMED]])
+        student.backbone.halve_tables()
 
     facts: dict[str, Any] = {
         "size": options.size,
@@ -118,7 +121,7 @@ def prepare(
 
 
 def teacher_outputs(teacher: Any, items: Sequence[Any]) -> list[Tensor]:
-    return teacher.infer(teacher.encode_many(items))
+    return teacher.infer(teacher.encode_quietly(items))
 
 
 def _unlabelled(teacher: Any, labelled: list[Any], options: Distill, past: Past) -> list[Any]:
@@ -129,7 +132,7 @@ def _unlabelled(teacher: Any, labelled: list[Any], options: Distill, past: Past)
     reading = options.part(Reading)
     if options.data is not None:  # --where then chooses among the labelled rows
         reading = replace(reading, where=None)
-    for item in teacher.read(options.unlabelled, reading):
+    for item in teacher.codec.read(options.unlabelled, reading):
         rows += 1
         if item.text.strip() and (key := past.key(item.text)) not in known:
             found.setdefault(key, item)
@@ -164,9 +167,13 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
         raise InputError(f"--base must be an encoder, such as {ENGLISH}. Leave it out for that.")
     cut = students.tiny if options.size == "tiny" else students.small
     backbone = cut(bases.loaded(base, texts, Training(), share=0), texts)
-    window = min(teacher.window, backbone.transformer.config.context)
+    window = min(teacher.codec.window, backbone.transformer.config.context)
     if teacher.name == "tag":
-        own = {"window": window, "overlap": min(teacher.overlap, window // 4), "look_ahead": False}
+        own = {
+            "window": window,
+            "overlap": min(teacher.codec.settings.overlap, window // 4),
+            "look_ahead": False,
+        }
         own["balance"] = 0  # the teacher's is in the answers that the student learns
     else:
         own = {"max_tokens": window, "prompt": "", "calibration": None}  # it fits one model alone
@@ -178,7 +185,6 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
 
 def _speed(model: Any, items: Sequence[Any]) -> float:
     """Return the texts a second, from strings to predictions."""
-    began = time.perf_counter()
-    examples = model.encode_many(items)
-    answers = list(model.answers(examples, model.infer_quietly(examples)))
+    predictor, began = model.predictor(), time.perf_counter()
+    answers = predictor.answers(predictor.codec.inputs(items)).results()
     return len(answers) / (time.perf_counter() - began)

@@ -23,14 +23,14 @@ from foretell.inference.windows import (
     score_windows,
     window_size,
 )
-from foretell.metrics.scores import text_intervals
+from foretell.metrics.scores import Metrics, text_intervals
 from foretell.models.backbone import Backbone
 from foretell.nn.vocabulary import token_loss
 from foretell.options import Reading
 from foretell.runs.learned import fingerprint, seen_rows
 from foretell.tasks.lm.survey import document_key
 from foretell.tasks.replies.model import Replying, grouped, window_for
-from foretell.training.objective import Metrics, Objective
+from foretell.training.objective import Objective
 
 
 class LanguageModelling(Objective[Window]):

@@ -180,7 +180,6 @@ def _recipe_for(train: Source, reading: Reading) -> Recipe:
 
 
 LM = TaskSpec(
-    title="A language model",
     recipe_for=_recipe_for,
     restore=LanguageModelling.restore,
     export=_export,

@@ -19,14 +19,16 @@ from foretell.data.conversations import Conversation
 from foretell.errors import InputError
 from foretell.inference.next_tokens import NextTokens
 from foretell.inference.scoring import Score
-from foretell.metrics.scores import perplexity_interval
+from foretell.metrics.scores import Metrics, perplexity_interval
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import Batch, Tree, inference_tokens, micro_batches
+from foretell.nn.batch import Batch, inference_tokens
 from foretell.nn.vocabulary import token_loss
 from foretell.progress import track
 from foretell.tokens.chat import ChatTemplate, Transcript
-from foretell.tokens.tokenizer import Ids, Tokenizer
-from foretell.training.objective import Metrics, Objective
+from foretell.tokens.ragged import Ids
+from foretell.tokens.tokenizer import Tokenizer
+from foretell.tokens.tree import Tree, micro_batches
+from foretell.training.objective import Objective
 
 MOST_BRANCHES = 16
 _LONG_ROW = 1000  # tokens in a row at which attention costs about as much as all the rest

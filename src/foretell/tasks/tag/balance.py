@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from foretell.metrics.scores import Shares
 
-AS_IT_IS = 1.0, 0.0  # the slope and the shift that leave a confidence unchanged
 ENOUGH_TO_CALIBRATE = 100  # entities found; with fewer, the curve can be far off
 _BALANCES = np.arange(-4, 9) / 2
 _DOUBT = 0.1  # standard errors of F1 that each unit of balance must gain
@@ -33,11 +32,6 @@ def fit_balance(shares_with: Callable[[float], Shares]) -> float:
     return float(_BALANCES[np.argmax(smooth - _DOUBT * error * abs(_BALANCES))])
 
 
-def calibrated(confidence: Tensor, curve: Tensor) -> Tensor:
-    """Apply a slope and a shift to the log-odds of each confidence [N]."""
-    return (confidence.logit(eps=1e-12) * curve[0] + curve[1]).sigmoid()
-
-
 @torch.enable_grad()
 def fit_curve(confidence: Tensor, right: Tensor) -> Tensor:
     """Platt's scaling, with his softened targets, so that few entities claim no certainty."""
@@ -51,7 +45,8 @@ def fit_curve(confidence: Tensor, right: Tensor) -> Tensor:
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        found = calibrated(confidence, curve())
+        slope, shift = curve()
+        found = (confidence.logit(eps=1e-12) * slope + shift).sigmoid()
         total = functional.binary_cross_entropy(found, wanted, reduction="sum")
         (total := total + change.square().sum() / 2).backward()
         return total.detach()

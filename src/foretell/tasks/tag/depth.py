@@ -20,8 +20,10 @@ def best_depth(task: Tagging, examples: Sequence[EncodedSequence], depths: Colle
     """Return the one of these depths at which a probe on a sample of the words errs least."""
     windows = []  # a sample of whole documents could be far too long
     for example in sample_of(examples, _ENOUGH_TOKENS):
-        first = task.windows(example)[0]
-        windows.append(first._replace(targets=example.targets[: len(first.rows[0])]))
+        targets = example.targets[: len(example.rows[0])]
+        windows.append(
+            example._replace(trees=example.trees[:1], rows=example.rows[:1], targets=targets)
+        )
     tags = torch.tensor([tag for it in windows for tag in it.targets])
     wanted, errors = functional.one_hot(tags, len(task.labels)), {}
     task.keep_frozen(windows, min(depths))

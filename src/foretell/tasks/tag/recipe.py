@@ -6,7 +6,7 @@ from foretell.checks import refuse
 from foretell.data.classes import Classes, class_key, class_names
 from foretell.data.splits import Labelled
 from foretell.data.tag.entities import Scheme, is_bio
-from foretell.data.tag.records import Tagged, read_sequences
+from foretell.data.tag.records import Tagged, filled, read_sequences
 from foretell.data.tag.schemes import parse_tag
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
@@ -15,12 +15,13 @@ from foretell.files.tables import Source, name_of
 from foretell.inference.windows import window_size
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
+from foretell.predict.tagging import targets_of
 from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
 from foretell.tasks.tag.decisions import grain_for, uses_iob1
 from foretell.tasks.tag.depth import best_depth
-from foretell.tasks.tag.model import Tagging, filled, targets_of
+from foretell.tasks.tag.model import Tagging
 from foretell.training import ranks
 from foretell.training.devices import pick_device
 
@@ -118,20 +119,21 @@ def _kind(label: str) -> str:
 
 
 def _export(task: Tagging) -> Export:
-    if not task.backbone.is_encoder or task.per != "word":
+    settings = task.codec.settings
+    if not task.backbone.is_encoder or settings.per != "word":
         raise InputError(
             "A tag head can be exported only if it reads words with an encoder: no other is "
             "like a head in transformers. Train with a base such as FacebookAI/roberta-base."
         )
     how = "on its own, as with `is_split_into_words=True`"
     notes = [
-        f"Each word was tokenised {'as it stands in raw text' if task.from_spans else how}. "
+        f"Each word was tokenised {'as it stands in raw text' if settings.from_spans else how}. "
         "Its label is that of its first token."
     ]
     return Export(
         head="token",
         template=task.backbone.template,
-        max_tokens=task.window,
+        max_tokens=settings.window,
         weight=task.head.matrix.detach(),
         bias=task.balanced(task.head.bias.detach()),
         labels=task.labels,
@@ -140,8 +142,6 @@ def _export(task: Tagging) -> Export:
 
 
 TAG = TaskSpec(
-    title="A tagger",
-    has_classes=True,
     recipe_for=lambda *_: Recipe(_read, _build, fine_tuning.schedule),
     restore=Tagging.restore,
     export=_export,

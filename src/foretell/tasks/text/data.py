@@ -91,10 +91,14 @@ class Texts(Labelled[Text]):
         """Return the same examples each time, since frozen states are kept by example."""
         if self._encoded is None:
             train, valid = self.split if hold_out else (self.train, [])
-            names = [] if task.paired else self._names()
-            named = list(map(task.encode_one, names))  # no user's text, so nothing to report
+            names = [] if task.codec.settings.paired else self._names()
+            named = task.encode_quietly(names)  # no user's text, so nothing to report
             examples = task.encode(train)
-            if task.paired and task.pair_order == "both" and len(train) >= _ENOUGH_FOR_ONE_ORDER:
+            if (
+                task.codec.settings.paired
+                and task.codec.settings.pair_order == "both"
+                and len(train) >= _ENOUGH_FOR_ONE_ORDER
+            ):
                 # At random, or in a file whose labels alternate the order would give them away.
                 swaps = np.random.default_rng(self.seed).permutation(len(examples)) % 2
                 examples = [_in_one_order(it, swapped=swaps[at]) for at, it in enumerate(examples)]

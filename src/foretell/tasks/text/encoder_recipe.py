@@ -201,7 +201,7 @@ def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:
 
 
 def _usual_epochs(task: TextModel, encoded: Encoded) -> int:
-    if task.paired and len(encoded.train) >= _FEW:  # their base already compares two texts
+    if task.codec.settings.paired and len(encoded.train) >= _FEW:  # their base compares texts
         return 1
     two_suffice = isinstance(task.target, OneClass) and len(encoded.train) >= _VERY_FEW
     most = 5 if isinstance(task.target, SeveralLabels) else 2 if two_suffice else 3
@@ -220,6 +220,6 @@ def _epochs(plan: Plan, rows: int, probe: Probed) -> float:
 
 def _frozen_layers(depth: int, task: TextModel, rows: int, options: Training) -> int:
     """A third of the layers train on few rows; on many, half, or a quarter if they are pairs."""
-    parts = 3 if rows < _FEW else 4 if task.paired else 2
+    parts = 3 if rows < _FEW else 4 if task.codec.settings.paired else 2
     trained = max(2, task.transformer.config.layers // parts)
     return max(0, depth - trained) if options.freeze is None else min(options.freeze, depth)

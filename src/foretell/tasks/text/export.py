@@ -17,6 +17,7 @@ _LONG = {
 
 
 def export(task: TextModel) -> Export:
+    framing = task.codec.settings
     head, (scale, shift) = task.head, task.target.scale_and_shift()
     if shift and head.bias is None:
         raise InputError(
@@ -27,15 +28,17 @@ def export(task: TextModel) -> Export:
         "The tokenizer adds every token that the model needs. It also strips outer spaces, and "
         "turns HTML line breaks into newlines. Logits are already divided by the fitted "
         "temperature, and a value is in the labels' own units.",
-        f"Training read at most {task.max_tokens} tokens at once. Of a longer text, Foretell "
-        f"{_LONG[task.long]}. `truncation=True` keeps only the start.",
+        f"Training read at most {framing.max_tokens} tokens at once. Of a longer text, Foretell "
+        f"{_LONG[framing.long]}. `truncation=True` keeps only the start.",
     ]
     if not task.backbone.is_encoder:
-        prompt = json.dumps(task.backbone.tokenizer.decode(task.template.end), ensure_ascii=False)
+        prompt = json.dumps(
+            task.backbone.tokenizer.decode(task.codec.template.end), ensure_ascii=False
+        )
         notes.append(f"This prompt follows each text:\n\n    {prompt}")
-    if len(columns := (task.columns or {}).get("text", [])) > 1:
+    if len(columns := (framing.columns or {}).get("text", [])) > 1:
         notes.append(f"The text was {len(columns)} columns, joined by line breaks.")
-    if task.paired and task.pair_order == "both":
+    if framing.paired and framing.pair_order == "both":
         notes.append("Foretell read each pair in both orders, and averaged the outputs.")
     settings: dict[str, Any] = {"problem_type": task.target.problem_type}
     if isinstance(task.target, SeveralLabels):
@@ -53,12 +56,12 @@ def export(task: TextModel) -> Export:
     pair = '{"text": "One text.", "text_pair": "The other."}'
     return Export(
         head="sequence",
-        template=task.template,
-        max_tokens=task.max_tokens,
+        template=task.codec.template,
+        max_tokens=framing.max_tokens,
         weight=head.weight.detach() * scale,
         bias=None if head.bias is None else head.bias.detach() * scale + shift,
         labels=task.target.labels,
         settings=settings,
-        example=pair if task.paired else '"Some text."',
+        example=pair if framing.paired else '"Some text."',
         notes=notes,
     )

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from foretell.models.backbone import Backbone
 from foretell.models.frozen import frozen_states
-from foretell.nn.batch import inference_tokens, micro_batches
+from foretell.nn.batch import inference_tokens
 from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.model import EncodedText
+from foretell.tokens.tree import micro_batches
 
 _LEAST_TEXTS, _LEAST_OF_A_CLASS = 20, 2  # to train on that are read, however short the time
 _ENOUGH_TOKENS, _ENOUGH_OF_A_CLASS = 100_000, 200  # past both, fine-tuning uses the time better

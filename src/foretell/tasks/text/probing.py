@@ -13,6 +13,7 @@ from torch import Tensor
 
 from foretell.data.splits import first_copies, sample_of, sampled
 from foretell.data.text.records import Text
+from foretell.metrics.scores import ALL_MISTAKES
 from foretell.models.files import Weights
 from foretell.options import Training
 from foretell.progress import notify
@@ -37,7 +38,6 @@ from foretell.tasks.text.probe import (
 from foretell.tasks.text.self_training import FEW_A_CLASS, Mismatch, SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16
-from foretell.training.objective import ALL_MISTAKES
 from foretell.training.validation_time import FEWEST_ROWS, sampling_order
 
 Fit = Callable[[Rows], Probe]
@@ -115,7 +115,10 @@ def probe_encoder(
         chosen = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
         record = replace(
             record,
-            figures={"examples": len(new), **target.metrics(outputs, held.texts, ALL_MISTAKES)},
+            figures={
+                "examples": len(new),
+                **target.metrics(outputs.numpy(), held.texts, ALL_MISTAKES),
+            },
             sharpness=target.sharpness(probe(train.states[chosen])),
         )
     return Found(depth, as_head(task, probe), as_head(task, fit_loosely(rows)), outputs, record)

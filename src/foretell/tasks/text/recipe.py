@@ -41,15 +41,12 @@ def _schedule(start: Start, data: Texts) -> Job:
 
 
 REGRESS = TaskSpec(
-    title="A regression model",
     recipe_for=lambda *_: Recipe(partial(read_data, find_number), _build, _schedule),
     restore=TextModel.restore,
     export=export,
 )
 CLASSIFY = replace(
     REGRESS,
-    title="A classifier",
-    has_classes=True,
     recipe_for=lambda *_: Recipe(partial(read_data, find_labels), _build, _schedule),
     zero_shot=zero_shot,
 )

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from foretell.data.splits import folds
-from foretell.metrics.scores import COSTS
+from foretell.metrics.scores import ALL_MISTAKES, COSTS
 from foretell.progress import notify
 from foretell.runs.schema import Json
 from foretell.tasks.text.data import Encoded, Texts
@@ -22,7 +22,6 @@ from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.probe import Rows, cross_validated
 from foretell.tasks.text.probing import as_head, fitting, scorable
 from foretell.training import loop
-from foretell.training.objective import ALL_MISTAKES
 from foretell.training.optimisers import State
 from foretell.training.plan import Plan
 
@@ -41,7 +40,7 @@ def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan, untuned
     is_held = [fold_of[at] % 2 == 1 for at in scored]
     held = [encoded.train[at] for at in compress(scored, is_held)]
     texts = [it.item for it in held]
-    of_probe = target.metrics(untuned[is_held], texts, 0)
+    of_probe = target.metrics(untuned[is_held].numpy(), texts, 0)
     learned = [it for it, fold in zip(encoded.train, fold_of, strict=True) if not fold % 2]
     notify(f"Rehearsing on {len(learned):,} rows, to measure fine-tuning on the others.")
 
@@ -56,7 +55,7 @@ def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan, untuned
     tuned, fit, _ = fitting(*_read(task, held + learned, encoded.names), target, must_name)
     outputs = cross_validated(fit, tuned, target, len(held), plan.seed)
     target.calibrate(outputs, texts)
-    figures = target.metrics(outputs, texts, ALL_MISTAKES)
+    figures = target.metrics(outputs.numpy(), texts, ALL_MISTAKES)
     for name, it in before.items():
         state.changing[name].data.copy_(it)
     return {"examples": len(held), **figures, **widened(figures, of_probe)}

@@ -1,0 +1,1 @@
+"""The two libraries that run a model: PyTorch, and ONNX Runtime."""

@@ -1,0 +1,161 @@
+"""What each task does on either side of an engine: rows to tokens, and logits to answers.
+
+An `Item` is a record as it is read, with its place and any label. An `Input` is the part of it
+that the model reads. Shapes: N rows, U rows of logits, C outputs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from foretell.changes import changed
+from foretell.files.columns import Cells, Columns
+from foretell.files.tables import Record, Source
+from foretell.metrics.intervals import Values
+from foretell.metrics.scores import MISTAKES, Metrics, Shares
+from foretell.options import Reading
+from foretell.predict.answers import Answers, Missed
+from foretell.predict.engine import by_row
+from foretell.runs.schema import Json
+from foretell.tokens.packed import Packed
+from foretell.tokens.tokenizer import Tokenizer
+
+_CHARACTERS_SHOWN = 300  # of a mistake
+
+
+class Read(Protocol):
+    @property
+    def record(self) -> Record: ...
+
+    @property
+    def text(self) -> str: ...
+
+
+class Outputs(Protocol):
+    """Each row's output: logits [C] for a text, and a row of them for each word or option."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Values]: ...
+
+    def __getitem__(self, row: int, /) -> Values: ...
+
+
+Item = TypeVar("Item", bound=Read)
+Input = TypeVar("Input")
+
+
+class Chunk(NamedTuple, Generic[Input]):
+    """Some rows of a source."""
+
+    cells: Sequence[Cells]  # all that the user's rows hold
+    inputs: Sequence[Input]
+
+
+class Tokenised(NamedTuple, Generic[Input]):
+    inputs: Sequence[Input]
+    packed: Packed
+    missed: Missed
+
+
+class Codec(ABC, Generic[Item, Input]):
+    task: str
+    metric: str
+    tokenizer: Tokenizer
+    columns: Columns | None  # those that it was trained with
+    window: int  # the most tokens in one sequence
+    shortening: str  # what is done to a row that does not fit, and the remedy
+    usual_mistakes = MISTAKES  # that a result lists
+
+    @abstractmethod
+    def stored(self) -> Json:
+        """Return what a folder must hold to restore this."""
+
+    @abstractmethod
+    def read(self, source: Source, reading: Reading, *, labels: bool = False) -> Iterable[Item]:
+        """Yield every record."""
+
+    @abstractmethod
+    def labelled(self, source: Source, reading: Reading) -> list[Item]:
+        """Return the records that can be scored, with their labels checked."""
+
+    @abstractmethod
+    def inputs(self, items: Sequence[Item]) -> Sequence[Input]: ...
+
+    @abstractmethod
+    def encode(self, inputs: Sequence[Input]) -> Tokenised[Input]:
+        """Return the rows' sequences, in the order of the rows."""
+
+    @abstractmethod
+    def decode(
+        self, inputs: Sequence[Input], outputs: Outputs, threshold: float | None = None
+    ) -> Answers:
+        """Put outputs in the user's terms, with no answer less probable than the `threshold`."""
+
+    @abstractmethod
+    def metrics(self, items: Sequence[Item], outputs: Outputs, mistakes: int) -> Metrics:
+        """Return the metrics of these outputs, with at most so many of the worst mistakes."""
+
+    @abstractmethod
+    def shares(self, items: Sequence[Item], outputs: Outputs) -> Shares:
+        """Return what each row adds to the main metric."""
+
+    def chunks(self, source: Source, reading: Reading, size: int) -> Iterator[Chunk[Input]]:
+        """Yield every row without its label, so many at a time."""
+        items = iter(self.read(source, reading))
+        while some := list(islice(items, size)):
+            yield Chunk([item.record.cells for item in some], self.inputs(some))
+
+    def outputs(self, tokenised: Tokenised[Input], logits: Values) -> Outputs:
+        """Gather an engine's logits [U, C] by row."""
+        return by_row(logits, tokenised.packed, len(tokenised.inputs))
+
+    def answers(
+        self, tokenised: Tokenised[Input], logits: Values, threshold: float | None = None
+    ) -> Answers:
+        """Decode an engine's logits, and say what the model missed of each row."""
+        answers = self.decode(tokenised.inputs, self.outputs(tokenised, logits), threshold)
+        answers.missed = tokenised.missed
+        return answers
+
+    def in_windows(self, packed: Packed) -> Packed:
+        """Return the same work in sequences of about a window at most."""
+        return packed
+
+
+@dataclass
+class Tally:
+    """What a model missed of all the rows of a source, to be said once at the end."""
+
+    codec: Codec[Any, Any]
+    rows: int = 0
+    shortened: int = 0
+    unknown_tokens: int = 0
+
+    def add(self, tokenised: Tokenised[Any]) -> None:
+        self.rows += len(tokenised.inputs)
+        self.shortened += int(tokenised.missed.shortened.sum())
+        self.unknown_tokens += self.codec.tokenizer.count_unknown(tokenised.packed.ids.values)
+
+    def report(self) -> None:
+        if count := self.shortened:
+            changed("texts_shortened", count, f"{count:,} of {self.rows:,} {self.codec.shortening}")
+        if count := self.unknown_tokens:
+            changed(
+                "unknown_characters",
+                count,
+                f"In {self.rows:,} texts, {count:,} characters or words are not in the model's "
+                "vocabulary, and are read as unknown.",
+            )
+
+
+def quoted(record: Record, *parts: str) -> dict[str, Any]:
+    """Return a mistake's place and the opening of its text, or of each text of a pair."""
+    shown = [
+        part[:_CHARACTERS_SHOWN] + "..." if len(part) > _CHARACTERS_SHOWN else part
+        for part in parts
+    ]
+    mistake = {"where": record.where, "text": " / ".join(shown)}
+    return mistake | ({"parts": shown} if len(shown) > 1 else {})

@@ -1,0 +1,49 @@
+"""How each task's model reads a row. A run stores these in `task_settings`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from foretell.files.columns import Columns
+from foretell.options import Long
+
+# How an option gets its score:
+#   likelihood  its log-probability after the context; there is no head
+#   pooled      a linear head on the mean of its hidden states, and on the last of them
+#   gpt1        a linear head on a classify token after it, with start and delimiter tokens
+#   paired      a linear head on an encoder's mean state, over the context and the option
+Readout = Literal["likelihood", "pooled", "gpt1", "paired"]
+
+FIXED_BY_TRAINING = "prompt", "label_words", "classes", "pair_order"  # of the `Framing` options
+UNCHANGED = 1.0, 0.0  # the slope and the shift that leave a confidence as it is
+
+
+class TextSettings(Struct, kw_only=True, frozen=True):
+    prompt: str
+    paired: bool | None  # None where the data decides
+    pair_order: Literal["fixed", "both"]
+    max_tokens: int
+    long: Long
+    columns: Columns | None
+
+
+class TagSettings(Struct, kw_only=True, frozen=True):
+    labels: list[str]
+    per: Literal["character", "word"]
+    window: int
+    look_ahead: bool = False  # the head also reads the next unit, unseen by a causal model
+    overlap: int = 0  # tokens of context on each side of the units that a window tags
+    from_spans: bool = False
+    grain: Literal["words", "parts", "characters"] = "words"
+    iob1: bool = False
+    factored: bool = False
+    columns: Columns | None = None
+    balance: float = 0.0  # taken off the logit of "no entity", except in training
+    curve: tuple[float, float] = UNCHANGED  # from an entity's least certain tag to its confidence
+
+
+class ChoiceSettings(Struct, kw_only=True, frozen=True):
+    readout: Readout
+    window: int
+    columns: Columns | None
+    fills_blanks: bool
