@@ -15,6 +15,7 @@ from foretell.nn.precision import is_quick_at_bf16
 from foretell.nn.transformer import Transformer
 from foretell.options import Device, Training
 from foretell.progress import notify
+from foretell.threads import allowed_cores
 from foretell.training.plan import Plan
 
 _WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, the casts take what products save
@@ -44,10 +45,15 @@ def pick_device(name: Device, precision: str = "fp32") -> torch.device:
     return torch.device(name, index)
 
 
-def limit_threads(threads: int | None) -> None:
-    """PyTorch has one limit for the whole process."""
+def limit_torch_threads(threads: int | None) -> None:
+    """PyTorch has one limit for the whole process. By itself, it ignores a container's quota."""
     if threads:
         torch.set_num_threads(threads)
+    elif torch.get_num_threads() > (cores := allowed_cores()):
+        torch.set_num_threads(cores)
+
+
+limit_threads = limit_torch_threads
 
 
 def _has_kernels() -> bool:
