@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --constraint constraints.txt --editable
 
-.PHONY: setup demo test test-fastai lint
+.PHONY: setup demo test test-batch test-fastai test-runtime lint
 
 setup: .venv/installed
 
@@ -22,12 +22,21 @@ setup: .venv/installed
 	.venv-fastai/bin/python $(INSTALL) ".[fastai]" pytest
 	touch $@
 
+# Ray and Spark are large, and Spark needs Java 17 or later.
+.venv-batch/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-batch
+	.venv-batch/bin/python $(INSTALL) ".[onnx]" "ray[data]" pyspark pandas pytest
+	touch $@
+
 demo: .venv/foretell-installed
 	$(BIN)/foretell demo
 
 # Two processes share the cores, so a thread that waits must not spin.
 test: setup
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-batch: .venv-batch/installed
+	.venv-batch/bin/python -m pytest --noconftest tests/batch/test_recipes.py
 
 test-fastai: .venv-fastai/installed
 	.venv-fastai/bin/python -m pytest --noconftest tests/fastai/test_learner.py

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from foretell.errors import InputError
+from foretell.installs import explaining_missing_packages as _explaining_missing_packages
 from foretell.version import __version__ as __version__
 
 __all__ = ["calibrate", "compare", "distill", "download", "load", "review", "serve", "suggest"]
@@ -57,7 +58,22 @@ else:
         # PyTorch takes seconds to import, and neither `--help` nor an ONNX export needs it.
         if name not in __all__:
             raise AttributeError(f"module 'foretell' has no attribute {name!r}")
-        return getattr(import_module(f"foretell.{_HOMES[name]}"), name)
+        try:
+            with _explaining_missing_packages(f"foretell.{name}"):
+                return getattr(import_module(f"foretell.{_HOMES[name]}"), name)
+        except InputError as error:
+            return _unavailable(name, str(error))
+
+    def _unavailable(name, message):
+        """Return what refuses only when it is used, since `help` and `import *` read every name."""
+
+        def refuse(*arguments, **keywords):
+            raise InputError(message)
+
+        if name[0].isupper():
+            return type(name, (), {"__doc__": message, "__new__": refuse, "load": refuse})
+        refuse.__name__, refuse.__qualname__, refuse.__doc__ = name, name, message
+        return refuse
 
 
 def __dir__() -> list[str]:

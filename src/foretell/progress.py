@@ -9,13 +9,16 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple, TextIO, cast
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 from foretell.errors import InputError
+from foretell.installs import explaining_missing_packages
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Update = Callable[[float, str], None]  # the share that is done, and a few words on the state
 Wording = Callable[[str], str]
@@ -42,10 +45,18 @@ class _Forgiving:
             self._stream.flush()
 
 
-class _Display(NamedTuple):
-    console: Console
-    said: set[str]  # a file that is read twice is announced once
+@dataclass
+class _Display:
+    stream: TextIO
     omitted: str | None
+    said: set[str] = field(default_factory=set)  # a file that is read twice is announced once
+
+    @cached_property
+    def console(self) -> "Console":
+        from rich.console import Console  # a quick answer takes less time than this import
+
+        plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+        return Console(file=self.stream, soft_wrap=True, **plain)
 
 
 _display: ContextVar[_Display | None] = ContextVar("display", default=None)
@@ -70,8 +81,7 @@ def shown(wanted: bool = True, *, omitting: str | None = None) -> Iterator[None]
         yield
         return
     stderr = cast(TextIO, _Forgiving(getattr(sys.stderr, "rich_proxied_file", sys.stderr)))
-    console = Console(file=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    token = _display.set(_Display(console, set(), omitting))
+    token = _display.set(_Display(stderr, omitting))
     try:
         yield
     finally:
@@ -83,7 +93,8 @@ def worded_by(wording: Wording) -> Iterator[None]:
     """Messages name options as flags. The outermost caller puts them in its own terms."""
     token = _wording.set(wording := _wording.get() or wording)
     try:
-        yield
+        with explaining_missing_packages():
+            yield
     except InputError as error:
         error.args = (wording(str(error)),)
         raise
@@ -139,6 +150,8 @@ def track(label: str, already: float = 0.0) -> Iterator[Update]:
     if display is None or not display.console.is_terminal:
         yield write_line
         return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
     columns = TextColumn(label), BarColumn(20), TaskProgressColumn(), "{task.description}"
     # Results printed meanwhile go above the bar on a terminal, and otherwise where they belong.
     style: dict[str, Any] = {"transient": True, "redirect_stdout": sys.stdout.isatty()}

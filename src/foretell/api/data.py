@@ -13,6 +13,7 @@ from foretell.files.tables import TABLE_SUFFIXES, name_of, paths_of, suffix_of
 from foretell.options.calls import DataSet
 from foretell.options.group import PathName, Source
 from foretell.options.reading import Files
+from foretell.options.wording import in_python
 from foretell.progress import shown
 
 _LIKE_A_PATH = re.compile(r".*\.\w{1,7}|\S*[/\\]\S*", re.ASCII)
@@ -23,6 +24,7 @@ _HONOURED = {  # by each format but delimited text
 }
 
 
+@in_python()
 def download(name: DataSet, *, out: PathName | None = None, progress: bool = False) -> list[Path]:
     """Download a public data set to the folder `out`, by default data/NAME. Return its files."""
     from foretell.datasets.public import fetch

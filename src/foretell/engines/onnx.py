@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from foretell.errors import InputError
 from foretell.files.stored import intact
+from foretell.installs import needs_extra
 from foretell.metrics.intervals import Values
 from foretell.threads import usable_cores
 from foretell.tokens.packed import Packed
@@ -67,7 +68,7 @@ def _session(graph: Path, threads: int) -> Any:
     try:
         import onnxruntime
     except ImportError:
-        raise InputError('An ONNX export needs the onnx extra: pip install ".[onnx]"') from None
+        raise InputError(needs_extra("An ONNX export", "onnx")) from None
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

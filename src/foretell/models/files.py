@@ -29,7 +29,10 @@ def write_weights(path: Path, weights: Weights, **header: str) -> None:
     usual_mode = path.stat().st_mode
     # A language model that has been used keeps its matrices by columns.
     by_rows = {name: weight.contiguous() for name, weight in weights.items()}
-    safetensors.torch.save_file(by_rows, path, {"format": "pt"} | header)
+    try:
+        safetensors.torch.save_file(by_rows, path, {"format": "pt"} | header)
+    except SafetensorError as error:  # as when the disk is full
+        raise OSError(str(error)) from error
     path.chmod(usual_mode)  # the library makes it owner-only
 
 

@@ -14,9 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
-from safetensors import SafetensorError
-
 from foretell.errors import InputError
 from foretell.files.destinations import check_writable, patiently, writing
 
@@ -52,6 +49,8 @@ def read_steadily(folder: Path, names: Iterable[str], read: Callable[[], Result]
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Keep other writers out. A folder that is made here and left empty is removed again."""
+    import filelock  # which imports asyncio, and so is slow for those who only read
+
     with writing(folder):
         made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
@@ -78,7 +77,7 @@ def claimed(folder: Path) -> Iterator[None]:
 def replacing(folder: Path, names: Iterable[str]) -> Iterator[Path]:
     """Yield a place for new versions of these files. Those that get none are removed."""
     aside = folder / _WRITING
-    with writing(folder, SafetensorError):
+    with writing(folder):
         _settle(folder)  # an earlier change may have met a file that was held open
         try:
             aside.mkdir(parents=True)
