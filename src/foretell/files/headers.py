@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from foretell.changes import changed
+from foretell.changes import leave_out
 from foretell.errors import InputError
 from foretell.files.columns import Field, plain_name
 from foretell.files.layouts import FENCE
@@ -18,6 +18,7 @@ Located = tuple[str, dict[str, Any]]  # where a record is, and its cells by colu
 SAMPLE_ROWS = 100  # the header must be among these
 _NO_NAME = re.compile(r"(\S+ +){4,}\S*[^\s?:)]|(\S+ +){2,}\S*[.!]|.*[。！]|[-+]?\d+[.,]\d+")
 _FENCE_LINE = re.compile(r"\s*```\w*\s*")
+_AROUND_NAMES = '\ufeff" '
 _ADD_NO_HEADER = "add --no-header, and give columns by number from 1"
 
 
@@ -99,38 +100,47 @@ def missing_column(
 def name_cells(
     rows: Iterator[Row], header: Header, sample: list[Row], fields: Sequence[Field], place: str
 ) -> Iterator[Located]:
-    """`place` is the file's name and its word for a row, such as "a.csv line"."""
+    checked, names = checked_rows(rows, header, sample, fields, place), header.columns
+    return ((f"{place} {line}", dict(zip(names, cells, strict=True))) for line, cells in checked)
+
+
+def checked_rows(
+    rows: Iterator[Row], header: Header, sample: list[Row], fields: Sequence[Field], place: str
+) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the rows of data, with a cell for each column. `place` is as in "a.csv line"."""
     _check_top(header, sample, fields, place)
     twins = _label_twins(header, sample, fields)
-    names, repeats = list(header.columns), []
+    width, repeats = len(header.columns), []
     named = max((at for at, name in enumerate(header.names, 1) if name.strip()), default=1)
     # In a single column, a cell that equals the header is as likely to be a text.
     again = _as_names(header.names) if header.has_names and filled(header.names) > 1 else []
+    may_start_header = {"", *again} if again else set()
     top = list(islice(rows, 2))
     if further := _further_headers(header.names, [cells for _, cells in top]) if again else []:
         notify(f"The header goes on at {place} {header.first_line}.")
+    cells: list[Any]
     for line, cells in chain(top, rows):
         if cells in further:
             continue
-        if cells and _FENCE_LINE.fullmatch(cells[0]) and filled(cells) == 1:
+        if "```" in cells[0] and _FENCE_LINE.fullmatch(cells[0]) and filled(cells) == 1:
             raise InputError(f"{place} {line} {FENCE}")
-        if len(cells) < named or any(map(str.strip, cells[len(names) :])):
-            raise InputError(
-                f"{place} {line} has {len(cells)} cells, but the table has {len(names)} columns. "
-                "Add what is missing, or put quotes around a cell that holds the delimiter."
-            )
-        if again and sorted(found := _as_names(cells[:named])) == sorted(again):
+        if len(cells) != width:
+            if len(cells) < named or filled(cells[width:]):
+                raise InputError(
+                    f"{place} {line} has {len(cells)} cells, but the table has {width} columns. "
+                    "Add what is missing, or put quotes around a cell that holds the delimiter."
+                )
+            cells = (cells + [""] * width)[:width]
+        may_be_header = cells[0].strip(_AROUND_NAMES).casefold() in may_start_header
+        if may_be_header and sorted(found := _as_names(cells[:named])) == sorted(again):
             if found != again:
                 raise InputError(f"{place} {line} is the header in another order. Split it there.")
-            repeats.append(line)  # files were joined end to end
+            repeats.append(f"{place} {line}")  # files were joined end to end
             continue
-        record: dict[str, Any] = dict(zip(names, cells + [""] * len(names), strict=False))
         if twins:
-            record[names[twins[0]]] = [cells[at].strip() for at in twins if cells[at].strip()]
-        yield f"{place} {line}", record
-    if repeats:
-        message = f"Leaving out {len(repeats):,} repeated headers, from {place} {repeats[0]} on."
-        changed("rows_left_out", len(repeats), message)
+            cells[twins[0]] = [cells[at].strip() for at in twins if cells[at].strip()]
+        yield line, cells
+    leave_out(repeats, "repeated headers")
 
 
 def _further_headers(names: list[str], below: list[list[str]]) -> list[list[str]]:
@@ -151,7 +161,7 @@ def _further_headers(names: list[str], below: list[list[str]]) -> list[list[str]
 
 
 def _as_names(cells: list[str]) -> list[str]:
-    return [name for cell in cells if (name := cell.strip('\ufeff" ').casefold())]
+    return [name for cell in cells if (name := cell.strip(_AROUND_NAMES).casefold())]
 
 
 def _check_top(header: Header, sample: list[Row], fields: Sequence[Field], place: str) -> None:
@@ -167,10 +177,8 @@ def _check_top(header: Header, sample: list[Row], fields: Sequence[Field], place
             f"{place} {line} looks like the header, but what is above it looks like data. "
             f"If so, {_ADD_NO_HEADER}. If not, delete those rows."
         )
-    if full:
-        message = f"Leaving out {len(full):,} rows above the header, from {place} {full[0]} on."
-        changed("rows_left_out", len(full), message)
-    elif header.rows_above:
+    leave_out([f"{place} {at}" for at in full], "rows above the header")
+    if header.rows_above and not full:
         notify(f"The data starts at {place} {header.first_line}, below a title and the header.")
 
 
