@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
+from numpy.typing import NDArray
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
 from torch import Tensor, nn
 from torch.nn import functional
@@ -33,6 +34,8 @@ _RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 # the largest, and would overflow that. Unsigned weights are slower, but cannot.
 _NARROW = 256
 _BLOCK = 32  # of the embedding's weights, that share a scale
+_TABLES = "transformer.embedding", "transformer.ngram_embedding.table"
+_HALVES = ir.DataType.FLOAT16, ir.DataType.BFLOAT16
 
 
 class Padded(nn.Module):
@@ -95,12 +98,13 @@ def write_graph(path: Path, model: Padded, inputs: list[str], precision: ExportP
     assert program is not None
     if precision == "int8":
         _to_int8(program.model)
+    _to_half_where_exact(program.model)
     ClearMetadataAndDocStringPass()(program.model)  # its stack traces name the user's folders
     program.save(path, external_data=False)  # but past 1.5 GB, the weights go beside it anyway
 
 
 def _to_int8(model: ir.Model) -> None:
-    """Store the blocks' matrices and the embedding in 8 bits, for ONNX Runtime's own operators."""
+    """Store the blocks' matrices and the tables in 8 bits, for ONNX Runtime's own operators."""
     graph = model.graph
     for name, weight in list(graph.initializers.items()):
         is_matrix = name.startswith("transformer.") and name.endswith("weight")
@@ -108,7 +112,7 @@ def _to_int8(model: ir.Model) -> None:
             tape = _Tape(graph, weight)
             if node.op_type == "Gemm" and is_matrix:
                 new = _int8_product(tape, node.inputs[0], *node.inputs[2:])
-            elif node.op_type == "Gather" and name == "transformer.embedding":
+            elif node.op_type == "Gather" and name in _TABLES:
                 new = _int8_lookup(tape, node.inputs[1])
             else:
                 continue
@@ -117,6 +121,39 @@ def _to_int8(model: ir.Model) -> None:
             )
     graph.opset_imports[_RUNTIME] = 1
     RemoveUnusedNodesPass()(model)
+
+
+def _to_half_where_exact(model: ir.Model) -> None:
+    """Store in 16 bits each matrix that loses nothing by it, as its run does. It computes in 32."""
+    graph = model.graph
+    for weight in list(graph.initializers.values()):
+        if (half := _exact_half(weight)) is None:
+            continue
+        for node, position in list(weight.uses()):
+            # Only the rows that are read of a table are widened. A matrix is, once, as it loads.
+            is_lookup = node.op_type == "Gather" and position == 0
+            tape = _Tape(graph, weight)
+            source = tape("Gather", half, node.inputs[1]) if is_lookup else half
+            widened = tape("Cast", source, to=int(ir.DataType.FLOAT))
+            if is_lookup:
+                tape.nodes[0].attributes.update(node.attributes)
+                ir.convenience.replace_nodes_and_values(
+                    graph, node, [node], tape.nodes, node.outputs, [widened]
+                )
+            else:
+                graph.insert_before(node, tape.nodes)
+                node.replace_input_with(position, widened)
+    RemoveUnusedNodesPass()(model)
+
+
+def _exact_half(weight: ir.Value) -> NDArray[Any] | None:
+    assert weight.const_value is not None
+    matrix = weight.const_value.numpy()
+    if matrix.dtype != np.float32 or matrix.ndim != 2:
+        return None
+    halves = (matrix.astype(kind.numpy()) for kind in _HALVES)
+    with np.errstate(over="ignore"):
+        return next((half for half in halves if np.array_equal(half, matrix)), None)
 
 
 class _Tape:
@@ -134,7 +171,7 @@ class _Tape:
 
     def _constant(self, values: Any) -> ir.Value:
         array = np.array(values, order="C")
-        name = f"{array.dtype}{list(array.shape)}.{sha256(array.data).hexdigest()[:16]}"
+        name = f"{array.dtype}{list(array.shape)}.{sha256(array.tobytes()).hexdigest()[:16]}"
         if name not in self._graph.initializers:  # equal arrays are stored once
             self._graph.register_initializer(ir.val(name, const_value=ir.tensor(array)))
         return self._graph.initializers[name]
