@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import Field, dataclass, field
+from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
+from functools import cache
+from inspect import Parameter, Signature
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
@@ -21,9 +23,21 @@ def option(help: str, default: object = None, *, flag: str = "", **bounds: float
     return field(default=default, metadata={"help": help, "flag": flag, "bounds": bounds})
 
 
+class _Signature:
+    """What `inspect.signature` gives for a group: its fields, with the positional ones first."""
+
+    def __get__(self, _: object, kind: Any) -> Signature:
+        return _signature_of(kind)
+
+
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
 class Group:
+    """Its methods are written once, since generating them for each group slows every start."""
+
     options: ClassVar[dict[str, Field[Any]]] = {}  # by name, in the order of the groups
+    _defaults: ClassVar[dict[str, object]] = {}  # of every field; MISSING where there is none
+    _positional: ClassVar[list[str]] = []
+    __signature__ = _Signature()
 
     def __init_subclass__(cls, heading: str = COMMON) -> None:
         """--help lists the class's own options under the `heading`."""
@@ -32,11 +46,27 @@ class Group:
             it.metadata = MappingProxyType({**it.metadata, "heading": heading})
         bases = (base.options for base in cls.__bases__ if issubclass(base, Group))
         cls.options = {name: it for each in (*bases, own) for name, it in each.items()}
-        dataclass(frozen=True, kw_only=True)(cls)
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out its signature
+        declared = fields(dataclass(init=False, repr=False, eq=False, kw_only=True)(cls))  # type: ignore[arg-type]
+        cls._defaults = {each.name: each.default for each in declared}
+        cls._positional = [each.name for each in declared if not each.kw_only]
+
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        given = dict(zip(self._positional, arguments, strict=False), **keywords)
+        values = self._defaults | given
+        has_surplus = len(given) < len(arguments) + len(keywords) or len(values) > len(
+            self._defaults
+        )
+        if has_surplus or any(value is MISSING for value in values.values()):
+            self.__signature__.bind(*arguments, **keywords)  # which raises the usual TypeError
+        vars(self).update(values)
+        self.__post_init__()
 
     def __post_init__(self) -> None:
         for name, it in self.options.items():
-            if hasattr(value := getattr(self, name), "tolist"):
+            if (value := getattr(self, name)) is it.default:
+                continue
+            if hasattr(value, "tolist"):
                 object.__setattr__(self, name, value := value.tolist())  # JSON has no NumPy
             if value is not None and (choices := choices_of(it)):
                 checks.check_choice(flag_of(it), value, choices)
@@ -45,19 +75,50 @@ class Group:
                 checks.check_number(name, value, whole=whole, **bounds)
                 checks.check_number(name, value if whole else None, below=2**63)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash(self._values())
+
+    def __repr__(self) -> str:
+        values = (f"{name}={getattr(self, name)!r}" for name in self._defaults)
+        return f"{type(self).__name__}({', '.join(values)})"
+
+    def _values(self) -> tuple[object, ...]:
+        return tuple(getattr(self, name) for name in self._defaults)
+
     def given(self) -> dict[str, object]:
         """Return the options that are not at their defaults."""
-        values = ((it, getattr(self, name)) for name, it in self.options.items())
+        values = vars(self)
         return {
-            it.name: value
-            for it, value in values
-            if value is not None and (it.default is None or value not in (it.default, []))
+            name: value
+            for name, it in self.options.items()
+            if (value := values[name]) is not None
+            and (it.default is None or value not in (it.default, []))
         }
 
     def part(self, kind: type[_Part], *data: Source) -> _Part:
         """Return those of these options that `kind` has."""
         shared = {name: it for name, it in self.given().items() if name in kind.options}
         return kind(*data, **shared)
+
+
+@cache
+def _signature_of(kind: Any) -> Signature:
+    parameters = [
+        Parameter(
+            each.name,
+            Parameter.KEYWORD_ONLY if each.kw_only else Parameter.POSITIONAL_OR_KEYWORD,
+            default=Parameter.empty if each.default is MISSING else each.default,
+            annotation=each.type,
+        )
+        for each in fields(kind)
+    ]
+    return Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
 
 def flag_of(option: Field[Any]) -> str:
