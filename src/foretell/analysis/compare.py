@@ -52,7 +52,7 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
     began = time.perf_counter()
     outputs = model.outputs(items)
     seconds, rows = time.perf_counter() - began, [item.record.where for item in items]
-    facts = list(map(model.has_learned, items)), seconds, *model.engine.size()
+    facts = list(map(model.has_learned, items)), seconds, *model.size()
     complete = model.learned.is_complete(codec.task)
     if codec.task == "regress":
         return Trial(codec.shares(items, outputs), rows, *facts, complete=complete)

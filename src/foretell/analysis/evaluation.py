@@ -5,6 +5,7 @@ from typing import Any
 
 from foretell.analysis.groups import figures_of, groups_of
 from foretell.metrics.scores import Metrics
+from foretell.predict.cascade import PassedOn
 from foretell.predict.predictor import Predictor
 from foretell.runs.learned import seen_rows
 
@@ -17,7 +18,9 @@ def evaluation(
 ) -> Metrics:
     """Return the metrics, with so many of the worst mistakes, or else the task's usual number."""
     groups = {} if group_by is None else groups_of([item.record for item in items], group_by)
-    codec, outputs = model.codec, model.outputs(items)
+    codec, passed_on = model.codec, PassedOn(model.cascade)
+    outputs = model.outputs(items, passed_on)
+    passed_on.report()
     complete, trained = model.learned.is_complete(codec.task), list(map(model.has_learned, items))
     seen = [
         was_trained or model.was_calibrated_on(item)
@@ -28,7 +31,9 @@ def evaluation(
         own = [items[at] for at in rows], [outputs[at] for at in rows]
         return figures_of(codec.metrics(*own, 0)) if rows else {"examples": 0}
 
-    metrics = codec.metrics(items, outputs, mistakes or codec.usual_mistakes)
+    metrics = (
+        codec.metrics(items, outputs, mistakes or codec.usual_mistakes) | passed_on.as_result()
+    )
     rest = figures([at for at, is_seen in enumerate(seen) if not is_seen]) if any(seen) else None
     metrics |= seen_rows(sum(trained), rest, complete=complete, calibrated=sum(seen) - sum(trained))
     by_group = {name: figures(rows) for name, rows in groups.items()}

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from foretell.checks import check_number
+from foretell.checks import check_number, flag
 from foretell.engines.export import OnnxExport
 from foretell.errors import InputError
 from foretell.files.tables import Source
@@ -20,8 +21,11 @@ from foretell.options.group import PathName
 from foretell.options.training import DECODER
 from foretell.options.wording import in_python
 from foretell.predict.predictor import Predictor
+from foretell.progress import warn
 from foretell.runs.onnx_folder import is_onnx_export
 from foretell.runs.schema import Json
+from foretell.runs.settings import cascade_of, without_promise
+from foretell.threads import limit_threads
 
 if TYPE_CHECKING:
     from foretell.checkpoints.folder import Checkpoint
@@ -58,14 +62,15 @@ class Loaded:
         self._specimen = ""  # a text for the report's attention maps
         self._written: list[Path] = []  # the folders that `save` and `export` have made of it
         self._export: OnnxExport | None = None
+        limit_threads(threads)
         if self._name and is_onnx_export(folder := Path(os.path.expanduser(self._name))):
             _refuse_hardware(self._name, device, precision)
             self._export = OnnxExport(folder, threads)
         else:
-            from foretell.training.devices import limit_threads, pick_device
+            from foretell.training.devices import limit_torch_threads, pick_device
 
             self._device = pick_device(device, precision)
-            limit_threads(threads)
+            limit_torch_threads(threads)
 
     @property
     def task(self) -> str:
@@ -101,9 +106,30 @@ class Loaded:
         self, task: str, framing: Framing, labelled: tuple[Source, Reading] | None = None
     ) -> Predictor[Any, Any]:
         """Return the model's own task, or one that it answers zero-shot."""
-        if self._export and task == self.task:
-            return self._export.predictor(framing)
-        return self._labelling(task, framing, labelled).predictor()
+        if task != self.task:
+            return self._labelling(task, framing, labelled).predictor()
+        if self._export:
+            predictor = self._export.predictor(framing)
+        else:
+            predictor = _predictor_of(self._checkpoint, framing)
+        if predictor.cascade.agreement is not None and (change := self._untested(framing)):
+            warn(
+                f"The agreement of {predictor.cascade.agreement} with the teacher was not tested "
+                f"with {change}, which may change some answers. So it is not promised here."
+            )
+            return replace(predictor, cascade=cascade_of(without_promise(self._task_settings)))
+        return predictor
+
+    def _untested(self, framing: Framing) -> str | None:
+        """Return any option that makes a cascade run otherwise than when it was tested."""
+        for name in "max_tokens", "long":
+            if (asked := getattr(framing, name)) not in (None, self._task_settings.get(name)):
+                return f"{flag(name)} {asked}"
+        if self._held:
+            for transformer in self._held.transformers:
+                if transformer.precision != "fp32":
+                    return f"--precision {transformer.precision}"
+        return None
 
     def _labelling(
         self, task: str, framing: Framing, labelled: tuple[Source, Reading] | None = None
@@ -190,6 +216,16 @@ class Loaded:
         model = LanguageModelling.restore(self._with_all_layers.backbone, settings)
         model.learned = self._checkpoint.learned
         return model
+
+
+def _predictor_of(checkpoint: Checkpoint, framing: Framing) -> Predictor[Any, Any]:
+    """Return what answers a model's own task, with any students before it."""
+    from foretell.tasks.spec import asked_of
+
+    last = asked_of(checkpoint, checkpoint.task, framing).predictor()
+    shared = Framing(max_tokens=framing.max_tokens, long=framing.long)
+    students = [_predictor_of(student, shared) for student in checkpoint.students]
+    return replace(last, students=students, cascade=cascade_of(checkpoint.task_settings))
 
 
 def _refuse_hardware(name: str, device: Device, precision: Precision) -> None:

@@ -17,12 +17,13 @@ from foretell.files.run_files import (
     LOG,
     RESUME,
     RESUME_TENSORS,
+    STUDENTS,
     TOKENIZER,
     TRAINED,
     WEIGHTS,
 )
 from foretell.files.stored import intact, read_json
-from foretell.models.backbone import Backbone
+from foretell.models.backbone import TABLES, Backbone
 from foretell.models.files import Weights, fill, read_weights, write_weights
 from foretell.nn.config import Config
 from foretell.nn.counts import Counts
@@ -40,6 +41,7 @@ from foretell.runs.description import (
 )
 from foretell.runs.learned import Learned
 from foretell.runs.schema import Description, Json, Origin
+from foretell.runs.settings import cascade_of
 from foretell.tokens.template import Template
 
 _HEAD, _COUNTS = "head.", "counts."
@@ -56,6 +58,12 @@ class Checkpoint:
     summary: Json | None = None  # None until training has finished
     origin: Origin = Origin()
     learned: Learned = field(default_factory=Learned)
+    students: list["Checkpoint"] = field(default_factory=list)  # in a cascade, they answer first
+
+    @property
+    def transformers(self) -> list[Transformer]:
+        """Those of all stages."""
+        return [stage.backbone.transformer for stage in (*self.students, self)]
 
 
 class Resume(NamedTuple):
@@ -82,36 +90,12 @@ def save(
     folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]], resume: Resume | None = None
 ) -> None:
     """Replace the run's files at once."""
-    backbone = checkpoint.backbone
-    transformer, tokenizer = backbone.transformer, backbone.tokenizer
-    description = Description(
-        format_version=schema.FORMAT_VERSION,
-        task=checkpoint.task,
-        task_settings=checkpoint.task_settings,
-        transformer=schema.TRANSFORMER.store(transformer.config),
-        tokens=schema.TOKENS.store(tokenizer),
-        template=schema.TEMPLATE.store(backbone.template) if backbone.is_encoder else None,
-        family=backbone.family,
-        depth=backbone.depth,
-        summary=checkpoint.summary,
-        origin=checkpoint.origin,
-    )
-    head = {_HEAD + name: tensor for name, tensor in checkpoint.head.items()}
-    texts = {
-        TOKENIZER: tokenizer.backend.to_str(),
-        LOG: "".join(json.dumps(entry) + "\n" for entry in log),
-        DESCRIPTION: as_json(description),
-    }
-    unused = range(backbone.depth, len(transformer.blocks) * bool(checkpoint.origin.upper_layers))
-    left_out = tuple(f"blocks.{layer}." for layer in unused)
-    weights = {
-        name: it for name, it in transformer.state_dict().items() if not name.startswith(left_out)
-    } | head
-    if transformer.counts:
-        weights |= {
-            _COUNTS + name: table for name, table in transformer.counts.as_tensors().items()
-        }
+    texts, weights = _model_files(checkpoint)
+    texts[LOG] = "".join(json.dumps(entry) + "\n" for entry in log)
     tensors, replaced = {WEIGHTS: weights, LEARNED: _as_tensors(checkpoint.learned)}, set(ALL)
+    for prefix, student in zip(STUDENTS, checkpoint.students, strict=False):
+        own_texts, tensors[prefix + WEIGHTS] = _model_files(student)
+        texts |= {prefix + name: text for name, text in own_texts.items()}
     if resume and resume.trained:
         tensors[TRAINED] = {name: weights.pop(name) for name in resume.trained}
         if resume.frozen_are_saved:
@@ -127,6 +111,37 @@ def save(
             (aside / name).write_text(text, encoding="utf-8")
         for name, weights in tensors.items():
             write_weights(aside / name, weights)
+
+
+def _model_files(checkpoint: Checkpoint) -> tuple[dict[str, str], Weights]:
+    """Return one stage's text files by name, and its weights."""
+    backbone = checkpoint.backbone
+    transformer, tokenizer = backbone.transformer, backbone.tokenizer
+    description = Description(
+        format_version=schema.FORMAT_VERSION,
+        task=checkpoint.task,
+        task_settings=checkpoint.task_settings,
+        transformer=schema.TRANSFORMER.store(transformer.config),
+        tokens=schema.TOKENS.store(tokenizer),
+        template=schema.TEMPLATE.store(backbone.template) if backbone.is_encoder else None,
+        family=backbone.family,
+        depth=backbone.depth,
+        summary=checkpoint.summary,
+        origin=checkpoint.origin,
+    )
+    head = {_HEAD + name: tensor for name, tensor in checkpoint.head.items()}
+    unused = range(backbone.depth, len(transformer.blocks) * bool(checkpoint.origin.upper_layers))
+    left_out = tuple(f"blocks.{layer}." for layer in unused)
+    weights = {
+        name: it for name, it in transformer.state_dict().items() if not name.startswith(left_out)
+    } | head
+    if transformer.counts:
+        weights |= {
+            _COUNTS + name: table for name, table in transformer.counts.as_tensors().items()
+        }
+    if "--size" in checkpoint.origin.flags and checkpoint.summary:  # a student, once it is used
+        weights |= {name: weights[name].half() for name in TABLES if name in weights}
+    return {TOKENIZER: tokenizer.backend.to_str(), DESCRIPTION: as_json(description)}, weights
 
 
 def save_settings(folder: Path, run: Checkpoint) -> None:
@@ -151,10 +166,23 @@ def _as_tensors(learned: Learned) -> Weights:
 @steady
 def load(folder: Path) -> Checkpoint:
     """Any adapters are not merged."""
-    stored, tokenizer = read_description(folder), load_tokenizer(folder)
-    with intact(folder / DESCRIPTION, *DAMAGE):  # first, since it checks that the weights will fit
-        transformer = Transformer(read_config(folder), weight_bytes=2)
-    in_file = read_weights(atomic.current(folder, WEIGHTS))
+    origin = read_description(folder)["origin"]
+    run = _load_stage(folder, "")
+    run.learned = load_learned(folder)
+    prefixes = STUDENTS[: len(cascade_of(run.task_settings).margins)]
+    run.students = [_load_stage(folder, prefix) for prefix in prefixes]
+    if repr(read_description(folder)["origin"]) != repr(origin):  # NaN is unequal
+        raise InputError(f"{folder} was overwritten while it was being read. Try again.")
+    return run
+
+
+def _load_stage(folder: Path, prefix: str) -> Checkpoint:
+    stored = read_description(folder, prefix=prefix)
+    tokenizer = load_tokenizer(folder, prefix=prefix)
+    described, weights_file = folder / (prefix + DESCRIPTION), folder / (prefix + WEIGHTS)
+    with intact(described, *DAMAGE):  # first, since it checks that the weights will fit
+        transformer = Transformer(read_config(folder, prefix), weight_bytes=2)
+    in_file = read_weights(atomic.current(folder, prefix + WEIGHTS))
     if stored["summary"] is None and atomic.exists(folder, TRAINED):
         in_file |= read_weights(atomic.current(folder, TRAINED))
     weights = {migrations.weight_name(name): tensor for name, tensor in in_file.items()}
@@ -162,9 +190,9 @@ def load(folder: Path) -> Checkpoint:
     head = {name.removeprefix(_HEAD): weights.pop(name).clone() for name in names}
     if names := [name for name in weights if name.startswith(_COUNTS)]:
         counts = {name.removeprefix(_COUNTS): weights.pop(name) for name in names}
-        with intact(folder / WEIGHTS, *DAMAGE):
+        with intact(weights_file, *DAMAGE):
             transformer.counts = Counts.from_tensors(counts, transformer.config.vocab_size)
-    with intact(folder / DESCRIPTION, *DAMAGE):
+    with intact(described, *DAMAGE):
         template = stored["template"] and Template(**schema.TEMPLATE.keywords(stored["template"]))
         depth = range(transformer.config.layers + 1).index(stored["depth"])
         for token in (*template.start, *template.separator, *template.end) if template else ():
@@ -174,13 +202,12 @@ def load(folder: Path) -> Checkpoint:
         for name, linear in transformer.named_modules():
             if isinstance(linear, Linear) and f"{name}.adapter.up" in weights:
                 linear.add_adapter(weights[f"{name}.adapter.up"].size(1))
-    fill(transformer, weights, folder / WEIGHTS, share=True)
+    fill(transformer, weights, weights_file, share=True)
     if len(tokenizer) > transformer.config.vocab_size:
-        raise InputError(f"{folder / TOKENIZER} has more tokens than the model. Restore it.")
-    if repr(read_description(folder)["origin"]) != repr(stored["origin"]):  # NaN is unequal
-        raise InputError(f"{folder} was overwritten while it was being read. Try again.")
+        path = folder / (prefix + TOKENIZER)
+        raise InputError(f"{path} has more tokens than the model. Restore it.")
     backbone = Backbone(transformer, tokenizer, template or None, stored["family"], depth)
-    record = stored["summary"], stored["origin"], load_learned(folder)
+    record = stored["summary"], stored["origin"]
     return Checkpoint(backbone, stored["task"], stored["task_settings"], head, *record)
 
 
@@ -203,6 +230,7 @@ def load_log(folder: Path) -> list[dict[str, Any]]:
         return [entry | {"step": int(entry["step"])} for entry in log]
 
 
-def read_config(folder: Path) -> Config:
-    with intact(folder / DESCRIPTION, *DAMAGE):
-        return Config(**schema.TRANSFORMER.keywords(read_description(folder)["transformer"]))
+def read_config(folder: Path, prefix: str = "") -> Config:
+    stored = read_description(folder, prefix=prefix)
+    with intact(folder / (prefix + DESCRIPTION), *DAMAGE):
+        return Config(**schema.TRANSFORMER.keywords(stored["transformer"]))

@@ -59,12 +59,14 @@ class StoredModel:
 
     def checkpoint(self) -> runs.Checkpoint:
         """Its weights are as they are stored."""
-        if self._run is None:
+        if self._run is None or self.description is None:
             with self._named():
                 if self.description:
                     return exported.load(self._published)
                 return runs.Checkpoint(self._published.load(), learned=Learned.unknown("lm"))
         for name in run_files.TOKENIZER, run_files.WEIGHTS, run_files.TRAINED, run_files.LEARNED:
+            self._files.find(name)
+        for name in run_files.OF_STUDENTS if "cascade" in self.description["task_settings"] else ():
             self._files.find(name)
         checkpoint = runs.load(self._run)
         checkpoint.backbone.transformer.merge_adapters()
@@ -134,6 +136,8 @@ def made_ready(
     checkpoint: runs.Checkpoint, device: torch.device, precision: Precision
 ) -> runs.Checkpoint:
     transformer = checkpoint.backbone.transformer
+    for student in checkpoint.students:
+        made_ready(student, device, precision)
     if precision == "auto":
         precision = "bf16" if is_quick_at_bf16(device) else "fp32"
     with memory_remedy("Use --device cpu, or a lower --precision"):

@@ -5,21 +5,31 @@ from pathlib import Path
 
 import jinja2
 import tokenizers
+from msgspec.structs import replace
 
 from foretell.checkpoints.folder import Checkpoint
 from foretell.engines.torch import size_of
 from foretell.errors import InputError
 from foretell.export.card import opening
 from foretell.export.transformers import post_processor
-from foretell.files.run_files import TOKENIZER
+from foretell.files.run_files import STUDENTS, TOKENIZER
 from foretell.options import ExportPrecision
+from foretell.progress import warn
 from foretell.runs import atomic, schema
 from foretell.runs.onnx_folder import CONFIG, GRAPH, GraphDescription, config_text
 from foretell.runs.schema import Json
+from foretell.runs.settings import cascade_of, without_promise
 from foretell.tasks import spec_of
-from foretell.tasks.spec import restored
+from foretell.tasks.spec import Export, restored
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.model import TextModel
+
+_CASCADE = """
+## The cascade
+
+`model.onnx` is the last stage, and can answer alone. Foretell first runs `student1.model.onnx`, then
+any `student2.model.onnx`, each with its own tokenizer. It passes on only the texts that they doubt.
+"""
 
 
 def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "fp32") -> None:
@@ -27,35 +37,53 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         raise InputError('--format onnx needs the onnx extra: pip install ".[onnx]"')
     from foretell.export.onnx_graph import Padded, write_graph
 
-    task, backbone = restored(checkpoint), checkpoint.backbone
-    if not (backbone.is_encoder and isinstance(task, TextModel | Tagging)):
+    stages = dict(zip(STUDENTS, checkpoint.students, strict=False)) | {"": checkpoint}
+    tasks = {prefix: restored(stage) for prefix, stage in stages.items()}
+    if not (checkpoint.backbone.is_encoder and isinstance(tasks[""], TextModel | Tagging)):
         raise InputError(
             "--format onnx takes a classifier, regressor or tagger on an encoder. Train one with "
             "a --base such as FacebookAI/roberta-base, or choose another --format."
         )
-    model = spec_of(checkpoint.task).export(task)
-
-    is_paired = bool(checkpoint.task_settings.get("paired"))
-    segments = is_paired and model.template.segmented
-    inputs = ["input_ids", "attention_mask", *["token_type_ids"] * segments]
+    models = {prefix: spec_of(checkpoint.task).export(task) for prefix, task in tasks.items()}
+    *students, description = map(_description, stages.values(), tasks.values())
+    settings = _settings_in(precision, checkpoint)
+    description = replace(description, students=students, task_settings=settings)
     card = _templates.get_template("onnx_card.md").render(
-        opening=opening(checkpoint, model, "onnx"),
-        model=model,
-        example=_example(checkpoint.task_settings),
-        inputs=inputs,
+        opening=opening(checkpoint, models[""], "onnx"),
+        model=models[""],
+        example=_example(settings),
+        inputs=_inputs(checkpoint, models[""]),
         precision=precision,
     )
-    tokenizer = tokenizers.Tokenizer.from_str(backbone.tokenizer.backend.to_str())  # a copy
-    tokenizer.post_processor = post_processor(tokenizer, model.template)
-    texts = {
-        CONFIG: config_text(_description(checkpoint, task)),
-        TOKENIZER: tokenizer.to_str(),
-        "README.md": card,
-    }
+    if students:
+        card += _CASCADE
     with atomic.filling(folder) as aside:
-        for name, text in texts.items():
-            (aside / name).write_text(text, encoding="utf-8")
-        write_graph(aside / GRAPH, Padded(backbone, model), inputs, precision)
+        (aside / CONFIG).write_text(config_text(description), encoding="utf-8")
+        (aside / "README.md").write_text(card, encoding="utf-8")
+        for prefix, stage in stages.items():
+            backbone, model = stage.backbone, models[prefix]
+            tokenizer = tokenizers.Tokenizer.from_str(backbone.tokenizer.backend.to_str())  # a copy
+            tokenizer.post_processor = post_processor(tokenizer, model.template)
+            (aside / (prefix + TOKENIZER)).write_text(tokenizer.to_str(), encoding="utf-8")
+            graph = Padded(backbone, model)
+            write_graph(aside / (prefix + GRAPH), graph, _inputs(stage, model), precision)
+
+
+def _settings_in(precision: ExportPrecision, checkpoint: Checkpoint) -> Json:
+    agreement = cascade_of(checkpoint.task_settings).agreement
+    if precision == "fp32" or agreement is None:
+        return checkpoint.task_settings
+    warn(
+        f"The agreement of {agreement} with the teacher was tested in fp32, and {precision} "
+        "changes some answers, so this export does not promise it. See what that costs with "
+        "foretell compare, or keep the promise with --precision fp32."
+    )
+    return without_promise(checkpoint.task_settings)
+
+
+def _inputs(checkpoint: Checkpoint, model: Export) -> list[str]:
+    has_segments = bool(checkpoint.task_settings.get("paired")) and model.template.segmented
+    return ["input_ids", "attention_mask", *["token_type_ids"] * has_segments]
 
 
 def _description(checkpoint: Checkpoint, task: TextModel | Tagging) -> GraphDescription:

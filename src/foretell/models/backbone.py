@@ -26,6 +26,7 @@ from foretell.tokens.tokenizer import Tokenizer
 from foretell.tokens.tree import Tree, micro_batches
 
 Losses = dict[str, Tensor]
+TABLES = "embedding", "ngram_embedding.table"
 
 
 @dataclass(eq=False)
@@ -60,7 +61,7 @@ class Backbone:
     def halve_tables(self) -> None:
         """Keep the vectors of tokens and n-grams in half precision. They are most of a student."""
         for name, weight in self.transformer.named_parameters():
-            if name in ("embedding", "ngram_embedding.table"):
+            if name in TABLES:
                 weight.data = weight.data.half()
 
     def pack(self, trees: Sequence[Tree]) -> Batch:

@@ -1,7 +1,8 @@
-"""A codec and an engine together, which answer for a whole source a chunk at a time."""
+"""A codec and an engine, behind any students, which answer for a source a chunk at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
 from typing import Generic
 
@@ -9,10 +10,12 @@ from foretell.files.tables import Source, rereadable
 from foretell.metrics.intervals import Values
 from foretell.options import Reading
 from foretell.predict.answers import Answers
-from foretell.predict.codec import Chunk, Codec, Input, Item, Tally, Tokenised
+from foretell.predict.cascade import PassedOn, Routing, Stage
+from foretell.predict.codec import Chunk, Codec, Input, Item, Tally
 from foretell.predict.engine import Engine, logits_of
 from foretell.progress import Update, track
 from foretell.runs.learned import GUESSED, Learned, fingerprint
+from foretell.runs.settings import CascadeSettings
 
 ROWS_AT_ONCE = 512  # enough to find others of like length
 _ROWS_WITH_NO_LAYERS = 8192  # more rows share more words, and each word is tokenised once
@@ -23,38 +26,56 @@ class Predictor(Generic[Item, Input]):
     codec: Codec[Item, Input]
     engine: Engine
     learned: Learned
+    students: Sequence["Predictor[Item, Input]"] = ()  # that answer first, in turn
+    cascade: CascadeSettings = field(default_factory=CascadeSettings)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        pairs = zip(self.students, self.cascade.margins, strict=True)
+        earlier = [Stage(student.codec, student.engine, margin) for student, margin in pairs]
+        return [*earlier, Stage(self.codec, self.engine)]
+
+    def size(self) -> tuple[int, float]:
+        """Return the parameters of all stages, and their megabytes."""
+        parameters, megabytes = zip(*(stage.engine.size() for stage in self.stages), strict=True)
+        return sum(parameters), sum(megabytes)
+
+    def routed(self, inputs: Sequence[Input]) -> Routing[Input]:
+        """Run a few rows to the end, with no progress and no warning."""
+        return _finished(Routing(self.stages, inputs))
 
     def answers(self, inputs: Sequence[Input], threshold: float | None = None) -> Answers:
-        """Answer for a few rows, with no progress and no warning."""
-        tokenised = self.codec.encode(inputs)
-        return self.codec.answers(tokenised, logits_of(self.engine, tokenised.packed), threshold)
+        return self.routed(inputs).answers(threshold)
 
     def predict(
         self, source: Source, reading: Reading, threshold: float | None = None
     ) -> Iterator[tuple[Chunk[Input], Answers]]:
         """Yield each chunk of rows with its answers, in order."""
-        tally = Tally(self.codec)
+        tally, passed_on = Tally(self.stages[0].codec), PassedOn(self.cascade)
         chunks, total = self._checked_chunks(source, reading)
         with track("Predicting") as update:
             for chunk in chunks:
-                done, tokenised = tally.rows, self.codec.encode(chunk.inputs)
-                tally.add(tokenised)
-                logits = self._logits(tokenised, update, done, total)
-                yield chunk, self.codec.answers(tokenised, logits, threshold)
+                done, routing = tally.rows, Routing(self.stages, chunk.inputs)
+                tally.add(routing.first)
+                passed_on.add(_finished_in_view(routing, update, done, total))
+                yield chunk, routing.answers(threshold)
         tally.report()
+        passed_on.report()
 
-    def outputs(self, items: Sequence[Item]) -> list[Values]:
+    def outputs(self, items: Sequence[Item], passed_on: PassedOn | None = None) -> list[Values]:
         """Return each row's output. All are encoded first, which finds any that cannot be."""
-        tally, inputs, outputs = Tally(self.codec), self.codec.inputs(items), list[Values]()
+        tally, inputs = Tally(self.stages[0].codec), self.codec.inputs(items)
         starts = range(0, len(items), ROWS_AT_ONCE)
-        chunks = [self.codec.encode(inputs[start : start + ROWS_AT_ONCE]) for start in starts]
-        for tokenised in chunks:
-            tally.add(tokenised)
+        chunks = [Routing(self.stages, inputs[start : start + ROWS_AT_ONCE]) for start in starts]
+        for routing in chunks:
+            tally.add(routing.first)
         tally.report()
+        outputs = list[Values]()
         with track("Evaluating") as update:
-            for tokenised in chunks:
-                logits = self._logits(tokenised, update, len(outputs), len(items))
-                outputs.extend(self.codec.outputs(tokenised, logits))
+            for routing in chunks:
+                outputs.extend(_finished_in_view(routing, update, len(outputs), len(items)).outputs)
+                if passed_on:
+                    passed_on.add(routing)
         return outputs
 
     def has_learned(self, item: Item, *, guessed: bool = True) -> bool:
@@ -84,15 +105,24 @@ class Predictor(Generic[Item, Input]):
         is_whole = total == sum(len(chunk.inputs) for chunk in first)
         return iter(first) if is_whole else self.codec.chunks(source, reading, ROWS_AT_ONCE), total
 
-    def _logits(
-        self, tokenised: Tokenised[Input], update: Update, done: int, total: int | None
-    ) -> Values:
-        """These rows follow so many that are `done`."""
 
-        def show(share: float) -> None:
-            rows = done + share * len(tokenised.inputs)
-            update(rows / total if total else 0, "" if total else f"{rows:,.0f} rows")
+def _finished(
+    routing: Routing[Input], on_pass: Callable[[float], None] = lambda done: None
+) -> Routing[Input]:
+    while not routing.is_done:
+        routing.settle(logits_of(routing.stage.engine, routing.tokenised.packed, on_pass))
+    return routing
 
-        logits = logits_of(self.engine, tokenised.packed, show)
-        show(1)
-        return logits
+
+def _finished_in_view(
+    routing: Routing[Input], update: Update, done: int, total: int | None
+) -> Routing[Input]:
+    """These rows follow so many that are `done`."""
+
+    def show(share: float) -> None:
+        rows = done + len(routing.inputs) - (1 - share) * len(routing.tokenised.inputs)
+        update(rows / total if total else 0, "" if total else f"{rows:,.0f} rows")
+
+    _finished(routing, show)
+    show(1)
+    return routing

@@ -14,6 +14,7 @@ from foretell.files.run_files import ALL, DESCRIPTION, TOKENIZER
 from foretell.files.stored import intact, read_json, read_tokenizer
 from foretell.runs import atomic, migrations, schema
 from foretell.runs.schema import Description
+from foretell.runs.settings import cascade_of
 from foretell.tokens.tokenizer import Tokenizer
 
 DAMAGE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
@@ -48,10 +49,11 @@ def steady(read: Reader) -> Reader:
 
 
 @steady
-def load_tokenizer(folder: Path) -> Tokenizer:
-    path, stored = atomic.current(folder, TOKENIZER), read_description(folder)
+def load_tokenizer(folder: Path, *, prefix: str = "") -> Tokenizer:
+    path = atomic.current(folder, prefix + TOKENIZER)
+    stored = read_description(folder, prefix=prefix)
     backend = read_tokenizer(path)
-    with intact(folder / DESCRIPTION, *DAMAGE):
+    with intact(folder / (prefix + DESCRIPTION), *DAMAGE):
         expected = stored["origin"].checksums.get("tokenizer")
         if expected not in (None, zlib.crc32(path.read_bytes().strip())):
             raise InputError(f"{path} is not the one that this run was trained with. Restore it.")
@@ -62,12 +64,14 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 
 @steady
-def read_description(folder: Path) -> Description:
-    stored = read_json(atomic.current(folder, DESCRIPTION))
-    with intact(folder / DESCRIPTION, *DAMAGE):
+def read_description(folder: Path, *, prefix: str = "") -> Description:
+    """With a `prefix`, it is that of an earlier stage of a cascade."""
+    stored = read_json(atomic.current(folder, prefix + DESCRIPTION))
+    with intact(folder / (prefix + DESCRIPTION), *DAMAGE):
         if stored["format_version"] > schema.FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer Foretell. Upgrade to open it.")
         description = msgspec.convert(migrations.migrated(stored), Description, str_keys=True)
         msgspec.convert(description["task_settings"], schema.CommonSettings)
         msgspec.convert(description["summary"] or {}, schema.CommonSummary)
+        cascade_of(description["task_settings"])
         return description

@@ -26,6 +26,7 @@ class GraphDescription(msgspec.Struct, kw_only=True, frozen=True):
     context: int
     layers: int
     parameters: int
+    students: list["GraphDescription"] = []  # the earlier stages of a cascade
 
 
 def is_onnx_export(folder: Path) -> bool:

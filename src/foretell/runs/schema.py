@@ -61,6 +61,7 @@ class Origin:
     decisions: Decisions = Decisions()
     upper_layers: UpperLayers | None = None
     exported: bool = False  # it was read from an export, which holds only what its task runs
+    cascade: Json | None = None  # the flags and checksums of `distill --agreement`
 
 
 class Description(TypedDict):

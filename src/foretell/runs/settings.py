@@ -2,10 +2,11 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from foretell.files.columns import Columns
 from foretell.options import Long
+from foretell.runs.schema import Json
 
 # How an option gets its score:
 #   likelihood  its log-probability after the context; there is no head
@@ -47,3 +48,23 @@ class ChoiceSettings(Struct, kw_only=True, frozen=True):
     window: int
     columns: Columns | None
     fills_blanks: bool
+
+
+class CascadeSettings(Struct, kw_only=True, frozen=True):
+    """What `distill --agreement` found. It is stored under "cascade"."""
+
+    margins: tuple[float, ...] = ()  # for each student before the last stage, the least it answers
+    agreement: float | None = None  # with the teacher, if that is promised
+    passed_on: float = 0.0  # the share of traffic that reached the last stage
+    texts: int = 1  # the different texts that measured it
+
+
+def cascade_of(task_settings: Json) -> CascadeSettings:
+    return convert(task_settings.get("cascade", {}), CascadeSettings)
+
+
+def without_promise(task_settings: Json) -> Json:
+    """Return the settings of the same stages, once their answers may differ from those tested."""
+    if "cascade" not in task_settings:
+        return task_settings
+    return task_settings | {"cascade": task_settings["cascade"] | {"agreement": None}}
