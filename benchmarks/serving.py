@@ -3,6 +3,7 @@
 Each client sends one text at a time over its own connection. The peer's route is written both
 ways: "def" runs requests in threads, and "async def" one after another. The quicker is compared.
 Flags that this script does not know, such as --precision, go to `foretell serve`.
+With --serve, Foretell serves that export of the run.
 """
 
 import http.client
@@ -95,6 +96,7 @@ def agreement(answers: list[dict], expected: list[dict]) -> str:
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("run", type=Path, help="a classifier of single texts")
+    parser.add_argument("--serve", type=Path, help="an ONNX export to serve in place of the run")
     parser.add_argument("--file", default="few-labels/banking77/valid.jsonl")
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--requests", type=int, default=160, help="for each side in each round")
@@ -110,7 +112,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as exported, ExitStack() as servers:
         model.export(exported)
         del model
-        command = "-m", "foretell", "serve", given.run, "--device", "cpu", *flags
+        command = "-m", "foretell", "serve", given.serve or given.run, "--device", "cpu", *flags
         port, process = servers.enter_context(started(*command))
         peer, _ = servers.enter_context(started(__file__, "--peer", exported))
         runs: dict[str, list] = {side: [] for side in ROUTES}

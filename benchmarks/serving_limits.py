@@ -2,7 +2,7 @@
 
 Each load goes to a fresh server. The wait is the whole latency of short texts that are sent one at
 a time, as a share of the time that the model takes for two full windows. It should stay under 1,
-and the peak memory under twice the idle server's. Give runs of any task that can be served.
+and the peak memory under twice the idle server's. Give runs or ONNX exports, of any task.
 """
 
 import argparse
@@ -51,22 +51,22 @@ def loads(example: Any) -> dict[str, list[list[Any]]]:
 
 def two_windows(run: Path) -> tuple[float, Any]:
     """Return the seconds of two full windows in one pass, and a record that the model takes."""
-    import torch
-
     import foretell
+    from foretell.options import Framing, Reading
     from foretell.server.shapes import shape_of
-    from foretell.tasks.spec import restored
-    from foretell.tokens.tree import Tree
 
-    task, times = restored(foretell.load(run, device="cpu")._checkpoint).eval(), []
-    trees = [Tree(np.ones(task.window, dtype=np.int64))] * 2
-    for _ in range(5):
+    model = foretell.load(run, device="cpu")
+    predictor, times = model._predictor(model.task, Framing()), []
+    codec, example = predictor.codec, shape_of(predictor.codec).example
+    (chunk,) = codec.chunks([record(example, 20 * codec.window)] * 2, Reading(), 2)
+    packed = codec.in_windows(codec.encode(chunk.inputs).packed)
+    longest = packed.take(packed.ids.sizes.argsort()[-2:])
+    for _ in range(3):
         began = time.perf_counter()
-        with torch.no_grad():
-            task.backbone.states(trees, [np.arange(task.window)] * 2)
+        predictor.engine(longest)
         times.append(time.perf_counter() - began)
-    print(f"{run.name}: two windows of {task.window} tokens take {1000 * np.median(times):.0f} ms")
-    return float(np.median(times)), shape_of(task).example
+    print(f"{run.name}: two windows, {longest.tokens} tokens, take {1000 * min(times):.0f} ms")
+    return min(times), example
 
 
 def post(connection: http.client.HTTPConnection, body: bytes) -> int:
@@ -117,7 +117,8 @@ def main() -> None:
             median, longest = np.percentile(latencies, [50, 100]) / allowed
             print(
                 f"  {name}: {statuses}. Wait {median:.2f} median, {longest:.2f} longest of "
-                f"{len(latencies)}. Memory {peak / idle:.2f} times {idle / 1e6:.0f} MB.",
+                f"{len(latencies)} ({1000 * max(latencies):.0f} ms). "
+                f"Memory {peak / idle:.2f} times {idle / 1e6:.0f} MB.",
                 flush=True,
             )
 

@@ -40,6 +40,7 @@ def test_help_shows_the_keywords_of_the_task():
     assert "lr: The peak learning rate." in pydoc.render_doc(foretell.train)
     regress = pydoc.render_doc(foretell.Regressor.predict)
     assert "explain: bool = False" in regress and "threshold" not in regress
+    assert "-> list[foretell.predict.results.ValueResult]" in regress
 
 
 def test_mypy_accepts_a_users_script_and_rejects_its_misspelt_keywords():

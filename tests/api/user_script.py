@@ -17,7 +17,11 @@ assert_type(foretell.train("choose", "a.csv", recipe="gpt1", out="run"), foretel
 language = foretell.train("lm", ["a"], lines=True, time="1m")
 assert_type(language, foretell.LanguageModel)
 
-classifier.predict(["a"], threshold=0.5, explain=True)[0]["label"]
+assert_type(classifier.predict(["a"], threshold=0.5, explain=True)[0]["label"], str | None)
+assert_type(next(classifier.predict_each(["a"], top_k=3))["probabilities"], dict[str, float])
+assert_type(foretell.Regressor.load("run").predict(["a"])[0]["value"], float | None)
+assert_type(foretell.Tagger.load("run").predict(["a"])[0]["entities"][0]["start"], int)
+assert_type(foretell.Chooser.load("run").predict("a.csv")[0]["probabilities"], list[float])
 classifier.evaluate("a.csv", label_column=["x", "y"])["accuracy"]
 classifier.save("run")
 foretell.load("run").predict(["a"], task="classify", label_words={"pos": "good"})
@@ -39,5 +43,6 @@ classifier.predict(["a"], treshold=0.5)  # type: ignore[call-arg]
 foretell.Regressor.load("run").predict(["a"], threshold=0.5)  # type: ignore[call-arg]
 foretell.compare("a.csv", ["one", "two"], lable_column="y")  # type: ignore[call-arg]
 language.generate("a", max_token=5)  # type: ignore[call-overload]
+classifier.predict(["a"])[0]["value"]  # type: ignore[misc]
 classifier.chat()  # type: ignore[attr-defined]
 foretell.trian()  # type: ignore[attr-defined]

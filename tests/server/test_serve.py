@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import inspect
 import json
 import random
 import re
@@ -17,16 +18,16 @@ from contextlib import contextmanager
 from unittest.mock import MagicMock
 
 import httpx
+import msgspec
 import pytest
 from conftest import CHROMIUM, FIXTURES, colour_texts, prose, records_for
 
 import foretell
-from foretell.api.serving import _listening, serve
+from foretell.api.serving import listening, serve
 from foretell.options import Reading
 from foretell.server import batching, connections, requests
 from foretell.server.connections import Server, local_only
 from foretell.server.routes import application
-from foretell.server.shapes import shape_of
 from foretell.tasks.spec import restored
 
 MARKUP = "</script><img src=x onerror=window.ran=1>"
@@ -74,7 +75,7 @@ def models(tmp_path_factory):
 @contextmanager
 def serving(task, threshold=None):
     server = Server(local_only(application(task, MARKUP, threshold), "127.0.0.1"))
-    with _listening("127.0.0.1", 0) as listener:
+    with listening("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         try:
@@ -141,13 +142,59 @@ def test_every_task_answers_as_predict_and_its_schema_say(models, name):
     task = predictor_of(models[name])
     with serving(task) as client:
         answers = ask(client, *ASKED[name]).json()
-        route = client.get("/openapi.json").json()["paths"]["/predict"]["post"]
+        api = client.get("/openapi.json").json()
+        route = api["paths"]["/predict"]["post"]
         example = route["requestBody"]["content"]["application/json"]["example"]
         assert client.post("/predict", json=example).status_code == 200
         assert client.get("/docs").status_code == 200
     assert_same(answers, models[name].predict(ASKED[name]))
-    for answer in answers:
-        assert shape_of(task.codec).answer(**answer).model_dump(exclude_unset=True) == answer
+    declared = inspect.signature(models[name].predict).return_annotation
+    assert msgspec.convert(answers, declared) == answers  # which drops any key that it lacks
+    named = route["responses"]["200"]["content"]["application/json"]["schema"]["items"]["$ref"]
+    schema = api["components"]["schemas"][named.rpartition("/")[2]]
+    always = set.intersection(*map(set, answers)) - {"shortened", "unknown", "entities"}
+    assert always == set(schema["required"])
+    assert set().union(*answers) <= schema["properties"].keys()
+
+
+@pytest.mark.filterwarnings("ignore:.*(tokens|vocabulary)")
+@pytest.mark.parametrize("name", ["classify", "several"])
+def test_top_k_keeps_only_the_likeliest_probabilities(models, name):
+    with serving(predictor_of(models[name])) as client:
+        for texts in TEXTS[:2], TEXTS:  # a short request, and a long one
+            whole = ask(client, *texts).json()
+            for top_k in 1, 2, 10**30:
+                answers = client.post("/predict", json={"texts": texts, "top_k": top_k}).json()
+                ranked = (
+                    sorted(row["probabilities"].items(), key=lambda p: -p[1]) for row in whole
+                )
+                kept = [{"probabilities": dict(pairs[:top_k])} for pairs in ranked]
+                assert_same(answers, list(map(dict.__or__, whole, kept)))
+        for wrong in 0, -1, 1.5, "2", True:
+            reply = client.post("/predict", json={"texts": ["a"], "top_k": wrong})
+            assert reply.status_code == 422 and "'top_k'" in reply.text
+
+
+def test_top_k_is_refused_where_there_are_no_classes(models):
+    with serving(predictor_of(models["regress"])) as client:
+        reply = client.post("/predict", json={"texts": ["a"], "top_k": 1})
+    assert reply.status_code == 422 and "only for a classifier" in reply.text
+
+
+@pytest.mark.filterwarnings("ignore:.*(tokens|vocabulary)")
+def test_an_export_is_served_with_its_runs_answers_and_without_pytorch(models, tmp_path):
+    models["entities"].export(tmp_path, format="onnx")
+    script = "import sys; sys.modules['torch'] = None; from foretell.cli import main; main()"
+    command = [sys.executable, "-c", script, "serve", tmp_path, "--port", "0", "--threads", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = re.search(r"http://127.0.0.1:\d+", process.stderr.readline())[0]
+            with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
+                answers = ask(client, *ASKED["entities"]).json()
+                assert [client.get(page).status_code for page in ("/", "/docs")] == [200, 200]
+        finally:
+            process.kill()
+    assert_same(answers, models["entities"].predict(ASKED["entities"]))
 
 
 def test_waiting_requests_share_a_pass_and_bad_ones_fail_alone(models, task):
@@ -236,7 +283,7 @@ def test_a_large_request_is_encoded_a_few_records_at_a_time(models, task, monkey
 def test_an_answer_says_what_the_model_did_not_read(task):
     with serving(task) as client:
         answers = ask(client, "red", prose(300), "ሰላም").json()
-        schema = client.get("/openapi.json").json()["components"]["schemas"]["Label"]
+        schema = client.get("/openapi.json").json()["components"]["schemas"]["LabelResult"]
     marks = [it.keys() - {"label", "probabilities"} for it in answers]
     assert marks == [set(), {"shortened"}, {"unknown"}]
     assert {"score", "shortened", "unknown"} == schema["properties"].keys() - schema["required"]
@@ -282,7 +329,7 @@ def test_any_host_is_answered_beyond_loopback(models, monkeypatch, address, stat
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
             found.append((await client.get("http://models.example/health")).status_code)
 
-    monkeypatch.setattr("foretell.api.serving._listening", lambda host, port: listener)
+    monkeypatch.setattr("foretell.api.serving.listening", lambda host, port: listener)
     monkeypatch.setattr(
         connections.Server, "run", lambda self, _: asyncio.run(run(self.config.app))
     )

@@ -14,6 +14,7 @@ from foretell.api.keywords import in_python
 from foretell.api.model import Model
 from foretell.checks import check_number
 from foretell.errors import InputError
+from foretell.installs import needs_extra
 from foretell.options import Device, Framing, Precision
 from foretell.options.group import PathName
 from foretell.options.tasks import PREDICT, Unsure, require_honoured
@@ -40,7 +41,7 @@ def serve(
     `threshold` is as in `predict`. With `progress`, the address goes to stderr.
     """
     if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise InputError('serve needs the serve extra: pip install ".[serve]"')
+        raise InputError(needs_extra("serve", "serve"))
     from foretell.server.connections import Server, local_only
     from foretell.server.routes import application
 
@@ -49,7 +50,7 @@ def serve(
         raise InputError(
             "This model is loaded already. Give `device`, `precision` and `threads` to `load`."
         )
-    with shown(progress), _listening(host, port) as listener:  # before the slow loading
+    with shown(progress), listening(host, port) as listener:  # before the slow loading
         if not isinstance(model, Model):
             model = Model(model, device=device, precision=precision, threads=threads)
         if model.task == "lm":
@@ -65,12 +66,12 @@ def serve(
         server = Server(local_only(app, host) if ip_address(address).is_loopback else app)
         address = f"[{address}]" if ":" in address else address
         notify(f"Serving at http://{address}:{port}, with docs at /docs. Ctrl-C stops it.")
-        with _interpreter_tuned():
+        with interpreter_tuned():
             server.run([listener])
 
 
 @contextmanager
-def _interpreter_tuned() -> Iterator[None]:
+def interpreter_tuned() -> Iterator[None]:
     usual_interval = sys.getswitchinterval()
     # Beside a thread that tokenises a long text, each of the model's operations waits so long.
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -82,7 +83,7 @@ def _interpreter_tuned() -> Iterator[None]:
         sys.setswitchinterval(usual_interval)
 
 
-def _listening(host: str, port: int) -> socket.socket:
+def listening(host: str, port: int) -> socket.socket:
     if not host:  # to a socket, that would mean every interface
         raise InputError("--host is empty. Give an address, such as 127.0.0.1.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -1,6 +1,10 @@
 """The class of model for each task. Each shows only the keywords that its task honours."""
 # mypy: disable-error-code="assignment"
 
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
 from foretell.api import calibrating
 from foretell.api.keywords import narrowed
 from foretell.api.model import Model
@@ -8,7 +12,25 @@ from foretell.options import Device, Precision, tasks
 from foretell.options.calls import Loading
 from foretell.options.group import PathName
 from foretell.options.wording import in_python
+from foretell.predict.results import ChoiceResult, LabelResult, TagResult, ValueResult
 from foretell.progress import shown
+
+P = ParamSpec("P")
+Result = TypeVar("Result")
+
+
+def _giving(
+    result: type[Result], kind: Callable[P, object]
+) -> Callable[[Callable[..., object]], Callable[Concatenate[Model, P], Result]]:
+    """As `narrowed`, for a method whose result also depends on the task."""
+
+    def decorate(method: Callable[..., object]) -> Any:
+        typed: Any = narrowed(kind)(method)
+        typed.__signature__ = inspect.signature(typed).replace(return_annotation=result)
+        typed.__annotations__["return"] = result
+        return typed
+
+    return decorate
 
 
 class Classifier(Model):
@@ -17,8 +39,8 @@ class Classifier(Model):
     _TASK = "classify"
     calibrate = calibrating.calibrate
     evaluate = narrowed(tasks.EvaluateClassify)(Model.evaluate)
-    predict = narrowed(tasks.PredictClassify)(Model.predict)
-    predict_each = narrowed(tasks.PredictClassify)(Model.predict_each)
+    predict = _giving(list[LabelResult], tasks.PredictClassify)(Model.predict)
+    predict_each = _giving(Iterator[LabelResult], tasks.PredictClassify)(Model.predict_each)
     predict_labels = narrowed(tasks.ArrayClassify)(Model.predict_labels)
     predict_proba = narrowed(tasks.ArrayClassify)(Model.predict_proba)
 
@@ -28,8 +50,8 @@ class Regressor(Model):
 
     _TASK = "regress"
     evaluate = narrowed(tasks.EvaluateRegress)(Model.evaluate)
-    predict = narrowed(tasks.PredictRegress)(Model.predict)
-    predict_each = narrowed(tasks.PredictRegress)(Model.predict_each)
+    predict = _giving(list[ValueResult], tasks.PredictRegress)(Model.predict)
+    predict_each = _giving(Iterator[ValueResult], tasks.PredictRegress)(Model.predict_each)
     predict_labels = narrowed(tasks.ArrayRegress)(Model.predict_labels)
 
 
@@ -38,8 +60,8 @@ class Tagger(Model):
 
     _TASK = "tag"
     evaluate = narrowed(tasks.EvaluateTag)(Model.evaluate)
-    predict = narrowed(tasks.PredictTag)(Model.predict)
-    predict_each = narrowed(tasks.PredictTag)(Model.predict_each)
+    predict = _giving(list[TagResult], tasks.PredictTag)(Model.predict)
+    predict_each = _giving(Iterator[TagResult], tasks.PredictTag)(Model.predict_each)
     predict_labels = narrowed(tasks.ArrayTag)(Model.predict_labels)
 
 
@@ -48,8 +70,8 @@ class Chooser(Model):
 
     _TASK = "choose"
     evaluate = narrowed(tasks.EvaluateChoose)(Model.evaluate)
-    predict = narrowed(tasks.PredictChoose)(Model.predict)
-    predict_each = narrowed(tasks.PredictChoose)(Model.predict_each)
+    predict = _giving(list[ChoiceResult], tasks.PredictChoose)(Model.predict)
+    predict_each = _giving(Iterator[ChoiceResult], tasks.PredictChoose)(Model.predict_each)
     predict_labels = narrowed(tasks.ArrayChoose)(Model.predict_labels)
     predict_proba = narrowed(tasks.ArrayChoose)(Model.predict_proba)
 

@@ -1,6 +1,15 @@
-"""What `predict` gives for one row, and the server answers. Each is a plain dict."""
+"""What `predict` gives for one row, and the server answers. Each is a plain dict.
 
-from typing import NotRequired, TypedDict
+The server's OpenAPI schema is made from these, with their descriptions.
+"""
+
+from typing import Annotated, NotRequired, TypedDict
+
+from msgspec import Meta
+
+
+def _doc(description: str) -> Meta:
+    return Meta(description=description)
 
 
 class WordEffect(TypedDict):
@@ -13,48 +22,52 @@ class WordEffect(TypedDict):
     part: NotRequired[str]
 
 
-class _Result(TypedDict):
-    shortened: NotRequired[bool]
-    unknown: NotRequired[bool]
+class _Result(TypedDict, total=False):
+    shortened: Annotated[bool, _doc("Only if true: the model did not read all of it.")]
+    unknown: Annotated[bool, _doc("Only if true: the model knows none of its words.")]
 
 
 class LabelResult(_Result):
     """A classifier's answer. It has `labels` in place of `label` if a text may have several."""
 
-    label: NotRequired[str | None]
-    labels: NotRequired[list[str]]
-    score: NotRequired[float | None]
-    probabilities: dict[str, float]
+    label: NotRequired[
+        Annotated[str | None, _doc("The likeliest class; null if unsure, or for no text.")]
+    ]
+    labels: NotRequired[Annotated[list[str], _doc("The labels that pass the model's threshold.")]]
+    score: NotRequired[
+        Annotated[float | None, _doc("Only if calibrated: what the threshold is on.")]
+    ]
+    probabilities: Annotated[dict[str, float], _doc("Each class's probability, by name.")]
     words: NotRequired[list[WordEffect]]
 
 
 class ValueResult(_Result):
     """A regressor's answer."""
 
-    value: float | None
+    value: Annotated[float | None, _doc("In the labels' own units, or null for an empty text.")]
     words: NotRequired[list[WordEffect]]
 
 
 class ChoiceResult(_Result):
     """The answer to a multiple-choice question."""
 
-    label: int | None
-    probabilities: list[float]
+    label: Annotated[int | None, _doc("The likeliest option, from 0; null below a threshold.")]
+    probabilities: Annotated[list[float], _doc("Each option's probability, in order.")]
 
 
 class Entity(TypedDict):
-    """A span of a text, in code points. `end` is the character after its last."""
+    """A span of a text."""
 
-    start: int
-    end: int
-    text: str
-    label: str
-    confidence: float
+    start: Annotated[int, _doc("Its first character, in code points from 0.")]
+    end: Annotated[int, _doc("The character after its last.")]
+    text: Annotated[str, _doc("Those characters.")]
+    label: Annotated[str, _doc("Its type.")]
+    confidence: Annotated[float, _doc("The probability of its least certain tag.")]
 
 
 class TagResult(_Result):
     """A tagger's answer."""
 
-    tokens: list[str]
-    labels: list[str | None]
-    entities: NotRequired[list[Entity]]
+    tokens: Annotated[list[str], _doc("The words or characters.")]
+    labels: Annotated[list[str | None], _doc("A label for each; null below a threshold.")]
+    entities: NotRequired[Annotated[list[Entity], _doc("Only if the labels mark entities.")]]

@@ -34,12 +34,17 @@ def application(model: Predictor[Any, Any], name: str, threshold: float | None =
     # FastAPI's own docs pages load their scripts from the internet.
     app = FastAPI(title=title, version=__version__, docs_url=None, redoc_url=None)
     body = {"application/json": {"schema": Body.model_json_schema(), "example": example}}
+    reply = {
+        "description": "The answers.",
+        "content": {"application/json": {"schema": shape.answers}},
+    }
+    responses: dict[int | str, dict[str, Any]] = {200: reply}
+    for status, cause in REFUSALS.items():
+        responses[status] = {"description": cause, "model": Refusal}
 
     @app.post(
         "/predict",
-        response_model=list[shape.answer],  # type: ignore[name-defined]
-        response_description="The answers.",
-        responses={code: {"description": it, "model": Refusal} for code, it in REFUSALS.items()},
+        responses=responses,
         openapi_extra={"requestBody": {"required": True, "content": body}},
     )
     async def predict(request: Request) -> Response:
@@ -62,9 +67,8 @@ def application(model: Predictor[Any, Any], name: str, threshold: float | None =
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return _page(
-            "try.html", title=title, example=shape.example, threshold=_threshold(codec, threshold)
-        )
+        stored = _threshold(codec, threshold)
+        return _page("try.html", title=title, example=shape.example, threshold=stored)
 
     @app.get("/docs", include_in_schema=False)
     async def docs(request: Request) -> Response:
@@ -74,6 +78,9 @@ def application(model: Predictor[Any, Any], name: str, threshold: float | None =
         shown = {"sent": sent, "answer": answer, "url": request.url_for("predict")}
         return _page("docs.html", title=title, api=app.openapi(), labels=labels, **shown)
 
+    api = app.openapi()
+    api["components"]["schemas"] = shape.objects | api["components"]["schemas"]
+    app.openapi = lambda: api  # type: ignore[method-assign]
     return app
 
 

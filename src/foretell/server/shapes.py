@@ -2,63 +2,53 @@
 
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Field
+import msgspec
 
 from foretell.predict.codec import Codec
+from foretell.predict.results import ChoiceResult, LabelResult, TagResult, ValueResult
+from foretell.runs.schema import Json
 
-
-class Answer(BaseModel):
-    shortened: bool = Field(False, description="Only if true: the model did not read all of it.")
-    unknown: bool = Field(False, description="Only if true: the model knows none of its words.")
-
-
-class Label(Answer):
-    label: str | None = Field(description="The likeliest class; null if unsure, or for no text.")
-    score: float | None = Field(None, description="Only if calibrated: what the threshold is on.")
-    probabilities: dict[str, float] = Field(description="Each class's probability, by name.")
-
-
-class Labels(Answer):
-    labels: list[str] = Field(description="The labels that pass the model's threshold.")
-    probabilities: dict[str, float] = Field(description="Each label's probability, by name.")
-
-
-class Value(Answer):
-    value: float | None = Field(description="In the labels' own units, or null for an empty text.")
-
-
-class Choice(Answer):
-    label: int | None = Field(description="The likeliest option, from 0; null below a threshold.")
-    probabilities: list[float] = Field(description="Each option's probability, in order.")
-
-
-class Entity(BaseModel):
-    start: int = Field(description="Its first character, in code points from 0.")
-    end: int = Field(description="The character after its last.")
-    text: str = Field(description="Those characters.")
-    label: str = Field(description="Its type.")
-    confidence: float = Field(description="The probability of its least certain tag.")
-
-
-class Tags(Answer):
-    tokens: list[str] = Field(description="The words or characters.")
-    labels: list[str | None] = Field(description="A label for each; null below a threshold.")
-    entities: list[Entity] = Field([], description="Only if the labels mark entities.")
+_RESULTS = {
+    "choose": ChoiceResult,
+    "classify": LabelResult,
+    "regress": ValueResult,
+    "tag": TagResult,
+}
 
 
 class Shape(NamedTuple):
-    example: str | dict[str, Any]
-    answer: type[Answer]
+    example: str | dict[str, Any]  # one of `texts` that the model takes
+    answers: Json  # the JSON Schema of its reply
+    objects: dict[str, Json]  # the schemas that this names
 
 
 def shape_of(codec: Codec[Any, Any]) -> Shape:
+    return Shape(_example(codec), *_schemas(codec))
+
+
+def _example(codec: Codec[Any, Any]) -> str | dict[str, Any]:
     if codec.task == "choose":
-        return Shape({"context": "The sky is", "choices": ["blue", "loud"]}, Choice)
+        return {"context": "The sky is", "choices": ["blue", "loud"]}
     if codec.task == "tag":
-        return Shape("Some text.", Tags)
-    settings, pair = codec.stored(), {"text": "One text.", "text_pair": "The other."}
-    answer = Value if codec.task == "regress" else Labels if settings.get("multi_label") else Label
-    if len(columns := (codec.columns or {}).get("text", [])) > 1:  # one string would be refused
-        seconds = (codec.columns or {}).get("pair", ["text_pair"] if settings["paired"] else [])
-        return Shape(dict.fromkeys(columns + seconds, "Some text."), answer)
-    return Shape(pair if settings["paired"] else "Some text.", answer)
+        return "Some text."
+    paired, columns = codec.stored()["paired"], codec.columns or {}
+    if len(firsts := columns.get("text", [])) > 1:  # one string would be refused
+        seconds = columns.get("pair", ["text_pair"] if paired else [])
+        return dict.fromkeys(firsts + seconds, "Some text.")
+    return {"text": "One text.", "text_pair": "The other."} if paired else "Some text."
+
+
+def _schemas(codec: Codec[Any, Any]) -> tuple[Json, dict[str, Json]]:
+    result = _RESULTS[codec.task]
+    (one,), objects = msgspec.json.schema_components(
+        [result], ref_template="#/components/schemas/{name}"
+    )
+    answer, never_given = objects[result.__name__], ["words"]  # the server explains nothing
+    objects.pop("WordEffect", None)
+    if codec.task == "classify":
+        has_several = codec.stored().get("multi_label")
+        answer["required"].insert(0, "labels" if has_several else "label")
+        never_given += ["label", "score"] if has_several else ["labels"]
+    for key in never_given:
+        answer["properties"].pop(key, None)
+    return {"type": "array", "items": one}, objects
