@@ -62,7 +62,8 @@ def print_comparison(result: Result, *, as_json: bool) -> None:
 
 
 def print_predictions(predictions: Iterable[Result], *, as_json: bool, spans: bool = False) -> None:
-    """Print each as it comes. There is at least one. Whoever trained on `spans` gets them back."""
+    """Print each as it comes. Whoever trained on `spans` gets them back."""
+    index = -1
     for index, it in enumerate(predictions):
         if as_json:
             print("," if index else "[", json.dumps(_finite(it)))
@@ -74,7 +75,7 @@ def print_predictions(predictions: Iterable[Result], *, as_json: bool, spans: bo
             )
             print("   ", "  ".join(strongest))
     if as_json:
-        print("]")
+        print("[]" if index < 0 else "]")
 
 
 def print_table(rows: Rows) -> None:
