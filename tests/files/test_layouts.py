@@ -128,6 +128,36 @@ def test_the_advised_replacement_works(tmp_path, name, old, new):
     assert pairs(path)[0][0].startswith("I was charged twice for one order")
 
 
+def test_texts_in_place_of_label_studios_links_are_read(tmp_path):
+    tasks = loaded("ls-url.json")
+    for number, task in enumerate(tasks):
+        task["data"] = dict.fromkeys(task["data"], f"Message {number}")
+    path = saved(tmp_path / "a.json", json.dumps(tasks))
+    assert (counts(path), pairs(path)[0][0]) == (EIGHT_EACH, "Message 0")
+
+
+def test_codes_that_are_spelled_alike_are_one_class(tmp_path):
+    text = (FILES / "codes-next.csv").read_text("utf-8")
+    padded = saved(tmp_path / "a.csv", re.sub(r",(\d),(?=\d,)", r",0\1,", text))
+    model = foretell.train("classify", [FILES / "codes.csv", padded], **TINY)
+    assert model.summary["labels"] == ["01", "02", "03"]
+
+
+def test_each_split_is_read_from_a_file_of_its_own(tmp_path):
+    for name, rows in loaded("splits.json").items():
+        objects = [{"text": text, "label": label} for text, label in rows]
+        assert pairs(saved(tmp_path / f"{name}.json", json.dumps(objects))) == [*map(tuple, rows)]
+
+
+def test_nested_classes_are_read_in_either_advised_shape(tmp_path):
+    nested = loaded("classes-nested.json")["intents"]
+    described = {name: about["description"] for name, about in nested.items()}
+    for flat, descriptions in (described, [*described.values()]), ([*nested], [""] * len(nested)):
+        classes = read_classes(saved(tmp_path / "a.json", json.dumps(flat)))
+        assert [each.label for each in classes] == list(nested)
+        assert [each.parts[1] for each in classes] == descriptions
+
+
 def test_a_backslash_is_named_where_it_adds_a_cell(tmp_path):
     with pytest.raises(InputError, match="3 cells.*backslash"):
         pairs(saved(tmp_path / "a.csv", 'text,label\n"Say \\", then go,a\n'))

@@ -137,6 +137,30 @@ def test_an_unnamed_column_changes_no_result(kind, models, tmp_path):
         assert results(kind, models[kind], source) == expected, name
 
 
+@pytest.mark.parametrize("name", ["review", "Sentence"])
+def test_replies_stay_replies_beside_a_lesser_name_for_text(models, tmp_path, name):
+    pairs = rows_for("replies", 12)
+    roles = {"prompt": "user", "completion": "assistant"}
+    chats = [{"messages": [{"role": roles[k], "content": row[k]} for k in row]} for row in pairs]
+    texts = [{"text": prose(8, seed)} for seed in range(12)]
+    for rows in pairs, chats:
+        wider = [{name: text["text"]} | row for text, row in zip(texts, rows, strict=True)]
+        path = saved(tmp_path / "a.csv", wider)
+        assert results("replies", models["replies"], path) == results(
+            "replies", models["replies"], rows
+        )
+        assert as_read("lm", path, text_column=name) == as_read("lm", texts)
+    with_prompts = [{name: row["text"], "prompt": "Well?"} for row in texts]
+    assert as_read("lm", with_prompts) == as_read("lm", texts)
+
+
+def test_an_empty_second_text_is_learned_and_answered():
+    rows = [row | {"text_pair": "the mat"} for row in colour_texts(12)]
+    rows[0]["text_pair"] = ""
+    model = foretell.train("classify", rows, **TINY)
+    assert model.evaluate(rows)["examples"] == len(model.predict(rows)) == 12
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_several_files_give_what_their_join_gives(kind, models, tmp_path):
     draw, rows = random.Random(0), rows_for(kind, 12)
@@ -237,7 +261,10 @@ def test_one_text_is_refused_where_the_model_reads_more(command, tmp_path, flags
     assert len(model.predict(rows)) == 12
     task = restored(model._checkpoint)
     with TestClient(application(task.predictor(), "")) as client:
-        assert client.post("/predict", json={"texts": [shape_of(task.codec).example]}).status_code == 200
+        assert (
+            client.post("/predict", json={"texts": [shape_of(task.codec).example]}).status_code
+            == 200
+        )
         answer = client.post("/predict", json={"texts": ["the cat"]})
         assert answer.status_code == 422 and names in answer.text
 
@@ -326,12 +353,20 @@ def test_every_task_shows_what_it_read(capsys, kind, shown):
         ("unfinished-later-file", None, []),
         ("unfinished-use-column", "add --where use=yes", ["--where", "use=yes"]),
         ("unfinished-code-page", "add --encoding cp1252", ["--encoding", "cp1252"]),
-        ("unfinished-second-text", "add --pair-column", ["--pair-column", "Question 2"]),
+        (
+            "unfinished-second-text",
+            "add --pair-column 'Question 2'",
+            ["--pair-column", "Question 2"],
+        ),
+        ("unfinished-signed-labels", None, []),
+        ("unfinished-signed-classes", None, []),
+        ("unfinished-review-column", None, []),
     ],
 )
 def test_a_run_that_was_read_by_a_guess_resumes(command, tmp_path, name, advice, added):
     folder = FIXTURES / "format-3"
-    expected = json.loads((folder / "expected.json").read_bytes())["guessed"][name]
+    runs = json.loads((folder / "expected.json").read_bytes())["guessed"]
+    expected = (runs | json.loads((folder / "read-otherwise.json").read_bytes()))[name]
     run, options = shutil.copytree(folder / name, tmp_path / "run"), expected["options"]
     task, data = options.pop("task"), options.pop("data")
     words = "train", task, *([data] if isinstance(data, str) else data), *as_flags(options)

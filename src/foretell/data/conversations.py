@@ -1,6 +1,7 @@
 """Prompts with their replies, and longer conversations, from a table's records."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,13 +13,13 @@ from foretell.files.tables import Record
 from foretell.tokens.chat import Message
 
 _REPLIES = "completion", "response", "chosen", "output"
-_COLUMNS = (
+_EXCHANGES = (
     *(("messages",), ("conversations", "chosen"), ("conversations",)),
     *(("prompt", reply) for reply in _REPLIES[:3]),
     *(("instruction", reply) for reply in _REPLIES),
-    *(("question", "chosen"), ("chosen",), ("prompt",)),
+    ("question", "chosen"),
 )
-_TURNS = Field("reply", "--text-column", (), _COLUMNS)
+_TURNS = Field("reply", "--text-column", (), (*_EXCHANGES, ("chosen",), ("prompt",)))
 _INPUT = Field("input", "--text-column", (), (("input",), ("context",)), required=False)
 _HISTORY = Field("history", "--text-column", (), (("history",),), required=False)
 _SYSTEM = Field("system", "--text-column", (), (("system",),), required=False)
@@ -44,8 +45,9 @@ class Conversation(NamedTuple):
 
 
 def holds_replies(documents: Documents) -> bool:
-    """A table with a column of text is text, whatever else it has."""
-    return documents.has_instead(_TURNS)
+    """A column named text is read whatever else a table has. One named review is not."""
+    whole = replace(_TURNS, usual=_EXCHANGES)
+    return documents.has_instead(whole, of_text=["text"]) or documents.has_instead(_TURNS)
 
 
 def read_conversations(documents: Documents) -> list[Conversation]:

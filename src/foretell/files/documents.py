@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from foretell.checks import refuse_unused
@@ -10,7 +9,7 @@ from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, plain_name
 from foretell.files.delimited import first_line_names
 from foretell.files.folders import files_in
-from foretell.files.several import each_file
+from foretell.files.several import each_file, quietly
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -58,14 +57,13 @@ class Documents:
         remembered: Sequence[str] = (),
     ) -> None:
         self.name = name_of(source)
-        self._options, self._lines, self._remembered = options, lines, remembered
-        self._field = Field.of("text", options, {"text": list(remembered)}, USUAL_TEXT_COLUMNS)
+        self._options, self._lines, self._remembered = options, lines, list(remembered)
         self._context = Field.of("context", options, None, ())
         self._sources: list[tuple[TextFile | Source, Reading]] = []
         for each, own in each_file(source, options, labels=False):
             if path := as_path(each):
                 paths = files_in(path) if os.path.isdir(path) else [path]
-                self._sources += [(TextFile(it, own.encoding), own) for it in paths]
+                self._sources += [(TextFile(file, own.encoding), own) for file in paths]
             else:
                 self._sources.append((rereadable(each), own))
 
@@ -78,18 +76,17 @@ class Documents:
         if not any_text:
             raise InputError(f"There is no text: {self.name} is empty.")
 
-    def has_instead(self, other: Field) -> bool:
-        """Whether this is a table with those columns, and none that would be read as text."""
-        source, options = next(iter(self._sources), (None, self._options))
-        if source is None or self._field.given or self._context.given:
+    def has_instead(self, other: Field, of_text: Sequence[str] = USUAL_TEXT_COLUMNS) -> bool:
+        """Whether this is a table with those columns, and with none `of_text` or that was named."""
+        if not self._sources or self._options.text_column or self._context.given:
             return False
+        source, options = self._sources[0]
+        text = self._text_field(options, of_text)
+        either = replace(text, usual=(*text.usual, *other.usual))
         if isinstance(source, TextFile) and not self._is_table(source):
             return False
-        either = replace(other, name="text", usual=(*self._field.usual, *other.usual))
-        with suppress(InputError):  # reading it as text will say what is wrong
-            first = next(read_records(source, [either], options))
-            return not self._field.find(first.columns or first.cells)
-        return False
+        first = quietly(lambda: next(read_records(source, [either], options)))
+        return first is not None and not text.find(first.columns or first.cells)
 
     def records(self, fields: Sequence[Field]) -> Iterator[Record]:
         """Read every source as a table with these fields."""
@@ -101,14 +98,17 @@ class Documents:
             refuse_unused(options, ["no_header", "where"], f"{self.name} is read as plain text")
             yield Document(source)
             return
-        text = self._field if options.text_column else replace(self._field, given=())
+        text = self._text_field(options, USUAL_TEXT_COLUMNS)
         fields = [text, self._context] if self._context.given else [text]
         for record in read_records(source, fields, options):
             context = record.text("context") if self._context.given else ""
             yield Document(record.text("text", "\n"), record.cells, context)
 
+    def _text_field(self, options: Reading, usual: Sequence[str]) -> Field:
+        return Field.of("text", options, {"text": self._remembered}, usual)
+
     def _is_table(self, file: TextFile) -> bool:
-        asked = self._field.given or self._context.given or self._options.delimiter
+        asked = self._options.text_column or self._context.given or self._options.delimiter
         if asked or suffix_of(file.path) in TABLE_SUFFIXES:
             return True
         known = set(map(plain_name, self._remembered))

@@ -25,7 +25,7 @@ from foretell.runs.learned import Learned
 from foretell.runs.schema import Decisions, Json
 from foretell.runs.settings import FIXED_BY_TRAINING
 from foretell.tasks import spec_of
-from foretell.tasks.resuming import rows_it_lacked
+from foretell.tasks.resuming import rows_it_lacked, was_plain_text, with_its_classes
 from foretell.tokens.template import Template
 from foretell.training.job import Job
 from foretell.training.objective import Objective
@@ -91,7 +91,9 @@ def prepare(
     labels = stored.task_settings.get("labels", []) if stored else []
     if task in WITH_CLASSES and not ("0" in labels and all(map(str.isdigit, labels))):
         train, valid = with_class_names(train), with_class_names(valid)
-    recipe = spec.recipe_for(train := rereadable(train), reading)
+    as_text = replace(reading, text_column=["text"]) if stored and was_plain_text(stored) else None
+    recipe = spec.recipe_for(train := rereadable(train), as_text or reading)
+    options = with_its_classes(stored, options, reading) if stored else options
     data = recipe.read(train, valid, options, reading)
     if stored and isinstance(data, Labelled) and (places := rows_it_lacked(stored, data)):
         data = recipe.read(train, valid, options, replace(reading, left_out=places))

@@ -141,8 +141,8 @@ def _choices(record: Record) -> list[str]:
         choices.pop()
     if len(choices) < 2:
         raise InputError(
-            f"{record.where} has fewer than two options in {', '.join(columns)}. "
-            'Give a list such as ["yes", "no"], or repeat --choice-column.'
+            f"{record.where} has fewer than two options in {', '.join(columns)}.",
+            'Give a list such as ["yes", "no"], or repeat --choice-column.',
         )
     limits.OPTIONS.check(len(choices), record.where)
     if "" in choices:

@@ -34,9 +34,9 @@ _NAME = Field("name", "--classes", (), tuple((name,) for name in _HEADERS + _HEA
 
 def read_classes(source: Source | Mapping[str, str], encoding: str | None = None) -> list[Text]:
     """Return each class as its label, with its name in plain words and its description as parts."""
-    header = "Give it the header label, or label and description."
-    with instead_of(_NAME.flag, f"{header} A .txt file with a name on each line needs none."):
-        records = list(_records(source, Reading(encoding=encoding)))
+    if isinstance(source, list) and source and isinstance(source[0], Text):  # a resumed run's own
+        return source
+    records = class_records(source, encoding)
     column = _description_column(records)
     phrases = Counter(spoken_name(record.text("name")).casefold() for record in records)
     classes: dict[str, Text] = {}
@@ -52,6 +52,12 @@ def read_classes(source: Source | Mapping[str, str], encoding: str | None = None
     if len(classes) < 2:
         raise InputError(f"--classes needs two classes or more, and {name_of(source)} has fewer.")
     return list(classes.values())
+
+
+def class_records(source: Source | Mapping[str, str], encoding: str | None) -> list[Record]:
+    header = "Give it the header label, or label and description."
+    with instead_of(_NAME.flag, f"{header} A .txt file with a name on each line needs none."):
+        return list(_records(source, Reading(encoding=encoding)))
 
 
 def _description_column(records: list[Record]) -> str:

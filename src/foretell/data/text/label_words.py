@@ -51,7 +51,7 @@ def words_for(classes: Sequence[str], option: str | Mapping[str, str] | None) ->
     return words if all(words) and option != "none" else None
 
 
-def spoken_name(label: str) -> str:
+def spoken_name(label: str, *, signs: bool = True) -> str:
     """Return a class's name as plain words, or "" if it is a number or a code."""
     spaced = _CAMEL_HUMP.sub(" ", label.removeprefix("__label__"))
     parts = _WORD_OR_NUMBER.findall(spaced)
@@ -62,8 +62,8 @@ def spoken_name(label: str) -> str:
     shortest = 3 if numbered else 2
     if not any(len(word) >= shortest or _ONE_CHARACTER_WORD.match(word) for word in words):
         return ""
+    parts = _WORD_WITH_SIGNS.findall(spaced) if signs else parts
     # Capitals among small letters are an abbreviation.
-    parts = _WORD_WITH_SIGNS.findall(spaced)
     return " ".join(it if it.isupper() and not label.isupper() else it.lower() for it in parts)
 
 

@@ -109,7 +109,8 @@ class Texts(Labelled[Text]):
         if self.classes:
             return as_examples(self.classes)
         record, target = self.train[0].record, self.target
-        spoken = [] if isinstance(target, Number) else enumerate(map(spoken_name, target.labels))
+        labels = [] if isinstance(target, Number) else target.labels
+        spoken = enumerate(spoken_name(name, signs=self.past.punctuation_counts) for name in labels)
         several = isinstance(target, SeveralLabels)
         return [Text((name,), "", record, (at,) if several else at) for at, name in spoken if name]
 
