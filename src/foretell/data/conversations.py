@@ -106,16 +106,11 @@ def _conversation(record: Record) -> Conversation:
 
 
 def _is_wanted(turn: Mapping[str, Any], where: str) -> bool:
-    weights = {name: turn[name] for name in _WEIGHTS if turn.get(name) is not None}
-    if odd := next(
-        (name for name, weight in weights.items() if weight not in (0, 1, "0", "1")), None
-    ):
-        raise InputError(f"{where}: a reply's {odd} is {weights[odd]!r:.40}. Make it 1 or 0.")
-    return (
-        all(map(int, weights.values()))
-        and not turn.get("masked")
-        and turn.get("label") is not False
-    )
+    for name in _WEIGHTS:
+        if turn.get(name) not in (None, 0, 1, "0", "1"):
+            raise InputError(f"{where}: a reply's {name} is {turn[name]!r:.40}. Make it 1 or 0.")
+    weighs_nothing = any(turn.get(name) in (0, "0") for name in _WEIGHTS)
+    return not (weighs_nothing or turn.get("masked") or turn.get("label") is False)
 
 
 def _turns(record: Record, column: str, value: Any) -> Sequence[Any]:
@@ -125,10 +120,8 @@ def _turns(record: Record, column: str, value: Any) -> Sequence[Any]:
         if isinstance(value, str) and "}\n {" in value and items == [value]:  # a NumPy array
             items = as_list(value.replace("}\n {", "}, {"))
         return items if value not in (None, "") else []
-    named = {"role", "content"}, {"from", "value"}
-    if items and all(
-        isinstance(it, Mapping) and any(map(set(it).issuperset, named)) for it in items
-    ):
+    keys = [item.keys() if isinstance(item, Mapping) else set() for item in items]
+    if keys and all({"role", "content"} <= each or {"from", "value"} <= each for each in keys):
         return items
     if isinstance(value, Mapping | list):
         raise InputError(
@@ -164,7 +157,5 @@ def _message(record: Record, number: int, turn: Any) -> Message:
 
 def _text_of(part: Mapping[str, Any]) -> Any:
     is_text = str(part.get("type", "text")).endswith("text")
-    return next(
-        (part[it] for it in ("text", "value", "content") if is_text and part.get(it) is not None),
-        part,
-    )
+    texts = (part[key] for key in ("text", "value", "content") if part.get(key) is not None)
+    return next(texts, part) if is_text else part

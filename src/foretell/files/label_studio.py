@@ -1,9 +1,10 @@
 """Label Studio's exports, full and minimal, as rows with a text, a label and spans."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from statistics import multimode
 from typing import Any, NamedTuple
 
 from foretell.changes import leave_out
@@ -81,26 +82,30 @@ def with_plain_columns(
 
 
 def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iterator[Row]:
-    """Yield the commonest annotation of each task. The minimal export has a row for each."""
+    """Return the commonest annotation of each task. The minimal export has a row for each."""
 
-    def answer(columns: Cells) -> str:
+    def answer(vote: Row) -> str:
+        columns = vote[2]
         if label.sparse and (spans := list(filter(_are_spans, columns.get("spans", ())))):
             return str(sorted(f"{s['start']} {s.get('end')} {s['labels']}" for s in spans))
         return str([sorted(map(str, as_list(value_at(columns, at)))) for at in label.find(columns)])
 
-    tasks, tied = defaultdict(list), []
+    tasks = defaultdict(list)
     for where, cells, columns in votes:
         shown = [value_at(columns, at) for field in others for at in field.find(columns)]
         task = where if _is_full(cells) else str([cells["id"], shown])
         tasks[task].append((where, cells, columns))
-    for rows in tasks.values():
-        answers = [answer(columns) for *_, columns in rows]
-        (best, most), *rest = Counter(answers).most_common()
-        if rest and rest[0][1] == most:
-            tied.append(rows[0][0])
-        else:
-            yield rows[answers.index(best)]
+    winners = [commonest(rows, answer) for rows in tasks.values()]
+    tied = [rows[0][0] for rows, winner in zip(tasks.values(), winners, strict=True) if not winner]
     leave_out(tied, "tasks on which the annotators tie")
+    return filter(None, winners)
+
+
+def commonest(votes: Sequence[Any], key: Callable[[Any], str] = str) -> Any:
+    """Return the vote that wins, or None if there is none or a tie."""
+    answers = list(map(key, votes))
+    best = multimode(answers)
+    return votes[answers.index(best[0])] if len(best) == 1 else None
 
 
 def is_export(cells: Any) -> bool:

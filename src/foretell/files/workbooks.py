@@ -4,7 +4,6 @@ import datetime
 import re
 import zipfile
 import zlib
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     """Read the chosen sheet, or else the only one that has the columns."""
     try:
         book = _open(path)
-        names = _sheet_names(book, path, options.sheet)
+        names = book.sheet_names if options.sheet is None else [_chosen(book, path, options.sheet)]
         sheets = {name: book.get_sheet_by_name(name) for name in names}
         rows = {name: _rows(sheet, path) for name, sheet in sheets.items()}
     except (CalamineError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
@@ -60,18 +59,13 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     # The header ends with its tallest merged cell. Ranges count from 0, and lines from 1.
     line = 0 if options.no_header else samples[name][header.rows_above][0]
     end = max([line, *(bottom + 1 for (top, _), (bottom, _) in merged if top + 1 == line)])
-    data = [row for row in rows[name] if row[0] > end]
+    data = {line: cells for line, cells in rows[name] if line > end}
+    # A cell that is merged over several rows holds for each, but only the first stores it.
     for (top, column), (bottom, _) in merged:
-        _fill_down(data, column, top + 1, bottom + 1)
-    return name_cells(iter(data), header, samples[name], fields, f"{path} row")
-
-
-def _fill_down(rows: list[Row], column: int, top: int, bottom: int) -> None:
-    """A cell that is merged over several rows holds for each, but only the first stores it."""
-    first, last = (bisect_left(rows, line, key=lambda row: row[0]) for line in (top, bottom + 1))
-    for _, cells in rows[first:last]:
-        if rows[first][0] == top and column < len(cells):
-            cells[column] = rows[first][1][column]
+        if column < len(first := data.get(top + 1, [])):
+            for line in data.keys() & range(top + 1, min(bottom + 1, rows[name][-1][0]) + 1):
+                data[line][column] = first[column]
+    return name_cells(iter(data.items()), header, samples[name], fields, f"{path} row")
 
 
 def _open(path: Path) -> CalamineWorkbook:
@@ -89,14 +83,11 @@ def _open(path: Path) -> CalamineWorkbook:
             raise zipfile.BadZipFile(error) from None
 
 
-def _sheet_names(book: CalamineWorkbook, path: Path, sheet: str | None) -> list[str]:
+def _chosen(book: CalamineWorkbook, path: Path, sheet: str) -> str:
     names = book.sheet_names
-    if sheet is None:
-        return names
-    wanted = fold(str(sheet))
-    by_name = [name for name in names if fold(name) == wanted]
-    if chosen := by_name or [name for at, name in enumerate(names, 1) if str(at) == wanted]:
-        return chosen
+    known = {str(at): name for at, name in enumerate(names, 1)} | {fold(n): n for n in names}
+    if name := known.get(fold(str(sheet))):
+        return name
     raise InputError(f"{path} has no sheet {sheet}. Set --sheet to {' or '.join(names)}.")
 
 

@@ -7,6 +7,7 @@ cell in a far corner asks for more memory than there is, which ends the process.
 import io
 import re
 import zipfile
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -37,36 +38,22 @@ def repaired(book: zipfile.ZipFile, path: Path) -> io.BytesIO:
 
 
 def _without_strays(sheet: bytes, path: Path) -> bytes:
-    letters, rows, filled = set(), set(), 0
-    for cell in _FILLED_CELL.finditer(sheet):
-        letters.add(cell[1])
-        rows.add(int(cell[2]))
-        filled += 1
-    columns = set(map(_column_number, letters))
-    if not rows or max(rows) * max(columns) <= max(_LARGE_GRID, _SPARSE * filled):
+    cells = [(cell[1], int(cell[2])) for cell in _FILLED_CELL.finditer(sheet)]
+    rows, columns = {row for _, row in cells}, {_column_number(letters) for letters, _ in cells}
+    if not cells or max(rows) * max(columns) <= max(_LARGE_GRID, _SPARSE * len(cells)):
         return sheet
     steps = pairwise([0, *sorted(columns)])
     width = next((last for last, following in steps if following - last > _FAR), max(columns))
-    strays, kept_rows = [], set()
-
-    def kept(cell: re.Match[bytes]) -> bytes:
-        if _column_number(cell[1]) <= width:
-            kept_rows.add(int(cell[2]))
-            return cell[0]
-        strays.append((cell[1] + cell[2]).decode())
-        return b""
-
-    sheet = _FILLED_CELL.sub(kept, sheet)
-    limits.SHEET.check(max(kept_rows, default=0) * width, f"A sheet of {path}")
+    kept = {row for letters, row in cells if _column_number(letters) <= width}
+    limits.SHEET.check(max(kept, default=0) * width, f"A sheet of {path}")
+    strays = [letters + b"%d" % row for letters, row in cells if _column_number(letters) > width]
     if strays:
-        changed(
-            "rows_left_out",
-            len(rows - kept_rows),
-            f"Leaving out {len(strays):,} cells of {path} that lie over {_FAR} empty columns to "
-            f"the right of the rest, from {strays[0]} on.",
-        )
-    return sheet
+        far = f"cells of {path} that lie over {_FAR} empty columns to the right of the rest"
+        message = f"Leaving out {len(strays):,} {far}, from {strays[0].decode()} on."
+        changed("rows_left_out", len(rows - kept), message)
+    return _FILLED_CELL.sub(lambda cell: b"" if _column_number(cell[1]) > width else cell[0], sheet)
 
 
+@cache
 def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(letters)))

@@ -94,18 +94,25 @@ def _questions(
             Field("keys", "--choice-column", (), _KEYS, required=False),
         ]
     for record in read_records(source, fields, options):
-        yield Question(_context(record, fields[0]), _choices(record), record)
+        # Only a minimal pair may go without a context.
+        if not record.fields["context"] and (fields[0].given or good_option(record) is None):
+            raise fields[0].missing(record.where, map(str, record.cells))
+        yield Question(record.text("context").strip(), _choices(record), record)
 
 
 def _answered(questions: list[Question], options: Reading) -> list[Question]:
     records = [question.record for question in questions]
     name = " + ".join(dict.fromkeys(record.source for record in records))
-    if not any(record.fields["label"] for record in records):
-        if options.label_column or good_option(records[0]) is None:
-            raise Field.of("label", options, None, _LABELS).missing(name, records[0].cells)
-        return list(_minimal_pairs(questions, options))
-    answers = read_answers([(it.record, it.choices) for it in questions], options, name)
-    return [replace(question, label=answers.get(at)) for at, question in enumerate(questions)]
+    if any(record.fields["label"] for record in records):
+        answers = read_answers([(each.record, each.choices) for each in questions], options, name)
+        return [replace(question, label=answers.get(at)) for at, question in enumerate(questions)]
+    if options.label_column or good_option(records[0]) is None:
+        raise Field.of("label", options, None, _LABELS).missing(name, records[0].cells)
+    refuse_unused(options, ["label_base", "label_kind"], "a minimal pair has no label")
+    return [  # a pair of equal sentences has no right answer
+        replace(pair, label=good_option(pair.record)) if len(set(pair.choices)) > 1 else pair
+        for pair in questions
+    ]
 
 
 def labelled(questions: Iterable[Question]) -> list[Question]:
@@ -113,20 +120,6 @@ def labelled(questions: Iterable[Question]) -> list[Question]:
     unanswered = [it.record.where for it in questions if it.label is None]
     leave_out(unanswered, "questions with no right answer")
     return [question for question in questions if question.label is not None]
-
-
-def _minimal_pairs(questions: list[Question], options: Reading) -> Iterator[Question]:
-    """A pair of equal sentences has no right answer."""
-    refuse_unused(options, ["label_base", "label_kind"], "a minimal pair has no label")
-    for it in questions:
-        yield it if it.choices[0] == it.choices[1] else replace(it, label=good_option(it.record))
-
-
-def _context(record: Record, column: Field) -> str:
-    """Only a minimal pair may go without one."""
-    if not record.fields["context"] and (column.given or good_option(record) is None):
-        raise column.missing(record.where, map(str, record.cells))
-    return record.text("context").strip()
 
 
 def _choices(record: Record) -> list[str]:

@@ -2,10 +2,10 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile, groupby, islice
-from typing import Any, NamedTuple
+from itertools import chain, dropwhile, groupby, islice
+from statistics import multimode
+from typing import Any
 
 from foretell.data.tag.conll_columns import UNIVERSAL_WIDTH, find_columns
 from foretell.data.tag.schemes import is_one_tag, parse_tag
@@ -22,22 +22,13 @@ _COMMENT = re.compile(r"#\s*new(doc|par)( id\b|\s*$)|#.* = ")
 _SPACE_TOKEN = re.compile(r" *\t\S|  \S")
 
 
-class _Layout(NamedTuple):
-    """What most of the first lines are like."""
-
-    delimiter: str | None  # if a spreadsheet wrote it, with CSV's quotes
-    width: int
-    tabs: bool
-    last_cells: set[str]
-
-
 def conll_rows(
     file: TextFile, fields: Sequence[Field], *, no_header: bool = False
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each sentence's `tokens`, and its `labels` if there is a second field."""
-    layout = _layout_of(file)
-    sample = [row for row in islice(_rows(file, layout), _SAMPLE_ROWS) if row[1]]
-    if not sample:
+    rows = _rows(file)
+    top = list(islice(rows, _SAMPLE_ROWS))
+    if not (sample := [row for row in top if row[1]]):
         return
     header_line, places = find_columns(str(file.path), sample, fields, no_header)
     header = next((cells for line, cells in sample if line == header_line), None)
@@ -45,10 +36,9 @@ def conll_rows(
     chosen = " and ".join(f"{name} in column {at + 1}" for name, at in columns.items())
     notify(f"Reading {file.path} as CoNLL, with {chosen}.")
     # Files joined end to end repeat their header.
-    below = (row for row in _rows(file, layout) if row[0] > header_line)
-    rows = ((line, [] if cells == header else cells) for line, cells in below)
-    for blank, group in groupby(rows, key=lambda row: not row[1]):
-        if not blank:
+    below = (row for row in chain(top, rows) if row[0] > header_line)
+    for is_break, group in groupby(below, key=lambda row: row[1] in ([], header)):
+        if not is_break:
             lines, cells = zip(*group, strict=True)
             sentence = {name: [row[at] for row in cells] for name, at in columns.items()}
             yield f"{file.path} line {lines[0]}", sentence
@@ -80,6 +70,7 @@ def _cells(line: str, delimiter: str | None = None) -> list[str]:
 
 
 def _csv_delimiter(lines: list[str]) -> str | None:
+    """Return the delimiter if a spreadsheet wrote the lines, with CSV's quotes."""
     if lines and all(re.fullmatch(r'".*"\t".*"', line) for line in lines):
         return "\t"
     for delimiter in ";,":
@@ -90,49 +81,47 @@ def _csv_delimiter(lines: list[str]) -> str | None:
     return None
 
 
-def _layout_of(file: TextFile) -> _Layout:
-    data = (line for line in file.lines() if not line.startswith(("#", "-DOCSTART-")))
-    lines = list(islice(data, _SAMPLE_LINES))
-    delimiter = _csv_delimiter(lines)
-    rows = list(filter(None, (_cells(line, delimiter) for line in lines)))
-    widths = Counter(map(len, rows))
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
-    tabs = width > 1 and all("\t" in line for line in lines)
-    return _Layout(delimiter, width, tabs, {cells[-1] for cells in rows if len(cells) == width})
-
-
-def _title_lines(file: TextFile, layout: _Layout) -> int:
+def _title_lines(file: TextFile, delimiter: str | None, width: int, last_cells: set[str]) -> int:
     """Count the first lines, if a blank one follows them and none is like a token's."""
     for count, line in enumerate(islice(file.all_lines(), _MOST_TITLE_LINES + 1)):
-        if not (cells := _cells(line, layout.delimiter)):
+        if not (cells := _cells(line, delimiter)):
             if count:
                 notify(f"Passing over the title at the top of {file.path}.")
             return count
-        if len(cells) == layout.width or line[0] in "#-" or cells[-1] in layout.last_cells:
+        if len(cells) == width or line[0] in "#-" or cells[-1] in last_cells:
             break
-        if is_one_tag(" ".join(cells[layout.width - 1 :])):
+        if is_one_tag(" ".join(cells[width - 1 :])):
             break
     return 0
 
 
-def _rows(file: TextFile, layout: _Layout) -> Iterator[Row]:
+def _rows(file: TextFile) -> Iterator[Row]:
     """Yield the lines that hold a token, and an empty row for each break."""
-    in_sentence, width, title = False, layout.width, _title_lines(file, layout)
+    # Most of the first lines show what a token's line is like.
+    data = (line for line in file.lines() if not line.startswith(("#", "-DOCSTART-")))
+    lines = list(islice(data, _SAMPLE_LINES))
+    delimiter = _csv_delimiter(lines)
+    sample = list(filter(None, (_cells(line, delimiter) for line in lines)))
+    width = max(multimode(map(len, sample)), default=0)
+    tabs = width > 1 and all("\t" in line for line in lines)
+    last_cells = {cells[-1] for cells in sample if len(cells) == width}
+
+    in_sentence, title = False, _title_lines(file, delimiter, width, last_cells)
     for number, line in enumerate(file.all_lines(), 1):
-        cells = _cells(line, layout.delimiter)
+        cells = _cells(line, delimiter)
         if number <= title or not cells or cells[0].upper() == "-DOCSTART-":
             in_sentence = False
             yield number, []
             continue
         if len(cells) == width - 1 and _SPACE_TOKEN.match(line):
-            if cells[-1] in layout.last_cells or parse_tag(cells[-1]):  # and not an indented word
+            if cells[-1] in last_cells or parse_tag(cells[-1]):  # and not an indented word
                 cells = [" ", *cells]
-        if width > 1 and cells[width:] and "\t" not in line and not layout.delimiter:
+        if width > 1 and cells[width:] and "\t" not in line and not delimiter:
             label = " ".join(cells[width - 1 :])
-            if is_one_tag(label) and cells[width - 1] not in layout.last_cells:
+            if is_one_tag(label) and cells[width - 1] not in last_cells:
                 cells[width - 1 :] = [label]
         odd = len(cells) != width
-        unlike_data = odd or (layout.tabs and "\t" not in line) or _COMMENT.match(line)
+        unlike_data = odd or (tabs and "\t" not in line) or _COMMENT.match(line)
         comment = line[0] == "#" and not in_sentence and unlike_data
         no_word = width == UNIVERSAL_WIDTH and re.fullmatch(r"\d+[-.]\d+", cells[0])
         if comment or no_word:

@@ -9,7 +9,8 @@ import regex  # type: ignore[import-untyped]
 
 from foretell.data.tag.words import Grain, Span, cutting, split_words
 from foretell.errors import InputError
-from foretell.files.tables import Record
+from foretell.files.tables import TABLE_SUFFIXES, Record, Source, as_path, name_of, suffix_of
+from foretell.files.text import TextFile
 from foretell.progress import notify
 
 RARE = 0.1  # a smaller share of the spans is taken for slips of the mouse
@@ -53,12 +54,14 @@ class Unit(NamedTuple):
     line_break: int | None = None  # its length, if not that in the text
 
 
-def unit_of(rows: Sequence[Marked], name: str, *, had_crlf: bool) -> Unit:
+def unit_of(rows: Sequence[Marked], source: Source, encoding: str | None) -> Unit:
     """Return the unit under which spans best fit their quotes and words; the tool's own in a tie.
 
     Browsers count an emoji as two. doccano exports that, or grapheme clusters on request, and so
-    did early versions of Label Studio. With `had_crlf`, reading has made one character of CR LF.
+    did early versions of Label Studio.
     """
+    name = name_of(source)
+    had_crlf = any("\n" in row.text for row in rows) and _has_crlf_in_cells(source, encoding)
     telling = [it for it in rows if it.spans and (not it.text.isascii() or "\n" in it.text)]
     spans = [span for row in telling for span in row.spans]
     is_open = bool(spans) and all(span.unit_is_open for span in spans)
@@ -87,6 +90,20 @@ def unit_of(rows: Sequence[Marked], name: str, *, had_crlf: bool) -> Unit:
         breaks = f", and {unit.line_break} for a line break" * bool(unit.line_break)
         notify(f"The offsets in {name} count {unit.name}{breaks}.")
     return unit
+
+
+def _has_crlf_in_cells(source: Source, encoding: str | None) -> bool:
+    """Reading a delimited table makes one character of CR LF."""
+    if not (path := as_path(source)) or suffix_of(path) in TABLE_SUFFIXES - {
+        ".csv",
+        ".tsv",
+        ".tab",
+    }:
+        return False
+    with TextFile(path, encoding).open() as text:
+        text.buffer.seek(0)
+        quoted = text.buffer.read().decode(text.encoding).split('"')[1::2]
+    return any("\r\n" in cell for cell in quoted)
 
 
 def placed(text: str, written: Iterable[Written], unit: Unit) -> list[Span | None]:

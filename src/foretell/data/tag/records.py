@@ -12,7 +12,7 @@ from foretell.checks import refuse_unused
 from foretell.data.tag.conll import blocks_of_columns, conll_rows
 from foretell.data.tag.entities import is_bio, is_iob1, spans_of
 from foretell.data.tag.schemes import is_one_tag, parse_tag
-from foretell.data.tag.spans import are_spans, marked, read_spans
+from foretell.data.tag.spans import are_spans, read_spans
 from foretell.data.tag.words import Grain, Offsets, Span, split_words, tags_for
 from foretell.errors import InputError
 from foretell.files.columns import (
@@ -20,7 +20,6 @@ from foretell.files.columns import (
     Field,
     as_list,
     is_ours,
-    is_prodigys,
     plain_name,
     require_one_label_column,
     value_at,
@@ -50,7 +49,6 @@ _RAW_TEXTS = "text", "sentence"
 _SPLIT_TEXTS = "tokens", "words"
 _SPANS = "ents", "entities", "spans", "text_pair.entities"  # the last is spaCy's pair, in Python
 _CONLL_SUFFIXES = ".conll", ".bio", ".iob"
-_DELIMITED = {".csv", ".tsv", ".tab"}
 _MANY = 20  # lines or records, past which a pattern is no accident
 
 
@@ -166,7 +164,9 @@ def _sequences(
         if (lists := _span_lists(records, fields[1], preferred=spans)) is not None:
             if per == "character":
                 raise InputError(f"{name_of(source)} has spans, but this model tags characters.")
-            yield from _from_spans(records, lists, fields, source, options)
+            texts = [_raw_text(record, fields[0]) for record in records]
+            for row, found in read_spans(zip(records, texts, lists, strict=True), source, options):
+                yield _split(row.record, row.text, split_words(row.text), found)
             return
         if options.skip_unlabelled:
             leave_out([it.where for it in records if not it.text("label")], "unlabelled records")
@@ -218,45 +218,6 @@ def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list
 def _has_tags(record: Record) -> bool:
     fits = (_tagged(record, per).fits for per in get_args(Per))
     return bool(record.fields["label"]) and bool(quietly(lambda: any(fits)))
-
-
-def _from_spans(
-    records: list[Record], lists: list[Any], fields: list[Field], source: Source, options: Reading
-) -> Iterator[Tagged]:
-    rows, unlabelled = [], []
-    for record, listed in zip(records, lists, strict=True):
-        # Prodigy may leave out an empty list.
-        is_open = listed is None and not record.fields["label"] and not is_prodigys(record.cells)
-        if is_open or (is_ours(record.cells) and listed in (None, "")):
-            unlabelled.append(record.where)
-            continue
-        if (raw := _raw_text(record, fields[0])) is None:
-            raise InputError(
-                f"{record.where} has spans, but no raw text for them to count characters in. Name "
-                "its one column with --text-column. If they count words, as GLiNER's do, write a "
-                'tag for each word instead: {"tokens": ["Ask", "Omar"], "labels": ["O", "B-name"]}.'
-            )
-        rows.append(marked(record, raw, listed))
-    if unlabelled and not options.skip_unlabelled:
-        raise InputError(
-            f'{unlabelled[0]} has no spans. If it has no entity, add "spans": []. '
-            "If it is not labelled yet, add --skip-unlabelled."
-        )
-    leave_out(unlabelled, "unlabelled records")
-    had_crlf = any("\n" in row.text for row in rows) and _has_crlf_in_cells(source, options)
-    for row, spans in read_spans(
-        rows, name_of(source), had_crlf=had_crlf, skip_unlabelled=options.skip_unlabelled
-    ):
-        yield _split(row.record, row.text, split_words(row.text), spans)
-
-
-def _has_crlf_in_cells(source: Source, options: Reading) -> bool:
-    if not (path := as_path(source)) or suffix_of(path) in TABLE_SUFFIXES - _DELIMITED:
-        return False
-    with TextFile(path, options.encoding).open() as text:
-        text.buffer.seek(0)
-        quoted = text.buffer.read().decode(text.encoding).split('"')[1::2]
-    return any("\r\n" in cell for cell in quoted)
 
 
 def _split(record: Record, raw: str, offsets: Offsets, spans: list[Span] | None = None) -> Tagged:

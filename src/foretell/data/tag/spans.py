@@ -1,19 +1,20 @@
 """Entities as character spans, in the layouts of annotation tools."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import pairwise, takewhile
 from math import prod
 from typing import Any
 
 import regex  # type: ignore[import-untyped]
 
-from foretell.changes import changed
+from foretell.changes import changed, leave_out
 from foretell.data.tag.offsets import Marked, Unit, Written, check_in_step, placed, unit_of
 from foretell.data.tag.words import Span
 from foretell.errors import InputError
 from foretell.files.columns import as_list, fold, is_ours, is_prodigys
 from foretell.files.label_studio import is_export
-from foretell.files.tables import Record
+from foretell.files.tables import Record, Source
+from foretell.options import Reading
 
 _KEYS = (
     ("start", "start_offset", "start_char", "begin"),
@@ -29,23 +30,39 @@ def are_spans(value: Any) -> bool:
     return isinstance(first, Mapping | list | tuple) and len(first) > 1
 
 
-def marked(record: Record, text: str, listed: Any) -> Marked:
-    items = [] if listed is None or listed == "" else as_list(listed)
-    return Marked(record, text, [_parse(item, record) for item in items])
-
-
 def read_spans(
-    rows: Sequence[Marked], name: str, *, had_crlf: bool, skip_unlabelled: bool
+    given: Iterable[tuple[Record, str | None, Any]], source: Source, options: Reading
 ) -> list[tuple[Marked, list[Span]]]:
-    """Return each labelled row, with its spans in code points and in order."""
-    unit = unit_of(rows, name, had_crlf=had_crlf)
+    """Given each record's raw text and list, return the labelled rows and their spans in order."""
+    rows, unlabelled = [], []
+    for record, text, listed in given:
+        # Prodigy may leave out an empty list.
+        is_open = listed is None and not record.fields["label"] and not is_prodigys(record.cells)
+        if is_open or (is_ours(record.cells) and listed in (None, "")):
+            unlabelled.append(record.where)
+        elif text is None:
+            raise InputError(
+                f"{record.where} has spans, but no raw text for them to count characters in. Name "
+                "its one column with --text-column. If they count words, as GLiNER's do, write a "
+                'tag for each word instead: {"tokens": ["Ask", "Omar"], "labels": ["O", "B-name"]}.'
+            )
+        else:
+            items = [] if listed is None or listed == "" else as_list(listed)
+            rows.append(Marked(record, text, [_parse(item, record) for item in items]))
+    if unlabelled and not options.skip_unlabelled:
+        raise InputError(
+            f'{unlabelled[0]} has no spans. If it has no entity, add "spans": []. '
+            "If it is not labelled yet, add --skip-unlabelled."
+        )
+    leave_out(unlabelled, "unlabelled records")
+    unit = unit_of(rows, source, options.encoding)
     found = [(row, _checked(row, unit)) for row in rows]
     check_in_step(rows, unit)
     tail = list(takewhile(_may_be_unlabelled, reversed(rows)))[::-1]
     if not 0 < len(tail) < len(rows):
         return found
     done, which = found[: -len(tail)], f"last {len(tail):,} records, from {tail[0].record.where} on"
-    if skip_unlabelled:
+    if options.skip_unlabelled:
         changed("rows_left_out", len(tail), f"Leaving out the {which}: they have no spans.")
         return done
     if _looks_unfinished(done, tail):
@@ -118,10 +135,8 @@ def _checked(row: Marked, unit: Unit) -> list[Span]:
     spans = sorted(set(filter(None, places)))
     for first, second in pairwise(spans):
         if second.start < first.end:
-            one, other = (
-                f"{row.text[start:end][:40]!r} ({label})" for start, end, label in (first, second)
-            )
+            both = (f"{row.text[start:end][:40]!r} ({tag})" for start, end, tag in (first, second))
             raise InputError(
-                f"{where}: the spans {one} and {other} overlap. A word takes one tag, so keep one."
+                f"{where}: the spans {' and '.join(both)} overlap. A word takes one tag: keep one."
             )
     return spans

@@ -1,7 +1,7 @@
 """The classes of training texts, unless their column seems to hold something else."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 
 from foretell.data.classes import NUMBER, class_key, class_names
 from foretell.data.text.records import Text, marks_of_no_class, require_one_label
@@ -22,14 +22,14 @@ def find_classes(texts: Sequence[Text], name: str, *, literal: bool) -> list[str
     keys = {class_key(text.label): text for text in reversed(texts)}  # each with its first row
     if len(keys) > max(1, _MOSTLY_DISTINCT * len(texts)):
         numeric = all(map(NUMBER.fullmatch, keys))
-        joined = any(_seems_several(key, keys) for key in keys)
+        joined = any(seems_several(key, keys) for key in keys)
         raise InputError(
             f"{what} has a different value in {'nearly ' * (len(keys) < len(texts))}every row, so "
             f"it holds no classes. Set --label-column{', or train regress' * numeric}"
             f"{', or --label-separator if a cell holds several labels' * joined}."
         )
     for key, text in reversed(keys.items()):
-        if not literal and _seems_several(key, keys):
+        if not literal and seems_several(key, keys):
             raise InputError(
                 f"{text.record.where} seems to hold several labels: {text.label[:80]!r}. If so, "
                 "name what separates them with --label-separator. If that is one class's name, "
@@ -44,7 +44,7 @@ def find_classes(texts: Sequence[Text], name: str, *, literal: bool) -> list[str
     return class_names((text.label for text in texts), what, exact=literal)
 
 
-def _seems_several(key: str, keys: Mapping[str, object]) -> bool:
+def seems_several(key: str, keys: Container[str]) -> bool:
     """The commoner a separator is in the name of one class, the more evidence it takes."""
 
     def parts(separators: str) -> list[str]:

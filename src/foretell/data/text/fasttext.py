@@ -19,11 +19,8 @@ def fasttext_rows(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, line in enumerate(file.all_lines(), 1):
         if not line.strip():
             continue
-        where, labels, text = (
-            f"{file.path} line {number}",
-            _LABEL.findall(line),
-            _LABEL.sub("", line).strip(),
-        )
+        where = f"{file.path} line {number}"
+        labels, text = _LABEL.findall(line), _LABEL.sub("", line).strip()
         if open_quote and not labels:
             raise InputError(
                 f"{open_quote} starts a quoted text of several lines, but fastText's layout has "

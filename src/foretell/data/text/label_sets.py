@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from foretell.data.classes import class_key
+from foretell.data.text.classes import seems_several
 from foretell.data.text.records import NO_VALUE, Text
 from foretell.errors import InputError
 from foretell.files.columns import references
@@ -15,7 +16,6 @@ from foretell.progress import notify
 
 _PLAIN_SEPARATORS = ";|\n\t"
 _LIKELY_SEPARATORS = ",#"  # which a name may hold too
-_UNLIKELY_SEPARATORS = "/&+ "
 # With the words for true and false in Excel's commoner languages.
 _YES = r"1([.,]0+)?(e\+0+)?|y|yes|t|true|x|[✓✔☑✅]\ufe0f?|ja|wahr|oui|vrai|s[ií]|verdadero"
 _NO = r"|-|0([.,]0+)?(e\+0+)?|n|no|f|false|nein|falsch|non|faux|falso|☐"
@@ -62,30 +62,26 @@ def _require_all_stated(texts: Sequence[Text], known: Sequence[str]) -> None:
 def _sets_in(texts: Sequence[Text], reading: Reading, known: Sequence[str]) -> list[list[str]]:
     if any(len(text.record.fields["label"]) > 1 for text in texts):
         return [_ticked(text) for text in texts]
-    lists = [_listed(text) for text in texts]
-    cells = [text for text, listed in zip(texts, lists, strict=True) if listed is None]
     given = _given_separator(reading)
-    found = given or (None if reading.label_kind == "text" else _find_separator(cells, known))
+    unlisted = [text for text in texts if not isinstance(_cell(text)[1], list | tuple)]
+    found = given or (None if reading.label_kind == "text" else _find_separator(unlisted, known))
     whole = set() if given else set(map(class_key, known))
     sets = []
-    for text, listed in zip(texts, lists, strict=True):
+    for text in texts:
         if NO_VALUE.fullmatch(text.label) and reading.label_kind != "text":
             raise InputError(f"{text.record.where} has {text.label} for its labels. Correct it.")
-        if listed is not None:
-            names = [name for item in listed for name in _split(item, given)]
+        column, cell = _cell(text)
+        if isinstance(cell, list | tuple):
+            items = (text.record.string(item, column).strip() for item in cell)
+            sets.append([name for item in items for name in _split(item, given)])
         else:
-            names = _split(text.label, None if class_key(text.label) in whole else found)
-        sets.append(names)
+            sets.append(_split(text.label, None if class_key(text.label) in whole else found))
     _require_names(texts, sets)
     return [list(dict.fromkeys(names)) for names in sets]
 
 
-def _listed(text: Text) -> list[str] | None:
-    """Return the items of a list, and otherwise None."""
-    column, value = next(iter(text.record.fields["label"].items()))
-    if not isinstance(value, list | tuple):
-        return None
-    return [text.record.string(item, column).strip() for item in value]
+def _cell(text: Text) -> tuple[str, object]:
+    return next(iter(text.record.fields["label"].items()))
 
 
 def _ticked(text: Text) -> list[str]:
@@ -152,13 +148,8 @@ def _find_separator(texts: Sequence[Text], known: Sequence[str]) -> str | None:
         if recur or bracketed or present[0] in _PLAIN_SEPARATORS:
             notify(f"Splitting the labels at {present[0]!r} (--label-separator names another).")
             return present[0]
-    doubtful = [cell for each in present for cell in divided(each)] or [
-        cell
-        for each in _UNLIKELY_SEPARATORS
-        for cell, parts in divided(each).items()
-        if names.issuperset(parts)
-    ]
-    if doubtful:
+    doubtful = [cell for each in present for cell in divided(each)]
+    if doubtful := doubtful or [cell for cell in cells if seems_several(cell, names)]:
         text = cells[doubtful[0]]
         raise InputError(
             f"{text.record.where}: it is not clear what separates the labels in "

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Literal
 
 from foretell.data.text.records import Text
 from foretell.errors import InputError
@@ -14,58 +12,48 @@ from foretell.options import Reading
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the one for thousands
 
 
-def read_numbers(
-    texts: Sequence[Text], options: Reading, remembered: Literal["point", "comma"] | None = None
-) -> list[float]:
+def read_numbers(texts: Sequence[Text], options: Reading, usual: str | None = None) -> list[float]:
     """Read the labels in the one way that fits them all, or else each file's in its own."""
-    if len(files := by_file(texts)) < 2:
-        return _in_one_way(texts, options, remembered)
-    joined = quietly(lambda: _in_one_way(texts, options, remembered))
-    return joined or [number for file in files for number in _in_one_way(file, options, remembered)]
+    files, marks = by_file(texts), [options.decimal] if options.decimal else list(_MARKS)
+    joined = files[1:] and quietly(lambda: _in_one_way(texts, marks, usual))
+    return joined or [number for file in files for number in _in_one_way(file, marks, usual)]
 
 
-def _in_one_way(
-    texts: Sequence[Text], options: Reading, remembered: Literal["point", "comma"] | None
-) -> list[float]:
-    """A `remembered` decimal mark wins a tie."""
-    labels = [text.label for text in texts]
-    if remembered and not options.decimal:
-        if all(_value(text, *_MARKS[remembered]) is not None for text in texts):
-            options = replace(options, decimal=remembered)
-    marks = [options.decimal] if options.decimal else list(_MARKS)
-    readings = [[_value(text, *_MARKS[mark]) for text in texts] for mark in marks]
-    fitting = [numbers for numbers in readings if None not in numbers]
+def _in_one_way(texts: Sequence[Text], marks: list[str], usual: str | None) -> list[float]:
+    """The `usual` decimal mark, which is the run's own, wins a tie."""
+    readings = {mark: [_value(text, mark) for text in texts] for mark in marks}
+    fitting = [mark for mark in marks if None not in readings[mark]]
     if not fitting:
-        at = min(readings, key=lambda numbers: numbers.count(None)).index(None)
-        mixed = any(numbers[at] is not None for numbers in readings)
+        at = min(readings.values(), key=lambda numbers: numbers.count(None)).index(None)
+        mixed = any(numbers[at] is not None for numbers in readings.values())
         raise InputError(
-            f"{texts[at].record.where}: the label {labels[at][:80]!r} is not a number"
+            f"{texts[at].record.where}: the label {texts[at].label[:80]!r} is not a number"
             + (" with the other rows' decimal mark" if mixed else "")
             + ". Correct it, or train classify."
         )
-    for text, first, last in zip(texts, fitting[0], fitting[-1], strict=True):
+    fits = [readings[mark] for mark in fitting if mark == usual or usual not in fitting]
+    for text, first, last in zip(texts, fits[0], fits[-1], strict=True):
         if first != last:
             raise InputError(
                 f"{text.record.where}: the mark in {text.label!r} could stand for decimals or "
                 "thousands. Say which marks decimals, with --decimal comma or --decimal point."
             )
-    return [number for number in fitting[0] if number is not None]
+    return [number for number in fits[0] if number is not None]
 
 
-def _value(text: Text, decimal: str, thousands: str) -> float | None:
+def _value(text: Text, mark: str) -> float | None:
     (cell,) = text.record.fields["label"].values()
     cell = cell[0] if isinstance(cell, list) and cell else cell
     is_number = isinstance(cell, int | float | NumericCell)  # so its marks are no question
-    return _number(text.label, *(_MARKS["point"] if is_number else (decimal, thousands)))
+    return _number(text.label, *_MARKS["point" if is_number else mark])
 
 
 def _number(label: str, decimal: str, thousands: str) -> float | None:
     """Return None for anything but a finite number."""
     label = label.replace("\N{MINUS SIGN}", "-")
     whole = rf"\d*|[1-9]\d{{0,2}}([{thousands}\s']\d{{3}})+"
-    if not re.fullmatch(
-        rf"[+-]?(?=[{decimal}]?\d)({whole})([{decimal}]\d*)?([eE][+-]?\d+)?", label
-    ):
+    pattern = rf"[+-]?(?=[{decimal}]?\d)({whole})([{decimal}]\d*)?([eE][+-]?\d+)?"
+    if not re.fullmatch(pattern, label):
         return None
     number = float(re.sub(rf"[{thousands}\s']", "", label).replace(decimal, "."))
     return number if abs(number) < 1e100 else None
