@@ -1,4 +1,4 @@
-"""Rows are spelled once, by our own code. The csv and json modules are the reference."""
+"""Rows are spelled a block at a time. The csv and json modules are the reference."""
 
 import csv
 import datetime

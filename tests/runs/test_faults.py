@@ -73,7 +73,7 @@ def test_sigterm_leaves_no_file(command, run, tmp_path, monkeypatch, moment):
         signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr(
-        foretell.api.predicting if moment == "beside" else output._Table, moment, terminate
+        foretell.api.predicting if moment == "beside" else output._Delimited, moment, terminate
     )
     assert command("predict", run, "--text", "a", "--out", tmp_path / "a.csv").status == 143
     assert not list(tmp_path.iterdir())

@@ -5,13 +5,13 @@ slips in, and only the windows that held them are run again.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from foretell.data.tag.words import split_words
-from foretell.data.text.records import LINE_BREAK, Text
+from foretell.data.text.records import LINE_BREAK, Text, parts_in
 from foretell.files.tables import Source, rereadable
 from foretell.metrics.intervals import Values
 from foretell.options import Reading
@@ -52,35 +52,37 @@ def explained(
 ) -> Iterator[tuple[Chunk[Parts], Answers]]:
     """Yield what `model.predict` does, with `words`."""
     codec, source = cast(TextCodec, model.codec), rereadable(source)
-    total, tally = sum(1 for _ in codec.read(source, reading)), Tally(codec)  # finds any fault
-    texts = iter(codec.read(source, reading))
+    chunks = partial(codec.chunks, source, reading, _TEXTS_AT_ONCE)
+    total, tally = sum(len(chunk.inputs) for chunk in chunks()), Tally(codec)  # finds any fault
     with track("Predicting") as update:
-        while items := list(islice(texts, _TEXTS_AT_ONCE)):
-            tally.add(tokenised := codec.encode(codec.inputs(items)))
+        for chunk in chunks():
+            tally.add(tokenised := codec.encode(chunk.inputs))
             answers = codec.answers(tokenised, logits_of(model.engine, tokenised.packed), threshold)
-            plans = [_removals(codec, item) for item in items]
+            plans = [_removals(codec, parts) for parts in chunk.inputs]
             packed = Packed.of([plan.trees for plan in plans])
-            found = by_row(logits_of(model.engine, packed), packed, len(items))
+            found = by_row(logits_of(model.engine, packed), packed, len(plans))
+            tables = filter(None, chunk.tables)
+            written = [texts for table in tables for texts in parts_in(table, as_written=True)]
             answers.words = [
-                _described(item, plan.words, _effects(codec, plan, logits, result))
-                for item, plan, logits, result in zip(
-                    items, plans, found, answers.results(), strict=True
+                _described(texts, plan.words, _effects(codec, plan, logits, result))
+                for texts, plan, logits, result in zip(
+                    written, plans, found, answers.results(), strict=True
                 )
             ]
-            yield Chunk([item.record.cells for item in items], tokenised.inputs), answers
-            update(tally.rows / total, "")
+            yield chunk, answers
+            update(tally.rows / max(1, total), "")
     tally.report()
 
 
-def _removals(codec: TextCodec, item: Text) -> Removals:
-    if not any(item.parts):
+def _removals(codec: TextCodec, parts: Parts) -> Removals:
+    if not any(parts):
         return Removals([], [], [])
-    traced = codec.trace(item.parts)
+    traced = codec.trace(parts)
     reads = np.bincount(  # of each token: 0 if it was cut, and more in a pair
         np.concatenate([places[places >= 0] for places in traced.places]),
         minlength=sum(map(len, traced.spans)),
     )
-    words = [it for it in _words(item.parts, traced) if reads[it.first : it.stop].any()]
+    words = [it for it in _words(parts, traced) if reads[it.first : it.stop].any()]
     affordable = _MOST_TOKENS // (reads.max(initial=1) * max(it.size for it in traced.trees))
     if len(words) > affordable:
         notify("In a long text, --explain weighs several words at a time.")
@@ -146,14 +148,12 @@ def _effects(
     return (kind.scores(whole) - kind.scores(without))[:, answer].sum(axis=1).tolist()
 
 
-def _described(item: Text, words: list[Word], effects: list[float]) -> list[dict[str, Any]]:
-    names = ("text", "pair")[: len(item.parts)]
-    texts = [item.record.text(name, "\n") for name in names]
+def _described(texts: Parts, words: list[Word], effects: list[float]) -> list[dict[str, Any]]:
     origins, described = list(map(_origins, texts)), []
     for word, effect in zip(words, effects, strict=True):
         start, last = origins[word.part][[word.start, word.end - 1]].tolist()
         text = texts[word.part][start : last + 1]
-        where = {"part": names[word.part]} if item.paired else {}
+        where = {"part": ("text", "pair")[word.part]} if texts[1:] else {}
         described.append({"text": text, "start": start, "end": last + 1, "effect": effect, **where})
     return described
 

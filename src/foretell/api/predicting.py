@@ -1,13 +1,14 @@
 """A model's answers for records, and how good they are."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from msgspec import UNSET
 from numpy.typing import NDArray
 
 from foretell.analysis.answers import require_known_names
@@ -22,8 +23,10 @@ from foretell.checks import flag, refuse_unused
 from foretell.data.choose.records import read_questions
 from foretell.data.text.records import Text
 from foretell.errors import InputError
+from foretell.files.by_column import NoRecords
 from foretell.files.in_memory import with_class_names
-from foretell.files.output import beside, rows_saved_to
+from foretell.files.output import Row, beside, cells_by_column, columns_saved_to
+from foretell.files.output_parquet import types_in
 from foretell.files.tables import Source, as_path, name_of, rereadable
 from foretell.limits import memory_remedy
 from foretell.metrics.intervals import Values
@@ -40,7 +43,7 @@ from foretell.options.tasks import (
     require_honoured,
 )
 from foretell.options.wording import in_python
-from foretell.predict.answers import Answers, ClassAnswers
+from foretell.predict.answers import Answers, ClassAnswers, Missed
 from foretell.predict.choice import ChoiceAnswers
 from foretell.predict.predictor import Predictor
 from foretell.predict.text import TextCodec
@@ -160,7 +163,8 @@ class Predicting(Loaded):
     def _answers(self, task: str, options: AnyPredict) -> Iterator[Answers]:
         """Yield the answers a chunk at a time, and write any `out` after the last."""
         data, reading, threshold = options.data, options.part(Reading), options.threshold
-        with shown(options.progress), rows_saved_to(options.out) as add, memory_remedy(LESS_MEMORY):
+        saving = columns_saved_to(options.out)
+        with shown(options.progress), saving as add, memory_remedy(LESS_MEMORY):
             framing = options.part(Framing)
             if threshold is None:
                 self._require_calibrated_framing(framing)
@@ -171,10 +175,9 @@ class Predicting(Loaded):
                 chunks = predictor.predict(data, reading, threshold)
             for chunk, answers in chunks:
                 if options.out is not None:
-                    columns = answers.columns(options.top_k)
-                    for cells, *values in zip(chunk.cells, *columns.values(), strict=True):
-                        added = zip(columns, values, strict=True)
-                        add(beside(cells, {name: it for name, it in added if it is not UNSET}))
+                    added = answers.columns(options.top_k)
+                    columns = beside(cells_by_column(chunk.tables), added, Missed._fields)
+                    add(columns, len(chunk.inputs), partial(_types, data, answers, added))
                 yield answers
 
     def _kept_predictor(self, task: str, framing: Framing) -> Predictor[Any, Any]:
@@ -199,7 +202,8 @@ class Predicting(Loaded):
         require_honoured(options, task, EVALUATE if labels else PREDICT)
         at_hand = self._held or self._export or is_run(Path(self._name).expanduser())
         if options.task == "choose" and as_path(options.data) and not at_hand:
-            deque(read_questions(options.data, options.part(Reading), labels=labels), maxlen=0)
+            with suppress(*([] if labels else [NoRecords])):
+                deque(read_questions(options.data, options.part(Reading), labels=labels), maxlen=0)
         if self.task == "lm" and task == "classify":  # a sentence encoder can do this too
             return task
         if task == "lm" or self.task == "lm" or (task != self.task and task in _ZERO_SHOT):
@@ -239,3 +243,8 @@ class Predicting(Loaded):
         if task in WITH_CLASSES and not numbered:
             data = with_class_names(data)
         return rereadable(data)
+
+
+def _types(data: Source, answers: Answers, added: Iterable[str]) -> Row:
+    """Return the type of each of the user's columns, and an example for each of ours."""
+    return beside(types_in(data), {name: answers.example(name) for name in added}, Missed._fields)

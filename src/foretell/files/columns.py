@@ -30,6 +30,7 @@ _OPTIONS = {  # the option that names each field's columns
     "label": "label_column",
 }
 GUESS = "suggested_label"  # the column in which `suggest` and `review` write the model's answer
+CHOSEN_BY = "chosen_by"  # in which `label`, and `suggest` with no model, say how a row was chosen
 _FLAT = {str, int, float, bool, type(None)}
 _NOTE = "foretell --"  # starts the name of an empty column that holds a file's own column flags
 
@@ -80,6 +81,16 @@ class Field:
         """In a row with nothing nested, the names alone decide, and the next row has the same."""
         return lru_cache(maxsize=8)(lambda names: self._find(dict.fromkeys(names)))
 
+    def may_be_nested(self, columns: Cells) -> bool:
+        """Whether a dotted path could lead into one of these columns."""
+        groups = (
+            self.given,
+            *self.usual,
+            *(_noted(name, self.flag) for name in columns if is_note(name)),
+        )
+        paths = (name.split(".") for group in groups for name in group if "." in name)
+        return any(_key(path[0], columns) is not None for path in paths)
+
     def usual_in(self, cells: Cells) -> Sequence[tuple[str, ...]]:
         return self.usual
 
@@ -99,7 +110,7 @@ class Field:
         absent = [name for name in self.given if not _address(name, dict.fromkeys(names))]
         wanted = f"column {absent[0]!r}" if absent else f"{self.name} column"
         there = ", ".join(repr(name[:40]) for name in names[:20]) or "none"
-        return InputError(f"{where} has no {wanted}; its columns are {there}. Set {self.flag}.")
+        return InputError(f"{where} has no {wanted}; its columns are {there}.", f"Set {self.flag}.")
 
 
 def references(option: str | int | Sequence[str | int] | None) -> tuple[str, ...]:
@@ -130,8 +141,8 @@ def note(columns: Columns) -> str:
 
 
 def is_ours(cells: Cells) -> bool:
-    """Whether the row has the columns that `suggest` and `review` add."""
-    return "row" in cells and GUESS in cells
+    """Whether the row has the columns that `label`, `suggest` and `review` add."""
+    return "row" in cells and (GUESS in cells or CHOSEN_BY in cells)
 
 
 def is_prodigys(cells: Cells) -> bool:

@@ -11,16 +11,16 @@ from types import ModuleType
 
 from foretell import limits
 from foretell.errors import InputError
+from foretell.files.by_column import NoRecords, Table, by_column
 from foretell.files.columns import Field, plain_name
 from foretell.files.headers import (
     SAMPLE_ROWS,
     Header,
-    Located,
     Row,
+    checked_rows,
     filled,
     find_header,
     missing_column,
-    name_cells,
     shape,
 )
 from foretell.files.layouts import BACKSLASHES, refuse_other_format, refuse_other_lines
@@ -32,9 +32,9 @@ DELIMITERS = ",;\t|"
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 
-def delimited_records(
+def delimited_tables(
     file: TextFile, usual_delimiter: str, fields: Sequence[Field], options: Reading
-) -> Iterator[Located]:
+) -> Iterator[Table]:
     with file.open() as text:
         declared = re.match(r'"?sep=(.)', text.readline(20), re.IGNORECASE)  # as Excel reads it
     forced = options.separator or (declared and declared[1])
@@ -42,6 +42,8 @@ def delimited_records(
         delimiter: list(islice(_split(file, delimiter, 2 if declared else 1), SAMPLE_ROWS))
         for delimiter in dict.fromkeys(forced or usual_delimiter + DELIMITERS)
     }
+    if not any(samples.values()):
+        raise NoRecords(f"{file.path} is empty.")
     headers = {
         delimiter: header
         for delimiter, sample in samples.items()
@@ -57,7 +59,8 @@ def delimited_records(
     header = headers[delimiter]
     rows = _data_rows(file, delimiter, header)
     try:
-        yield from name_cells(rows, header, samples[delimiter], fields, f"{file.path} line")
+        checked = checked_rows(rows, header, samples[delimiter], fields, f"{file.path} line")
+        yield from by_column(header.columns, checked, f"{file.path} line ")
     except InputError as error:
         if not any(re.search(r'\\"(?!")|\\""(,|$)', line) for line in file.lines()):
             raise

@@ -1,31 +1,48 @@
-"""Python values as rows: dicts, strings, pandas frames and Hugging Face datasets.
+"""Python values as rows: dicts, strings, Hugging Face datasets, and pandas, Polars and Arrow data.
 
-Those two libraries are known by their attributes, so neither is imported.
+Those libraries are known by their attributes, so none is imported.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from foretell.errors import InputError
+from foretell.files.by_column import MOST_ROWS, ByColumn, Table, located_in, tables_of
 from foretell.files.parquet import naming_classes, with_names
 
 _GAPS = "None", "nan", "NaT", "<NA>"
+_PLAIN = {str, int, bool, type(None)}
+
+
+def tables_in(source: Any) -> Iterator[Table]:
+    if is_frame(source):
+        columns = columns_of(source)
+        for start in range(0, max(1, len(source)), MOST_ROWS):
+            cells: ByColumn = {name: _cells(column, start) for name, column in columns.items()}
+            yield Table(cells, range(1, len(source) + 1)[start : start + MOST_ROWS], "Record ")
+        return
+    items, stop = _items(source), 1
+    while some := list(islice(items, MOST_ROWS)):
+        start, stop = stop, stop + len(some)
+        if {str}.issuperset(map(type, some)):
+            yield Table({"text": some}, range(start, stop), "Record ")
+        else:
+            yield from tables_of(enumerate(map(_row, some), start), "Record ")
 
 
 def rows_of(source: Any) -> Iterator[Any]:
     """Return each row as a dict of plain values. What cannot be a row is left as it is."""
-    if isinstance(source, Mapping):
-        if splits := [name for name, value in source.items() if _is_dataset(value)]:
-            raise InputError(f"Give one split of the dataset, such as data[{splits[0]!r}].")
-        raise InputError("Give a list of dicts, one for each record, not a single dict.")
-    if not isinstance(source, Iterable):
-        raise InputError(f"The data must be a path or rows, not {type(source).__name__}.")
-    return map(_row, _frame_rows(source) if _is_frame(source) else source)
+    if is_frame(source):
+        return (cells for _, cells in located_in(tables_in(source)))
+    return map(_row, _items(source))
 
 
 def can_be_read_again(source: Any) -> bool:
-    return isinstance(source, Sequence) or _is_frame(source) or _is_dataset(source)
+    return isinstance(source, Sequence) or any(
+        test(source) for test in (is_frame, _is_column, _is_dataset)
+    )
 
 
 def with_class_names(source: Any) -> Any:
@@ -39,8 +56,12 @@ def with_class_names(source: Any) -> Any:
     return [with_names(row, names) for row in rows_of(source)]
 
 
-def _is_frame(source: Any) -> bool:
-    return hasattr(source, "itertuples")
+def is_frame(source: Any) -> bool:
+    return any(hasattr(source, name) for name in ("itertuples", "iter_columns", "itercolumns"))
+
+
+def _is_column(source: Any) -> bool:
+    return hasattr(source, "to_pylist") or (hasattr(source, "dtype") and hasattr(source, "to_list"))
 
 
 def _is_dataset(source: Any) -> bool:
@@ -51,17 +72,41 @@ def _has_names(feature: Any) -> bool:
     return hasattr(feature, "int2str")
 
 
-def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
-    levels = (column if isinstance(column, tuple) else [column] for column in frame.columns)
-    names = [".".join(filter(None, map(str, each))) for each in levels]
+def columns_of(frame: Any) -> dict[str, Any]:
+    if hasattr(frame, "itertuples"):  # pandas, whose names may have levels
+        levels = (name if isinstance(name, tuple) else [name] for name in frame.columns)
+        names = [".".join(filter(None, map(str, each))) for each in levels]
+        columns = [column for _, column in frame.items()]
+    elif hasattr(frame, "iter_columns"):  # Polars
+        names, columns = frame.columns, frame.get_columns()
+    else:
+        names, columns = frame.column_names, frame.columns
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The frame has several columns named {repeated[0]!r}. Rename one.")
-    return (dict(zip(names, row, strict=True)) for row in frame.itertuples(index=False, name=None))
+    return dict(zip(names, columns, strict=True))
+
+
+def _cells(column: Any, start: int) -> list[Any]:
+    part = getattr(column, "iloc", column)[start : start + MOST_ROWS]
+    cells: list[Any] = part.to_pylist() if hasattr(part, "to_pylist") else part.to_list()
+    return cells if _PLAIN.issuperset(map(type, cells)) else list(map(_plain, cells))
+
+
+def _items(source: Any) -> Iterator[Any]:
+    if isinstance(source, Mapping):
+        if splits := [name for name, value in source.items() if _is_dataset(value)]:
+            raise InputError(f"Give one split of the dataset, such as data[{splits[0]!r}].")
+        raise InputError("Give a list of dicts, one for each record, not a single dict.")
+    if _is_column(source):
+        return chain.from_iterable(_cells(source, at) for at in range(0, len(source), MOST_ROWS))
+    if not isinstance(source, Iterable):
+        raise InputError(f"The data must be a path or rows, not {type(source).__name__}.")
+    return iter(source)
 
 
 def _row(item: Any) -> Any:
     """A string is a text, a tuple of two a pair of texts, and a list the words of a sentence."""
-    value = item if type(item) is str else _plain(item)
+    value = _plain(item)
     if isinstance(item, tuple):
         return dict(zip(("text", "text_pair"), value, strict=True)) if len(item) == 2 else item
     if isinstance(value, list):
@@ -70,6 +115,8 @@ def _row(item: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) in _PLAIN:
+        return value
     if hasattr(value, "tolist"):  # an array, or one of its numbers
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -9,30 +9,36 @@ from typing import Any
 
 from foretell import limits
 from foretell.errors import InputError
+from foretell.files.by_column import Table, tables_of
 from foretell.files.columns import Field, plain_name
 from foretell.files.label_studio import is_export
 from foretell.files.layouts import FENCE
 from foretell.files.text import TextFile
 
 
-def json_records(file: TextFile, fields: Sequence[Field]) -> Iterator[tuple[str, Any]]:
+def json_tables(file: TextFile, fields: Sequence[Field]) -> Iterator[Table]:
     """Read an object on each line, or else one list of them."""
     is_list = next(file.pieces(), "").lstrip().startswith("[")  # one line may hold all of it
     lines = [] if is_list else [line.strip() for line in islice(file.lines(), 2)]
     if not is_list and (not lines or (lines[1:] and lines[0][0] + lines[0][-1] == "{}")):
-        for number, line in enumerate(file.all_lines(), 1):
-            if line.strip():
-                yield f"{file.path} line {number}", _parse(line.rstrip(), file.path, number)
-        return
+        filled = (
+            (at, text) for at, line in enumerate(file.all_lines(), 1) if (text := line.rstrip())
+        )
+        rows = ((number, _parse(text, file.path, number)) for number, text in filled)
+        return tables_of(rows, f"{file.path} line ")
     whole = _parse(file.whole(limits.JSON_FILE), file.path, 1)
     records = _in_object(whole, fields, file.path) if isinstance(whole, dict) else whole
-    for number, cells in enumerate(records if isinstance(records, list) else [records], 1):
-        match cells:
-            case [str(text), {"entities": entities}]:  # spaCy's training pairs
-                cells = {"text": text, "entities": entities}
-            case [str(text), {"cats": cats}]:
-                cells = {"text": text, "cats": cats}
-        yield f"{file.path} record {number}", cells
+    cells = map(_from_spacy, records if isinstance(records, list) else [records])
+    return tables_of(enumerate(cells, 1), f"{file.path} record ")
+
+
+def _from_spacy(record: Any) -> Any:
+    match record:
+        case [str(text), {"entities": entities}]:
+            return {"text": text, "entities": entities}
+        case [str(text), {"cats": cats}]:
+            return {"text": text, "cats": cats}
+    return record
 
 
 def _in_object(whole: dict[str, Any], fields: Sequence[Field], path: Path) -> list[Any]:
@@ -89,7 +95,8 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         raise InputError(
             f"{path} line {first_line} holds JSON too deep or large to read."
         ) from None
-    limits.NESTING.check(_depth(value), f"{path} line {first_line}")
+    if text.count("[") + text.count("{") > limits.NESTING.most:
+        limits.NESTING.check(_depth(value), f"{path} line {first_line}")
     return value
 
 

@@ -1,134 +1,231 @@
-"""Writing result rows as CSV, TSV, JSON Lines or JSON, without overwriting anything."""
+"""Writing result rows as CSV, TSV, JSON Lines, JSON or Parquet, without overwriting anything."""
 
+import csv
 import json
 import math
-import operator
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from itertools import groupby
-from typing import IO, Any
+from itertools import groupby, repeat
+from types import NoneType, SimpleNamespace
+from typing import IO, Any, Protocol
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
+from foretell.files.by_column import MOST_ROWS, Table, tables_of
 from foretell.files.destinations import check_new_file, check_writable, needing_room, new_file
 from foretell.progress import notify
 
 Row = Mapping[str, Any]
+Block = Mapping[str, Sequence[Any]]  # some rows by column, with UNSET for a cell that a row lacks
+Types = Callable[[], Row]  # for some columns, an Arrow type or an example. Only Parquet asks.
+Blocks = Callable[[], Iterator[bytes]]
 
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_BUFFER = 2**20  # bytes; the usual buffer holds only a few rows of probabilities
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
 _ESCAPED = "backslashreplace"  # half of a surrogate pair
+_BETWEEN_LINES = b"\xff"  # which UTF-8 never holds
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
+class Format(Protocol):
+    def encode(self, block: Block, rows: int, types: Types) -> bytes: ...
+
+    def write(self, blocks: Blocks, file: IO[bytes]) -> None: ...
+
+
 @contextmanager
-def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row], None]]:
-    """Check the path at once, and yield a function that adds a row. The file appears at the end."""
+def columns_saved_to(
+    out: str | os.PathLike[str] | None,
+) -> Iterator[Callable[[Block, int, Types], None]]:
+    """Check the path at once, and yield a function that adds rows. The file appears at the end."""
     if out is None:
-        yield lambda row: None
+        yield lambda block, rows, types: None
         return
     path = check_new_file(out, _SUFFIXES)
-    suffix = path.suffix.lower()
-    # Excel takes a CSV file for UTF-8 only after a byte-order mark.
-    encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-    table = _Table(_DELIMITERS[suffix]) if suffix in _DELIMITERS else None
-    # A header names the columns of all rows, so the lines wait on disk until the last is seen.
+    kind, sizes = _format_of(path.suffix.lower()), list[int]()
+    # A header names the columns of all rows, so the blocks wait on disk until the last is seen.
     folder = check_writable(path.parent)
-    with needing_room(path), tempfile.TemporaryFile(dir=folder, buffering=_BUFFER) as waiting:
+    with needing_room(path), tempfile.TemporaryFile(dir=folder) as waiting:
 
-        def add(row: Row) -> None:
-            line = (table.line(row) if table else _json_line(row)).encode(errors=_ESCAPED)
-            waiting.write(b"%d %d\n%b" % (len(line), len(table.columns) if table else 0, line))
+        def add(block: Block, rows: int, types: Types) -> None:
+            sizes.append(waiting.write(kind.encode(block, rows, types)))
+
+        def blocks() -> Iterator[bytes]:
+            waiting.seek(0)
+            return map(waiting.read, sizes)
 
         yield add
-        waiting.seek(0)
-        sizes = (map(int, it.split()) for it in waiting)
-        lines = ((waiting.read(size).decode(), cells) for size, cells in sizes)
-        as_text = {"encoding": encoding, "errors": _ESCAPED, "newline": ""}
-        with new_file(path, "t", buffering=_BUFFER, **as_text) as file:
-            if table:
-                table.write(lines, file)
-            elif suffix == ".jsonl":
-                file.writelines(line + "\n" for line, _ in lines)
-            else:
-                file.write("[")
-                file.writelines(",\n" * bool(at) + line for at, (line, _) in enumerate(lines))
-                file.write("]\n")
+        with new_file(path, "b") as file:
+            kind.write(blocks, file)
 
 
-def beside(cells: Row, added: Row) -> Row:
-    """Put our columns after the user's. One of theirs that has our name becomes `input_<name>`."""
+@contextmanager
+def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row], None]]:
+    """As `columns_saved_to`, for one row at a time."""
+    rows: list[Row] = []
+    with columns_saved_to(out) as add_block:
+
+        def flush() -> None:
+            for table in tables_of(enumerate(rows if out else ())):
+                add_block(table.columns, len(table), dict)
+            rows.clear()
+
+        def add(row: Row) -> None:
+            rows.append(row)
+            if len(rows) == MOST_ROWS:
+                flush()
+
+        yield add
+        flush()
+
+
+def cells_by_column(tables: Sequence[Table]) -> Block:
+    """Return the user's own cells of these rows, with every column that any of them has."""
+    given: list[Table] = []
+    for table in tables:
+        given += tables_of(enumerate(table.exported)) if table.exported else [table]
+    block: dict[str, list[Any]] = {name: [] for table in given for name in table.columns}
+    for table in given:
+        for name, values in block.items():
+            values += table.columns.get(name) or repeat(UNSET, len(table))
+    return block
+
+
+def beside(cells: Row, added: Row, reserved: Collection[str] = ()) -> Row:
+    """Put our columns after the user's. One of theirs that has our name becomes `input_<name>`.
+
+    The `reserved` names are of columns that we add only to some rows.
+    """
 
     def kept(name: str) -> str:
+        if name not in added and name not in reserved:
+            return name
         renamed = f"input_{name}"
         while renamed in cells:
             renamed = f"input_{renamed}"
         return renamed
 
-    return {**{kept(name) if name in added else name: it for name, it in cells.items()}, **added}
+    return {**{kept(name): value for name, value in cells.items()}, **added}
 
 
-class _Table:
-    """Lines as the `csv` module writes them. A new column comes last, so earlier lines hold."""
+def _format_of(suffix: str) -> Format:
+    if suffix == ".parquet":
+        from foretell.files.output_parquet import Parquet
+
+        return Parquet()
+    if suffix in (".csv", ".tsv"):
+        return _Delimited("," if suffix == ".csv" else "\t")
+    return _Json(as_list=suffix == ".json")
+
+
+class _Delimited:
+    """A new column comes last, so the lines of earlier blocks only lack empty cells."""
 
     def __init__(self, delimiter: str) -> None:
-        self.columns: dict[str, Any] = {}
         self._delimiter, self._guarded = delimiter, 0
-        self._needs_quotes = re.compile(f'[{delimiter}"\r\n]').search
+        self._names: dict[str, None] = {}
+        self._widths: list[int] = []  # of each block
 
-    def line(self, row: Row) -> str:
-        self.columns.update(row)
-        return self._delimiter.join(_spelled(map(row.get, self.columns), self._cell))
+    def encode(self, block: Block, rows: int, types: Types) -> bytes:
+        self._names |= dict.fromkeys(block)
+        self._widths.append(max(1, len(self._names)))
+        columns = [block.get(name) or [None] * rows for name in self._names]
+        parts = [
+            _numbers(list(run), self._delimiter) if are_floats else self._quoted(list(run))
+            for are_floats, run in groupby(columns if rows else (), _are_floats)
+        ]
+        lines = map(self._delimiter.join, zip(*parts or [[""] * rows], strict=True))
+        return b"".join([line.encode(errors=_ESCAPED) + _BETWEEN_LINES for line in lines])
 
-    def write(self, lines: Iterable[tuple[str, int]], file: IO[str]) -> None:
-        """Each line comes with its number of cells."""
+    def write(self, blocks: Blocks, file: IO[bytes]) -> None:
         if self._guarded:
             notify(
                 f"{self._guarded:,} cells would run as formulas in a spreadsheet, so they start "
                 "with an apostrophe. A .jsonl file keeps them as they are."
             )
-        file.write(self._delimiter.join(map(self._cell, self.columns)) + "\r\n")
-        for line, cells in lines:
-            line += self._delimiter * (len(self.columns) - max(1, cells))
-            file.write((line or '""') + "\r\n")
+        header = "".join(self._quoted([[name] for name in self._names])) + "\r\n"
+        # Excel takes a CSV file for UTF-8 only after a byte-order mark.
+        file.write(header.encode("utf-8-sig" if self._delimiter == "," else "utf-8", _ESCAPED))
+        for block, width in zip(blocks(), self._widths, strict=True):
+            end = self._delimiter.encode() * (len(self._names) - width) + b"\r\n"
+            if len(self._names) > 1:
+                file.write(block.replace(_BETWEEN_LINES, end))
+            else:  # a blank line would be no row
+                file.writelines((line or b'""') + end for line in block.split(_BETWEEN_LINES)[:-1])
 
-    def _cell(self, value: Any) -> str:
+    def _quoted(self, columns: list[Sequence[Any]]) -> list[str]:
+        """Return each row's cells of these columns, as the csv module writes them."""
+        lines: list[str] = []
+        writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=self._delimiter)
+        writer.writerows(zip(*map(self._as_text, columns), strict=True))
+        return ["" if line == '""\r\n' else line[:-2] for line in lines]
+
+    def _as_text(self, column: Sequence[Any]) -> Sequence[Any]:
         """An apostrophe in front keeps a spreadsheet from running text as a formula."""
-        if value is None or isinstance(value, float):
-            return "" if value is None else str(value)
-        text = _to_json(value) if isinstance(value, list | tuple | dict) else str(value)
-        if is_formula(text):
-            text, self._guarded = "'" + text, self._guarded + 1
-        return '"' + text.replace('"', '""') + '"' if self._needs_quotes(text) else text
+        kinds = set(map(type, column)) - {NoneType}
+        if kinds <= {int, bool}:
+            return column
+        texts = column if kinds == {str} else list(map(as_text, column))
+        if not any(map(_FORMULA.match, filter(None, texts))):
+            return texts
+        risky = [
+            is_formula(text) and not isinstance(cell, float)
+            for text, cell in zip(texts, column, strict=True)
+        ]
+        self._guarded += sum(risky)
+        return [
+            f"'{text}" if is_risky else text for text, is_risky in zip(texts, risky, strict=True)
+        ]
 
 
-def _json_line(row: Row) -> str:
-    members = map(operator.add, _keys(tuple(row)), _spelled(row.values(), _to_json))
-    return "{" + ", ".join(members) + "}"
+class _Json:
+    def __init__(self, *, as_list: bool) -> None:
+        self._as_list = as_list
+
+    def encode(self, block: Block, rows: int, types: Types) -> bytes:
+        members = [self._members(name, column) for name, column in block.items() if rows]
+        objects = map("".join, zip(*members or [[""] * rows], strict=True))
+        return "".join([f"{{{line[2:]}}}\n" for line in objects]).encode(errors=_ESCAPED)
+
+    def write(self, blocks: Blocks, file: IO[bytes]) -> None:
+        if not self._as_list:
+            file.writelines(blocks())
+            return
+        file.write(b"[")
+        for number, block in enumerate(filter(None, blocks())):
+            file.write((b",\n" if number else b"") + block[:-1].replace(b"\n", b",\n"))
+        file.write(b"]\n")
+
+    @staticmethod
+    def _members(name: str, column: Sequence[Any]) -> list[str]:
+        key = f", {_to_json(str(name))}: "
+        if _are_floats(column):
+            return [key + text for text in msgspec.json.encode(column)[1:-1].decode().split(",")]
+        return ["" if value is UNSET else key + _to_json(value) for value in column]
 
 
-@lru_cache(maxsize=8)
-def _keys(names: tuple[str, ...]) -> list[str]:
-    return [_to_json(str(name)) + ": " for name in names]
-
-
-def _spelled(values: Iterable[Any], spell: Callable[[Any], str]) -> list[str]:
+def _are_floats(column: Sequence[Any]) -> bool:
     """Most cells are probabilities, and msgspec finds the same digits ten times as fast."""
-    texts: list[str] = []
-    for kind, group in groupby(values, type):
-        run = list(group)
-        if kind is float and run[1:] and math.isfinite(sum(run)):
-            texts += msgspec.json.encode(run)[1:-1].decode().split(",")
-        else:
-            texts += map(spell, run)
-    return texts
+    return {float, NoneType}.issuperset(map(type, column)) and math.isfinite(
+        sum(filter(None, column))
+    )
+
+
+def _numbers(columns: list[Sequence[Any]], delimiter: str) -> list[str]:
+    """Return each row's cells of these columns. Numbers need no quotes."""
+    text = msgspec.json.encode(list(zip(*columns, strict=True)))[2:-2].decode()
+    return text.replace("null", "").replace(",", delimiter).split(f"]{delimiter}[")
+
+
+def as_text(value: Any) -> str | None:
+    if isinstance(value, NoneType | UnsetType):
+        return None
+    return _to_json(value) if isinstance(value, list | tuple | dict) else str(value)
 
 
 def is_formula(value: Any) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from foretell.errors import InputError
+from foretell.files.by_column import MOST_ROWS, Table
 from foretell.files.text import reading
 
 
@@ -24,18 +25,22 @@ def naming_classes(source: Any) -> Any:
     return source
 
 
-def parquet_records(path: Path) -> Iterator[tuple[str, Any]]:
+def parquet_tables(path: Path) -> Iterator[Table]:
     try:
         import pyarrow.parquet
     except ImportError:
         raise InputError(f"Reading {path} needs pyarrow: pip install pyarrow") from None
     try:
         with reading(path), path.open("rb") as stream:
-            file = pyarrow.parquet.ParquetFile(stream)
+            file, stop = pyarrow.parquet.ParquetFile(stream), 1
             names = _class_names(file.schema_arrow) if isinstance(path, ParquetWithNames) else {}
-            rows = (row for batch in file.iter_batches(1024) for row in batch.to_pylist())
-            for number, row in enumerate(rows, 1):
-                yield f"{path} row {number}", with_names(row, names)
+            for batch in file.iter_batches(MOST_ROWS):
+                start, stop = stop, stop + len(batch)
+                yield Table(
+                    with_names(batch.to_pydict(), names), range(start, stop), f"{path} row "
+                )
+            if stop == 1:
+                yield Table(dict.fromkeys(file.schema_arrow.names, ()), ())
     except pyarrow.ArrowException as error:
         raise InputError(f"{path} is not a readable Parquet file ({error}).") from None
 

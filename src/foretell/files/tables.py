@@ -4,18 +4,19 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
 from foretell.errors import InputError
-from foretell.files.columns import Cells, Field, value_at
-from foretell.files.delimited import delimited_records
+from foretell.files.by_column import ByColumn, NoRecords, Table, by_column, located_in, tables_of
+from foretell.files.columns import Address, Cells, Field, is_note, value_at
+from foretell.files.delimited import delimited_tables
 from foretell.files.exports import rows_that_count
-from foretell.files.in_memory import can_be_read_again, rows_of
-from foretell.files.json_files import json_records
-from foretell.files.label_studio import Row, with_plain_columns
-from foretell.files.parquet import ParquetWithNames, parquet_records
+from foretell.files.in_memory import can_be_read_again, rows_of, tables_in
+from foretell.files.json_files import json_tables
+from foretell.files.label_studio import is_export, with_plain_columns
+from foretell.files.parquet import ParquetWithNames, parquet_tables
 from foretell.files.text import TextFile
 from foretell.files.where import conditions_of, matches
 from foretell.files.workbooks import workbook_records
@@ -44,17 +45,41 @@ class Record:
             for column, value in self.fields[field].items()
             for part in (value if isinstance(value, list) else [value])
         ]
-        return parts[0] if len(parts) == 1 else joiner.join(filter(None, map(str.strip, parts)))
+        return _joined(parts, joiner)
 
     def string(self, value: Any, column: str) -> str:
         if isinstance(value, Mapping | list):
             raise InputError(
-                f"{self.where}: {column} holds an object or a list, not text. "
-                f"Name the part to read with a dotted path, such as {column}.text."
+                f"{self.where}: {column} holds an object or a list, not text.",
+                f"Name the part to read with a dotted path, such as {column}.text.",
             )
         if isinstance(value, float):  # pandas makes floats of whole numbers, and NaN of gaps
             return "" if math.isnan(value) else str(value).removesuffix(".0")
         return "" if value is None else str(value)
+
+
+def records_in(tables: Iterable[Table]) -> Iterator[Record]:
+    for table in tables:
+        for row, (where, columns) in enumerate(table.located()):
+            fields = {
+                name: {column: values[row] for column, values in found.items()}
+                for name, found in table.fields.items()
+            }
+            cells = table.exported[row] if table.exported else columns
+            yield Record(where, cells, fields, columns, table.source)
+
+
+def texts_in(table: Table, field: str, joiner: str) -> Sequence[str]:
+    """Return each row's `Record.text`. Strings and empty cells need no record."""
+    columns = list(table.fields[field].values())
+    if not {str, type(None)}.issuperset(map(type, chain(*columns))):
+        return [record.text(field, joiner) for record in records_in([table])]
+    texts = [[text or "" for text in column] for column in columns]
+    return [_joined(row, joiner) for row in zip(*texts, strict=True)] if texts[1:] else texts[0]
+
+
+def _joined(parts: Sequence[str], joiner: str) -> str:
+    return parts[0] if len(parts) == 1 else joiner.join(filter(None, map(str.strip, parts)))
 
 
 def paths_of(source: Source) -> list[Path]:
@@ -84,56 +109,84 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def read_tables(
+    source: Source | TextFile, fields: Sequence[Field], options: Reading
+) -> Iterator[Table]:
+    """Yield the rows that --where asks for, in order. Blank rows are not records."""
+    tables = _tables(source, fields, options)
+    if options.where or options.left_out:
+        conditions, left_out = conditions_of(options.where), set(options.left_out)
+        rows = (row for row in located_in(tables) if row[0] not in left_out)
+        tables = tables_of(row for row in rows if matches(row[1], conditions))
+    name = str(source.path) if isinstance(source, TextFile) else name_of(source)
+    return with_fields(tables, fields, name)
+
+
 def read_records(
     source: Source | TextFile, fields: Sequence[Field], options: Reading
 ) -> Iterator[Record]:
-    """Yield the records that --where asks for, in order. Blank rows are not records."""
-    located = located_rows(source, fields, options)
-    if options.where or options.left_out:
-        conditions, left_out = conditions_of(options.where), set(options.left_out)
-        located = (row for row in located if row[0] not in left_out and matches(row[1], conditions))
-    name = str(source.path) if isinstance(source, TextFile) else name_of(source)
-    return as_records(located, fields, name)
-
-
-def located_rows(
-    source: Source | TextFile, fields: Sequence[Field], options: Reading
-) -> Iterator[tuple[str, Any]]:
-    """Yield each row's place and its cells. The fields show where a table's header is."""
-    if not isinstance(source, TextFile) and (path := as_path(source)):
-        source = TextFile(path, options.encoding)
-    if isinstance(source, TextFile):
-        return _read_file(source, fields, options)
-    return ((f"Record {at}", cells) for at, cells in enumerate(rows_of(source), 1))
+    return records_in(read_tables(source, fields, options))
 
 
 def as_records(
     located: Iterable[tuple[str, Any]], fields: Sequence[Field], name: str
 ) -> Iterator[Record]:
     """Find the fields in rows that come with their places."""
-    count = 0
-    rows: Iterable[Row] = with_plain_columns(located, fields)
+    return records_in(with_fields(tables_of(located), fields, name))
+
+
+def located_rows(
+    source: Source | TextFile, fields: Sequence[Field], options: Reading
+) -> Iterator[tuple[str, Any]]:
+    """Yield each row's place and its cells. The fields show where a table's header is."""
+    return located_in(_tables(source, fields, options))
+
+
+def with_fields(tables: Iterator[Table], fields: Sequence[Field], name: str) -> Iterator[Table]:
+    if not (first := next(tables, Table({}, ()))):
+        error = NoRecords(f"{name} holds no records.")
+        error.columns = first.columns
+        raise error
+    count, tables = 0, chain([first], tables)
     learned = next((field for field in fields if field.name in ("label", "reply")), None)
-    if learned and (rows := list(rows)) and all(isinstance(row[2], Mapping) for row in rows):
-        rows = rows_that_count(rows, learned)
-        if rows and learned.name == "label" and not learned.sparse:
+    if learned or is_export(next(first.located())[1]):  # then each row may depend on all others
+        rows = list(with_plain_columns(located_in(tables), fields))
+        if not (rows := rows_that_count(rows, learned) if learned and rows else rows):
+            raise InputError(f"{name} holds no records.")
+        if learned and learned.name == "label" and not learned.sparse:
             settled = _settled(learned, rows[0][0], [columns for *_, columns in rows])
             fields = [settled if field is learned else field for field in fields]
-    for where, cells, columns in rows:
-        if not isinstance(cells, Mapping):
-            raise InputError(f"{where} is not an object with named fields.")
-        found = {}
-        for field in fields:
-            addresses = field.find(columns)
-            if field.required and not field.sparse and not addresses:
-                raise field.missing(where, map(str, columns))
-            found[field.name] = {".".join(at): value_at(columns, at) for at in addresses}
-        count += 1
-        yield Record(where, cells, found, columns, name)
-    if count == 0:
-        raise InputError(f"{name} holds no records.")
-    used = ", ".join(column for values in found.values() for column in values)
+        given = (cells for _, cells, _ in rows)
+        plain = tables_of((where, columns) for where, _, columns in rows)
+        tables = (replace(table, exported=list(islice(given, len(table)))) for table in plain)
+    for table in tables:
+        for part, addresses in _resolved(table, fields):
+            found = {}
+            for field, its in zip(fields, addresses, strict=True):
+                if field.required and not field.sparse and not its:
+                    raise field.missing(part.where(0), map(str, part.columns))
+                found[field.name] = _columns_at(part, its)
+            count += len(part)
+            yield replace(part, fields=found, source=name)
+    used = ", ".join(column for columns in found.values() for column in columns)
     notify(f"Read {count:,} records from {name} (columns: {used}).")
+
+
+def _resolved(table: Table, fields: Sequence[Field]) -> Iterator[tuple[Table, list[list[Address]]]]:
+    """Yield each field's columns. Names decide, but a dotted path may differ from row to row."""
+    if not any(field.may_be_nested(table.columns) for field in fields):
+        yield table, [field.find(dict.fromkeys(table.columns)) for field in fields]
+        return
+    stop = 0
+    for found, run in groupby([field.find(row) for field in fields] for _, row in table.located()):
+        start, stop = stop, stop + len(list(run))
+        yield table[start:stop], found
+
+
+def _columns_at(table: Table, addresses: list[Address]) -> ByColumn:
+    if any(at[1:] for at in addresses) or any(map(is_note, table.columns)):
+        return {".".join(at): [value_at(row, at) for _, row in table.located()] for at in addresses}
+    return {name: table.columns[name] for (name,) in addresses}
 
 
 def _settled(label: Field, where: str, rows: list[Cells]) -> Field:
@@ -147,29 +200,34 @@ def _settled(label: Field, where: str, rows: list[Cells]) -> Field:
     return replace(label, given=tuple(map(".".join, found)), sparse=True)
 
 
-def line_records(file: TextFile, fields: Sequence[Field]) -> Iterator[Record]:
+def line_tables(file: TextFile, fields: Sequence[Field]) -> Iterator[Table]:
     """Take each line of plain text as a record, up to the last that is not blank."""
     notify(f"{file.path} has no header, so each line is a record.")
     last = max((at for at, line in enumerate(file.all_lines(), 1) if line.strip()), default=0)
-    located = (
-        (f"{file.path} line {number}", {"text": line.removesuffix("\n")})
-        for number, line in enumerate(islice(file.all_lines(), last), 1)
-    )
-    return as_records(located, fields, str(file.path))
+    rows = enumerate(([line.removesuffix("\n")] for line in islice(file.all_lines(), last)), 1)
+    return with_fields(by_column(["text"], rows, f"{file.path} line "), fields, str(file.path))
+
+
+def line_records(file: TextFile, fields: Sequence[Field]) -> Iterator[Record]:
+    return records_in(line_tables(file, fields))
 
 
 def rereadable(source: Source) -> Source:
     return source if as_path(source) or can_be_read_again(source) else list(rows_of(source))
 
 
-def _read_file(
-    file: TextFile, fields: Sequence[Field], options: Reading
-) -> Iterator[tuple[str, Any]]:
-    suffix = suffix_of(file.path)
+def _tables(
+    source: Source | TextFile, fields: Sequence[Field], options: Reading
+) -> Iterator[Table]:
+    if not isinstance(source, TextFile):
+        if not (path := as_path(source)):
+            return tables_in(source)
+        source = TextFile(path, options.encoding)
+    suffix = suffix_of(source.path)
     if suffix in _WORKBOOKS:
-        return workbook_records(file.path, fields, options)
+        return tables_of(workbook_records(source.path, fields, options))
     if suffix == ".parquet":
-        return parquet_records(file.path)
+        return parquet_tables(source.path)
     if suffix in _JSON:
-        return json_records(file, fields)
-    return delimited_records(file, "," if suffix == ".csv" else "\t", fields, options)
+        return json_tables(source, fields)
+    return delimited_tables(source, "," if suffix == ".csv" else "\t", fields, options)

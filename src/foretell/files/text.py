@@ -63,9 +63,14 @@ class TextFile:
 
     def all_lines(self) -> Generator[str, None, None]:
         with self.open() as text:
-            for line in self._checked(iter(lambda: text.readline(limits.RECORD.most + 1), "")):
-                limits.RECORD.check(len(line), f"A line of {self.path}")
-                yield line
+            most = limits.RECORD.most
+            blocks = iter(
+                lambda: text.read(min(most, _PIECE_CHARACTERS)) + text.readline(most + 1), ""
+            )
+            for block in self._checked(blocks):
+                longest = len(block) - 1 - block.rfind("\n", 0, -1)  # only the last can be long
+                limits.RECORD.check(longest, f"A line of {self.path}")
+                yield from io.StringIO(block)
 
     def whole(self, limit: limits.Limit = limits.RECORD) -> str:
         """Return all of the text, unless there is more of it than the limit allows."""

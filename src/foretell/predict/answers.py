@@ -3,6 +3,7 @@
 Shapes: N rows, C classes.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,8 +18,18 @@ from foretell.metrics.intervals import Values
 from foretell.metrics.scores import Flags
 from foretell.predict.arrays import Objects, sigmoid, softmax
 from foretell.predict.gate import Gate
+from foretell.predict.results import Entity, WordEffect
 
 AddedColumns = dict[str, list[Any]]  # a value for every row, or UNSET where a row lacks it
+
+
+_EXAMPLES = {  # of the columns that hold no plain number
+    "predicted_label": "",
+    "predicted_labels": [""],
+    "predicted_choice": "",
+    "predicted_entities": [Entity(start=0, end=0, text="", label="", confidence=0.0)],
+    "words": [WordEffect(text="", start=0, end=0, effect=0.0)],
+}
 
 
 class Missed(NamedTuple):
@@ -61,6 +72,10 @@ class Answers(ABC):
             for name, flags in self._flags().items()
         }
         return self._table_columns(top_k) | flags | self._explanation()
+
+    def example(self, column: str) -> Any:
+        """Return a value of this column's type, for a typed file in which no row shows it."""
+        return _EXAMPLES.get(column, "" if re.fullmatch(r"top\d+_label", column) else 0.0)
 
     def _explanation(self) -> AddedColumns:
         return {} if self.words is None else {"words": self.words}

@@ -159,6 +159,9 @@ class ChoiceAnswers(Answers):
         labels[self.probabilities.max(axis=1) < self._threshold] = None
         return labels
 
+    def example(self, column: str) -> object:
+        return 0 if column == "predicted_label" else super().example(column)
+
     def _own_probabilities(self) -> list[list[float]]:
         rows = zip(self._questions, self.probabilities.tolist(), strict=True)
         return [row[: len(question.choices)] for question, row in rows]

@@ -5,14 +5,16 @@ that the model reads. Shapes: N rows, U rows of logits, C outputs.
 """
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from itertools import accumulate, islice, tee
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from foretell.changes import changed
-from foretell.files.columns import Cells, Columns
-from foretell.files.tables import Record, Source
+from foretell.files.by_column import NoRecords, Table, tables_of
+from foretell.files.columns import Columns
+from foretell.files.tables import Record, Source, paths_of
 from foretell.metrics.intervals import Values
 from foretell.metrics.scores import MISTAKES, Metrics, Shares
 from foretell.options import Reading
@@ -23,6 +25,7 @@ from foretell.tokens.packed import Packed
 from foretell.tokens.tokenizer import Tokenizer
 
 _CHARACTERS_SHOWN = 300  # of a mistake
+_CHARACTERS_AT_ONCE = 2**19  # a chunk of long texts has fewer rows
 
 
 class Read(Protocol):
@@ -50,7 +53,7 @@ Input = TypeVar("Input")
 class Chunk(NamedTuple, Generic[Input]):
     """Some rows of a source."""
 
-    cells: Sequence[Cells]  # all that the user's rows hold
+    tables: Sequence[Table]  # all that the user's rows hold
     inputs: Sequence[Input]
 
 
@@ -103,10 +106,42 @@ class Codec(ABC, Generic[Item, Input]):
         """Return what each row adds to the main metric."""
 
     def chunks(self, source: Source, reading: Reading, size: int) -> Iterator[Chunk[Input]]:
-        """Yield every row without its label, so many at a time."""
-        items = iter(self.read(source, reading))
-        while some := list(islice(items, size)):
-            yield Chunk([item.record.cells for item in some], self.inputs(some))
+        """Yield every row without its label, at most so many at a time.
+
+        An empty source gives one chunk, which has no rows.
+        """
+        tables, inputs, characters = list[Table](), list[Input](), 0
+        try:
+            for table, unused in self._tables(source, reading):
+                lengths = self._lengths(unused)
+                while unused:
+                    room = size - len(inputs)
+                    ends = list(accumulate(lengths[:room], initial=characters))
+                    count = min(bisect_left(ends, _CHARACTERS_AT_ONCE), len(ends) - 1)
+                    tables.append(table if count == len(table) else table[:count])
+                    inputs += unused[:count]
+                    characters = ends[count]
+                    if count == room or characters >= _CHARACTERS_AT_ONCE:
+                        yield Chunk(tables, inputs)
+                        tables, inputs, characters = [], [], 0
+                    if unused := unused[count:]:
+                        table, lengths = table[count:], lengths[count:]
+        except NoRecords as empty:
+            if paths_of(source)[1:]:  # among other files, it is likelier a mistake
+                raise
+            tables = [Table(dict.fromkeys(empty.columns, ()), ())]
+        if tables:
+            yield Chunk(tables, inputs)
+
+    def _tables(self, source: Source, reading: Reading) -> Iterator[tuple[Table, Sequence[Input]]]:
+        """Yield the user's rows, with each one's input."""
+        items, ahead = tee(self.read(source, reading))
+        for table in tables_of((item.record.where, item.record.cells) for item in ahead):
+            yield table, self.inputs(list(islice(items, len(table))))
+
+    def _lengths(self, inputs: Sequence[Input]) -> list[int]:
+        """Return the characters of each input. Usually it is its record."""
+        return [len(item.text) for item in cast(Sequence[Read], inputs)]
 
     def outputs(self, tokenised: Tokenised[Input], logits: Values) -> Outputs:
         """Gather an engine's logits [U, C] by row."""

@@ -3,21 +3,23 @@
 Shapes: N rows, S sequences, C outputs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from foretell.data.text.records import Text, read_texts
+from foretell.data.text.records import Text, parts_in, read_texts, text_tables
 from foretell.errors import InputError
+from foretell.files.by_column import Table
+from foretell.files.several import each_file
 from foretell.files.tables import Source
 from foretell.metrics.intervals import Values
 from foretell.metrics.scores import Flags, Metrics, Shares
 from foretell.options import Reading
 from foretell.predict.answers import Answers, Missed
-from foretell.predict.codec import Codec, Outputs, Tokenised
+from foretell.predict.codec import Chunk, Codec, Outputs, Tokenised
 from foretell.predict.labels import LabelType
 from foretell.runs.schema import Json
 from foretell.runs.settings import TextSettings
@@ -28,6 +30,8 @@ from foretell.tokens.tokenizer import Tokenizer
 from foretell.tokens.tree import Tree
 
 Parts = tuple[str, ...]  # one text, or the two of a pair
+
+_OUTPUTS_AT_ONCE = 2**19  # a chunk has fewer rows where there are many classes
 
 
 class Traced(NamedTuple):
@@ -79,6 +83,18 @@ class TextCodec(Codec[Text, Parts]):
 
     def inputs(self, items: Sequence[Text]) -> list[Parts]:
         return [item.parts for item in items]
+
+    def chunks(self, source: Source, reading: Reading, size: int) -> Iterator[Chunk[Parts]]:
+        most = max(1, _OUTPUTS_AT_ONCE // len(self.label_type.labels))
+        return super().chunks(source, reading, min(size, most))
+
+    def _tables(self, source: Source, reading: Reading) -> Iterator[tuple[Table, list[Parts]]]:
+        for file, own in each_file(source, reading, labels=False):
+            for table in text_tables(file, own, self.settings.paired, self.columns):
+                yield table, parts_in(table)
+
+    def _lengths(self, inputs: Sequence[Parts]) -> list[int]:
+        return list(map(len, map("".join, inputs)))
 
     def encode(self, inputs: Sequence[Parts]) -> Tokenised[Parts]:
         missed = Missed(np.zeros(len(inputs), bool), np.zeros(len(inputs), bool))

@@ -11,6 +11,7 @@ from foretell.changes import leave_out
 from foretell.data.classes import NUMBER
 from foretell.data.text.fasttext import fasttext_rows, is_fasttext
 from foretell.errors import InputError
+from foretell.files.by_column import Table, tables_of
 from foretell.files.columns import (
     Cells,
     Columns,
@@ -31,12 +32,14 @@ from foretell.files.tables import (
     Record,
     Source,
     as_path,
-    as_records,
-    line_records,
+    line_tables,
     name_of,
     paths_of,
-    read_records,
+    read_tables,
+    records_in,
     suffix_of,
+    texts_in,
+    with_fields,
 )
 from foretell.files.text import TextFile
 from foretell.options import Reading
@@ -105,36 +108,59 @@ def read_texts(
 
     With `whole_text`, one column cannot stand in for several that are `remembered`.
     """
+    label_columns: dict[str, str] = {}  # by file
+    for file, own in each_file(source, options, labels):
+        label = Field.of("label", own, remembered, LABEL_NAMES) if labels else None
+        for table in text_tables(file, own, paired, remembered, label, split, whole_text):
+            for record, parts in zip(records_in([table]), parts_in(table), strict=True):
+                if label and not own.label_column and record.source not in label_columns:
+                    _require_same_labels(record, label_columns)
+                yield Text(parts, _label(record, label, own) if label else "", record)
+
+
+def text_tables(
+    file: Source,
+    options: Reading,
+    paired: bool | None,
+    remembered: Columns | None,
+    label: Field | None = None,
+    split: str = "test",
+    whole_text: bool = True,
+) -> Iterator[Table]:
+    """Yield the rows of one file, or of data in memory, as `read_texts` takes them."""
     if paired is False and options.pair_column:
         raise InputError("This model was trained on single texts. Leave out --pair-column.")
     firsts = USUAL_TEXT_COLUMNS if paired is False else (*USUAL_TEXT_COLUMNS, *_PAIRS)
     if paired is None and options.pair_column == "":
         paired = False
     trained = {"text": ["text"], "pair": ["text_pair"] if paired else []} | (remembered or {})
-    label_columns: dict[str, str] = {}  # by file
-    for file, own in each_file(source, options, labels):
-        fields = [Field.of("text", own, remembered, firsts)]
-        if paired is not False:
-            usual = ["text_pair"] if paired else []  # a model of pairs takes it beside any text
-            more = {"required": bool(options.pair_column), "first": fields[0]}
-            fields.append(_Second.of("pair", own, remembered, usual, **more))
-        if labels:
-            fields.append(Field.of("label", own, remembered, LABEL_NAMES))
-        for record in _records(file, fields, own, split):
-            # The user may have joined the usual second text to the first.
-            has_pair = record.fields.get("pair", {}).keys() - record.fields["text"].keys()
-            is_part = len(record.fields["text"]) == 1 < len(trained["text"]) and not own.text_column
-            if (paired and not has_pair) or (whole_text and is_part):
-                names = ", ".join(map(repr, trained["text"] + trained["pair"]))
-                raise InputError(
-                    f"{record.where} has one text, but the model reads {names}. Give each of "
-                    f"them, or set --text-column{' and --pair-column' if paired else ''}."
-                )
-            present = ["text", "pair"] if has_pair else ["text"]
-            parts = tuple(tidied(record.text(name, "\n")) for name in present)
-            if labels and not own.label_column and record.source not in label_columns:
-                _require_same_labels(record, label_columns)
-            yield Text(parts, _label(record, fields[-1], own) if labels else "", record)
+    fields = [Field.of("text", options, remembered, firsts)]
+    if paired is not False:
+        usual = ["text_pair"] if paired else []  # a model of pairs takes it beside any text
+        more = {"required": bool(options.pair_column), "first": fields[0]}
+        fields.append(_Second.of("pair", options, remembered, usual, **more))
+    for table in _tables(file, [*fields, label] if label else fields, options, split):
+        is_part = len(table.fields["text"]) == 1 < len(trained["text"]) and not options.text_column
+        if (paired and not _has_pair(table)) or (whole_text and is_part):
+            names = ", ".join(map(repr, trained["text"] + trained["pair"]))
+            raise InputError(
+                f"{table.where(0)} has one text, but the model reads {names}. Give each of "
+                f"them, or set --text-column{' and --pair-column' if paired else ''}."
+            )
+        yield table
+
+
+def parts_in(table: Table, *, as_written: bool = False) -> list[tuple[str, ...]]:
+    """Return each row's text, or its two."""
+    columns = [texts_in(table, name, "\n") for name in ("text", "pair")[: 1 + _has_pair(table)]]
+    return list(
+        zip(*(texts if as_written else map(tidied, texts) for texts in columns), strict=True)
+    )
+
+
+def _has_pair(table: Table) -> bool:
+    """The user may have joined the usual second text to the first."""
+    return bool(table.fields.get("pair", {}).keys() - table.fields["text"].keys())
 
 
 def _require_same_labels(record: Record, columns: dict[str, str]) -> None:
@@ -152,7 +178,7 @@ def _require_same_labels(record: Record, columns: dict[str, str]) -> None:
 
 
 def tidied(text: str) -> str:
-    return LINE_BREAK.sub("\n", text).strip()
+    return (LINE_BREAK.sub("\n", text) if "<" in text or "\r" in text else text).strip()
 
 
 def usable(
@@ -253,21 +279,21 @@ def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Tex
     return [text for text in texts if text.label not in gaps]
 
 
-def _records(source: Source, fields: list[Field], options: Reading, split: str) -> Iterator[Record]:
+def _tables(source: Source, fields: list[Field], options: Reading, split: str) -> Iterator[Table]:
     path, labels = as_path(source), fields[-1].name == "label"
     if path and os.path.isdir(path):
         rows = class_folder_rows(path, options.encoding, labels=labels, split=split)
-        return as_records(rows, fields, str(path))
+        return with_fields(tables_of(rows), fields, str(path))
     if options.where:
-        return read_records(source, fields, options)
+        return read_tables(source, fields, options)
     as_table = options.no_header or options.delimiter or any(field.given for field in fields)
     if path and not as_table and suffix_of(path) not in TABLE_SUFFIXES - {".tsv", ".tab"}:
         if is_fasttext(file := TextFile(path, options.encoding)):
-            return as_records(fasttext_rows(file), fields, str(path))
+            return with_fields(tables_of(fasttext_rows(file)), fields, str(path))
     if path and not labels and suffix_of(path) == ".txt":
         if is_plain(file := TextFile(path, options.encoding), fields[0], options):
-            return line_records(file, fields)
-    return read_records(source, fields, options)
+            return line_tables(file, fields)
+    return read_tables(source, fields, options)
 
 
 def _label(record: Record, field: Field, options: Reading) -> str:
