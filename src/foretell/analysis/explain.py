@@ -16,6 +16,7 @@ from foretell.files.tables import Source, rereadable
 from foretell.metrics.intervals import Values
 from foretell.options import Reading
 from foretell.predict.answers import Answers
+from foretell.predict.cascade import PassedOn
 from foretell.predict.codec import Chunk, Tally
 from foretell.predict.engine import by_row, logits_of
 from foretell.predict.predictor import Predictor
@@ -51,27 +52,30 @@ def explained(
     model: Predictor[Text, Parts], source: Source, reading: Reading, threshold: float | None
 ) -> Iterator[tuple[Chunk[Parts], Answers]]:
     """Yield what `model.predict` does, with `words`."""
-    codec, source = cast(TextCodec, model.codec), rereadable(source)
-    chunks = partial(codec.chunks, source, reading, _TEXTS_AT_ONCE)
-    total, tally = sum(len(chunk.inputs) for chunk in chunks()), Tally(codec)  # finds any fault
+    chunks = partial(model.codec.chunks, rereadable(source), reading, _TEXTS_AT_ONCE)
+    total = sum(len(chunk.inputs) for chunk in chunks())  # which also finds any fault
+    tally, passed_on = Tally(model.stages[0].codec), PassedOn(model.cascade)
     with track("Predicting") as update:
         for chunk in chunks():
-            tally.add(tokenised := codec.encode(chunk.inputs))
-            answers = codec.answers(tokenised, logits_of(model.engine, tokenised.packed), threshold)
-            plans = [_removals(codec, parts) for parts in chunk.inputs]
-            packed = Packed.of([plan.trees for plan in plans])
-            found = by_row(logits_of(model.engine, packed), packed, len(plans))
-            tables = filter(None, chunk.tables)
+            routing = model.routed(chunk.inputs)
+            tally.add(routing.first)
+            passed_on.add(routing)
+            answers, tables = routing.answers(threshold), filter(None, chunk.tables)
             written = [texts for table in tables for texts in parts_in(table, as_written=True)]
-            answers.words = [
-                _described(texts, plan.words, _effects(codec, plan, logits, result))
-                for texts, plan, logits, result in zip(
-                    written, plans, found, answers.results(), strict=True
-                )
-            ]
+            results, answers.words = answers.results(), [[] for _ in written]
+            for place, stage in enumerate(model.stages):  # each explains the rows that it answered
+                codec = cast(TextCodec, stage.codec)
+                rows = np.flatnonzero(routing.answered_by == place).tolist()
+                plans = [_removals(codec, chunk.inputs[row]) for row in rows]
+                packed = Packed.of([plan.trees for plan in plans])
+                found = by_row(logits_of(stage.engine, packed), packed, len(rows))
+                for row, plan, logits in zip(rows, plans, found, strict=True):
+                    effects = _effects(codec, plan, logits, results[row])
+                    answers.words[row] = _described(written[row], plan.words, effects)
             yield chunk, answers
             update(tally.rows / max(1, total), "")
     tally.report()
+    passed_on.report()
 
 
 def _removals(codec: TextCodec, parts: Parts) -> Removals:

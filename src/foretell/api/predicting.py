@@ -43,7 +43,7 @@ from foretell.options.tasks import (
     require_honoured,
 )
 from foretell.options.wording import in_python
-from foretell.predict.answers import Answers, ClassAnswers, Missed
+from foretell.predict.answers import FLAGS, Answers, ClassAnswers
 from foretell.predict.choice import ChoiceAnswers
 from foretell.predict.predictor import Predictor
 from foretell.predict.text import TextCodec
@@ -176,7 +176,7 @@ class Predicting(Loaded):
             for chunk, answers in chunks:
                 if options.out is not None:
                     added = answers.columns(options.top_k)
-                    columns = beside(cells_by_column(chunk.tables), added, Missed._fields)
+                    columns = beside(cells_by_column(chunk.tables), added, FLAGS)
                     add(columns, len(chunk.inputs), partial(_types, data, answers, added))
                 yield answers
 
@@ -247,4 +247,4 @@ class Predicting(Loaded):
 
 def _types(data: Source, answers: Answers, added: Iterable[str]) -> Row:
     """Return the type of each of the user's columns, and an example for each of ours."""
-    return beside(types_in(data), {name: answers.example(name) for name in added}, Missed._fields)
+    return beside(types_in(data), {name: answers.example(name) for name in added}, FLAGS)

@@ -1,6 +1,5 @@
 """Writing Parquet, whose one schema must suit every row, a block at a time."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import NoneType
@@ -32,10 +31,9 @@ def types_in(source: Source) -> Row:
     types = {}
     for name, column in columns_of(source).items() if is_frame(source) else ():
         empty = getattr(column, "iloc", column)[:0]
+        empty = empty.to_arrow() if hasattr(empty, "to_arrow") else empty
         with suppress(*_MISFITS):
-            types[name] = (
-                empty.to_arrow() if hasattr(empty, "to_arrow") else pyarrow.array(empty)
-            ).type
+            types[name] = (pyarrow.array(empty) if hasattr(empty, "iloc") else empty).type
     return {name: kind for name, kind in types.items() if kind != pyarrow.null()}
 
 
@@ -49,12 +47,13 @@ class Parquet:
             raise InputError("Writing Parquet needs pyarrow: pip install pyarrow") from None
         self._arrow = pyarrow
         self._known: dict[str, Any] = {}  # the types and examples that were given
-        self._types: dict[str, set[Any]] = defaultdict(set)  # those of each column's blocks
+        self._types: dict[str, set[Any]] = {}  # those of each column's blocks
 
     def encode(self, block: Block, rows: int, types: Types) -> bytes:
         arrow = self._arrow
         if block.keys() - self._types.keys():
             self._known |= types()
+            self._types |= {name: set() for name in block if name not in self._types}
         table = arrow.table({name: self._array(name, values) for name, values in block.items()})
         for field in table.schema:
             self._types[field.name].add(field.type)

@@ -39,8 +39,12 @@ class Missed(NamedTuple):
     unknown: Flags  # [N] none of its words is in the vocabulary
 
 
+FLAGS = (*Missed._fields, "passed_on")  # a row has each only where it is true
+
+
 class Answers(ABC):
     missed: Missed | None = None
+    passed_on: Flags | None = None  # in a cascade, the rows that students left to the last stage
     words: list[Any] | None = None  # with --explain, each row's words and their effects
 
     @property
@@ -82,7 +86,8 @@ class Answers(ABC):
 
     def _flags(self) -> dict[str, Flags]:
         named = {} if self.missed is None else self.missed._asdict()
-        return {name: flags for name, flags in named.items() if flags.any()}
+        named["passed_on"] = self.passed_on
+        return {name: flags for name, flags in named.items() if flags is not None and flags.any()}
 
 
 class ClassAnswers(Answers):
