@@ -257,7 +257,7 @@ def test_an_empty_input_gives_an_empty_result(models, kind, tmp_path):
     assert (tmp_path / "out.csv").read_text("utf-8-sig").strip().split(",") == empty.names
     for refusing in model.evaluate, lambda data: foretell.train(model.task, data, base="scratch"):
         for source in [], table[:0], stored:
-            with pytest.raises(InputError, match="no records"):
+            with pytest.raises(InputError, match="no records|Give the data"):
                 refusing(source)
 
 
