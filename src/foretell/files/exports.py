@@ -3,13 +3,12 @@
 Label Studio's has a file of its own.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
 from foretell.changes import changed, leave_out
 from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, as_list, fold, is_ours, is_prodigys, plain_name
-from foretell.files.label_studio import Row
+from foretell.files.label_studio import Row, commonest
 
 _ARGILLA_1 = {"annotation", "annotation_agent", "status"}
 
@@ -92,11 +91,9 @@ def _argilla(rows: list[Row], questions: list[str], label: Field) -> list[Row]:
         responses, statuses = (as_list(columns.get(name)) for name in (column, f"{column}.status"))
         pairs = zip(responses, statuses, strict=False)
         answers = [answer for answer, status in pairs if status == "submitted"]
-        votes = Counter(map(str, answers)).most_common(2)
-        if not votes or (votes[1:] and votes[0][1] == votes[1][1]):
+        if (winner := commonest(answers)) is None:
             undecided.append(where)
         else:
-            winner = next(answer for answer in answers if str(answer) == votes[0][0])
             kept.append((where, cells, {**columns, column: winner}))
     leave_out(undecided, "records with no submitted response in Argilla, or with a tie")
     return kept
