@@ -286,7 +286,8 @@ def test_an_answer_says_what_the_model_did_not_read(task):
         schema = client.get("/openapi.json").json()["components"]["schemas"]["LabelResult"]
     marks = [it.keys() - {"label", "probabilities"} for it in answers]
     assert marks == [set(), {"shortened"}, {"unknown"}]
-    assert {"score", "shortened", "unknown"} == schema["properties"].keys() - schema["required"]
+    optional = schema["properties"].keys() - schema["required"]
+    assert optional == {"score", "shortened", "unknown", "passed_on"}
 
 
 def test_only_this_machine_and_its_own_pages_are_answered(task):

@@ -25,6 +25,7 @@ class WordEffect(TypedDict):
 class _Result(TypedDict, total=False):
     shortened: Annotated[bool, _doc("Only if true: the model did not read all of it.")]
     unknown: Annotated[bool, _doc("Only if true: the model knows none of its words.")]
+    passed_on: Annotated[bool, _doc("Only if true: a cascade's students left it to the teacher.")]
 
 
 class LabelResult(_Result):

@@ -1,1 +1,1 @@
-"""A model behind HTTP. `batching.py` runs it, and `requests.py` says what a request may be."""
+"""A model behind HTTP. `batching.py` answers a request, and `requests.py` says what one may be."""

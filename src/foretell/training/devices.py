@@ -53,9 +53,6 @@ def limit_torch_threads(threads: int | None) -> None:
         torch.set_num_threads(cores)
 
 
-limit_threads = limit_torch_threads
-
-
 def _has_kernels() -> bool:
     """Binaries (sm) run on later GPUs of their major version, and PTX (compute) on any later."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
