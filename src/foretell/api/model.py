@@ -6,21 +6,18 @@ An ONNX export needs no PyTorch, so whatever does is imported where it is used.
 from __future__ import annotations
 
 import html
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from foretell.api.copies import Copying
 from foretell.api.data import check_data
 from foretell.api.keywords import in_python
-from foretell.api.loaded import Loaded
 from foretell.api.predicting import Predicting
 from foretell.checks import check_choice, check_number
 from foretell.data.text.records import read_texts
@@ -32,11 +29,9 @@ from foretell.options.calls import Loading
 from foretell.options.group import PathName, Source
 from foretell.progress import shown, warn
 from foretell.runs import atomic
-from foretell.runs.description import is_run, without_quotes
-from foretell.runs.schema import Origin
+from foretell.runs.description import is_run
 
 if TYPE_CHECKING:
-    from foretell.checkpoints.folder import Checkpoint
     from foretell.reports.attention import Attention
 
 _LABELS_SHOWN = 8
@@ -46,7 +41,7 @@ class _NotOffered(InputError, AttributeError):
     """To `hasattr`, the method is missing. To whoever calls it, the message gives a remedy."""
 
 
-class Model(Predicting):
+class Model(Predicting, Copying):
     """A Transformer with its tokenizer and task. `train` and `load` return one of a subclass."""
 
     @classmethod
@@ -136,16 +131,12 @@ class Model(Predicting):
         if checkpoint.summary is None:
             name = self._name or "This model"
             raise InputError(f"{name} is no finished run. Use export, or copy its folder.")
-        if "teacher" in checkpoint.summary:  # as it was before it was used
-            checkpoint.backbone.halve_tables()
         with atomic.claimed(path):
             if is_run(path):
                 raise InputError(f"{path} already holds a run. Choose another folder.")
             runs.check_destination(path, replace=False)
             runs.save(path, checkpoint, self._log)
             write_report(path, checkpoint, self._log, self._specimen)
-        if not checkpoint.backbone.transformer.blocks:  # its tables are quicker in fp32
-            checkpoint.backbone.transformer.float()
         self._written.append(path.resolve())
 
     @in_python()
@@ -162,6 +153,11 @@ class Model(Predicting):
         check_choice("--precision", precision, ExportPrecision)
         if self.task == "lm":
             self._require_decoder()
+        if format != "onnx" and self._checkpoint.students:
+            raise InputError(
+                f"A cascade is several models, which --format {format} cannot hold. "
+                "Use --format onnx, or export its teacher."
+            )
         exporter = import_module(f"foretell.export.{format}")  # each has dependencies of its own
         with self._unquantised() as checkpoint:
             exporter.export(checkpoint, path := Path(folder).expanduser(), precision)
@@ -179,16 +175,6 @@ class Model(Predicting):
             )
         return folders
 
-    @contextmanager
-    def _unquantised(self) -> Iterator[Checkpoint]:
-        transformer = self._checkpoint.backbone.transformer
-        in_use = transformer.precision
-        try:
-            transformer.float().compute_in("fp32")
-            yield self._checkpoint
-        finally:
-            transformer.compute_in(in_use)
-
     if not TYPE_CHECKING:  # or mypy would accept any name
 
         def __getattr__(self, name):
@@ -197,34 +183,6 @@ class Model(Predicting):
             remedy = "Open its folder with foretell.LanguageModel.load to use it as one."
             reason = remedy if self._is_decoder else self._why_no_decoder()
             raise _NotOffered(f"Only a LanguageModel has {name}. {reason}")
-
-    def __getstate__(self) -> dict[str, object]:
-        """Return the model on the CPU, with no text of the data and no tie to a folder."""
-        if self._export:
-            return {"folder": self._export.folder, "threads": self._threads}
-        # int8 kernels do not pickle, so the copy makes its own when it is first used.
-        with self._unquantised() as checkpoint:
-            held = deepcopy(checkpoint)
-        held.backbone.transformer.cpu()
-        held.head = {name: weight.cpu() for name, weight in held.head.items()}
-        held.summary = without_quotes(held.summary)
-        origin = without_quotes(msgspec.to_builtins(held.origin))  # a probe lists mistakes too
-        held.origin = msgspec.convert(origin, Origin)
-        return {
-            "_held": held,
-            "_device": self._device,
-            "_precision": self._precision,
-            "_log": without_quotes(self._log),
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A model that was on a GPU takes whichever this machine has, or else the CPU."""
-        if "folder" in state:
-            return Loaded.__init__(self, state["folder"], threads=state["threads"])
-        device: Device = "cpu" if state["_device"].type == "cpu" else "auto"
-        Loaded.__init__(self, state["_held"], device=device, precision=state["_precision"])
-        state["_held"].backbone.transformer.to(self._device)
-        self._log = state["_log"]
 
     def _facts(self) -> dict[str, object]:
         facts: dict[str, object] = {"name": self._name}
