@@ -205,7 +205,7 @@ def usable(
         is_example = classes and sum(text.label == last.label for text in texts) > 1
         if not paths_of(as_files(source)):  # rows in memory come in any order, as in a fold
             is_example |= not _may_sum_up(last, above, classes=classes)
-        if texts[1:] and _SUMMARY.fullmatch(last.text) and not is_example:
+        if texts[1:] and _SUMMARY.fullmatch(last.text.strip()) and not is_example:
             raise InputError(f"{last.record.where} seems to sum up the rows above. Remove it.")
     if halves := [text for text in texts if not all(text.parts)]:
         notify(f"{len(halves):,} pairs have one empty text, from {halves[0].record.where} on.")
