@@ -227,6 +227,18 @@ def test_conll_columns_with_no_entity_tags_are_asked_about(tmp_path):
     assert row.labels == ["NOUN", "VERB"]
 
 
+def test_a_faulty_line_is_named_in_conll_that_is_saved_as_a_table(tmp_path):
+    text = (INPUTS / "header.tsv").read_text("utf-8").replace("visit", "visit\tit")
+    with pytest.raises(InputError, match="line 3 has 3 columns, where most have 2"):
+        list(read_sequences(saved(tmp_path / "a.tsv", text), Reading(), labels=True))
+
+
+@pytest.mark.parametrize(("rows", "cause"), [("", "no records"), ("a,b,c\n", "line 2 has 3 cells")])
+def test_a_fault_in_replies_is_not_blamed_on_the_text_column(tmp_path, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        foretell.train("lm", saved(tmp_path / "a.csv", "prompt,completion\n" + rows), **TINY)
+
+
 def test_merged_rows_in_an_open_document_are_refused(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "a.ods", "w") as archive:
         archive.writestr("content.xml", '<table:table-cell table:number-rows-spanned="4"/>')

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from foretell.changes import leave_out
 from foretell.errors import InputError
 from foretell.files.columns import Field, as_list, fold, plain_name
-from foretell.files.documents import Documents
+from foretell.files.documents import USUAL_TEXT_COLUMNS, Documents
 from foretell.files.tables import Record
+from foretell.options import Reading
 from foretell.tokens.chat import Message
 
 _REPLIES = "completion", "response", "chosen", "output"
@@ -46,8 +47,9 @@ class Conversation(NamedTuple):
 
 def holds_replies(documents: Documents) -> bool:
     """A column named text is read whatever else a table has. One named review is not."""
-    whole = replace(_TURNS, usual=_EXCHANGES)
-    return documents.has_instead(whole, of_text=["text"]) or documents.has_instead(_TURNS)
+    row = documents.first_row(_TURNS)
+    of_text = ["text"] if replace(_TURNS, usual=_EXCHANGES).find(row) else USUAL_TEXT_COLUMNS
+    return bool(_TURNS.find(row)) and not documents.text_field(Reading(), of_text).find(row)
 
 
 def read_conversations(documents: Documents) -> list[Conversation]:

@@ -1,7 +1,7 @@
 """Plain text from a file, a folder, a table's column or Python strings, as documents."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from foretell.checks import refuse_unused
@@ -9,7 +9,7 @@ from foretell.errors import InputError
 from foretell.files.columns import Cells, Field, plain_name
 from foretell.files.delimited import first_line_names
 from foretell.files.folders import files_in
-from foretell.files.several import each_file, quietly
+from foretell.files.several import each_file
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Record,
@@ -76,17 +76,19 @@ class Documents:
         if not any_text:
             raise InputError(f"There is no text: {self.name} is empty.")
 
-    def has_instead(self, other: Field, of_text: Sequence[str] = USUAL_TEXT_COLUMNS) -> bool:
-        """Whether this is a table with those columns, and with none `of_text` or that was named."""
+    def first_row(self, other: Field) -> Cells:
+        """Return that of a table with text or those columns. If a flag names the text, none."""
         if not self._sources or self._options.text_column or self._context.given:
-            return False
+            return {}
         source, options = self._sources[0]
-        text = self._text_field(options, of_text)
-        either = replace(text, usual=(*text.usual, *other.usual))
         if isinstance(source, TextFile) and not self._is_table(source):
-            return False
-        first = quietly(lambda: next(read_records(source, [either], options)))
-        return first is not None and not text.find(first.columns or first.cells)
+            return {}
+        either = self.text_field(options, (*USUAL_TEXT_COLUMNS, *other.usual))
+        first = next(read_records(source, [either], options))
+        return first.columns or first.cells
+
+    def text_field(self, options: Reading, usual: Iterable[str | tuple[str, ...]]) -> Field:
+        return Field.of("text", options, {"text": self._remembered}, usual)
 
     def records(self, fields: Sequence[Field]) -> Iterator[Record]:
         """Read every source as a table with these fields."""
@@ -98,14 +100,11 @@ class Documents:
             refuse_unused(options, ["no_header", "where"], f"{self.name} is read as plain text")
             yield Document(source)
             return
-        text = self._text_field(options, USUAL_TEXT_COLUMNS)
+        text = self.text_field(options, USUAL_TEXT_COLUMNS)
         fields = [text, self._context] if self._context.given else [text]
         for record in read_records(source, fields, options):
             context = record.text("context") if self._context.given else ""
             yield Document(record.text("text", "\n"), record.cells, context)
-
-    def _text_field(self, options: Reading, usual: Sequence[str]) -> Field:
-        return Field.of("text", options, {"text": self._remembered}, usual)
 
     def _is_table(self, file: TextFile) -> bool:
         asked = self._options.text_column or self._context.given or self._options.delimiter

@@ -51,6 +51,8 @@ def blocks_of_columns(file: TextFile) -> list[list[str]]:
     last = next(filter(None, reversed(rows)), [""])
     if last[1:] and parse_tag(last[-1]):  # so lines of another width at the top are a title
         rows = list(dropwhile(lambda row: len(row) != len(last), rows))
+        alike = [row for row in rows if len(row) in (0, len(last))]
+        rows = alike if 4 * len(alike) >= 3 * len(rows) else rows  # reading names the faulty lines
     in_blocks = re.search("x +x", "".join("x" if row else " " for row in rows))
     rows = list(filter(None, rows))
     return rows if in_blocks and len(set(map(len, rows))) == 1 else []
