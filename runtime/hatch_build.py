@@ -1,4 +1,4 @@
-"""Take the package and its licence from the checkout above, or from an sdist's own copy.
+"""Take the package from the checkout above, or from an sdist's own copy.
 
 A symbolic link would do the same, but Git on Windows checks one out as a text file.
 """
@@ -12,7 +12,7 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 _HERE = Path(__file__).parent
 _ROOT = _HERE if (_HERE / "PKG-INFO").exists() else _HERE.parent
-_PACKAGE, _LICENCE = _ROOT / "src" / "foretell", _ROOT / "LICENSE"
+_PACKAGE = _ROOT / "src" / "foretell"
 
 
 class Version(MetadataHookInterface):
@@ -22,8 +22,5 @@ class Version(MetadataHookInterface):
 
 class Source(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if self.target_name == "sdist":
-            build_data["force_include"] |= {str(_PACKAGE): "src/foretell", str(_LICENCE): "LICENSE"}
-        else:
-            build_data["force_include"][str(_PACKAGE)] = "foretell"
-            build_data["extra_metadata"][str(_LICENCE)] = "LICENSE"
+        place = "src/foretell" if self.target_name == "sdist" else "foretell"
+        build_data["force_include"][str(_PACKAGE)] = place
