@@ -21,7 +21,7 @@ from foretell.runs.learned import Fingerprints
 
 CONFIDENCE = 0.9
 LEAST_STEP = 0.0001  # between thresholds
-_RISK = (1 - CONFIDENCE) / 2  # of a false promise, for each of the two scores that are tested
+RISK = (1 - CONFIDENCE) / 2  # of a false promise, for each of the two scores that are tested
 _THRESHOLDS = np.arange(9999, -1, -1) / 10_000
 
 
@@ -51,7 +51,7 @@ class Counts(NamedTuple):
         return cls(_at_least(scores), _at_least(scores[~right]))
 
     def p_value(self, at: int, accuracy: float) -> float:
-        return _p_value(int(self.wrong[at]), int(self.answered[at]), accuracy)
+        return p_value(int(self.wrong[at]), int(self.answered[at]), accuracy)
 
 
 class _Candidate(NamedTuple):
@@ -61,7 +61,7 @@ class _Candidate(NamedTuple):
 
 
 def require_enough(texts: int, target: float) -> None:
-    if texts < (needed := math.ceil(math.log(_RISK, target))):
+    if texts < (needed := math.ceil(math.log(RISK, target))):
         raise InputError(
             f"A target of {target} needs at least {needed:,} different texts that the model has "
             f"not learned from, and the data has {texts:,}. Label more, or lower --target. "
@@ -74,7 +74,7 @@ def calibrated(traffic: Traffic, target: float, abstains: Sequence[int] = ()) ->
     candidates = _candidates(traffic, list(abstains))
 
     def passing(aim: float) -> list[tuple[_Candidate, int]]:
-        found = ((candidate, _last_passed(candidate, aim, _RISK)) for candidate in candidates)
+        found = ((candidate, _last_passed(candidate, aim, RISK)) for candidate in candidates)
         return [(candidate, at) for candidate, at in found if at is not None]
 
     if passed := passing(target):
@@ -159,12 +159,12 @@ def _last_passed(candidate: _Candidate, target: float, risk: float) -> int | Non
 def _accuracy_bound(test: Counts, at: int) -> float:
     low, high = 0.0, 1.0
     while low < (middle := (low + high) / 2) < high:
-        low, high = (middle, high) if test.p_value(at, middle) <= _RISK else (low, middle)
+        low, high = (middle, high) if test.p_value(at, middle) <= RISK else (low, middle)
     return low
 
 
 @lru_cache(maxsize=16)  # with no copies, the tests of one threshold are mostly the same
-def _p_value(wrong: int, count: int, accuracy: float) -> float:
+def p_value(wrong: int, count: int, accuracy: float) -> float:
     """Return the chance of so few mistakes in `count` answers, if that were the true accuracy."""
     fewer = np.arange(wrong)
     ratios = (count - fewer) / (fewer + 1) * (1 - accuracy) / accuracy  # of each term to the last

@@ -1,9 +1,12 @@
 """Distilling a run into a student that is smaller and quicker."""
 
 import os
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from foretell.api.cascading import cascade
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model
@@ -18,7 +21,8 @@ from foretell.options.group import PathName
 from foretell.options.reading import Classes, Numbers
 from foretell.options.tasks import EVALUATE, require_honoured
 from foretell.runs.origin import given_flags
-from foretell.tasks.distill.recipe import prepare
+from foretell.tasks.distill import recipe
+from foretell.tasks.distill.students import needs_attention
 from foretell.training.dropped_threshold import noting_dropped_threshold
 from foretell.training.job import Job
 
@@ -30,26 +34,42 @@ def distill(model: PathName | Model, options: Distill) -> Model:
     `model` is a classifier, regressor or tagger, or its folder. It labels `unlabelled`, which is as
     `data` in `predict`. The student learns from that, and from any labelled `data`. Its `summary`
     has its agreement with the teacher, and the size and speed of both.
+
+    With `agreement`, return the quickest model that gives the teacher's answer on that share of
+    texts, with 90% confidence. It is a cascade: students pass on the texts that they doubt.
     """
     check_data(options, options.unlabelled, options.data)
     teacher = model if isinstance(model, Model) else Model(model, device=options.device)
-    task, reading = teacher.task, options.part(Reading)
+    task = teacher.task
     _check(teacher, options)
 
+    flags = given_flags(task, options.part(Training), options.part(Reading))
+    if options.agreement is not None:
+        flags |= {"--agreement": options.agreement}
+        flags |= {"--size": options.size} if options.size else {}
+        return cascade(teacher, partial(_teacher, teacher, options), flags, options)
+    options = replace(options, size=options.size or "small")
+
     def job(stored: Checkpoint | None) -> Job:
-        labelling, items = teacher._labelling(task, Framing()), list[Any]()
-        if options.data is not None:
-            items = labelling.codec.labelled(teacher._with_class_names(options.data, task), reading)
-        size = sum(it.nbytes for it in labelling.parameters())
-        if teacher._name and (file := Path(teacher._name, WEIGHTS).expanduser()).exists():
-            size = file.stat().st_size  # which may be in half precision
-        student = prepare(labelling, items, options, size / 1e6, stored, teacher._name or None)
+        source = _teacher(teacher, options)
+        texts = recipe.split(recipe.distinct_texts(source, options, stored), options)
+        student = recipe.prepare(source, texts, options, stored)
         if stored and stored.summary:  # it has finished, and may have a threshold of its own
             return student
         return noting_dropped_threshold(student, teacher=teacher._checkpoint.task_settings)
 
-    flags = given_flags(task, options.part(Training), reading)
     return trained(task, job, flags | {"--size": options.size}, options)
+
+
+def _teacher(model: Model, options: Distill) -> recipe.Teacher:
+    labelling, items = model._labelling(model.task, Framing()), list[Any]()
+    if options.data is not None:
+        data = model._with_class_names(options.data, model.task)
+        items = labelling.codec.labelled(data, options.part(Reading))
+    size = sum(it.nbytes for it in labelling.parameters())
+    if model._name and (file := Path(model._name, WEIGHTS).expanduser()).exists():
+        size = file.stat().st_size  # which may be in half precision
+    return recipe.Teacher(labelling, model._name or None, size / 1e6, items)
 
 
 def _check(teacher: Model, options: Distill) -> None:
@@ -67,6 +87,35 @@ def _check(teacher: Model, options: Distill) -> None:
     settings = teacher._checkpoint.task_settings
     if settings.get("per") == "character":
         raise InputError("A student reads words, and this model tags characters. Use it as it is.")
-    if options.size == "tiny" and (teacher.task == "tag" or settings["paired"]):
-        what = "tag words in their context" if teacher.task == "tag" else "compare two texts"
+    if teacher._checkpoint.students:
+        raise InputError(
+            f"{teacher._name or 'This model'} is a cascade, which cannot teach. "
+            "Give the run that it was distilled from."
+        )
+    if options.size == "tiny" and (what := needs_attention(teacher.task, settings)):
         raise InputError(f"A tiny student has no attention, so it cannot {what}. Use --size small.")
+    if options.agreement is None:
+        refuse(options, ["new_rows"], "needs --agreement. Give that")
+    else:
+        _check_for_agreement(teacher, options)
+
+
+def _check_for_agreement(teacher: Model, options: Distill) -> None:
+    name = teacher._name or "This model"
+    if teacher.task == "regress":
+        raise InputError(
+            "--agreement counts answers that are the same, and two numbers never are. Leave it out."
+        )
+    if teacher.summary is None:
+        raise InputError(
+            f"A cascade holds its teacher, and {name} is no finished run. Give the run that it was "
+            "exported from, or finish its training with --resume."
+        )
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("--agreement trains small models one by one. Run it in a single process.")
+    if not (options.new_rows or teacher._checkpoint.learned.knows_training_rows(teacher.task)):
+        raise InputError(
+            f"It is not known which rows {name} has learned from, since it or its base is an older "
+            "run or an export. An agreement can be tested only on others. If --unlabelled has none "
+            "of them, add --new-rows."
+        )

@@ -63,7 +63,7 @@ def trained(task: str, job: Prepare, flags: Json, options: tasks.AnyTrain | Dist
         if options.out is not None:
             write_report(folder, checkpoint, log, text)
 
-    with shown(options.progress), _folder(options) as folder:
+    with shown(options.progress), run_folder(options) as folder:
         model._held = train_run(job, flags, folder, options.part(Training), report)
     return model  # whose frozen weights are cast to fp32 only once it is used
 
@@ -77,7 +77,7 @@ def checked(task: str, options: tasks.AnyTrain) -> tuple[Training, Reading]:
 
 
 @contextmanager
-def _folder(options: tasks.AnyTrain | Distill) -> Iterator[Path]:
+def run_folder(options: tasks.AnyTrain | Distill) -> Iterator[Path]:
     if options.out is not None:
         yield Path(options.out).expanduser()
         return

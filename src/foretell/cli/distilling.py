@@ -21,7 +21,8 @@ def distill(run: str, /, *data: Path, unlabelled: Path, json: Json = False, **op
         data: Any labelled files, such as those that the teacher was trained on.
         unlabelled: Texts for the teacher to label. Any labels in this file are ignored.
     """
-    name = f"{Path(run).resolve().name}-{options.get('size', 'small')}"
+    kind = "cascade" if "agreement" in options else options.get("size", "small")
+    name = f"{Path(run).resolve().name}-{kind}"
     options.setdefault("out", Path("runs", name))
     labelled = list(data) if data[1:] else next(iter(data), None)
     model = foretell.distill(run, labelled, unlabelled=unlabelled, **options)

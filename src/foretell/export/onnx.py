@@ -27,8 +27,8 @@ from foretell.tasks.text.model import TextModel
 _CASCADE = """
 ## The cascade
 
-`model.onnx` is the last stage, and can answer alone. Foretell first runs `student1.model.onnx`, then
-any `student2.model.onnx`, each with its own tokenizer. It passes on only the texts that they doubt.
+`model.onnx` is the last stage, and can answer alone. Foretell first runs `student1.model.onnx`,
+then any `student2.model.onnx`, each with its own tokenizer, and passes on only what they doubt.
 """
 
 

@@ -20,11 +20,16 @@ def stored_settings(model: PathName | None) -> Json:
 
 
 def noting_dropped_threshold(job: Job, **earlier: Json) -> Job:
-    """Warn, and record in the summary, if one of the `earlier` task settings holds a threshold.
+    dropped = dropped_threshold(job.task.name, job.task.settings(), **earlier)
+    return replace(job, facts=job.facts | dropped)
+
+
+def dropped_threshold(task: str, own: Json, **earlier: Json) -> Json:
+    """Warn if one of the `earlier` task settings holds a threshold. Return what the summary gains.
 
     Each keyword says whose settings those are, such as `base`.
     """
-    can_have_one = job.task.name == "classify" and not job.task.settings().get("multi_label")
+    can_have_one = task == "classify" and not own.get("multi_label")
     for role, settings in earlier.items():
         if can_have_one and (calibration := settings.get("calibration")):
             dropped = {"of": role.replace("_", " "), "target": calibration["target"]}
@@ -33,5 +38,5 @@ def noting_dropped_threshold(job: Job, **earlier: Json) -> Job:
                 f"{dropped['of']} does not carry over. To get one, calibrate the new model on "
                 f"labelled rows that it has not learned, with --target {dropped['target']}."
             )
-            return replace(job, facts=job.facts | {"dropped_threshold": dropped})
-    return job
+            return {"dropped_threshold": dropped}
+    return {}

@@ -127,6 +127,19 @@ def answer_of(result: dict[str, Any]) -> Any:
     return set(result.get("labels", [max(shares, key=shares.get)]))
 
 
+def whole_agreement(items: list[Any], theirs: list[Any], results: list[dict[str, Any]]) -> Metrics:
+    """Return the share of texts whose result is the teacher's answer in every part."""
+    ours = list(map(answer_of, results))
+    same = np.array([a == b for a, b in zip(ours, theirs, strict=True)])
+    return {
+        "examples": len(items),
+        **with_interval(Shares("agreement", same, np.ones(len(same)))),
+        "disagreements": int((~same).sum()),
+        "agreement_is": "the share of texts that get the teacher's whole answer",
+        "mistakes": _disagreements(items, theirs, ours, results[0]),
+    }
+
+
 def _disagreements(
     items: list[Any], theirs: list[Any], ours: list[Any], example_result: dict[str, Any]
 ) -> list[dict[str, Any]]:

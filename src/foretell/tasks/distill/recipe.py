@@ -2,22 +2,24 @@
 
 import time
 import zlib
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from foretell.changes import changed
 from foretell.checkpoints.folder import Checkpoint
+from foretell.checkpoints.loading import StoredModel
 from foretell.data.splits import Past, checksum, hold_out
 from foretell.errors import InputError
 from foretell.files.tables import name_of
 from foretell.options import Reading, Training
 from foretell.options.distilling import Distill
+from foretell.predict.predictor import Predictor
 from foretell.progress import notify
 from foretell.runs.learned import GUESSED, Learned, fingerprint
-from foretell.runs.schema import Decisions
+from foretell.runs.schema import Decisions, Json
 from foretell.tasks import bases, spec_of
 from foretell.tasks.distill import students
 from foretell.tasks.distill.coverage import require_classes_taught, untaught_classes
@@ -35,26 +37,61 @@ _CHECKED_TEXTS, _CHECKED_PER_LABEL = 5000, 50  # that show whether each class ha
 _MOST_HELD_OUT, _TIMED = 500, 200  # texts
 
 
-def prepare(
-    teacher: Any,
-    labelled: list[Any],
-    options: Distill,
-    megabytes: float,
-    stored: Checkpoint | None,
-    teacher_name: str | None = None,
-) -> Job:
-    """Return the job for a new student, or for the `stored` one. `megabytes` are the teacher's."""
-    past = Past(punctuation_counts=not stored or stored.origin.decisions.punctuation_counts)
-    items, training = _unlabelled(teacher, labelled, options, past), options.part(Training)
+@dataclass
+class Teacher:
+    """It labels each text once, however many students learn from it."""
+
+    model: Any
+    name: str | None
+    megabytes: float
+    labelled: list[Any]  # the user's rows, which each student learns too
+    _outputs: dict[str, Tensor] = field(default_factory=dict)
+    _speed: float = 0.0
+
+    def outputs(self, items: Sequence[Any]) -> list[Tensor]:
+        if new := [item for item in items if item.text not in self._outputs]:
+            texts = [item.text for item in new]
+            self._outputs.update(zip(texts, teacher_outputs(self.model, new), strict=True))
+        return [self._outputs[item.text] for item in items]
+
+    def answers(self, items: Sequence[Any]) -> list[Any]:
+        return list(map(answer_of, self.model.answers(items, self.outputs(items)).results()))
+
+    def costs(self, items: Sequence[Any]) -> Json:
+        """It is timed once, on the first of these texts."""
+        self._speed = self._speed or speed(self.model.predictor(), items[:_TIMED])
+        return {"name": self.name, "megabytes": self.megabytes, "texts_per_second": self._speed}
+
+
+class Texts(NamedTuple):
+    """One copy of each unlabelled text, and the indices of those to learn and to validate on."""
+
+    items: list[Any]
+    kept: list[int]
+    held: list[int]
+
+
+class Base(NamedTuple):
+    choice: bases.Choice
+    stored: StoredModel
+
+
+def split(items: list[Any], options: Distill) -> Texts:
+    keys, share = [fingerprint(it.text) for it in items], min(0.1, _MOST_HELD_OUT / len(items))
+    name = name_of(options.unlabelled)
+    return Texts(items, *hold_out(keys, options.seed, name, Learned(), share=share))
+
+
+def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint | None) -> Job:
+    """Return the job for a new student, or for the `stored` one."""
+    teacher, labelled, training = source.model, source.labelled, options.part(Training)
+    items, kept, held = texts
     if stored:
         student, base, decisions = restored(stored), stored.origin.base, stored.origin.decisions
     else:
         student, (base, reason) = _new_student(teacher, [it.text for it in items], options)
         decisions = Decisions(base_reason=reason)
     task, examples = Distilling(student), student.encode(items)
-    keys, share = [fingerprint(it.text) for it in items], min(0.1, _MOST_HELD_OUT / len(items))
-    kept, held = hold_out(keys, options.seed, name_of(options.unlabelled), Learned(), share=share)
-
     given = list(map(task.labelled, student.encode_quietly(labelled)))
 
     def taught(outputs: Sequence[Tensor]) -> list[Lesson]:
@@ -63,17 +100,14 @@ def prepare(
     # The texts are in hash order, so the first are a fair sample, and a refusal comes early.
     first = max(_CHECKED_TEXTS, _CHECKED_PER_LABEL * len(teacher.settings().get("labels", ())))
     notify(f"The teacher labels {len(items):,} texts.")
-    outputs = teacher_outputs(teacher, items[:first])
     if not stored:
-        require_classes_taught(teacher, taught(outputs), given, name_of(options.unlabelled))
-    if items[first:]:
-        outputs += teacher_outputs(teacher, items[first:])
-    lessons = taught(outputs)
+        sample = taught(source.outputs(items[:first]))
+        require_classes_taught(teacher, sample, given, name_of(options.unlabelled))
+    lessons, held_items = taught(source.outputs(items)), [items[at] for at in held]
     train = [*(lessons[at] for at in kept), *given]
-    theirs = teacher.answers([items[at] for at in held], [outputs[at] for at in held]).results()
     valid = [
-        lessons[at]._replace(answer=answer_of(result))
-        for at, result in zip(held, theirs, strict=True)
+        lessons[at]._replace(answer=answer)
+        for at, answer in zip(held, source.answers(held_items), strict=True)
     ]
     learned = [fingerprint(items[at].text, GUESSED) for at in kept]
     learned += [fingerprint(item.text, task.name) for item in labelled]
@@ -83,18 +117,15 @@ def prepare(
     plan = replace(plan, budget=Budget.asked(training) or plan.budget).adjusted(training)
     plan = Plan.from_stored(stored.origin.plans[0]) if stored else plan
 
-    costs: dict[str, Any] = {
-        "teacher": {"name": teacher_name, "megabytes": megabytes},
-        "student": {},
-    }
+    costs: dict[str, Json] = {"teacher": {}, "student": {}}
 
     def finish(_: object) -> None:
         student.backbone.halve_tables()
         task.calibrate(valid)
         costs["student"]["megabytes"] = sum(it.nbytes for it in student.parameters()) / 1e6
         student.transformer.float()  # as it is once loaded
-        for name, model in ("teacher", teacher), ("student", student):
-            costs[name]["texts_per_second"] = _speed(model, [items[at] for at in held[:_TIMED]])
+        costs["student"]["texts_per_second"] = speed(student.predictor(), held_items[:_TIMED])
+        costs["teacher"].update(source.costs(held_items))
         student.backbone.halve_tables()
 
     facts: dict[str, Any] = {
@@ -104,14 +135,12 @@ def prepare(
     }
     if untaught := untaught_classes(teacher, lessons, given):
         facts["untaught_classes"] = untaught
-    checksums = {"unlabelled text": checksum(items), "training data": checksum(labelled)}
     return Job(
         stages=[Stage(task, lambda _: train, valid, plan)],
         base=base,
         base_revision=stored.origin.base_revision if stored else student.backbone.revision,
         decisions=decisions,
-        checksums=checksums
-        | {"teacher": zlib.crc32(teacher.head.weight.detach().cpu().numpy().tobytes())},
+        checksums=checksums(source, items),
         facts=facts | costs,
         specimen=items[held[0]].text if student.backbone.depth else "",
         validated_on="held_out",
@@ -120,25 +149,38 @@ def prepare(
     )
 
 
+def checksums(teacher: Teacher, items: Sequence[Any]) -> dict[str, int]:
+    return {
+        "unlabelled text": checksum(items),
+        "training data": checksum(teacher.labelled),
+        "teacher": zlib.crc32(teacher.model.head.weight.detach().cpu().numpy().tobytes()),
+    }
+
+
 def teacher_outputs(teacher: Any, items: Sequence[Any]) -> list[Tensor]:
     return teacher.infer(teacher.encode_quietly(items))
 
 
-def _unlabelled(teacher: Any, labelled: list[Any], options: Distill, past: Past) -> list[Any]:
-    """Return one copy of each text that has no label, or a sample if there are too many."""
-    name, most = name_of(options.unlabelled), options.max_texts
-    known, rows = {past.key(it.text) for it in labelled}, 0
-    found: dict[int, Any] = {}
+def unlabelled_rows(teacher: Teacher, options: Distill) -> Iterable[Any]:
     reading = options.part(Reading)
     if options.data is not None:  # --where then chooses among the labelled rows
         reading = replace(reading, where=None)
-    for item in teacher.codec.read(options.unlabelled, reading):
+    return teacher.model.codec.read(options.unlabelled, reading)
+
+
+def distinct_texts(teacher: Teacher, options: Distill, stored: Checkpoint | None) -> list[Any]:
+    """Return one copy of each text that has no label, or a sample if there are too many."""
+    name, most = name_of(options.unlabelled), options.max_texts
+    past = Past(punctuation_counts=not stored or stored.origin.decisions.punctuation_counts)
+    known, rows = {past.key(it.text) for it in teacher.labelled}, 0
+    found: dict[int, Any] = {}
+    for item in unlabelled_rows(teacher, options):
         rows += 1
         if item.text.strip() and (key := past.key(item.text)) not in known:
             found.setdefault(key, item)
         if len(found) > 2 * most:  # the lowest hashes are a fair sample, in any order of rows
             found = dict(sorted(found.items())[: most + 1])
-    needed = max(_LEAST_TEXTS, _LEAST_PER_LABEL * len(teacher.settings().get("labels", ())))
+    needed = max(_LEAST_TEXTS, _LEAST_PER_LABEL * len(teacher.model.settings().get("labels", ())))
     if most < needed:
         raise InputError(f"This student needs {needed:,} texts. Give --max-texts {needed} or more.")
     if len(found) < needed:
@@ -154,8 +196,7 @@ def _unlabelled(teacher: Any, labelled: list[Any], options: Distill, past: Past)
     return [found[key] for key in sorted(found)[:most]]
 
 
-def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any, bases.Choice]:
-    """It has the teacher's labels, columns and ways of reading a text."""
+def student_base(texts: list[str], options: Distill) -> Base:
     if options.base:
         choice = bases.Choice(str(options.base))
     elif bases.is_english(texts):
@@ -165,8 +206,13 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
     base = None if choice.base == "scratch" else bases.opened(str(choice.base), Training())
     if not (base and base.is_encoder):
         raise InputError(f"--base must be an encoder, such as {ENGLISH}. Leave it out for that.")
-    cut = students.tiny if options.size == "tiny" else students.small
-    backbone = cut(bases.loaded(base, texts, Training(), share=0), texts)
+    return Base(choice, base)
+
+
+def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any, bases.Choice]:
+    """It has the teacher's labels, columns and ways of reading a text."""
+    choice, base = student_base(texts, options)
+    backbone = students.cut(bases.loaded(base, texts, Training(), share=0), texts, options.size)
     window = min(teacher.codec.window, backbone.transformer.config.context)
     if teacher.name == "tag":
         own = {
@@ -183,8 +229,8 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
     return student, choice
 
 
-def _speed(model: Any, items: Sequence[Any]) -> float:
-    """Return the texts a second, from strings to predictions."""
-    predictor, began = model.predictor(), time.perf_counter()
-    answers = predictor.answers(predictor.codec.inputs(items)).results()
-    return len(answers) / (time.perf_counter() - began)
+def speed(predictor: Predictor[Any, Any], items: Sequence[Any]) -> float:
+    """Return the texts a second, from strings to labels."""
+    began = time.perf_counter()
+    labels = predictor.answers(predictor.codec.inputs(items)).labels
+    return len(labels) / (time.perf_counter() - began)

@@ -1,35 +1,67 @@
-"""The two sizes of student. Each is a backbone cut from a small encoder, with its plan.
+"""The sizes of student. Each is a backbone cut from a small encoder, with its plan.
 
 The rates and the dropout were chosen on Banking77's validation file.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from tokenizers import normalizers
 
 from foretell.models.backbone import Backbone
+from foretell.nn.config import Config
 from foretell.nn.transformer import Transformer
+from foretell.options.distilling import Size
+from foretell.runs.schema import Json
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import train_bpe
 from foretell.training.plan import Budget, Plan
 
-_LAYERS = 2  # a third would take half as long again
+_LAYERS: dict[Size, int] = {"tiny": 0, "small": 2, "medium": 6}
+# The time to read a token, and to start a layer on it, as so many weights that it is multiplied by.
+_READING, _EACH_LAYER = 150_000, 100_000
 _WIDTH, _TOKENS, _BIGRAMS = 128, 32_768, 65_536  # at most 25 MB in half precision
 
 
-def small(base: Backbone, texts: Sequence[str]) -> Backbone:
+def needs_attention(task: str, settings: Json) -> str | None:
+    """Return what a teacher does that a tiny student cannot, if anything."""
+    if task == "tag":
+        return "tag words in their context"
+    return "compare two texts" if settings["paired"] else None
+
+
+def costs(teacher: Any, base: Config) -> dict[Size, float]:
+    """Return the time that each possible student takes, as a share of the teacher's.
+
+    It is counted and not timed, so that a busy computer or a GPU makes the same choice.
+    """
+
+    def cost(config: Config, layers: int) -> float:
+        return _READING + layers * (_EACH_LAYER + config.block_weights / max(1, config.layers))
+
+    teachers = cost(teacher.transformer.config, teacher.backbone.depth)
+    sizes: dict[int, Size] = {}  # a shallow base gives the same student for two sizes
+    for size, layers in _LAYERS.items():
+        if layers or not needs_attention(teacher.name, teacher.settings()):
+            sizes.setdefault(min(layers, base.layers), size)
+    return {size: cost(base, layers) / teachers for layers, size in sizes.items()}
+
+
+def cut(base: Backbone, texts: Sequence[str], size: Size | None) -> Backbone:
     """Keep the lowest blocks."""
+    if size == "tiny":
+        return _tiny(base, texts)
     transformer = base.transformer
-    del transformer.blocks[_LAYERS:]
+    del transformer.blocks[_LAYERS[size or "small"] :]
     transformer.config = replace(transformer.config, layers=len(transformer.blocks))
     return replace(base, depth=0)
 
 
 @torch.no_grad()
-def tiny(base: Backbone, texts: Sequence[str]) -> Backbone:
+def _tiny(base: Backbone, texts: Sequence[str]) -> Backbone:
     """Keep no block. A text is the mean of its tokens' vectors, and of its hashed bigrams'."""
     tokenizer, template = base.tokenizer, replace(base.template, segmented=False, pooling="mean")
     vectors = base.transformer.embedding.float()  # [tokens, width]
