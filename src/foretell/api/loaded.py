@@ -23,6 +23,7 @@ from foretell.options.wording import in_python
 from foretell.predict.predictor import Predictor
 from foretell.progress import warn
 from foretell.runs.onnx_folder import is_onnx_export
+from foretell.runs.other_models import refuse_unopenable
 from foretell.runs.schema import Json
 from foretell.runs.settings import cascade_of, without_promise
 from foretell.threads import limit_threads
@@ -67,6 +68,8 @@ class Loaded:
             _refuse_hardware(self._name, device, precision)
             self._export = OnnxExport(folder, threads)
         else:
+            if self._name:
+                refuse_unopenable(self._name)
             from foretell.training.devices import limit_torch_threads, pick_device
 
             self._device = pick_device(device, precision)
