@@ -97,13 +97,6 @@ def missing_column(
     return error if no_header else InputError(f"{error} If those are data, {_ADD_NO_HEADER}.")
 
 
-def name_cells(
-    rows: Iterator[Row], header: Header, sample: list[Row], fields: Sequence[Field], place: str
-) -> Iterator[Located]:
-    checked, names = checked_rows(rows, header, sample, fields, place), header.columns
-    return ((f"{place} {line}", dict(zip(names, cells, strict=True))) for line, cells in checked)
-
-
 def checked_rows(
     rows: Iterator[Row], header: Header, sample: list[Row], fields: Sequence[Field], place: str
 ) -> Iterator[tuple[int, list[Any]]]:
@@ -118,7 +111,6 @@ def checked_rows(
     top = list(islice(rows, 2))
     if further := _further_headers(header.names, [cells for _, cells in top]) if again else []:
         notify(f"The header goes on at {place} {header.first_line}.")
-    cells: list[Any]
     for line, cells in chain(top, rows):
         if cells in further:
             continue
@@ -137,9 +129,10 @@ def checked_rows(
                 raise InputError(f"{place} {line} is the header in another order. Split it there.")
             repeats.append(f"{place} {line}")  # files were joined end to end
             continue
+        row: list[Any] = cells
         if twins:
-            cells[twins[0]] = [cells[at].strip() for at in twins if cells[at].strip()]
-        yield line, cells
+            row[twins[0]] = [cells[at].strip() for at in twins if cells[at].strip()]
+        yield line, row
     leave_out(repeats, "repeated headers")
 
 

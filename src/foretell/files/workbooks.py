@@ -16,10 +16,10 @@ from foretell.files.headers import (
     SAMPLE_ROWS,
     Located,
     Row,
+    checked_rows,
     filled,
     find_header,
     missing_column,
-    name_cells,
 )
 from foretell.files.text import reading
 from foretell.files.xlsx import repaired
@@ -65,7 +65,9 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
         if column < len(first := data.get(top + 1, [])):
             for line in data.keys() & range(top + 1, min(bottom + 1, rows[name][-1][0]) + 1):
                 data[line][column] = first[column]
-    return name_cells(iter(data.items()), header, samples[name], fields, f"{path} row")
+    checked = checked_rows(iter(data.items()), header, samples[name], fields, f"{path} row")
+    names = list(header.columns)
+    return ((f"{path} row {at}", dict(zip(names, cells, strict=True))) for at, cells in checked)
 
 
 def _open(path: Path) -> CalamineWorkbook:

@@ -31,7 +31,7 @@ def with_its_classes(stored: Checkpoint, options: Training, reading: Reading) ->
     """Put the classes in the run's own words, which lacked signs and some descriptions."""
     if options.classes is None or isinstance(options.classes, Iterator):
         return options
-    classes = []
+    classes: list[Any] = []  # `read_classes` takes them as they are
     for record in class_records(options.classes, reading.encoding):
         columns = _first_column(record, _CLASS_NAMES), _first_column(record, _DESCRIPTIONS)
         name, about = (record.string(record.cells.get(each), each).strip() for each in columns)

@@ -211,6 +211,12 @@ def test_a_total_row_is_no_example():
     assert len(usable(rows(1), Reading(), [], classes=True)) == 2
 
 
+def test_a_total_row_is_no_pair(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b"text,text_pair,label\na,b,1\nc,d,2\nTotal,,3\n")
+    with pytest.raises(InputError, match="line 4 seems to sum up"):
+        usable(list(read_texts(path, Reading(), labels=True)), Reading(), path)
+
+
 def test_in_memory_the_last_text_may_be_the_word_average(tmp_path):
     for labels, classes in ([1, 2, 5], False), ("abc", True):
         texts = "good", "bad", "average"

@@ -15,11 +15,11 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the
 def read_numbers(texts: Sequence[Text], options: Reading, usual: str | None = None) -> list[float]:
     """Read the labels in the one way that fits them all, or else each file's in its own."""
     files, marks = by_file(texts), [options.decimal] if options.decimal else list(_MARKS)
-    joined = files[1:] and quietly(lambda: _in_one_way(texts, marks, usual))
+    joined = quietly(lambda: _in_one_way(texts, marks, usual)) if files[1:] else None
     return joined or [number for file in files for number in _in_one_way(file, marks, usual)]
 
 
-def _in_one_way(texts: Sequence[Text], marks: list[str], usual: str | None) -> list[float]:
+def _in_one_way(texts: Sequence[Text], marks: Sequence[str], usual: str | None) -> list[float]:
     """The `usual` decimal mark, which is the run's own, wins a tie."""
     readings = {mark: [_value(text, mark) for text in texts] for mark in marks}
     fitting = [mark for mark in marks if None not in readings[mark]]
