@@ -388,7 +388,7 @@ def test_a_bad_body_is_refused_with_its_cause(task):
         (b'{"texts": ["a"], "top": 3}', 422, "'top'"),
         (b'{"texts": ["a", null]}', 422, "Record 2 is neither"),
         (b'{"texts": ["a", {"b": 1}]}', 422, r"Record 2 has no text column[^-]*Some text"),
-        (b'{"texts": [{"text": {"b": 1}}]}', 422, "holds an object"),
+        (b'{"texts": [{"text": {"b": 1}}]}', 422, "holds an object or a list, not text. This"),
         (json.dumps({"texts": [{"text": "a", "b" * 999: 1}]}), 422, "Record 1 has a name"),
         (json.dumps({"texts": ["a"] * 1001}), 413, "1,000 texts"),
         (json.dumps({"texts": ["a", "b" * 400_001]}), 413, "Record 2 .* 400,000 characters"),

@@ -1,7 +1,6 @@
 """The routes of one model."""
 
 import json
-import re
 from typing import Any
 
 import jinja2
@@ -18,8 +17,6 @@ from foretell.server.batching import Batcher
 from foretell.server.requests import REFUSALS, Admission, Body
 from foretell.server.shapes import shape_of
 from foretell.version import __version__
-
-_ADVICE_ON_FLAGS = re.compile(r" (Set --|Name the part)[^\n]*$|, or repeat --choice-column(?=\.$)")
 
 
 class Refusal(BaseModel):
@@ -52,11 +49,9 @@ def application(model: Predictor[Any, Any], name: str, threshold: float | None =
         async with admission.body(request) as sent:
             try:
                 answers = await batcher.predict(sent, request.is_disconnected)
-            except InputError as error:
-                cause = _ADVICE_ON_FLAGS.sub("", str(error))
-                raise HTTPException(
-                    422, f"{cause} This model takes {json.dumps(example)}."
-                ) from None
+            except InputError as error:  # its own remedy is for a caller with flags
+                remedy = f"This model takes {json.dumps(example)}."
+                raise HTTPException(422, f"{error.problem} {remedy}") from None
         return Response(answers, media_type="application/json")
 
     @app.head("/health", include_in_schema=False)
