@@ -26,8 +26,8 @@ def usable_cores() -> int:
 
 def limit_threads(threads: int | None) -> None:
     """Limit the tokenizer and NumPy, for the whole process. An engine sets its own limit."""
-    if (threads or usable_cores()) < allowed_cores():
-        # Once its pool has started it cannot shrink, so the tokenizer does without one.
+    if (limit := threads or usable_cores()) == 1 or limit < allowed_cores():
+        # The tokenizer's pool has a thread for each allowed core and cannot shrink, so do without.
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
     if threads:
         from threadpoolctl import threadpool_limits
