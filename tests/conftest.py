@@ -119,6 +119,18 @@ def write_jsonl(path, records):
     return path
 
 
+def assert_close(found, expected):
+    """Two results have the same keys in the same order, and numbers within 1e-4."""
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, list):
+        for one, other in zip(found, expected, strict=True):
+            assert_close(one, other)
+    else:
+        assert found == pytest.approx(expected, abs=1e-4)
+
+
 def randomised(module, seed=0):
     """Norms and biases too: at their usual start, swapping two of them changes nothing."""
     torch.manual_seed(seed)

@@ -69,6 +69,10 @@ def _session(graph: Path, threads: int) -> Any:
         import onnxruntime
     except ImportError:
         raise InputError(needs_extra("An ONNX export", "onnx")) from None
+    if not os.path.isfile(graph):
+        raise InputError(
+            f"{graph.parent} is an ONNX export that lacks {graph.name}. Copy the whole folder."
+        )
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
