@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, count, repeat
+from itertools import chain, compress, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,11 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from foretell.errors import InputError
 from foretell.tokens.ragged import Ids, Ragged
+from foretell.tokens.word_pieces import QuickWordPieces
 
 END_OF_TEXT = "<|endoftext|>"
 UNKNOWN = "<|unknown|>"
+_LARGE_BATCH = 2**17  # characters; for fewer, a second tokenizer is not worth loading
 
 
 class Encoded(NamedTuple):
@@ -50,8 +52,9 @@ class Tokenizer:
         self.unknown = _unknown_id(backend)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the table of characters, which takes 9 MB and is quick to make again."""
-        return {name: value for name, value in vars(self).items() if name != "_character_ids"}
+        """Leave out what is large and quick to make again."""
+        made = "_character_ids", "_quick_word_pieces"
+        return {name: value for name, value in vars(self).items() if name not in made}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -65,6 +68,24 @@ class Tokenizer:
         return (self.encode_continued([text]) if continued else self.encode_many([text]))[0]
 
     def encode_many(self, texts: Sequence[str]) -> Ragged:
+        if sum(map(len, texts)) < _LARGE_BATCH or not (quick := self._quick_word_pieces):
+            return self._encoded_by_backend(texts)
+        if (suited := quick.suits(texts)).all():
+            return quick.encode(texts)
+        first, second = (list(compress(texts, rows.tolist())) for rows in (suited, ~suited))
+        both = Ragged.stacked([quick.encode(first), self._encoded_by_backend(second)])
+        return both.take((~suited).argsort(kind="stable").argsort())
+
+    def encode_continued(self, pieces: Sequence[str]) -> list[Ids]:
+        """Return the tokens of later pieces of texts."""
+        leads = [self.lead_in(piece) if self._character_ids is None else "" for piece in pieces]
+        skipped = {lead: len(self.encode(lead)) if lead else 0 for lead in set(leads)}
+        encoded = self.encode_many(
+            [lead + piece for lead, piece in zip(leads, pieces, strict=True)]
+        )
+        return [ids[skipped[lead] :] for lead, ids in zip(leads, encoded, strict=True)]
+
+    def _encoded_by_backend(self, texts: Sequence[str]) -> Ragged:
         if not all(map(str.isascii, texts)):
             texts = list(map(require_whole, texts))
         if self._character_ids is not None:
@@ -77,15 +98,6 @@ class Tokenizer:
         words = self._encoded_once_each(" ".join(texts).split(" "))
         counts = 1 + np.fromiter(map(str.count, texts, repeat(" ")), np.int64, len(texts))
         return Ragged(words.values, np.add.reduceat(words.sizes, counts.cumsum() - counts))
-
-    def encode_continued(self, pieces: Sequence[str]) -> list[Ids]:
-        """Return the tokens of later pieces of texts."""
-        leads = [self.lead_in(piece) if self._character_ids is None else "" for piece in pieces]
-        skipped = {lead: len(self.encode(lead)) if lead else 0 for lead in set(leads)}
-        encoded = self.encode_many(
-            [lead + piece for lead, piece in zip(leads, pieces, strict=True)]
-        )
-        return [ids[skipped[lead] :] for lead, ids in zip(leads, encoded, strict=True)]
 
     def _encoded_once_each(self, pieces: Sequence[str]) -> Ragged:
         number_of: dict[str, int] = defaultdict(count().__next__)
@@ -150,6 +162,10 @@ class Tokenizer:
             and isinstance(backend.normalizer, normalizers.BertNormalizer)
             and all(it.special for it in backend.get_added_tokens_decoder().values())
         )
+
+    @cached_property
+    def _quick_word_pieces(self) -> QuickWordPieces | None:
+        return QuickWordPieces.of(self.backend) if self._parts_at_spaces else None
 
     @cached_property
     def _character_ids(self) -> Ids | None:
