@@ -260,7 +260,7 @@ def test_a_pipeline_is_searched_and_scored_and_leaves_no_folder(tmp_path, monkey
 class OnNumbers:
     """scikit-learn checks only an estimator of numbers, so each row is spelled as a text."""
 
-    def _rows(self, X, *, reset):
+    def _columns(self, X, *, reset):
         X = check_array(X)
         self._width = X.shape[1] if reset else self._width
         if X.shape[1] != self._width:
@@ -268,7 +268,7 @@ class OnNumbers:
         levels = np.clip(np.round(X[:, :5] * 2) + 3, 0, 6).astype(int)
         pairs = (zip("acegi", "bdfhj", row, strict=False) for row in levels)
         texts = ["".join(a * count + b * (6 - count) for a, b, count in row) for row in pairs]
-        return super()._rows(texts, reset=reset)
+        return super()._columns(texts, reset=reset)
 
     def __sklearn_tags__(self):
         tags = super().__sklearn_tags__()

@@ -1,7 +1,7 @@
 """A chunk of a source, by column. Every reader's rows pass through these."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from operator import length_hint
 from typing import Any
@@ -39,8 +39,8 @@ class Table:
             return {name: values[rows] for name, values in columns.items()}
 
         fields = {name: part(columns) for name, columns in self.fields.items()}
-        cut = {"numbers": self.numbers[rows], "exported": self.exported[rows]}
-        return replace(self, columns=part(self.columns), fields=fields, **cut)
+        numbers, exported = self.numbers[rows], self.exported[rows]
+        return Table(part(self.columns), numbers, self.place, self.source, fields, exported)
 
     def where(self, row: int) -> str:
         return f"{self.place}{self.numbers[row]}"

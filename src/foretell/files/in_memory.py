@@ -88,7 +88,10 @@ def columns_of(frame: Any) -> dict[str, Any]:
 
 def _cells(column: Any, start: int) -> list[Any]:
     part = getattr(column, "iloc", column)[start : start + MOST_ROWS]
-    cells: list[Any] = part.to_pylist() if hasattr(part, "to_pylist") else part.to_list()
+    return plain_cells(part.to_pylist() if hasattr(part, "to_pylist") else part.to_list())
+
+
+def plain_cells(cells: list[Any]) -> list[Any]:
     return cells if _PLAIN.issuperset(map(type, cells)) else list(map(_plain, cells))
 
 

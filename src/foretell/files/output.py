@@ -33,6 +33,8 @@ _to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 class Format(Protocol):
+    rows_at_once: int
+
     def encode(self, block: Block, rows: int, types: Types) -> bytes: ...
 
     def write(self, blocks: Blocks, file: IO[bytes]) -> None: ...
@@ -53,7 +55,10 @@ def columns_saved_to(
     with needing_room(path), tempfile.TemporaryFile(dir=folder) as waiting:
 
         def add(block: Block, rows: int, types: Types) -> None:
-            sizes.append(waiting.write(kind.encode(block, rows, types)))
+            step = kind.rows_at_once
+            for start in range(0, max(1, rows), step):
+                part = {name: values[start : start + step] for name, values in block.items()}
+                sizes.append(waiting.write(kind.encode(part, min(step, rows - start), types)))
 
         def blocks() -> Iterator[bytes]:
             waiting.seek(0)
@@ -126,6 +131,8 @@ def _format_of(suffix: str) -> Format:
 class _Delimited:
     """A new column comes last, so the lines of earlier blocks only lack empty cells."""
 
+    rows_at_once = MOST_ROWS  # whose cells stay in the processor's cache
+
     def __init__(self, delimiter: str) -> None:
         self._delimiter, self._guarded = delimiter, 0
         self._names: dict[str, None] = {}
@@ -184,12 +191,14 @@ class _Delimited:
 
 
 class _Json:
+    rows_at_once = MOST_ROWS
+
     def __init__(self, *, as_list: bool) -> None:
         self._as_list = as_list
 
     def encode(self, block: Block, rows: int, types: Types) -> bytes:
-        members = [self._members(name, column) for name, column in block.items() if rows]
-        objects = map("".join, zip(*members or [[""] * rows], strict=True))
+        parts = [part for item in block.items() if rows for part in self._members(*item)]
+        objects = map("".join, zip(*parts or [[""] * rows], strict=True))
         return "".join([f"{{{line[2:]}}}\n" for line in objects]).encode(errors=_ESCAPED)
 
     def write(self, blocks: Blocks, file: IO[bytes]) -> None:
@@ -202,11 +211,12 @@ class _Json:
         file.write(b"]\n")
 
     @staticmethod
-    def _members(name: str, column: Sequence[Any]) -> list[str]:
+    def _members(name: str, column: Sequence[Any]) -> list[list[str]]:
+        """Return each row's key and value, apart or as one."""
         key = f", {_to_json(str(name))}: "
         if _are_floats(column):
-            return [key + text for text in msgspec.json.encode(column)[1:-1].decode().split(",")]
-        return ["" if value is UNSET else key + _to_json(value) for value in column]
+            return [[key] * len(column), msgspec.json.encode(column)[1:-1].decode().split(",")]
+        return [["" if value is UNSET else key + _to_json(value) for value in column]]
 
 
 def _are_floats(column: Sequence[Any]) -> bool:

@@ -40,6 +40,8 @@ def types_in(source: Source) -> Row:
 class Parquet:
     """Blocks wait with their own types. A column whose types have none in common becomes text."""
 
+    rows_at_once = 8192
+
     def __init__(self) -> None:
         try:
             import pyarrow.parquet

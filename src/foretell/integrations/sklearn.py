@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,8 +19,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foretell.api.training import train
 from foretell.data.text.class_list import read_classes
+from foretell.data.text.records import tidied
 from foretell.errors import InputError
-from foretell.files.in_memory import rows_of
+from foretell.files.in_memory import plain_cells
 from foretell.options import Device, Long
 from foretell.options.group import PathName
 from foretell.progress import warn
@@ -100,40 +101,51 @@ class _TextEstimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _rows(self, X: ArrayLike, *, reset: bool) -> list[dict[str, Any]]:
+    def _columns(self, X: ArrayLike, *, reset: bool) -> dict[str, list[Any]]:
         cells = np.asarray(X, dtype=object)
         cells = cells[:, None] if cells.ndim == 1 else cells
         if cells.shape[1:] not in ((1,), (2,)):
             raise _Unusable("X must be one column of texts or two, not features, dense or sparse.")
         # The names of a pair's columns are checked, since their order matters.
         validate_data(self, X if cells.shape[1] == 2 else cells, reset=reset, skip_check_array=True)
-        rows = list(rows_of(dict(zip(("text", "text_pair"), it, strict=False)) for it in cells))
-        for number, column in enumerate(zip(*(row.values() for row in rows), strict=True), 1):
+        columns = dict(zip(("text", "text_pair"), map(plain_cells, cells.T.tolist()), strict=False))
+        for number, column in enumerate(columns.values(), 1):
             filled = [cell for cell in column if cell is not None]
             if filled and not any(isinstance(cell, str) for cell in filled):
                 raise _Unusable(
                     f"Column {number} of X holds no texts. Give only texts, not their features "
                     "or other numbers. If these are texts, convert them to str."
                 )
-        return rows
+        return columns
 
     def _train(self, task: Any, X: ArrayLike, labels: Sequence[object], **options: Any) -> Self:
-        check_consistent_length(rows := self._rows(X, reset=True), labels)
-        data = [row | {"label": label} for row, label in zip(rows, labels, strict=True)]
+        columns = self._columns(X, reset=True)
+        check_consistent_length(columns["text"], labels)
+        data = _as_rows(columns | {"label": list(labels)})
         options = self.get_params() | options
         options.pop("class_weight", None)  # which `train` calls class_weights
         self.model_ = train(task, data, **options)
         return self
 
-    def _answers(self, X: ArrayLike) -> list[dict[str, Any]]:
-        """Return each row's prediction, which is filled in from `_usual` if it has no text."""
+    def _predicted(self, X: ArrayLike, method: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Return what this method of the model gives, and which rows have no text [N]."""
         check_is_fitted(self, "model_")
         with _as_value_error():
-            found = self.model_.predict(self._rows(X, reset=False), progress=self.progress)
-        empty = [it.get("probabilities", it.get("value")) in ({}, None) for it in found]
-        if any(empty):
-            warn(f"{sum(empty):,} of {len(found):,} texts are empty, so they get the mean of y.")
-        return [it | self._usual if gap else it for it, gap in zip(found, empty, strict=True)]
+            columns = self._columns(X, reset=False)
+            are_texts = len(columns) == 1 and {str}.issuperset(map(type, columns["text"]))
+            data = columns["text"] if are_texts else _as_rows(columns)
+            found = getattr(self.model_, method)(data, progress=self.progress)
+        blank = [
+            [cell is None or not tidied(str(cell)) for cell in cells] for cells in columns.values()
+        ]
+        is_empty = np.array(blank, bool).all(axis=0)
+        if count := is_empty.sum():
+            warn(f"{count:,} of {len(found):,} texts are empty, so they get the mean of y.")
+        return found, is_empty
+
+
+def _as_rows(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -172,9 +184,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         if not all(names) or len(set(names)) < len(names) or (several and names == ["0", "1"]):
             names = [f"{name} #{at}".strip() for at, name in enumerate(names)]
         means = held.mean(axis=0) if len(held) else np.full(len(names), 1 / len(names))
-        shares = dict(zip(names, means, strict=True))
-        self._names = names
-        self._usual = {"probabilities": shares, "labels": [it for it in names if shares[it] > 0.5]}
+        self._names, self._mean = names, means
         named = [list(compress(names, it)) for it in held]
         labels = named if several else [name for (name,) in named]
         name_of = dict(zip(self.classes_.tolist(), names, strict=True))
@@ -233,7 +243,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             held = (binarizer := MultiLabelBinarizer()).fit_transform(cells)
             self._form, self.classes_ = "lists", binarizer.classes_
             return held.astype(bool), {}
-        if cells.ndim and {"y": None} in rows_of({"y": it} for it in cells.flat):
+        if cells.ndim and any(cell is None for cell in plain_cells(list(cells.flat))):
             raise _Unusable("Input y contains NaN or None. Leave those rows out, or label them.")
         check_classification_targets(labels := column_or_1d(np.asarray(y), warn=True))
         descriptions = self._descriptions(labels)
@@ -248,25 +258,30 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the probabilities [N, C], in the order of `classes_`."""
-        return self._probabilities(self._answers(X))
-
-    def _probabilities(self, answers: list[dict[str, Any]]) -> NDArray[np.float64]:
-        rows = (it["probabilities"] for it in answers)
-        return np.array([[row.get(name, 0.0) for name in self._names] for row in rows])
+        found, is_empty = self._predicted(X, "predict_proba")
+        probabilities = np.zeros((len(found), len(self._names)))
+        probabilities[:, list(map(self._names.index, self.model_.labels))] = found
+        probabilities[is_empty] = self._mean
+        return probabilities
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Return labels of the type, and in the form, that `fit` was given.
 
         Once `model_` is calibrated, a text below its threshold gets None, or NaN in a Categorical.
         """
-        answers = self._answers(X)
+        found, is_empty = self._predicted(X, "predict_labels")
+        index = {name: at for at, name in enumerate(self._names)}
         if self._form == "one":
-            labels = self._labels[self._probabilities(answers).argmax(axis=1)]
-            if self._has_threshold() and any(unsure := [it["label"] is None for it in answers]):
+            commonest = repeat(self._mean.argmax())
+            labels = self._labels[np.fromiter(map(index.get, found, commonest), np.int64)]
+            if self._has_threshold() and any(unsure := [name is None for name in found]):
                 labels = labels.astype(object) if isinstance(labels, np.ndarray) else labels
                 labels[unsure] = None
             return labels
-        held = np.array([np.isin(self._names, it["labels"]) for it in answers])
+        held = np.zeros((len(found), len(index)), bool)
+        for row, names in zip(held, found, strict=True):
+            row[[index[name] for name in names]] = True
+        held[is_empty] = self._mean > 0.5
         if self._form == "lists":
             return np.fromiter((self.classes_[it].tolist() for it in held), object)
         return (self._sparse or np.asarray)(held.astype(self._dtype))
@@ -290,9 +305,10 @@ class TextRegressor(RegressorMixin, _TextEstimator):
         column = column_or_1d(y, dtype=float, warn=True)
         values = check_array(column, ensure_2d=False, ensure_min_samples=2, input_name="y")
         with self._fitting():
-            self._usual = {"value": values.mean()}
+            self._mean = values.mean()
             return self._train("regress", X, values.tolist())
 
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return a number for each text."""
-        return np.array([it["value"] for it in self._answers(X)])
+        found, is_empty = self._predicted(X, "predict_labels")
+        return np.where(is_empty, self._mean, found)
