@@ -1,20 +1,29 @@
-"""A trained encoder classifier's speed in each precision, against its exports in ONNX Runtime.
+"""How fast a model predicts. --measure picks one of four comparisons.
 
-Every side starts from strings and has PyTorch's number of threads. ONNX Runtime gets the texts
-sorted by length, in fp32 at the better of two batch sizes. With --whole, transformers runs the
-same layers too, and the command's start and each precision's accuracy are measured.
+peers   An encoder classifier in each precision, against its exports in ONNX Runtime. Every side
+        starts from strings and has PyTorch's number of threads. ONNX Runtime gets the texts sorted
+        by length, in fp32 at the better of two batch sizes. With --whole, transformers runs the
+        same layers too, and the command's start and each precision's accuracy are measured.
+bulk    A tiny student on a list and on a file of texts that do not repeat, each in a fresh process.
+uneven  One long text among 200 short ones, against the two apart.
+ways    Each way in, for any task, in CPU time.
 """
 
+import argparse
+import csv
 import json
+import os
 import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import harness  # before onnxruntime, whose telemetry it turns off
 import numpy as np
@@ -27,6 +36,7 @@ from foretell.nn.precision import is_quick_at_bf16
 
 Side = Callable[[list[str]], np.ndarray]  # texts to probabilities
 PEER, ROUNDS, ALONE = "ONNX Runtime fp32", 3, 24
+LISTED = 200_000  # texts in the list of bulk
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -99,12 +109,124 @@ def bare_products() -> None:
         print(f"256 x 768 x 3072, {name}: {20 * 2 * 256 * weight.numel() / it / 1e9:.0f} GFLOP/s")
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("run", type=Path, help="the default classifier, trained on banking77")
-    parser.add_argument("--texts", type=int, default=192)
-    parser.add_argument("--whole", action="store_true", help="which takes several minutes more")
-    given = parser.parse_args()
+def distinct_texts(data: Path, count: int) -> list[str]:
+    """Join the first half of one of Banking77's messages to the second half of another."""
+    lines = (data / "few-labels/banking77/pool.jsonl").read_bytes().splitlines()
+    pool = [json.loads(line)["text"].split() for line in lines]
+    draw, texts = random.Random(0), dict[str, None]()
+    while len(texts) < count:
+        first, second = draw.choices(pool, k=2)
+        texts[" ".join(first[: len(first) // 2] + second[len(second) // 2 :])] = None
+    return list(texts)
+
+
+def once(
+    *words: object, python: str = sys.executable, source: Path | None = None
+) -> dict[str, float]:
+    command = [python, Path(__file__).with_name("predict_once.py"), *map(str, words)]
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    started = time.perf_counter()
+    result = json.loads(subprocess.check_output(command, env=environment))
+    return {"seconds": time.perf_counter() - started} | result
+
+
+def bulk(given: argparse.Namespace, folder: Path) -> None:
+    texts, count = distinct_texts(given.data, max(given.rows, LISTED)), LISTED
+    listed, long = folder / "texts.jsonl", folder / "long.jsonl"
+    listed.write_text("".join(json.dumps(text) + "\n" for text in texts[:count]))
+    with long.open("w") as file:
+        file.writelines(json.dumps(" ".join(texts[at : at + 30])) + "\n" for at in range(count))
+    sides = {"Foretell": partial(once, "foretell", given.run, listed)}
+    if given.export:
+        sides["Its ONNX export"] = partial(once, "foretell", given.export, listed)
+    if given.model2vec:
+        sides["model2vec"] = partial(once, "model2vec", given.run, listed, python=given.model2vec)
+    turns = [{name: side() for name, side in sides.items()} for _ in range(ROUNDS)]
+    results = {
+        name: sorted((turn[name] for turn in turns), key=lambda result: result["seconds"])[
+            ROUNDS // 2
+        ]
+        for name in sides
+    }
+    results["Foretell, texts 30 times as long"] = once("foretell", given.run, long)
+    if given.earlier:
+        results["Earlier"] = once("foretell", given.run, listed, source=given.earlier)
+    for name, result in results.items():
+        speed = f"{count / result['seconds']:,.0f} texts a second"
+        print(f"List, {name}: {speed}, {result['added']:.0f} MB added", flush=True)
+
+    def command(name: str, rows: int, *flags: object, run: Path = given.run, **more: Any) -> None:
+        with (data := folder / "in.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("id", "text"), *enumerate(texts[:rows])])
+        result = once("command", "predict", run, data, "--out", folder / "out.csv", *flags, **more)
+        (folder / "out.csv").unlink()
+        figures = f"{result['seconds']:.1f} s, peak {result['peak']:.0f} MB"
+        print(f"File of {rows:,} rows, {name}: {figures}", flush=True)
+
+    command("--top-k 1", given.rows // 10, "--top-k", 1)
+    command("--top-k 1", given.rows, "--top-k", 1)
+    if given.export:
+        command("its ONNX export, --top-k 1", given.rows, "--top-k", 1, run=given.export)
+    command("every probability", given.rows)
+    if given.earlier:
+        command("earlier, every probability", given.rows, source=given.earlier)
+
+
+def uneven(given: argparse.Namespace, folder: Path) -> None:
+    texts = distinct_texts(given.data, 400)
+    short, long = texts[:200], [" ".join(texts[200:])]
+    for run in filter(None, (given.run, given.export)):
+        label = foretell.load(run, device="cpu").predict_labels
+        label(short[:8])
+        lists = {"short": short, "long": long, "together": short[:100] + long + short[100:]}
+        times = in_turn({name: partial(label, own) for name, own in lists.items()})
+        ratio = times["together"] / (times["short"] + times["long"])
+        print(run, {name: round(time, 4) for name, time in times.items()}, f"{ratio:.2f} times")
+
+
+def ways(given: argparse.Namespace, folder: Path) -> None:
+    import pandas
+    import polars
+
+    model, texts = foretell.load(given.run, device="cpu"), distinct_texts(given.data, given.texts)
+    columns = {"text": texts}
+    if model.task == "choose":
+        columns = {"context": texts, "choice1": texts[::-1], "choice2": ["No."] * len(texts)}
+    elif model._task_settings.get("paired"):
+        columns["text_pair"] = texts[::-1]
+
+    def microseconds(rows: int, work: Callable[[], object]) -> str:
+        times = []
+        for _ in range(ROUNDS):
+            started = time.process_time()
+            work()
+            times.append(time.process_time() - started)
+            for written in folder.glob("out.*"):
+                written.unlink()
+        return f"{1e6 * statistics.median(times) / rows:,.1f}"
+
+    for rows in 1, len(texts):
+        frame = polars.DataFrame(columns).head(rows)
+        frame.write_csv(folder / "in.csv")
+        frame.write_ndjson(folder / "in.jsonl")
+        frame.write_parquet(folder / "in.parquet")
+        listed = texts[:rows] if len(columns) == 1 else frame.to_dicts()
+        sources = {"list": listed, "dicts": frame.to_dicts(), "Polars": frame}
+        sources |= {
+            "pandas": pandas.DataFrame(frame.to_dict(as_series=False)),
+            "Arrow": frame.to_arrow(),
+        }
+        sources |= {suffix: folder / f"in.{suffix}" for suffix in ("csv", "jsonl", "parquet")}
+        work = {name: partial(model.predict_labels, source) for name, source in sources.items()}
+        work["to dicts"] = partial(model.predict, listed)
+        for suffix in "csv", "jsonl", "parquet":
+            out = folder / f"out.{suffix}"
+            work[f"to {suffix}"] = partial(model._write_predictions, listed, out=out)
+        figures = "; ".join(f"{name} {microseconds(rows, call)}" for name, call in work.items())
+        print(f"{model.task}, microseconds for each of {rows:,} rows: {figures}", flush=True)
+
+
+def peers(given: argparse.Namespace, folder: Path) -> None:
     lines = (given.data / "few-labels/banking77/test.jsonl").read_bytes().splitlines()
     rows = [json.loads(line) for line in lines]
     texts = [row["text"] for row in random.Random(0).sample(rows, given.texts)]
@@ -148,6 +270,24 @@ def main() -> None:
     print(times, f"{times['predict --text'] / times['import torch']:.2f} times", flush=True)
     for name, model in models.items():
         print(f"{name}: accuracy {model.evaluate(rows)['accuracy']:.4f}")
+
+
+def main() -> None:
+    measures = {measure.__name__: measure for measure in (peers, bulk, uneven, ways)}
+    parser = harness.parser(__doc__)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("run", type=Path, help="a model that was trained on banking77")
+    parser.add_argument("--measure", choices=measures, default="peers")
+    parser.add_argument("--texts", type=int, default=192, help="for peers and ways")
+    parser.add_argument("--whole", action="store_true", help="which takes several minutes more")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="in the file of bulk")
+    parser.add_argument("--export", type=Path, help="the run's ONNX export, for bulk and uneven")
+    parser.add_argument("--earlier", type=Path, help="src/ of a release that can open the run")
+    parser.add_argument("--model2vec", help="a Python that has model2vec")
+    given = parser.parse_args()
+    warnings.filterwarnings("ignore", ".* shortened")
+    with tempfile.TemporaryDirectory() as folder:
+        measures[given.measure](given, Path(folder))
 
 
 if __name__ == "__main__":
