@@ -41,6 +41,10 @@ test-batch: .venv-batch/installed
 test-fastai: .venv-fastai/installed
 	.venv-fastai/bin/python -m pytest --noconftest tests/fastai/test_learner.py
 
+# It installs foretell-runtime in fresh environments, with pip. ONLY picks tests by name.
+test-runtime: setup
+	$(BIN)/python -m pytest tests/runtime/test_install.py -k "$(ONLY)"
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
