@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import Context
 from typing import Any, TypeVar
@@ -28,23 +28,25 @@ class Batcher:
         self._codec, self._stages, self._threshold = model.codec, model.stages, threshold
         model_thread = ThreadPoolExecutor(1)  # for all stages, or they would pass the thread limit
         self._turns = [Turns(stage, model_thread) for stage in model.stages]
-        self._large_bodies = ThreadPoolExecutor(4)
-        self._by_size: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # To bound memory, large bodies go one at a time for each order of magnitude. They share a
+        # thread too, since the allocator keeps for each thread the most that it has ever needed.
+        self._locks: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._threads: dict[int, Executor] = defaultdict(lambda: ThreadPoolExecutor(1))
 
     async def predict(self, body: bytes, is_abandoned: IsAbandoned) -> bytes:
         """Return the answers as JSON."""
-        is_small, answers = len(body) <= _SMALL_BYTES, list[bytes]()
+        is_small, magnitude = len(body) <= _SMALL_BYTES, len(str(len(body)))
 
         async def run(work: Callable[..., Result], *arguments: Any) -> Result:
             if is_small:  # handing it to a thread would take as long as the work
                 return Context().run(work, *arguments)  # in which no notice is shown
-            return await asyncio.wrap_future(self._large_bodies.submit(work, *arguments))
+            return await asyncio.wrap_future(self._threads[magnitude].submit(work, *arguments))
 
         asked = await run(parse, body)
         if asked.top_k and self._codec.task != "classify":
             raise InputError("top_k is only for a classifier. Leave it out.")
-        # To bound memory, large bodies go one at a time for each order of magnitude.
-        async with nullcontext() if is_small else self._by_size[len(str(len(body)))]:
+        answers: list[bytes] = []
+        async with nullcontext() if is_small else self._locks[magnitude]:
             chunks = self._tokenised(asked.texts, is_small)
             while routing := await run(next, chunks, None):
                 while not routing.is_done:
