@@ -43,6 +43,7 @@ PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), (prose(90, 2), prose(200, 3)), (
 WORDS = [text.split() for text in TEXTS] + [["red", "\u200b", "x" * 300, "blue"], []]
 RAW = [*TEXTS, "The red(dog's) 猫がーท่า cafe\u0301,blue👨‍👩‍👧!", "red25 서울에서 McCoy", ""]
 BARRED = f"import sys; sys.modules.update(dict.fromkeys({(*LEFT_OUT, 'transformers', 'onnx')}))"
+SLOW_TO_IMPORT = {"cyclopts", "fastapi", "filelock", "jinja2", "rich"}
 TARGET = 0.9
 # Stop the card's code before it imports ONNX Runtime, unless it has turned telemetry off by then.
 WATCHED = """
@@ -71,6 +72,7 @@ def by_the_card(folder, inputs):
     script = (
         f"import json\n{BARRED}\n{WATCHED}\n{code}\npaired, inputs = json.load(sys.stdin)\n{asked}"
     )
+    script += f"\nassert not (slow := sys.modules.keys() & {SLOW_TO_IMPORT}), slow"
     sent = json.dumps([isinstance(inputs[0], tuple), inputs])
     given = {"input": sent, "cwd": folder.parent, "capture_output": True, "encoding": "utf-8"}
     done = subprocess.run([sys.executable, "-X", "utf8", "-Wignore", "-c", script], **given)

@@ -30,7 +30,8 @@ def refuse_unopenable(name: str) -> None:
     if os.path.isdir(path):
         raise InputError(f"{name} holds no model. Give the folder that holds {GRAPH}.")
     missing = f"{name} does not exist. Check the path."
-    if name.count("/") > 1 or name.startswith((".", "/", "~")):  # as no name on the hub does
+    is_in_a_folder = "/" in name and (path.parent.is_dir() or path.parent.name == "runs")
+    if is_in_a_folder or name.count("/") > 1:  # so it is no name on the hub
         raise InputError(missing)
     raise InputError(f"{missing} {needs_full_install('A model on the hub')}")
 
