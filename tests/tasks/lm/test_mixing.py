@@ -1,6 +1,7 @@
 """A language model with n-gram counts has one distribution, however it is used or stored."""
 
 import pickle
+import re
 import shutil
 import signal
 
@@ -188,6 +189,21 @@ def test_a_model_that_can_be_exported_has_no_mix(tmp_path, published):
     foretell.train("lm", [TEXT], out=tmp_path / "llama", preset="llama", **SMALL | {"steps": 1})
     foretell.train("lm", [TEXT], out=tmp_path / "tuned", base=published["gpt2"].folder, steps=1)
     assert not stores_counts(tmp_path / "llama") and not stores_counts(tmp_path / "tuned")
+
+
+def test_a_resumed_run_gets_the_same_mix(model, tmp_path, before_step):
+    before_step(3, lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Stopped):
+        foretell.train("lm", [TEXT], valid=[OTHER], out=tmp_path, **SMALL)
+    resumed = foretell.train("lm", [TEXT], valid=[OTHER], out=tmp_path, resume=True, **SMALL)
+    assert resumed.summary["valid"] == model.summary["valid"]
+
+
+def test_counts_of_lines_learn_where_one_starts_and_ends(tmp_path):
+    lines = "\n".join(f"<{prose(2, seed)}>".replace("\n", " ") for seed in range(600))
+    options = SMALL | {"steps": 1, "lr": 1e-6}  # so that the Transformer knows nothing
+    model = foretell.train("lm", [lines], lines=True, out=tmp_path, **options)
+    assert re.fullmatch("<[a-z]+ [a-z]+>", model.generate(temperature=0))
 
 
 def test_a_continued_run_takes_new_counts_if_they_do_better(model, run, tmp_path):
