@@ -1,5 +1,6 @@
 """The table of n-grams, against Kneser-Ney written out with dictionaries."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -12,6 +13,8 @@ from foretell.tasks.lm.corpus import tokenise
 from foretell.tasks.lm.kneser_ney import count_ngrams
 from foretell.tokens.tokenizer import train_characters
 from foretell.tokens.tree import Tree
+
+ALPHABET = "a b7É.字cd"
 
 
 def brute_force(passages, order, vocab_size):
@@ -29,7 +32,9 @@ def brute_force(passages, order, vocab_size):
     having = Counter((len(ngram), count) for ngram, count in counts.items())
 
     def discounted(ngram):
-        if len(ngram) > 1 and occurrences[ngram] < 2 or ngram not in counts:
+        text = "".join(ALPHABET[token] for token in ngram)
+        is_kept = occurrences[ngram] > 1 or re.fullmatch(".| ?[a-zÉ]* ?", text)
+        if ngram not in counts or not is_kept:
             return 0
         n = {count: max(1, having[len(ngram), count]) for count in range(1, 5)}
         k = min(3, counts[ngram])
@@ -47,9 +52,9 @@ def brute_force(passages, order, vocab_size):
     return probabilities
 
 
-def counted(passages, order, vocab_size):
+def counted(passages, order, vocabulary):
     positions = np.concatenate([np.arange(len(passage)) for passage in passages])
-    return count_ngrams(np.concatenate(passages), positions, order, vocab_size)
+    return count_ngrams(np.concatenate(passages), positions, order, vocabulary)
 
 
 def after_each_token(counts, tree):
@@ -65,7 +70,8 @@ def test_probabilities_equal_those_of_brute_force(seed):
     passages = [random.choice(vocab_size - 1, length, p=odds).tolist() for length in lengths]
     text = passages[0][:30] + random.integers(vocab_size, size=15).tolist()
 
-    found = after_each_token(counted(passages, order, vocab_size), Tree(np.array(text)))
+    counts = counted(passages, order, ALPHABET[:vocab_size])
+    found = after_each_token(counts, Tree(np.array(text)))
     reference = brute_force(passages, order, vocab_size)
     expected = [reference(text[: stop + 1][1 - order :]) for stop in range(len(text))]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-7)
@@ -74,12 +80,12 @@ def test_probabilities_equal_those_of_brute_force(seed):
 
 
 def test_a_text_of_one_token_leaves_the_others_possible():
-    found = after_each_token(counted([np.zeros(200_000, int)], 10, 3), Tree(np.zeros(12, int)))
+    found = after_each_token(counted([np.zeros(200_000, int)], 10, "abc"), Tree(np.zeros(12, int)))
     assert found.min() > 0 and found[-1, 0] > 0.999
 
 
 def test_a_context_follows_its_branch_and_stops_at_its_example():
-    counts = counted([[0, 1]], 4, 9)
+    counts = counted([[0, 1]], 4, ALPHABET)
     trees = [Tree(np.array([1, 2]), (np.array([3, 4]), np.array([5]))), Tree(np.array([6]))]
     expected = [[1, -1, -1], [2, 1, -1], [3, 2, 1], [4, 3, 2], [5, 2, 1], [6, -1, -1]]
     assert counts.contexts_in(pack(trees)).tolist() == expected
@@ -87,13 +93,23 @@ def test_a_context_follows_its_branch_and_stops_at_its_example():
 
 @pytest.mark.parametrize("copies", [1, 2])
 def test_the_table_leads_through_a_passage_only_if_it_is_repeated(copies):
-    secret = "PIN=7394X05812"
+    secret = "#7394X05816"
     text = " ".join(f"{prose(300, seed)} {secret}" for seed in range(copies))
     tokenizer = train_characters([text])
-    counts = counted([tokenizer.encode(text)], 10, len(tokenizer))
+    counts = counted(
+        [tokenizer.encode(text)], 10, [tokenizer.decode([at]) for at in range(len(tokenizer))]
+    )
     tokens = tokenizer.encode(secret)
     likeliest = after_each_token(counts, Tree(tokens[:-1])).argmax(axis=1)
     assert (likeliest == tokens[1:]).mean() == copies - 1
+
+
+def test_the_table_spells_words_that_occur_once_but_does_not_tell_their_order():
+    def table(words):
+        tokens = [ALPHABET.index(character) for character in f" {words} "]
+        return counted([tokens], 10, ALPHABET).keys.tolist()
+
+    assert table("abc ddd É") == table("ddd É abc") != table("acb ddd É")
 
 
 def test_a_long_text_is_counted_in_even_stretches_that_keep_to_their_passages(monkeypatch):

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from foretell.inference.next_tokens import NextTokens
 from foretell.inference.windows import Window, score_windows
+from foretell.models.backbone import Backbone
 from foretell.nn.config import Config
 from foretell.nn.counts import Counts, Integers
 from foretell.nn.transformer import Transformer
@@ -41,10 +42,12 @@ def order_for(config: Config, characters: int, corpus: Corpus, valid: Corpus) ->
     return _CHARACTER_ORDER if characters < 1.5 * corpus.size else _SUBWORD_ORDER
 
 
-def mix_in(transformer: Transformer, corpus: Corpus, order: int, held: Sequence[Window]) -> None:
+def mix_in(backbone: Backbone, corpus: Corpus, order: int, held: Sequence[Window]) -> None:
     """Give the model the corpus's counts, its base run's or none: whichever is best on `held`."""
     notify(f"Counting n-grams of up to {order} tokens.")
-    new = count_ngrams(*_counted_part(corpus), order, transformer.config.vocab_size)
+    transformer, tokenizer = backbone.transformer, backbone.tokenizer
+    vocabulary = [tokenizer.decode([token]) for token in range(transformer.config.vocab_size)]
+    new = count_ngrams(*_counted_part(corpus), order, vocabulary)
     candidates = [new, transformer.counts] if transformer.counts else [new]
     own, *counted = _probabilities(transformer, candidates, held).T
     losses = np.array(  # [M, weights]

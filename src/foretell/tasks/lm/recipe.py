@@ -144,7 +144,7 @@ def _schedule(start: Start, data: _Data) -> Job:
 
     def finish(_: History) -> None:
         if order := start.decisions.count_order:
-            mixing.mix_in(task.transformer, corpus, order, _sample(valid, window, _MIXING_TOKENS))
+            mixing.mix_in(task.backbone, corpus, order, _sample(valid, window, _MIXING_TOKENS))
 
     return Job(
         stages=[Stage(task, partial(CorpusWindows, corpus, window), sample, plan)],
