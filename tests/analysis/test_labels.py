@@ -14,7 +14,7 @@ from sklearn import linear_model, preprocessing
 
 import foretell
 from foretell.analysis import review as reviewing
-from foretell.analysis import suggest as suggesting
+from foretell.annotation import suggest as suggesting
 from foretell.api.labels import review, suggest
 from foretell.data import splits
 from foretell.errors import InputError

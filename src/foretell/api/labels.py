@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from foretell.analysis import review as reviewing
-from foretell.analysis import suggest as suggesting
 from foretell.analysis.editing import Editable, for_training, next_step
+from foretell.annotation import suggest as suggesting
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model

@@ -1,0 +1,1 @@
+"""Getting labels: which rows to ask for, and the page on which a person gives them."""
