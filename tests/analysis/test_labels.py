@@ -14,6 +14,7 @@ from sklearn import linear_model, preprocessing
 
 import foretell
 from foretell.analysis import review as reviewing
+from foretell.annotation import picking
 from foretell.annotation import suggest as suggesting
 from foretell.api.labels import review, suggest
 from foretell.data import splits
@@ -259,14 +260,14 @@ def test_representatives_are_those_of_plain_greedy_facility_location(seed):
     cosines, picked = (directions @ directions.T).clip(0), []
     for _ in range(6):
         picked.append(max(range(40), key=lambda at: cosines[[*picked, at]].max(0) @ weights))
-    assert suggesting.representatives(torch.tensor(states), torch.tensor(weights), 6) == picked
+    assert picking.representatives(torch.tensor(states), torch.tensor(weights), 6) == picked
 
 
 @pytest.mark.parametrize("count", [1, 4, 23, 99])
 def test_a_long_shortlist_is_dealt_into_parts_that_avoid_each_other(count, monkeypatch):
-    monkeypatch.setattr(suggesting, "_MOST_COMPARED", 12)
+    monkeypatch.setattr(picking, "_MOST_COMPARED", 12)
     kinds = torch.arange(23) // 6
-    picked = suggesting.representatives(torch.eye(4)[kinds], torch.ones(23), count)
+    picked = picking.representatives(torch.eye(4)[kinds], torch.ones(23), count)
     assert len(set(picked)) == len(picked) == min(count, 23)
     assert len(set(kinds[picked].tolist())) == min(count, 4)
 
@@ -279,7 +280,7 @@ def test_suggestions_are_among_the_rows_that_predict_is_least_sure_of(run, monke
     found = suggest(model, iter(pool), count=2)
     assert found == suggest(run, pool, count=2)
     assert all(it["row"] in least_sure[:20] and it["text"] == pool[it["row"] - 1] for it in found)
-    monkeypatch.setattr(suggesting, "_SHORTLIST", 1)
+    monkeypatch.setattr(suggesting, "SHORTLIST", 1)
     assert {it["row"] for it in suggest(model, pool, count=5)} == set(least_sure[:5])
 
 

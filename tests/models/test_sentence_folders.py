@@ -147,10 +147,7 @@ def test_zero_shot_refuses_a_model_whose_vectors_it_would_not_use(
     assert foretell.train("classify", data, base=base, steps=1).task == "classify"  # the remedy
 
 
-def test_suggest_does_not_call_a_sentence_encoder_a_language_model(command, encoders, tmp_path):
+def test_suggest_takes_a_sentence_encoder(command, encoders, tmp_path):
     base = sentence_folder(encoders["bert"].folder, tmp_path / "base")
     data = write_jsonl(tmp_path / "a.jsonl", colour_texts(9))
-    result = command("suggest", base, data, "--out", tmp_path / "next.csv")
-    assert result.status == 2 and "has learned no labels" in result.err
-    with pytest.raises(foretell.InputError, match="has learned no labels"):
-        foretell.suggest(base, TEXTS)
+    assert len(command("suggest", base, data, "--count", 4, "--json").json) == 4

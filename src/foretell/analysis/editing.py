@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from foretell.data.tag.records import Tagged, tag_fields
 from foretell.data.text.records import LABEL_NAMES, Text, read_texts
-from foretell.files.columns import GUESS, is_note, note, plain_name
+from foretell.files.columns import CHOSEN_BY, GUESS, is_note, note, plain_name
 from foretell.files.exports import correction_names
 from foretell.files.label_studio import is_export
 from foretell.files.output import Row, beside, is_formula
@@ -80,6 +80,8 @@ def for_training(rows: Sequence[Editable], out: Path, task: str) -> list[Row]:
 def next_step(rows: Sequence[Editable], out: Path, reading: Reading, task: str) -> str:
     """Say what to do with the file. Only `review` writes all of the rows, each with its doubt."""
     where = f"{out} (column: {', '.join(rows[0].fields['label'])})"
+    if CHOSEN_BY in rows[0].added:
+        return f"Fill in the labels in {where}. Then train {task} on it."
     if "doubt" not in rows[0].added:
         return (
             f"Fill in the labels in {where}. The model's guesses are under {GUESS}, and many will "

@@ -1,5 +1,7 @@
 """Which unlabelled rows to label next: those that the model is unsure of, and unlike each other.
 
+With no model yet, they are those that best cover the others.
+
 Shapes: N texts, M of them on the shortlist, W width, C outputs.
 """
 
@@ -13,25 +15,26 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from foretell.analysis.editing import Editable, editable, sameness
+from foretell.annotation.encoder import Encoder
+from foretell.annotation.inbox import Inbox
+from foretell.annotation.picking import SHORTLIST, most_typical, representatives
+from foretell.annotation.rows import Row
 from foretell.data.text.records import LABEL_NAMES
 from foretell.errors import InputError
 from foretell.files.columns import GUESS, Cells, Field, plain_name, value_at
+from foretell.files.picked import BY_DIVERSITY
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
 from foretell.predict.codec import Tally
 from foretell.progress import notify, track
-from foretell.tasks.ridge import standardised
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.text.features import head_inputs
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import SeveralLabels, Target
 
-_SHORTLIST = 10  # rows for each that is asked for
 _TEXTS_AT_ONCE = 512
-_MOST_COMPARED = 4000  # rows with each other
 
 
 class Candidate(NamedTuple):
@@ -59,10 +62,24 @@ def suggest(
         notify(f"{name} has only {total:,} different texts.")
     new = ((row, it) for row, it, is_learned in _distinct(task, pool, reading) if not is_learned)
     candidates = _candidates(task, new, total)
-    shortlist = heapq.nlargest(_SHORTLIST * count, candidates, key=lambda it: it.uncertainty)
+    shortlist = heapq.nlargest(SHORTLIST * count, candidates, key=lambda it: it.uncertainty)
     states = torch.stack([it.state for it in shortlist])
     weights = torch.tensor([it.uncertainty for it in shortlist])
     return [shortlist[at] for at in representatives(states, weights, count)]
+
+
+def first_rows(inbox: Inbox, encoder: Encoder, count: int) -> list[Row]:
+    texts = [row.text for row in inbox.texts]
+    if len(texts) < len(inbox.copies):
+        notify(f"Picking among {len(texts):,} texts of {inbox.name}, drawn at random.")
+    if len(texts) < count:
+        notify(f"{inbox.name} has only {len(texts):,} different texts.")
+    with track("Reading the texts") as update:
+        for done in range(0, len(texts), _TEXTS_AT_ONCE):
+            update(done / len(texts), "")
+            encoder.read(texts[done : done + _TEXTS_AT_ONCE])
+    chosen = most_typical(encoder.vectors(texts), count)
+    return [inbox.texts[at].chosen(BY_DIVERSITY) for at in chosen]
 
 
 def uncertainty(target: Target | None, outputs: Tensor) -> Tensor:
@@ -73,36 +90,6 @@ def uncertainty(target: Target | None, outputs: Tensor) -> Tensor:
         return 1 - (2 * yes - 1).abs().amin(dim=1)
     best, second = logits.softmax(dim=1).topk(2).values.T
     return 1 - (best - second)
-
-
-def representatives(states: Tensor, weights: Tensor, count: int) -> list[int]:
-    """Pick rows so that each of the others, by its weight, is like one that was picked.
-
-    This is greedy facility location. A long list is dealt into parts, to keep the cost in bounds.
-    """
-    directions = functional.normalize(standardised(states)[0])  # [M, W]
-    count, parts = min(count, len(states)), -(-len(states) // _MOST_COMPARED)
-    picked: list[int] = []
-    for part in range(parts):
-        own = directions[part::parts]
-        # The cosine of each row to the nearest that has been picked, or 0.
-        covered = functional.pad(own @ directions[picked].T, (0, 1)).amax(dim=1)
-        order = _by_gain(own @ own.T, weights[part::parts], covered)
-        picked += [part + parts * at for at in islice(order, len(range(part, count, parts)))]
-    return picked
-
-
-def _by_gain(cosines: Tensor, weights: Tensor, covered: Tensor) -> Iterator[int]:
-    """A row's gain only falls as others are picked, so few need to be computed again."""
-    queue = [(-torch.inf, at) for at in range(len(cosines))]
-    while queue:
-        _, at = heapq.heappop(queue)
-        gain = float((cosines[at] - covered).relu() @ weights)
-        if queue and gain < -queue[0][0]:
-            heapq.heappush(queue, (-gain, at))
-        else:
-            covered = covered.maximum(cosines[at])
-            yield at
 
 
 def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Editable]:

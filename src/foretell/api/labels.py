@@ -8,13 +8,17 @@ from typing import Any
 from foretell.analysis import review as reviewing
 from foretell.analysis.editing import Editable, for_training, next_step
 from foretell.annotation import suggest as suggesting
+from foretell.annotation.encoder import Encoder
+from foretell.annotation.inbox import MOST_TEXTS, read_inbox
+from foretell.annotation.picking import SHORTLIST
+from foretell.annotation.rows import text_of
 from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.model import Model
 from foretell.checks import refuse_unused
-from foretell.data.tag.records import Tagged, holds_tags
-from foretell.data.text.records import Text
+from foretell.data.tag.records import holds_tags
 from foretell.errors import InputError
+from foretell.files.columns import GUESS
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
 from foretell.files.several import as_files
@@ -54,7 +58,7 @@ def review(data: Source, options: Review) -> list[dict[str, Any]]:
     return [
         {
             "row": it.row,
-            "text": _text(it.item),
+            "text": text_of(it.item),
             "label": it.label,
             "suggested": it.suggested,
             "score": it.score,
@@ -70,17 +74,20 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
     `model` is a classifier or an entity tagger, or its folder. `unlabelled` is as `data` in
     `predict`; texts that the model has learned from are skipped. `out` gets the rows, with empty
     labels and the model's guess in a column of its own. Fill them in, and train on both files.
+    With a plain encoder for `model`, the rows are those that best cover the others.
     """
     check_data(options, options.unlabelled)
     if isinstance(model, Model):
         refuse_unused(options, options.given().keys() & {"device"}, "the model is loaded already")
     else:
         model = Model(model, device=options.device)
+    if model.task == "lm" and not model._is_decoder:
+        return _suggest_first(model, options)
     if model.task not in ("classify", "tag"):
         kind = "has learned no labels" if model.task == "lm" else f"is for {model.task}"
         raise InputError(
-            f"suggest needs a classifier or a tagger, and this model {kind}. "
-            "Label a few rows of each class, and train classify on them first."
+            f"suggest needs a classifier, a tagger or an encoder, and this model {kind}. "
+            "With no labels yet, give an encoder such as sentence-transformers/all-mpnet-base-v2."
         )
     out, reading = options.out, options.part(Reading)
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
@@ -96,11 +103,20 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
             chosen = [pick._replace(row=numbers[pick.item.record.where]) for pick in chosen]
         if out is not None:
             _save(suggesting.to_edit(task, chosen), out, add, Reading(), model.task)
-    return [{"row": it.row, "text": _text(it.item)} for it in chosen]
+    return [{"row": it.row, "text": text_of(it.item)} for it in chosen]
 
 
-def _text(item: Text | Tagged) -> str:
-    return item.raw if isinstance(item, Tagged) else item.text
+def _suggest_first(model: Model, options: Suggest) -> list[dict[str, Any]]:
+    out, most = options.out, max(MOST_TEXTS, SHORTLIST * options.count)
+    with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
+        pool = rereadable(options.unlabelled)
+        inbox = read_inbox(pool, options.part(Reading), "classify", most=most, paired=None)
+        encoder = Encoder(model._checkpoint.backbone, "classify")
+        chosen = suggesting.first_rows(inbox, encoder, options.count)
+        if out is not None:
+            rows = [row.source._replace(added={**row.source.added, GUESS: None}) for row in chosen]
+            _save(rows, out, add, Reading(), "classify")
+    return [{"row": row.number, "text": row.text} for row in chosen]
 
 
 def _save(

@@ -1,4 +1,4 @@
-"""The commands that improve the training data of a classifier or a tagger."""
+"""The commands that make and improve the training data of a classifier or a tagger."""
 
 from pathlib import Path
 from typing import Any
@@ -6,9 +6,21 @@ from typing import Any
 import foretell
 from foretell.cli.flags import Json, flags
 from foretell.cli.printing import print_json, print_table
-from foretell.options.calls import Review, Suggest
+from foretell.options.calls import Label, Review, Suggest
 
 _ROWS_PRINTED, _CHARACTERS_PRINTED = 20, 80
+
+
+@flags(Label)
+def label(unlabelled: Path, /, **options: Any) -> None:
+    """Label texts in a page that picks the most useful ones first.
+
+    It needs no classes to start with. Run it again to go on where you stopped.
+
+    Args:
+        unlabelled: A table, a folder of files, or a text file with one text on each line.
+    """
+    foretell.label(unlabelled, **options)
 
 
 @flags(Review)
@@ -46,7 +58,7 @@ def suggest(model: str, unlabelled: Path, /, *, json: Json = False, **options: A
     the labels, and train on your training data and that file together.
 
     Args:
-        model: The run folder of a classifier or an entity tagger.
+        model: The run of a classifier or an entity tagger, or with no labels yet, an encoder.
         unlabelled: A table, a folder of files, or a text file with one text on each line.
     """
     rows = foretell.suggest(model, unlabelled, **options)

@@ -1,12 +1,17 @@
-"""Which rows `suggest` picked. They are the hardest, so they are no sample of a user's texts."""
+"""Which rows `suggest` or `label` picked. They are no sample of a user's texts."""
 
 from typing import Any
 
-from foretell.files.columns import GUESS, Cells
+from foretell.files.columns import CHOSEN_BY, GUESS, Cells
+
+# How a row was chosen.
+BY_DIVERSITY, BY_UNCERTAINTY, AT_RANDOM = "diversity", "uncertainty", "random"
 
 
 def was_picked(cells: Cells) -> bool:
-    """Whether the row has the cells that `suggest` writes, also after `review` has written it."""
+    """Whether the row has the cells that mark a pick, also after `review` has written it."""
+    if cells.get(CHOSEN_BY) in (BY_DIVERSITY, BY_UNCERTAINTY):
+        return True
     if _is_filled(cells.get("doubt")):  # `review` has the same columns, and renames earlier ones
         number, guess = cells.get("input_row"), cells.get(f"input_{GUESS}")
     else:

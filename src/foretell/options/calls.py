@@ -90,3 +90,16 @@ class Review(Base, Rows, Pairs, Classes, Files, Placing, Progress):
 class Suggest(Rows, Pairs, Files, Placing, Progress):
     unlabelled: Source = field(kw_only=False)
     count: int = option("How many rows to pick.", 50, least=1)
+
+
+class Label(Text, Files, Placing, Progress):
+    out: PathName = option(
+        "The .csv, .tsv, .jsonl or .json file for the labels. Rows that are drawn at random go "
+        "beside it, with -test in the name.",
+        "labels.csv",
+    )
+    classes: Source | None = option("A file of classes, or of types of entity, to start with.")
+    task: Literal["classify", "tag"] = option("Give texts classes, or mark entities.", "classify")
+    base: PathName | None = option("The encoder. By default, the one that train would choose.")
+    port: int = option("The port, or 0 for any that is free.", 8000, least=0, most=65_535)
+    seed: int = option("Another seed draws other random rows.", 0, least=0)
