@@ -12,11 +12,12 @@ from foretell.installs import explaining_missing_packages as _explaining_missing
 from foretell.version import __version__ as __version__
 
 __all__ = ["calibrate", "compare", "distill", "download", "load", "review", "serve", "suggest"]
-__all__ += ["train"]
+__all__ += ["label", "train"]
 __all__ += ["Model", "Chooser", "Classifier", "LanguageModel", "Regressor", "Tagger"]
 __all__ += ["Attention", "Chat", "Generated", "InputError", "Score"]
 
 if TYPE_CHECKING:
+    from foretell.api.annotating import label
     from foretell.api.calibrating import calibrate
     from foretell.api.comparing import compare
     from foretell.api.data import download
@@ -37,6 +38,7 @@ else:
         "compare": "api.comparing",
         "distill": "api.distilling",
         "download": "api.data",
+        "label": "api.annotating",
         "load": "api.tasks",
         "review": "api.labels",
         "serve": "api.serving",
