@@ -377,6 +377,7 @@ REFUSED = {
             "foretell distill run --unlabelled new.jsonl",
             "foretell review new.jsonl",
             "foretell suggest run new.jsonl",
+            "foretell label new.jsonl --out labels.csv",
             "foretell generate run",
             "foretell chat run",
             "foretell score run --text a",

@@ -96,7 +96,7 @@ def model(request, tmp_path_factory):
         options = {"base": FIXTURES / "random-bert", "depth": 1, "steps": 30, "lr": 1e-2}
         foretell.train(task, rows, out=folder / "run", **options)
     foretell.load(folder / "run").export(folder / "export", format="onnx")
-    write_jsonl(folder / "rows.jsonl", rows)
+    write_jsonl(folder / "rows.jsonl", [row | {"half": at % 2} for at, row in enumerate(rows)])
     return folder
 
 
@@ -119,14 +119,19 @@ def test_an_export_gives_its_runs_answers(installed, model):
     assert_close(json.loads(run(installed.python, "-c", script, cwd=model).stdout), expected)
 
 
+def test_an_export_is_evaluated_as_its_run(installed, model):
+    flags = "--group-by", "half", "--report", "page.html", "--json"
+    done = run(installed.command, "eval", "export", "rows.jsonl", *flags, cwd=model)
+    found = json.loads(done.stdout)
+    expected = foretell.load(model / "run").evaluate(model / "rows.jsonl")
+    metrics = {name: value for name, value in expected.items() if isinstance(value, float)}
+    assert metrics and {name: found[name] for name in metrics} == pytest.approx(metrics, abs=1e-4)
+    assert len(found["groups"]) == 2 and "half" in (model / "page.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize("model", ["calibrated"], indirect=True)
-def test_an_export_is_evaluated_and_served_and_a_run_is_refused(installed, model):
-    flags = "--group-by", "label", "--report", "page.html", "--json"
-    found = json.loads(
-        run(installed.command, "eval", "export", "rows.jsonl", *flags, cwd=model).stdout
-    )
+def test_an_export_is_served_and_a_run_is_refused(installed, model):
     original = foretell.load(model / "run")
-    assert found["accuracy"] == original.evaluate(model / "rows.jsonl")["accuracy"]
     refusal = run(installed.command, "predict", "run", "rows.jsonl", status=2, cwd=model).stderr
     assert "run is a run folder, so it needs PyTorch, which foretell-runtime leaves out" in refusal
 
