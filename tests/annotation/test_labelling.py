@@ -280,7 +280,7 @@ def test_the_probe_is_scikit_learns_ridge(count):
     states, penalties = {row.text: vectors[row.key, None] for row in rows}, {}
     probe = ClassProbe(rows, {}, states, penalties)
     scaled, wanted = preprocessing.scale(vectors.double()), [row.names[0] for row in rows]
-    ridge = linear_model.RidgeClassifier(alpha=penalties[count.bit_length()]).fit(scaled, wanted)
+    ridge = linear_model.RidgeClassifier(alpha=penalties[count]).fit(scaled, wanted)
     expected = (ridge.decision_function(scaled) + 1) / 2
     assert probe.scores(vectors).numpy() == pytest.approx(expected, abs=2e-3)
 

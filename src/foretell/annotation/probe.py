@@ -18,12 +18,12 @@ from foretell.metrics.intervals import Values
 from foretell.tasks.ridge import least_error, standardised
 
 States = Mapping[str, Tensor]  # [U, W] by text
-Penalties = dict[int, float]  # by the number of digits, in binary, of the number of units
+Penalties = dict[int, float]  # by the number of units, rounded up
 
-_ENOUGH_FOR_PENALTY, _MOST_UNITS = 1500, 40_000
+_FEW, _ENOUGH_FOR_PENALTY, _MOST_UNITS = 64, 1500, 25_000
 _TEXTS_AT_ONCE = 256
 _SHARPNESS = 10  # turns a word's scores into log-probabilities
-_AGAINST_OUTSIDE = 0.15  # ridge shrinks towards the commonest tag, and so would miss entities
+_AGAINST_OUTSIDE = 0.3  # ridge shrinks towards the commonest tag, and so would miss entities
 
 
 class Probe(ABC):
@@ -31,10 +31,11 @@ class Probe(ABC):
     outputs: list[str]
 
     def _fit(self, states: Tensor, wanted: Tensor, penalties: Penalties) -> None:
-        """The penalty costs more than the fit, so it is chosen again only as the units double."""
+        """The penalty costs more than the fit, so past a few units it holds until they double."""
         states, wanted = states[-_MOST_UNITS:].float(), wanted[-_MOST_UNITS:]
         some = slice(_ENOUGH_FOR_PENALTY)
-        if (size := len(states[some]).bit_length()) not in penalties:
+        count = len(states[some])
+        if (size := count if count < _FEW else 2 ** count.bit_length()) not in penalties:
             penalties[size] = least_error(states[some], wanted[some], len(states)).penalty
         features, mean, deviation = standardised(states)
         average, penalty = wanted.mean(dim=0), penalties[size]
@@ -108,7 +109,7 @@ class EntityProbe(Probe):
         types = sorted({name for row in rows for name in row.names})
         self.outputs = ["O", *(f"{role}-{name}" for role in "BI" for name in types)]
         columns = {tag: at for at, tag in enumerate(self.outputs)}
-        rows = [row for row in rows if row.text.strip()]
+        rows = [row for row in rows if words_read(row.text)]
         tags = [columns[tag] for row in rows for tag in tags_for(row.spans, words_read(row.text))]
         wanted = torch.eye(len(columns))[tags]
         self._fit(torch.cat([states[row.text] for row in rows]), wanted, penalties)

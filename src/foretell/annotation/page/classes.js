@@ -22,7 +22,9 @@ function line({ name, count }) {
   };
   update();
   input.oninput = update;
-  button.onclick = () => button.type === "button" && act("remove", { name });
+  button.onclick = () => {
+    if (button.type === "button") act("remove", { name });
+  };
   const onsubmit = (event) => {
     event.preventDefault();
     if (input.value !== name) act("rename", { name, to: input.value });

@@ -1,8 +1,12 @@
 // Marking entities in one text. A mark is {first, last, type, isGuess}, counted in words.
 import { byId, make } from "./dom.js";
 
+const hues = new Map();
+
+// Each step of the golden angle lands far from the hues so far.
 export function hueOf(name) {
-  return [...name].reduce((hue, character) => (hue * 47 + character.codePointAt(0)) % 360, 11);
+  if (!hues.has(name)) hues.set(name, (40 + 137.5 * hues.size) % 360);
+  return hues.get(name);
 }
 
 export class Entities {
@@ -149,8 +153,9 @@ export class Entities {
       make("button", { ariaLabel, title: ariaLabel, onclick, tabIndex: -1 }, sign);
     element.className = mark.isGuess ? "guess" : "";
     element.style.setProperty("--hue", hueOf(mark.type));
-    element.append(make("small", {}, mark.type));
-    if (mark.isGuess) element.append(button("✓", "Accept", () => this.accept([mark])));
-    element.append(button("×", "Remove", () => this.change([mark], [])));
+    const end = make("bdi", {}, make("small", {}, mark.type));
+    if (mark.isGuess) end.append(button("✓", "Accept", () => this.accept([mark])));
+    end.append(button("×", "Remove", () => this.change([mark], [])));
+    element.append(end);
   }
 }

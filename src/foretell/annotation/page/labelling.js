@@ -47,6 +47,7 @@ function startDraft({ text }) {
   draft = isCurrent(saved) ? saved : { text, known, names: [], entities };
   if (!isTagging) byId("text").replaceChildren(text);
   byId("text").scrollTop = 0;
+  scrollTo(0, 0); // on a small screen, the choice may have been far below the text
   closeSearch();
 }
 
@@ -86,9 +87,12 @@ function drawChoices() {
 }
 
 function choice(name, at) {
-  const button = make("button", { onclick: () => choose(name) }, make("bdi", {}, name));
-  if (isTagging) button.prepend(make("span", { className: "swatch" }));
-  button.style.setProperty("--hue", hueOf(name));
+  const parts = name.split(/(?<=_)/).flatMap((part) => [part, make("wbr")]);
+  const button = make("button", { onclick: () => choose(name) }, make("bdi", {}, ...parts));
+  if (isTagging) {
+    button.prepend(make("span", { className: "swatch" }));
+    button.style.setProperty("--hue", hueOf(name));
+  }
   if (at < KEYS) {
     button.prepend(make("kbd", {}, at + 1));
     button.dataset.key = at + 1;

@@ -46,7 +46,10 @@ function curve(points) {
     make("h3", {}, `${metric} on ${counted(state.test, "random row")}`),
     make("p", { className: "figure" }, make("b", {}, percent(value)), range),
     plot(points, metric),
-    note("When the line has flattened, more labels add little. This is a quick model's score, and a trained one often does better."),
+    note(
+      "Once the line is flat and the band is narrow, more labels add little. " +
+        "This is a quick model's score; a trained one often does better.",
+    ),
   ];
 }
 
