@@ -1,10 +1,11 @@
-"""How fast a model predicts. --measure picks one of four comparisons.
+"""How fast a model predicts. --measure picks what is measured.
 
 peers   An encoder classifier in each precision, against its exports in ONNX Runtime. Every side
         starts from strings and has PyTorch's number of threads. ONNX Runtime gets the texts sorted
         by length, in fp32 at the better of two batch sizes. With --whole, transformers runs the
         same layers too, and the command's start and each precision's accuracy are measured.
 bulk    A tiny student on a list and on a file of texts that do not repeat, each in a fresh process.
+memory  What `predict_labels` adds on a list of short texts, and on one of long texts.
 uneven  One long text among 200 short ones, against the two apart.
 ways    Each way in, for any task, in CPU time.
 """
@@ -20,7 +21,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ from foretell.nn.precision import is_quick_at_bf16
 
 Side = Callable[[list[str]], np.ndarray]  # texts to probabilities
 PEER, ROUNDS, ALONE = "ONNX Runtime fp32", 3, 24
-LISTED = 200_000  # texts in the list of bulk
+LISTED = 200_000  # texts, for bulk and memory
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -130,12 +131,24 @@ def once(
     return {"seconds": time.perf_counter() - started} | result
 
 
+def as_lines(texts: Iterable[str], folder: Path) -> Path:
+    with (path := folder / "texts.jsonl").open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(text) + "\n" for text in texts)
+    return path
+
+
+def memory(given: argparse.Namespace, folder: Path) -> None:
+    texts = distinct_texts(given.data, LISTED)
+    for joined in 1, 30:
+        path = as_lines((" ".join(texts[at : at + joined]) for at in range(LISTED)), folder)
+        for run in filter(None, (given.run, given.export)):
+            added = once("foretell", run, path)["added"]
+            print(f"{run}, texts of {joined} messages: {added:.0f} MB added", flush=True)
+
+
 def bulk(given: argparse.Namespace, folder: Path) -> None:
     texts, count = distinct_texts(given.data, max(given.rows, LISTED)), LISTED
-    listed, long = folder / "texts.jsonl", folder / "long.jsonl"
-    listed.write_text("".join(json.dumps(text) + "\n" for text in texts[:count]))
-    with long.open("w") as file:
-        file.writelines(json.dumps(" ".join(texts[at : at + 30])) + "\n" for at in range(count))
+    listed = as_lines(texts[:count], folder)
     sides = {"Foretell": partial(once, "foretell", given.run, listed)}
     if given.export:
         sides["Its ONNX export"] = partial(once, "foretell", given.export, listed)
@@ -148,7 +161,6 @@ def bulk(given: argparse.Namespace, folder: Path) -> None:
         ]
         for name in sides
     }
-    results["Foretell, texts 30 times as long"] = once("foretell", given.run, long)
     if given.earlier:
         results["Earlier"] = once("foretell", given.run, listed, source=given.earlier)
     for name, result in results.items():
@@ -273,7 +285,7 @@ def peers(given: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (peers, bulk, uneven, ways)}
+    measures = {measure.__name__: measure for measure in (peers, bulk, memory, uneven, ways)}
     parser = harness.parser(__doc__)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("run", type=Path, help="a model that was trained on banking77")
@@ -281,7 +293,7 @@ def main() -> None:
     parser.add_argument("--texts", type=int, default=192, help="for peers and ways")
     parser.add_argument("--whole", action="store_true", help="which takes several minutes more")
     parser.add_argument("--rows", type=int, default=1_000_000, help="in the file of bulk")
-    parser.add_argument("--export", type=Path, help="the run's ONNX export, for bulk and uneven")
+    parser.add_argument("--export", type=Path, help="the run's ONNX export, to measure too")
     parser.add_argument("--earlier", type=Path, help="src/ of a release that can open the run")
     parser.add_argument("--model2vec", help="a Python that has model2vec")
     given = parser.parse_args()
