@@ -6,7 +6,7 @@ peers   An encoder classifier in each precision, against its exports in ONNX Run
         same layers too, and the command's start and each precision's accuracy are measured.
 bulk    A tiny student on a list and on a file of texts that do not repeat, each in a fresh process.
 memory  What `predict_labels` adds on a list of short texts, and on one of long texts.
-uneven  One long text among 200 short ones, against the two apart.
+uneven  One long text among 200 short ones, against the two apart, in CPU time.
 ways    Each way in, for any task, in CPU time.
 """
 
@@ -50,6 +50,12 @@ def seconds(work: Callable[[], object]) -> float:
 def in_turn(sides: dict[str, Callable[[], object]], rounds: int = ROUNDS) -> dict[str, float]:
     timings = [[seconds(work) for work in sides.values()] for _ in range(rounds)]
     return dict(zip(sides, map(statistics.median, zip(*timings, strict=True)), strict=True))
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
 
 
 def ours(model: foretell.Model) -> Side:
@@ -191,9 +197,12 @@ def uneven(given: argparse.Namespace, folder: Path) -> None:
         label = foretell.load(run, device="cpu").predict_labels
         label(short[:8])
         lists = {"short": short, "long": long, "together": short[:100] + long + short[100:]}
-        times = in_turn({name: partial(label, own) for name, own in lists.items()})
+        times = {
+            name: statistics.median(cpu_seconds(partial(label, own)) for _ in range(ROUNDS))
+            for name, own in lists.items()
+        }
         ratio = times["together"] / (times["short"] + times["long"])
-        print(run, {name: round(time, 4) for name, time in times.items()}, f"{ratio:.2f} times")
+        print(run, {name: round(spent, 4) for name, spent in times.items()}, f"{ratio:.2f} times")
 
 
 def ways(given: argparse.Namespace, folder: Path) -> None:
@@ -210,9 +219,7 @@ def ways(given: argparse.Namespace, folder: Path) -> None:
     def microseconds(rows: int, work: Callable[[], object]) -> str:
         times = []
         for _ in range(ROUNDS):
-            started = time.process_time()
-            work()
-            times.append(time.process_time() - started)
+            times.append(cpu_seconds(work))
             for written in folder.glob("out.*"):
                 written.unlink()
         return f"{1e6 * statistics.median(times) / rows:,.1f}"

@@ -15,6 +15,7 @@ from conftest import FIXTURES, colour_questions, colour_texts, prose, write_json
 
 import foretell
 from foretell import InputError
+from foretell.data.text.records import read_texts
 from foretell.options import Reading
 from foretell.predict import codec as codecs
 
@@ -152,6 +153,16 @@ def test_every_kind_of_frame_gives_the_same(models, kind):
     wanted = model.predict(rows)
     for source in sources:
         assert model.predict(source) == wanted, type(source)
+
+
+def test_a_generator_may_fill_one_dict_again_and_again():
+    row = {}
+    rows = (row.update(text=text) or row for text in "abc")
+    assert [text.parts for text in read_texts(rows, Reading(), labels=False)] == [
+        ("a",),
+        ("b",),
+        ("c",),
+    ]
 
 
 def test_an_arrow_table_with_one_name_twice_is_refused(models):

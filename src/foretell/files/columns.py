@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import pairwise
+from functools import lru_cache
+from itertools import chain, pairwise
 from typing import Any
 
 from foretell.checks import flag
@@ -31,7 +31,6 @@ _OPTIONS = {  # the option that names each field's columns
 }
 GUESS = "suggested_label"  # the column in which `suggest` and `review` write the model's answer
 CHOSEN_BY = "chosen_by"  # in which `label`, and `suggest` with no model, say how a row was chosen
-_FLAT = {str, int, float, bool, type(None)}
 _NOTE = "foretell --"  # starts the name of an empty column that holds a file's own column flags
 
 
@@ -72,29 +71,6 @@ class Field:
 
     def find(self, cells: Cells) -> list[Address]:
         """Return the field's columns, or none if it is not there."""
-        if not _FLAT.issuperset(map(type, cells.values())):
-            return self._find(cells)
-        return list(self._find_by_names(tuple(cells)))
-
-    @cached_property
-    def _find_by_names(self) -> Callable[[tuple[str, ...]], list[Address]]:
-        """In a row with nothing nested, the names alone decide, and the next row has the same."""
-        return lru_cache(maxsize=8)(lambda names: self._find(dict.fromkeys(names)))
-
-    def may_be_nested(self, columns: Cells) -> bool:
-        """Whether a dotted path could lead into one of these columns."""
-        groups = (
-            self.given,
-            *self.usual,
-            *(_noted(name, self.flag) for name in columns if is_note(name)),
-        )
-        paths = (name.split(".") for group in groups for name in group if "." in name)
-        return any(_key(path[0], columns) is not None for path in paths)
-
-    def usual_in(self, cells: Cells) -> Sequence[tuple[str, ...]]:
-        return self.usual
-
-    def _find(self, cells: Cells) -> list[Address]:
         noted = (group for name in cells if is_note(name) and (group := _noted(name, self.flag)))
         for group in [self.given] if self.given else (*noted, *self.usual_in(cells)):
             addresses = [address for name in group if (address := _address(name, cells))]
@@ -104,6 +80,15 @@ class Field:
             return []
         series = [name for name in cells if re.fullmatch(self.numbered, plain_name(name))]
         return [(name,) for name in sorted(series, key=_number_then_name)]
+
+    def usual_in(self, cells: Cells) -> Sequence[tuple[str, ...]]:
+        return self.usual
+
+    def may_be_nested(self, columns: Cells) -> bool:
+        """Whether a dotted path could lead into one of these columns."""
+        noted = (_noted(name, self.flag) for name in columns if is_note(name))
+        paths = (name for name in chain(self.given, *self.usual, *noted) if "." in name)
+        return any(_key(path.partition(".")[0], columns) is not None for path in paths)
 
     def missing(self, where: str, columns: Iterable[str]) -> InputError:
         names = list(columns)

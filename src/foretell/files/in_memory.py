@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from foretell.errors import InputError
-from foretell.files.by_column import MOST_ROWS, ByColumn, Table, located_in, tables_of
+from foretell.files.by_column import MOST_ROWS, ByColumn, Table, tables_of
 from foretell.files.parquet import naming_classes, with_names
 
 _GAPS = "None", "nan", "NaT", "<NA>"
@@ -23,26 +23,19 @@ def tables_in(source: Any) -> Iterator[Table]:
             cells: ByColumn = {name: _cells(column, start) for name, column in columns.items()}
             yield Table(cells, range(1, len(source) + 1)[start : start + MOST_ROWS], "Record ")
         return
-    items, stop = _items(source), 1
+    items, stop = plain_items(source), 1
     while some := list(islice(items, MOST_ROWS)):
         start, stop = stop, stop + len(some)
         if {str}.issuperset(map(type, some)):
             yield Table({"text": some}, range(start, stop), "Record ")
         else:
-            yield from tables_of(enumerate(map(_row, some), start), "Record ")
-
-
-def rows_of(source: Any) -> Iterator[Any]:
-    """Return each row as a dict of plain values. What cannot be a row is left as it is."""
-    if is_frame(source):
-        return (cells for _, cells in located_in(tables_in(source)))
-    return map(_row, _items(source))
+            rows = ({"text": row} if type(row) is str else row for row in some)
+            yield from tables_of(enumerate(rows, start), "Record ")
 
 
 def can_be_read_again(source: Any) -> bool:
-    return isinstance(source, Sequence) or any(
-        test(source) for test in (is_frame, _is_column, _is_dataset)
-    )
+    is_stored = is_frame(source) or _is_column(source) or _is_dataset(source)
+    return is_stored or isinstance(source, Sequence)
 
 
 def with_class_names(source: Any) -> Any:
@@ -53,7 +46,7 @@ def with_class_names(source: Any) -> Any:
     names = {column: dict(enumerate(it.names)) for column, it in kinds.items() if _has_names(it)}
     if not names:
         return naming_classes(source)
-    return [with_names(row, names) for row in rows_of(source)]
+    return [with_names(row, names) for row in plain_items(source)]
 
 
 def is_frame(source: Any) -> bool:
@@ -95,16 +88,17 @@ def plain_cells(cells: list[Any]) -> list[Any]:
     return cells if _PLAIN.issuperset(map(type, cells)) else list(map(_plain, cells))
 
 
-def _items(source: Any) -> Iterator[Any]:
+def plain_items(source: Any) -> Iterator[Any]:
+    """Return each row as a string, or as a dict of its own. What is no row is left as it is."""
     if isinstance(source, Mapping):
         if splits := [name for name, value in source.items() if _is_dataset(value)]:
             raise InputError(f"Give one split of the dataset, such as data[{splits[0]!r}].")
         raise InputError("Give a list of dicts, one for each record, not a single dict.")
-    if _is_column(source):
-        return chain.from_iterable(_cells(source, at) for at in range(0, len(source), MOST_ROWS))
+    if _is_column(column := source):
+        source = chain.from_iterable(_cells(column, at) for at in range(0, len(column), MOST_ROWS))
     if not isinstance(source, Iterable):
         raise InputError(f"The data must be a path or rows, not {type(source).__name__}.")
-    return iter(source)
+    return (item if type(item) is str else _row(item) for item in source)
 
 
 def _row(item: Any) -> Any:

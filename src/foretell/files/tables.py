@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from foretell.files.by_column import ByColumn, NoRecords, Table, by_column, loca
 from foretell.files.columns import Address, Cells, Field, is_note, value_at
 from foretell.files.delimited import delimited_tables
 from foretell.files.exports import rows_that_count
-from foretell.files.in_memory import can_be_read_again, rows_of, tables_in
+from foretell.files.in_memory import can_be_read_again, plain_items, tables_in
 from foretell.files.json_files import json_tables
 from foretell.files.label_studio import is_export, with_plain_columns
 from foretell.files.parquet import ParquetWithNames, parquet_tables
@@ -159,28 +160,39 @@ def with_fields(tables: Iterator[Table], fields: Sequence[Field], name: str) -> 
         given = (cells for _, cells, _ in rows)
         plain = tables_of((where, columns) for where, _, columns in rows)
         tables = (replace(table, exported=list(islice(given, len(table)))) for table in plain)
-    for table in tables:
-        for part, addresses in _resolved(table, fields):
-            found = {}
-            for field, its in zip(fields, addresses, strict=True):
-                if field.required and not field.sparse and not its:
-                    raise field.missing(part.where(0), map(str, part.columns))
-                found[field.name] = _columns_at(part, its)
-            count += len(part)
-            yield replace(part, fields=found, source=name)
+    for table, addresses in _resolved(tables, fields):
+        found = {}
+        for field, own in zip(fields, addresses, strict=True):
+            if field.required and not field.sparse and not own:
+                raise field.missing(table.where(0), map(str, table.columns))
+            found[field.name] = _columns_at(table, own)
+        count += len(table)
+        yield Table(table.columns, table.numbers, table.place, name, found, table.exported)
     used = ", ".join(column for columns in found.values() for column in columns)
     notify(f"Read {count:,} records from {name} (columns: {used}).")
 
 
-def _resolved(table: Table, fields: Sequence[Field]) -> Iterator[tuple[Table, list[list[Address]]]]:
+def _resolved(
+    tables: Iterable[Table], fields: Sequence[Field]
+) -> Iterator[tuple[Table, list[list[Address]]]]:
     """Yield each field's columns. Names decide, but a dotted path may differ from row to row."""
-    if not any(field.may_be_nested(table.columns) for field in fields):
-        yield table, [field.find(dict.fromkeys(table.columns)) for field in fields]
-        return
-    stop = 0
-    for found, run in groupby([field.find(row) for field in fields] for _, row in table.located()):
-        start, stop = stop, stop + len(list(run))
-        yield table[start:stop], found
+
+    def find(cells: Cells) -> list[list[Address]]:
+        return [field.find(cells) for field in fields]
+
+    @lru_cache
+    def by_names(*names: str) -> list[list[Address]] | None:
+        cells = dict.fromkeys(names)
+        return None if any(field.may_be_nested(cells) for field in fields) else find(cells)
+
+    for table in tables:
+        if (found := by_names(*table.columns)) is not None:
+            yield table, found
+            continue
+        stop = 0
+        for found, run in groupby(find(cells) for _, cells in table.located()):
+            start, stop = stop, stop + len(list(run))
+            yield table[start:stop], found
 
 
 def _columns_at(table: Table, addresses: list[Address]) -> ByColumn:
@@ -213,7 +225,7 @@ def line_records(file: TextFile, fields: Sequence[Field]) -> Iterator[Record]:
 
 
 def rereadable(source: Source) -> Source:
-    return source if as_path(source) or can_be_read_again(source) else list(rows_of(source))
+    return source if as_path(source) or can_be_read_again(source) else list(plain_items(source))
 
 
 def _tables(

@@ -38,7 +38,7 @@ def _as_value_error() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise _Unusable(error) from None
+        raise _Unusable(str(error)) from None
 
 
 class _NotPickled:
