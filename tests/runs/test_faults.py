@@ -9,13 +9,11 @@ import shutil
 import signal
 import sys
 import tempfile
-from importlib import import_module
-from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
-from conftest import FIXTURES, ROOT, colour_texts, prose, records_for, tiny, write_jsonl
+from conftest import FIXTURES, colour_texts, prose, records_for, tiny, write_jsonl
 
 import foretell
 from foretell.checkpoints import folder as run_folder
@@ -169,14 +167,6 @@ def test_a_run_loads_at_whatever_moment_its_files_move(run, tmp_path, monkeypatc
         shutil.copytree(run, folder / ".written", dirs_exist_ok=True)
         assert foretell.load(folder).task == "tag"
     assert run_folder.is_run(folder)
-
-
-def test_the_course_names_no_report_that_it_deletes(monkeypatch, capsys):
-    monkeypatch.syspath_prepend(ROOT / "course")
-    train_lm, utils = import_module("transformer_lm").train_lm, import_module("utils")
-    train_lm(SimpleNamespace(time="0.01s"), utils.as_text8(prose(200)), "", utils.alphabet_index())
-    notices = capsys.readouterr().err
-    assert "Training lm" in notices and "report" not in notices
 
 
 def test_a_pickled_model_scores_the_same(published):

@@ -138,7 +138,7 @@ class _TextEstimator(BaseEstimator):
         blank = [
             [cell is None or not tidied(str(cell)) for cell in cells] for cells in columns.values()
         ]
-        is_empty = np.array(blank, bool).all(axis=0)
+        is_empty = np.logical_and.reduce(np.array(blank, bool))
         if count := is_empty.sum():
             warn(f"{count:,} of {len(found):,} texts are empty, so they get the mean of y.")
         return found, is_empty
