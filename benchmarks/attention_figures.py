@@ -1,5 +1,6 @@
-"""Train the letter counters of docs/attention.md, print its tables and redraw its figures."""
+"""Train the course's models, print the tables of docs/attention.md and redraw the figures."""
 
+import math
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -20,6 +21,7 @@ from transformer import (  # noqa: E402
     draw_attention,
     train_classifier,
 )
+from transformer_lm import START, index_text, train_lm  # noqa: E402
 from utils import alphabet_index, read_lines  # noqa: E402
 
 LINE = "i like movies a lot "
@@ -83,6 +85,18 @@ def draw(path: Path, models: dict[str, Transformer]) -> None:
     figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
+@torch.no_grad()
+def draw_causal(path: Path, network: torch.nn.Module) -> None:
+    chunk = START + "i like movies a"
+    _, maps = network(index_text(chunk, alphabet_index()))
+    figure = Figure(figsize=(3.6 * len(maps), 3.7), layout="constrained")
+    for layer, axes in enumerate(figure.subplots(1, len(maps))):
+        (image := draw_attention(axes, chunk, maps[layer])).set_clim(0, 1)
+        axes.set_title(f"Layer {layer}")
+    figure.colorbar(image, ax=figure.axes, shrink=0.8)
+    figure.savefig(path, dpi=90, bbox_inches="tight")
+
+
 def main() -> None:
     folder = harness.parser(__doc__).parse_args().data / "course"
     train = read_lines(folder / "lettercounting-train.txt", LINE_LENGTH)
@@ -99,6 +113,9 @@ def main() -> None:
     print(f"The most that BEFORE allows without positions: {best_without_positions(dev):.2%}")
     for stem, names in FIGURES.items():
         draw(ROOT / "docs" / "figures" / f"{stem}.png", {name: models[name] for name in names})
+    (text,) = read_lines(folder / "text8-100k.txt")
+    language_model = train_lm(Namespace(time=math.inf), text, "", alphabet_index())
+    draw_causal(ROOT / "docs" / "figures" / "causal.png", language_model.network)
 
 
 if __name__ == "__main__":
