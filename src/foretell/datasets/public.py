@@ -1,4 +1,4 @@
-"""Public data sets, as files to train on. docs/public-data.md has the source of each checksum."""
+"""Public data sets, as files to train on."""
 
 import filecmp
 import json
@@ -71,6 +71,15 @@ def _unpack_shakespeare(download: Path, folder: Path) -> None:
     (folder / "valid.txt").write_bytes(text[cut:])
 
 
+# Where the sizes and checksums come from:
+# - text8: the size is in dmlc/gluon-nlp at 01122db, scripts/datasets/url_checksums. The checksum is
+#   the one that several unrelated GitHub projects pin for this address.
+# - WikiText and IMDB: huggingface/datasets at 040102f, in each set's dataset_infos.json. IMDB's
+#   address is the one in Keras's examples.
+# - Tiny Shakespeare: computed from a copy, and equal to what other GitHub projects pin.
+# WikiText's first address is gone (pytorch/text#2255), so it comes from its first author's mirror
+# (IST-DASLab/Quartet#11). The checksums are the originals'. That of wikitext-2-v1.zip is
+# unconfirmed for the mirror.
 SETS: dict[str, dict[Download, Unpack]] = {
     "text8": {
         Download(

@@ -47,6 +47,8 @@ class Int8Product:
     A few channels of a Transformer are far larger than the rest, and would leave the rest no
     precision. So both sides are first rotated alike, which spreads those channels out and leaves
     the product as it was (as in QuaRot; Ashkboos et al., 2024).
+
+    PyTorch has deprecated this kernel, but its other int8 kernels are slower on short inputs.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
@@ -57,7 +59,7 @@ class Int8Product:
             is_arm = platform.machine().lower() in ("arm64", "aarch64")
             if is_arm or torch.backends.quantized.engine == "none":
                 torch.backends.quantized.engine = "qnnpack"
-            with warnings.catch_warnings(action="ignore"):  # the newer kernels are slower
+            with warnings.catch_warnings(action="ignore"):
                 rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
                 self._packed = torch.ops.quantized.linear_prepack(rounded, None)
             self._product = torch.ops.quantized.linear_dynamic

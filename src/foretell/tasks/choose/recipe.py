@@ -20,6 +20,15 @@ from foretell.training.plan import Budget, Plan
 _BASE = "HuggingFaceTB/SmolLM2-360M"
 _TRAINED_WEIGHTS, _FEWEST_TRAINED = 50e6, 4  # of a decoder; and in layers
 
+# The recipe differs from OpenAI's code on purpose:
+# - Options share the context's dropout noise, since the context is computed once.
+# - New tokens start at the mean embedding, since random ones can swamp another base's softmax.
+# - Dropout is on each token's summed embedding, so no step touches the whole embedding table.
+# - An epoch's last, short batch is used, so no question is lost.
+# - The rate is taken at the middle of a step, or the first step's would be zero.
+# - A long context loses its start, since its end is what an option follows.
+# - The head has no bias, which would cancel between options.
+# - Fixed rules split the text, not ftfy and spaCy, so the tokens never depend on their versions.
 GPT1_PLAN = Plan(
     budget=Budget(epochs=3),
     batch_size=32,
