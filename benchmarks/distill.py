@@ -1,55 +1,43 @@
-"""Both students beside their teacher, model2vec and fastText: quality, size and speed from strings.
+"""A cascade and its students beside their teacher and the peers: accuracy and speed from strings.
 
-The peers need `model2vec[distill,train]` and `fasttext`. --teacher is the run for the first set;
-any other is trained here. What is in --work is used again, so a stopped benchmark can go on.
+`train` makes every model of a set in --work, and goes on from whatever is there. `time` has each
+label the test texts. `splits` tests the promise, `parity` compares the ways to run a cascade, and
+`chart` draws what `time` found. The peers need `model2vec[distill,train]` and `fasttext`.
 """
 
 import csv
 import gzip
 import json
 import random
+import shutil
 import time
-from itertools import cycle, islice
 from pathlib import Path
+from unittest import mock
 
 import harness
 import numpy as np
 import torch
 
 import foretell
+from foretell.analysis import agreement
 from foretell.data.tag.records import read_sequences
-from foretell.options import Reading
+from foretell.options import Framing, Reading
 from foretell.runs.learned import fingerprint
 from foretell.tasks.distill import recipe
 
-parser = harness.parser(__doc__)
-parser.add_argument("--teacher", type=Path)
-parser.add_argument(
-    "--sets", nargs="+", default=["banking77"], choices=["banking77", "sst2", "wnut17"]
-)
-parser.add_argument("--work", type=Path, default=Path("runs/distill-benchmark"))
-parser.add_argument("--sizes", nargs="*", default=["tiny", "small"])
-parser.add_argument("--peers", nargs="*", default=["fasttext", "model2vec"])
-parser.add_argument("--unlabelled", type=int, default=10_000, help="the most texts")
-parser.add_argument(
-    "--rows", type=int, default=1_000_000, help="to predict from a file; 0 for none"
-)
-parser.add_argument("--trial", type=int, help="try every path on so many test rows, with few steps")
-args = parser.parse_args()
-BUDGET = {"steps": 3} if args.trial else {}
+SETS = ["banking77", "sst2", "emotion", "wnut17", "mrpc"]
+AGREEMENT = 0.97
 
-# Times the calls alone, since importing and loading take the same seconds for any number of rows.
-STREAM = """
-import collections, foretell, json, sys, time
-model, began = foretell.load(sys.argv[1], device="cpu"), time.perf_counter()
-collections.deque(model.predict_each(sys.argv[2], out=sys.argv[3]), maxlen=0)
-print(json.dumps({"seconds": time.perf_counter() - began}))
-"""
-# A child's peak memory starts at its parent's, so a small process stands between.
-RELAY = """
-import json, runpy, sys
-print(json.dumps({"child": runpy.run_path(sys.argv[1])["run_python"]("-c", *sys.argv[2:])}))
-"""
+parser = harness.parser(__doc__)
+parser.add_argument("steps", nargs="+", choices=["train", "time", "splits", "parity", "chart"])
+parser.add_argument("--sets", nargs="+", default=SETS[:1], choices=SETS)
+parser.add_argument("--work", type=Path, default=Path("runs/distill-benchmark"))
+parser.add_argument("--peers", nargs="*", default=[], choices=["fasttext", "model2vec"])
+parser.add_argument("--exports", nargs="*", default=["fp32", "int8"], choices=["fp32", "int8"])
+parser.add_argument("--teacher-time", help="such as 2m; by default the teacher has no limit")
+parser.add_argument("--student-time", help="for all students together")
+parser.add_argument("--chart", type=Path, default=Path("docs/figures/cascade.png"))
+args = parser.parse_args()
 
 
 def rows_of(path):
@@ -58,151 +46,273 @@ def rows_of(path):
 
 def sentences_of(path):
     found = read_sequences(path, Reading(), labels=True)
-    return [{"tokens": it.units, "labels": it.labels} for it in found if it.units]
+    return [{"tokens": row.units, "labels": row.labels} for row in found if row.units]
+
+
+def pairs_of(path):
+    with path.open(encoding="utf-8-sig") as file:
+        rows = list(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE))[1:]
+    return [{"text": row[3], "text_pair": row[4], "label": row[0]} for row in rows]
 
 
 def data_of(name):
-    """Return the labelled rows, the test rows, and unlabelled ones that copy no labelled row."""
-    if name == "wnut17":  # it has no other text, so the teacher gets a part of the training file
-        rows = sentences_of(args.data / "wnut17/train.conll")
-        random.Random(0).shuffle(rows)
-        pool = [{"tokens": it["tokens"]} for it in rows[1000:]]
-        return rows[:1000], sentences_of(args.data / "wnut17/dev.conll"), pool
+    """Return the labelled rows, the test rows, and unlabelled ones that copy none of those."""
+    if name in ("wnut17", "mrpc"):  # with no other text, the teacher gets 1,000 training rows
+        read, train, test = {
+            "wnut17": (sentences_of, "wnut17/train.conll", "wnut17/dev.conll"),
+            "mrpc": (pairs_of, "glue/mrpc-train.txt", "glue/mrpc-test.txt"),
+        }[name]
+        random.Random(0).shuffle(rows := read(args.data / train))
+        return rows[:1000], read(args.data / test), list(map(unlabelled, rows[1000:]))
     folder = args.data / "few-labels" / name
-    train, valid, test = (rows_of(folder / f"{it}.jsonl") for it in ("train", "valid", "test"))
+    train, valid, test = (rows_of(folder / f"{part}.jsonl") for part in ("train", "valid", "test"))
+    if name == "emotion":
+        return train, test, list(map(unlabelled, valid))
     if name == "banking77":
-        texts = [it["text"] for it in rows_of(folder / "pool.jsonl")]
+        texts = [row["text"] for row in rows_of(folder / "pool.jsonl")]
     else:
         with gzip.open(args.data / "glue/sst2-train.tsv.gz", "rt", encoding="utf-8") as file:
             rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-            texts = [it["text"].strip() for it in rows]
+            texts = [row["text"].strip() for row in rows]
     random.Random(0).shuffle(texts)
-    barred = {fingerprint(it["text"]) for it in train + valid + test}
-    return train, test, [{"text": it} for it in texts if fingerprint(it) not in barred]
+    barred = {fingerprint(row["text"]) for row in train + valid + test}
+    texts = [text for text in texts if fingerprint(text) not in barred]
+    return train, test, texts[: 4000 if name == "sst2" else None]
 
 
-def label_once(path):
-    """Have every student share one labelling. Return the teacher's outputs by text."""
-    known = json.loads(path.read_text()) if path.exists() else {}
+def unlabelled(row):
+    own = {key: value for key, value in row.items() if not key.startswith("label")}
+    return own["text"] if list(own) == ["text"] else own
+
+
+def train(name, work):
+    rows, _, pool = data_of(name)
+    if not (work / "teacher").exists():
+        task = "tag" if name == "wnut17" else "classify"
+        foretell.train(task, rows, out=work / "teacher", time=args.teacher_time, progress=True)
+    if not (work / "search.npz").exists():
+        distil(rows, pool, work)
+    for model in "cascade", "teacher":
+        for precision in args.exports:
+            if not (folder := work / f"{model}-{precision}").exists():
+                foretell.load(work / model).export(folder, format="onnx", precision=precision)
+    if args.peers:  # they learn the labelled rows, and the teacher's label for every other text
+        known, labels = outputs_in(work), foretell.Model(work / "teacher").labels
+        rows = [(row["text"], str(row["label"])) for row in rows]
+        rows += [(text, labels[np.argmax(known[text])]) for text in pool if text in known]
+        for peer in args.peers:
+            if not (work / peer).exists():
+                PEERS[peer][0](*map(list, zip(*rows, strict=True)), work / peer)
+
+
+def outputs_in(work):
+    path = work / "outputs.json"
+    return json.loads(path.read_text("utf-8")) if path.exists() else {}
+
+
+def distil(rows, pool, work):
+    """Also keep the teacher's outputs, each student, and what the search knew of them."""
+    known, label, quickest = outputs_in(work), recipe.teacher_outputs, agreement.quickest
+    searched = {}
 
     def outputs(teacher, items):
-        if new := [it for it in items if it.text not in known]:
-            known.update(
-                (it.text, out.tolist()) for it, out in zip(new, LABEL(teacher, new), strict=True)
+        if new := [item for item in items if item.text not in known]:
+            for item, output in zip(new, label(teacher, new), strict=True):
+                known[item.text] = output.tolist()
+            (work / "outputs.json").write_text(json.dumps(known), "utf-8")
+        return [torch.tensor(known[item.text], dtype=torch.float64) for item in items]
+
+    def search(students, sample, target):
+        shutil.copytree(work / "cascade/.students", work, dirs_exist_ok=True)
+        searched.update(zip(agreement.Student._fields, zip(*students, strict=True), strict=True))
+        searched.update(sample._asdict())
+        return quickest(students, sample, target)
+
+    options = {"agreement": AGREEMENT, "time": args.student_time, "resume": True, "progress": True}
+    with mock.patch.object(recipe, "teacher_outputs", outputs):
+        with mock.patch.object(agreement, "quickest", search):
+            model = foretell.distill(
+                work / "teacher", rows, unlabelled=pool, out=work / "cascade", **options
             )
-            path.write_text(json.dumps(known))
-        return [torch.tensor(known[it.text], dtype=torch.float64) for it in items]
-
-    recipe.teacher_outputs = outputs
-    return known
+    np.savez(work / "search.npz", **searched)
+    harness.show(work.name, model.summary, "cascade", "seconds")
 
 
-def speed(predict, inputs):
-    """Return the texts a second, at the best of up to three passes in about five seconds."""
-    predict(inputs[:20])
-    times = []
-    while len(times) < 3 and sum(times) < 5:
-        began = time.perf_counter()
-        predict(inputs)
-        times.append(time.perf_counter() - began)
-    return len(inputs) / min(times)
+def plain(text):
+    spaced = (mark if mark.isalnum() else f" {mark} " for mark in text.lower())
+    return " ".join("".join(spaced).split())
 
 
-def megabytes(folder):
-    return sum(it.stat().st_size for it in folder.iterdir()) / 1e6
-
-
-def fasttext(texts, labels, work):
+def train_fasttext(texts, labels, path):
     """Its defaults suit large data. These settings are its tutorial's, with character n-grams."""
     import fasttext
 
-    def plain(text):
-        return " ".join("".join(it if it.isalnum() else f" {it} " for it in text.lower()).split())
-
     lines = [f"__label__{label} {plain(text)}\n" for text, label in zip(texts, labels, strict=True)]
     random.Random(0).shuffle(lines)
-    (path := work / "fasttext.txt").write_text("".join(lines), "utf-8")
+    (source := path.with_suffix(".txt")).write_text("".join(lines), "utf-8")
     settings = {"lr": 1.0, "wordNgrams": 2, "minn": 3, "maxn": 5, "bucket": 200_000, "dim": 50}
-    epochs = 1 if args.trial else max(25, 200_000 // len(lines))
-    model = fasttext.train_supervised(str(path), epoch=epochs, thread=1, verbose=0, **settings)
-
-    def predict(texts):
-        return [it[0].removeprefix("__label__") for it in model.predict(list(map(plain, texts)))[0]]
-
-    return predict, model.get_input_matrix().nbytes / 1e6
+    settings |= {"epoch": max(25, 200_000 // len(lines)), "thread": 1, "verbose": 0}
+    fasttext.train_supervised(str(source), **settings).save_model(str(path))
 
 
-def model2vec(texts, labels, work):
-    from model2vec import StaticModel
+def load_fasttext(path):
+    import fasttext
+
+    model = fasttext.load_model(str(path))
+    return lambda texts: [
+        labels[0].removeprefix("__label__") for labels in model.predict(list(map(plain, texts)))[0]
+    ]
+
+
+def train_model2vec(texts, labels, path):
     from model2vec.distill import distill
     from model2vec.train import StaticModelForClassification
 
-    if not (folder := args.work / "static").exists():
-        distill(recipe.ENGLISH, device="cpu").save_pretrained(folder)
-    model = StaticModelForClassification.from_static_model(
-        model=StaticModel.from_pretrained(folder)
+    static = distill(recipe.ENGLISH, device="cpu")
+    model = StaticModelForClassification.from_static_model(model=static)
+    model.fit(texts, labels, device="cpu").to_pipeline().save_pretrained(str(path))
+
+
+def load_model2vec(path):
+    from model2vec.inference import StaticModelPipeline
+
+    return StaticModelPipeline.from_pretrained(str(path)).predict
+
+
+PEERS = {
+    "fasttext": (train_fasttext, load_fasttext),
+    "model2vec": (train_model2vec, load_model2vec),
+}
+
+
+def timed(predict, inputs):
+    """Return the labels, and the texts a second at the best of up to five passes in 3 seconds."""
+    predict(inputs[:20])
+    times = []
+    while len(times) < 5 and sum(times) < 3:
+        began = time.perf_counter()
+        labels = predict(inputs)
+        times.append(time.perf_counter() - began)
+    return list(labels), len(inputs) / min(times)
+
+
+def score(labels, test):
+    """Return the accuracy, or for tags the entity F1."""
+    if "tokens" not in test[0]:
+        return np.mean(np.array(labels) == [str(row["label"]) for row in test])
+    from foretell.data.tag.entities import entities
+
+    found, wanted = (
+        {(row, entity) for row, tags in enumerate(side) for entity in entities(tags)}
+        for side in (labels, [row["labels"] for row in test])
     )
-    model = model.fit(texts, labels, device="cpu", max_epochs=1 if args.trial else -1).to_pipeline()
-    return model.predict, model.model.embedding.nbytes / 1e6
+    return 2 * len(found & wanted) / (len(found) + len(wanted))
 
 
-def from_a_file(folder, texts, work):
-    """Memory is flat if ten times the rows take no more of it."""
-    some = list(islice(cycle(texts), min(args.rows, 50_000)))
-    in_memory = speed(foretell.load(folder, device="cpu").predict, some)
-    for count in args.rows // 10, args.rows:
-        with (source := work / "rows.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([it] for it in ["text", *islice(cycle(texts), count)])
-        (out := work / "predicted.csv").unlink(missing_ok=True)
-        result = harness.run_python("-c", RELAY, harness.__file__, STREAM, folder, source, out)
-        result = result["child"]
-        out.unlink()
-        rate = count / result["seconds"]
-        result |= {"rows": count, "texts_per_second": rate, "of_a_list_in_memory": rate / in_memory}
-        harness.show("tiny, predict --out", result, *result)
+def measure(name, work):
+    """Speeds and agreements are against the teacher's fp32 export in ONNX Runtime."""
+    test, results, teachers = data_of(name)[1], {}, None
+    inputs = list(map(unlabelled, test))
+    names = ["teacher-fp32", "teacher-int8", "cascade", "cascade-fp32", "cascade-int8"]
+    names += ["teacher", "tiny", "small", "medium", *args.peers] if name == "banking77" else []
+    for model in (model for model in names if (work / model).exists()):
+        if model in PEERS:
+            predict = PEERS[model][1](work / model)
+        else:
+            predict = foretell.load(work / model, device="cpu").predict_labels
+        labels, speed = timed(predict, inputs)
+        teachers = teachers or labels
+        same = [ours == theirs for ours, theirs in zip(labels, teachers, strict=True)]
+        own = results[model] = {"score": score(labels, test), "agreement": np.mean(same)}
+        own["texts_per_second"] = speed
+        own["times"] = speed / results["teacher-fp32"]["texts_per_second"]
+        if model == "cascade-int8":
+            answers = foretell.load(work / model).predict(inputs)
+            own["passed_on"] = np.mean(["passed_on" in answer for answer in answers])
+        harness.show(f"{name} {model}", {key: round(own[key], 4) for key in own}, *own)
+    (work / "results.json").write_text(json.dumps(results))
 
 
-def measure(name, teacher):
-    (work := args.work / name).mkdir(parents=True, exist_ok=True)
-    train, test, pool = data_of(name)
-    test, pool, tags = test[: args.trial], pool[: args.unlabelled], name == "wnut17"
-    metric, known = "entity_f1" if tags else "accuracy", label_once(work / "labels.json")
-    inputs = [{"tokens": it["tokens"]} if tags else it["text"] for it in test]
-    if teacher is None:
-        teacher, task = work / "teacher", "tag" if tags else "classify"
-        quick = {"base": recipe.ENGLISH, "depth": 1, **BUDGET} if args.trial else {}
-        foretell.train(task, train, out=teacher, resume=True, device="cpu", progress=True, **quick)
-    model = foretell.load(teacher, device="cpu")
-    slowest = speed(model.predict, random.Random(0).sample(inputs, min(300, len(inputs))))
-
-    def show(who, figures, size, rate):
-        found = {it: figures.get(it) for it in (metric, f"{metric}_interval", "agreement")}
-        found |= {"mb": size, "texts_per_second": rate, "times_the_teacher": rate / slowest}
-        harness.show(f"{name} {who}", found, *(it for it in found if found[it] is not None))
-
-    if not (scored := work / "teacher.json").exists():
-        scored.write_text(json.dumps(model.evaluate(test)))
-    show("teacher", json.loads(scored.read_text()), megabytes(teacher), slowest)
-    for size in (it for it in args.sizes if not (tags and it == "tiny")):
-        options = {"size": size, "out": work / size, "resume": True, "device": "cpu", **BUDGET}
-        foretell.distill(model, train, unlabelled=pool, progress=True, **options)
-        student = foretell.load(work / size, device="cpu")
-        figures = student.evaluate(test) | {"agreement": student.summary["valid"]["agreement"]}
-        show(size, figures, megabytes(work / size), speed(student.predict, inputs))
-    if tags:
-        return
-
-    own = [(it["text"], str(it["label"])) for it in train]
-    taught = [(text, model.summary["labels"][np.argmax(it)]) for text, it in known.items()]
-    for peer in args.peers:
-        for rows, which in (own, "labelled rows"), (own + taught, "the teacher's labels too"):
-            predict, size = globals()[peer](*map(list, zip(*rows, strict=True)), work)
-            right = np.mean(np.array(predict(inputs)) == [str(it["label"]) for it in test])
-            show(f"{peer}, {which}", {metric: right}, size, speed(predict, inputs))
-    if name == "banking77" and args.rows and "tiny" in args.sizes:
-        from_a_file(work / "tiny", inputs, work)
+def splits(name, work):
+    """Split the texts that no student has learned anew: some choose, some test, the rest judge."""
+    stored, kept, agreements = np.load(work / "search.npz"), 0, []
+    students = [*map(agreement.Student, *(stored[field] for field in agreement.Student._fields))]
+    rows, keys, is_new = stored["rows"], stored["keys"], stored["chooses"] | stored["tests"]
+    for seed in range(100):
+        order = np.random.default_rng(seed).permutation(np.unique(keys[is_new]))
+        parts = np.split(order, [len(order) // 6, len(order) // 2])
+        chooses, tests, rest = (np.isin(keys, part) for part in parts)
+        seen = [
+            student._replace(margins=student.margins[~rest], agrees=student.agrees[~rest])
+            for student in students
+        ]
+        sample = agreement.Sample(*(values[~rest] for values in (rows, keys, chooses, tests)))
+        found, same = agreement.quickest(seen, sample, AGREEMENT), np.ones(len(rows), bool)
+        for stage, least in [*zip(found.students, [*found.margins, -np.inf], strict=False)][::-1]:
+            own = next(student for student in students if student.name == stage.name)
+            same = np.where(own.margins >= least, own.agrees, same)
+        agreements.append(np.average(same[rest], weights=rows[rest]))
+        kept += int(agreements[-1] >= AGREEMENT)
+    result = {"kept": kept, "mean": np.mean(agreements), "texts": list(map(len, parts))}
+    harness.show(f"{name} splits", result, *result)
 
 
-LABEL = recipe.teacher_outputs
-for number, name in enumerate(args.sets):
-    measure(name, None if number else args.teacher)
+def parity(name, work):
+    """Count the labels, of 500 texts, that differ from those of the run in one batch."""
+    from fastapi.testclient import TestClient
+
+    from foretell.server.routes import application
+
+    texts, wanted = list(map(unlabelled, data_of(name)[1]))[:500], None
+    for folder in "cascade", "cascade-fp32", "cascade-int8":
+        model = foretell.load(work / folder)
+        with TestClient(application(model._predictor(model.task, Framing()), "")) as client:
+            ways = {
+                "predict": model.predict,
+                "serve": lambda some: client.post("/predict", json={"texts": some}).json(),  # noqa: B023
+            }
+            for way, predict in ways.items():
+                for size in len(texts), 1:
+                    batches = (texts[at : at + size] for at in range(0, len(texts), size))
+                    answers = [answer for batch in batches for answer in predict(batch)]
+                    labels = [answer.get("label", answer.get("labels")) for answer in answers]
+                    wanted = wanted or labels
+                    differ = sum(a != b for a, b in zip(labels, wanted, strict=True))
+                    print(name, folder, way, f"{size} at once: {differ} differ", flush=True)
+
+
+def chart(name, work):
+    from matplotlib import pyplot
+
+    ours, peers = "#1f5fa8", "#7a7a7a"
+    points = {  # each model's label and colour, and where the label lies
+        "teacher": ("teacher", ours, (0, 9), "center"),
+        "teacher-fp32": ("ONNX Runtime", peers, (0, -15), "center"),
+        "teacher-int8": ("ONNX Runtime, int8", peers, (0, 9), "center"),
+        "cascade-fp32": ("cascade", "#c8501e", (0, -15), "center"),
+        "cascade-int8": ("cascade, int8", "#c8501e", (0, 9), "center"),
+        "small": ("small", ours, (0, -15), "center"),
+        "tiny": ("tiny", ours, (0, 9), "center"),
+        "model2vec": ("model2vec", peers, (0, 9), "center"),
+        "fasttext": ("fastText", peers, (0, 9), "center"),
+    }
+    results = json.loads((work / "results.json").read_text())
+    figure, axes = pyplot.subplots(figsize=(7.5, 4), layout="constrained")
+    for model, (label, colour, offset, side) in points.items():
+        if own := results.get(model):
+            place = own["texts_per_second"], 100 * own["score"]
+            axes.plot(*place, "o", color=colour)
+            axes.annotate(label, place, offset, textcoords="offset points", ha=side, color=colour)
+    axes.set(xscale="log", xlabel="Texts a second, on two cores", ylabel="Test accuracy (%)")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.margins(0.1, 0.15)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(args.chart, dpi=110)
+
+
+STEPS = {"train": train, "time": measure, "splits": splits, "parity": parity, "chart": chart}
+for name in args.sets:
+    (args.work / name).mkdir(parents=True, exist_ok=True)
+    for step in args.steps:
+        STEPS[step](name, args.work / name)
