@@ -39,6 +39,7 @@ class Decisions:
     punctuation_counts: bool = True  # whether texts that differ only in it are different texts
     scores_picked: bool = False  # whether rows from `suggest` may be held out
     count_order: int = 0  # of the n-grams that a language model may be mixed with; 0 for none
+    matches_logits: bool = False  # whether a student learns its teacher's logits too
 
 
 @dataclass(frozen=True)

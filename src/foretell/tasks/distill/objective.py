@@ -18,7 +18,7 @@ from foretell.predict.tag_mistakes import worst_mistakes
 from foretell.tasks.tag.model import Tagging
 from foretell.tasks.temperature import fit_temperature
 from foretell.tasks.text.model import TextModel
-from foretell.tasks.text.targets import Number, SeveralLabels
+from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
 from foretell.training.objective import Objective
 
 _AGREEMENT = {  # by the first of these that a prediction has
@@ -34,6 +34,7 @@ class Lesson(NamedTuple):
     example: Any  # as the student encodes it
     wanted: Tensor  # [U, C] probabilities, or a number in standard deviations
     answer: Any = None  # the teacher's prediction, if this text is held out
+    logits: Tensor | None = None  # [C] the teacher's, less their mean, if the student matches them
 
     @property
     def size(self) -> int:
@@ -45,11 +46,12 @@ class Distilling(Objective[Lesson]):
 
     metric = "agreement"
 
-    def __init__(self, student: TextModel | Tagging) -> None:
+    def __init__(self, student: TextModel | Tagging, *, matches_logits: bool) -> None:
         super().__init__(student.backbone)
         self.name, self.head = student.name, student.head
         self.student: Any = student
         self._target: Any = getattr(student, "target", None)  # a tagger has none
+        self._matches_logits = matches_logits and isinstance(self._target, OneClass)
 
     def labelled(self, example: Any) -> Lesson:
         if self._target:
@@ -58,15 +60,19 @@ class Distilling(Objective[Lesson]):
 
     def taught(self, example: Any, output: Tensor, teacher: Any) -> Lesson:
         """A teacher's calibrated probabilities say more than its label (Hinton et al., 2015)."""
+        logits = None
+        if self._matches_logits:
+            logits = (output - output.mean()).float() / float(teacher.target.temperature)
         if not self._target:
             output = output.softmax(dim=1)
         elif not isinstance(self._target, Number):
             output = torch.from_numpy(teacher.target.scores(output.numpy()))
-        return Lesson(example, torch.atleast_2d(output).float())
+        return Lesson(example, torch.atleast_2d(output).float(), logits=logits)
 
     def forward(self, lessons: Sequence[Lesson]) -> Losses:
         outputs, _ = self.student.outputs([it.example for it in lessons])
-        return {"loss": self._loss(*_stacked(outputs, lessons))}
+        stacked, wanted = _stacked(outputs, lessons)
+        return {"loss": self._loss(stacked, wanted) + _logit_error(stacked, lessons)}
 
     def _loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
         if self._target:
@@ -161,6 +167,16 @@ def _disagreements(
         for item, teachers, students in rows
         if teachers != students
     ]
+
+
+def _logit_error(outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor | float:
+    """Logits also say how the teacher ranks the classes whose probabilities are all near 0."""
+    wanted = {at: lesson.logits for at, lesson in enumerate(lessons) if lesson.logits is not None}
+    if not wanted:
+        return 0.0
+    own = outputs[list(wanted)]  # [texts, C]
+    errors = own - own.mean(dim=1, keepdim=True) - torch.stack(list(wanted.values())).to(own)
+    return errors.square().mean(dim=1).sum()
 
 
 def _stacked(outputs: Sequence[Tensor], lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:

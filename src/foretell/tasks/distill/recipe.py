@@ -90,8 +90,9 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
         student, base, decisions = restored(stored), stored.origin.base, stored.origin.decisions
     else:
         student, (base, reason) = _new_student(teacher, [it.text for it in items], options)
-        decisions = Decisions(base_reason=reason)
-    task, examples = Distilling(student), student.encode(items)
+        decisions = Decisions(base_reason=reason, matches_logits=True)
+    task = Distilling(student, matches_logits=decisions.matches_logits)
+    examples = student.encode(items)
     given = list(map(task.labelled, student.encode_quietly(labelled)))
 
     def taught(outputs: Sequence[Tensor]) -> list[Lesson]:

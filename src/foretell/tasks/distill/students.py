@@ -101,10 +101,13 @@ def plan_for(backbone: Backbone, tokens: int) -> Plan:
         return Budget(epochs=int(np.clip(round(enough_tokens / tokens), least, most)))
 
     if backbone.depth:
+        # A small student's agreement was still rising at 700,000 tokens. A deeper one starts with
+        # more of what its base knows, so it needs less training, and has more to lose.
+        is_small = backbone.depth <= _LAYERS["small"]
         return Plan(
-            budget=epochs(1_000_000, 2, 10),  # agreement was still rising at 700,000
+            budget=epochs(1_000_000, 2, 10) if is_small else epochs(500_000, 2, 6),
             batch_size=32,
-            lr=4e-4 * 384 / max(384, backbone.transformer.config.width),
+            lr=(4e-4 if is_small else 2e-4) * 384 / max(384, backbone.transformer.config.width),
             head_lr_multiple=10,  # the head starts from nothing
             checks=4,
             group_by_length=True,
