@@ -51,7 +51,7 @@ class Distilling(Objective[Lesson]):
         self.name, self.head = student.name, student.head
         self.student: Any = student
         self._target: Any = getattr(student, "target", None)  # a tagger has none
-        self._matches_logits = matches_logits and isinstance(self._target, OneClass)
+        self.matches_logits = matches_logits and isinstance(self._target, OneClass)
 
     def labelled(self, example: Any) -> Lesson:
         if self._target:
@@ -60,14 +60,17 @@ class Distilling(Objective[Lesson]):
 
     def taught(self, example: Any, output: Tensor, teacher: Any) -> Lesson:
         """A teacher's calibrated probabilities say more than its label (Hinton et al., 2015)."""
-        logits = None
-        if self._matches_logits:
-            logits = (output - output.mean()).float() / float(teacher.target.temperature)
+        logits = _centred(output, teacher) if self.matches_logits else None
         if not self._target:
             output = output.softmax(dim=1)
         elif not isinstance(self._target, Number):
             output = torch.from_numpy(teacher.target.scores(output.numpy()))
         return Lesson(example, torch.atleast_2d(output).float(), logits=logits)
+
+    def with_logits(self, labelled: Lesson, output: Tensor, teacher: Any) -> Lesson:
+        """Without these, unlabelled texts of some classes would drown the rows of the others."""
+        agrees = output.argmax() == labelled.wanted.argmax()
+        return labelled._replace(logits=_centred(output, teacher)) if agrees else labelled
 
     def forward(self, lessons: Sequence[Lesson]) -> Losses:
         outputs, _ = self.student.outputs([it.example for it in lessons])
@@ -167,6 +170,10 @@ def _disagreements(
         for item, teachers, students in rows
         if teachers != students
     ]
+
+
+def _centred(output: Tensor, teacher: Any) -> Tensor:
+    return (output - output.mean()).float() / float(teacher.target.temperature)
 
 
 def _logit_error(outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor | float:

@@ -105,6 +105,9 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
         sample = taught(source.outputs(items[:first]))
         require_classes_taught(teacher, sample, given, name_of(options.unlabelled))
     lessons, held_items = taught(source.outputs(items)), [items[at] for at in held]
+    if task.matches_logits:
+        pairs = zip(given, source.outputs(labelled), strict=True)
+        given = [task.with_logits(*pair, teacher) for pair in pairs]
     train = [*(lessons[at] for at in kept), *given]
     valid = [
         lessons[at]._replace(answer=answer)
