@@ -52,7 +52,7 @@ def main() -> None:
         from foretell.cli import main as command
 
         command(given.words)
-        print(json.dumps({"peak": megabytes("VmHWM")}))
+        print(json.dumps({"peak": megabytes("VmHWM"), "cpu": time.process_time()}))
         return
     run, file = given.words
     label = (in_foretell if given.side == "foretell" else in_model2vec)(run)

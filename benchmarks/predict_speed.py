@@ -178,7 +178,9 @@ def bulk(given: argparse.Namespace, folder: Path) -> None:
             csv.writer(file).writerows([("id", "text"), *enumerate(texts[:rows])])
         result = once("command", "predict", run, data, "--out", folder / "out.csv", *flags, **more)
         (folder / "out.csv").unlink()
-        figures = f"{result['seconds']:.1f} s, peak {result['peak']:.0f} MB"
+        figures = (
+            f"{result['seconds']:.1f} s, {result['cpu']:.1f} s of CPU, peak {result['peak']:.0f} MB"
+        )
         print(f"File of {rows:,} rows, {name}: {figures}", flush=True)
 
     command("--top-k 1", given.rows // 10, "--top-k", 1)

@@ -158,7 +158,7 @@ def _split(
         line = first_line
         try:
             for cells in reader:
-                if any(map(str.strip, cells)) or (cells == [""] and keep_empty):
+                if "".join(cells).strip() or (cells == [""] and keep_empty):
                     yield line, cells
                 line = first_line + reader.line_num
         except _own_csv().Error as error:

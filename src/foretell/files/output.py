@@ -6,7 +6,7 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby, repeat
 from types import NoneType, SimpleNamespace
@@ -142,12 +142,12 @@ class _Delimited:
         self._names |= dict.fromkeys(block)
         self._widths.append(max(1, len(self._names)))
         columns = [block.get(name) or [None] * rows for name in self._names]
-        parts = [
-            _numbers(list(run), self._delimiter) if are_floats else self._quoted(list(run))
-            for are_floats, run in groupby(columns if rows else (), _are_floats)
-        ]
+        parts: list[Iterable[str]] = []
+        for are_floats, run in groupby(columns if rows else (), _are_floats):
+            some = list(run)
+            parts += [_numbers(some, self._delimiter)] if are_floats else map(self._cells, some)
         lines = map(self._delimiter.join, zip(*parts or [[""] * rows], strict=True))
-        return b"".join([line.encode(errors=_ESCAPED) + _BETWEEN_LINES for line in lines])
+        return _BETWEEN_LINES.join([line.encode("utf-8", _ESCAPED) for line in [*lines, ""]])
 
     def write(self, blocks: Blocks, file: IO[bytes]) -> None:
         if self._guarded:
@@ -155,7 +155,7 @@ class _Delimited:
                 f"{self._guarded:,} cells would run as formulas in a spreadsheet, so they start "
                 "with an apostrophe. A .jsonl file keeps them as they are."
             )
-        header = "".join(self._quoted([[name] for name in self._names])) + "\r\n"
+        header = self._delimiter.join(self._cells(list(self._names))) + "\r\n"
         # Excel takes a CSV file for UTF-8 only after a byte-order mark.
         file.write(header.encode("utf-8-sig" if self._delimiter == "," else "utf-8", _ESCAPED))
         for block, width in zip(blocks(), self._widths, strict=True):
@@ -165,29 +165,32 @@ class _Delimited:
             else:  # a blank line would be no row
                 file.writelines((line or b'""') + end for line in block.split(_BETWEEN_LINES)[:-1])
 
-    def _quoted(self, columns: list[Sequence[Any]]) -> list[str]:
-        """Return each row's cells of these columns, as the csv module writes them."""
+    def _cells(self, column: Sequence[Any]) -> Iterable[str]:
+        """Most cells are written as they are. The csv module quotes the others."""
+        are_texts = {str}.issuperset(map(type, column))
+        texts = column if are_texts else [as_text(value) or "" for value in column]
+        distinct, delimiter = set(texts), self._delimiter
+        if any(map(_FORMULA.match, distinct)):
+            texts = list(map(self._guard, texts, column))
+            distinct = set(texts)
+        special = [
+            text
+            for text in distinct
+            if delimiter in text or '"' in text or "\n" in text or "\r" in text
+        ]
         lines: list[str] = []
-        writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=self._delimiter)
-        writer.writerows(zip(*map(self._as_text, columns), strict=True))
-        return ["" if line == '""\r\n' else line[:-2] for line in lines]
+        csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter).writerows(zip(special))
+        quoted = {
+            text: line.removesuffix("\r\n") for text, line in zip(special, lines, strict=True)
+        }
+        return map(quoted.get, texts, texts) if quoted else texts
 
-    def _as_text(self, column: Sequence[Any]) -> Sequence[Any]:
+    def _guard(self, text: str, value: Any) -> str:
         """An apostrophe in front keeps a spreadsheet from running text as a formula."""
-        kinds = set(map(type, column)) - {NoneType}
-        if kinds <= {int, bool}:
-            return column
-        texts = column if kinds == {str} else list(map(as_text, column))
-        if not any(map(_FORMULA.match, filter(None, texts))):
-            return texts
-        risky = [
-            is_formula(text) and not isinstance(cell, float)
-            for text, cell in zip(texts, column, strict=True)
-        ]
-        self._guarded += sum(risky)
-        return [
-            f"'{text}" if is_risky else text for text, is_risky in zip(texts, risky, strict=True)
-        ]
+        if isinstance(value, float) or not is_formula(text):
+            return text
+        self._guarded += 1
+        return f"'{text}"
 
 
 class _Json:

@@ -19,6 +19,7 @@ from foretell.metrics.scores import Flags
 from foretell.predict.arrays import Objects, sigmoid, softmax
 from foretell.predict.gate import Gate
 from foretell.predict.results import Entity, WordEffect
+from foretell.tokens.ragged import Ids
 
 AddedColumns = dict[str, list[Any]]  # a value for every row, or UNSET where a row lacks it
 
@@ -102,6 +103,10 @@ class ClassAnswers(Answers):
     def probabilities(self) -> Values:
         """Each class's probability [N, C]."""
 
+    @cached_property
+    def _best(self) -> Ids:
+        return self._logits.argmax(axis=1)  # [N]
+
     def _listed(self, values: NDArray[Any]) -> list[Any]:
         """Return values [N] as a list, with None for the rows with no text."""
         if self._is_empty.any():
@@ -111,7 +116,7 @@ class ClassAnswers(Answers):
     def _likeliest(self, top_k: int) -> tuple[Objects, Values]:
         """Return the names and the probabilities [N, K] of each row's likeliest classes."""
         if top_k == 1:
-            order = self._logits.argmax(axis=1)[:, None]
+            order = self._best[:, None]
         else:
             order = np.argsort(-self._logits, axis=1, kind="stable")[:, :top_k]
         return self._names[order], np.take_along_axis(self.probabilities, order, axis=1)
@@ -155,14 +160,18 @@ class OneClassAnswers(ClassAnswers):
     def probabilities(self) -> Values:
         return softmax(self._logits)
 
+    @property
+    def _confidence(self) -> Values:
+        return self.probabilities[np.arange(len(self._best)), self._best]  # [N]
+
     @cached_property
     def _scores(self) -> Values:
         """What the threshold is on [N]."""
-        return self._gate.scores(self._logits) if self._gate else self.probabilities.max(axis=1)
+        return self._gate.scores(self._logits) if self._gate else self._confidence
 
     @cached_property
     def labels(self) -> Objects:
-        labels = self._names[self._logits.argmax(axis=1)]
+        labels = self._names[self._best]
         if threshold := (self._gate.threshold if self._gate else self._threshold):
             labels[self._scores < threshold] = None
         labels[self._is_empty] = None
@@ -182,7 +191,7 @@ class OneClassAnswers(ClassAnswers):
     def _table_columns(self, top_k: int | None) -> AddedColumns:
         return {
             "predicted_label": self.labels.tolist(),
-            "confidence": self._listed(self.probabilities.max(axis=1)),
+            "confidence": self._listed(self._confidence),
             **self._score_column(),
             **self._probability_columns(top_k),
         }
