@@ -1,5 +1,5 @@
 """The class of model for each task. Each shows only the keywords that its task honours."""
-# mypy: disable-error-code="assignment"
+# mypy: disable-error-code="assignment, type-abstract"
 
 import inspect
 from collections.abc import Callable, Iterator

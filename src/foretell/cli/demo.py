@@ -49,7 +49,8 @@ def _count_letters(text: str, out: Path) -> None:
     print(
         f"\nCounting each letter's earlier copies, up to 2: {accuracy:.2%} right on held-out lines"
     )
-    print(f"\n{_LINE}\n{''.join(model.predict([_LINE])[0]['labels'])}")
+    (labels,) = model.predict_labels([_LINE])
+    print(f"\n{_LINE}\n{''.join(labels)}")
 
 
 def _earlier_copies(line: str) -> str:
