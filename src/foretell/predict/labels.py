@@ -49,6 +49,22 @@ NO_CLASS = -1  # the target of a row that has the --none-label
 Restored = TypeVar("Restored")
 
 
+class ClassSettings(msgspec.Struct):
+    labels: list[str]
+    calibration: Gate | None = None
+
+
+class MultiLabelSettings(msgspec.Struct):
+    labels: list[str]
+    label_separator: str | None
+
+
+class NumberSettings(msgspec.Struct):
+    mean: float
+    deviation: float
+    decimal: Literal["point", "comma"] | None = None
+
+
 class LabelType(ABC):
     task: ClassVar[str]
     metric: ClassVar[str]
@@ -341,10 +357,13 @@ def restore_label_type(
 ) -> Restored:
     """Make whichever of the three types a run's settings describe."""
     if stored.get("multi_label"):
-        return several(stored["labels"], stored["label_separator"])
+        sets = msgspec.convert(stored, MultiLabelSettings)
+        return several(sets.labels, sets.label_separator)
     if "labels" in stored:
-        return one_class(stored["labels"], msgspec.convert(stored.get("calibration"), Gate | None))
-    return number(stored["mean"], stored["deviation"], stored.get("decimal"))
+        classes = msgspec.convert(stored, ClassSettings)
+        return one_class(classes.labels, classes.calibration)
+    numbers = msgspec.convert(stored, NumberSettings)
+    return number(numbers.mean, numbers.deviation, numbers.decimal)
 
 
 def answer_metrics(gate: Gate, answered: Flags, right: Flags, wanted: Ids) -> Metrics:

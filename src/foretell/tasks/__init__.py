@@ -1,7 +1,7 @@
 """The tasks. Each is a folder with its records, its model and its recipe, and one line here."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from foretell.checks import check_choice
 from foretell.options.tasks import Task
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from foretell.tasks.spec import TaskSpec
 
 
-def spec_of(task: str) -> "TaskSpec":
+def spec_of(task: str) -> "TaskSpec[Any, Any]":
     """Import it only now, since PyTorch takes seconds and `foretell --help` does not need it."""
     check_choice("The task", task, Task)
     folder, name = _SPECS[task]

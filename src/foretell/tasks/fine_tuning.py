@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ _DEEP = 12  # layers from which a decoder's top is too tuned to the next token t
 _MOST_EPOCHS = 10
 _ENCODER_STEPS, _DECODER_STEPS, _ENOUGH_TOKENS = 400, 250, 300_000  # past these, no epoch is added
 _TOKENS_TO_SEE_HARM = 8000
+
+Labeller = TypeVar("Labeller", bound=Labelling[Any, Any])
 
 
 def plan_for(backbone: Backbone, sizes: Sequence[int], options: Training) -> Plan:
@@ -53,12 +55,12 @@ def build(
     choice: bases.Choice,
     data: Labelled[Any],
     options: Training,
-    make_task: Callable[[Backbone], Labelling[Any, Any]],
+    make_task: Callable[[Backbone], Labeller],
     *,
     top: bool = False,
     tokens: tuple[str, str] = ("char", ""),
     changes: Callable[[Plan, Backbone], Plan] = lambda plan, _: plan,
-) -> Start:
+) -> Start[Labeller]:
     """Load the base or size a new model, put the task's head on it, and plan its one stage.
 
     The head reads a decoder at its `top`, or else lower down. A new model's `tokens` are of a kind,
@@ -90,7 +92,7 @@ def build(
     return Start(task, [replace(plan, checks=checks)], choice.base, decisions)
 
 
-def schedule(start: Start, data: Labelled[Any]) -> Job:
+def schedule(start: Start[Labeller], data: Labelled[Any]) -> Job:
     task, (plan,) = start.task, [it for it in start.plans if it.stage == "main"]
     task.backbone.with_lm_loss = plan.lm_weight > 0
     train, valid = data.encoded_split(task)
@@ -99,7 +101,7 @@ def schedule(start: Start, data: Labelled[Any]) -> Job:
     return job_for(Stage(task, lambda _: train, valid, plan, repeated), start, data, data.split)
 
 
-def job_for(main: Stage, start: Start, data: Labelled[Any], split: Split[Any]) -> Job:
+def job_for(main: Stage, start: Start[Labeller], data: Labelled[Any], split: Split[Any]) -> Job:
     """Return the job whose main stage this is, with any stage that takes in the held-out rows."""
     later = [_all_rows_stage(main, plan) for plan in start.plans if plan.stage == "all rows"]
     main.task.learned = data.learned(split.train + split.valid * bool(later))

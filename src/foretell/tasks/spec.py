@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
@@ -32,19 +32,27 @@ from foretell.training.objective import Objective
 from foretell.training.plan import Plan
 
 
-class Start(NamedTuple):
+class TrainingData(Protocol):
+    past: Past
+
+
+Data = TypeVar("Data", bound=TrainingData)  # what a recipe reads
+Model = TypeVar("Model", bound=Objective[Any])  # what it builds
+
+
+class Start(NamedTuple, Generic[Model]):
     """A model before its next step, and all that was decided for it."""
 
-    task: Any  # an Objective, of the kind that its recipe builds
+    task: Model
     plans: list[Plan]  # one for each stage
     base: str | None
     decisions: Decisions = Decisions()
 
 
-class Recipe(NamedTuple):
-    read: Callable[[Source, Source | None, Training, Reading], Any]  # checks all, loads no model
-    build: Callable[[Any, Training], Start]  # a new model for that data, and its plans
-    schedule: Callable[[Start, Any], Job]  # gives each plan its examples, and decides nothing
+class Recipe(NamedTuple, Generic[Data, Model]):
+    read: Callable[[Source, Source | None, Training, Reading], Data]  # checks all, loads no model
+    build: Callable[[Data, Training], Start[Model]]  # a new model for that data, and its plans
+    schedule: Callable[[Start[Model], Data], Job]  # gives each plan its examples; decides nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +71,11 @@ class Export:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskSpec:
-    recipe_for: Callable[[Source, Reading], Recipe]
-    restore: Callable[[Backbone, Json], Any]  # a stored model, from its settings
-    export: Callable[[Any], Export]
-    zero_shot: Callable[[Backbone, Framing, tuple[Source, Reading] | None], Any] | None = None
+class TaskSpec(Generic[Data, Model]):
+    recipe_for: Callable[[Source, Reading], Recipe[Data, Model]]
+    restore: Callable[[Backbone, Json], Model]  # a stored model, from its settings
+    export: Callable[[Model], Export]
+    zero_shot: Callable[[Backbone, Framing, tuple[Source, Reading] | None], Model] | None = None
 
 
 def prepare(
@@ -79,7 +87,7 @@ def prepare(
     stored: Checkpoint | None = None,
     *,
     one_stage: bool = False,
-    show: Callable[[Any], None] | None = None,
+    show: Callable[[TrainingData], None] | None = None,
 ) -> Job:
     """Return the job for a new run, or for the `stored` one, whose own decisions then all stand.
 

@@ -58,7 +58,7 @@ def _read(
     )
 
 
-def _build(data: Labelled[Question], options: Training) -> Start:
+def _build(data: Labelled[Question], options: Training) -> Start[MultipleChoice]:
     is_gpt1, columns = options.recipe == "gpt1", columns_to_remember(data.reading)
 
     def make_task(backbone: Backbone) -> MultipleChoice:

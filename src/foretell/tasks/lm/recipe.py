@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -106,7 +107,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
     return _Data(documents, given, survey, checksums, column, options.seed)
 
 
-def _build(data: _Data, options: Training) -> Start:
+def _build(data: _Data, options: Training) -> Start[LanguageModelling]:
     _ = data.cuts, data.valid  # either may be refused, so before a model loads
     if base := bases.named(options, default=None):
         openings = [next(it.pieces(), "") for it in islice(data.documents, 1000)]
@@ -131,7 +132,7 @@ def _build(data: _Data, options: Training) -> Start:
     return Start(task, [replace(plan, checks=checks)], base, Decisions(count_order=order))
 
 
-def _schedule(start: Start, data: _Data) -> Job:
+def _schedule(start: Start[LanguageModelling], data: _Data) -> Job:
     task, (plan,) = start.task, start.plans
     tokenizer, survey = task.backbone.tokenizer, data.survey
     corpus, valid = data.corpora(tokenizer)
@@ -175,7 +176,8 @@ def _export(task: LanguageModelling) -> Export:
     )
 
 
-def _recipe_for(train: Source, reading: Reading) -> Recipe:
+def _recipe_for(train: Source, reading: Reading) -> Recipe[Any, Any]:
+    """Running text and replies differ in their data and their objective."""
     return REPLIES if holds_replies(Documents(train, reading)) else Recipe(_read, _build, _schedule)
 
 

@@ -83,7 +83,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
     )
 
 
-def _build(data: _Data, options: Training) -> Start:
+def _build(data: _Data, options: Training) -> Start[Replying]:
     records = data.split.train
     if base := bases.named(options, default=None):
         backbone = next_token.loaded(base, [it.text for it in records], options)
@@ -133,7 +133,7 @@ def _from_scratch(data: _Data, options: Training) -> tuple[Backbone, Plan]:
     return next_token.from_scratch(tokenizer, sum(lengths) - len(lengths), len(lengths), sizing)
 
 
-def _schedule(start: Start, data: _Data) -> Job:
+def _schedule(start: Start[Replying], data: _Data) -> Job:
     (plan,), backbone = start.plans, start.task.backbone
     task = Replying(backbone, plan.window or backbone.transformer.config.context)
     task.learned = data.learned(data.split.train)

@@ -68,7 +68,7 @@ def _labels(sequences: list[Tagged], name: str) -> list[str]:
     return [*(f"{role}-{kind}" for role in "BI" for kind in types), "O"]
 
 
-def _build(data: Labelled[Tagged], options: Training) -> Start:
+def _build(data: Labelled[Tagged], options: Training) -> Start[Tagging]:
     per, labels = data.train[0].per, data.facts["labels"]
     if not data.train[0].from_spans:
         refuse(options, ["grain"], "is for entities that are marked as spans. Give such data")

@@ -49,7 +49,7 @@ class Texts(Labelled[Text]):
     unlabelled: Source | None = None
     balanced: bool = False  # whether each class counts equally in the loss
     class_weights: Sequence[float] = ()  # in the loss, if the user gave each class its own
-    starting_head: Weights | None = None  # that fine-tuning takes up in place of the probe
+    starting_head: Weights = field(default_factory=dict)  # fine-tuning starts from it
     _encoded: Encoded | None = None
     _pool: list[EncodedText] = field(default_factory=list)
 

@@ -19,7 +19,7 @@ from foretell.training.plan import Plan
 CATEGORY = "Category:"  # a prompt that suits sentiment, topics and intents alike
 
 
-def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
+def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextModel]:
     target, _ = data.target, ulmfit.read_unlabelled(data)  # a bad file is found before the base
     words = words_for(target.labels, options.label_words) if isinstance(target, OneClass) else None
     prompt = CATEGORY
@@ -49,7 +49,7 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
     return start._replace(plans=[*first, *fine_tuning.with_all_rows(main, data)])
 
 
-def schedule(start: Start, data: Texts) -> Job:
+def schedule(start: Start[TextModel], data: Texts) -> Job:
     if data.balanced or data.class_weights:
         start.task.target.weigh(data.split.train, balanced=data.balanced, given=data.class_weights)
     job = fine_tuning.schedule(start, data)

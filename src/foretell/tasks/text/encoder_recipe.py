@@ -89,7 +89,7 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
     )
 
 
-def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
+def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextModel]:
     """Choose the depth, set the head to the probe, and plan the fine-tuning."""
     by_folds = data.valid is None and len(data.train) < _FEW and not data.paired
     texts = [it.text for it in (data.train if by_folds else data.split.train) + data.pool]
@@ -128,7 +128,7 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start:
     return Start(task, plans, choice.base, Decisions(base_reason=choice.reason, probe=probe))
 
 
-def schedule(start: Start, data: Texts) -> Job:
+def schedule(start: Start[TextModel], data: Texts) -> Job:
     task, probe = start.task, start.decisions.probe
     assert probe is not None
     if probe.guesses and max(probe.guesses) >= len(data.pool):  # the checksum will refuse this

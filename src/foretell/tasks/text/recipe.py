@@ -16,7 +16,7 @@ from foretell.tasks.text.zero_shot import zero_shot
 from foretell.training.job import Job
 
 
-def _build(data: Texts, options: Training) -> Start:
+def _build(data: Texts, options: Training) -> Start[TextModel]:
     texts = [text.text for text in data.train]
     if data.classes and not texts:  # one name says little about its language, so join them
         names = ". ".join(part for it in data.classes for part in it.parts)
@@ -36,7 +36,7 @@ def _build(data: Texts, options: Training) -> Start:
     return decoder_recipe.build(choice, data, ulmfit.with_recipe(options))
 
 
-def _schedule(start: Start, data: Texts) -> Job:
+def _schedule(start: Start[TextModel], data: Texts) -> Job:
     return (encoder_recipe if start.decisions.probe else decoder_recipe).schedule(start, data)
 
 
