@@ -81,7 +81,7 @@ def class_for(task: str) -> type[Model]:
         from foretell.api.language_model import LanguageModel
 
         return LanguageModel
-    return {kind._TASK: kind for kind in (Chooser, Classifier, Regressor, Tagger)}[task]
+    return {kind._TASK: kind for kind in (Chooser, Classifier, Regressor, Tagger)}.get(task, Model)
 
 
 def load(
