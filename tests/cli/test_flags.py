@@ -1,10 +1,14 @@
 """No flag is silently ignored: each changes the result, or is refused by name."""
 
+import csv
 import inspect
+import json
 import re
 import string
+from collections import Counter
 from itertools import count
 
+import openpyxl
 import pytest
 import torch
 from conftest import TASKS, prose, records_for, write_jsonl
@@ -18,6 +22,7 @@ from foretell.options.tasks import TRAIN, AnyTrain
 from foretell.progress import shown, worded_by
 
 # Each differs from the default and from what the data implies. A new flag needs a value here.
+# A flag that names a file or a column is refused with these; further tests show its effect.
 VALUES = {
     **dict.fromkeys("text_column context_column choice_column label_column".split(), ["absent"]),
     **dict.fromkeys("multi_label skip_unlabelled no_header unfreeze lines json".split(), True),
@@ -130,7 +135,7 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
     options = {it.name for it in parameters if it.kind == it.KEYWORD_ONLY} - {*HOW}
     # The data has no gap and no decimal mark, and a prediction is JSON already.
     options -= {"skip_unlabelled", "decimal"} & TRAIN[task].options.keys()
-    options -= {"train": {"json", "out"}, "predict": {"json"}}.get(name, set())
+    options -= {"train": {"json", "out", "help_all"}, "predict": {"json"}}.get(name, set())
     for option in sorted(options):
         value = OTHER_VALUES.get((name.split()[0], task, option), VALUES[option])
         try:
@@ -140,6 +145,107 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
             if not names_it(str(error), option, value):
                 faults[option] = str(error)
     assert not faults
+
+
+def write_rows(path, rows, encoding="utf-8", **dialect):
+    with open(path, "w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def odd_files(folder, rows):
+    """Yield a flag or two, and a file that holds these rows only if it is read with them."""
+    header = ["text", "label"]
+    decoys = [["not this", rows[0][1]]] * len(rows)
+    wide = [[*decoy, *row] for decoy, row in zip(decoys, rows, strict=True)]
+    yield (
+        ["--text-column", "words", "--label-column", "truth"],
+        write_rows(folder / "columns.csv", [[*header, "words", "truth"], *wide]),
+    )
+    yield (
+        ["--no-header", "--text-column", 3, "--label-column", 4],
+        write_rows(folder / "bare.csv", wide),
+    )
+    yield ["--delimiter", "@"], write_rows(folder / "at.csv", [header, *rows], delimiter="@")
+    noted = [[*header, "note"], *([*row, "café"] for row in rows)]
+    yield ["--encoding", "cp1252"], write_rows(folder / "old.csv", noted, "cp1252")
+    mixed = noted + [[*decoy, "tea"] for decoy in decoys]
+    yield ["--where", "note=café"], write_rows(folder / "mixed.csv", mixed)
+    yield ["--skip-unlabelled"], write_rows(folder / "gap.csv", [header, *rows, ["the cat", ""]])
+    book = openpyxl.Workbook()
+    for sheet, content in (book.active, decoys), (book.create_sheet(), rows):
+        for row in header, *content:
+            sheet.append(row)
+    book.save(folder / "book.xlsx")
+    yield ["--sheet", 2], folder / "book.xlsx"
+
+
+@pytest.mark.parametrize("task", ["classify", "regress"])
+def test_a_flag_for_reading_gives_the_plain_files_result(files, command, task, tmp_path):
+    def measured(path, *flags):
+        result = command("eval", files / task, path, "--json", *flags)
+        return result.err if result.status else [result.json["examples"], result.json["loss"]]
+
+    rows = [[record["text"], record["label"]] for record in records_for(task, 12)]
+    plain = measured(files / f"{task}.jsonl")
+    assert plain[0] == 12
+    for flags, path in odd_files(tmp_path, rows):
+        assert measured(path, *flags) == pytest.approx(plain), flags
+        assert measured(path) != pytest.approx(plain), flags
+    if task == "regress":
+        thousands = [["text", "label"], *([text, f"{label:,}"] for text, label in rows)]
+        path = write_rows(tmp_path / "thousands.csv", thousands)
+        assert measured(path, "--decimal", "point") == pytest.approx(plain)
+        assert measured(path, "--decimal", "comma")[1] > 10 * plain[1]
+
+
+def test_the_columns_of_a_question_can_be_named(files, command, tmp_path):
+    renamed = [
+        {"story": "not this", "start": row["context"], "ends": row["choices"], "key": row["label"]}
+        for row in records_for("choose", 12)
+    ]
+    flags = "--context-column", "start", "--choice-column", "ends", "--label-column", "key"
+    path = write_jsonl(tmp_path / "renamed.jsonl", renamed)
+    plain = command("eval", files / "choose", files / "choose.jsonl", "--json").json
+    named = command("eval", files / "choose", path, "--json", *flags).json
+    assert named["loss"] == pytest.approx(plain["loss"])
+
+
+def test_flags_that_name_an_output_or_a_group_give_one(files, command, tmp_path):
+    model, data = files / "classify", files / "classify.jsonl"
+    flags = "--group-by", "label", "--report", tmp_path / "page.html", "--json"
+    groups = command("eval", model, data, *flags).json["groups"]
+    counts = Counter(record["label"] for record in records_for("classify", 12))
+    assert {name: group["examples"] for name, group in groups.items()} == counts
+    assert "Confusion matrix" in (tmp_path / "page.html").read_text("utf-8")
+
+    command("predict", model, data, "--out", tmp_path / "out.jsonl")
+    written = map(json.loads, (tmp_path / "out.jsonl").read_text("utf-8").splitlines())
+    printed = command("predict", model, data, "--json").json
+    assert [row["predicted_label"] for row in written] == [row["label"] for row in printed]
+
+
+def test_flags_that_name_an_input_reach_training(files, command, encoders, tmp_path):
+    valid = write_jsonl(tmp_path / "valid.jsonl", records_for("classify", 5, seed=1))
+    texts = [{"text": prose(6, seed)} for seed in range(7)]
+    (classes := tmp_path / "classes.txt").write_text("red\ngreen\nblue\npink\n", "utf-8")
+    summary = command(
+        *("train", "classify", files / "classify.jsonl", "--out", tmp_path / "run", "--json"),
+        *("--base", encoders["bert"].folder, "--valid", valid, "--classes", classes),
+        *("--unlabelled", write_jsonl(tmp_path / "texts.jsonl", texts)),
+    ).json
+    assert summary["settings"]["base"] == str(encoders["bert"].folder)
+    assert summary["valid"]["examples"] == 5 and summary["unlabelled"]["read"] == 7
+    assert "pink" in summary["labels"]
+
+
+def test_a_pair_column_is_the_second_text(command, tmp_path):
+    pairs = [record | {"reply": "the cat"} for record in records_for("classify", 12)]
+    data, sizes = write_jsonl(tmp_path / "pairs.jsonl", pairs), ("--layers", 1, "--width", 16)
+    flags = "--pair-column", "reply", "--base", "scratch", "--steps", 1, *sizes
+    assert command("train", "classify", data, "--out", tmp_path / "run", *flags).status == 0
+    mistakes = command("eval", tmp_path / "run", data, "--json").json["mistakes"]
+    assert {mistake["parts"][1] for mistake in mistakes} == {"the cat"}
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -171,7 +277,7 @@ def test_a_foreign_value_is_refused(command, task, option, value, takers):
 
 
 def test_a_tasks_help_has_an_example_and_its_own_flags_with_the_common_ones_first(command):
-    page = command("train", "classify", "--help").out
+    page = command("train", "classify", "--help-all").out
     assert "foretell train classify reviews.csv" in page
     assert page.index("--base") < page.index("--label-column") < page.index("--lr")
     assert "--choice-column" not in page and "--lines" not in page and "gpt1" not in page

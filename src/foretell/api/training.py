@@ -47,8 +47,8 @@ def train(task: tasks.Task, options: tasks.AnyTrain) -> Model:
     """Train a model and return it. With `out`, it is also saved there, and can be resumed.
 
     `data` and `valid` are each a path, a pandas frame, a Hugging Face dataset, or an iterable of
-    dicts (for "lm", of strings too). The keywords are the flags of `foretell train TASK --help`,
-    and one that only other tasks have is refused.
+    dicts (for "lm", of strings too). The keywords are the flags that
+    `foretell train TASK --help-all` lists, and one that only other tasks have is refused.
     """
     training, reading = checked(task, options)
     job = partial(prepare, task, options.data, options.valid, training, reading, show=preview)

@@ -9,16 +9,36 @@ from cyclopts import App, CycloptsError, UnknownOptionError
 import foretell
 from foretell.cli.flags import Json, flags
 from foretell.cli.printing import print_text, print_training
+from foretell.cli.short_help import HelpAll, print_full_help, showing_only
 from foretell.options.calls import DataSet
 from foretell.options.group import flag_of
 from foretell.options.tasks import TRAIN
 
 train = App(name="train", help="Train a model for a task: fine-tune one, or start from scratch.")
 
+# What --help shows: these for every task, and a few more for each.
+_USUAL_FLAGS = "--out --valid --base --time --epochs --batch-size --lr --resume --json --help-all"
+_USUAL_FLAGS_OF = {
+    "classify": "--text-column --label-column --classes --unlabelled",
+    "regress": "--text-column --label-column --pair-column",
+    "tag": "--text-column --label-column",
+    "choose": "--context-column --choice-column --label-column",
+    "lm": "--text-column --lines --lora",
+}
+
 
 def _add(task: Any, summary: str, example: str) -> None:
     @flags(TRAIN[task])
-    def command(data: list[Path] | None = None, /, *, json: Json = False, **options: Any) -> None:
+    def command(
+        data: list[Path] | None = None,
+        /,
+        *,
+        help_all: HelpAll = False,
+        json: Json = False,
+        **options: Any,
+    ) -> None:
+        if help_all:
+            return print_full_help(f"foretell train {task}", command)
         name = data[0].resolve().name.partition(".")[0] if data else ""
         options.setdefault("out", Path("runs", name or task))
         model = foretell.train(task, data or (), **options)
@@ -32,7 +52,8 @@ def _add(task: Any, summary: str, example: str) -> None:
     Args:
         data: Files or folders. Without --out, the run goes to runs/ under the first one's name.
     """
-    train.command(command, name=task)
+    usual = f"{_USUAL_FLAGS} {_USUAL_FLAGS_OF[task]}".split()
+    train.command(command, name=task, help_formatter=showing_only(usual))
 
 
 _add("classify", "Learn labels, from a table or class folders.", "reviews.csv --out runs/reviews")

@@ -133,7 +133,7 @@ class FirstStage(Group, heading=TUNING):
         "First train as a language model for this many passes.", least=0, most=LARGEST
     )
     unlabelled: PathName | Sequence[str] | None = option(
-        "Texts with no labels. An encoder self-trains on them; a decoder reads them in that stage."
+        "Texts with no labels. An encoder self-trains on them; a decoder learns to predict them."
     )
 
     def __post_init__(self) -> None:
