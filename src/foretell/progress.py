@@ -51,6 +51,20 @@ class _Display:
     omitted: str | None
     said: set[str] = field(default_factory=set)  # a file that is read twice is announced once
 
+    def say(self, line: str) -> None:
+        if self.is_terminal:
+            self.console.print(line)  # above any bar
+        else:
+            print(line, file=self.stream, flush=True)
+
+    @cached_property
+    def is_terminal(self) -> bool:
+        """rich decides, but is not imported for a plain pipe or file."""
+        is_forced = "FORCE_COLOR" in os.environ or "TTY_COMPATIBLE" in os.environ
+        with suppress(AttributeError, ValueError):  # a stream may be closed, or only have `write`
+            return (is_forced or self.stream.isatty()) and self.console.is_terminal
+        return False
+
     @cached_property
     def console(self) -> "Console":
         from rich.console import Console  # a quick answer takes less time than this import
@@ -110,7 +124,7 @@ def notify(message: str) -> None:
     if (display := _display.get()) and message not in display.said:
         display.said.add(message)
         if not (display.omitted and display.omitted in message):
-            display.console.print(printable((_wording.get() or str)(message)))
+            display.say(printable((_wording.get() or str)(message)))
 
 
 def warn(message: str) -> None:
@@ -147,7 +161,7 @@ def track(label: str, already: float = 0.0) -> Iterator[Update]:
             last_line = time.monotonic()
             notify(f"{label} {done:.0%}: {describe(done, state)}")
 
-    if display is None or not display.console.is_terminal:
+    if display is None or not display.is_terminal:
         yield write_line
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn

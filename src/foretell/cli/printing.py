@@ -11,8 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.text import Text
 
 from foretell.progress import printable, shared_folder
 
@@ -172,6 +170,9 @@ def _fits(table: str) -> bool:
 
 
 def _wrapped(text: str) -> str:
+    from rich.console import Console  # which predictions do not need
+    from rich.text import Text
+
     return "\n".join(line.plain.rstrip() for line in Text(_cell(text)).wrap(Console(), _WIDTH))
 
 
