@@ -14,7 +14,7 @@ from pathlib import Path
 
 import harness
 import numpy as np
-from onnx_parity import by_the_card
+from onnx_parity import in_the_runtime
 
 import foretell
 from foretell.analysis.calibration import CONFIDENCE, Traffic, calibrated, lowest_threshold
@@ -104,7 +104,7 @@ def agreement(run: Path, known: list[dict], texts: list[str], python: Path) -> N
         ours = model.predict(texts)
         print(f"predict: no label for {sum(it['label'] is None for it in ours)}", flush=True)
         model.export(export, format="onnx")
-        others = {"serve": served(copy, texts), "onnx": by_the_card(python, export, texts)[0]}
+        others = {"serve": served(copy, texts), "onnx": in_the_runtime(python, export, texts)}
     for name, theirs in others.items():
         pairs = list(zip(ours, theirs, strict=True))
         same = sum(a["label"] == b["label"] for a, b in pairs)
