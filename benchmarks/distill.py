@@ -269,7 +269,7 @@ def parity(name, work):
         with TestClient(application(model._predictor(model.task, Framing()), "")) as client:
             ways = {
                 "predict": model.predict,
-                "serve": lambda some: client.post("/predict", json={"texts": some}).json(),  # noqa: B023
+                "serve": lambda some: client.post("/predict", json={"texts": some}).json(),
             }
             for way, predict in ways.items():
                 for size in len(texts), 1:

@@ -164,7 +164,7 @@ def _traffic_weights(sample: Sample, among: Flags | None) -> Values:
 def _copies(sample: Sample) -> Values:
     """Return the rows of each text and of its copies [N]."""
     groups = np.unique(sample.keys, return_inverse=True)[1]
-    return np.bincount(groups, sample.rows)[groups]
+    return np.bincount(groups, sample.rows).astype(np.float64)[groups]
 
 
 def _at_least(scores: Values, weights: Values) -> Values:

@@ -105,7 +105,7 @@ class _Search:
             for size, cost in students.costs(teacher.model, base.stored.config).items()
             if cost <= agreement.WORTHWHILE and options.size in (None, size)
         }
-        time = options.seconds and f"{options.seconds / max(1, len(costs)):f}s"
+        time = f"{options.seconds / len(costs):f}s" if options.seconds and costs else None
         for size, cost in costs.items():
             own = replace(options, size=size, time=time, out=work / size, progress=False)
             own = replace(own, resume=True, overwrite=False)
@@ -170,7 +170,8 @@ class _Search:
         """The figures are the whole cascade's. Its first student gives the details of training."""
         teacher, predictor = self._teacher, _predictor(result)
         tested = np.flatnonzero(self._sample.tests)
-        items = [self._traffic.items[at] for at in tested[first_copies(self._sample.keys[tested])]]
+        tested = tested[first_copies(self._sample.keys[tested].tolist())]
+        items = [self._traffic.items[at] for at in tested]
         ours = predictor.answers(predictor.codec.inputs(items)).results()
         theirs = teacher.answers(items) if found.students else list(map(answer_of, ours))
         each = {size: model.summary or {} for size, model in self._trained.items()}
@@ -209,7 +210,14 @@ def _split(
 ) -> tuple[Texts, Sample]:
     """Return what the students get, and the part that each text plays in the search."""
     labelled = {fingerprint(item.text) for item in teacher.labelled}
-    has_learned = teacher.model.predictor().has_learned
+    learned = recipe.inherited(teacher.model, options)
+    if not (options.new_rows or learned.knows_training_rows(teacher.model.name)):
+        raise InputError(
+            "It is not known which rows the teacher or --base has learned from, since one of them "
+            "comes from an older run or an export. An agreement can be tested only on other rows. "
+            "If --unlabelled has none of those, add --new-rows."
+        )
+    has_learned = replace(teacher.model.predictor(), learned=learned).has_learned
     tests = kept_to_test(
         traffic,
         lambda item: has_learned(item) or fingerprint(item.text) in labelled,

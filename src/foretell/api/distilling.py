@@ -113,9 +113,3 @@ def _check_for_agreement(teacher: Model, options: Distill) -> None:
         )
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("--agreement trains small models one by one. Run it in a single process.")
-    if not (options.new_rows or teacher._checkpoint.learned.knows_training_rows(teacher.task)):
-        raise InputError(
-            f"It is not known which rows {name} has learned from, since it or its base is an older "
-            "run or an export. An agreement can be tested only on others. If --unlabelled has none "
-            "of them, add --new-rows."
-        )

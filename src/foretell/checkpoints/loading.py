@@ -59,15 +59,16 @@ class StoredModel:
 
     def checkpoint(self) -> runs.Checkpoint:
         """Its weights are as they are stored."""
-        if self._run is None or self.description is None:
+        if self._run is None:
             with self._named():
                 if self.description:
                     return exported.load(self._published)
                 return runs.Checkpoint(self._published.load(), learned=Learned.unknown("lm"))
         for name in run_files.TOKENIZER, run_files.WEIGHTS, run_files.TRAINED, run_files.LEARNED:
             self._files.find(name)
-        for name in run_files.OF_STUDENTS if "cascade" in self.description["task_settings"] else ():
-            self._files.find(name)
+        if self.description and "cascade" in self.description["task_settings"]:
+            for name in run_files.OF_STUDENTS:
+                self._files.find(name)
         checkpoint = runs.load(self._run)
         checkpoint.backbone.transformer.merge_adapters()
         if checkpoint.summary is None:

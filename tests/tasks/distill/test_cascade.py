@@ -277,6 +277,7 @@ def test_what_cannot_be_promised_is_refused(teacher, cascade, deep, options, tmp
         (cascade, {}, "is a cascade"),
         (teacher, {"unlabelled": POOL[:60] * 9}, "at least 118 different"),
         (has_read, {}, "there are 50, besides"),
+        (teacher, {"base": cascade, "agreement": 0.98}, "already learned"),
         (unrecorded, {}, "new_rows=True"),
         (teacher, {"agreement": 97}, "below 1"),
     ):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from foretell.changes import changed
@@ -115,7 +116,7 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
     ]
     learned = [fingerprint(items[at].text, GUESSED) for at in kept]
     learned += [fingerprint(item.text, task.name) for item in labelled]
-    task.learned = teacher.learned.passed_on().with_own(learned)
+    task.learned = (stored.learned if stored else inherited(teacher, options)).with_own(learned)
 
     plan = students.plan_for(student.backbone, sum(it.size for it in train))
     plan = replace(plan, budget=Budget.asked(training) or plan.budget).adjusted(training)
@@ -151,6 +152,14 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
         evaluate=lambda: task.measure(valid),
         finish=finish,
     )
+
+
+def inherited(teacher: Any, options: Distill) -> Learned:
+    """Return what a student has learned before its first step, through its teacher or its base."""
+    is_named = options.base not in (None, "scratch")
+    of_base = StoredModel(str(options.base)).learned() if is_named else Learned()
+    records = teacher.learned.passed_on(), of_base.passed_on()
+    return Learned(inherited=np.union1d(*(record.inherited for record in records)))
 
 
 def checksums(teacher: Teacher, items: Sequence[Any]) -> dict[str, int]:

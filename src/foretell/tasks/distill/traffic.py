@@ -62,10 +62,10 @@ def kept_to_test(
     learned = np.fromiter(map(is_learned, traffic.items), bool, len(groups))
     distinct, new = len(np.unique(groups)), np.setdiff1d(groups, groups[learned])
     if len(new) < 2 * needed:
-        others = f", besides {distinct - len(new):,} that are labelled or that it has learned"
+        others = f", besides {distinct - len(new):,} that are labelled or already learned"
         raise InputError(
             f"An agreement of {target} needs at least {2 * needed:,} different unlabelled texts "
-            f"that are new to the teacher, and there are {len(new):,}"
+            f"that are new to the teacher and the base, and there are {len(new):,}"
             f"{others * (distinct > len(new))}. Add more, or lower --agreement. "
             "Several thousand give a much quicker model."
         )
