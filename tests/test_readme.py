@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import re
 import shlex
@@ -53,12 +54,32 @@ def label_as_the_model_answers(command, run, path):
             writer.writerow([row["text"], "none" if rank < 15 else answer["label"]])
 
 
+def label_in_turn(arguments):
+    """Give the texts the five teams in turn, and stop the page as a service manager would."""
+    teams = itertools.cycle(["account", "billing", "delivery", "returns", "website", "account"])
+    arguments = sys.executable, "-m", *arguments, "--port", "0"
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            said = next(line for line in server.stderr if line.startswith("Label at"))
+            with httpx.Client(base_url=said.split()[2].rstrip("."), trust_env=False) as client:
+                state = client.get("state").json()
+                while state["current"]:
+                    action = {"action": "label", "version": state["version"]}
+                    state = client.post("action", json=action | {"labels": [next(teams)]}).json()
+        finally:
+            server.terminate()
+        assert (state["train"], state["test"]) == (20, 5)
+        if sys.platform != "win32":  # which has no gentle way to end a process
+            assert "foretell train classify runs/labels.csv" in server.stderr.read()
+
+
 def test_the_walkthrough_runs_as_typed(command, clone):
-    """But on any free port, and with the model's guesses for the labels that a reader fills in."""
+    """But on any free port, and with made-up labels where a reader gives them."""
     session = "".join(blocks("docs/walkthrough.md", "console"))
     steps = list(map(shlex.split, re.findall(r"^\$ (.*)", session, re.MULTILINE)))
     serve, curl = steps.pop(-4), steps.pop(-3)
-    names = "train eval review suggest calibrate compare predict".split()
+    label_in_turn(steps.pop(0))
+    names = "train eval review calibrate compare predict".split()
     assert {it[1] for it in steps} == set(names)
     for _, name, *arguments in steps:
         if name == "calibrate":  # a random encoder can promise nothing, and must say so
@@ -70,13 +91,6 @@ def test_the_walkthrough_runs_as_typed(command, clone):
             assert "Stored a threshold" in result.out and "at least 90%" in result.out
             unsure = command("predict", *arguments[:2]).out.count("(unsure)")
             assert 5 <= unsure <= 30
-        if name == "suggest":
-            rows = list(csv.DictReader(Path("runs/next.csv").read_text("utf-8-sig").splitlines()))
-            assert len(rows) == 10 and not any(it["label"] for it in rows)
-            with open("runs/next.csv", "w", encoding="utf-8", newline="") as file:
-                writer = csv.DictWriter(file, rows[0])
-                writer.writeheader()
-                writer.writerows(it | {"label": it["suggested_label"]} for it in rows)
     assert "Confusion matrix" in Path("runs/march.html").read_text("utf-8")
     assert "runs/april" in Path("runs/change.html").read_text("utf-8")
 

@@ -52,7 +52,7 @@ def test_the_figure_is_of_the_other_rows(second_round, command, tmp_path, monkey
     model = foretell.train(task, [first, picks], base=base)
     assert scored and scored <= {row["text"] for row in TEXTS[:30]}
     for summary in result.json, model.summary:
-        assert summary["picked_rows"] == 40 and "picked for being hard" in summary["validation"]
+        assert summary["picked_rows"] == 40 and "suggest or label picked" in summary["validation"]
         assert summary["rows_used"] == 70
     assert model.evaluate(picks)["learned_rows"] == 40
 

@@ -32,7 +32,7 @@ class Validation(NamedTuple):
     new_only: bool = False  # whether rows that a base run had learned were passed over
     base_unrecorded: bool = False  # whether a base learned from rows that it kept no record of
     chose_mix: bool = False  # whether those rows also chose the weight of a language model's counts
-    picked_rows: int = 0  # training rows that `suggest` picked for being hard
+    picked_rows: int = 0  # training rows that `suggest` or `label` picked
     limits: tuple[str, ...] = ()  # sentences on what the figures do not cover
 
     def with_limits(self, metrics: Json, facts: Json) -> "Validation":
@@ -49,8 +49,8 @@ class Validation(NamedTuple):
     def __str__(self) -> str:
         if self.rows == "none" and self.picked_rows:
             return (
-                "How good this model is, is unknown: the only rows that could measure it are those "
-                "that suggest picked for being hard. Label some at random, and give them to eval."
+                "How good this model is, is unknown: the only rows that could measure it were "
+                "picked by suggest or label. Give eval some that were drawn at random."
             )
         if self.rows == "none":
             return "How good this model is, is unknown: " + (
@@ -67,7 +67,7 @@ class Validation(NamedTuple):
             "The base keeps no record of its rows. If it learned these, the figures flatter.": (
                 self.base_unrecorded
             ),
-            f"Rows that suggest picked for being hard ({self.picked_rows:,}) are not scored.": (
+            f"Rows that suggest or label picked ({self.picked_rows:,}) are not scored.": (
                 self.picked_rows > 0 and self.rows != "valid"
             ),
             **dict.fromkeys(self.limits, True),
