@@ -6,7 +6,12 @@ import sys
 
 import pytest
 
-from foretell.annotation.store import Store
+from foretell.annotation.inbox import read_inbox
+from foretell.annotation.store import Labels, Store
+from foretell.data.tag.records import read_sequences
+from foretell.data.tag.words import Span
+from foretell.data.text.records import read_texts
+from foretell.options import Reading
 
 # It forks, so that each round starts at once. The store needs no PyTorch.
 WRITER = """
@@ -76,3 +81,36 @@ def test_no_confirmed_label_is_lost(trouble, tmp_path):
     assert names == [".foretell-label", "labels-test.csv", "labels.csv"]
     with Store.opened(tmp_path / "labels.csv", "classify"):
         assert not list(tmp_path.rglob("*.partial"))
+
+
+INBOXES = {
+    "lines.txt": ("Ask Omar\nTell Ann\n", {}),
+    "bare.csv": ("7,Ask Omar\n8,Tell Ann\n", {"no_header": True, "text_column": ["2"]}),
+    "mail.csv": ("head;body;tags\nAsk;Omar;a\nTell;Ann;b\n", {"text_column": ["head", "body"]}),
+    "nested.jsonl": (
+        '{"mail": {"body": "Ask Omar"}, "spans": 1}\n{"mail": {"body": "Tell Ann"}, "Label": 2}\n',
+        {"text_column": ["mail.body"]},
+    ),
+    "pairs.csv": ("text,text_pair,labels\nAsk Omar,x,1\nTell Ann,y,2\n", {}),
+}
+
+
+@pytest.mark.parametrize("task", ["classify", "tag"])
+@pytest.mark.parametrize("name", INBOXES)
+def test_any_inbox_gives_a_file_that_is_continued_and_read_with_no_flags(name, task, tmp_path):
+    content, options = INBOXES[name]
+    (inbox := tmp_path / name).write_text(content, encoding="utf-8")
+    rows = read_inbox(inbox, Reading(**options), task).texts
+    for out in tmp_path / "labels.csv", tmp_path / "labels.json":
+        for row in rows:
+            answer = Span(0, len(row.text), "all") if task == "tag" else "all"
+            with Store.opened(out, task) as store:
+                done = row.chosen("diversity")._replace(answer=(answer,))
+                store.save(Labels((*store.labels.train, done)))
+        if task == "tag":
+            read = read_sequences(out, Reading(), labels=True)
+            found = [(row.raw[row.spans[0].start : row.spans[0].end], "all") for row in read]
+        else:
+            found = [(row.text, row.label) for row in read_texts(out, Reading(), labels=True)]
+        found = sorted((text.split(), label) for text, label in found)
+        assert found == [(["Ask", "Omar"], "all"), (["Tell", "Ann"], "all")]

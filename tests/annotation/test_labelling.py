@@ -319,3 +319,10 @@ def test_a_merge_on_a_full_disk_changes_neither_file(start, monkeypatch):
         assert "the disk is full" in refused.json()["detail"] and job.state == before
         assert all(path.read_bytes() == content for path, content in files.items())
         job.act("rename", name="red", to="green")
+
+
+def test_one_text_is_an_inbox_too(start):
+    with start(["the cat", "The cat!", " "]) as job:
+        assert [group["size"] for group in job.get("groups")] == [2]
+        assert len(job.label(9)) == 1 and job.commands() == []
+        assert job.send("skip").status_code == 422

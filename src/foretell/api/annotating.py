@@ -42,7 +42,7 @@ def label(unlabelled: Source, options: Label) -> None:
     from foretell.annotation.routes import application
     from foretell.server.connections import Server, local_only
 
-    base = options.base and os.fspath(options.base)
+    base = os.fspath(options.base) if options.base else None
     with (
         shown(options.progress),
         opened_store(unlabelled, options) as store,
@@ -78,7 +78,7 @@ def started(unlabelled: Source, store: Store, options: Label) -> Iterator[Sessio
     labels = with_classes(store.labels, [given.label for given in classes])
     source, task = rereadable(as_files(unlabelled)), options.task
     inbox = read_inbox(source, options.part(Reading), task, seed=options.seed)
-    texts, training = [row.text for row in inbox.texts], Training(base=options.base)
+    texts, training = [row.text for row in inbox.texts], options.part(Training)
     if task == "tag":
         base = bases.for_words(texts, training).base
     else:
