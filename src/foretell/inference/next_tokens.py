@@ -36,7 +36,7 @@ class NextTokens:
         for chunk, log_probs in log_prob_chunks(self.hidden, self.matrix):
             if self.counts:
                 contexts = self.counts.contexts_in(self.batch, self.rows[chunk])
-                log_probs = self.counts.mixed(log_probs.exp_(), contexts)
+                log_probs.copy_(torch.from_numpy(self.counts.mixed(log_probs.exp_(), contexts)))
             yield chunk, log_probs
 
     def log_probs(self, targets: Tensor, *, best: Tensor | None = None) -> Tensor:

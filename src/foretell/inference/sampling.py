@@ -7,6 +7,7 @@ from random import Random
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from foretell.changes import changed
@@ -165,9 +166,9 @@ class Sampler:
                 hidden = self._step(step, [sample.tokens[-1] for sample in samples])
             logits = self._logits(hidden, samples)[:, :vocabulary]
             if tokenizer.unknown is not None:
-                logits[:, tokenizer.unknown] = -torch.inf
+                logits[:, tokenizer.unknown] = -np.inf
             for row, sample in zip(rows, samples, strict=True):
-                token = choose_token(logits[row], sampling, sample.random)
+                token = choose_token(torch.from_numpy(logits[row]), sampling, sample.random)
                 if token in self._ends:
                     sample.ended = True
                 else:
@@ -176,11 +177,11 @@ class Sampler:
             if not (samples := [sample for sample in samples if not sample.ended]):
                 return
 
-    def _logits(self, hidden: Tensor, samples: list[Sample]) -> Tensor:
+    def _logits(self, hidden: Tensor, samples: list[Sample]) -> NDArray[np.float32]:
         """Return the logits [B, V] of the first samples. Any counts read what the cache holds."""
         logits = self._transformer.logits(hidden).cpu()
         if (counts := self._transformer.counts) is None:
-            return logits
+            return logits.numpy()
         length = min(counts.order - 1, self._cache.length)
         contexts = [sample.tokens[: -length - 1 : -1] for sample in samples[: len(logits)]]
         return counts.mixed(logits.softmax(dim=1), np.array(contexts))

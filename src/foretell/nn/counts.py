@@ -27,13 +27,14 @@ _HASH_MASK = (1 << _LENGTH_SHIFT) - 1 - TOKEN_MASK
 # Column k hashes a context's nearest k tokens, with products that wrap. Stored runs depend on it.
 _POWERS = np.full(_LONGEST_CONTEXT, 0x9E3779B97F4A7C15, np.uint64).cumprod().view(np.int64)
 _MULTIPLIERS = np.triu(_POWERS[:, None].repeat(_LONGEST_CONTEXT + 1, axis=1), k=1)
+_LENGTH_BITS = np.arange(_LONGEST_CONTEXT + 1) << _LENGTH_SHIFT
 _LEAST_BACKOFF = 1e-7  # rounding must not leave a token with no probability
 
 
-def context_keys(contexts: Integers, lengths: Integers) -> Integers:
+def context_keys(contexts: Integers, lengths: slice) -> Integers:
     """Return a key for each context [N, C], nearest token first, cut to each of these lengths."""
     hashes = contexts @ _MULTIPLIERS[: contexts.shape[1], lengths]
-    return (lengths << _LENGTH_SHIFT) | ((hashes >> (64 - _LENGTH_SHIFT)) & _HASH_MASK)
+    return _LENGTH_BITS[lengths] | ((hashes >> (64 - _LENGTH_SHIFT)) & _HASH_MASK)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class Counts:
 
     def probabilities(self, contexts: Integers) -> NDArray[np.float32]:
         """Return each token's probability [N, V] after contexts of at most C tokens."""
-        keys = context_keys(contexts, np.arange(contexts.shape[1], 0, -1))  # the longest first
+        keys = context_keys(contexts, slice(contexts.shape[1], 0, -1))  # the longest first
         starts, stops = self.keys.searchsorted(keys), self.keys.searchsorted(keys + TOKEN_MASK)
         backoffs = np.maximum(1 - (self._sums[stops] - self._sums[starts]), _LEAST_BACKOFF)
         passed_on = backoffs.cumprod(axis=1)  # [N, C] what is left for still shorter contexts
@@ -91,10 +92,12 @@ class Counts:
         np.add.at(probabilities.reshape(-1), cells, self.discounted[entries] * reached[found_in])
         return probabilities
 
-    def mixed(self, probabilities: Tensor, contexts: Integers) -> Tensor:
-        """Turn a Transformer's probabilities [N, V] into the mix's log-probabilities, in place."""
-        counted = torch.from_numpy(self.probabilities(contexts)).to(probabilities)
-        return probabilities.lerp_(counted, self.weight).log_()
+    def mixed(self, probabilities: Tensor, contexts: Integers) -> NDArray[np.float32]:
+        """Return the mix's log-probabilities [N, V], given a Transformer's probabilities."""
+        mix = self.probabilities(contexts)
+        mix *= self.weight
+        mix += (1 - self.weight) * probabilities.cpu().numpy()
+        return np.log(mix, out=mix)
 
     @cached_property
     def _sums(self) -> NDArray[np.float64]:

@@ -31,7 +31,7 @@ def count_ngrams(
     keys, discounted = [], []
     for length in reversed(range(order)):  # of the context
         places = np.flatnonzero(positions >= max(1, length))
-        found = (context_keys(contexts, np.array([length]))[:, 0] | tokens)[places]
+        found = (context_keys(contexts, slice(length, length + 1))[:, 0] | tokens)[places]
         ngrams, firsts, numbers, occurrences = np.unique(
             found, return_index=True, return_inverse=True, return_counts=True
         )
