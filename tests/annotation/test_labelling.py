@@ -233,12 +233,13 @@ def test_other_files_other_copies_and_other_sites_are_refused(start, command, ba
 def test_the_page_opens_before_a_large_inbox_is_read(start, monkeypatch):
     for name, value in ("_FIRST_SECONDS", 1e-9), ("_LEAST_FIRST", 5), ("_LEAST_OPEN", 10):
         monkeypatch.setattr(learner, name, value)
+    monkeypatch.setattr(learner, "_PICKS", 4)
     monkeypatch.setattr(learner, "_WORDS_AT_ONCE", 50)
     monkeypatch.setattr(learner, "_MOST_WORDS", {"classify": 1})
-    with start(coloured(200)) as job:
+    with start(coloured(70)) as job:
         assert not job.state["all_read"]
-        assert sum(group["size"] for group in job.get("groups")) == 200
-        assert len({text["text"] for text in job.label(999)}) == 200
+        assert sum(group["size"] for group in job.get("groups")) == 70
+        assert len({text["text"] for text in job.label(999)}) == 70
 
 
 def test_random_rows_are_a_fair_sample_with_their_copies():

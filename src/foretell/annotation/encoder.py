@@ -39,12 +39,21 @@ class Encoder:
                 from_spans=True,
             )
 
+    def shrink(self) -> None:
+        """Give up the weights that reading does not need. The model is then of no other use."""
+        self._backbone.halve_tables()
+        if self._tagger:
+            del self._backbone.transformer.blocks[self._tagger.backbone.depth :]
+
     def read(self, texts: Sequence[str]) -> None:
         if not (new := [text for text in dict.fromkeys(texts) if text not in self.states]):
             return
         with torch.no_grad():
             found = _word_states(self._tagger, new) if self._tagger else self._text_states(new)
-        self.states.update({new[at]: states.half().cpu() for at, states in found})
+        # In one block, since many small tensors that stay would keep the heap from shrinking.
+        kept = torch.cat([states for _, states in found]).half().cpu()
+        each = kept.split([len(states) for _, states in found])
+        self.states.update(zip((new[at] for at, _ in found), each, strict=True))
 
     def vectors(self, texts: Sequence[str]) -> Tensor:
         """Return one for each text that has been read [N, W]."""

@@ -22,7 +22,7 @@ from foretell.progress import track
 
 _FIRST_SECONDS, _LEAST_FIRST = 10, 50  # of reading before the page opens, and texts all the same
 _WORDS_AT_ONCE = 500
-_MOST_WORDS = {"classify": 400_000, "tag": 150_000}  # a tagger keeps a state for each
+_MOST_WORDS = {"classify": 400_000, "tag": 120_000}  # a tagger keeps a state for each
 _LEAST_OPEN = 500  # texts to pick from, which are read even past that
 _ENOUGH_FOR_DIVERSITY = 2000  # texts
 _PICKS = 30  # so that there are enough until the next round is done

@@ -15,7 +15,7 @@ from foretell.annotation.rows import NO_CLASS, Row
 from foretell.data.tag.entities import best_tags, spans_of
 from foretell.data.tag.words import Span, tags_for
 from foretell.metrics.intervals import Values
-from foretell.tasks.ridge import least_error, standardised
+from foretell.tasks.ridge import least_error
 
 States = Mapping[str, Tensor]  # [U, W] by text
 Penalties = dict[int, float]  # by the number of units, rounded up
@@ -32,12 +32,13 @@ class Probe(ABC):
 
     def _fit(self, states: Tensor, wanted: Tensor, penalties: Penalties) -> None:
         """The penalty costs more than the fit, so past a few units it holds until they double."""
-        states, wanted = states[-_MOST_UNITS:].float(), wanted[-_MOST_UNITS:]
+        states, wanted = states[-_MOST_UNITS:].to(torch.float32, copy=True), wanted[-_MOST_UNITS:]
         some = slice(_ENOUGH_FOR_PENALTY)
         count = len(states[some])
         if (size := count if count < _FEW else 2 ** count.bit_length()) not in penalties:
             penalties[size] = least_error(states[some], wanted[some], len(states)).penalty
-        features, mean, deviation = standardised(states)
+        mean, deviation = states.mean(dim=0), states.std(dim=0, correction=0) + 1e-4
+        features = states.sub_(mean).div_(deviation)  # in place, since a tagger's are large
         average, penalty = wanted.mean(dim=0), penalties[size]
         if len(features) < features.size(1):  # the same weights, from the smaller system
             kernel = features @ features.T + penalty * torch.eye(len(features))

@@ -86,7 +86,8 @@ def started(unlabelled: Source, store: Store, options: Label) -> Iterator[Sessio
     descriptions = {given.label: ": ".join(filter(None, given.parts)) for given in classes}
     with memory_remedy("Give a smaller --base"):
         model = Model(str(base), device=options.device, precision="auto")
-        learner = Learner(inbox, Encoder(model._checkpoint.backbone, task), task, descriptions)
+        (encoder := Encoder(model._checkpoint.backbone, task)).shrink()
+        learner = Learner(inbox, encoder, task, descriptions)
         store.save(labels)
         with learner.running(labels):
             yield Session(store, learner)
