@@ -101,7 +101,9 @@ def test_an_export_loads_and_predicts_as_its_run(
     records = records[:4]
     assert foretell.load(new).predict(records) == foretell.load(run).predict(records)
     data = write_jsonl(tmp_path / "a.jsonl", records)
-    assert command("eval", new, data, "--json").json == command("eval", run, data, "--json").json
+    theirs, ours = (command("eval", folder, data, "--json").json for folder in (new, run))
+    no_record = {"learned_rows": None, "seen": {"trained": 0, "calibrated": 0, "complete": False}}
+    assert ours["learned_rows"] == 0 and theirs == ours | no_record
     assert command("score", new, "--text", "a").status == 2
     assert command("train", "lm", data, "--base", new, "--out", tmp_path / "lm").status == 2
     if task == "regress":

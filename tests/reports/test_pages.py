@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from conftest import CHROMIUM, WORDS
 from test_report import MARKUP, SPECIMEN, checkpoint, classified, make_log
 
@@ -265,9 +264,9 @@ def test_a_comparison_leads_from_a_class_to_its_rows(visit, tmp_path):
         items = [Text((f"{MARKUP} {at}",), "", Record(f"line {at}", {}, {})) for at in range(6)]
         sides = ([{(0, 0, names[it])} for it in side] for side in ("aabbcc", labels))
         found = list(map(Answer, items, *sides))
-        right = torch.tensor([it.wanted == it.found for it in found])
+        right = np.array([it.wanted == it.found for it in found])
         return Trial(
-            Shares("accuracy", right, torch.ones(6)), [], [False] * 6, 1, 1, 1, found, True
+            Shares("accuracy", right, np.ones(6)), [], [False] * 6, 1, 1, 1, found, True
         )
 
     names, models = {"a": MARKUP, "b": "broken", "c": "c"}, ["old" + MARKUP, "new", "newer"]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
+from operator import attrgetter
 from typing import Generic
 
 from foretell.files.tables import Source, rereadable
@@ -100,10 +100,10 @@ class Predictor(Generic[Item, Input]):
             return self.codec.chunks(source, reading, _ROWS_WITH_NO_LAYERS), None
         source = rereadable(source)
         chunks = self.codec.chunks(source, reading, ROWS_AT_ONCE)
-        first = list(islice(chunks, 1))
-        total = sum(len(chunk.inputs) for chunk in chain(first, chunks))
-        is_whole = total == sum(len(chunk.inputs) for chunk in first)
-        return iter(first) if is_whole else self.codec.chunks(source, reading, ROWS_AT_ONCE), total
+        first = next(chunks)
+        later = sum(map(len, map(attrgetter("inputs"), chunks)))  # a loop would hold a third chunk
+        again = self.codec.chunks(source, reading, ROWS_AT_ONCE) if later else iter([first])
+        return again, len(first.inputs) + later
 
 
 def _finished(

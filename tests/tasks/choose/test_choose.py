@@ -49,7 +49,7 @@ def test_shared_context_equals_repeated_context_in_scores_and_gradients(publishe
     task = chooser(published, readout, family)
     examples = encoded(task, colour_questions(5))
     choice_losses, lm_losses = [], []
-    for ((tree,), question, _), shared in zip(examples, task.infer(examples), strict=True):
+    for ((tree,), question), shared in zip(examples, task.infer(examples), strict=True):
         scores, trunk = [], tree.trunk
         for branch in tree.branches:
             tokens = np.append(trunk, branch)

@@ -20,6 +20,7 @@ from foretell.options import Reading
 from foretell.tasks.temperature import fit_temperature
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import OneClass
+from foretell.tokens.ragged import Ragged
 from foretell.tokens.template import Template
 from foretell.training.loop import accumulate_gradients, set_up
 from foretell.training.optimisers import Optimiser
@@ -89,6 +90,11 @@ def test_a_similarity_is_the_same_in_both_orders_and_an_entailment_is_not(publis
         model.predict(["alone"])
 
 
+def fitted(parts, max_tokens, long):
+    texts = [Ragged.of([ids]) for ids in parts]
+    return Template([90], [91], [92]).fit(texts, np.zeros(1, int), max_tokens, long).trees()
+
+
 @pytest.mark.parametrize(
     ("long", "kept"),
     [
@@ -99,7 +105,7 @@ def test_a_similarity_is_the_same_in_both_orders_and_an_entailment_is_not(publis
     ],
 )
 def test_what_is_read_of_a_long_text(long, kept):
-    trees = Template([90], [91], [92]).fit([np.arange(20)], 10, long)
+    trees = fitted([np.arange(20)], 10, long)
     assert [tree.trunk.tolist() for tree in trees] == [[90, *ids, 92] for ids in kept]
 
 
@@ -108,11 +114,10 @@ def test_pairs_fit_and_windows_read_every_token():
     for _ in range(300):
         first, second, most = random.integers([0, 0, 5], [40, 40, 30])
         parts = [np.arange(first), np.arange(first, first + second)]
-        template = Template([90], [91], [92])
-        trees = template.fit(parts, most, "windows")
+        trees = fitted(parts, most, "windows")
         assert max(tree.size for tree in trees) <= most
         assert {*np.concatenate([it.trunk for it in trees])} == {*range(first + second), 90, 91, 92}
-        (cut,) = template.fit(parts, most, "head-tail")
+        (cut,) = fitted(parts, most, "head-tail")
         assert cut.size == min(most, first + second + 3)
 
 
