@@ -153,7 +153,7 @@ export class Entities {
       make("button", { ariaLabel, title: ariaLabel, onclick, tabIndex: -1 }, sign);
     element.className = mark.isGuess ? "guess" : "";
     element.style.setProperty("--hue", hueOf(mark.type));
-    const end = make("bdi", {}, make("small", {}, mark.type));
+    const end = make("span", { className: "type" }, make("small", { dir: "auto" }, mark.type));
     if (mark.isGuess) end.append(button("✓", "Accept", () => this.accept([mark])));
     end.append(button("×", "Remove", () => this.change([mark], [])));
     element.append(end);

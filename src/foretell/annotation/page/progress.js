@@ -29,7 +29,9 @@ function drawSteps(progress) {
   byId("train-count").textContent = counted(state.train, "row");
   byId("test-count").textContent = counted(state.test, "row");
   byId("steps").hidden = !commands.length;
-  byId("commands").replaceChildren(...commands.map((line) => make("span", {}, line)));
+  // A line breaks between words, and not after the dash of a flag.
+  const words = (line) => line.split(/(?<= )/).map((word) => make("code", {}, word));
+  byId("commands").replaceChildren(...commands.map((line) => make("span", {}, ...words(line))));
   byId("notes").replaceChildren(...progress.notes.map((note) => make("li", {}, note)));
 }
 
