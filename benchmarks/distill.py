@@ -34,8 +34,7 @@ parser.add_argument("--sets", nargs="+", default=SETS[:1], choices=SETS)
 parser.add_argument("--work", type=Path, default=Path("runs/distill-benchmark"))
 parser.add_argument("--peers", nargs="*", default=[], choices=["fasttext", "model2vec"])
 parser.add_argument("--exports", nargs="*", default=["fp32", "int8"], choices=["fp32", "int8"])
-parser.add_argument("--teacher-time", help="such as 2m; by default the teacher has no limit")
-parser.add_argument("--student-time", help="for all students together")
+parser.add_argument("--epochs", type=float, help="for the teacher and each student, to save time")
 parser.add_argument("--chart", type=Path, default=Path("docs/figures/cascade.png"))
 args = parser.parse_args()
 
@@ -89,7 +88,7 @@ def train(name, work):
     rows, _, pool = data_of(name)
     if not (work / "teacher").exists():
         task = "tag" if name == "wnut17" else "classify"
-        foretell.train(task, rows, out=work / "teacher", time=args.teacher_time, progress=True)
+        foretell.train(task, rows, out=work / "teacher", epochs=args.epochs, progress=True)
     if not (work / "search.npz").exists():
         distil(rows, pool, work)
     for model in "cascade", "teacher":
@@ -128,7 +127,7 @@ def distil(rows, pool, work):
         searched.update(sample._asdict())
         return quickest(students, sample, target)
 
-    options = {"agreement": AGREEMENT, "time": args.student_time, "resume": True, "progress": True}
+    options = {"agreement": AGREEMENT, "epochs": args.epochs, "resume": True, "progress": True}
     with mock.patch.object(recipe, "teacher_outputs", outputs):
         with mock.patch.object(agreement, "quickest", search):
             model = foretell.distill(
@@ -210,11 +209,11 @@ def score(labels, test):
 
 
 def measure(name, work):
-    """Speeds and agreements are against the teacher's fp32 export in ONNX Runtime."""
+    """All is against the teacher's fp32 export in ONNX Runtime, or with none against the run."""
     test, results, teachers = data_of(name)[1], {}, None
     inputs = list(map(unlabelled, test))
-    names = ["teacher-fp32", "teacher-int8", "cascade", "cascade-fp32", "cascade-int8"]
-    names += ["teacher", "tiny", "small", "medium", *args.peers] if name == "banking77" else []
+    names = ["teacher-fp32", "teacher", "teacher-int8", "cascade", "cascade-fp32", "cascade-int8"]
+    names += ["tiny", "small", "medium", *args.peers]
     for model in (model for model in names if (work / model).exists()):
         if model in PEERS:
             predict = PEERS[model][1](work / model)
@@ -225,10 +224,9 @@ def measure(name, work):
         same = [ours == theirs for ours, theirs in zip(labels, teachers, strict=True)]
         own = results[model] = {"score": score(labels, test), "agreement": np.mean(same)}
         own["texts_per_second"] = speed
-        own["times"] = speed / results["teacher-fp32"]["texts_per_second"]
-        if model == "cascade-int8":
-            answers = foretell.load(work / model).predict(inputs)
-            own["passed_on"] = np.mean(["passed_on" in answer for answer in answers])
+        own["times"] = speed / next(iter(results.values()))["texts_per_second"]
+        if model == "cascade":
+            own["passed_on"] = foretell.load(work / model).evaluate(test).get("passed_on", 0.0)
         harness.show(f"{name} {model}", {key: round(own[key], 4) for key in own}, *own)
     (work / "results.json").write_text(json.dumps(results))
 
@@ -291,6 +289,7 @@ def chart(name, work):
         "teacher-int8": ("ONNX Runtime, int8", peers, (0, 9), "center"),
         "cascade-fp32": ("cascade", "#c8501e", (0, -15), "center"),
         "cascade-int8": ("cascade, int8", "#c8501e", (0, 9), "center"),
+        "medium": ("medium", ours, (0, 9), "center"),
         "small": ("small", ours, (0, -15), "center"),
         "tiny": ("tiny", ours, (0, 9), "center"),
         "model2vec": ("model2vec", peers, (0, 9), "center"),
