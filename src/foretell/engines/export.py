@@ -48,7 +48,10 @@ class OnnxExport:
         self.folder, self._is_copy = folder.absolute(), False
         self.description = stored = read_graph_description(folder)
         stages = [*zip(STUDENTS, stored.students, strict=False), ("", stored)]
-        self._stages = [_Stage(self.folder, prefix, own, threads) for prefix, own in stages]
+        self._stages = [
+            _Stage(self.folder, prefix, own, threads, takes_turns=len(stages) > 1)
+            for prefix, own in stages
+        ]
 
     def predictor(self, framing: Framing) -> Predictor[Any, Any]:
         # An export is for publishing, and fingerprints would confirm a guessed text.
@@ -89,6 +92,7 @@ class _Stage:
     prefix: str
     description: GraphDescription
     threads: int | None
+    takes_turns: bool
 
     def codec(self, task_settings: Json, framing: Framing) -> Codec[Any, Any]:
         stored = self.description
@@ -128,4 +132,5 @@ class _Stage:
             parameters=stored.parameters,
             scale=scale,
             shift=shift,
+            takes_turns=self.takes_turns,
         )

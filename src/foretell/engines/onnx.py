@@ -32,11 +32,12 @@ class OnnxEngine:
         parameters: int,
         scale: float = 1.0,
         shift: float = 0.0,
+        takes_turns: bool = False,
     ) -> None:
         """For other callers, the graph applies this `scale` and `shift` to the head's outputs."""
         self.has_layers = layers > 0
         self.tokens_per_pass = _TOKENS_PER_PASS if layers else _TOKENS_WITH_NO_LAYERS
-        self._session = _session(graph, threads or usable_cores())
+        self._session = _session(graph, threads or usable_cores(), takes_turns)
         self._takes_segments = len(self._session.get_inputs()) == 3
         self._scale, self._shift = scale, shift
         self._size = parameters, graph.stat().st_size / 1e6
@@ -63,7 +64,7 @@ class OnnxEngine:
         return inputs
 
 
-def _session(graph: Path, threads: int) -> Any:
+def _session(graph: Path, threads: int, takes_turns: bool) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # which it reads as it is imported
     try:
         import onnxruntime
@@ -76,5 +77,7 @@ def _session(graph: Path, threads: int) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    if takes_turns:  # or its idle threads spin on the cores that a cascade's next stage needs
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     with intact(graph, Exception):  # its errors have no narrower class in common
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

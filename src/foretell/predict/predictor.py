@@ -18,6 +18,7 @@ from foretell.runs.learned import GUESSED, Learned, fingerprint
 from foretell.runs.settings import CascadeSettings
 
 ROWS_AT_ONCE = 512  # enough to find others of like length
+_ROWS_IN_A_CASCADE = 4096  # so that enough of them reach the last stage
 _ROWS_WITH_NO_LAYERS = 8192  # more rows share more words, and each word is tokenised once
 
 
@@ -65,8 +66,8 @@ class Predictor(Generic[Item, Input]):
     def outputs(self, items: Sequence[Item], passed_on: PassedOn | None = None) -> list[Values]:
         """Return each row's output. All are encoded first, which finds any that cannot be."""
         tally, inputs = Tally(self.stages[0].codec), self.codec.inputs(items)
-        starts = range(0, len(items), ROWS_AT_ONCE)
-        chunks = [Routing(self.stages, inputs[start : start + ROWS_AT_ONCE]) for start in starts]
+        size = self._rows_at_once
+        chunks = [Routing(self.stages, inputs[at : at + size]) for at in range(0, len(items), size)]
         for routing in chunks:
             tally.add(routing.first)
         tally.report()
@@ -89,6 +90,10 @@ class Predictor(Generic[Item, Input]):
     def was_calibrated_on(self, item: Item) -> bool:
         return self.learned.was_calibrated_on(fingerprint(item.text, self.codec.task))
 
+    @property
+    def _rows_at_once(self) -> int:
+        return _ROWS_IN_A_CASCADE if self.students else ROWS_AT_ONCE
+
     def _checked_chunks(
         self, source: Source, reading: Reading
     ) -> tuple[Iterator[Chunk[Input]], int | None]:
@@ -99,10 +104,10 @@ class Predictor(Generic[Item, Input]):
         if not self.engine.has_layers:
             return self.codec.chunks(source, reading, _ROWS_WITH_NO_LAYERS), None
         source = rereadable(source)
-        chunks = self.codec.chunks(source, reading, ROWS_AT_ONCE)
+        chunks = self.codec.chunks(source, reading, self._rows_at_once)
         first = next(chunks)
         later = sum(map(len, map(attrgetter("inputs"), chunks)))  # a loop would hold a third chunk
-        again = self.codec.chunks(source, reading, ROWS_AT_ONCE) if later else iter([first])
+        again = self.codec.chunks(source, reading, self._rows_at_once) if later else iter([first])
         return again, len(first.inputs) + later
 
 
