@@ -68,9 +68,7 @@ class Published:
         if not for_own_head:
             self.refuse_decoder_with_head()
         transformer = Transformer(self.config, weight_bytes=self.weight_bytes)  # or refuse it
-        if self.family.classifier:  # transformers never caches this file
-            self._root.require_checked("modules.json")
-        sentences = read_sentence_settings(self._root, self._files)
+        sentences = self.sentences()
         tokenizer, template = read_published(self._files, self._settings, self.family, sentences)
         if len(tokenizer) > self.config.vocab_size:
             raise InputError("Its tokenizer has more tokens than its embedding has rows.")
@@ -85,6 +83,11 @@ class Published:
         weights = self.family.weights_from(stored, self.config, transformer.state_dict())
         fill(transformer, weights, "It", share=True)
         return Backbone(transformer, tokenizer, template, self.family.kind, sentences=sentences)
+
+    def sentences(self) -> SentenceSettings:
+        if self.family.classifier:  # transformers never caches this file
+            self._root.require_checked("modules.json")
+        return read_sentence_settings(self._root, self._files)
 
     def weight_files(self) -> list[Path]:
         files = self._files

@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from foretell.data.text.records import Text
+from foretell.errors import InputError
+from foretell.models.sentences import SentenceSettings
 from foretell.tasks.text.probe import Rows
 from foretell.tasks.text.targets import Target
 
@@ -22,6 +24,22 @@ _ENOUGH_TRUST, _NEARLY_ALL = 0.6, 0.75  # in a class's rows, and the share of cl
 _FAR_MORE = 4  # times the rows of the median class
 _LEAST_COSINE = 0.1  # between texts and their class's name, so that names always count
 _TOWARDS_NAME = 0.4  # of the way that a stand-in is moved
+
+
+def require_sentence_vectors(sentences: SentenceSettings) -> None:
+    """A name stands for its class only where we compute the vectors that were trained."""
+    if "Pooling" not in sentences.modules:  # a CrossEncoder has modules, but gives no vectors
+        raise InputError(
+            "This encoder was not trained to compare sentences, so it cannot tell a class by its "
+            "name. Give a sentence-transformers model that embeds texts, or train this one on "
+            "labelled rows of each class."
+        )
+    if parts := sentences.not_followed(["mean", "mean_sqrt_len", "cls"]):
+        raise InputError(
+            f"This sentence-transformers model has {' and '.join(parts)}, with which Foretell "
+            "cannot tell a class by its name. Choose another model, or train this one on "
+            "labelled rows of each class."
+        )
 
 
 def leans_on_names(texts: Sequence[Text], names: Sized, target: Target) -> bool:

@@ -19,6 +19,7 @@ from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.decoder_recipe import CATEGORY
 from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
+from foretell.tasks.text.named_classes import require_sentence_vectors
 from foretell.tasks.text.probe import Rows, nearest_mean
 from foretell.tasks.text.targets import OneClass
 from foretell.tasks.text.unlabelled import as_examples
@@ -63,18 +64,7 @@ def zero_shot(
 @torch.no_grad()
 def _start_from_names(task: TextModel, phrases: Sequence[Sequence[str]]) -> None:
     """Score each class by the cosine to its name and description."""
-    sentences = task.backbone.sentences
-    if "Pooling" not in sentences.modules:  # a CrossEncoder has modules, but gives no vectors
-        raise InputError(
-            "This encoder was not trained to compare sentences, so it cannot answer zero-shot. "
-            "Give a sentence-transformers model that embeds texts, or train this one on "
-            "labelled rows."
-        )
-    if parts := sentences.not_followed(["mean", "mean_sqrt_len", "cls"]):
-        raise InputError(
-            f"This sentence-transformers model has {' and '.join(parts)}, which Foretell cannot "
-            "answer zero-shot with. Choose another model, or train this one on labelled rows."
-        )
+    require_sentence_vectors(task.backbone.sentences)
     record = Record("A class's name", {}, {})
     texts = as_examples(Text(tuple(parts), "", record) for parts in phrases)
     depth, encoded = task.backbone.depth, Encoded(task.encode(texts), [], [])
