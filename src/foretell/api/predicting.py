@@ -27,6 +27,7 @@ from foretell.files.by_column import NoRecords
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, beside, cells_by_column, columns_saved_to
 from foretell.files.output_parquet import types_in
+from foretell.files.picked import was_picked
 from foretell.files.tables import Source, as_path, name_of, rereadable
 from foretell.limits import memory_remedy
 from foretell.metrics.intervals import Values
@@ -47,7 +48,7 @@ from foretell.predict.answers import FLAGS, Answers, ClassAnswers
 from foretell.predict.choice import ChoiceAnswers
 from foretell.predict.predictor import Predictor
 from foretell.predict.text import TextCodec
-from foretell.progress import notify, shown
+from foretell.progress import notify, shown, warn
 from foretell.runs.description import is_run
 from foretell.runs.schema import Json
 
@@ -85,6 +86,7 @@ class Predicting(Loaded):
                     self._require_known_names(codec, items, reading)
                     if options.threshold is not None:
                         codec.label_type.use_threshold(options.threshold)
+                _warn_of_picks(predictor, items)
                 metrics = evaluation(predictor, items, column, ALL_MISTAKES if path else None)
             metrics |= changes.as_result()
             if path:
@@ -243,6 +245,16 @@ class Predicting(Loaded):
         if task in WITH_CLASSES and not numbered:
             data = with_class_names(data)
         return rereadable(data)
+
+
+def _warn_of_picks(predictor: Predictor[Any, Any], items: list[Any]) -> None:
+    """The result itself speaks of those that the model has learned."""
+    picks = (item for item in items if was_picked(item.record.cells))
+    if count := sum(not predictor.has_learned(item) for item in picks):
+        warn(
+            f"suggest or label picked {count:,} of these rows, so the figures do not describe "
+            "your other texts. For those, give rows that were drawn at random."
+        )
 
 
 def _types(data: Source, answers: Answers, added: Iterable[str]) -> Row:

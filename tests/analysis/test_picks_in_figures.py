@@ -1,0 +1,28 @@
+"""Rows that `suggest` or `label` picked are no sample of the traffic."""
+
+import pytest
+from conftest import FIXTURES, colour_texts
+
+import foretell
+
+
+@pytest.fixture
+def model():
+    return foretell.train("classify", colour_texts(30), base=FIXTURES / "random-bert", steps=1)
+
+
+@pytest.fixture
+def rows(model):
+    """The model is right on every row."""
+    texts = [f"the cat slept and then {row['text']}" for row in colour_texts(80, seed=1)]
+    pairs = zip(texts, model.predict_labels(texts), strict=True)
+    return [{"text": text, "label": label} for text, label in pairs]
+
+
+def picked(rows):
+    return [row | {"chosen_by": "diversity"} for row in rows]
+
+
+def test_eval_says_that_its_figures_are_of_picks(model, rows):
+    with pytest.warns(match="picked 30 of these rows"):
+        assert model.evaluate(picked(rows[:30]) + rows[30:])["examples"] == 80
