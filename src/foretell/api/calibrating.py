@@ -19,11 +19,12 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY
 from foretell.api.model import Model
-from foretell.changes import changed, recorded
+from foretell.changes import changed, leave_out, recorded
 from foretell.data.classes import listed, renamed
 from foretell.data.splits import checksum
 from foretell.data.text.records import Text
 from foretell.errors import InputError
+from foretell.files.picked import was_picked
 from foretell.limits import memory_remedy
 from foretell.metrics.scores import Flags
 from foretell.options import Framing, Reading
@@ -56,6 +57,7 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
         abstains = _abstaining_classes(target.labels, reading)
         if not predictor.learned.knows_training_rows("classify"):
             _require_word(model, rows, has_word=options.new_rows)
+        rows = _without_picks(rows)
 
         # In an order of their own, so that the file's order cannot change even the rounding.
         rows.sort(key=lambda row: (row.parts, row.target))
@@ -89,6 +91,18 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
         **({"not_stored_in": earlier} if earlier else {}),
         **changes.as_result(),
     }
+
+
+def _without_picks(rows: Sequence[Text]) -> list[Text]:
+    """Rows that were picked as typical or as hard are easier or harder than the traffic."""
+    picked = [row.record.where for row in rows if was_picked(row.record.cells)]
+    if len(picked) == len(rows):
+        raise InputError(
+            "suggest or label picked all of these rows, so a promise would not hold on other "
+            "texts. Give rows that were drawn at random, such as label's file that ends in -test."
+        )
+    leave_out(picked, "rows that suggest or label picked, since they are no sample of the traffic")
+    return [row for row in rows if not was_picked(row.record.cells)]
 
 
 def _new_rows(predictor: Predictor[Text, Parts], rows: Sequence[Text]) -> Flags:

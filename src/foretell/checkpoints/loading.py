@@ -106,6 +106,10 @@ class StoredModel:
         self._files.find(run_files.LEARNED)
         return runs.load_learned(self._run)
 
+    def sentences(self) -> SentenceSettings:
+        with self._named():
+            return SentenceSettings() if self._run else self._published.sentences()
+
     def tokenizer(self) -> Tokenizer:
         if self._run:
             self._files.find(run_files.TOKENIZER)

@@ -70,6 +70,12 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
 
 
 def _settings_in(precision: ExportPrecision, checkpoint: Checkpoint) -> Json:
+    if precision != "fp32" and (calibration := checkpoint.task_settings.get("calibration")):
+        warn(
+            f"The threshold for an accuracy of {calibration['target']} is kept, but it was not "
+            f"tested on this export, and {precision} changes some answers. To promise that "
+            "accuracy, calibrate the export on the same rows, with --new-rows."
+        )
     agreement = cascade_of(checkpoint.task_settings).agreement
     if precision == "fp32" or agreement is None:
         return checkpoint.task_settings
