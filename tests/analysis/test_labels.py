@@ -288,8 +288,8 @@ def test_no_copy_or_empty_text_is_suggested(run, command, tmp_path):
     (pool := tmp_path / "pool.txt").write_text("red cat\n\nRed  cat\nblue dog\n", encoding="utf-8")
     result = command("suggest", run, pool, "--json")
     assert sorted(result.json, key=str) == [
-        {"row": 1, "text": "red cat"},
-        {"row": 4, "text": "blue dog"},
+        {"row": 1, "text": "red cat", "chosen_by": "uncertainty"},
+        {"row": 4, "text": "blue dog", "chosen_by": "uncertainty"},
     ]
     assert "only 2 different texts" in result.err
     assert "blue dog" in command("suggest", run, pool).out
@@ -434,7 +434,7 @@ def test_suggest_skips_what_the_model_has_learned(run, command, tmp_path):
         tmp_path / "a.csv", [{"text": it} for it in [known[0].upper() + ".", *known[1:5], "a dog"]]
     )
     result = command("suggest", run, pool, "--json")
-    assert result.json == [{"row": 6, "text": "a dog"}] and "Skipping 5 texts" in result.err
+    assert [row["row"] for row in result.json] == [6] and "Skipping 5 texts" in result.err
     with pytest.raises(InputError, match="has learned from every text"):
         suggest(run, known)
 

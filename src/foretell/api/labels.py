@@ -18,9 +18,10 @@ from foretell.api.model import Model
 from foretell.checks import refuse_unused
 from foretell.data.tag.records import holds_tags
 from foretell.errors import InputError
-from foretell.files.columns import GUESS
+from foretell.files.columns import CHOSEN_BY, GUESS
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
+from foretell.files.picked import BY_UNCERTAINTY
 from foretell.files.several import as_files
 from foretell.files.tables import Source, rereadable
 from foretell.limits import memory_remedy
@@ -75,6 +76,7 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
     `predict`; texts that the model has learned from are skipped. `out` gets the rows, with empty
     labels and the model's guess in a column of its own. Fill them in, and train on both files.
     With a plain encoder for `model`, the rows are those that best cover the others.
+    Keep each row's `chosen_by`, so that training learns from the row but does not score it.
     """
     check_data(options, options.unlabelled)
     if isinstance(model, Model):
@@ -103,7 +105,7 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
             chosen = [pick._replace(row=numbers[pick.item.record.where]) for pick in chosen]
         if out is not None:
             _save(suggesting.to_edit(task, chosen), out, add, Reading(), model.task)
-    return [{"row": it.row, "text": text_of(it.item)} for it in chosen]
+    return [{"row": it.row, "text": text_of(it.item), CHOSEN_BY: BY_UNCERTAINTY} for it in chosen]
 
 
 def _suggest_first(model: Model, options: Suggest) -> list[dict[str, Any]]:
@@ -116,7 +118,7 @@ def _suggest_first(model: Model, options: Suggest) -> list[dict[str, Any]]:
         if out is not None:
             rows = [row.source._replace(added={**row.source.added, GUESS: None}) for row in chosen]
             _save(rows, out, add, Reading(), "classify")
-    return [{"row": row.number, "text": row.text} for row in chosen]
+    return [{"row": row.number, "text": row.text, CHOSEN_BY: row.chosen_by} for row in chosen]
 
 
 def _save(
