@@ -20,6 +20,8 @@ for kind, runs in json.loads((FORMAT_2 / "expected.json").read_bytes()).items():
     SECOND[kind] |= runs
 FORMAT_3 = FORMAT_1.with_name("format-3")
 THIRD = json.loads((FORMAT_3 / "expected.json").read_bytes())
+FORMAT_4 = FORMAT_1.with_name("format-4")
+FOURTH = json.loads((FORMAT_4 / "expected.json").read_bytes())
 
 
 def rounded_alike(value):
@@ -146,3 +148,15 @@ def test_a_run_of_format_2_notices_that_its_base_has_changed(tmp_path, monkeypat
     monkeypatch.chdir(run.parent)
     with pytest.raises(foretell.InputError, match="has changed"):
         foretell.train("lm", ["the cat sat on the mat " * 9], base=run, out="new")
+
+
+@pytest.mark.parametrize("name", FOURTH["finished"])
+def test_a_cascade_of_format_4_and_its_export_predict_the_same(name):
+    model, expected = foretell.load(FORMAT_4 / name), FOURTH["finished"][name]
+    assert model.predict(expected["data"]) == rounded_alike(expected["result"])
+
+
+def test_a_language_model_of_format_4_scores_the_same_with_its_counts():
+    expected = FOURTH["language"]["counts"]
+    score = foretell.load(FORMAT_4 / "counts").score(expected["text"])
+    assert score.log_prob == pytest.approx(expected["log_prob"], rel=1e-5)
