@@ -22,7 +22,7 @@ from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.named_classes import leans_on_names
+from foretell.tasks.text.named_classes import leans_on_names, require_sentence_vectors
 from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder
 from foretell.tasks.text.rehearsal import rehearse
 from foretell.tasks.text.targets import OneClass, SeveralLabels
@@ -93,7 +93,11 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextMod
     """Choose the depth, set the head to the probe, and plan the fine-tuning."""
     by_folds = data.valid is None and len(data.train) < _FEW and not data.paired
     texts = [it.text for it in (data.train if by_folds else data.split.train) + data.pool]
-    backbone = bases.loaded(bases.opened(str(choice.base), options), texts, options, share=1 / 3)
+    stored = bases.opened(str(choice.base), options)
+    has_bare_name = len(data.classes) > len({text.target for text in data.train})
+    if has_bare_name and stored.sentences().modules:  # other folders do not say what they are for
+        require_sentence_vectors(stored.sentences())
+    backbone = bases.loaded(stored, texts, options, share=1 / 3)
     task, began = data.new_model(backbone, options), time.perf_counter()
     encoded = _encoded(task.to(pick_device(options.device)), data, hold_out=not by_folds)
 
