@@ -26,3 +26,20 @@ def picked(rows):
 def test_eval_says_that_its_figures_are_of_picks(model, rows):
     with pytest.warns(match="picked 30 of these rows"):
         assert model.evaluate(picked(rows[:30]) + rows[30:])["examples"] == 80
+
+
+@pytest.mark.filterwarnings("ignore:Every text")
+def test_no_promise_rests_on_picks(model, rows):
+    with pytest.raises(foretell.InputError, match="drawn at random"):
+        model.calibrate(picked(rows), target=0.8)
+    drawn = [row | {"chosen_by": "random"} for row in rows[30:]]
+    with pytest.warns(match="Leaving out 30 rows that suggest or label picked"):
+        assert model.calibrate(picked(rows[:30]) + drawn, target=0.8)["examples"] == 50
+
+
+@pytest.mark.filterwarnings("ignore:Every text")
+def test_an_int8_export_asks_for_its_threshold_to_be_tested(model, rows, tmp_path):
+    model.calibrate(rows, target=0.8)
+    with pytest.warns(match="accuracy of 0.8 is kept, but it was not tested"):
+        model.export(tmp_path / "int8", format="onnx", precision="int8")
+    assert foretell.calibrate(tmp_path / "int8", rows, target=0.8, new_rows=True)["target"] == 0.8
