@@ -51,6 +51,7 @@ from foretell.predict.text import TextCodec
 from foretell.progress import notify, shown, warn
 from foretell.runs.description import is_run
 from foretell.runs.schema import Json
+from foretell.runs.settings import cascade_of, without_promise
 
 _ZERO_SHOT = "classify", "choose"  # the tasks that a language model can answer untrained
 
@@ -86,6 +87,7 @@ class Predicting(Loaded):
                     self._require_known_names(codec, items, reading)
                     if options.threshold is not None:
                         codec.label_type.use_threshold(options.threshold)
+                predictor = self._at_threshold(predictor, options.threshold)
                 _warn_of_picks(predictor, items)
                 metrics = evaluation(predictor, items, column, ALL_MISTAKES if path else None)
             metrics |= changes.as_result()
@@ -170,7 +172,7 @@ class Predicting(Loaded):
             framing = options.part(Framing)
             if threshold is None:
                 self._require_calibrated_framing(framing)
-            predictor = self._kept_predictor(task, framing)
+            predictor = self._at_threshold(self._kept_predictor(task, framing), threshold)
             if options.explain:
                 chunks = explained(predictor, data, reading, threshold)
             else:
@@ -190,6 +192,21 @@ class Predicting(Loaded):
             predictor = self._predictor(task, framing)
             self._kept = self._task_settings, predictor
         return self._kept[1]
+
+    def _at_threshold(
+        self, predictor: Predictor[Any, Any], threshold: float | None
+    ) -> Predictor[Any, Any]:
+        """A threshold decides which labels or entities an answer holds, so it changes agreement."""
+        agreement, settings = predictor.cascade.agreement, self._task_settings
+        if threshold is None or agreement is None:
+            return predictor
+        if not (settings.get("multi_label") or (self.task == "tag" and threshold > 0)):
+            return predictor
+        warn(
+            f"The agreement of {agreement} with the teacher was not tested with --threshold "
+            f"{threshold}, which changes some answers. So it is not promised here."
+        )
+        return replace(predictor, cascade=cascade_of(without_promise(settings)))
 
     def _checked(self, options: AnyEvaluate | AnyPredict) -> str:
         """Refuse all that can be refused before any weights are fetched, and return the task."""

@@ -61,7 +61,8 @@ def serve(
         require_honoured(Unsure(threshold=threshold), model.task, PREDICT)
         # The whole path would say too much.
         name = model._name and os.path.basename(os.path.abspath(model._name))
-        app = application(model._predictor(model.task, Framing()), name, threshold)
+        predictor = model._at_threshold(model._predictor(model.task, Framing()), threshold)
+        app = application(predictor, name, threshold)
         address, port = listener.getsockname()[:2]
         server = Server(local_only(app, host) if ip_address(address).is_loopback else app)
         address = f"[{address}]" if ":" in address else address
