@@ -244,7 +244,9 @@ def splits(name, work):
             student._replace(margins=student.margins[~rest], agrees=student.agrees[~rest])
             for student in students
         ]
-        sample = agreement.Sample(*(values[~rest] for values in (rows, keys, chooses, tests)))
+        sample = agreement.Sample(
+            *(values[~rest] for values in (rows, keys, chooses, tests, stored["lengths"]))
+        )
         found, same = agreement.quickest(seen, sample, AGREEMENT), np.ones(len(rows), bool)
         for stage, least in [*zip(found.students, [*found.margins, -np.inf], strict=False)][::-1]:
             own = next(student for student in students if student.name == stage.name)
@@ -282,29 +284,36 @@ def parity(name, work):
 def chart(name, work):
     from matplotlib import pyplot
 
-    ours, peers = "#1f5fa8", "#7a7a7a"
+    ours, peers, cascades = "#1f5fa8", "#666666", "#c8501e"
+    above, below, left, right = (
+        (0, 11, "center"),
+        (0, -12, "center"),
+        (-8, 0, "right"),
+        (8, 0, "left"),
+    )
     points = {  # each model's label and colour, and where the label lies
-        "teacher": ("teacher", ours, (0, 9), "center"),
-        "teacher-fp32": ("ONNX Runtime", peers, (0, -15), "center"),
-        "teacher-int8": ("ONNX Runtime, int8", peers, (0, 9), "center"),
-        "cascade-fp32": ("cascade", "#c8501e", (0, -15), "center"),
-        "cascade-int8": ("cascade, int8", "#c8501e", (0, 9), "center"),
-        "medium": ("medium", ours, (0, 9), "center"),
-        "small": ("small", ours, (0, -15), "center"),
-        "tiny": ("tiny", ours, (0, 9), "center"),
-        "model2vec": ("model2vec", peers, (0, 9), "center"),
-        "fasttext": ("fastText", peers, (0, 9), "center"),
+        "teacher": ("teacher", ours, left),
+        "teacher-fp32": ("ONNX Runtime", peers, above),
+        "teacher-int8": ("in int8", peers, below),
+        "cascade-fp32": ("cascade", cascades, above),
+        "cascade-int8": ("cascade in int8", cascades, right),
+        "medium": ("medium", ours, below),
+        "small": ("small", ours, below),
+        "tiny": ("tiny", ours, above),
+        "model2vec": ("model2vec", peers, below),
+        "fasttext": ("fastText", peers, above),
     }
     results = json.loads((work / "results.json").read_text())
     figure, axes = pyplot.subplots(figsize=(7.5, 4), layout="constrained")
-    for model, (label, colour, offset, side) in points.items():
+    for model, (label, colour, (*offset, side)) in points.items():
         if own := results.get(model):
             place = own["texts_per_second"], 100 * own["score"]
             axes.plot(*place, "o", color=colour)
-            axes.annotate(label, place, offset, textcoords="offset points", ha=side, color=colour)
+            style = {"textcoords": "offset points", "ha": side, "va": "center", "color": colour}
+            axes.annotate(label, place, offset, **style)
     axes.set(xscale="log", xlabel="Texts a second, on two cores", ylabel="Test accuracy (%)")
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.margins(0.1, 0.15)
+    axes.margins(0.13, 0.12)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(args.chart, dpi=110)

@@ -19,7 +19,9 @@ def sample_of(texts, chooses, tests, rows=None, keys=None):
     places = np.arange(texts)
     rows = np.ones(texts, np.int64) if rows is None else rows
     is_tested = (chooses <= places) & (places < chooses + tests)
-    return Sample(rows, places if keys is None else keys, places < chooses, is_tested)
+    return Sample(
+        rows, places if keys is None else keys, places < chooses, is_tested, np.ones(texts)
+    )
 
 
 def agreements(found, students):
@@ -66,6 +68,16 @@ def test_the_teacher_is_left_out_or_left_alone():
     guessing = good._replace(agrees=draw.random(600) < 0.5)
     assert quickest([guessing], sample, TARGET).students == ()
     assert quickest([good._replace(cost=0.9)], sample, TARGET).students == ()
+
+
+def test_short_texts_do_not_hide_the_disagreements_of_long_ones():
+    sample = sample_of(1100, 100, 1000)
+    is_long = np.arange(1100) % 5 < 2
+    agrees = np.arange(1100) % 35 > 0  # those that differ are all long
+    own = Student("a", 0.01, np.where(agrees, 5.0, 1.0), agrees)
+    assert own.agrees[sample.tests].mean() > 0.965 and own.agrees[is_long].mean() < TARGET
+    assert not quickest([own], sample, TARGET).has_teacher
+    assert quickest([own], sample._replace(lengths=10 + 90 * is_long), TARGET).has_teacher
 
 
 def test_copies_are_no_evidence():

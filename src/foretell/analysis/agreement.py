@@ -21,6 +21,7 @@ from foretell.tokens.ragged import Ids
 WORTHWHILE = 0.8  # of the teacher's cost, at most
 # How much more margin the first of two students needs, since asking the second costs little.
 _EXTRA_MARGINS = 0.0, 0.5, 1.0, 2.0, 4.0
+_LEAST_LONG_TEXTS = 100  # for a test of their own
 _STEPS = np.append(np.inf, np.arange(4000, -801, -1) / 200)  # [T] the last student's least margin
 
 
@@ -31,6 +32,7 @@ class Sample(NamedTuple):
     keys: Fingerprints  # [N] that copies share
     chooses: Flags  # [N]
     tests: Flags  # [N]
+    lengths: Ids  # [N] in characters
 
 
 class Student(NamedTuple):
@@ -145,6 +147,11 @@ def _tests(chain: _Chain, held_out: Flags) -> Iterator[tuple[Values, int]]:
     of_texts = chain.wrong(held_out * rows / copies)
     of_rows = chain.wrong(held_out * rows / rows[held_out].sum() * texts)
     yield np.ceil(np.maximum(of_texts, of_rows) - 1e-6), texts
+    # Students are wrong more often on longer texts, which short ones would hide. So the longer
+    # half must do as well as all must, and the agreement survives some drift in length.
+    is_long = held_out & (chain.sample.lengths > np.median(chain.sample.lengths[held_out]))
+    if (long_texts := len(np.unique(chain.sample.keys[is_long]))) >= _LEAST_LONG_TEXTS:
+        yield np.floor(chain.wrong(is_long * rows / copies) * texts / long_texts + 1e-6), texts
     # Rows that a stage has learned cannot support a promise, but they can break it.
     yield np.rint(chain.wrong(rows.astype(np.float64))), int(rows.sum())
 

@@ -230,7 +230,8 @@ def _split(
     texts = recipe.split([traffic.items[at] for at in places], options)
     chooses = np.isin(traffic.keys, [keys[places[at]] for at in texts.held])
     notify(f"Keeping {int(tests.sum()):,} other texts to test the agreement.")
-    return texts, Sample(traffic.rows, traffic.keys, chooses, tests)
+    lengths = np.array([len(item.text) for item in traffic.items])
+    return texts, Sample(traffic.rows, traffic.keys, chooses, tests, lengths)
 
 
 def _predictor(model: Model) -> Predictor[Any, Any]:

@@ -21,7 +21,7 @@ from foretell.progress import notify, warn
 from foretell.runs.settings import CascadeSettings
 from foretell.tokens.ragged import Ids, Ragged, ranges
 
-_LEAST_RISE, _STANDARD_ERRORS = 0.05, 3  # a rise in the share passed on must pass both
+_LEAST_CHANGE, _STANDARD_ERRORS = 0.05, 3  # a change in the share passed on must pass both
 
 
 class Stage(NamedTuple):
@@ -127,7 +127,7 @@ def _has_text(tokenised: Tokenised[Any]) -> Flags:
 
 @dataclass
 class PassedOn:
-    """Counts the texts that reach the last stage, since a rise shows that traffic has changed."""
+    """Counts the texts that reach the last stage, since a rise or a fall shows other traffic."""
 
     settings: CascadeSettings
     texts: int = 0
@@ -155,10 +155,10 @@ class PassedOn:
             f"The cascade passed on {self.count:,} of {self.texts:,} texts ({share:.1%}), "
             f"where {expected:.1%} was expected."
         )
-        # The expected share was measured too. A few texts need many standard errors to show a rise.
+        # The expected share was measured too, and has an error of its own.
         variance = max(expected * (1 - expected), 1 / self.texts)
         error = math.sqrt(variance * (1 / self.texts + 1 / self.settings.texts))
-        if share - expected > max(_LEAST_RISE, _STANDARD_ERRORS * error):
+        if abs(share - expected) > max(_LEAST_CHANGE, _STANDARD_ERRORS * error):
             warn(
                 f"{message} These texts are unlike those that it was made for, so its agreement "
                 "with the teacher may be lower. Distill the teacher again, on texts like these."

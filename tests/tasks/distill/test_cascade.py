@@ -153,8 +153,9 @@ def test_predict_and_eval_say_how_much_was_passed_on(command, cascade, tmp_path)
     assert f"where {expected:.1%} was expected" in result.err
     metrics = json.loads(command("eval", cascade, data, "--json").out)
     assert (metrics["passed_on"], metrics["expected_passed_on"]) == (len(doubted) / 90, expected)
-    with pytest.warns(match="unlike those that it was made for"):
-        model.predict(doubted * 10)
+    for rows in doubted, [row for row in NEW if row not in doubted]:
+        with pytest.warns(match="unlike those that it was made for"):
+            model.predict(rows * 10)
     with pytest.warns(match="not tested with max_tokens=30"):
         assert "promised_agreement" not in model.evaluate(NEW, max_tokens=30)
     assert metrics["promised_agreement"] == 0.95
