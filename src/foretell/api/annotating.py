@@ -22,7 +22,7 @@ from foretell.files.several import as_files
 from foretell.files.tables import Source, expanded, paths_of, rereadable
 from foretell.installs import needs_extra
 from foretell.limits import memory_remedy
-from foretell.options import Reading, Training
+from foretell.options import Precision, Reading, Training
 from foretell.options.calls import Label
 from foretell.progress import notify, shown
 from foretell.tasks import bases
@@ -85,7 +85,9 @@ def started(unlabelled: Source, store: Store, options: Label) -> Iterator[Sessio
         base = bases.for_texts(texts, training, paired=False).base
     descriptions = {given.label: ": ".join(filter(None, given.parts)) for given in classes}
     with memory_remedy("Give a smaller --base"):
-        model = Model(str(base), device=options.device, precision="auto")
+        # bf16 reads sooner but takes more memory, of which a tagger's base leaves none to spare.
+        precision: Precision = "fp32" if task == "tag" else "auto"
+        model = Model(str(base), device=options.device, precision=precision)
         (encoder := Encoder(model._checkpoint.backbone, task)).shrink()
         learner = Learner(inbox, encoder, task, descriptions)
         store.save(labels)
