@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -124,7 +125,8 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         self, examples: Sequence[Example], outputs: Sequence[Tensor], mistakes: int | None = None
     ) -> Metrics:
         items, arrays = [example.item for example in examples], [row.numpy() for row in outputs]
-        return self.codec.metrics(items, arrays, mistakes or self.codec.usual_mistakes)
+        with np.errstate(invalid="ignore"):  # the loop itself reports a loss that is not finite
+            return self.codec.metrics(items, arrays, mistakes or self.codec.usual_mistakes)
 
     def validate(self, examples: Sequence[Example], outputs: Sequence[Tensor]) -> Metrics:
         return self.metrics(examples, outputs, ALL_MISTAKES)
