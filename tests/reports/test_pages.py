@@ -265,9 +265,7 @@ def test_a_comparison_leads_from_a_class_to_its_rows(visit, tmp_path):
         sides = ([{(0, 0, names[it])} for it in side] for side in ("aabbcc", labels))
         found = list(map(Answer, items, *sides))
         right = np.array([it.wanted == it.found for it in found])
-        return Trial(
-            Shares("accuracy", right, np.ones(6)), [], [False] * 6, 1, 1, 1, found, True
-        )
+        return Trial(Shares("accuracy", right, np.ones(6)), [], [False] * 6, 1, 1, 1, found, True)
 
     names, models = {"a": MARKUP, "b": "broken", "c": "c"}, ["old" + MARKUP, "new", "newer"]
     classes = [{MARKUP, "broken"}, None, None]
