@@ -122,7 +122,8 @@ def test_a_job_of_classes(tab_on, encoders, tmp_path):
 
 
 def test_a_job_of_entities(tab_on, encoders, tmp_path):
-    texts = [f"👩‍👩‍👧 שלום red cat sat <b> {'on ' * at}" for at in range(1, 15)]
+    # This encoder knows no digit, so it reads all texts alike and its guesses are certain.
+    texts = [f"👩‍👩‍👧 שלום red cat sat <b> on {at}" for at in range(1, 15)]
     out = tmp_path / "labels.jsonl"
     with job_on(texts, out, encoders["bert"].folder, task="tag") as job:
         page = tab_on(job)
