@@ -24,7 +24,7 @@ from foretell.predict.labels import LabelType
 from foretell.runs.schema import Json
 from foretell.runs.settings import TextSettings
 from foretell.tokens.packed import Packed
-from foretell.tokens.ragged import Ids, Ragged
+from foretell.tokens.ragged import Ids, Ragged, sizes_of
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
 from foretell.tokens.tree import Tree
@@ -99,7 +99,7 @@ class TextCodec(Codec[Text, Parts]):
     def encode(self, inputs: Sequence[Parts]) -> Tokenised[Parts]:
         missed = Missed(np.zeros(len(inputs), bool), np.zeros(len(inputs), bool))
         # An empty text counts as none. Only where the data decides can singles and pairs mix.
-        counts = np.fromiter(map(len, inputs), np.int64) * np.fromiter(map(any, inputs), bool)
+        counts = sizes_of(inputs) * np.fromiter(map(any, inputs), bool)
         groups = []
         for count in np.unique(counts[counts > 0]).tolist():
             rows = np.flatnonzero(counts == count)

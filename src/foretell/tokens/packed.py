@@ -16,7 +16,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from foretell.tokens.ragged import Ids, Ragged
+from foretell.tokens.ragged import Ids, Ragged, sizes_of
 from foretell.tokens.tree import Tree
 
 Value = TypeVar("Value")
@@ -34,10 +34,10 @@ class Packed:
     def of(cls, rows: Sequence[Sequence[Tree]], reads: Sequence[Ids] | None = None) -> "Packed":
         """Pack each row's trees. `reads` has an array for each tree."""
         trees = [tree for row in rows for tree in row]
-        branches = [np.array(list(map(len, tree.branches)), np.int64) for tree in trees]
+        branches = [sizes_of(tree.branches) for tree in trees]
         return cls(
             ids=Ragged.of([np.concatenate([tree.trunk, *tree.branches]) for tree in trees]),
-            owners=np.arange(len(rows)).repeat(np.fromiter(map(len, rows), np.int64)),
+            owners=np.arange(len(rows)).repeat(sizes_of(rows)),
             second_segments=np.array([tree.second_segment for tree in trees], np.int64),
             reads=None if reads is None else Ragged.of(reads),
             branches=Ragged.of(branches) if any(map(len, branches)) else None,

@@ -3,7 +3,7 @@
 Shapes: N rows, T values in all of them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +15,10 @@ from numpy.typing import NDArray
 Ids = NDArray[np.int64]
 
 
+def sizes_of(rows: Sequence[Sized]) -> Ids:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
 @dataclass(frozen=True, eq=False)
 class Ragged:
     values: NDArray[Any]  # [T, ...] the rows, end to end
@@ -23,7 +27,7 @@ class Ragged:
     @classmethod
     def of(cls, rows: Sequence[NDArray[Any]]) -> "Ragged":
         values = np.concatenate(rows) if rows else np.empty(0, np.int64)
-        return cls(values, np.fromiter(map(len, rows), np.int64, len(rows)))
+        return cls(values, sizes_of(rows))
 
     @classmethod
     def stacked(cls, parts: Sequence["Ragged"]) -> "Ragged":

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, compress, count, repeat
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from foretell.errors import InputError
-from foretell.tokens.ragged import Ids, Ragged
+from foretell.tokens.ragged import Ids, Ragged, sizes_of
 from foretell.tokens.word_pieces import QuickWordPieces
 
 END_OF_TEXT = "<|endoftext|>"
@@ -90,7 +90,7 @@ class Tokenizer:
             texts = list(map(require_whole, texts))
         if self._character_ids is not None:
             codes = np.frombuffer(_utf32("".join(texts)), dtype="<u4")
-            return Ragged(self._character_ids[codes], _sizes(texts))
+            return Ragged(self._character_ids[codes], sizes_of(texts))
         if len(texts) < 2:
             return self._encoded(texts)
         if not self._parts_at_spaces:
@@ -106,7 +106,7 @@ class Tokenizer:
 
     def _encoded(self, pieces: Sequence[str]) -> Ragged:
         rows = [encoding.ids for encoding in self.backend.encode_batch_fast(pieces)]
-        return Ragged(np.fromiter(chain.from_iterable(rows), np.int64), _sizes(rows))
+        return Ragged(np.fromiter(chain.from_iterable(rows), np.int64), sizes_of(rows))
 
     @staticmethod
     def lead_in(piece: str) -> str:
@@ -229,10 +229,6 @@ def keep_special_tokens_as_text(backend: tokenizers.Tokenizer) -> None:
         own = [backend.pre_tokenizer] if backend.pre_tokenizer else []
         split = pre_tokenizers.Split(tokenizers.Regex(pattern), "merged_with_previous")
         backend.pre_tokenizer = pre_tokenizers.Sequence([*own, split])
-
-
-def _sizes(rows: Sequence[Sized]) -> Ids:
-    return np.fromiter(map(len, rows), np.int64, len(rows))
 
 
 def require_whole(text: str) -> str:
