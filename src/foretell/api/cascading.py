@@ -250,12 +250,8 @@ def _check_destination(out: Path, options: Distill) -> None:
 def _finished(out: Path, now: Json, options: Distill) -> Model:
     model = Model(out, device=options.device)
     before = model._checkpoint.origin.cascade or {"flags": {}, "checksums": {}}
-    changes = origin.changed_flags(before["flags"], now["flags"])
-    if changes := changes or origin.changed_data(before["checksums"], now["checksums"]):
-        raise InputError(
-            f"Cannot resume {out}: {changes}. "
-            "Use what the run was started with, or start anew with --overwrite."
-        )
+    origin.refuse_to_resume(out, origin.changed_flags(before["flags"], now["flags"]))
+    origin.refuse_to_resume(out, origin.changed_data(before["checksums"], now["checksums"]))
     notify(f"The run in {out} has already finished.")
     if not (out / REPORT).exists():
         write_report(out, model._checkpoint, model._log, "")

@@ -4,9 +4,11 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from foretell.checks import flag
+from foretell.errors import InputError
 from foretell.files.columns import references
 from foretell.options import Reading, Training
 from foretell.runs.schema import Json
@@ -37,6 +39,14 @@ def changed_data(before: Mapping[str, int], now: Mapping[str, int]) -> str:
     changed = _changed(before, now)
     causes = [name for name in changed if name != "tokenizer"] or changed
     return " and ".join(f"the {name} has changed" for name in causes)
+
+
+def refuse_to_resume(out: Path, changes: str, hint: str = "") -> None:
+    if changes:
+        raise InputError(
+            f"Cannot resume {out}: {changes}. "
+            f"Use what the run was started with, or start anew with --overwrite.{hint}"
+        )
 
 
 def as_stored(value: Any) -> Any:

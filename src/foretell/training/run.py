@@ -186,7 +186,7 @@ def _claim(out: Path, options: Training, flags: Json, stack: ExitStack) -> runs.
     if options.resume and is_run(out):
         stored = read_description(out)["origin"].flags
         now = {name: flags[name] for name in flags if name in stored or name not in _MAY_BE_ADDED}
-        _refuse_to_resume(out, origin.changed_flags(stored, now))
+        origin.refuse_to_resume(out, origin.changed_flags(stored, now))
         earlier = runs.load(out)
         earlier.backbone.transformer.own_weights()
         return earlier
@@ -201,7 +201,8 @@ def _origin(job: Job, flags: Json, earlier: runs.Checkpoint | None, out: Path) -
     checksums = job.checksums | {"tokenizer": tokenizer}
     if earlier:  # whose own tokenizer this is
         stored = earlier.origin.checksums | {"tokenizer": tokenizer}
-        _refuse_to_resume(out, origin.changed_data(stored, checksums))
+        changes = origin.changed_data(stored, checksums)
+        origin.refuse_to_resume(out, changes, _IF_GUESSED if "data has changed" in changes else "")
     leaders = ranks.on_leader(lambda: (flags, checksums))
     own = origin.changed_flags(leaders[0], flags) or origin.changed_data(leaders[1], checksums)
     for rank, changes in enumerate(ranks.from_each(own)):
@@ -219,12 +220,3 @@ def _origin(job: Job, flags: Json, earlier: runs.Checkpoint | None, out: Path) -
         plans=plans,
         decisions=job.decisions,
     )
-
-
-def _refuse_to_resume(out: Path, changes: str) -> None:
-    if changes:
-        raise InputError(
-            f"Cannot resume {out}: {changes}. "
-            "Use what the run was started with, or start anew with --overwrite."
-            + (_IF_GUESSED if "data has changed" in changes else "")
-        )
