@@ -61,7 +61,7 @@ class Features:
         """
         owners, began = self._owners, time.perf_counter()
         is_wanted = ~self._is_read & (only is None or torch.isin(owners, torch.tensor(only)))
-        firsts = _first_of_each_class(self._encoded) if seconds else []
+        firsts = first_of_each_class(self._encoded) if seconds else []
         enough = _ENOUGH_OF_A_CLASS * max(2, len(firsts) // _LEAST_OF_A_CLASS)
         sizes = torch.tensor([tree.size for tree in self._trees]) * is_wanted
 
@@ -91,7 +91,7 @@ class Features:
             self._is_read[places[indices]] = True
 
 
-def _first_of_each_class(encoded: Encoded) -> list[int]:
+def first_of_each_class(encoded: Encoded) -> list[int]:
     rows = defaultdict(list)
     for at, example in enumerate(encoded.train):
         target = example.item.target

@@ -19,7 +19,7 @@ from foretell.options import Training
 from foretell.progress import notify
 from foretell.runs.schema import Probed
 from foretell.tasks.text.data import Encoded, Texts
-from foretell.tasks.text.features import Features
+from foretell.tasks.text.features import Features, first_of_each_class
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.named_classes import (
     leans_on_names,
@@ -45,6 +45,7 @@ Fit = Callable[[Rows], Probe]
 SAMPLE_TOKENS = 4000  # of the training rows, on which the probe and the tuned model are compared
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
+_ENOUGH_TO_PROBE = 300_000  # tokens; of far more, one epoch of fine-tuning makes better use
 _VALIDATION_SHARE = 0.1  # of --time, in which the probe reads validation rows
 
 
@@ -74,7 +75,7 @@ def probe_encoder(
     notify(
         f"Fitting a linear probe after layer {depth}"
         + ", with the class names as examples" * record.class_names
-        + ("." if read_all else f", on the {count:,} rows that --time allowed.")
+        + ("." if read_all else f", on a sample of {count:,} rows.")
     )
     new = scorable(data, train.texts)
     held = valid if encoded.valid else train.at(new)
@@ -204,11 +205,22 @@ def _read_at_best_depth(
         own = range(len(encoded.train) + len(encoded.names))
         features.read(0.85 * seconds - (time.perf_counter() - began), only=own)
         _read_some_validation_rows(features, encoded, seconds * _VALIDATION_SHARE)
+    elif _sample_suffices(encoded, options):
+        others = range(len(encoded.train), len(encoded.all))
+        sample = sampled(encoded.train, _ENOUGH_TO_PROBE)
+        features.read(only=[*first_of_each_class(encoded), *sample, *others])
     else:
         features.read()
     backbone.depth = best()
     backbone.frozen = features.frozen.get(frozen(backbone.depth))
     return features
+
+
+def _sample_suffices(encoded: Encoded, options: Training) -> bool:
+    """Whether one epoch will read every row anyway, and there are far more than a probe needs."""
+    is_one_epoch = options.epochs in (None, 1) and options.steps is None
+    is_large = sum(example.size for example in encoded.train) > 3 * _ENOUGH_TO_PROBE
+    return is_one_epoch and is_large and bool(encoded.valid) and options.unlabelled is None
 
 
 def _read_some_validation_rows(features: Features, encoded: Encoded, seconds: float) -> None:
