@@ -1,4 +1,4 @@
-"""Whether a classifier answers: a score for its likeliest class, and a threshold on that.
+"""Whether a model answers: a threshold, and for a classifier the score that it applies to.
 
 Shapes: N texts, C classes, D classes that a direction reads, F features, K folds.
 """
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +15,7 @@ from foretell.metrics.intervals import Values
 from foretell.metrics.scores import Flags
 from foretell.predict.arrays import sigmoid, softmax
 from foretell.runs.learned import Fingerprints, without_punctuation
+from foretell.runs.schema import Json
 
 Indices = NDArray[np.intp]
 
@@ -27,10 +29,12 @@ _MOST_WEIGHTS = 25_000  # in all directions together, since they are stored as J
 class Gate:
     threshold: float
     weights: list[list[float]] = field(default_factory=list)  # [C, 3 + D], by likeliest class
-    target: float | None = None  # the accuracy that it was calibrated for
+    target: float | None = None  # the accuracy or precision that it was calibrated for
     columns: list[list[int]] = field(default_factory=list)  # [C, D]; if empty, each reads all
     abstains: list[int] = field(default_factory=list)  # classes that mean "no class", and score 0
     none_label: str | None = None  # that it was calibrated with
+    precision: str | None = None  # of the arithmetic that it was calibrated in; unknown in format 3
+    is_tested: bool = True  # false in an export that computes otherwise, until that is calibrated
 
     def scores(self, logits: Values) -> Values:
         """Score logits [N, C] from 0 to 1. With no weights, that is the top probability."""
@@ -48,6 +52,11 @@ class Gate:
     @cached_property
     def _arrays(self) -> tuple[Values, Indices]:
         return np.array(self.weights), np.array(self.columns, dtype=np.intp)
+
+
+def stored_gate(task_settings: Json) -> Gate | None:
+    stored = task_settings.get("calibration")
+    return msgspec.convert(stored, Gate) if stored else None
 
 
 class FittedScore(NamedTuple):
