@@ -1,4 +1,7 @@
-"""How the run folders of earlier formats become this one. Nothing else knows those formats."""
+"""How the run folders of earlier formats become this one.
+
+An unfinished run must also resume on the rows that it began with, which is `tasks/resuming.py`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar

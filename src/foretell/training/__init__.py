@@ -1,1 +1,1 @@
-"""The one training loop, and all that a run needs around it. It knows no task."""
+"""The one training loop, and all that a run needs around it."""
