@@ -66,7 +66,6 @@ PLAN = Plan(
 )
 ROOT = Path(__file__).parents[1]
 FIXTURES, INPUTS = ROOT / "tests" / "fixtures", ROOT / "tests" / "inputs"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 def prose(words, seed=0):
@@ -325,6 +324,15 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     """The model's own tests get two threads, so that products which are split really are."""
     torch.set_num_threads(2 if item.path.parent.name in ("nn", "inference") else 1)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

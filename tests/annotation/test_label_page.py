@@ -3,20 +3,12 @@
 import json
 
 import pytest
-from conftest import CHROMIUM
 from labelling_jobs import coloured, job_on, read_csv
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 
 MARKUP = "<img src=x onerror=window.ran=1>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import CHROMIUM, WORDS
+from conftest import WORDS
 from test_report import MARKUP, SPECIMEN, checkpoint, classified, make_log
 
 import foretell
@@ -19,17 +19,10 @@ from foretell.reports.run import write_report
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 
 TOKENS = ["⟨start⟩", "one", " two", "three\n", "four", "five"]
 MARKUP_TOKEN = MARKUP.replace(" ", "␣")
 DARKEST = "rgb(11, 36, 81)"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from unittest.mock import MagicMock
 import httpx
 import msgspec
 import pytest
-from conftest import CHROMIUM, FIXTURES, colour_texts, prose, records_for
+from conftest import FIXTURES, colour_texts, prose, records_for
 
 import foretell
 from foretell.api.serving import listening, serve
@@ -477,9 +477,8 @@ def test_what_prevents_serving_is_named(command, models, monkeypatch):
     assert '".[serve]"' in command("serve", run).err
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
-def test_the_pages_work_offline_and_text_stays_text(models):
-    from playwright.sync_api import expect, sync_playwright
+def test_the_pages_work_offline_and_text_stays_text(models, browser):
+    from playwright.sync_api import expect
 
     text = f"😀 a {MARKUP} cat"
     forms = {
@@ -489,41 +488,34 @@ def test_the_pages_work_offline_and_text_stays_text(models):
         "choose": ({"context": text, "choices": "<img src=x>\n\nred\n"}, "<img src=x>"),
         "regress": ({"text": text}, f"{models['regress'].predict([text])[0]['value']:.6g}"),
     }
-    with sync_playwright() as driver:
-        page, asked, errors = driver.chromium.launch(executable_path=CHROMIUM).new_page(), [], []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        for name, (fields, expected) in forms.items():
-            with serving(predictor_of(models[name])) as client:
-                page.goto(str(client.base_url))
-                page.get_by_role("link", name="docs").click()
-                expect(page.get_by_role("heading", name="POST /predict")).to_be_visible()
-                expect(page.locator("h1")).to_contain_text(MARKUP)
-                assert not page.evaluate("window.ran || document.images.length")
-                page.get_by_role("link", name="try a text").click()
-                for field, value in fields.items():
-                    page.fill(f"#{field}", value)
-                page.get_by_role("button", name="Predict").click()
-                expect(page.locator("#answer")).to_contain_text(expected)
-                assert not page.evaluate("window.ran || document.images.length")
-        page.press("#text", "Control+Enter")
-        expect(page.locator("#answer")).to_contain_text("did not answer")
+    page, asked, errors = browser.new_page(), [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    for name, (fields, expected) in forms.items():
+        with serving(predictor_of(models[name])) as client:
+            page.goto(str(client.base_url))
+            page.get_by_role("link", name="docs").click()
+            expect(page.get_by_role("heading", name="POST /predict")).to_be_visible()
+            expect(page.locator("h1")).to_contain_text(MARKUP)
+            assert not page.evaluate("window.ran || document.images.length")
+            page.get_by_role("link", name="try a text").click()
+            for field, value in fields.items():
+                page.fill(f"#{field}", value)
+            page.get_by_role("button", name="Predict").click()
+            expect(page.locator("#answer")).to_contain_text(expected)
+            assert not page.evaluate("window.ran || document.images.length")
+    page.press("#text", "Control+Enter")
+    expect(page.locator("#answer")).to_contain_text("did not answer")
     assert not errors and all(it.startswith("http://127.0.0.1:") for it in asked)
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
-def test_the_pages_say_what_is_happening_and_give_a_command_that_works(models, task):
-    from playwright.sync_api import expect, sync_playwright
+def test_the_pages_say_what_is_happening_and_give_a_command_that_works(models, task, browser):
+    from playwright.sync_api import expect
 
     gate, _ = gated(task)
     gate.set()
     tagger = predictor_of(models["entities"])
-    with (
-        sync_playwright() as driver,
-        serving(task) as client,
-        serving(tagger, threshold=2) as tagging,
-    ):
-        browser = driver.chromium.launch(executable_path=CHROMIUM)
+    with serving(task) as client, serving(tagger, threshold=2) as tagging:
         page = browser.new_page(permissions=["clipboard-read"])
         answer = page.locator("#answer")
 

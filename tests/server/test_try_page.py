@@ -3,32 +3,28 @@
 from dataclasses import replace
 
 import pytest
-from conftest import CHROMIUM, FIXTURES, colour_texts, prose
+from conftest import FIXTURES, colour_texts, prose
 from test_serve import serving
 
 import foretell
 from foretell.tasks.spec import restored
 
-playwright = pytest.importorskip("playwright.sync_api")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
-
 
 @pytest.fixture(scope="module")
-def shown():
+def shown(browser):
     """Serve a task, and return what its page says about a text."""
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=CHROMIUM).new_page()
+    page = browser.new_page()
 
-        def ask(task, *texts, labels=("Text",), threshold=None):
-            with serving(task.predictor(), threshold) as client:
-                page.goto(str(client.base_url))
-                for label, text in zip(labels, texts, strict=True):
-                    page.get_by_label(label, exact=True).fill(text)
-                page.keyboard.press("Control+Enter")
-                page.locator(".verdict").wait_for()
-                return page.locator(".verdict, .reason").all_inner_texts()
+    def ask(task, *texts, labels=("Text",), threshold=None):
+        with serving(task.predictor(), threshold) as client:
+            page.goto(str(client.base_url))
+            for label, text in zip(labels, texts, strict=True):
+                page.get_by_label(label, exact=True).fill(text)
+            page.keyboard.press("Control+Enter")
+            page.locator(".verdict").wait_for()
+            return page.locator(".verdict, .reason").all_inner_texts()
 
-        yield ask
+    return ask
 
 
 @pytest.mark.filterwarnings("ignore:.*vocabulary")
