@@ -68,6 +68,7 @@ def opened(path):
 def as_trained(source, **flags):
     """What `train classify` learns from."""
     data = read_data(find_labels, source, None, Training(), Reading(**flags))
+    assert data.train  # or any two files would compare equal
     return sorted((it.parts, reviewing._named(data.target, it.target)) for it in data.train)
 
 
@@ -135,7 +136,9 @@ def test_a_rare_class_is_named_and_does_not_outrank_wrong_labels(count, base, co
 
 def test_the_smallest_data_that_trains_can_be_reviewed(base):
     rows = plain_texts(4)
-    assert all(0 <= it["score"] <= 1 for it in review([rows[0], rows[1], rows[3]], base=base))
+    found = review([rows[0], rows[1], rows[3]], base=base)
+    assert sorted(row["row"] for row in found) == [1, 2, 3]
+    assert all(0 <= row["score"] <= 1 for row in found)
 
 
 def test_several_labels(base):
@@ -235,6 +238,7 @@ def test_any_layout_is_written_so_that_training_needs_no_flags(layout, suffix, b
     texts = plain_texts(60 if layout == "gaps" else 9)
     rows, first, second = [make(**it) for it in texts], *(tmp_path / f"{n}.{suffix}" for n in "12")
     found = review(rows, base=base, out=first, **flags)
+    assert len(found) == len(as_trained(rows, **flags))
     assert all(texts[it["row"] - 1]["text"] in it["text"] for it in found)
     skip = {"skip_unlabelled": layout in ("gaps", "Label Studio")}
     assert (
@@ -278,7 +282,7 @@ def test_suggestions_are_among_the_rows_that_predict_is_least_sure_of(run, monke
     shares = np.sort([list(it["probabilities"].values()) for it in model.predict(pool)])
     least_sure = (shares[:, -1] - shares[:, -2]).argsort() + 1
     found = suggest(model, iter(pool), count=2)
-    assert found == suggest(run, pool, count=2)
+    assert len(found) == 2 and found == suggest(run, pool, count=2)
     assert all(it["row"] in least_sure[:20] and it["text"] == pool[it["row"] - 1] for it in found)
     monkeypatch.setattr(suggesting, "SHORTLIST", 1)
     assert {it["row"] for it in suggest(model, pool, count=5)} == set(least_sure[:5])
@@ -310,6 +314,7 @@ def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, 
     edited, guesses = opened(out), foretell.load(run).predict([it["text"] for it in found])
     assert list(edited[0]) == [*rows[0] | {column: ""}, "row", "suggested_label"]
     assert [it["id"] for it in edited] == [f"t{it['row'] - 1}" for it in found]
+    assert len(edited) == 10  # the model has learned the other 30
     assert not any(it[column] for it in edited)
     for refused in as_trained, foretell.load(run).evaluate:
         with pytest.raises(InputError, match="has no label"):
@@ -493,6 +498,7 @@ def sentences(count):
 
 def tags_trained(source, **flags):
     data = TAG.recipe_for(source, Reading()).read(source, None, Training(), Reading(**flags))
+    assert data.train
     return sorted((it.units, it.labels) for it in data.train)
 
 
