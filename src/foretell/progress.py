@@ -82,6 +82,12 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def key_in_words(key: str) -> str:
+    """Return what the terminal and the pages call a key of a result."""
+    renamed = {"automated": "coverage", "broken": "worsened", "mended": "improved"}
+    return renamed.get(key, key.replace("_", " "))
+
+
 def shared_folder(places: Iterable[str]) -> str:
     """Return the folder that starts all of these places, such as "data/" of "data/a.csv line 7"."""
     start = os.path.commonprefix(list(places))

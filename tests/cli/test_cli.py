@@ -81,7 +81,7 @@ def test_choose_from_the_command_line(command, published, tmp_path):
     data = write_jsonl(tmp_path / "data.jsonl", colour_questions(12))
     base, run = published["llama"].folder, tmp_path / "run"
     trained = command("train", "choose", data, "--base", base, "--out", run, "--steps", 2)
-    assert "Read 12 records" in trained.err and trained.out.startswith("The accuracy of ")
+    assert "Read 12 records" in trained.err and trained.out.startswith("The estimated accuracy")
     predictions = command("predict", run, data, "--json").json
     assert [len(it["probabilities"]) for it in predictions] == [
         len(it["choices"]) for it in colour_questions(12)

@@ -126,10 +126,9 @@ def test_a_saved_run_says_what_it_learned_and_quotes_none_of_it(given):
         learn = learner("classify", data + blank, valid=rows[30:] if given else None, base=ENCODER)
     learn.fit(1)
     summary = learn.save_run("run").summary
-    place = "the validation data" if given else "data that was held out of training"
+    place = "validation" if given else "held-out"
     count = len(learn.dls.valid.dataset)
-    expected = f"These figures are of the saved model, on {place} ({count} examples)."
-    assert summary["validation"] == expected
+    assert summary["validation"] == f"Measured on {count} {place} examples."
     assert summary["data_changes"] == {"rows_left_out": 1}
     learned, held = load(Path("run")).learned, {it.item.text for it in learn.dls.valid.dataset}
     unseen = {it["text"] for it in rows if fingerprint(it["text"], "classify") not in learned}

@@ -82,7 +82,7 @@ def test_a_calibrated_model_lists_every_mistake_and_keeps_its_threshold(calibrat
     assert [row["answered"] for row in result["mistakes"]] == [at < given for at in range(10)]
     assert "has a stored threshold" in page and "at least 90% of its answers" in page
     assert "The threshold is stored" in terminal and result["calibration"]["target"] == 0.9
-    assert f"Its best guess is right on {1 - len(wrong) / 150:.1%} of 150 rows" in page
+    assert f"Its likeliest class is right on {1 - len(wrong) / 150:.1%} of 150 rows" in page
     assert "--threshold" not in page + terminal and "falls short" not in page
 
 
@@ -198,7 +198,7 @@ def test_a_regressor_is_held_against_the_median(command, evaluated, tmp_path):
     small = "--base", "scratch", "--layers", 1, "--width", 16, "--steps", 1
     run, expected = tmp_path / "run", baseline(rows[1::2])
     out = command("train", "regress", train, "--valid", valid, "--out", run, *small).out
-    assert f"median baseline {expected:.4f}" in " ".join(out.split())
+    assert f"median baseline of {expected:.4f}" in " ".join(out.split())
     sentence = f"median label would have an error of {expected:.4g}, which is at least as good."
     result, terminal, page = evaluated(run, rows[1::2])
     assert result["median_baseline"] == pytest.approx(expected)

@@ -24,7 +24,7 @@ def printed(capsys):
 def test_training_ends_with_a_screenful(printed, name):
     valid = classified([f"{at}{name}" for at in range(77)]) | {"majority_baseline": 0.1}
     summary = checkpoint("classify", valid).summary | {
-        "validation": "These figures come from cross-validation. " * 4,
+        "validation": "Measured by cross-validation. " * 6,
         "valid_of": {"weights": "probe", "rows": "folds"},
         "rows_used": 202,
         "data_changes": {"rows_left_out": 3, "texts_shortened": 1200},
@@ -32,8 +32,11 @@ def test_training_ends_with_a_screenful(printed, name):
     out = printed(print_training, summary, "classify", "my runs/a")
     lines = out.splitlines()
     assert len(lines) <= 24 and max(map(cell_len, lines)) <= 100 and "\x1b" not in out
-    assert lines[0] == "The accuracy of the linear probe is 0.8750 (95%: 0.8012 to 0.9234)."
-    assert lines[1].startswith("These figures come from")
+    assert lines[0] == (
+        "The estimated accuracy is 0.8750 (95%: 0.8012 to 0.9234), "
+        "against a majority baseline of 0.1000."
+    )
+    assert lines[1].startswith("Measured by") and "macro" not in out
     assert "Weakest first, 5 of 77:" in lines and "\n76" in out
     assert "Trained a classifier from scratch on 202 of 1,200 examples: 300 steps in 12 s." in lines
     assert "Changes to the data: rows left out (3), texts shortened (1,200)." in lines

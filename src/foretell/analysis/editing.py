@@ -84,7 +84,7 @@ def next_step(rows: Sequence[Editable], out: Path, reading: Reading, task: str) 
         return f"Fill in the labels in {where}. Then train {task} on it."
     if "doubt" not in rows[0].added:
         return (
-            f"Fill in the labels in {where}. The model's guesses are under {GUESS}, and many will "
+            f"Fill in the labels in {where}. The model's labels are under {GUESS}, and many will "
             f"be wrong. Then train {task} on your training data and this file together."
         )
     flags = " --label-kind text" * (reading.label_kind == "text")

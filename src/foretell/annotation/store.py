@@ -168,7 +168,7 @@ class Store:
             cause = getattr(error.__context__, "strerror", None) or str(error).rstrip(".")
             cause = "the disk is full" if cause == os.strerror(errno.ENOSPC) else cause
             raise InputError(
-                f"Not saved: {cause}. The earlier labels are safe. Mend that, and try again."
+                f"Not saved: {cause}. The earlier labels are safe. Fix that, and try again."
             ) from None
         if target.exists():
             shutil.copymode(target, draft)

@@ -197,8 +197,8 @@ class _Search:
             },
             "valid": whole_agreement(items, theirs, ours),
             "validation": (
-                f"These figures are of {len(items):,} texts that no stage has learned. The same "
-                "texts set what is passed on, which the promise allows for."
+                f"Measured on {len(items):,} held-out texts, which also chose what is passed on. "
+                "The promise allows for that."
             ),
             "valid_of": {"weights": "saved", "rows": "held_out"},
             "settings": (each[names[0]] if names else self._checkpoint.summary or {})["settings"],

@@ -74,7 +74,7 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
 
     `model` is a classifier or an entity tagger, or its folder. `unlabelled` is as `data` in
     `predict`; texts that the model has learned from are skipped. `out` gets the rows, with empty
-    labels and the model's guess in a column of its own. Fill them in, and train on both files.
+    labels and the model's label in a column of its own. Fill them in, and train on both files.
     With a plain encoder for `model`, the rows are those that best cover the others.
     Keep each row's `chosen_by`, so that training learns from the row but does not score it.
     """

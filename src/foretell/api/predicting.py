@@ -269,7 +269,7 @@ def _warn_of_picks(predictor: Predictor[Any, Any], items: list[Any]) -> None:
     picks = (item for item in items if was_picked(item.record.cells))
     if count := sum(not predictor.has_learned(item) for item in picks):
         warn(
-            f"suggest or label picked {count:,} of these rows, so the figures do not describe "
+            f"suggest or label picked {count:,} of these rows, so the metrics do not describe "
             "your other texts. For those, give rows that were drawn at random."
         )
 

@@ -54,7 +54,7 @@ def review(data: list[Path], /, *, json: Json = False, **options: Any) -> None:
 def suggest(model: str, unlabelled: Path, /, *, json: Json = False, **options: Any) -> None:
     """Pick the rows that are most worth labelling next.
 
-    --out gets those rows, with empty labels and the model's guess in a column of its own. Fill in
+    --out gets those rows, with empty labels and the model's label in a column of its own. Fill in
     the labels, and train on your training data and that file together.
 
     Args:

@@ -12,7 +12,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from foretell.progress import printable, shared_folder
+from foretell.progress import key_in_words, printable, shared_folder
 
 Result = Mapping[str, Any]
 Rows = Iterable[Iterable[Any]]
@@ -182,7 +182,7 @@ def _cut(text: str, width: int) -> str:
 
 
 def _heading(name: str) -> str:
-    return "F1" if name == "f1" else name.replace("_", " ")
+    return "F1" if name == "f1" else key_in_words(name)
 
 
 def _cell(value: Any) -> str:

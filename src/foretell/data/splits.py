@@ -188,7 +188,7 @@ def hold_out(
             (split.valid if group[0] in held else split.train).extend(group)
     notify(f"Holding out {len(split.valid):,} of {len(keys):,} records to validate.")
     if lone := [repr(name) for name, members in by_stratum.items() if strata and not members[1:]]:
-        notify(f"No figure covers a class with only one example: {', '.join(lone[:10])}.")
+        notify(f"No metric covers a class with only one example: {', '.join(lone[:10])}.")
     return split
 
 

@@ -20,7 +20,7 @@ from foretell.files.layouts import refuse_other_format
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _REMEDY = (
     "If Excel or Windows saved it, add --encoding cp1252 for Western languages, or another code "
-    "page, such as cp1250, cp1251 or gbk. Or save it as UTF-8. If one line is damaged, mend it."
+    "page, such as cp1250, cp1251 or gbk. Or save it as UTF-8. If one line is damaged, fix it."
 )
 _PIECE_CHARACTERS = 1 << 15
 _UP_TO_LAST_WORD_END = re.compile(r".*[^\W_](?=\s)", re.DOTALL)

@@ -33,7 +33,7 @@ class Asking(Group):
 
 
 class Evaluate(Data, Asking):
-    group_by: str | None = option("Also give the figures for each value of this column.")
+    group_by: str | None = option("Also give the metrics for each value of this column.")
     report: PathName | None = option("A new .html file for a page with pictures and the mistakes.")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from foretell.progress import printable, shared_folder
+from foretell.progress import key_in_words, printable, shared_folder
 from foretell.reports.labels import visible
 from foretell.reports.maps import COLOURS, Maps, Weights
 
@@ -78,7 +78,7 @@ def percent(share: float) -> str:
 
 
 def heading(key: str) -> str:
-    return key.replace("_", " ").replace("f1", "F1")
+    return key_in_words(key).replace("f1", "F1")
 
 
 _templates = jinja2.Environment(

@@ -1,4 +1,4 @@
-"""Which weights and rows a run's figures are of."""
+"""Which weights and rows a run's metrics were measured with."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -9,16 +9,10 @@ Weights = Literal["saved", "probe", "rehearsal", "earlier"]
 Rows = Literal["valid", "held_out", "folds", "none"]
 
 _MOST_NAMED = 5  # classes in one sentence
-_WEIGHTS = {
-    "saved": "the saved model",
-    "probe": "the linear probe that fine-tuning started from, not of the saved model",
-    "rehearsal": "a rehearsal, which fine-tuned on half of the rows and was scored on the rest",
-    "earlier": "the model before its last, short pass",
-}
-_ROWS = {
-    "valid": "on the validation data ({rows}).",
-    "held_out": "on data that was held out of training ({rows}).",
-    "folds": "by cross-validation ({rows}).",
+_MEASURED_ON = {
+    "valid": "on {count:,} validation {examples}",
+    "held_out": "on {count:,} held-out {examples}",
+    "folds": "by cross-validation on {count:,} {examples}",
 }
 
 
@@ -33,7 +27,7 @@ class Validation(NamedTuple):
     base_unrecorded: bool = False  # whether a base learned from rows that it kept no record of
     chose_mix: bool = False  # whether those rows also chose the weight of a language model's counts
     picked_rows: int = 0  # training rows that `suggest` or `label` picked
-    limits: tuple[str, ...] = ()  # sentences on what the figures do not cover
+    limits: tuple[str, ...] = ()  # sentences on what the metrics do not cover
 
     def with_limits(self, metrics: Json, facts: Json) -> "Validation":
         """Add what these metrics do not cover, given the facts about the training data."""
@@ -47,39 +41,53 @@ class Validation(NamedTuple):
         return {"validation": str(self), "valid_of": valid_of}
 
     def __str__(self) -> str:
-        if self.rows == "none" and self.picked_rows:
-            return (
-                "How good this model is, is unknown: the only rows that could measure it were "
-                "picked by suggest or label. Give eval some that were drawn at random."
-            )
+        """One sentence on how the estimate was measured, and then any cautions."""
         if self.rows == "none":
-            return "How good this model is, is unknown: " + (
-                "its base run had learned from all rows of most classes. Measure it with eval."
-                if self.new_only
-                else "it has no labelled row that it has not seen."
+            return f"The model's quality is unknown: {self._why_unmeasured()}"
+        return " ".join([self._method(), *self._cautions()])
+
+    def _why_unmeasured(self) -> str:
+        if self.picked_rows:
+            return (
+                "the only rows that could measure it were picked by suggest or label. "
+                "Give eval some that were drawn at random."
             )
-        rows = _ROWS[self.rows].format(
-            rows=f"{self.examples:,} example{'s' * (self.examples != 1)}"
+        if self.new_only:
+            return "its base run had learned from all rows of most classes. Measure it with eval."
+        return "it has no labelled row that it has not seen."
+
+    def _method(self) -> str:
+        is_trial = self.weights == "rehearsal"
+        rows = _MEASURED_ON["held_out" if is_trial else self.rows].format(
+            count=self.examples, examples="example" if self.examples == 1 else "examples"
         )
-        sentences = {
-            f"These figures are of {_WEIGHTS[self.weights]}, {rows}": True,
-            "Only rows that are new to the base run count.": self.new_only,
-            "The base keeps no record of its rows. If it learned these, the figures flatter.": (
-                self.base_unrecorded
-            ),
-            f"Rows that suggest or label picked ({self.picked_rows:,}) are not scored.": (
-                self.picked_rows > 0 and self.rows != "valid"
-            ),
-            **dict.fromkeys(self.limits, True),
-            "The same data chose the step to keep.": self.chose_weights,
-            "That data also chose the weight of the n-gram counts in the mix.": self.chose_mix,
-            "The saved model was fine-tuned on all of them.": self.weights == "rehearsal",
-            "Each interval allows for what that may have gained.": self.weights == "rehearsal",
-            "That pass then learned from the held-out data too.": self.weights == "earlier",
-            "Fine-tuning did worse than the linear probe, so the probe is saved.": self.undone,
-            "Copies of these texts may have been in training.": not self.copies_together,
-        }
-        return " ".join(sentence for sentence, holds in sentences.items() if holds)
+        if is_trial:
+            return f"Measured {rows}, with a trial model that learned from only half of the data."
+        if self.weights == "probe":
+            return f"Measured {rows}, before fine-tuning."
+        other_uses = []
+        if self.chose_weights:
+            other_uses.append("chose the checkpoint")
+        if self.chose_mix:
+            other_uses.append("chose the weight of the n-gram counts")
+        if self.weights == "earlier":
+            other_uses.append("were trained on afterwards")
+        if other_uses:
+            return f"Measured {rows}, which also {' and '.join(other_uses)}."
+        return f"Measured {rows}."
+
+    def _cautions(self) -> Iterator[str]:
+        yield from self.limits
+        if self.new_only:
+            yield "Only rows that are new to the base run count."
+        if self.base_unrecorded:
+            yield "The base keeps no record of its rows, so it may have learned these."
+        if self.picked_rows and self.rows != "valid":
+            yield f"Rows that suggest or label picked ({self.picked_rows:,}) are not scored."
+        if self.undone:
+            yield "Fine-tuning did worse than the linear probe, so the probe is saved."
+        if not self.copies_together:
+            yield "Copies of these texts may have been in training."
 
 
 def _limits(metrics: Json, facts: Json) -> Iterator[str]:

@@ -112,6 +112,12 @@ def test_the_summary_and_the_report_say_whose_figures_they_are(
     base, records, command, never_undone, tmp_path
 ):
     train = "train", "classify", write_jsonl(tmp_path / "a.jsonl", records), "--base", base
-    assert "The accuracy of the rehearsal is" in command(*train, "--out", tmp_path / "run").out
-    assert "of the rehearsal" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    estimate, method, gap = command(*train, "--out", tmp_path / "run").out.splitlines()[:3]
+    assert estimate.startswith("The estimated accuracy is") and "95%" in estimate and not gap
+    assert method == (
+        "Measured on 120 held-out examples, with a trial model that learned from only half of "
+        "the data."
+    )
+    page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "of the trial model" in page and "of the rehearsal" not in page
     assert '"mistakes"' not in (tmp_path / "run/foretell.json").read_text(encoding="utf-8")

@@ -106,7 +106,7 @@ function drawEntities() {
   const [count, guesses] = [entities.spans.length, entities.guesses.length];
   entities.draw();
   const what = count ? counted(count, "entity", "entities") : "with no entity";
-  const left = guesses ? `, without ${counted(guesses, "guess", "guesses")}` : "";
+  const left = guesses ? `, without ${counted(guesses, "suggestion", "suggestions")}` : "";
   byId("save").lastChild.textContent = `Save ${what}${left}`;
   byId("accept").hidden = byId("accept-all").hidden = !guesses;
   byId("accept").disabled = !entities.touched.some((mark) => mark.isGuess);
