@@ -8,6 +8,7 @@ import string
 from collections import Counter
 from itertools import count
 
+import numpy as np
 import openpyxl
 import pytest
 import torch
@@ -22,7 +23,7 @@ from foretell.options.tasks import TRAIN, AnyTrain
 from foretell.progress import shown, worded_by
 
 # Each differs from the default and from what the data implies. A new flag needs a value here.
-# A flag that names a file or a column is refused with these; further tests show its effect.
+# Some are only refused here, such as those that name a file. Further tests show their effect.
 VALUES = {
     **dict.fromkeys("text_column context_column choice_column label_column".split(), ["absent"]),
     **dict.fromkeys("multi_label skip_unlabelled no_header unfreeze lines json".split(), True),
@@ -147,6 +148,61 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
     assert not faults
 
 
+@pytest.mark.parametrize(
+    ("task", "option", "value"),
+    [
+        *(("classify", option, VALUES[option]) for option in ("lora", "layer_decay", "unfreeze")),
+        *(("classify", option, VALUES[option]) for option in ("prompt", "label_words")),
+        ("classify", "freeze", 1),
+        ("regress", "pair_order", "fixed"),
+        ("tag", "grain", "characters"),
+    ],
+)
+def test_a_flag_that_needs_a_base_or_other_data_changes_the_run(
+    published, task, option, value, capsys, monkeypatch
+):
+    monkeypatch.setattr("foretell.api.training.train_run", describe_instead_of_training)
+    texts = records_for("classify", 12)
+    records = {
+        "classify": texts,
+        "regress": [row | {"text_pair": "the cat"} for row in records_for("regress", 12)],
+        "tag": [{"text": "red " + row["text"], "spans": [[0, 3, "colour"]]} for row in texts],
+    }[task]
+
+    def described(**flags):
+        with pytest.raises(InterruptedError):
+            foretell.train(task, records, base=published["llama"].folder, **flags)
+        return capsys.readouterr().out
+
+    assert described() == described() != described(**{option: value})
+
+
+def test_the_label_of_a_question_is_read_as_the_flags_say(files):
+    model = foretell.load(files / "choose")
+    questions = [row | {"choices": ["2", "0", "1"]} for row in records_for("choose", 6)]
+
+    def loss(label, **flags):
+        return model.evaluate([row | {"label": label} for row in questions], **flags)["loss"]
+
+    first, second, third = map(loss, "ABC")
+    assert len({first, second, third}) == 3
+    assert loss("1", label_kind="index", label_base=1) == first
+    assert loss("1", label_kind="index", label_base=0) == second
+    assert loss("1", label_kind="text") == third
+
+
+def test_a_language_model_takes_a_task_a_system_message_and_a_head(published, command, files):
+    base = published["llama"].folder
+    zero_shot = command("eval", base, files / "choose.jsonl", "--task", "choose", "--json").json
+    assert zero_shot["examples"] == 12 and "accuracy_normalised" in zero_shot
+
+    reply = "generate", base, "the", "--reply", "--seed", 0, "--max-tokens", 8, "--json"
+    assert command(*reply, "--system", "red cat").json != command(*reply).json
+
+    command("attention", base, "the cat", "--head", 1, "--out", out := files / "head.npz")
+    assert np.load(out)["heads"].tolist() == [1]
+
+
 def write_rows(path, rows, encoding="utf-8", **dialect):
     with open(path, "w", encoding=encoding, newline="") as file:
         csv.writer(file, **dialect).writerows(rows)
@@ -246,6 +302,9 @@ def test_a_pair_column_is_the_second_text(command, tmp_path):
     assert command("train", "classify", data, "--out", tmp_path / "run", *flags).status == 0
     mistakes = command("eval", tmp_path / "run", data, "--json").json["mistakes"]
     assert {mistake["parts"][1] for mistake in mistakes} == {"the cat"}
+    view = "attention", tmp_path / "run", "red", "--pair", "blue", "--out", tmp_path / "pair.npz"
+    assert command(*view).status == 0
+    assert "blue" in "".join(np.load(tmp_path / "pair.npz")["tokens"])
 
 
 @pytest.mark.parametrize("task", TASKS)
