@@ -15,6 +15,7 @@ from foretell.files.run_files import STUDENTS, TOKENIZER
 from foretell.files.stored import intact, read_tokenizer
 from foretell.options import Framing
 from foretell.predict.codec import Codec
+from foretell.predict.gate import stored_gate
 from foretell.predict.labels import (
     ClassLabel,
     LabelType,
@@ -99,7 +100,8 @@ class _Stage:
         template = Template(**schema.TEMPLATE.keywords(stored.template))
         if stored.task == "tag":
             tagging = msgspec.convert(task_settings, TagSettings)
-            return TagCodec(self._tokenizer, template, tagging, is_encoder=True)
+            gate = stored_gate(task_settings)
+            return TagCodec(self._tokenizer, template, tagging, is_encoder=True, gate=gate)
         given = framing.given()
         changed = [name for name in given if given[name] != task_settings.get(name)]
         fixed = [name for name in changed if name in FIXED_BY_TRAINING]

@@ -24,9 +24,11 @@ from foretell.options import Reading
 from foretell.predict.answers import AddedColumns, Answers, Missed, as_objects
 from foretell.predict.arrays import Objects, softmax
 from foretell.predict.codec import Codec, Outputs, Tokenised
+from foretell.predict.detections import Detections
+from foretell.predict.gate import Gate
 from foretell.predict.results import Entity
 from foretell.predict.tag_decoder import TagDecoder
-from foretell.predict.tag_metrics import Gold, tag_metrics, tag_shares
+from foretell.predict.tag_metrics import Gold, tag_detections, tag_metrics, tag_shares
 from foretell.progress import warn
 from foretell.runs.schema import Json
 from foretell.runs.settings import TagSettings
@@ -47,7 +49,13 @@ class TagCodec(Codec[Tagged, Tagged]):
     task, usual_mistakes = "tag", 20
 
     def __init__(
-        self, tokenizer: Tokenizer, template: Template, settings: TagSettings, *, is_encoder: bool
+        self,
+        tokenizer: Tokenizer,
+        template: Template,
+        settings: TagSettings,
+        *,
+        is_encoder: bool,
+        gate: Gate | None = None,
     ) -> None:
         if settings.window < 3:
             raise InputError("--context must be at least 3 for tag.")
@@ -57,6 +65,11 @@ class TagCodec(Codec[Tagged, Tagged]):
         self.metric = self.decoder.metric
         self.shortening = f"texts have a word of which only {self.window} tokens are read."
         self._classes = Classes(settings.labels)
+        self.gate = gate  # no part of `settings`, so a model that is trained further has none
+
+    def use_threshold(self, threshold: float) -> None:
+        """Measure as if `decode` were given it."""
+        self.gate = Gate(threshold)
 
     def stored(self) -> Json:
         return msgspec.to_builtins(self.settings) | {"curve": list(self.settings.curve)}
@@ -145,6 +158,8 @@ class TagCodec(Codec[Tagged, Tagged]):
     def decode(
         self, inputs: Sequence[Tagged], outputs: Outputs, threshold: float | None = None
     ) -> Answers:
+        if threshold is None and self.gate:
+            threshold = self.gate.threshold
         pairs, labels = zip(inputs, outputs, strict=True), self.settings.labels
         rows = [self._tagged(item, logits, threshold or 0) for item, logits in pairs]
         are_letters = self.settings.per == "character" and all(len(name) == 1 for name in labels)
@@ -174,7 +189,11 @@ class TagCodec(Codec[Tagged, Tagged]):
         return TaggedRow(item.units, given, kept)
 
     def metrics(self, items: Sequence[Tagged], outputs: Outputs, mistakes: int) -> Metrics:
-        return tag_metrics(self.decoder, list(map(self.gold, items)), list(outputs), mistakes)
+        golds = list(map(self.gold, items))
+        return tag_metrics(self.decoder, golds, list(outputs), mistakes, self.gate)
+
+    def detections(self, items: Sequence[Tagged], outputs: Outputs) -> Detections:
+        return tag_detections(self.decoder, list(map(self.gold, items)), list(outputs))
 
     def shares(self, items: Sequence[Tagged], outputs: Outputs) -> Shares:
         return tag_shares(self.decoder, list(map(self.gold, items)), list(outputs))

@@ -20,6 +20,7 @@ from foretell.inference.windows import window_size
 from foretell.metrics.scores import Metrics, Shares
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import inference_tokens
+from foretell.predict.gate import stored_gate
 from foretell.predict.tag_metrics import Gold, are_right, spans_to_compare, tag_metrics, tag_shares
 from foretell.predict.tagging import TagCodec
 from foretell.runs.schema import Json
@@ -53,10 +54,11 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     curve: Tensor
 
     def __init__(self, backbone: Backbone, *, window: int | None = None, **settings: Any) -> None:
-        """The keywords are the fields of `TagSettings`."""
+        """The keywords are the fields of `TagSettings`, and any `calibration`."""
         super().__init__(backbone)
         config, device = backbone.transformer.config, backbone.transformer.device
         own = msgspec.convert(settings | {"window": window_size(config, window)}, TagSettings)
+        self._gate = stored_gate(settings)
         self._codec = self._codec_for(own)
         self.labels, self.metric = own.labels, self._codec.metric
         self.finds_entities = self._codec.decoder.finds_entities
@@ -81,7 +83,11 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def _codec_for(self, settings: TagSettings) -> TagCodec:
         backbone = self.backbone
         return TagCodec(
-            backbone.tokenizer, backbone.template, settings, is_encoder=backbone.is_encoder
+            backbone.tokenizer,
+            backbone.template,
+            settings,
+            is_encoder=backbone.is_encoder,
+            gate=self._gate,
         )
 
     def balanced(self, logits: Tensor) -> Tensor:
