@@ -120,7 +120,7 @@ def drawn_without_a_cache(checkpoint, prompt, count, seed):
 @pytest.mark.parametrize("end", [-1, 0])
 def test_a_batch_gives_each_sample_as_if_it_were_drawn_alone(endless, monkeypatch, end, rows):
     """With an end token the samples end at different steps. Without one they pass the context."""
-    monkeypatch.setattr("foretell.inference.sampling._MOST_ROWS", rows)
+    monkeypatch.setattr("foretell.inference.sampling._MAX_ROWS", rows)
     endless.backbone.tokenizer.end, later = end, Random(5)
     seeds = [5, *(later.getrandbits(63) for _ in range(6))]
     texts = foretell.LanguageModel(endless).generate("abc", samples=7, seed=5, max_tokens=50)

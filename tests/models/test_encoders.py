@@ -191,7 +191,7 @@ def test_frozen_layers_run_once_and_change_nothing(publish, tmp_path, monkeypatc
         return model.summary["valid"]["loss"]
 
     monkeypatch.setattr("foretell.nn.transformer.Transformer.embed", counting)
-    monkeypatch.setattr("foretell.models.frozen._MOST_IN_MEMORY", in_memory)
+    monkeypatch.setattr("foretell.models.frozen._MAX_IN_MEMORY", in_memory)
     kept = loss("kept")
     monkeypatch.setattr("foretell.training.loop._keep_frozen", lambda stage: None)
     assert kept == pytest.approx(loss("again"), rel=1e-4)

@@ -99,7 +99,7 @@ def test_a_full_temporary_folder(tmp_path, monkeypatch, published):
     monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
     with pytest.raises(foretell.InputError, match="temporary folder: No space.*TMPDIR"):
         foretell.train("lm", [prose(300)], out=tmp_path, **TINY)
-    monkeypatch.setattr("foretell.models.frozen._MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("foretell.models.frozen._MAX_IN_MEMORY", 0)
     options = {"base": published["llama"].folder, "freeze": 1, "epochs": 2}
     assert foretell.train("tag", records_for("tag", 9), out=tmp_path, **options).summary
 

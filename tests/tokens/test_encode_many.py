@@ -35,6 +35,6 @@ def test_texts_encoded_together_get_the_backends_own_tokens(make, by_words):
     tokenizer = make()
     expected = [tokenizer.backend.encode(text).ids for text in TEXTS]
     assert [ids.tolist() for ids in tokenizer.encode_many(TEXTS)] == expected
-    assert tokenizer._parts_at_spaces == by_words
+    assert tokenizer._splits_at_spaces == by_words
     with pytest.raises(InputError, match="half a character"):
         tokenizer.encode_many(["a", "b \ud83d"])

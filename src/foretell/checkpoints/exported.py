@@ -32,7 +32,9 @@ def stored(checkpoint: Checkpoint) -> tuple[schema.Json, dict[str, str]]:
     }
     own |= {"task": checkpoint.task, "task_settings": checkpoint.task_settings}
     # The head's own norm has become the model's last one.
-    head = {name: it for name, it in checkpoint.head.items() if not name.startswith("norm.")}
+    head = {
+        name: tensor for name, tensor in checkpoint.head.items() if not name.startswith("norm.")
+    }
     return {OWN_SETTINGS: own}, {_HEAD: b64encode(safetensors.torch.save(head)).decode()}
 
 

@@ -133,7 +133,9 @@ def _model_files(checkpoint: Checkpoint) -> tuple[dict[str, str], Weights]:
     unused = range(backbone.depth, len(transformer.blocks) * bool(checkpoint.origin.upper_layers))
     left_out = tuple(f"blocks.{layer}." for layer in unused)
     weights = {
-        name: it for name, it in transformer.state_dict().items() if not name.startswith(left_out)
+        name: tensor
+        for name, tensor in transformer.state_dict().items()
+        if not name.startswith(left_out)
     } | head
     if transformer.counts:
         weights |= {

@@ -79,12 +79,14 @@ class StoredModel:
     def backbone(self, trained_share: float = 0.0) -> Backbone:
         """Return all of its layers, to train anew, if there is room to train so much of them."""
         stored_bytes = 4 if self._run else self._published.weight_bytes
-        each = stored_bytes + trained_share * (_BYTES_IN_TRAINING - stored_bytes)
+        bytes_per_weight = stored_bytes + trained_share * (_BYTES_IN_TRAINING - stored_bytes)
         remedy = "Give --lora 16, or" if trained_share else "Free some, or"
         what = f"Training {self._files.name}, of {self.config.weights:,} weights,"
         if not torch.cuda.is_available():  # a GPU's memory is checked when the model gets there
             require_memory(
-                round(each * self.config.weights), what, f"{remedy} choose a smaller model"
+                round(bytes_per_weight * self.config.weights),
+                what,
+                f"{remedy} choose a smaller model",
             )
         if self._run:
             backbone = with_all_layers(self.checkpoint()).backbone
@@ -150,7 +152,9 @@ def made_ready(
         if precision != "fp32" and transformer.blocks:
             transformer.compute_in(precision)
             return checkpoint
-        half = sum(it.numel() for it in transformer.parameters() if it.dtype != torch.float32)
+        half = sum(
+            weight.numel() for weight in transformer.parameters() if weight.dtype != torch.float32
+        )
         require_memory(4 * half, "This model in fp32", "Give --precision int8 or bf16", device)
         if checkpoint.task == "lm":
             store_by_columns(transformer)
@@ -193,8 +197,8 @@ def _is_base_of(whole: Transformer, run: runs.Checkpoint) -> bool:
     untrained = "final_norm.", *(f"blocks.{layer}." for layer in frozen)
     ours, theirs = run.backbone.transformer.state_dict(), whole.state_dict()
     return whole.config.block_weights == run.backbone.transformer.config.block_weights and all(
-        name in theirs and torch.equal(it.cpu().float(), theirs[name].float())
-        for name, it in ours.items()
+        name in theirs and torch.equal(weight.cpu().float(), theirs[name].float())
+        for name, weight in ours.items()
         if name.startswith(untrained)
     )
 

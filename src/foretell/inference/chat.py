@@ -75,10 +75,10 @@ class Chat:
         """Lay out the system message, the latest turns that leave room to reply, and the text."""
         if not isinstance(text, str):
             raise InputError(f"A message is one string, not {type(text).__name__}.")
-        system = [it for it in self.messages[:1] if it["role"] == "system"]
+        system = [message for message in self.messages[:1] if message["role"] == "system"]
         turns, window = self.messages[len(system) :], self._sampler.window
         question = {"role": "user", "content": text}
-        most = window - min(self._sampling.max_tokens, window // 4)
+        limit = window - min(self._sampling.max_tokens, window // 4)
         if (size := len(self._template.prompt([*system, question]))) > window:
             raise InputError(
                 f"Laid out for the model, the message has {size:,} tokens, and at most {window:,} "
@@ -87,9 +87,9 @@ class Chat:
         self._forgotten = min(self._forgotten, len(turns))
         while True:
             tokens = self._template.prompt([*system, *turns[self._forgotten :], question])
-            if len(tokens) <= most or self._forgotten >= len(turns):
+            if len(tokens) <= limit or self._forgotten >= len(turns):
                 break
             # What is kept must be read anew, so make room for several turns at once.
-            self._forgotten, most = self._forgotten + 2, window // 2
+            self._forgotten, limit = self._forgotten + 2, window // 2
             warn(f"The context of {window:,} tokens is full, so the earliest turns are left out.")
         return reporting_unknown(self._tokenizer, tokens)

@@ -39,14 +39,16 @@ def score_continuations(
     ]
     scores = iter(_score(transformer, pieces, window))
     parts = ([next(scores) for _ in own] for own in starts)
-    return [(sum(it for it, _ in part), all(it for _, it in part)) for part in parts]
+    return [
+        (sum(log_prob for log_prob, _ in part), all(greedy for _, greedy in part)) for part in parts
+    ]
 
 
 @torch.no_grad()
 def score_branches(transformer: Transformer, trees: Sequence[Tree]) -> tuple[Tensor, Tensor]:
     """Return each branch's log-probability, and whether greedy sampling would give it."""
     # A branch's last token is predicted but never read.
-    read = [Tree(it.trunk, tuple(branch[:-1] for branch in it.branches)) for it in trees]
+    read = [Tree(tree.trunk, tuple(branch[:-1] for branch in tree.branches)) for tree in trees]
     batch = pack(read, device=transformer.device)
     rows: list[int] = []
     for offset, tree in zip(batch.offsets, read, strict=True):
@@ -88,6 +90,6 @@ def _groups(requests: Sequence[Request], window: int) -> Iterator[_Group]:
     for trunk, numbers in by_context.items():
         at_once = max(1, _BRANCH_TOKENS // max(len(requests[number][1]) for number in numbers))
         for start in range(0, len(numbers), at_once):
-            some = numbers[start : start + at_once]
-            branches = tuple(np.array(requests[number][1]) for number in some)
-            yield _Group(Tree(np.array(trunk), branches), some)
+            group = numbers[start : start + at_once]
+            branches = tuple(np.array(requests[number][1]) for number in group)
+            yield _Group(Tree(np.array(trunk), branches), group)

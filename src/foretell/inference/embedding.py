@@ -39,15 +39,17 @@ def embed(
     """
     transformer, settings, template = backbone.transformer, backbone.sentences, backbone.template
     pool, context = _pooling(backbone), transformer.config.context
-    most = int(min(max_tokens or settings.max_tokens or context, context))
-    room = template.room(most)
+    limit = int(min(max_tokens or settings.max_tokens or context, context))
+    room = template.room(limit)
     if room < 1:
-        raise InputError(f"--max-tokens {most} leaves no room for text. Raise it.")
+        raise InputError(f"--max-tokens {limit} leaves no room for text. Raise it.")
     encoded = [backbone.tokenizer.encode(text) for text in texts]
-    if long := [at for at, ids in enumerate(encoded) if len(ids) > room]:
-        message = f"{len(long):,} texts pass {most:,} tokens, so only their start is read."
+    if long := [index for index, ids in enumerate(encoded) if len(ids) > room]:
+        message = f"{len(long):,} texts pass {limit:,} tokens, so only their start is read."
         changed("texts_shortened", len(long), f"{message} The first is text {long[0] + 1}.")
-    if unknown := [at for at, ids in enumerate(encoded) if backbone.tokenizer.knows_none(ids)]:
+    if unknown := [
+        index for index, ids in enumerate(encoded) if backbone.tokenizer.knows_none(ids)
+    ]:
         message = f"The model knows no word of {len(unknown):,} texts."
         changed(
             "unknown_characters", len(unknown), f"{message} The first is text {unknown[0] + 1}."
@@ -61,10 +63,12 @@ def embed(
     transformer.eval()
     with track("Embedding") as update:
         for indices in micro_batches(trees, inference_tokens(transformer.device)):
-            some = [trees[at] for at in indices]
-            hidden = backbone.hidden_states(some, backbone.pack(some)).float().cpu()
-            for at, states in zip(indices, hidden.split([it.size for it in some]), strict=True):
-                vectors[at] = pool(states[min(skipped, len(states) - 1) :])
+            batch_trees = [trees[index] for index in indices]
+            hidden = backbone.hidden_states(batch_trees, backbone.pack(batch_trees)).float().cpu()
+            for index, states in zip(
+                indices, hidden.split([tree.size for tree in batch_trees]), strict=True
+            ):
+                vectors[index] = pool(states[min(skipped, len(states) - 1) :])
             done += len(indices)
             update(done / len(trees), "")
     return functional.normalize(vectors[:, : settings.dimensions], dim=1).numpy()

@@ -20,7 +20,7 @@ from foretell.nn.transformer import Transformer
 from foretell.tokens.tokenizer import Detokenizer, Tokenizer
 from foretell.tokens.tree import Tree
 
-_MOST_ROWS, _MOST_CACHED = 64, 1 << 27  # samples in a batch, and numbers in their cache
+_MAX_ROWS, _MAX_CACHED = 64, 1 << 27  # samples in a batch, and numbers in their cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +97,7 @@ class Sample:
         if found := [text.index(stop) for stop in self._stop if stop in text]:
             self.ended, self._held = True, ""
             return text[: min(found)]
-        begun = (n for it in self._stop for n in range(len(it)) if text.endswith(it[:n]))
+        begun = (n for stop in self._stop for n in range(len(stop)) if text.endswith(stop[:n]))
         certain = len(text) - max(begun, default=0)
         self._held = text[certain:]
         return text[:certain]
@@ -132,7 +132,7 @@ class Sampler:
         config = self._transformer.config
         length = min(self.window, len(prompt) + sampling.max_tokens)
         cached = 2 * config.layers * config.kv_heads * config.head_dim * length
-        rows, seeds = max(1, min(_MOST_ROWS, _MOST_CACHED // cached)), sampling.seeds()
+        rows, seeds = max(1, min(_MAX_ROWS, _MAX_CACHED // cached)), sampling.seeds()
         for first in range(0, count, rows):
             pieces: dict[Sample, list[str]] = {
                 Sample(self._tokenizer, prompt, seed, sampling.stop, lead): []
@@ -140,7 +140,9 @@ class Sampler:
             }
             for sample, piece in self.draw(list(pieces), sampling):
                 pieces[sample].append(piece)
-            yield from (Generated.joined([*each, it.close()]) for it, each in pieces.items())
+            yield from (
+                Generated.joined([*drawn, sample.close()]) for sample, drawn in pieces.items()
+            )
 
     @torch.inference_mode()
     def draw(self, samples: list[Sample], sampling: Sampling) -> Iterator[tuple[Sample, str]]:
@@ -155,7 +157,9 @@ class Sampler:
             if left == sampling.max_tokens:
                 hidden = self._read([samples[0].tokens[-self.window :]])
             elif self._cache.length == self.window:  # full: start again from the later half
-                hidden = self._read([it.tokens[-max(1, self.window // 2) :] for it in samples])
+                hidden = self._read(
+                    [sample.tokens[-max(1, self.window // 2) :] for sample in samples]
+                )
                 rows = list(range(len(samples)))
             else:
                 if len(rows) != self._cache.rows:  # the samples part, or some have ended

@@ -92,9 +92,11 @@ class Score:
         names = "log_prob", "tokens", "loss", "perplexity", "bits_per_byte", "unknown_tokens"
         summary = {name: getattr(self, name) for name in (*names, "window", "stride")}
         optional = "space", "punctuation", "data_changes"
-        summary |= {name: it for name in optional if (it := getattr(self, name))}
+        summary |= {name: value for name in optional if (value := getattr(self, name))}
         if self.items is not None:
-            summary["items"] = [{"text": it.text, "log_prob": it.log_prob} for it in self.items]
+            summary["items"] = [
+                {"text": item.text, "log_prob": item.log_prob} for item in self.items
+            ]
         return summary
 
 
@@ -186,8 +188,8 @@ class Scorer:
         with track("Scoring") as update:
             for place, log_probs in score_windows(self._transformer, windows, read):
                 done += len(log_probs)
-                share = self._characters_read / self._characters
-                update(share * done / max(done, score.tokens), "")
+                fraction = self._characters_read / self._characters
+                update(fraction * done / max(done, score.tokens), "")
                 yield place, log_probs
         if score.unknown_tokens:
             changed(

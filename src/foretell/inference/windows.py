@@ -17,7 +17,7 @@ from foretell.tokens.tree import Tokens, Tree
 
 Tag = TypeVar("Tag")
 
-_USUAL_WINDOW = 1024
+_DEFAULT_WINDOW = 1024
 
 
 class Window(NamedTuple):
@@ -34,7 +34,7 @@ class Window(NamedTuple):
 def window_size(config: Config, asked: int | None = None, flag: str = "--context") -> int:
     if asked is not None and asked > config.context:
         raise InputError(f"{flag} {asked} is past this model's limit of {config.context}.")
-    return asked or min(config.context, _USUAL_WINDOW)
+    return asked or min(config.context, _DEFAULT_WINDOW)
 
 
 def require_causal(config: Config) -> None:
@@ -74,8 +74,8 @@ def score_windows(
     read: Callable[[NextTokens, Tensor], Tensor] = NextTokens.log_probs,
 ) -> Iterator[tuple[Tag, NDArray[np.float64]]]:
     """Yield each window's tag and log-probabilities, in order, reading only one batch ahead."""
-    for some in _batches(tagged, inference_tokens(transformer.device)):
-        tags, windows = zip(*some, strict=True)
+    for group in _batches(tagged, inference_tokens(transformer.device)):
+        tags, windows = zip(*group, strict=True)
         batch, rows, targets = _packed(windows, transformer.device)
         log_probs = read(NextTokens.after(transformer, batch, rows), targets).cpu().double()
         parts = log_probs.split([window.size - window.skip for window in windows])
@@ -86,17 +86,19 @@ def _packed(windows: Sequence[Window], device: torch.device) -> tuple[Batch, Ten
     """Return the batch, the rows [N] of the predictions that count, and their targets [N]."""
     batch = pack([Tree(window.tokens[:-1]) for window in windows], device=device)
     placed = zip(batch.offsets, windows, strict=True)
-    rows = np.concatenate([start + np.arange(each.skip, each.size) for start, each in placed])
+    rows = np.concatenate([start + np.arange(window.skip, window.size) for start, window in placed])
     targets = np.concatenate([tokens[1 + skip :] for tokens, skip in windows], dtype=np.int64)
     return batch, torch.from_numpy(rows).to(device), torch.from_numpy(targets).to(device)
 
 
-def _batches(tagged: Iterable[tuple[Tag, Window]], most: int) -> Iterator[list[tuple[Tag, Window]]]:
+def _batches(
+    tagged: Iterable[tuple[Tag, Window]], max_tokens: int
+) -> Iterator[list[tuple[Tag, Window]]]:
     batch: list[tuple[Tag, Window]] = []
     longest = 0
     for tag, window in tagged:
         longest = max(longest, window.size)
-        if batch and (len(batch) + 1) * longest > most:  # attention pads to the longest
+        if batch and (len(batch) + 1) * longest > max_tokens:  # attention pads to the longest
             yield batch
             batch, longest = [], window.size
         batch.append((tag, window))

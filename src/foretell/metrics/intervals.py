@@ -16,12 +16,12 @@ Z = 1.959964  # the 97.5% point of the normal distribution
 _PRIOR_ROWS = 2  # all right or all wrong, which stand in for the mistakes that a few rows miss
 
 
-def wilson_interval(right: float, total: float) -> list[float]:
+def wilson_interval(successes: float, total: float) -> list[float]:
     """Wilson's interval of a share suits few rows, and stays open when all are right."""
-    centre, scale = right + Z**2 / 2, total + Z**2
-    margin = Z * math.sqrt(right * (total - right) / total + Z**2 / 4)
+    centre, scale = successes + Z**2 / 2, total + Z**2
+    margin = Z * math.sqrt(successes * (total - successes) / total + Z**2 / 4)
     low, high = (centre - margin) / scale, (centre + margin) / scale
-    return [low if right else 0.0, high if right < total else 1.0]
+    return [low if successes else 0.0, high if successes < total else 1.0]
 
 
 def effective_size(parts: Values, wholes: Values) -> float:
@@ -29,8 +29,10 @@ def effective_size(parts: Values, wholes: Values) -> float:
 
     It is Kish's size where each row is all right or all wrong, and more as rows vary less.
     """
-    share, squares = parts.sum() / wholes.sum(), wholes @ wholes
-    spread = np.square(parts - share * wholes).sum() / (share * (1 - share) * squares or 1)
+    proportion, squares = parts.sum() / wholes.sum(), wholes @ wholes
+    spread = np.square(parts - proportion * wholes).sum() / (
+        proportion * (1 - proportion) * squares or 1
+    )
     seen = min((parts > 0).sum(), (parts < wholes).sum())
     spread = (seen * spread + _PRIOR_ROWS) / (seen + _PRIOR_ROWS)
     return float(wholes.sum() ** 2 / squares / spread)
@@ -62,22 +64,24 @@ def cost_interval(parts: Values, wholes: Values) -> Interval:
     if np.count_nonzero(parts) < 2 or np.count_nonzero(wholes) < 2:
         return None
     value, count = float(parts.sum() / wholes.sum()), len(parts)
-    pulls = np.square((parts / value - wholes) / (wholes.sum() - wholes))
+    influences = np.square((parts / value - wholes) / (wholes.sum() - wholes))
     # A few rows seldom hold the rare large error, so the strongest pull counts twice.
-    margin = t_quantile(count - 1) * math.sqrt(pulls.sum() + pulls.max())
+    margin = t_quantile(count - 1) * math.sqrt(influences.sum() + influences.max())
     return [value / math.exp(margin), value * math.exp(margin)] if 1e-9 < margin < 10 else None
 
 
 def correlation_interval(first: Values, second: Values, *, ranks: bool) -> Interval:
     """Fisher's z, with Bonett and Wright's variance for ranks, or the jackknife's if it is more."""
-    x, y = ((it - it.mean()) / it.std() for it in (first, second))
+    x, y = ((values - values.mean()) / values.std() for values in (first, second))
     if (count := len(x)) < 4 or not np.isfinite(r := float(x @ y) / count):
         return None
-    most = 1 - (12 / (count**3 - count) if ranks else 1e-12)  # as if a perfect order had one swap
+    limit = 1 - (12 / (count**3 - count) if ranks else 1e-12)  # as if a perfect order had one swap
     spreads = ((count - 1 - x**2) * (count - 1 - y**2)).clip(1e-12)
-    without = np.arctanh((((count - 1) * r - x * y) / np.sqrt(spreads)).clip(-most, most))  # [N]
+    without = np.arctanh((((count - 1) * r - x * y) / np.sqrt(spreads)).clip(-limit, limit))  # [N]
     margin = Z * math.sqrt(max((1 + ranks * r**2 / 2) / (count - 3), (count - 1) * without.var()))
-    low, high = np.tanh(np.arctanh(np.clip(r, -most, most)) + np.array([-margin, margin])).tolist()
+    low, high = np.tanh(
+        np.arctanh(np.clip(r, -limit, limit)) + np.array([-margin, margin])
+    ).tolist()
     return [max(-1.0, min(low, r)), min(1.0, max(high, r))]
 
 

@@ -77,15 +77,15 @@ def class_metrics(
     `lengths` counts the answers in each row, where a row has several, as a sentence has tags.
     """
     pairs = Counter(zip(wanted, predicted, strict=True))
-    supports, guesses = Counter(wanted), Counter(predicted)
+    supports, predictions = Counter(wanted), Counter(predicted)
     classes = {
-        labels[index]: precision_recall_f1(pairs[index, index], guesses[index], supports[index])
+        labels[index]: precision_recall_f1(pairs[index, index], predictions[index], supports[index])
         | {"support": supports[index]}
-        for index in sorted(supports | guesses)
+        for index in sorted(supports | predictions)
     }
     confusion: Confusion = {}
-    for (true, guess), count in sorted(pairs.items()):
-        confusion.setdefault(labels[true], {})[labels[guess]] = count
+    for (true, predicted_class), count in sorted(pairs.items()):
+        confusion.setdefault(labels[true], {})[labels[predicted_class]] = count
     wholes = np.array(lengths or [1] * len(wanted))
     rows = np.arange(len(wholes)).repeat(wholes)
     right = np.bincount(rows, np.equal(wanted, predicted), len(wholes))
@@ -102,9 +102,9 @@ def label_set_metrics(labels: Sequence[str], wanted: Flags, predicted: Flags) ->
     """Both are [N, C], true or false. A label that is neither wanted nor predicted is left out."""
     counts = np.stack([wanted & predicted, predicted, wanted]).sum(axis=1).T.tolist()  # [C, 3]
     classes = {
-        label: precision_recall_f1(right, guesses, support) | {"support": support}
-        for label, (right, guesses, support) in zip(labels, counts, strict=True)
-        if guesses or support
+        label: precision_recall_f1(right, predictions, support) | {"support": support}
+        for label, (right, predictions, support) in zip(labels, counts, strict=True)
+        if predictions or support
     }
     # One label is taken for another where a text lacks the first and wrongly has the second.
     missed, extra = wanted & ~predicted, predicted & ~wanted
@@ -114,7 +114,7 @@ def label_set_metrics(labels: Sequence[str], wanted: Flags, predicted: Flags) ->
             row = extra[missed[:, true]].sum(axis=0)
             row[true] = right
             confusion[labels[true]] = {
-                labels[at]: int(row[at]) for at in np.flatnonzero(row).tolist()
+                labels[index]: int(row[index]) for index in np.flatnonzero(row).tolist()
             }
     micro, exact = micro_f1(wanted, predicted), (wanted == predicted).all(axis=1)
     errors = [
@@ -138,7 +138,11 @@ def micro_f1(wanted: Flags, predicted: Flags) -> Shares:
 
 def _macro_f1(classes: dict[str, dict[str, float]], overall: Shares) -> dict[str, Any]:
     """Average over the classes that the data has. Any other could only score 0."""
-    if not (present := [(it["f1"], it["support"]) for it in classes.values() if it["support"]]):
+    if not (
+        present := [
+            (scores["f1"], scores["support"]) for scores in classes.values() if scores["support"]
+        ]
+    ):
         return {"macro_f1": None, "macro_f1_interval": None}
     scores, supports = np.array(present).T
     independent = min(1, effective_size(*overall.arrays) / supports.sum())  # of a row's answers
@@ -157,7 +161,10 @@ def _by_class(classes: dict[str, dict[str, float]], confusion: Confusion) -> dic
 
 def weakest_first(classes: Mapping[str, Mapping[str, float]]) -> list[str]:
     """A class of which the data has no example cannot be judged, so it comes last."""
-    ranks = {name: (not it["support"], it["f1"], -it["support"]) for name, it in classes.items()}
+    ranks = {
+        name: (not scores["support"], scores["f1"], -scores["support"])
+        for name, scores in classes.items()
+    }
     return sorted(ranks, key=ranks.__getitem__)
 
 
@@ -211,13 +218,13 @@ def reliability(
             "actual": float(actual[inside].mean()),
             "count": int(inside.sum()),
         }
-        for inside in (bins == each for each in np.unique(bins))
+        for inside in (bins == number for number in np.unique(bins))
     ]
 
 
-def worst(badness: Values, most: int) -> list[int]:
+def worst(badness: Values, count: int) -> list[int]:
     """Return the indices of the highest badness [N], where it is positive."""
-    order = np.argsort(-badness, kind="stable")[:most]
+    order = np.argsort(-badness, kind="stable")[:count]
     return order[badness[order] > 0].tolist()
 
 
@@ -226,20 +233,20 @@ def fit_threshold(probabilities: Values, wanted: Flags) -> float:
 
     def merit(threshold: float) -> tuple[float, float]:
         predicted = probabilities >= threshold
-        counts = (int(each.sum()) for each in (wanted & predicted, predicted, wanted))
+        counts = (int(flags.sum()) for flags in (wanted & predicted, predicted, wanted))
         return precision_recall_f1(*counts)["f1"], -abs(threshold - 0.5)
 
-    return max((step / 20 for step in range(1, 20)), key=merit)
+    return max((step / 20 for step in range(1, 20)), key=score)
 
 
 def correlations(wanted: Values, predicted: Values) -> dict[str, Any]:
     """They are None where either side is constant."""
-    figures, varies = dict[str, Any](), np.ptp(wanted) and np.ptp(predicted)
+    metrics, varies = dict[str, Any](), np.ptp(wanted) and np.ptp(predicted)
     for name, ranks in ("pearson", False), ("spearman", True):
-        x, y = [_ranks(it) if ranks else it for it in (wanted, predicted)]
-        figures[name] = float(np.corrcoef(x, y)[0, 1]) if varies else None
-        figures[f"{name}_interval"] = correlation_interval(x, y, ranks=ranks) if varies else None
-    return figures
+        x, y = [_ranks(values) if ranks else values for values in (wanted, predicted)]
+        metrics[name] = float(np.corrcoef(x, y)[0, 1]) if varies else None
+        metrics[f"{name}_interval"] = correlation_interval(x, y, ranks=ranks) if varies else None
+    return metrics
 
 
 def error_metrics(errors: Values) -> dict[str, Any]:

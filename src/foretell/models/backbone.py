@@ -71,14 +71,14 @@ class Backbone:
         """Return the hidden states [N, W] at these rows of each tree, and any auxiliary loss."""
 
         def read(part: slice, batch: Batch) -> Tensor:
-            return self.hidden_states(trees[part], batch, _places(rows[part], batch))
+            return self.hidden_states(trees[part], batch, _flat_indices(rows[part], batch))
 
         if not (self.with_lm_loss and torch.is_grad_enabled()):
             return self._in_passes(trees, read), {}
         hidden = self._in_passes(trees, lambda part, batch: self.hidden_states(trees[part], batch))
         batch = self.pack(trees)
         lm_loss = path_loss(hidden, self.transformer.output_matrix, batch, trees)
-        return hidden[_places(rows, batch)], {"lm_loss": lm_loss}
+        return hidden[_flat_indices(rows, batch)], {"lm_loss": lm_loss}
 
     def pooled(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         """Return one state for each sequence [B, W], and any auxiliary loss."""
@@ -95,7 +95,9 @@ class Backbone:
         transformer, previous = self.transformer, np.arange(len(ids.values)) - 1
         previous[ids.starts] = ids.starts
         arrays = ids.values, previous, ids.starts
-        tokens, before, starts = (torch.from_numpy(each).to(transformer.device) for each in arrays)
+        tokens, before, starts = (
+            torch.from_numpy(array).to(transformer.device) for array in arrays
+        )
         sums = functional.embedding_bag(
             tokens, transformer.embedding.float(), starts, mode="sum"
         )  # [B, W]
@@ -122,8 +124,10 @@ class Backbone:
         totals = weights.new_zeros(batch.rows.count, weights.size(1)).index_add(
             0, sequence, weights
         )
-        shares = (weights / totals[sequence])[:, :, None]
-        weighted = (hidden.float().unflatten(1, (weights.size(1), -1)) * shares).flatten(1)
+        normalised_weights = (weights / totals[sequence])[:, :, None]
+        weighted = (
+            hidden.float().unflatten(1, (weights.size(1), -1)) * normalised_weights
+        ).flatten(1)
         means = weighted.new_zeros(batch.rows.count, hidden.size(1)).index_add(
             0, sequence, weighted
         )
@@ -135,7 +139,7 @@ class Backbone:
         epsilon = self.transformer.config.norm_epsilon if self.is_encoder else 1e-5
         return functional.layer_norm(states, states.shape[1:], eps=epsilon)
 
-    def _as_read(self, hidden: Tensor, depth: int) -> Tensor:
+    def _head_input(self, hidden: Tensor, depth: int) -> Tensor:
         """Return the residual stream after this many blocks as a head reads it."""
         config = self.transformer.config
         if depth == config.layers:
@@ -158,23 +162,23 @@ class Backbone:
         transformer, random = self.transformer.eval(), np.random.default_rng(0)
         order = random.permutation(len(trees))
         batches = list(
-            micro_batches([trees[at] for at in order], inference_tokens(transformer.device))
+            micro_batches([trees[index] for index in order], inference_tokens(transformer.device))
         )
         with track("Running the frozen layers") as update:
             for done, number in enumerate(random.permutation(len(batches)), 1):
                 indices = order[batches[number]].tolist()
-                batch = self.pack(some := [trees[index] for index in indices])
+                batch = self.pack(batch_trees := [trees[index] for index in indices])
                 hidden, means = transformer.embed(batch), {}
                 for start, stop in pairwise(sorted({0, *depths, *kept})):
                     hidden = transformer.run(range(start, stop), hidden, batch)
                     if stop in kept:
-                        kept[stop].add(some, hidden)
+                        kept[stop].add(batch_trees, hidden)
                     if stop in depths:
-                        means[stop] = self.mean(self._as_read(hidden, stop), batch).cpu()
+                        means[stop] = self.mean(self._head_input(hidden, stop), batch).cpu()
                 yield indices, means
-                if (share := spent()) >= 1:
+                if (used := spent()) >= 1:
                     return
-                update(max(share, done / len(batches)), "")
+                update(max(used, done / len(batches)), "")
 
     def hidden_states(
         self, trees: Sequence[Tree], batch: Batch, rows: Tensor | None = None
@@ -184,16 +188,16 @@ class Backbone:
         else:
             hidden, done = self.transformer.embed(batch), 0
         hidden = self.transformer.run(range(done, self.depth), hidden, batch, rows=rows)
-        return self._as_read(hidden, self.depth)
+        return self._head_input(hidden, self.depth)
 
     def passes(self, trees: Sequence[Tree]) -> list[slice]:
         """The many sequences of one long record are read a few at a time."""
-        sizes, most = [tree.size for tree in trees], self.transformer.recompute_above
+        sizes, max_tokens = [tree.size for tree in trees], self.transformer.recompute_above
         if not torch.is_grad_enabled():
-            most = inference_tokens(self.transformer.device)
-        elif sum(sizes) <= most:
+            max_tokens = inference_tokens(self.transformer.device)
+        elif sum(sizes) <= max_tokens:
             return [slice(0, len(trees))]
-        at_once = max(1, int(most) // max(sizes))
+        at_once = max(1, int(max_tokens) // max(sizes))
         return [slice(start, start + at_once) for start in range(0, len(trees), at_once)]
 
     def _in_passes(self, trees: Sequence[Tree], read: Callable[[slice, Batch], Tensor]) -> Tensor:
@@ -210,7 +214,9 @@ class Backbone:
         return torch.cat([recomputed(run, weight, part) for part in passes])
 
 
-def _places(rows: Sequence[Ids], batch: Batch) -> Tensor:
+def _flat_indices(rows: Sequence[Ids], batch: Batch) -> Tensor:
     """Return where these rows of each tree lie in the batch."""
-    flat = np.concatenate([at + each.ravel() for at, each in zip(batch.offsets, rows, strict=True)])
+    flat = np.concatenate(
+        [offset + own.ravel() for offset, own in zip(batch.offsets, rows, strict=True)]
+    )
     return torch.from_numpy(flat).to(batch.tokens.device)

@@ -52,7 +52,7 @@ class Family:
     def weights_from(self, stored: Weights, config: Config, wanted: Iterable[str]) -> Weights:
         """Give their weights our names and layout. `stored` is emptied, so none is held twice."""
         theirs = {
-            _modern(name).removeprefix(self.prefix): tensor
+            _current_name(name).removeprefix(self.prefix): tensor
             for name, tensor in stored.items()
             if not name.endswith(_CONSTANTS + self.unused)
         }
@@ -62,7 +62,9 @@ class Family:
         embedding = f"{self.modules['embedding']}.weight"
         if self.classifier:  # whatever head it came with is not ours
             body = {name.partition(".")[0] for name in needed}
-            theirs = {name: it for name, it in theirs.items() if name.partition(".")[0] in body}
+            theirs = {
+                name: tensor for name, tensor in theirs.items() if name.partition(".")[0] in body
+            }
         elif config.tied and (head := theirs.get("lm_head.weight")) is not None:
             if torch.equal(head, theirs.setdefault(embedding, head)):  # either may be the one kept
                 del theirs["lm_head.weight"]
@@ -85,7 +87,9 @@ class Family:
         """Give our weights their names and layout."""
         theirs = {}
         for ours, names in self._pairs(weights):
-            stacked = _reordered(ours[0], torch.cat([weights[it] for it in ours]), config, (-1, 2))
+            stacked = _reordered(
+                ours[0], torch.cat([weights[name] for name in ours]), config, (-1, 2)
+            )
             if ours == ["position_embedding"]:
                 stacked = functional.pad(stacked, (0, 0, self.unused_positions, 0))
             parts = stacked.split(_qkv_rows(config)) if names[1:] else [stacked]
@@ -100,24 +104,29 @@ class Family:
         weights = set(weights)
         layers = {name.split(".")[1] for name in weights if name.startswith("blocks.")}
         tables = [("", "", self.modules | {"unembedding": "lm_head"})]
-        tables += [(f"blocks.{it}.", f"{self.blocks}.{it}.", self.block) for it in sorted(layers)]
+        tables += [
+            (f"blocks.{layer}.", f"{self.blocks}.{layer}.", self.block) for layer in sorted(layers)
+        ]
         for our_place, their_place, table in tables:
             for ours, theirs in table.items():
                 for kind in "", ".weight", ".bias":  # our embeddings are bare parameters
-                    names = [our_place + it + kind for it in ours.split()]
+                    names = [our_place + module + kind for module in ours.split()]
                     if names[0] in weights:
                         yield (
                             names,
-                            [their_place + it + (kind or ".weight") for it in theirs.split()],
+                            [
+                                their_place + module + (kind or ".weight")
+                                for module in theirs.split()
+                            ],
                         )
 
     def _oriented(self, name: str, tensor: Tensor) -> Tensor:
         return tensor.t() if self.transposed and name.startswith(f"{self.blocks}.") else tensor
 
 
-def translated(names: dict[str, str], settings: Settings, **usual: Any) -> dict[str, Any]:
-    """Return their settings under our names. `usual` has the values of those left out."""
-    given = usual | {name: value for name, value in settings.items() if value is not None}
+def translated(names: dict[str, str], settings: Settings, **defaults: Any) -> dict[str, Any]:
+    """Return their settings under our names. `defaults` has the values of those left out."""
+    given = defaults | {name: value for name, value in settings.items() if value is not None}
     sizes = {ours: given[theirs] for ours, theirs in names.items()}
     return {"kv_heads": sizes["heads"]} | sizes
 
@@ -142,7 +151,7 @@ def rope_settings(rope: Settings | None, *scalings: str) -> Settings:
     return rope
 
 
-def _modern(name: str) -> str:
+def _current_name(name: str) -> str:
     module, dot, kind = name.rpartition(".")
     return module + dot + _OLDER_NAMES.get(kind, kind)
 

@@ -53,7 +53,8 @@ def fill(module: nn.Module, weights: Weights, source: object, *, share: bool = F
             )
     if share:
         weights = {
-            name: it if _is_usable(it) else it.float().clone() for name, it in weights.items()
+            name: weight if _is_usable(weight) else weight.float().clone()
+            for name, weight in weights.items()
         }
     module.load_state_dict(weights, assign=share)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from foretell.tokens.tree import Tree
 
-_MOST_IN_MEMORY = 256 << 20  # bytes for one set of states; more is mapped from a temporary file
+_MAX_IN_MEMORY = 256 << 20  # bytes for one set of states; more is mapped from a temporary file
 
 
 class FrozenStates:
@@ -49,7 +49,7 @@ def frozen_states(
     tokens = sum(tree.size for tree in trees)
 
     def room() -> NDArray[np.float32]:
-        if 4 * tokens * width <= _MOST_IN_MEMORY:
+        if 4 * tokens * width <= _MAX_IN_MEMORY:
             return np.empty((tokens, width), np.float32)
         try:  # what does not fit in half of the free disk is computed again
             free = shutil.disk_usage(tempfile.gettempdir()).free // 2 // len(layer_counts)

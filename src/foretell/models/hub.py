@@ -109,7 +109,7 @@ class ModelFiles:
             self._offline = not isinstance(error, errors.HfHubHTTPError)
             return
         self.revision = info.sha
-        self._listing = {it.rfilename for it in info.siblings or ()} or None
+        self._listing = {file.rfilename for file in info.siblings or ()} or None
 
     def _fetch(self, name: str) -> Path | None:
         if self._is_absent(name):

@@ -79,7 +79,7 @@ class Published:
             stored.pop("score.weight", None)
         if self._settings.get(POOLING_BLOCK):
             added = f"{self.family.prefix}{self.family.blocks}.{self.config.layers}."
-            stored = {name: it for name, it in stored.items() if not name.startswith(added)}
+            stored = {name: tensor for name, tensor in stored.items() if not name.startswith(added)}
         weights = self.family.weights_from(stored, self.config, transformer.state_dict())
         fill(transformer, weights, "It", share=True)
         return Backbone(transformer, tokenizer, template, self.family.kind, sentences=sentences)

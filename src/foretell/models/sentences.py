@@ -32,14 +32,16 @@ def modules(files: ModelFiles) -> dict[str, str]:
     if not (path := files.find("modules.json")):
         return {"Transformer": "0_Transformer/"} if files.find("0_Transformer") else {}
     with intact(path, KeyError, TypeError, AttributeError):
-        listed = {it["type"].rpartition(".")[2]: Path(it["path"]) for it in read_json(path)}
-    return {kind: "".join(f"{it}/" for it in place.parts) for kind, place in listed.items()}
+        listed = {
+            module["type"].rpartition(".")[2]: Path(module["path"]) for module in read_json(path)
+        }
+    return {kind: "".join(f"{part}/" for part in place.parts) for kind, place in listed.items()}
 
 
 def read_sentence_settings(root: ModelFiles, transformer: ModelFiles) -> SentenceSettings:
-    most = transformer.settings("tokenizer_config.json").get("model_max_length")
+    max_length = transformer.settings("tokenizer_config.json").get("model_max_length")
     if not (places := modules(root)):
-        return SentenceSettings(max_tokens=most)
+        return SentenceSettings(max_tokens=max_length)
     transformer.require_checked("sentence_bert_config.json")
     root.require_checked("config_sentence_transformers.json")
     if "Pooling" in places:
@@ -47,7 +49,9 @@ def read_sentence_settings(root: ModelFiles, transformer: ModelFiles) -> Sentenc
     own = transformer.settings("sentence_bert_config.json")
     whole = root.settings("config_sentence_transformers.json")
     pooling = root.settings(places["Pooling"] + "config.json") if "Pooling" in places else {}
-    flags = [it for it in pooling if it.startswith("pooling_mode_") and pooling[it]]  # older files
+    flags = [
+        key for key in pooling if key.startswith("pooling_mode_") and pooling[key]
+    ]  # older files
     modes = pooling.get("pooling_mode") or flags or "mean"
     modes = modes if isinstance(modes, str) else "+".join(modes)
     return SentenceSettings(
@@ -55,7 +59,7 @@ def read_sentence_settings(root: ModelFiles, transformer: ModelFiles) -> Sentenc
         prompt=(whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or "",
         pooling=re.sub("pooling_mode_|_tokens?", "", modes),
         pools_prompt=pooling.get("include_prompt", True),
-        max_tokens=own.get("max_seq_length") or most,
+        max_tokens=own.get("max_seq_length") or max_length,
         dimensions=whole.get("truncate_dim"),
         modules=tuple(places),
     )

@@ -66,13 +66,13 @@ def _read_backend(files: ModelFiles, options: Settings, *, is_gpt1: bool) -> tok
         raise files.lacking(
             f"It has no tokenizer.json, vocab.json or vocab.txt. {_conversion_advice(files)}"
         )
-    named = [_content(it) for name, it in options.items() if name.endswith("_token")]
+    named = [_content(value) for name, value in options.items() if name.endswith("_token")]
     named += map(_content, options.get("additional_special_tokens") or ())
     added = files.settings("added_tokens.json")
     for token in sorted(added, key=added.__getitem__):
         (backend.add_special_tokens if token in named else backend.add_tokens)([token])
     known = backend.get_vocab()
-    backend.add_special_tokens([it for it in (*_USUAL_SPECIALS, *named) if it in known])
+    backend.add_special_tokens([token for token in (*_USUAL_SPECIALS, *named) if token in known])
     return backend
 
 
@@ -108,7 +108,7 @@ def _with_ends(
     def listed(source: Settings, kind: str) -> list[int]:
         value = source.get(f"{kind}_token_id")
         tokens: list[Any] = value if isinstance(value, list) else [value]
-        return [it for it in tokens if it in range(backend.get_vocab_size())]
+        return [token for token in tokens if token in range(backend.get_vocab_size())]
 
     def tokens_for(kind: str) -> list[int]:
         named, numbered = _named(backend, options.get(f"{kind}_token")), listed(settings, kind)
@@ -126,7 +126,9 @@ def _with_ends(
         raise InputError("It has no token to start a text. Set bos_token_id in its config.json.")
     stale = set(listed(settings, "eos")) - set(ends)
     ends += [
-        it for it in listed(files.settings("generation_config.json"), "eos") if it not in stale
+        token
+        for token in listed(files.settings("generation_config.json"), "eos")
+        if token not in stale
     ]
     end, *others = dict.fromkeys(ends or starts[:1])
     chat = _chat(files, options)
@@ -138,7 +140,7 @@ def _chat(files: ModelFiles, options: Settings) -> Settings | None:
     template = options.get("chat_template")
     with intact(files.find("tokenizer_config.json") or Path(files.name), KeyError, TypeError):
         if isinstance(template, list):
-            template = {it["name"]: it["template"] for it in template}
+            template = {entry["name"]: entry["template"] for entry in template}
     if isinstance(template, dict):
         template = template.get("default") or next(iter(template.values()), None)
     if path := files.find("chat_template.jinja"):
@@ -146,8 +148,10 @@ def _chat(files: ModelFiles, options: Settings) -> Settings | None:
             template = path.read_text(encoding="utf-8-sig")
     if not template or not isinstance(template, str):
         return None
-    named = {name: it for name, it in options.items() if name.endswith("_token")}
-    tokens = {name: _content(it) for name, it in named.items() if isinstance(it, str | dict)}
+    named = {name: value for name, value in options.items() if name.endswith("_token")}
+    tokens = {
+        name: _content(value) for name, value in named.items() if isinstance(value, str | dict)
+    }
     return {"template": template, "tokens": tokens}
 
 
@@ -158,7 +162,9 @@ def _template(
     backend.no_padding()
     backend.no_truncation()
     pair = backend.encode("a", "a")
-    first, second = ([at for at, it in enumerate(pair.sequence_ids) if it == n] for n in (0, 1))
+    first, second = (
+        [index for index, sequence in enumerate(pair.sequence_ids) if sequence == n] for n in (0, 1)
+    )
     if first and second and first[0] > 0 and pair.ids[second[-1] + 1 :]:
         ids, segmented = pair.ids, segmented and pair.type_ids[-1] == 1
         around = ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :]

@@ -62,7 +62,9 @@ class ChatTemplate:
         self._ids: dict[int | None, int] = {}  # a control token's, by its alias's
         added = backend.get_added_tokens_decoder()
         controls = {
-            at: it for at, it in added.items() if it.special or _LIKE_CONTROL.match(str(it))
+            number: token
+            for number, token in added.items()
+            if token.special or _LIKE_CONTROL.match(str(token))
         }
         for number, token in controls.items():
             alias = self._aliases[token.content] = f"<{secret}:{number}>"
@@ -90,10 +92,12 @@ class ChatTemplate:
         found, spans = [], []
         for reply in replies:
             asked, said = self._render(messages[:reply], asking=True), messages[reply]["content"]
-            retold, ended, _ = whole[len(asked) :].partition(end)
-            if whole.startswith(asked) and said.strip() in retold:
-                upto = asked + retold + end if ended else self._render(messages[: reply + 1])
-                spans.append((len(asked), len(commonprefix([upto, whole]))))
+            rendered, ended, _ = whole[len(asked) :].partition(end)
+            if whole.startswith(asked) and said.strip() in rendered:
+                through_reply = (
+                    asked + rendered + end if ended else self._render(messages[: reply + 1])
+                )
+                spans.append((len(asked), len(commonprefix([through_reply, whole]))))
                 continue
             before, after = self._around_reply
             if asked.rstrip().endswith(self._aliases.get(_THINK, _THINK)):
@@ -101,7 +105,7 @@ class ChatTemplate:
             text = asked + before * (_THINK not in said) + said + "".join(after.partition(end)[:2])
             found.append(self._marked(text, [(len(asked), len(text))]))
         found += [self._marked(whole, spans)] if spans else []
-        return [it._replace(counts=not at) for at, it in enumerate(found)]
+        return [transcript._replace(counts=not index) for index, transcript in enumerate(found)]
 
     def _marked(self, text: str, replies: Sequence[tuple[int, int]]) -> Transcript:
         """Tokenise a text whose replies start and stop at these characters."""
@@ -133,7 +137,9 @@ class ChatTemplate:
     def lead(self) -> str:
         """What the model writes before a reply's own text: a space, or Qwen3's empty thought."""
         texts = {alias: text for text, alias in self._aliases.items()}
-        return re.sub(rf"<{self._secret}:\d+>", lambda it: texts[it[0]], self._around_reply[0])
+        return re.sub(
+            rf"<{self._secret}:\d+>", lambda match: texts[match[0]], self._around_reply[0]
+        )
 
     @cached_property
     def _around_reply(self) -> tuple[str, str]:
@@ -149,11 +155,17 @@ class ChatTemplate:
         """Return the text, with its control tokens as their aliases."""
 
         def escaped(text: str) -> str:
-            return self._control.sub(lambda it: f"[{self._secret}{it[0].encode().hex()}]", text)
+            return self._control.sub(
+                lambda match: f"[{self._secret}{match[0].encode().hex()}]", text
+            )
 
-        safe = [{key: escaped(it) for key, it in each.items()} for each in messages]
-        text = self._control.sub(lambda it: self._aliases[it[0]], self.text(safe, asking=asking))
-        return re.sub(rf"\[{self._secret}(\w+)\]", lambda it: bytes.fromhex(it[1]).decode(), text)
+        safe = [{key: escaped(value) for key, value in message.items()} for message in messages]
+        text = self._control.sub(
+            lambda match: self._aliases[match[0]], self.text(safe, asking=asking)
+        )
+        return re.sub(
+            rf"\[{self._secret}(\w+)\]", lambda match: bytes.fromhex(match[1]).decode(), text
+        )
 
     def text(self, messages: Sequence[Message], *, asking: bool = False) -> str:
         """Return what the template writes, in which control tokens are like any other text."""
@@ -185,12 +197,12 @@ class ChatTemplate:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        sandbox.filters["tojson"] = lambda it, **how: json.dumps(
-            it, **{"ensure_ascii": False} | how
+        sandbox.filters["tojson"] = lambda value, **how: json.dumps(
+            value, **{"ensure_ascii": False} | how
         )
         helpers = {"raise_exception": raise_exception, "strftime_now": datetime.now().strftime}
         # transformers' own tag only marks the replies.
         source = _GENERATION_TAG.sub(
-            lambda it: it[1] + ("endif" if it[2] else "if true"), self._chat["template"]
+            lambda match: match[1] + ("endif" if match[2] else "if true"), self._chat["template"]
         )
         return sandbox.from_string(source, helpers).render

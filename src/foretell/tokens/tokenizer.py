@@ -93,7 +93,7 @@ class Tokenizer:
             return Ragged(self._character_ids[codes], sizes_of(texts))
         if len(texts) < 2:
             return self._encoded(texts)
-        if not self._parts_at_spaces:
+        if not self._splits_at_spaces:
             return self._encoded_once_each(texts)
         words = self._encoded_once_each(" ".join(texts).split(" "))
         counts = 1 + np.fromiter(map(str.count, texts, repeat(" ")), np.int64, len(texts))
@@ -154,18 +154,18 @@ class Tokenizer:
         return self.backend.get_vocab()[token]
 
     @cached_property
-    def _parts_at_spaces(self) -> bool:
+    def _splits_at_spaces(self) -> bool:
         """Whether a word's tokens never depend on its neighbours, as in BERT's WordPiece."""
         backend = self.backend
         return (
             isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
             and isinstance(backend.normalizer, normalizers.BertNormalizer)
-            and all(it.special for it in backend.get_added_tokens_decoder().values())
+            and all(token.special for token in backend.get_added_tokens_decoder().values())
         )
 
     @cached_property
     def _quick_word_pieces(self) -> QuickWordPieces | None:
-        return QuickWordPieces.of(self.backend) if self._parts_at_spaces else None
+        return QuickWordPieces.of(self.backend) if self._splits_at_spaces else None
 
     @cached_property
     def _character_ids(self) -> Ids | None:

@@ -81,9 +81,9 @@ def trains_in_bf16(transformer: Transformer, options: Training, stored: bool | N
 def fitted_to(
     transformer: Transformer, plan: Plan, options: Training, *, resumed: bool = False
 ) -> Plan:
-    usual = _tokens_per_pass(transformer, plan) * (8 if transformer.device.type == "cuda" else 1)
+    default = _tokens_per_pass(transformer, plan) * (8 if transformer.device.type == "cuda" else 1)
     bf16 = trains_in_bf16(transformer, options, plan.bf16 if resumed else None)
-    return replace(plan, micro_batch_tokens=options.micro_batch_tokens or usual, bf16=bf16)
+    return replace(plan, micro_batch_tokens=options.micro_batch_tokens or default, bf16=bf16)
 
 
 def _tokens_per_pass(transformer: Transformer, plan: Plan) -> int:

@@ -39,12 +39,12 @@ class Job:
     def summary(self, histories: Sequence[History], settings: Json) -> Metrics:
         """Return what `train --json` prints, given the history of each stage."""
         main, probe = histories[self.main], self.decisions.probe
-        seconds = sum(it.position.seconds for it in histories)
+        seconds = sum(history.position.seconds for history in histories)
         by_folds = probe and (probe.figures if main.undone else probe.rehearsed or probe.figures)
         valid = self.evaluate() if self.evaluate else main.best or by_folds or {}
         validation = self._validation(histories, valid.get("examples", 0))
         # Rows of one added class, say, tell nothing of how the model does on all of the others.
-        present = sum(it["support"] > 0 for it in valid.get("classes", {}).values())
+        present = sum(metrics["support"] > 0 for metrics in valid.get("classes", {}).values())
         if validation.new_only and 0 < 2 * present < len(self.facts.get("labels", ())):
             valid, validation = {}, validation._replace(rows="none")
         validation = validation.with_limits(valid, self.facts)
@@ -52,7 +52,7 @@ class Job:
         return {
             **self.facts,
             **({} if self.rows is None else {"rows_used": self._rows_used(histories, self.rows)}),
-            "steps": sum(it.position.steps for it in histories),
+            "steps": sum(history.position.steps for history in histories),
             "epochs": main.position.epochs,
             "seconds": seconds + (probe.seconds if probe else 0),
             "tokens_per_second": sum(history.tokens for history in histories) / (seconds or 1),
@@ -81,7 +81,7 @@ class Job:
             base_unrecorded=is_unrecorded,
             chose_mix=bool(self.decisions.count_order and self.task.transformer.counts),
         )
-        if any(it.position.steps and not it.undone for it in later):
+        if any(history.position.steps and not history.undone for history in later):
             return validation._replace(weights="earlier", undone=False)
         if probe and self.validated_on == "folds" and not is_probe:
             return validation._replace(weights="rehearsal" if probe.rehearsed else "probe")
@@ -93,8 +93,10 @@ class Job:
         used, probe = math.ceil(min(1, main.position.epochs) * rows - 1e-9), self.decisions.probe
         if probe:
             used = max(used * (not main.undone), rows if probe.rows is None else probe.rows)
-        shares = sum(min(1, it.position.epochs) for it in later if not it.undone)
-        return used + round(shares * len(self.stages[self.main].valid))
+        later_epochs = sum(
+            min(1, history.position.epochs) for history in later if not history.undone
+        )
+        return used + round(later_epochs * len(self.stages[self.main].valid))
 
     def _choices(self) -> Json:
         decisions = self.decisions
@@ -106,4 +108,4 @@ class Job:
         if probe := decisions.probe:
             choices |= {"depth": self.task.backbone.depth, "class_names": probe.class_names}
             choices |= {"probe_seconds": probe.seconds}
-        return {name: it for name, it in choices.items() if it is not None}
+        return {name: value for name, value in choices.items() if value is not None}

@@ -26,10 +26,12 @@ class Optimiser:
 
     def __init__(self, model: nn.Module, plan: Plan) -> None:
         self._plan = plan
-        named = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.weights: list[Tensor] = list(named.values())
         # A table's step does not depend on the size of its gradient.
-        self._clipped = [it for name, it in named.items() if ".ngram_embedding." not in name]
+        self._clipped = [
+            weight for name, weight in named.items() if ".ngram_embedding." not in name
+        ]
         self._names: dict[Tensor, str] = {weight: name for name, weight in named.items()}
         groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)  # by rate and decay
         muon_matrices, tables = [], []
@@ -130,7 +132,7 @@ class Optimiser:
             optimiser.load_state_dict(optimiser.state_dict() | {"state": own})
 
     def _groups(self) -> list[dict[str, Any]]:
-        return [group for each in self._optimisers for group in each.param_groups]
+        return [group for optimiser in self._optimisers for group in optimiser.param_groups]
 
 
 class State:
@@ -141,7 +143,9 @@ class State:
 
     def __init__(self, model: nn.Module, plan: Plan) -> None:
         self.optimiser, self.history = Optimiser(model, plan), History()
-        trained = {name: it for name, it in model.named_parameters() if it.requires_grad}
+        trained = {
+            name: weight for name, weight in model.named_parameters() if weight.requires_grad
+        }
         self.changing: dict[str, Tensor] = {**trained, **dict(model.named_buffers())}
         self._best: dict[str, Tensor] = {}  # empty if the last weights are the best
 
@@ -161,7 +165,9 @@ class State:
 
     def tensors(self) -> dict[str, Tensor]:
         groups = {"best": self._best, "optimiser": self.optimiser.state()}
-        return {f"{kind}.{name}": it for kind in groups for name, it in groups[kind].items()}
+        return {
+            f"{kind}.{name}": tensor for kind in groups for name, tensor in groups[kind].items()
+        }
 
     def restore(self, history: History, tensors: dict[str, Tensor]) -> None:
         groups: dict[str, dict[str, Tensor]] = {"best": {}, "optimiser": {}}
@@ -169,7 +175,7 @@ class State:
         for key, tensor in named.items():
             kind, _, name = key.partition(".")
             groups[kind][name] = tensor
-        self._best = {name: it.clone() for name, it in groups["best"].items()}
+        self._best = {name: tensor.clone() for name, tensor in groups["best"].items()}
         for name, best in self._best.items():
             _check_shape(name, best, self.changing[name])
         self.history = history

@@ -27,15 +27,15 @@ def freeze(model: Objective[Any], layers: int) -> None:
     """
     backbone = model.backbone
     has_adapters = any(linear.adapter for linear in model.transformer.linears())
-    unread = set()
+    unused = set()
     if backbone.depth < model.transformer.config.layers:
-        unread.add("final_norm")
+        unused.add("final_norm")
     if not backbone.with_lm_loss:
-        unread.add("unembedding")
+        unused.add("unembedding")
     for name, parameter in model.named_parameters():
-        is_read = name.split(".")[1] not in unread and not backbone.depth < height(name) < math.inf
+        is_used = name.split(".")[1] not in unused and not backbone.depth < height(name) < math.inf
         is_free = not has_adapters or ".adapter." in name or name.startswith("head.")
-        parameter.requires_grad_(is_read and is_free and (not layers or height(name) > layers))
+        parameter.requires_grad_(is_used and is_free and (not layers or height(name) > layers))
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
 
@@ -52,7 +52,9 @@ def add_adapters(model: Objective[Any], plan: Plan) -> None:
 
 def layer_groups(model: nn.Module) -> list[list[Tensor]]:
     """Return the trained parameters by height: embeddings, each block, and all above them."""
-    trained = [(height(name), it) for name, it in model.named_parameters() if it.requires_grad]
+    trained = [
+        (height(name), weight) for name, weight in model.named_parameters() if weight.requires_grad
+    ]
     groups = groupby(sorted(trained, key=lambda pair: pair[0]), key=lambda pair: pair[0])
     return [[parameter for _, parameter in group] for _, group in groups]
 

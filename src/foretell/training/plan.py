@@ -31,11 +31,16 @@ class Budget:
         budget = cls(seconds=options.seconds, epochs=options.epochs, steps=options.steps)
         return None if budget == cls() else budget
 
-    def parted(self, share: float, epochs: float) -> tuple["Budget", "Budget"]:
+    def parted(self, fraction: float, epochs: float) -> tuple["Budget", "Budget"]:
         """Return a budget of at most so many epochs and this share, and what is left of this."""
-        seconds = self.seconds and self.seconds * share
-        part = Budget(seconds=seconds, epochs=epochs, steps=self.steps and int(self.steps * share))
-        left = {it: getattr(self, it) and getattr(self, it) - getattr(part, it) for it in _SHARED}
+        seconds = self.seconds and self.seconds * fraction
+        part = Budget(
+            seconds=seconds, epochs=epochs, steps=self.steps and int(self.steps * fraction)
+        )
+        left = {
+            unit: getattr(self, unit) and getattr(self, unit) - getattr(part, unit)
+            for unit in _SHARED
+        }
         return part, replace(self, **left)
 
     def __str__(self) -> str:
@@ -46,12 +51,12 @@ class Budget:
     def spent(self, position: Position) -> float:
         """Return the share of the budget that is used, from 0 to 1."""
         pairs = zip(position, (self.steps, self.epochs, self.seconds), strict=True)
-        shares = (used / limit if limit else 1 for used, limit in pairs if limit is not None)
-        return min(1.0, max(shares))
+        fractions = (used / limit if limit else 1 for used, limit in pairs if limit is not None)
+        return min(1.0, max(fractions))
 
     def passes_mark(self, before: Position, after: Position, marks: int) -> bool:
         """Whether the step reaches one of this many evenly spread marks, the last at the end."""
-        earlier, later = (int(self.spent(each) * marks + 1e-9) for each in (before, after))
+        earlier, later = (int(self.spent(position) * marks + 1e-9) for position in (before, after))
         return earlier < later
 
 

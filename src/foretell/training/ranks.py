@@ -73,7 +73,7 @@ def shared_out(
     """Work on each item once, on some rank, and give every rank all the results in order."""
     ranks = count()
     parts = from_each(work(items[index() :: ranks]))
-    return [parts[at % ranks][at // ranks] for at in range(len(items))]
+    return [parts[number % ranks][number // ranks] for number in range(len(items))]
 
 
 def on_leader(work: Callable[[], Result]) -> Result:

@@ -93,7 +93,7 @@ class _Run:
         self._job, self._options, self._out, self._origin = job, options, out, origin
         self._task = job.task.to(device)
         fitted = partial(fitted_to, self._task.transformer, options=options, resumed=resume)
-        self._stages = [it._replace(plan=fitted(it.plan)) for it in job.stages]
+        self._stages = [stage._replace(plan=fitted(stage.plan)) for stage in job.stages]
         for stored, stage in zip(origin.plans, self._stages, strict=True):
             stored["bf16"] = stage.plan.bf16
         self._resume, self._has_frozen, self._frozen_are_saved = resume, False, False
@@ -133,7 +133,7 @@ class _Run:
 
     def _unused_layers(self) -> UpperLayers | None:
         """Blocks that no stage has run need not be saved, if a published base has them."""
-        base, depth = self._job.base, max(it.task.backbone.depth for it in self._stages)
+        base, depth = self._job.base, max(stage.task.backbone.depth for stage in self._stages)
         if not base or depth == self._task.transformer.config.layers:
             return None
         if is_run(folder := Path(base).expanduser()):
@@ -166,7 +166,7 @@ class _Run:
         checkpoint = replace(self._task.checkpoint(), origin=self._origin)
         values = {"histories": [history.as_stored() for history in self._histories]}
         # What a task has fitted outside its head is stored with its settings.
-        weights = [it for it in state.changing if it.startswith(("transformer.", "head."))]
+        weights = [name for name in state.changing if name.startswith(("transformer.", "head."))]
         trained = [name.removeprefix("transformer.") for name in weights if self._has_frozen]
         resume = runs.Resume(values, state.tensors(), trained, self._frozen_are_saved)
         runs.save(self._out, checkpoint, self.log(), resume)
@@ -176,7 +176,7 @@ class _Run:
         """Return each begun stage's history, and the last one's tensors."""
         values, tensors, *_ = ranks.on_leader(lambda: runs.load_resume(self._out))
         with intact(self._out / run_files.RESUME, KeyError, TypeError, ValueError):
-            return [History.from_stored(each) for each in values["histories"]], tensors
+            return [History.from_stored(stored) for stored in values["histories"]], tensors
 
 
 def _claim(out: Path, options: Training, flags: Json, stack: ExitStack) -> runs.Checkpoint | None:

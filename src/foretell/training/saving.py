@@ -13,7 +13,7 @@ from foretell.training import ranks
 from foretell.training.optimisers import State
 
 _WORK_PER_SAVE = 100  # times as long as the save itself
-_LEAST_WAIT, _MOST_WAIT = 2, 600  # seconds
+_MIN_WAIT, _MAX_WAIT = 2, 600  # seconds
 _BYTES_PER_SECOND = 1e9  # of the disk, until a save has been timed
 
 
@@ -72,4 +72,4 @@ class Saver:
             warn("Another program has a file of the run open. Saving will be retried.")
 
     def _plan_next(self, cost: float) -> None:
-        self._next = time.monotonic() + min(max(_LEAST_WAIT, _WORK_PER_SAVE * cost), _MOST_WAIT)
+        self._next = time.monotonic() + min(max(_MIN_WAIT, _WORK_PER_SAVE * cost), _MAX_WAIT)

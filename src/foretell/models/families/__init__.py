@@ -11,7 +11,7 @@ from foretell.nn.config import Config
 
 @cache
 def families() -> dict[str, Family]:
-    modules = (import_module(f"{__name__}.{it.name}") for it in pkgutil.iter_modules(__path__))
+    modules = (import_module(f"{__name__}.{info.name}") for info in pkgutil.iter_modules(__path__))
     return {family.kind: family for module in modules for family in module.FAMILIES}
 
 

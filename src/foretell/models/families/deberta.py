@@ -31,7 +31,7 @@ _CONVOLUTION = {"conv_kernel_size": 3, "conv_act": "gelu", "conv_groups": 1}  # 
 
 
 def _config(settings: Settings) -> presets.Config:
-    settings = _IF_ABSENT | {name: it for name, it in settings.items() if it is not None}
+    settings = _IF_ABSENT | {name: value for name, value in settings.items() if value is not None}
     terms = settings["pos_att_type"]
     settings["pos_att_type"] = sorted(terms.split("|") if isinstance(terms, str) else terms)
     if settings.get("max_relative_positions", -1) < 1:
@@ -46,7 +46,7 @@ def _config(settings: Settings) -> presets.Config:
         "attention_head_size": config.head_dim,
     }
     wanted |= _CONVOLUTION if convolution else {}
-    require(settings, {name: (it,) for name, it in wanted.items()})
+    require(settings, {name: (value,) for name, value in wanted.items()})
     if config.relative_buckets < 2:
         raise InputError("Its relative positions have no buckets, which is not supported.")
     return config

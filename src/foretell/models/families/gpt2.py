@@ -18,8 +18,8 @@ NAMES = {  # our setting -> theirs
 
 
 def sizes(settings: Settings) -> dict[str, Any]:
-    usual = {"n_inner": 4 * settings["n_embd"], "layer_norm_epsilon": 1e-5}
-    return translated(NAMES, settings, **usual, tie_word_embeddings=True)
+    defaults = {"n_inner": 4 * settings["n_embd"], "layer_norm_epsilon": 1e-5}
+    return translated(NAMES, settings, **defaults, tie_word_embeddings=True)
 
 
 GPT2 = Family(

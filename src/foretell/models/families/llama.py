@@ -28,9 +28,11 @@ _SCALING = {
 def _config(settings: Settings) -> presets.Config:
     rope = rope_settings(settings.get("rope_scaling") or settings.get("rope_parameters"), "llama3")
     heads = settings["num_attention_heads"]
-    usual = {"num_key_value_heads": heads, "rms_norm_eps": 1e-6, "rope_theta": 10_000.0}
+    defaults = {"num_key_value_heads": heads, "rms_norm_eps": 1e-6, "rope_theta": 10_000.0}
     names = _NAMES | (_SCALING if rope["rope_type"] == "llama3" else {})
-    config = presets.llama(**translated(names, settings | rope, **usual, tie_word_embeddings=False))
+    config = presets.llama(
+        **translated(names, settings | rope, **defaults, tie_word_embeddings=False)
+    )
     if (head_dim := settings.get("head_dim") or config.head_dim) != config.head_dim:
         return replace(config, own_head_dim=head_dim)
     return config

@@ -11,7 +11,7 @@ _NAMES = SIZES | {
     "rope_base": "global_rope_theta",
     "local_rope_base": "local_rope_theta",
 }
-_USUAL = {
+_DEFAULTS = {
     "norm_eps": 1e-5,
     "global_attn_every_n_layers": 3,
     "global_rope_theta": 160_000.0,
@@ -25,14 +25,16 @@ def _config(settings: Settings) -> presets.Config:
     for kind, rope in (settings.get("rope_parameters") or {}).items():
         scope = "global" if kind == "full_attention" else "local"
         newer[f"{scope}_rope_theta"] = rope_settings(rope)["rope_theta"]
-    if is_global := [it == "full_attention" for it in settings.get("layer_types") or ()]:
+    if is_global := [kind == "full_attention" for kind in settings.get("layer_types") or ()]:
         every = newer[_NAMES["global_every"]] = [*is_global, True].index(True, 1)
         if is_global != [layer % every == 0 for layer in range(len(is_global))]:
             raise InputError(
                 "Its layer_types are not supported: global layers must be evenly spaced."
             )
     reach = settings.get("local_attention", 128) // 2
-    return presets.modernbert(**translated(_NAMES, settings | newer, **_USUAL), local_reach=reach)
+    return presets.modernbert(
+        **translated(_NAMES, settings | newer, **_DEFAULTS), local_reach=reach
+    )
 
 
 def _settings(config: presets.Config) -> Settings:

@@ -10,7 +10,9 @@ MPNET = replace(
     ROBERTA,
     kind="mpnet",
     class_prefix="MPNet",
-    config=lambda it: replace(ROBERTA.config(it), segments=0, distance_buckets=_BUCKETS),
+    config=lambda settings: replace(
+        ROBERTA.config(settings), segments=0, distance_buckets=_BUCKETS
+    ),
     supported={"hidden_act": ("gelu",), "relative_attention_num_buckets": (_BUCKETS,)},
     prefix="mpnet.",
     modules=ROBERTA.modules | {"distance_bias": "encoder.relative_attention_bias"},
