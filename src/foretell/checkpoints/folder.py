@@ -22,7 +22,7 @@ from foretell.files.run_files import (
     TRAINED,
     WEIGHTS,
 )
-from foretell.files.stored import intact, read_json
+from foretell.files.stored import checked_index, intact, read_json
 from foretell.models.backbone import TABLES, Backbone
 from foretell.models.files import Weights, fill, read_weights, write_weights
 from foretell.nn.config import Config
@@ -102,10 +102,8 @@ def save(
             del tensors[WEIGHTS]
             replaced.remove(WEIGHTS)
     if resume:
-        texts[RESUME], tensors[RESUME_TENSORS] = (
-            json.dumps(without_quotes(resume.values)),
-            resume.tensors,
-        )
+        texts[RESUME] = json.dumps(without_quotes(resume.values))
+        tensors[RESUME_TENSORS] = resume.tensors
     with atomic.replacing(folder, replaced) as aside:
         for name, text in texts.items():
             (aside / name).write_text(text, encoding="utf-8")
@@ -130,18 +128,19 @@ def _model_files(checkpoint: Checkpoint) -> tuple[dict[str, str], Weights]:
         origin=checkpoint.origin,
     )
     head = {_HEAD + name: tensor for name, tensor in checkpoint.head.items()}
-    unused = range(backbone.depth, len(transformer.blocks) * bool(checkpoint.origin.upper_layers))
-    left_out = tuple(f"blocks.{layer}." for layer in unused)
-    weights = {
-        name: tensor
-        for name, tensor in transformer.state_dict().items()
-        if not name.startswith(left_out)
-    } | head
+    weights = transformer.state_dict()
+    if checkpoint.origin.upper_layers:
+        unused = tuple(
+            f"blocks.{layer}." for layer in range(backbone.depth, len(transformer.blocks))
+        )
+        weights = {name: weights[name] for name in weights if not name.startswith(unused)}
+    weights |= head
     if transformer.counts:
         weights |= {
             _COUNTS + name: table for name, table in transformer.counts.as_tensors().items()
         }
-    if "--size" in checkpoint.origin.flags and checkpoint.summary:  # a student, once it is used
+    # a student that has finished training
+    if "--size" in checkpoint.origin.flags and checkpoint.summary:
         weights |= {name: weights[name].half() for name in TABLES if name in weights}
     return {TOKENIZER: tokenizer.backend.to_str(), DESCRIPTION: as_json(description)}, weights
 
@@ -196,9 +195,10 @@ def _load_stage(folder: Path, prefix: str) -> Checkpoint:
             transformer.counts = Counts.from_tensors(counts, transformer.config.vocab_size)
     with intact(described, *DAMAGE):
         template = stored["template"] and Template(**schema.TEMPLATE.keywords(stored["template"]))
-        depth = range(transformer.config.layers + 1).index(stored["depth"])
-        for token in (*template.start, *template.separator, *template.end) if template else ():
-            range(transformer.config.vocab_size).index(token)
+        depth = checked_index("depth", stored["depth"], transformer.config.layers + 1)
+        if template:
+            for token in *template.start, *template.separator, *template.end:
+                checked_index("token", token, transformer.config.vocab_size)
         if stored["origin"].upper_layers:
             del transformer.blocks[depth:]
         for name, linear in transformer.named_modules():

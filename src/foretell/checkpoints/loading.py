@@ -77,7 +77,7 @@ class StoredModel:
         return checkpoint
 
     def backbone(self, trained_share: float = 0.0) -> Backbone:
-        """Return all of its layers, to train anew, if there is room to train so much of them."""
+        """Return the backbone with all layers, if there is memory to train that fraction."""
         stored_bytes = 4 if self._run else self._published.weight_bytes
         bytes_per_weight = stored_bytes + trained_share * (_BYTES_IN_TRAINING - stored_bytes)
         remedy = "Give --lora 16, or" if trained_share else "Free some, or"
@@ -152,9 +152,8 @@ def made_ready(
         if precision != "fp32" and transformer.blocks:
             transformer.compute_in(precision)
             return checkpoint
-        half = sum(
-            weight.numel() for weight in transformer.parameters() if weight.dtype != torch.float32
-        )
+        weights = transformer.parameters()
+        half = sum(weight.numel() for weight in weights if weight.dtype != torch.float32)
         require_memory(4 * half, "This model in fp32", "Give --precision int8 or bf16", device)
         if checkpoint.task == "lm":
             store_by_columns(transformer)
@@ -167,7 +166,8 @@ def with_all_layers(checkpoint: runs.Checkpoint) -> runs.Checkpoint:
     if checkpoint.origin.exported:
         raise InputError("This export can only answer its own task. Give the run itself.")
     transformer, upper = checkpoint.backbone.transformer, checkpoint.origin.upper_layers
-    if upper is None or (held := len(transformer.blocks)) == transformer.config.layers:
+    held = len(transformer.blocks)
+    if upper is None or held == transformer.config.layers:
         return checkpoint
     try:
         whole = StoredModel(upper.source).checkpoint().backbone.transformer
@@ -195,8 +195,10 @@ def _is_base_of(whole: Transformer, run: runs.Checkpoint) -> bool:
         return checksum_above(whole, run.backbone.depth) == upper.checksum
     frozen = range(min(plan["freeze"] for plan in run.origin.plans))
     untrained = "final_norm.", *(f"blocks.{layer}." for layer in frozen)
+    if whole.config.block_weights != run.backbone.transformer.config.block_weights:
+        return False
     ours, theirs = run.backbone.transformer.state_dict(), whole.state_dict()
-    return whole.config.block_weights == run.backbone.transformer.config.block_weights and all(
+    return all(
         name in theirs and torch.equal(weight.cpu().float(), theirs[name].float())
         for name, weight in ours.items()
         if name.startswith(untrained)

@@ -26,6 +26,13 @@ def intact(path: Path, *symptoms: type[Exception]) -> Iterator[None]:
         ) from None
 
 
+def checked_index(name: str, value: Any, size: int) -> int:
+    """Return a stored index. One that is out of range is a ValueError, for `intact` to report."""
+    if value not in range(size):
+        raise ValueError(f"the {name} {value!r} is out of range")
+    return int(value)
+
+
 def read_json(path: Path) -> Any:
     with intact(path, ValueError):
         return json.loads(path.read_bytes())

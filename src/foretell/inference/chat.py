@@ -89,7 +89,7 @@ class Chat:
             tokens = self._template.prompt([*system, *turns[self._forgotten :], question])
             if len(tokens) <= limit or self._forgotten >= len(turns):
                 break
-            # What is kept must be read anew, so make room for several turns at once.
+            # Dropping a turn invalidates the cache, so make room for several turns at once.
             self._forgotten, limit = self._forgotten + 2, window // 2
             warn(f"The context of {window:,} tokens is full, so the earliest turns are left out.")
         return reporting_unknown(self._tokenizer, tokens)

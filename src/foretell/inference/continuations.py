@@ -38,10 +38,12 @@ def score_continuations(
         for start in own
     ]
     scores = iter(_score(transformer, pieces, window))
-    parts = ([next(scores) for _ in own] for own in starts)
-    return [
-        (sum(log_prob for log_prob, _ in part), all(greedy for _, greedy in part)) for part in parts
-    ]
+    results = []
+    for own in starts:
+        parts = [next(scores) for _ in own]
+        total = sum(log_prob for log_prob, _ in parts)
+        results.append((total, all(is_greedy for _, is_greedy in parts)))
+    return results
 
 
 @torch.no_grad()

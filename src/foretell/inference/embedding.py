@@ -47,16 +47,15 @@ def embed(
     if long := [index for index, ids in enumerate(encoded) if len(ids) > room]:
         message = f"{len(long):,} texts pass {limit:,} tokens, so only their start is read."
         changed("texts_shortened", len(long), f"{message} The first is text {long[0] + 1}.")
-    if unknown := [
-        index for index, ids in enumerate(encoded) if backbone.tokenizer.knows_none(ids)
-    ]:
+    unknown = [index for index, ids in enumerate(encoded) if backbone.tokenizer.knows_none(ids)]
+    if unknown:
         message = f"The model knows no word of {len(unknown):,} texts."
         changed(
             "unknown_characters", len(unknown), f"{message} The first is text {unknown[0] + 1}."
         )
     trees = [template.join(ids[:room]) for ids in encoded]
 
-    # A decoder's start token has the same state in every text, and a huge one.
+    # A decoder's start token has the same huge state in every text, which would swamp the mean.
     skips_start = not backbone.is_encoder or (settings.prompt and not settings.pools_prompt)
     skipped = len(template.start) if skips_start else 0
     vectors, done = torch.empty(len(trees), transformer.config.width), 0
@@ -65,9 +64,8 @@ def embed(
         for indices in micro_batches(trees, inference_tokens(transformer.device)):
             batch_trees = [trees[index] for index in indices]
             hidden = backbone.hidden_states(batch_trees, backbone.pack(batch_trees)).float().cpu()
-            for index, states in zip(
-                indices, hidden.split([tree.size for tree in batch_trees]), strict=True
-            ):
+            sizes = [tree.size for tree in batch_trees]
+            for index, states in zip(indices, hidden.split(sizes), strict=True):
                 vectors[index] = pool(states[min(skipped, len(states) - 1) :])
             done += len(indices)
             update(done / len(trees), "")
@@ -77,7 +75,8 @@ def embed(
 def _pooling(backbone: Backbone) -> Callable[[Tensor], Tensor]:
     """Refuse a folder whose vectors would not be those of sentence-transformers."""
     settings = backbone.sentences
-    mode = "cls" if backbone.pooling == "cls" else settings.pooling  # a run stores only the first
+    # A run has no sentence-transformers settings, and stores only whether it pools by "cls".
+    mode = "cls" if backbone.pooling == "cls" else settings.pooling
     lacking = settings.not_followed(_POOLINGS)
     if settings.modules and not backbone.is_encoder:
         lacking.append("a decoder")

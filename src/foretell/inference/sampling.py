@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 from random import Random
 
 import numpy as np
@@ -62,7 +62,7 @@ class Generated(str):
 
 
 class Sample:
-    """One row of a batch: the tokens so far, and the text that those drawn have given."""
+    """One row of a batch: its tokens so far, and the text of those that were sampled."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class Sample:
 
 
 class Sampler:
-    """It keeps its cache, so what a prompt shares with the last text is not read again."""
+    """Generates text. It keeps its KV cache, so a prefix shared with the last text is reused."""
 
     def __init__(
         self,
@@ -140,9 +140,8 @@ class Sampler:
             }
             for sample, piece in self.draw(list(pieces), sampling):
                 pieces[sample].append(piece)
-            yield from (
-                Generated.joined([*drawn, sample.close()]) for sample, drawn in pieces.items()
-            )
+            for sample, drawn in pieces.items():
+                yield Generated.joined([*drawn, sample.close()])
 
     @torch.inference_mode()
     def draw(self, samples: list[Sample], sampling: Sampling) -> Iterator[tuple[Sample, str]]:
@@ -157,12 +156,11 @@ class Sampler:
             if left == sampling.max_tokens:
                 hidden = self._read([samples[0].tokens[-self.window :]])
             elif self._cache.length == self.window:  # full: start again from the later half
-                hidden = self._read(
-                    [sample.tokens[-max(1, self.window // 2) :] for sample in samples]
-                )
+                half = max(1, self.window // 2)
+                hidden = self._read([sample.tokens[-half:] for sample in samples])
                 rows = list(range(len(samples)))
             else:
-                if len(rows) != self._cache.rows:  # the samples part, or some have ended
+                if len(rows) != self._cache.rows:  # the samples diverge, or some have ended
                     self._cache.select(rows, min(self.window, self._cache.length + left))
                     rows, self._cached = list(range(len(rows))), []
                 if len(rows) != step.rows.count:
@@ -194,8 +192,8 @@ class Sampler:
         """Put rows of equal length in the cache, and return the last state of each [B, W]."""
         cached, self._cached = self._cached, []  # an interrupted pass leaves the cache unsound
         pairs = zip(cached if len(rows) == 1 else [], rows[0][:-1], strict=False)
-        same = [ours == theirs for ours, theirs in pairs]
-        if not self._cache.rewind([*same, False].index(False)):
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        if not self._cache.rewind(shared):
             self._cache = KVCache(self._transformer.config.layers, self.window)
         batch = self._pack([row[self._cache.length :] for row in rows])
         hidden = self._transformer(batch, self._cache)
@@ -208,7 +206,7 @@ class Sampler:
         hidden = self._transformer(
             replace(step, tokens=step.tokens.new_tensor(tokens)), self._cache
         )
-        self._cached = cached and cached + tokens
+        self._cached = cached + tokens if cached else []
         return hidden
 
     def _pack(self, rows: list[list[int]]) -> Batch:

@@ -22,7 +22,8 @@ from foretell.progress import notify, track
 from foretell.tokens.ragged import Ids
 from foretell.tokens.tokenizer import Tokenizer
 
-# Neighbouring windows are alike, so an interval rests on documents or, if few, on long stretches.
+# Neighbouring windows are correlated. So the units of a confidence interval are documents or, if
+# there are few, long stretches of text.
 _ENOUGH_DOCUMENTS, _STRETCHES, _PASSAGES = 10, 30, 256
 
 
@@ -120,14 +121,15 @@ class Scorer:
             raise InputError(f"--stride {stride} would skip tokens: the window is {size}.")
         self.score = Score(window=size, stride=stride or max(1, size // 2))
         self.documents = self._characters = self._characters_read = 0
-        self.passages = np.zeros((_PASSAGES, 3))  # that `add` fills: log-probability, tokens, bytes
+        self.passages = np.zeros((_PASSAGES, 3))  # log-probability, tokens and bytes, from `add`
         self.transformer_log_prob = 0.0  # what a mix's Transformer alone gives to the same tokens
         self._transformer, self._tokenizer, self._context = transformer.eval(), tokenizer, context
 
     def add(self, documents: Iterable[Document], *, ends: bool = False) -> None:
         """Score in a stream, holding nothing per token. If `ends`, each end token counts too."""
         for (number, window), log_probs in self._log_probs(documents, ends=ends):
-            self.score.log_prob += (total := float(log_probs.sum()))
+            total = float(log_probs.sum())
+            self.score.log_prob += total
             ids = window.tokens[1 + window.skip :].tolist()
             size = len(self._tokenizer.backend.decode(ids, skip_special_tokens=True).encode())
             if self.documents < _ENOUGH_DOCUMENTS:
@@ -222,7 +224,7 @@ class Scorer:
                 yield self._counted(piece, tokenizer.encode(piece, continued=True))
             if ends:  # the end token stands for the line break
                 yield self._counted("\n", np.array([tokenizer.end]))
-            elif peek:  # at what might follow the text, which is no part of it
+            elif peek:  # one token more, to get the distribution after the text
                 yield np.array([tokenizer.end])
 
         return slide(chunks(), self.score.window, self.score.stride, skip=len(given))

@@ -84,6 +84,8 @@ class TrailingSpace:
         A text `opens` if no context comes before it, and `closes` unless it ends in white space.
         """
         log_probs, boundaries, openings = rows.T.copy()
-        boundaries[0] = openings[0] if opens else boundaries[0]
-        boundaries[-1] *= closes
+        if opens:
+            boundaries[0] = openings[0]
+        if not closes:
+            boundaries[-1] = 0
         return log_probs[:-1] + np.diff(boundaries)

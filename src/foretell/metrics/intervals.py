@@ -1,6 +1,6 @@
-"""95% intervals for the choice of rows. Each is a formula, so it is cheap and draws no numbers.
+"""95% confidence intervals over rows. Each has a closed form, so none needs a bootstrap.
 
-A figure is a ratio: the sum of the rows' `parts` [N] over the sum of their `wholes` [N].
+A metric is a ratio: the sum of the rows' `parts` [N] over the sum of their `wholes` [N].
 """
 
 import math
@@ -13,11 +13,11 @@ Values = NDArray[np.float64]
 Interval = list[float] | None  # None where the rows allow none
 
 Z = 1.959964  # the 97.5% point of the normal distribution
-_PRIOR_ROWS = 2  # all right or all wrong, which stand in for the mistakes that a few rows miss
+_PRIOR_ROWS = 2  # pseudo-counts, which stand in for the mistakes that a small sample misses
 
 
 def wilson_interval(successes: float, total: float) -> list[float]:
-    """Wilson's interval of a share suits few rows, and stays open when all are right."""
+    """Wilson's interval of a proportion suits few rows, and has width even if all are right."""
     centre, scale = successes + Z**2 / 2, total + Z**2
     margin = Z * math.sqrt(successes * (total - successes) / total + Z**2 / 4)
     low, high = (centre - margin) / scale, (centre + margin) / scale
@@ -25,7 +25,7 @@ def wilson_interval(successes: float, total: float) -> list[float]:
 
 
 def effective_size(parts: Values, wholes: Values) -> float:
-    """Return how many independent yes-or-no answers would fix a share as well as these rows do.
+    """Return the effective sample size: how many independent trials would be as precise.
 
     It is Kish's size where each row is all right or all wrong, and more as rows vary less.
     """
@@ -65,7 +65,7 @@ def cost_interval(parts: Values, wholes: Values) -> Interval:
         return None
     value, count = float(parts.sum() / wholes.sum()), len(parts)
     influences = np.square((parts / value - wholes) / (wholes.sum() - wholes))
-    # A few rows seldom hold the rare large error, so the strongest pull counts twice.
+    # A few rows seldom hold the rare large error, so the largest influence counts twice.
     margin = t_quantile(count - 1) * math.sqrt(influences.sum() + influences.max())
     return [value / math.exp(margin), value * math.exp(margin)] if 1e-9 < margin < 10 else None
 
@@ -73,12 +73,17 @@ def cost_interval(parts: Values, wholes: Values) -> Interval:
 def correlation_interval(first: Values, second: Values, *, ranks: bool) -> Interval:
     """Fisher's z, with Bonett and Wright's variance for ranks, or the jackknife's if it is more."""
     x, y = ((values - values.mean()) / values.std() for values in (first, second))
-    if (count := len(x)) < 4 or not np.isfinite(r := float(x @ y) / count):
+    count = len(x)
+    if count < 4:
+        return None
+    r = float(x @ y) / count
+    if not np.isfinite(r):
         return None
     limit = 1 - (12 / (count**3 - count) if ranks else 1e-12)  # as if a perfect order had one swap
     spreads = ((count - 1 - x**2) * (count - 1 - y**2)).clip(1e-12)
     without = np.arctanh((((count - 1) * r - x * y) / np.sqrt(spreads)).clip(-limit, limit))  # [N]
-    margin = Z * math.sqrt(max((1 + ranks * r**2 / 2) / (count - 3), (count - 1) * without.var()))
+    variance = (1 + r**2 / 2 if ranks else 1) / (count - 3)
+    margin = Z * math.sqrt(max(variance, (count - 1) * without.var()))
     low, high = np.tanh(
         np.arctanh(np.clip(r, -limit, limit)) + np.array([-margin, margin])
     ).tolist()

@@ -138,11 +138,8 @@ def micro_f1(wanted: Flags, predicted: Flags) -> Shares:
 
 def _macro_f1(classes: dict[str, dict[str, float]], overall: Shares) -> dict[str, Any]:
     """Average over the classes that the data has. Any other could only score 0."""
-    if not (
-        present := [
-            (scores["f1"], scores["support"]) for scores in classes.values() if scores["support"]
-        ]
-    ):
+    present = [(row["f1"], row["support"]) for row in classes.values() if row["support"]]
+    if not present:
         return {"macro_f1": None, "macro_f1_interval": None}
     scores, supports = np.array(present).T
     independent = min(1, effective_size(*overall.arrays) / supports.sum())  # of a row's answers
@@ -161,11 +158,12 @@ def _by_class(classes: dict[str, dict[str, float]], confusion: Confusion) -> dic
 
 def weakest_first(classes: Mapping[str, Mapping[str, float]]) -> list[str]:
     """A class of which the data has no example cannot be judged, so it comes last."""
-    ranks = {
-        name: (not scores["support"], scores["f1"], -scores["support"])
-        for name, scores in classes.items()
-    }
-    return sorted(ranks, key=ranks.__getitem__)
+
+    def rank(name: str) -> tuple[bool, float, float]:
+        scores = classes[name]
+        return not scores["support"], scores["f1"], -scores["support"]
+
+    return sorted(classes, key=rank)
 
 
 def confused_pairs(confusion: Confusion) -> list[dict[str, Any]]:
@@ -180,7 +178,7 @@ def confused_pairs(confusion: Confusion) -> list[dict[str, Any]]:
 
 
 def abstention_metrics(confidence: Values, right: Flags) -> dict[str, Any]:
-    """Return what each threshold leaves of one answer for each example. Both are [N]."""
+    """Return the coverage and accuracy at each threshold. Both arguments are [N]."""
     rows = []
     for threshold in 0.0, *_THRESHOLDS:
         kept = right[confidence >= threshold]
@@ -197,7 +195,7 @@ def abstention_metrics(confidence: Values, right: Flags) -> dict[str, Any]:
 
 
 def detection_metrics(confidence: Values, right: Flags, wanted: int) -> dict[str, Any]:
-    """Return what each threshold leaves of candidates [N], where there are `wanted` to find."""
+    """Return precision and recall at each threshold, of N candidates and `wanted` entities."""
     rows = []
     for threshold in _THRESHOLDS:
         kept = right[confidence >= threshold]
@@ -231,7 +229,7 @@ def worst(badness: Values, count: int) -> list[int]:
 def fit_threshold(probabilities: Values, wanted: Flags) -> float:
     """Return the probability from which saying yes gives the best micro F1; in a tie, near half."""
 
-    def merit(threshold: float) -> tuple[float, float]:
+    def score(threshold: float) -> tuple[float, float]:
         predicted = probabilities >= threshold
         counts = (int(flags.sum()) for flags in (wanted & predicted, predicted, wanted))
         return precision_recall_f1(*counts)["f1"], -abs(threshold - 0.5)
@@ -241,9 +239,10 @@ def fit_threshold(probabilities: Values, wanted: Flags) -> float:
 
 def correlations(wanted: Values, predicted: Values) -> dict[str, Any]:
     """They are None where either side is constant."""
-    metrics, varies = dict[str, Any](), np.ptp(wanted) and np.ptp(predicted)
+    metrics: dict[str, Any] = {}
+    varies = np.ptp(wanted) and np.ptp(predicted)
     for name, ranks in ("pearson", False), ("spearman", True):
-        x, y = [_ranks(values) if ranks else values for values in (wanted, predicted)]
+        x, y = (_ranks(wanted), _ranks(predicted)) if ranks else (wanted, predicted)
         metrics[name] = float(np.corrcoef(x, y)[0, 1]) if varies else None
         metrics[f"{name}_interval"] = correlation_interval(x, y, ranks=ranks) if varies else None
     return metrics
@@ -255,7 +254,7 @@ def error_metrics(errors: Values) -> dict[str, Any]:
     squared = cost_interval(mae.arrays[0] ** 2, mae.arrays[1])
     return {
         "rmse": math.sqrt(np.square(errors).mean()),
-        "rmse_interval": squared and [math.sqrt(end) for end in squared],
+        "rmse_interval": [math.sqrt(end) for end in squared] if squared else None,
         **with_interval(mae),
     }
 

@@ -50,7 +50,7 @@ class Backbone:
 
     @property
     def template(self) -> Template:
-        """A decoder's texts follow its start token, and a line break parts a pair."""
+        """A decoder's texts follow its start token, and a line break separates a pair."""
         line_break = self.tokenizer.encode_or_end("\n").tolist()
         return self.encoder_template or Template([self.tokenizer.start], line_break)
 
@@ -106,13 +106,14 @@ class Backbone:
             sums += functional.embedding_bag(
                 rows, ngrams.table.float(), starts * ngrams.orders, mode="sum"
             )
-        return functional.layer_norm(sums, sums.shape[1:], eps=1e-12)  # so sums do for means
+        # The norm removes the scale, so there is no need to divide the sums by the lengths.
+        return functional.layer_norm(sums, sums.shape[1:], eps=1e-12)
 
     def mean(self, hidden: Tensor, batch: Batch) -> Tensor:
         """Return each sequence's mean state [B, W], normalised. With "cls", only its first counts.
 
-        It is what a first token with no query would attend to, which is how an export computes
-        it. So where attention has a bias by distance, each head's channels are weighted by that.
+        An export computes this mean by attention from a first token with a zero query. To match it,
+        each head's channels are weighted by the model's distance bias, if it has one.
         """
         sequence = (batch.positions == 0).cumsum(0) - 1  # [T]
         if self.pooling == "cls":
@@ -156,8 +157,9 @@ class Backbone:
     ) -> Iterator[tuple[list[int], dict[int, Tensor]]]:
         """Run the model on each tree once, and fill `kept`.
 
-        Yield each batch's indices, with its mean states [B, W] at these depths. The order is
-        random, so it may stop with a fair sample, once the share of a budget that is `spent` is 1.
+        Yield each batch's indices, with its mean states [B, W] at these depths. It stops early once
+        `spent`, the fraction of a budget that is used, reaches 1. The order is random, so what was
+        read by then is a fair sample.
         """
         transformer, random = self.transformer.eval(), np.random.default_rng(0)
         order = random.permutation(len(trees))
@@ -167,7 +169,8 @@ class Backbone:
         with track("Running the frozen layers") as update:
             for done, number in enumerate(random.permutation(len(batches)), 1):
                 indices = order[batches[number]].tolist()
-                batch = self.pack(batch_trees := [trees[index] for index in indices])
+                batch_trees = [trees[index] for index in indices]
+                batch = self.pack(batch_trees)
                 hidden, means = transformer.embed(batch), {}
                 for start, stop in pairwise(sorted({0, *depths, *kept})):
                     hidden = transformer.run(range(start, stop), hidden, batch)

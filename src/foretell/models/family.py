@@ -16,7 +16,7 @@ from foretell.models.files import Weights
 from foretell.nn.config import Config
 
 Settings = dict[str, Any]  # a config.json
-OWN_SETTINGS = "foretell"  # where that of an exported head says what it was trained for
+OWN_SETTINGS = "foretell"  # the key in config.json for an exported head's task and settings
 
 _CONSTANTS = ".attn.bias", ".attn.masked_bias", ".inv_freq", "position_ids", "token_type_ids"
 _OLDER_NAMES = {"gamma": "weight", "beta": "bias"}
@@ -66,7 +66,8 @@ class Family:
                 name: tensor for name, tensor in theirs.items() if name.partition(".")[0] in body
             }
         elif config.tied and (head := theirs.get("lm_head.weight")) is not None:
-            if torch.equal(head, theirs.setdefault(embedding, head)):  # either may be the one kept
+            # a file may have either, or both
+            if torch.equal(head, theirs.setdefault(embedding, head)):
                 del theirs["lm_head.weight"]
         if missing := needed - theirs.keys():
             raise InputError(f"It lacks the weight {min(missing)}, which its config.json implies.")
@@ -76,7 +77,7 @@ class Family:
         weights: Weights = {}
         for ours, names in pairs:
             parts = [self._oriented(name, theirs.pop(name)) for name in names]
-            stacked = torch.cat(parts) if parts[1:] else parts[0]
+            stacked = torch.cat(parts) if len(parts) > 1 else parts[0]
             if ours == ["position_embedding"]:
                 stacked = stacked[self.unused_positions :]
             stacked = _reordered(ours[0], stacked, config, (2, -1))
@@ -92,7 +93,7 @@ class Family:
             )
             if ours == ["position_embedding"]:
                 stacked = functional.pad(stacked, (0, 0, self.unused_positions, 0))
-            parts = stacked.split(_qkv_rows(config)) if names[1:] else [stacked]
+            parts = stacked.split(_qkv_rows(config)) if len(names) > 1 else [stacked]
             for name, part in zip(names, parts, strict=True):
                 prefix = "" if name.startswith("lm_head") else self.prefix
                 oriented = self._oriented(name, part)
@@ -112,13 +113,8 @@ class Family:
                 for kind in "", ".weight", ".bias":  # our embeddings are bare parameters
                     names = [our_place + module + kind for module in ours.split()]
                     if names[0] in weights:
-                        yield (
-                            names,
-                            [
-                                their_place + module + (kind or ".weight")
-                                for module in theirs.split()
-                            ],
-                        )
+                        suffix = kind or ".weight"
+                        yield names, [their_place + module + suffix for module in theirs.split()]
 
     def _oriented(self, name: str, tensor: Tensor) -> Tensor:
         return tensor.t() if self.transposed and name.startswith(f"{self.blocks}.") else tensor

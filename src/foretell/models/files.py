@@ -52,12 +52,12 @@ def fill(module: nn.Module, weights: Weights, source: object, *, share: bool = F
                 f"{needed}. Its files may come from different models."
             )
     if share:
-        weights = {
-            name: weight if _is_usable(weight) else weight.float().clone()
-            for name, weight in weights.items()
-        }
+        weights = {name: _shared(weight) for name, weight in weights.items()}
     module.load_state_dict(weights, assign=share)
 
 
-def _is_usable(weight: Tensor) -> bool:
-    return weight.ndim == 2 and weight.dtype in (torch.float32, torch.bfloat16, torch.float16)
+def _shared(weight: Tensor) -> Tensor:
+    """Return a floating-point matrix as it is, and anything else as a copy in fp32."""
+    if weight.ndim == 2 and weight.dtype in (torch.float32, torch.bfloat16, torch.float16):
+        return weight
+    return weight.float().clone()

@@ -78,7 +78,7 @@ class ModelFiles:
         return self._failure or InputError(message)
 
     def require_checked(self, name: str) -> None:
-        """Refuse to take this file for absent if only the cache was asked, and does not know."""
+        """Raise if the file only seems absent, because the hub is down and it is not cached."""
         if self.find(name) is None and self._prefix + name in self._unchecked:
             raise InputError(
                 f"The hub cannot be reached, and the cache does not say whether it has {name}, "
@@ -162,17 +162,22 @@ class ModelFiles:
             cache = huggingface_hub.constants.HF_HUB_CACHE
             return InputError(f"The disk of {cache} is full. Free some space, or set HF_HOME.")
         if (status := _status(error)) in (401, 403, 404):
-            log_in = "If it is gated or private, ask for access on its page and log in with "
-            return InputError(
+            message = (
                 f"There is no run or folder {self.name}, and the hub has no {what} that you may "
-                f"read (HTTP {status}). {_ADVICE}" + f" {log_in}`hf auth login`." * (status != 404)
+                f"read (HTTP {status}). {_ADVICE}"
             )
+            if status != 404:
+                message += (
+                    " If it is gated or private, ask for access on its page and log in with "
+                    "`hf auth login`."
+                )
+            return InputError(message)
         cause = f"HTTP {status} for {what}" if status else type(error.__cause__ or error).__name__
+        offline = " HF_HUB_OFFLINE=1 uses only what is cached." if self._snapshot else ""
         return InputError(
             f"There is no run or folder {self.name}, and it could not be downloaded from the hub "
             f"({cause}). Check the name and the network, or give a folder that holds the model."
-            + " HF_HUB_OFFLINE=1 uses only what is cached."
-            * bool(self._snapshot)
+            f"{offline}"
         )
 
 

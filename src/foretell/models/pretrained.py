@@ -24,7 +24,7 @@ _ADAPTER_ADVICE = (
 
 
 class Published:
-    """Opening one reads its settings alone, so what cannot work is refused before any weights."""
+    """A published model. Its settings are read first, to refuse it before any weights load."""
 
     def __init__(self, files: ModelFiles) -> None:
         self._root = files
@@ -72,9 +72,12 @@ class Published:
         tokenizer, template = read_published(self._files, self._settings, self.family, sentences)
         if len(tokenizer) > self.config.vocab_size:
             raise InputError("Its tokenizer has more tokens than its embedding has rows.")
-        stored = gpt1.release_weights(self._release) if self._release else {}
-        for path in () if self._release else self.weight_files():
-            stored |= read_weights(path)
+        if self._release:
+            stored = gpt1.release_weights(self._release)
+        else:
+            stored = {}
+            for path in self.weight_files():
+                stored |= read_weights(path)
         if for_own_head:
             stored.pop("score.weight", None)
         if self._settings.get(POOLING_BLOCK):

@@ -49,9 +49,8 @@ def read_sentence_settings(root: ModelFiles, transformer: ModelFiles) -> Sentenc
     own = transformer.settings("sentence_bert_config.json")
     whole = root.settings("config_sentence_transformers.json")
     pooling = root.settings(places["Pooling"] + "config.json") if "Pooling" in places else {}
-    flags = [
-        key for key in pooling if key.startswith("pooling_mode_") and pooling[key]
-    ]  # older files
+    # Older files have a flag for each mode.
+    flags = [key for key, is_on in pooling.items() if key.startswith("pooling_mode_") and is_on]
     modes = pooling.get("pooling_mode") or flags or "mean"
     modes = modes if isinstance(modes, str) else "+".join(modes)
     return SentenceSettings(

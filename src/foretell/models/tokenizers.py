@@ -45,7 +45,9 @@ def read_published(
         backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
     tokenizer = Tokenizer(backend, start=template.start[0], end=template.end[-1])
     prompt, _ = tokenizer.encode_after(sentences.prompt, "a")
-    if sentences.prompt[-1:] == " " and isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+    if sentences.prompt.endswith(" ") and isinstance(
+        backend.pre_tokenizer, pre_tokenizers.ByteLevel
+    ):
         backend.pre_tokenizer.add_prefix_space = True  # that space is in the text's first token
     start = [*template.start, *prompt.tolist()]
     is_cls = "cls" in (sentences.pooling, settings.get(OWN_SETTINGS, {}).get("pooling"))
@@ -70,7 +72,10 @@ def _read_backend(files: ModelFiles, options: Settings, *, is_gpt1: bool) -> tok
     named += map(_content, options.get("additional_special_tokens") or ())
     added = files.settings("added_tokens.json")
     for token in sorted(added, key=added.__getitem__):
-        (backend.add_special_tokens if token in named else backend.add_tokens)([token])
+        if token in named:
+            backend.add_special_tokens([token])
+        else:
+            backend.add_tokens([token])
     known = backend.get_vocab()
     backend.add_special_tokens([token for token in (*_USUAL_SPECIALS, *named) if token in known])
     return backend
@@ -125,11 +130,8 @@ def _with_ends(
     if not starts:
         raise InputError("It has no token to start a text. Set bos_token_id in its config.json.")
     stale = set(listed(settings, "eos")) - set(ends)
-    ends += [
-        token
-        for token in listed(files.settings("generation_config.json"), "eos")
-        if token not in stale
-    ]
+    generation_ends = listed(files.settings("generation_config.json"), "eos")
+    ends += [token for token in generation_ends if token not in stale]
     end, *others = dict.fromkeys(ends or starts[:1])
     chat = _chat(files, options)
     return Tokenizer(backend, start=starts[0], end=end, other_ends=others, chat=chat)
@@ -162,10 +164,9 @@ def _template(
     backend.no_padding()
     backend.no_truncation()
     pair = backend.encode("a", "a")
-    first, second = (
-        [index for index, sequence in enumerate(pair.sequence_ids) if sequence == n] for n in (0, 1)
-    )
-    if first and second and first[0] > 0 and pair.ids[second[-1] + 1 :]:
+    first = [index for index, text in enumerate(pair.sequence_ids) if text == 0]
+    second = [index for index, text in enumerate(pair.sequence_ids) if text == 1]
+    if first and second and first[0] > 0 and second[-1] < len(pair.ids) - 1:
         ids, segmented = pair.ids, segmented and pair.type_ids[-1] == 1
         around = ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :]
         return Template(*around, segmented)

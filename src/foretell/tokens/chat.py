@@ -10,7 +10,7 @@ import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from os.path import commonprefix
 from typing import Any, NamedTuple, NoReturn
 
@@ -41,7 +41,7 @@ class Transcript(NamedTuple):
 
     tokens: Ids
     in_reply: NDArray[np.bool_]  # for each token
-    counts: bool = True  # as a conversation; only the first of several does
+    counts: bool = True  # whether it counts as a conversation; of several, only the first does
 
 
 def plain_chat(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -81,11 +81,12 @@ class ChatTemplate:
         return self._encode(self._render(messages, asking=True))[0].tolist()
 
     def transcripts(self, messages: Sequence[Message], replies: Sequence[int]) -> list[Transcript]:
-        """Lay out a conversation. `replies` are places in `messages`.
+        """Lay out a conversation. `replies` are indices into `messages`.
 
-        A reply is all that the model would write after the prompt for it, up to its end token.
-        A template may drop a past reply's thought, or ask otherwise than it retells. Such a reply
-        gets a transcript of its own, in which it follows its prompt in full.
+        A reply is all that the model would write after the prompt for it, up to its end token. A
+        template may drop a past reply's reasoning, or render a past turn differently from the
+        prompt that asked for it. Such a reply gets a transcript of its own, in which it follows its
+        prompt in full.
         """
         whole = self._render(messages[: replies[-1] + 1])
         end = f"<{self._secret}:{self.end_of_turn}>"
@@ -102,10 +103,12 @@ class ChatTemplate:
             before, after = self._around_reply
             if asked.rstrip().endswith(self._aliases.get(_THINK, _THINK)):
                 said = said.lstrip().removeprefix(_THINK).lstrip()
-            text = asked + before * (_THINK not in said) + said + "".join(after.partition(end)[:2])
+            lead = "" if _THINK in said else before
+            text = asked + lead + said + "".join(after.partition(end)[:2])
             found.append(self._marked(text, [(len(asked), len(text))]))
-        found += [self._marked(whole, spans)] if spans else []
-        return [transcript._replace(counts=not index) for index, transcript in enumerate(found)]
+        if spans:
+            found.append(self._marked(whole, spans))
+        return [transcript._replace(counts=index == 0) for index, transcript in enumerate(found)]
 
     def _marked(self, text: str, replies: Sequence[tuple[int, int]]) -> Transcript:
         """Tokenise a text whose replies start and stop at these characters."""
@@ -137,9 +140,8 @@ class ChatTemplate:
     def lead(self) -> str:
         """What the model writes before a reply's own text: a space, or Qwen3's empty thought."""
         texts = {alias: text for text, alias in self._aliases.items()}
-        return re.sub(
-            rf"<{self._secret}:\d+>", lambda match: texts[match[0]], self._around_reply[0]
-        )
+        before, _ = self._around_reply
+        return re.sub(rf"<{self._secret}:\d+>", lambda match: texts[match[0]], before)
 
     @cached_property
     def _around_reply(self) -> tuple[str, str]:
@@ -160,12 +162,10 @@ class ChatTemplate:
             )
 
         safe = [{key: escaped(value) for key, value in message.items()} for message in messages]
-        text = self._control.sub(
-            lambda match: self._aliases[match[0]], self.text(safe, asking=asking)
-        )
-        return re.sub(
-            rf"\[{self._secret}(\w+)\]", lambda match: bytes.fromhex(match[1]).decode(), text
-        )
+        text = self.text(safe, asking=asking)
+        text = self._control.sub(lambda match: self._aliases[match[0]], text)
+        escape = rf"\[{self._secret}(\w+)\]"
+        return re.sub(escape, lambda match: bytes.fromhex(match[1]).decode(), text)
 
     def text(self, messages: Sequence[Message], *, asking: bool = False) -> str:
         """Return what the template writes, in which control tokens are like any other text."""
@@ -197,9 +197,7 @@ class ChatTemplate:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        sandbox.filters["tojson"] = lambda value, **how: json.dumps(
-            value, **{"ensure_ascii": False} | how
-        )
+        sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
         helpers = {"raise_exception": raise_exception, "strftime_now": datetime.now().strftime}
         # transformers' own tag only marks the replies.
         source = _GENERATION_TAG.sub(

@@ -67,7 +67,7 @@ def _windows(texts: tuple[Ids, ...], room: int, long: Long) -> list[tuple[Ids, .
 def _pieces(ids: Ids, room: int, long: Long) -> list[Ids]:
     if len(ids) <= room:
         return [ids]
-    if long == "windows":  # of even length, so that each deserves an equal say
+    if long == "windows":  # of even length, so that they can be averaged with equal weights
         return np.array_split(ids, -(-len(ids) // room))
     head = {"head": room, "tail": 0, "head-tail": room // 4}[long]
     return [np.concatenate([ids[:head], ids[len(ids) - (room - head) :]])]

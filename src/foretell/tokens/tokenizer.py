@@ -70,7 +70,8 @@ class Tokenizer:
     def encode_many(self, texts: Sequence[str]) -> Ragged:
         if sum(map(len, texts)) < _LARGE_BATCH or not (quick := self._quick_word_pieces):
             return self._encoded_by_backend(texts)
-        if (suited := quick.suits(texts)).all():
+        suited = quick.suits(texts)
+        if suited.all():
             return quick.encode(texts)
         first, second = (list(compress(texts, rows.tolist())) for rows in (suited, ~suited))
         both = Ragged.stacked([quick.encode(first), self._encoded_by_backend(second)])
@@ -114,7 +115,7 @@ class Tokenizer:
         return "a" if piece[:1].isspace() else ""
 
     def encode_or_end(self, text: str) -> Ids:
-        """Return a later piece's tokens. Some tokenizers drop white space, and one must stand."""
+        """Return a later piece's tokens, or the end token if the tokenizer drops all of it."""
         ids = self.encode(text, continued=True)
         return ids if len(ids) else np.array([self.end])
 

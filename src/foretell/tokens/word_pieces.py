@@ -30,7 +30,8 @@ class QuickWordPieces:
     @classmethod
     def of(cls, backend: tokenizers.Tokenizer) -> Self | None:
         """Take a tokenizer with BERT's normalizer and pre-tokenizer, if it can spell ASCII."""
-        if not isinstance(model := backend.model, tokenizers.models.WordPiece):
+        model = backend.model
+        if not isinstance(model, tokenizers.models.WordPiece):
             return None
         first = set(backend.normalizer.normalize_str(_ASCII)) - {" "}
         later = {
@@ -42,7 +43,8 @@ class QuickWordPieces:
         suited = np.fromiter(map(str.isascii, texts), bool, len(texts))  # [N]
         letters = np.frombuffer(" ".join(["", *texts, ""]).encode("ascii", "replace"), np.uint8)
         spaces = np.flatnonzero(letters == ord(" "))
-        if len(long_words := spaces[:-1][np.diff(spaces) - 1 > self._longest_word]):
+        long_words = spaces[:-1][np.diff(spaces) - 1 > self._longest_word]
+        if len(long_words):
             ends = np.cumsum([len(text) + 1 for text in texts])
             suited[ends.searchsorted(long_words, "right")] = False
         return suited

@@ -18,7 +18,7 @@ from foretell.progress import notify
 from foretell.threads import allowed_cores
 from foretell.training.plan import Plan
 
-_WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, the casts take what products save
+_WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, casts cost more than bf16 saves
 _ADAPTED_AT_FULL_PASS = 112_000_000  # weights; about those in the blocks of a base-sized model
 _FEWEST_TOKENS = 256  # below this, a pass is spent on reading the weights
 
@@ -64,7 +64,7 @@ def _has_kernels() -> bool:
 
 
 def autocast(device: torch.device, *, bf16: bool) -> AbstractContextManager[object]:
-    """A precision that the caller has set, as fastai's `to_fp16` does, stands."""
+    """Keep any precision that the caller has set, as fastai's `to_fp16` does."""
     if not bf16 or torch.is_autocast_enabled(device.type):
         return nullcontext()
     return torch.autocast(device.type, torch.bfloat16)
@@ -81,7 +81,9 @@ def trains_in_bf16(transformer: Transformer, options: Training, stored: bool | N
 def fitted_to(
     transformer: Transformer, plan: Plan, options: Training, *, resumed: bool = False
 ) -> Plan:
-    default = _tokens_per_pass(transformer, plan) * (8 if transformer.device.type == "cuda" else 1)
+    default = _tokens_per_pass(transformer, plan)
+    if transformer.device.type == "cuda":
+        default *= 8
     bf16 = trains_in_bf16(transformer, options, plan.bf16 if resumed else None)
     return replace(plan, micro_batch_tokens=options.micro_batch_tokens or default, bf16=bf16)
 

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from foretell.metrics.scores import Metrics
 from foretell.runs import schema
 
-_ASLEEP_AFTER, _USUAL_STEPS = 60, 20  # a step past both, in seconds and in steps, has slept
+# A step that takes longer than both this many seconds and this many usual steps means that the
+# computer slept.
+_ASLEEP_AFTER, _USUAL_STEPS = 60, 20
 
 
 class Position(NamedTuple):

@@ -40,8 +40,7 @@ class Job:
         """Return what `train --json` prints, given the history of each stage."""
         main, probe = histories[self.main], self.decisions.probe
         seconds = sum(history.position.seconds for history in histories)
-        by_folds = probe and (probe.figures if main.undone else probe.rehearsed or probe.figures)
-        valid = self.evaluate() if self.evaluate else main.best or by_folds or {}
+        valid = self.evaluate() if self.evaluate else main.best or self._cross_validated(main)
         validation = self._validation(histories, valid.get("examples", 0))
         # Rows of one added class, say, tell nothing of how the model does on all of the others.
         present = sum(metrics["support"] > 0 for metrics in valid.get("classes", {}).values())
@@ -63,11 +62,17 @@ class Job:
             "choices": self._choices(),
         }
 
+    def _cross_validated(self, main: History) -> Metrics:
+        """Return the metrics that stand in for validation where no row was held out."""
+        if not (probe := self.decisions.probe):
+            return {}
+        return probe.rehearsed if probe.rehearsed and not main.undone else probe.figures
+
     def _validation(self, histories: Sequence[History], count: int) -> Validation:
         main, *later = histories[self.main :]
         steps, probe = main.position.steps, self.decisions.probe
         is_probe = bool(probe and (main.undone or not steps or (main.best and not main.best_step)))
-        # A student is held against its teacher on any text, whatever the teacher has learned.
+        # A student is compared with its teacher, which is fair even on the teacher's training rows.
         has_past = len(self.task.learned.inherited) > 0 and "teacher" not in self.checksums
         is_unrecorded = has_past and not self.task.learned.knows_training_rows(self.task.name)
         validation = Validation(
@@ -92,7 +97,8 @@ class Job:
         main, *later = histories[self.main :]
         used, probe = math.ceil(min(1, main.position.epochs) * rows - 1e-9), self.decisions.probe
         if probe:
-            used = max(used * (not main.undone), rows if probe.rows is None else probe.rows)
+            probed = rows if probe.rows is None else probe.rows
+            used = probed if main.undone else max(used, probed)
         later_epochs = sum(
             min(1, history.position.epochs) for history in later if not history.undone
         )

@@ -21,7 +21,7 @@ class Objective(nn.Module, ABC, Generic[Example]):
     """A backbone and a head, with their losses and metrics."""
 
     name: str
-    metric: str | None = None  # the one that says most, after the loss
+    metric: str | None = None  # the headline metric, shown beside the loss
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
@@ -61,13 +61,16 @@ class Objective(nn.Module, ABC, Generic[Example]):
         return None
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        return *([metrics[self.metric]] if self.metric else []), -metrics["loss"]
+        """Return the key by which validations are compared. Higher is better."""
+        if self.metric:
+            return metrics[self.metric], -metrics["loss"]
+        return (-metrics["loss"],)
 
     def replaces(self, later: Metrics, best: Metrics, *, trained: bool) -> bool:
         """Whether to keep the later weights, given how they and the best so far validated.
 
-        On few rows the best of several epochs is mostly luck, and its figure would flatter. So
-        there the later weights stand, unless they fall below the interval of the best.
+        On few rows the best of several epochs is mostly luck, and its score would be optimistic. So
+        there the later weights are kept, unless they fall below the interval of the best.
         """
         if trained and later.get("examples", _FEW_ROWS) < _FEW_ROWS:
             if interval := best.get(f"{self.metric}_interval"):

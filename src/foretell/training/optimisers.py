@@ -28,7 +28,7 @@ class Optimiser:
         self._plan = plan
         named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.weights: list[Tensor] = list(named.values())
-        # A table's step does not depend on the size of its gradient.
+        # An n-gram table's step does not depend on its gradient's size, so it is not clipped.
         self._clipped = [
             weight for name, weight in named.items() if ".ngram_embedding." not in name
         ]
@@ -43,7 +43,7 @@ class Optimiser:
             elif plan.optimiser != "muon":
                 multiple = plan.layer_decay ** (top - min(top, height(name)))
                 multiple *= plan.head_lr_multiple if name.startswith("head.") else 1
-                groups[plan.lr * multiple, plan.weight_decay * is_matrix].append(weight)
+                groups[plan.lr * multiple, plan.weight_decay if is_matrix else 0.0].append(weight)
             elif is_matrix and ".blocks." in name:
                 muon_matrices.append(weight)
             else:
@@ -67,9 +67,9 @@ class Optimiser:
 
     def clip(self) -> float:
         """Clip the gradients, and return the norm that they had."""
-        gradients = [each.grad for each in self._clipped if each.grad is not None]
-        flat = (gradient.reshape(-1) for gradient in gradients)
-        norm = float(torch.stack([each @ each for each in flat]).sum().sqrt())
+        gradients = [weight.grad for weight in self._clipped if weight.grad is not None]
+        vectors = (gradient.reshape(-1) for gradient in gradients)
+        norm = float(torch.stack([vector @ vector for vector in vectors]).sum().sqrt())
         if norm > self._plan.clip:
             for gradient in gradients:
                 gradient.mul_(self._plan.clip / norm)
@@ -127,7 +127,7 @@ class Optimiser:
                 _check_shape(key, tensor, weight[:, :2])
             elif kind != "step":  # Muon stacks the velocities of matrices that are alike
                 _check_shape(key, tensor[0] if kind == "velocity" else tensor, weight)
-            nested[which][index][kind] = tensor.clone()  # off the file
+            nested[which][index][kind] = tensor.clone()  # so that it no longer refers to the file
         for optimiser, own in zip(self._optimisers, nested, strict=True):
             optimiser.load_state_dict(optimiser.state_dict() | {"state": own})
 
@@ -164,10 +164,9 @@ class State:
             best.copy_(present)
 
     def tensors(self) -> dict[str, Tensor]:
-        groups = {"best": self._best, "optimiser": self.optimiser.state()}
-        return {
-            f"{kind}.{name}": tensor for kind in groups for name, tensor in groups[kind].items()
-        }
+        best = {f"best.{name}": tensor for name, tensor in self._best.items()}
+        state = self.optimiser.state()
+        return best | {f"optimiser.{name}": tensor for name, tensor in state.items()}
 
     def restore(self, history: History, tensors: dict[str, Tensor]) -> None:
         groups: dict[str, dict[str, Tensor]] = {"best": {}, "optimiser": {}}

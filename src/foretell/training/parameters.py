@@ -2,7 +2,7 @@
 
 import math
 import re
-from itertools import groupby
+from collections import defaultdict
 from typing import Any
 
 from torch import Tensor, nn
@@ -46,17 +46,18 @@ def add_adapters(model: Objective[Any], plan: Plan) -> None:
     linears = model.transformer.linears(slice(plan.freeze, model.backbone.depth))
     if plan.lora and not linears:
         raise InputError(f"--freeze {plan.freeze} leaves --lora no layer to adapt. Lower it.")
-    for linear in linears if plan.lora else ():
-        linear.add_adapter(plan.lora)
+    if plan.lora:
+        for linear in linears:
+            linear.add_adapter(plan.lora)
 
 
 def layer_groups(model: nn.Module) -> list[list[Tensor]]:
     """Return the trained parameters by height: embeddings, each block, and all above them."""
-    trained = [
-        (height(name), weight) for name, weight in model.named_parameters() if weight.requires_grad
-    ]
-    groups = groupby(sorted(trained, key=lambda pair: pair[0]), key=lambda pair: pair[0])
-    return [[parameter for _, parameter in group] for _, group in groups]
+    by_height = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            by_height[height(name)].append(parameter)
+    return [list(by_height[level]) for level in sorted(by_height)]
 
 
 class Unfreezing:

@@ -32,24 +32,25 @@ class Budget:
         return None if budget == cls() else budget
 
     def parted(self, fraction: float, epochs: float) -> tuple["Budget", "Budget"]:
-        """Return a budget of at most so many epochs and this share, and what is left of this."""
+        """Split off this fraction of the budget, for at most `epochs`. Return it and the rest."""
         seconds = self.seconds and self.seconds * fraction
         part = Budget(
             seconds=seconds, epochs=epochs, steps=self.steps and int(self.steps * fraction)
         )
-        left = {
-            unit: getattr(self, unit) and getattr(self, unit) - getattr(part, unit)
-            for unit in _SHARED
-        }
+        left = {}
+        for unit in _SHARED:
+            if total := getattr(self, unit):
+                left[unit] = total - getattr(part, unit)
         return part, replace(self, **left)
 
     def __str__(self) -> str:
         rounded = vars(self) | {"seconds": round(self.seconds or 0, 1) or self.seconds}
         limits = (f"{limit:g} {unit}" for unit, limit in rounded.items() if limit is not None)
-        return ", or at most ".join(limits).replace("1 epochs", "1 epoch", self.epochs == 1)
+        text = ", or at most ".join(limits)
+        return text.replace("1 epochs", "1 epoch") if self.epochs == 1 else text
 
     def spent(self, position: Position) -> float:
-        """Return the share of the budget that is used, from 0 to 1."""
+        """Return the fraction of the budget that is used, from 0 to 1."""
         pairs = zip(position, (self.steps, self.epochs, self.seconds), strict=True)
         fractions = (used / limit if limit else 1 for used, limit in pairs if limit is not None)
         return min(1.0, max(fractions))
@@ -70,10 +71,10 @@ class Plan:
     stage: Literal["lm", "main", "all rows"] = "main"
     optimiser: Literal["adamw", "muon", "openai_adam"] = "adamw"
     weight_decay: float = 0.01
-    warmup: float = _WARMUP  # the share of the budget over which the rate rises
-    cooldown: float = _COOLDOWN  # and the share over which it falls
+    warmup: float = _WARMUP  # the fraction of the budget over which the rate rises
+    cooldown: float = _COOLDOWN  # and the fraction over which it falls
     checks: int = 1  # validations, evenly spread, the last at the end
-    floor: float = 0.0  # the share of the peak rate that it rises from and falls to
+    floor: float = 0.0  # the fraction of the peak rate that it rises from and falls to
     layer_decay: float = 1.0
     unfreeze: bool = False
     head_lr_multiple: float = 1.0  # a new head has further to go than trained weights
@@ -103,7 +104,7 @@ class Plan:
         return self.floor + (1 - self.floor) * height
 
     def frozen_share(self, spent: float) -> float:
-        """Return the share of the trainable blocks that gradual unfreezing has yet to reach."""
+        """Return the fraction of the trainable blocks that gradual unfreezing has yet to reach."""
         if not self.unfreeze:
             return 0.0
         return max(0.0, 1 - int(spent / _UNFREEZING_INTERVAL) / _UNFREEZING_GROUPS)

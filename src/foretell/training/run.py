@@ -75,7 +75,9 @@ def train_run(
         if checkpoint is not earlier or not (out / run_files.REPORT).exists():
             ranks.on_leader(lambda: report(out, checkpoint, log, job.specimen))
     notify(f"The run is in {out}, and its report is {out / run_files.REPORT}.")
-    del (checkpoint.summary or {})["valid"].get("mistakes", [])[MISTAKES:]
+    assert checkpoint.summary is not None
+    if mistakes := checkpoint.summary["valid"].get("mistakes"):
+        del mistakes[MISTAKES:]  # only the report lists more
     return checkpoint
 
 
@@ -157,7 +159,8 @@ class _Run:
         self._histories.append(state.history)
         device, processes = stage.task.transformer.device.type, ranks.count()
         where = f"{device} in {processes} processes" if processes > 1 else device
-        where += ", in bf16," * stage.plan.bf16
+        if stage.plan.bf16:
+            where += ", in bf16,"
         notify(f"Training {stage.task.name} on {where} for {stage.plan.budget}.")
         fit(stage, state, saver.save_if_due)
         saver.save_if_due(state, now=self._job.evaluate is not None)  # which may take long
@@ -167,7 +170,8 @@ class _Run:
         values = {"histories": [history.as_stored() for history in self._histories]}
         # What a task has fitted outside its head is stored with its settings.
         weights = [name for name in state.changing if name.startswith(("transformer.", "head."))]
-        trained = [name.removeprefix("transformer.") for name in weights if self._has_frozen]
+        names = [name.removeprefix("transformer.") for name in weights]
+        trained = names if self._has_frozen else []
         resume = runs.Resume(values, state.tensors(), trained, self._frozen_are_saved)
         runs.save(self._out, checkpoint, self.log(), resume)
         self._frozen_are_saved = True

@@ -26,7 +26,9 @@ def _config(settings: Settings) -> presets.Config:
         scope = "global" if kind == "full_attention" else "local"
         newer[f"{scope}_rope_theta"] = rope_settings(rope)["rope_theta"]
     if is_global := [kind == "full_attention" for kind in settings.get("layer_types") or ()]:
-        every = newer[_NAMES["global_every"]] = [*is_global, True].index(True, 1)
+        # The period is the place of the second global layer.
+        every = is_global.index(True, 1) if any(is_global[1:]) else len(is_global)
+        newer[_NAMES["global_every"]] = every
         if is_global != [layer % every == 0 for layer in range(len(is_global))]:
             raise InputError(
                 "Its layer_types are not supported: global layers must be evenly spaced."
