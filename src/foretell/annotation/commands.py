@@ -28,10 +28,10 @@ def next_steps(store: Store, base: str | None) -> NextSteps:
     train, test = (
         [row for row in rows if row.answer is not None] for rows in (labels.train, labels.test)
     )
-    without = [] if is_tagger or several else [NO_CLASS]
-    trained = Counter(name for row in train for name in row.names or without)
-    tested = {name for row in test for name in row.names or without}
-    if len(trained) < (1 if is_tagger else 2) or (without and len(trained) > 0.9 * len(train)):
+    no_class = [] if is_tagger or several else [NO_CLASS]
+    trained = Counter(name for row in train for name in row.names or no_class)
+    tested = {name for row in test for name in row.names or no_class}
+    if len(trained) < (1 if is_tagger else 2) or (no_class and len(trained) > 0.9 * len(train)):
         need = "an entity" if is_tagger else "two classes, and a few texts in each"
         return NextSteps([], [f"Label some more texts first. Training needs {need}."])
 
@@ -40,7 +40,7 @@ def next_steps(store: Store, base: str | None) -> NextSteps:
     own = ["--base", base] if base else []
     if several and all(len(row.names) < 2 for row in train):
         own.append("--multi-label")
-    if without and not are_read_plainly(labels.classes):
+    if no_class and not are_read_plainly(labels.classes):
         flags += ["--label-kind", "text"]
     commands, notes = [["train", store.task, train_file, *own, *flags, "--out", run]], []
     if unseen := sorted(tested - trained.keys() - {NO_CLASS}):
@@ -50,15 +50,15 @@ def next_steps(store: Store, base: str | None) -> NextSteps:
     elif unseen and not is_tagger and (several or any("=" in name for name in unseen)):
         notes.append("To measure the model, label a text of each such class, or merge it away.")
     else:
-        if without and (unseen or NO_CLASS in tested | trained.keys()):
+        if no_class and (unseen or NO_CLASS in tested | trained.keys()):
             flags += ["--none-label", NO_CLASS, *(f"--rename={name}={NO_CLASS}" for name in unseen)]
         commands.append(["eval", run, test_file, *flags])
         texts = len({row.key for row in test})
-        if without and texts >= min(_TARGETS):
-            target = max(share for least, share in _TARGETS.items() if texts >= least)
+        if no_class and texts >= min(_TARGETS):
+            target = max(accuracy for needed, accuracy in _TARGETS.items() if texts >= needed)
             commands.append(["calibrate", run, test_file, "--target", str(target), *flags])
             notes.append("If calibrate cannot promise that accuracy, it says which it can.")
-        elif without:
+        elif no_class:
             notes.append(
                 f"To promise an accuracy, calibrate needs at least {min(_TARGETS)} different "
                 f"random texts, and there are {texts}."

@@ -20,7 +20,7 @@ from foretell.tokens.tree import micro_batches
 
 _MOST_TOKENS, _MOST_WORDS = 256, 512  # the opening of a text that is read, for classes and entities
 _MOST_CHARACTERS = 10_000
-_LOWER = 2 / 3  # of the layers, where a word's type is clearest
+_TAGGER_DEPTH = 2 / 3  # of the layers, where a word's type is clearest
 _OVERLAP = 16
 
 
@@ -31,7 +31,7 @@ class Encoder:
         backbone.transformer.eval()
         if task == "tag":
             self._tagger = Tagging(
-                replace(backbone, depth=max(1, round(backbone.depth * _LOWER))),
+                replace(backbone, depth=max(1, round(backbone.depth * _TAGGER_DEPTH))),
                 labels=["B-entity", "I-entity", "O"],
                 per="word",
                 look_ahead=not backbone.is_encoder,
@@ -52,8 +52,8 @@ class Encoder:
             found = _word_states(self._tagger, new) if self._tagger else self._text_states(new)
         # In one block, since many small tensors that stay would keep the heap from shrinking.
         kept = torch.cat([states for _, states in found]).half().cpu()
-        each = kept.split([len(states) for _, states in found])
-        self.states.update(zip((new[at] for at, _ in found), each, strict=True))
+        by_text = kept.split([len(states) for _, states in found])
+        self.states.update(zip((new[index] for index, _ in found), by_text, strict=True))
 
     def vectors(self, texts: Sequence[str]) -> Tensor:
         """Return one for each text that has been read [N, W]."""
@@ -68,7 +68,7 @@ class Encoder:
         encoded = (backbone.tokenizer.encode(text[:_MOST_CHARACTERS]) for text in texts)
         trees = [backbone.template.join(ids[:room]) for ids in encoded]
         for batch in micro_batches(trees, inference_tokens(backbone.transformer.device)):
-            states, _ = backbone.pooled([trees[at] for at in batch])
+            states, _ = backbone.pooled([trees[index] for index in batch])
             found += zip(batch, states[:, None], strict=True)
         return found
 

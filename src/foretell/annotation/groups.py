@@ -41,20 +41,26 @@ def find_groups(
         centres = functional.normalize(torch.zeros_like(centres).index_add(0, nearest, directions))
     cosines, nearest = (directions @ centres.T).max(dim=1)
     members = [(nearest == group).nonzero()[:, 0] for group in nearest.unique()]
-    words = _telling_words([[texts[at] for at in own[:_ENOUGH_FOR_WORDS]] for own in members])
+    words = _distinctive_words(
+        [[texts[index] for index in own[:_ENOUGH_FOR_WORDS]] for own in members]
+    )
     groups, before, scale = list[Group](), 0.0, total / sum(rows)
-    for own, telling in zip(members, words, strict=True):
-        after = before + scale * sum(rows[at] for at in own.tolist())
+    for own, distinctive in zip(members, words, strict=True):
+        after = before + scale * sum(rows[index] for index in own.tolist())
         # From the middle outwards, so that they show the group's breadth too.
         typical = own[cosines[own].argsort(descending=True)].tolist()
         examples = typical[:: max(1, len(typical) // (2 * _EXAMPLES))][:_EXAMPLES]
-        shown = [texts[at][:_OPENING] + "…" * (len(texts[at]) > _OPENING) for at in examples]
-        groups.append({"size": round(after) - round(before), "words": telling, "examples": shown})
+        shown = [
+            texts[index][:_OPENING] + "…" * (len(texts[index]) > _OPENING) for index in examples
+        ]
+        groups.append(
+            {"size": round(after) - round(before), "words": distinctive, "examples": shown}
+        )
         before = after
     return sorted(groups, key=lambda group: -group["size"])
 
 
-def _telling_words(groups: list[list[str]]) -> list[list[str]]:
+def _distinctive_words(groups: list[list[str]]) -> list[list[str]]:
     """Return the words that many of a group's texts have, and few of the others."""
     counts = [Counter(word for text in texts for word in _words(text)) for texts in groups]
     everywhere, total = sum(counts, Counter[str]()), sum(map(len, groups))

@@ -63,7 +63,9 @@ def numbered(
         return enumerate(read(reading), 1)
     every = enumerate(read(replace(reading, where=None)), 1)
     numbers = quietly(lambda: {item.record.where: number for number, item in every}) or {}
-    return ((numbers.get(item.record.where, at), item) for at, item in enumerate(read(reading), 1))
+    return (
+        (numbers.get(item.record.where, index), item) for index, item in enumerate(read(reading), 1)
+    )
 
 
 class _Lowest:
@@ -90,8 +92,8 @@ def _rank(seed: int, key: int, copy: int) -> int:
 def _up_to(rows: list[Row], texts: int) -> list[Row]:
     """Return the first rows that hold so many different texts. None of them can be trained on."""
     keys = set()
-    for at, row in enumerate(rows):
+    for index, row in enumerate(rows):
         keys.add(row.key)
         if len(keys) > texts:
-            return rows[:at]
+            return rows[:index]
     return rows

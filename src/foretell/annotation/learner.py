@@ -164,11 +164,11 @@ class Learner:
         if probe and len(known) >= _FIRST_LABELS and len(probe.outputs) > 1:
             uncertainty = probe.uncertainty(texts, self.encoder.states)
             chosen = most_informative(vectors(texts), uncertainty, _PICKS, labelled)
-            picks = [rows[at].chosen(BY_UNCERTAINTY) for at in chosen]
+            picks = [rows[index].chosen(BY_UNCERTAINTY) for index in chosen]
             return Round(labels, probe, picks)
         keys = {row.key for row in rows}
         picks = [row for row in self.round.picks if row.key in keys]
         if len(picks) < _PICKS // 2:  # these need no probe, so a new label changes nothing
             chosen = most_typical(vectors(texts[:_ENOUGH_FOR_DIVERSITY]), _PICKS, labelled)
-            picks = [rows[at].chosen(BY_DIVERSITY) for at in chosen]
+            picks = [rows[index].chosen(BY_DIVERSITY) for index in chosen]
         return Round(labels, probe, picks)

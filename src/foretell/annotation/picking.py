@@ -48,7 +48,7 @@ def representatives(
         # The cosine of each row to the nearest that is picked or labelled, or 0.
         cosines = own @ torch.cat([known, directions[picked]]).T
         order = _by_gain(own @ own.T, weights[part::parts], functional.pad(cosines, (0, 1)).amax(1))
-        picked += [part + parts * at for at in islice(order, len(range(part, count, parts)))]
+        picked += [part + parts * index for index in islice(order, len(range(part, count, parts)))]
     return picked
 
 
@@ -60,12 +60,12 @@ def directions_of(vectors: Tensor) -> Tensor:
 def _by_gain(cosines: Tensor, weights: Tensor, covered: Tensor) -> Iterator[int]:
     """A row's gain only falls as others are picked, so few need to be computed again."""
     gains = ((cosines - covered).relu_() @ weights).tolist()
-    queue = sorted((-gain, at) for at, gain in enumerate(gains))
+    queue = sorted((-gain, index) for index, gain in enumerate(gains))
     while queue:
-        _, at = heapq.heappop(queue)
-        gain = float((cosines[at] - covered).relu() @ weights)
+        _, index = heapq.heappop(queue)
+        gain = float((cosines[index] - covered).relu() @ weights)
         if queue and gain < -queue[0][0]:
-            heapq.heappush(queue, (-gain, at))
+            heapq.heappush(queue, (-gain, index))
         else:
-            covered = covered.maximum(cosines[at])
-            yield at
+            covered = covered.maximum(cosines[index])
+            yield index

@@ -22,8 +22,8 @@ Penalties = dict[int, float]  # by the number of units, rounded up
 
 _FEW, _ENOUGH_FOR_PENALTY, _MOST_UNITS = 64, 1500, 25_000
 _TEXTS_AT_ONCE = 256
-_SHARPNESS = 10  # turns a word's scores into log-probabilities
-_AGAINST_OUTSIDE = 0.3  # ridge shrinks towards the commonest tag, and so would miss entities
+_INVERSE_TEMPERATURE = 10  # turns a word's scores into log-probabilities
+_OUTSIDE_PENALTY = 0.3  # ridge shrinks towards the commonest tag, and so would miss entities
 
 
 class Probe(ABC):
@@ -33,10 +33,10 @@ class Probe(ABC):
     def _fit(self, states: Tensor, wanted: Tensor, penalties: Penalties) -> None:
         """The penalty costs more than the fit, so past a few units it holds until they double."""
         states, wanted = states[-_MOST_UNITS:].to(torch.float32, copy=True), wanted[-_MOST_UNITS:]
-        some = slice(_ENOUGH_FOR_PENALTY)
-        count = len(states[some])
+        sample = slice(_ENOUGH_FOR_PENALTY)
+        count = len(states[sample])
         if (size := count if count < _FEW else 2 ** count.bit_length()) not in penalties:
-            penalties[size] = least_error(states[some], wanted[some], len(states)).penalty
+            penalties[size] = least_error(states[sample], wanted[sample], len(states)).penalty
         mean, deviation = states.mean(dim=0), states.std(dim=0, correction=0) + 1e-4
         features = states.sub_(mean).div_(deviation)  # in place, since a tagger's are large
         average, penalty = wanted.mean(dim=0), penalties[size]
@@ -56,8 +56,8 @@ class Probe(ABC):
         """Return a figure from 0 to 1 for each text [N]."""
         found = []
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            each = [states[text] for text in texts[start : start + _TEXTS_AT_ONCE]]
-            found.append(self._uncertainty(self.scores(torch.cat(each)), list(map(len, each))))
+            chunk = [states[text] for text in texts[start : start + _TEXTS_AT_ONCE]]
+            found.append(self._uncertainty(self.scores(torch.cat(chunk)), list(map(len, chunk))))
         return torch.cat(found)
 
     @abstractmethod
@@ -79,14 +79,17 @@ class ClassProbe(Probe):
         answers = [*([name] for name in names), *(row.names or [NO_CLASS] for row in rows)]
         self.outputs = sorted({name for answer in answers for name in answer})
         self._several = any(answer[1:] for answer in answers)
-        columns = {name: at for at, name in enumerate(self.outputs)}
+        columns = {name: index for index, name in enumerate(self.outputs)}
         wanted = np.zeros((len(texts), len(columns)), np.float32)
-        for at, answer in enumerate(answers):
-            wanted[at, [columns[name] for name in answer]] = 1
+        for index, answer in enumerate(answers):
+            wanted[index, [columns[name] for name in answer]] = 1
         self._fit(torch.cat([states[text] for text in texts]), torch.from_numpy(wanted), penalties)
 
     def ranked(self, states: Tensor) -> list[str]:
-        return [self.outputs[at] for at in self.scores(states)[0].argsort(descending=True).tolist()]
+        return [
+            self.outputs[index]
+            for index in self.scores(states)[0].argsort(descending=True).tolist()
+        ]
 
     def _uncertainty(self, scores: Tensor, sizes: list[int]) -> Tensor:
         if self._several or len(self.outputs) < 2:  # two likely classes may both be right
@@ -97,7 +100,7 @@ class ClassProbe(Probe):
         scores = self.scores(torch.cat([states[row.text] for row in rows]))
         given = (scores == scores.amax(dim=1, keepdim=True)) | ((scores > 0.5) & self._several)
         right = [
-            {self.outputs[at] for at in own.nonzero()[0]} == set(row.names or [NO_CLASS])
+            {self.outputs[index] for index in own.nonzero()[0]} == set(row.names or [NO_CLASS])
             for row, own in zip(rows, given.numpy(), strict=True)
         ]
         return np.array(right, float), np.ones(len(rows))
@@ -109,16 +112,16 @@ class EntityProbe(Probe):
     def __init__(self, rows: Sequence[Row], states: States, penalties: Penalties) -> None:
         types = sorted({name for row in rows for name in row.names})
         self.outputs = ["O", *(f"{role}-{name}" for role in "BI" for name in types)]
-        columns = {tag: at for at, tag in enumerate(self.outputs)}
+        columns = {tag: index for index, tag in enumerate(self.outputs)}
         rows = [row for row in rows if words_read(row.text)]
         tags = [columns[tag] for row in rows for tag in tags_for(row.spans, words_read(row.text))]
         wanted = torch.eye(len(columns))[tags]
         self._fit(torch.cat([states[row.text] for row in rows]), wanted, penalties)
-        self._bias[0] -= _AGAINST_OUTSIDE
+        self._bias[0] -= _OUTSIDE_PENALTY
 
     def entities(self, text: str, states: Tensor) -> list[Span]:
-        log_probs = (self.scores(states) * _SHARPNESS).log_softmax(dim=1).numpy()
-        tags = [self.outputs[at] for at in best_tags(self.outputs, log_probs)]
+        log_probs = (self.scores(states) * _INVERSE_TEMPERATURE).log_softmax(dim=1).numpy()
+        tags = [self.outputs[index] for index in best_tags(self.outputs, log_probs)]
         return [Span(*span) for span in spans_of(tags, words_read(text) or [(0, 0)])]
 
     def _uncertainty(self, scores: Tensor, sizes: list[int]) -> Tensor:

@@ -47,11 +47,14 @@ class Candidate(NamedTuple):
 
 @torch.no_grad()
 def suggest(
-    task: TextModel | Tagging, pool: Source, count: int, reading: Reading
+    task: TextModel | Tagging, unlabelled: Source, count: int, reading: Reading
 ) -> list[Candidate]:
     """Return the rows in order of worth. Only the shortlist stays in memory."""
-    learned = Counter(is_learned for *_, is_learned in _distinct(task, pool, reading))
-    total, name = learned[False], name_of(pool)  # counting has found any fault before the work
+    learned = Counter(is_learned for *_, is_learned in _distinct(task, unlabelled, reading))
+    total, name = (
+        learned[False],
+        name_of(unlabelled),
+    )  # counting has found any fault before the work
     if not learned:
         raise InputError(f"{name} has no row with a text. Check --text-column.")
     if not total:
@@ -60,12 +63,18 @@ def suggest(
         notify(f"Skipping {learned[True]:,} texts of {name} that the model has learned from.")
     if total < count:
         notify(f"{name} has only {total:,} different texts.")
-    new = ((row, it) for row, it, is_learned in _distinct(task, pool, reading) if not is_learned)
+    new = (
+        (row, item)
+        for row, item, is_learned in _distinct(task, unlabelled, reading)
+        if not is_learned
+    )
     candidates = _candidates(task, new, total)
-    shortlist = heapq.nlargest(SHORTLIST * count, candidates, key=lambda it: it.uncertainty)
-    states = torch.stack([it.state for it in shortlist])
-    weights = torch.tensor([it.uncertainty for it in shortlist])
-    return [shortlist[at] for at in representatives(states, weights, count)]
+    shortlist = heapq.nlargest(
+        SHORTLIST * count, candidates, key=lambda candidate: candidate.uncertainty
+    )
+    states = torch.stack([candidate.state for candidate in shortlist])
+    weights = torch.tensor([candidate.uncertainty for candidate in shortlist])
+    return [shortlist[index] for index in representatives(states, weights, count)]
 
 
 def first_rows(inbox: Inbox, encoder: Encoder, count: int) -> list[Row]:
@@ -79,7 +88,7 @@ def first_rows(inbox: Inbox, encoder: Encoder, count: int) -> list[Row]:
             update(done / len(texts), "")
             encoder.read(texts[done : done + _TEXTS_AT_ONCE])
     chosen = most_typical(encoder.vectors(texts), count)
-    return [inbox.texts[at].chosen(BY_DIVERSITY) for at in chosen]
+    return [inbox.texts[index].chosen(BY_DIVERSITY) for index in chosen]
 
 
 def uncertainty(target: Target | None, outputs: Tensor) -> Tensor:
@@ -95,23 +104,26 @@ def uncertainty(target: Target | None, outputs: Tensor) -> Tensor:
 def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Editable]:
     """A label that a row has stays. Otherwise its cells are empty, so that no guess is learned."""
     if isinstance(task, Tagging):
-        return [_spans_to_edit(task, it) for it in chosen]
+        return [_spans_to_edit(task, candidate) for candidate in chosen]
     columns, rows = _label_columns(task, chosen), []
-    gaps = {"", "-1"}.difference(task.target.labels)
-    for it in chosen:
-        result, cells = task.answers([it.item], [it.output]).results()[0], it.item.record.cells
+    missing = {"", "-1"}.difference(task.target.labels)
+    for candidate in chosen:
+        result, cells = (
+            task.answers([candidate.item], [candidate.output]).results()[0],
+            candidate.item.record.cells,
+        )
         labels = dict(_cell(cells, name) for name in columns)
-        if all(_is_among(gaps, value) for value in labels.values()):
+        if all(_is_among(missing, value) for value in labels.values()):
             labels = dict.fromkeys(labels)
         guess = result["labels" if "labels" in result else "label"]
-        rows.append(editable(it.item, labels, {"row": it.row, GUESS: guess}))
+        rows.append(editable(candidate.item, labels, {"row": candidate.row, GUESS: guess}))
     return rows
 
 
 def _spans_to_edit(task: Tagging, chosen: Candidate) -> Editable:
     """A guess has the form of a span, so it can be copied."""
     found = task.answers([chosen.item], [chosen.output]).results()[0]["entities"]
-    guess = [{name: it[name] for name in ("start", "end", "text", "label")} for it in found]
+    guess = [{name: entity[name] for name in ("start", "end", "text", "label")} for entity in found]
     given = chosen.item.record.cells.get("spans")
     spans = {"spans": None if _is_among({"", "[]"}, given) else given}
     return editable(replace(chosen.item, from_spans=True), spans, {"row": chosen.row, GUESS: guess})
@@ -127,22 +139,22 @@ def _label_columns(task: TextModel, chosen: Sequence[Candidate]) -> list[str]:
     """Use those that the model was trained from, or else one with nothing but its labels."""
     if remembered := (task.codec.columns or {}).get("label"):
         return task.target.labels if remembered[1:] else remembered
-    usual, known = list(map(plain_name, LABEL_NAMES)), {"", *task.target.labels}
+    default_names, known = list(map(plain_name, LABEL_NAMES)), {"", *task.target.labels}
     for name in chosen[0].item.record.cells:
-        fits = all(_is_among(known, it.item.record.cells.get(name)) for it in chosen)
-        if plain_name(name) in (usual if fits else ("label", "labels")):
+        fits = all(_is_among(known, candidate.item.record.cells.get(name)) for candidate in chosen)
+        if plain_name(name) in (default_names if fits else ("label", "labels")):
             return [name]
     return ["label"]
 
 
-def _is_among(gaps: set[str], value: Any) -> bool:
-    return value in (None, []) or value != value or str(value).strip() in gaps
+def _is_among(spellings: set[str], value: Any) -> bool:
+    return value in (None, []) or value != value or str(value).strip() in spellings
 
 
-def _distinct(task: Any, pool: Source, reading: Reading) -> Iterator[tuple[int, Any, bool]]:
+def _distinct(task: Any, unlabelled: Source, reading: Reading) -> Iterator[tuple[int, Any, bool]]:
     """Yield the first row with each text: its number, itself, and whether the model learned it."""
     seen, model = set(), task.predictor()
-    for row, item in enumerate(task.codec.read(pool, reading), 1):
+    for row, item in enumerate(task.codec.read(unlabelled, reading), 1):
         digest = hashlib.blake2b(ascii(sameness(item)).encode(), digest_size=12).digest()
         if item.text.strip() and digest not in seen:
             seen.add(digest)
@@ -155,11 +167,11 @@ def _candidates(task: Any, rows: Iterator[tuple[int, Any]], total: int) -> Itera
         for done in range(0, total, _TEXTS_AT_ONCE):
             chunk = list(islice(rows, _TEXTS_AT_ONCE))
             examples = task.encode([item for _, item in chunk], tally)
-            for at, states in _head_inputs(task, examples):
+            for index, states in _head_inputs(task, examples):
                 outputs = task.head(states)  # of a tagger, the least sure word decides
                 score, output = float(uncertainty(target, outputs).max()), outputs.cpu()
                 state = states.mean(dim=0).cpu()
-                yield Candidate(score, *chunk[at], state, output[0] if target else output)
+                yield Candidate(score, *chunk[index], state, output[0] if target else output)
             update((done + len(chunk)) / total, "")
     tally.report()
 
@@ -169,4 +181,6 @@ def _head_inputs(task: TextModel | Tagging, examples: list[Any]) -> Iterator[tup
     if isinstance(task, Tagging):
         return task.head_inputs(examples)
     batches = head_inputs(task.backbone, examples)
-    return (it for indices, states in batches for it in zip(indices, states[:, None], strict=True))
+    return (
+        pair for indices, states in batches for pair in zip(indices, states[:, None], strict=True)
+    )

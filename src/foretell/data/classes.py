@@ -12,7 +12,9 @@ from foretell.files.columns import fold
 from foretell.options import Reading
 
 NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
-_SLIPS = 0.1  # a spelling that is commoner than this, beside the usual one, may be another class
+_TYPO_RATE = (
+    0.1  # a spelling that is commoner than this, beside the usual one, may be another class
+)
 
 
 def class_key(label: str) -> str:
@@ -62,9 +64,9 @@ def class_names(labels: Iterable[str], what: str, *, exact: bool = False) -> lis
     limits.CLASSES.check(len(spellings), what)
     for name, *others in spellings.values():
         for other in others:
-            is_slip = counts[other] <= max(1, counts[name] * _SLIPS) and counts[name] > 1
+            is_typo = counts[other] <= max(1, counts[name] * _TYPO_RATE) and counts[name] > 1
             lost_zeros = name.startswith("0") or other.startswith("0")
-            if (lost_zeros or not is_slip) and _spelling(other) != _spelling(name):
+            if (lost_zeros or not is_typo) and _spelling(other) != _spelling(name):
                 cause = " A spreadsheet drops a code's leading zeros." if lost_zeros else ""
                 raise InputError(
                     f"{what} has both {name!r} ({counts[name]:,} times) and {other!r} "

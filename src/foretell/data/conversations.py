@@ -60,25 +60,28 @@ def read_conversations(documents: Documents) -> list[Conversation]:
         )
     fields = [_TURNS, _SYSTEM, _INPUT, _HISTORY]
     read = [_conversation(record) for record in documents.records(fields)]
-    if not (answered := [it for it in read if it.replies]):
+    if not (answered := [conversation for conversation in read if conversation.replies]):
         raise InputError(
             f"No record of {documents.name} has a reply. Give each a prompt and a completion (or "
             "response), or messages with an assistant's. For plain text, set --text-column."
         )
-    leave_out([it.where for it in read if not it.replies], "records with no reply")
+    leave_out(
+        [conversation.where for conversation in read if not conversation.replies],
+        "records with no reply",
+    )
     return answered
 
 
 def prompts_of(records: Sequence[Conversation], train: Sequence[Conversation]) -> list[str]:
     """Return what tells each record from the others, since all may open with one greeting."""
-    if len({it.text for it in train}) == 1:
-        return [_said(it.messages[: it.replies[-1]]) for it in records]
-    return [it.text for it in records]
+    if len({record.text for record in train}) == 1:
+        return [_said(record.messages[: record.replies[-1]]) for record in records]
+    return [record.text for record in records]
 
 
 def _said(messages: Sequence[Message]) -> str:
-    asked = [it for it in messages if it["role"] == "user"] or messages
-    return "\n".join(it["content"] for it in asked)
+    asked = [message for message in messages if message["role"] == "user"] or messages
+    return "\n".join(message["content"] for message in asked)
 
 
 def _conversation(record: Record) -> Conversation:
@@ -86,15 +89,21 @@ def _conversation(record: Record) -> Conversation:
     cells = [_turns(record, column, value) for column, value in columns.items()]
     if (opening := plain_name(next(iter(columns)))) == "instruction":  # Alpaca and Dolly
         asked = record.string(next(iter(columns.values())), opening), record.text("input")
-        history = [pair for it in record.fields["history"].values() for pair in as_list(it or [])]
+        history = [
+            pair for cell in record.fields["history"].values() for pair in as_list(cell or [])
+        ]
         texts = [*chain(*map(as_list, history)), "\n\n".join(filter(None, asked))]
-        cells[0] = [{"role": ("user", "gpt")[at % 2], "content": it} for at, it in enumerate(texts)]
+        cells[0] = [
+            {"role": ("user", "gpt")[at % 2], "content": text} for at, text in enumerate(texts)
+        ]
     if cells[1:] and len(cells[1]) > 1 and cells[1][0].get("role") in ("system", "user"):
         cells[0], cells[1] = cells[1][:-1], cells[1][-1:]  # `chosen` may repeat the prompt
     turns = [turn for cell in cells for turn in cell]
     first = len(cells[0]) if cells[1:] or opening == "prompt" else 0  # a prompt holds no reply
     messages = [_message(record, number, turn) for number, turn in enumerate(turns, 1)]
-    if (system := record.text("system")) and not any(it["role"] == "system" for it in messages):
+    if (system := record.text("system")) and not any(
+        message["role"] == "system" for message in messages
+    ):
         messages.insert(0, {"role": "system", "content": system})
         turns, first = [{}, *turns], first + 1
     replies = [
@@ -123,7 +132,7 @@ def _turns(record: Record, column: str, value: Any) -> Sequence[Any]:
             items = as_list(value.replace("}\n {", "}, {"))
         return items if value not in (None, "") else []
     keys = [item.keys() if isinstance(item, Mapping) else set() for item in items]
-    if keys and all({"role", "content"} <= each or {"from", "value"} <= each for each in keys):
+    if keys and all({"role", "content"} <= own or {"from", "value"} <= own for own in keys):
         return items
     if isinstance(value, Mapping | list):
         raise InputError(
@@ -147,10 +156,10 @@ def _message(record: Record, number: int, turn: Any) -> Message:
         raise InputError(f"{place} has no content. Put its text under that name.")
     content = turn.get("content", turn.get("value"))
     parts = content if isinstance(content, list) else [content]
-    texts = [_text_of(it) if isinstance(it, Mapping) else it for it in parts]
-    if any(isinstance(it, Mapping | list) for it in texts):
+    texts = [_text_of(part) if isinstance(part, Mapping) else part for part in parts]
+    if any(isinstance(text, Mapping | list) for text in texts):
         raise InputError(f"{place} has content that is not text. Give a string.")
-    text = "".join(record.string(it, "") for it in texts)
+    text = "".join(record.string(text, "") for text in texts)
     if name := next((name for name in _THOUGHTS if turn.get(name)), None):
         if "</think>" not in text:  # the form that thinking models write, and their templates read
             text = f"<think>\n{record.string(turn[name], name).strip()}\n</think>\n\n{text}"

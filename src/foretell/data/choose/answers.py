@@ -17,26 +17,26 @@ def read_answers(
 ) -> dict[int, int]:
     """Return the index of each labelled question's answer, read in the one way that fits all."""
     labels = {
-        at: label
-        for at, (record, choices) in enumerate(questions)
+        index: label
+        for index, (record, choices) in enumerate(questions)
         if (label := record.text("label").strip())
         and (not re.fullmatch(r"-1([.,]0+)?", label) or label in choices)
     }
     if not labels:
         raise InputError(f"{name} has no labels: all are empty or -1. Use predict for such a file.")
     column = next(iter(questions[min(labels)][0].fields["label"]))
-    meanings = {at: dict(_meanings(label, *questions[at])) for at, label in labels.items()}
+    meanings = {index: dict(_meanings(label, *questions[index])) for index, label in labels.items()}
     answers = {
-        way: {at: meaning[way] for at, meaning in meanings.items() if way in meaning}
+        way: {index: meaning[way] for index, meaning in meanings.items() if way in meaning}
         for way in _allowed_ways(column, options)
     }
     fitting = [way for way in answers if len(answers[way]) == len(labels)]
     if not fitting:
-        way = max(answers, key=lambda each: len(answers[each]))
-        at = min(labels.keys() - answers[way].keys())
-        record, choices = questions[at]
+        way = max(answers, key=lambda candidate: len(answers[candidate]))
+        index = min(labels.keys() - answers[way].keys())
+        record, choices = questions[index]
         raise InputError(
-            f"{record.where}: the label {labels[at][:80]!r} is none of the "
+            f"{record.where}: the label {labels[index][:80]!r} is none of the "
             f"{len(choices)} options, with labels read as each option's {way}. "
             "Correct it, or set --label-base or --label-kind."
         )
@@ -55,9 +55,9 @@ def read_answers(
 def good_option(record: Record) -> int | None:
     """Return the answer of a minimal pair, whose columns are named X_good and X_bad."""
     names = [plain_name(column) for column in record.fields["choices"]]
-    for at, name in enumerate(names if len(names) == 2 else ()):
-        if name.endswith("good") and names[1 - at] == name.removesuffix("good") + "bad":
-            return at
+    for index, name in enumerate(names if len(names) == 2 else ()):
+        if name.endswith("good") and names[1 - index] == name.removesuffix("good") + "bad":
+            return index
     return None
 
 
@@ -84,7 +84,7 @@ def _meanings(label: str, record: Record, choices: list[str]) -> Iterator[tuple[
 def _allowed_ways(column: str, options: Reading) -> list[str]:
     story_cloze = plain_name(column) == "answerrightending"
     base = 1 if story_cloze and options.label_base is None else options.label_base
-    indices = [f"index from {each}" for each in ((0, 1) if base is None else (base,))]
+    indices = [f"index from {first}" for first in ((0, 1) if base is None else (base,))]
     if options.label_kind in ("letter", "text"):
         refuse_unused(options, ["label_base"], "the labels are not numbers, by --label-kind")
         return [options.label_kind]

@@ -104,8 +104,12 @@ def _answered(questions: list[Question], options: Reading) -> list[Question]:
     records = [question.record for question in questions]
     name = " + ".join(dict.fromkeys(record.source for record in records))
     if any(record.fields["label"] for record in records):
-        answers = read_answers([(each.record, each.choices) for each in questions], options, name)
-        return [replace(question, label=answers.get(at)) for at, question in enumerate(questions)]
+        answers = read_answers(
+            [(question.record, question.choices) for question in questions], options, name
+        )
+        return [
+            replace(question, label=answers.get(index)) for index, question in enumerate(questions)
+        ]
     if options.label_column or good_option(records[0]) is None:
         raise Field.of("label", options, None, _LABELS).missing(name, records[0].cells)
     refuse_unused(options, ["label_base", "label_kind"], "a minimal pair has no label")
@@ -117,7 +121,7 @@ def _answered(questions: list[Question], options: Reading) -> list[Question]:
 
 def labelled(questions: Iterable[Question]) -> list[Question]:
     questions = list(questions)
-    unanswered = [it.record.where for it in questions if it.label is None]
+    unanswered = [question.record.where for question in questions if question.label is None]
     leave_out(unanswered, "questions with no right answer")
     return [question for question in questions if question.label is not None]
 
@@ -126,7 +130,9 @@ def _choices(record: Record) -> list[str]:
     columns = record.fields["choices"]
     if len(columns) == 1:
         ((column, value),) = columns.items()
-        named = [(f"option {at} of {column}", item) for at, item in enumerate(as_list(value), 1)]
+        named = [
+            (f"option {index} of {column}", item) for index, item in enumerate(as_list(value), 1)
+        ]
     else:
         named = list(columns.items())
     choices = [record.string(value, name).strip() for name, value in named]

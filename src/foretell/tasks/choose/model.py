@@ -105,7 +105,7 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
     def _likelihoods(self, trees: Sequence[Tree]) -> Tensor:
         """Return each option's log-probability after its context [O]."""
         passes = (trees[part] for part in self.backbone.passes(trees))
-        return torch.cat([score_branches(self.transformer, some)[0] for some in passes])
+        return torch.cat([score_branches(self.transformer, group)[0] for group in passes])
 
     def _features(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         read = {"pooled": self._pooled, "gpt1": self._last, "paired": self.backbone.pooled}
@@ -113,7 +113,10 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
 
     def _last(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         """Return the last state of each option [O, W]."""
-        rows = [len(it.trunk) - 1 + np.cumsum([len(each) for each in it.branches]) for it in trees]
+        rows = [
+            len(tree.trunk) - 1 + np.cumsum([len(branch) for branch in tree.branches])
+            for tree in trees
+        ]
         return self.backbone.states(trees, rows)
 
     def _pooled(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
@@ -121,14 +124,16 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         rows = [np.arange(len(tree.trunk), tree.size) for tree in trees]
         states, losses = self.backbone.states(trees, rows)
         options = self.backbone.normalised(states).split(_lengths(trees))
-        return torch.stack([torch.cat([it.mean(dim=0), it[-1]]) for it in options]), losses
+        return torch.stack(
+            [torch.cat([option.mean(dim=0), option[-1]]) for option in options]
+        ), losses
 
     def loss(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Tensor:
         labels = torch.tensor([example.label for example in examples], device=outputs[0].device)
         return functional.cross_entropy(_by_question(outputs), labels, reduction="sum")
 
     def totals(self, examples: Sequence[EncodedQuestion]) -> dict[str, float]:
-        return {"loss": len(examples), "lm_loss": sum(it.options for it in examples)}
+        return {"loss": len(examples), "lm_loss": sum(example.options for example in examples)}
 
 
 def _lengths(trees: Sequence[Tree]) -> list[int]:

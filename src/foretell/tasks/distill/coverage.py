@@ -30,7 +30,7 @@ def untaught_classes(
                 outputs = (lesson.wanted[0] >= float(target.threshold)).nonzero()[:, 0]
             else:
                 outputs = lesson.wanted.argmax(dim=1)
-            found.update({classes[at] for at in outputs.tolist()})
+            found.update({classes[index] for index in outputs.tolist()})
         return found
 
     if not classes:

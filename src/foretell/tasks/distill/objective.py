@@ -73,7 +73,7 @@ class Distilling(Objective[Lesson]):
         return labelled._replace(logits=_centred(output, teacher)) if agrees else labelled
 
     def forward(self, lessons: Sequence[Lesson]) -> Losses:
-        outputs, _ = self.student.outputs([it.example for it in lessons])
+        outputs, _ = self.student.outputs([lesson.example for lesson in lessons])
         stacked, wanted = _stacked(outputs, lessons)
         return {"loss": self._loss(stacked, wanted) + _logit_error(stacked, lessons)}
 
@@ -83,28 +83,30 @@ class Distilling(Objective[Lesson]):
         return functional.cross_entropy(outputs, wanted, reduction="sum")
 
     def totals(self, lessons: Sequence[Lesson]) -> dict[str, float]:
-        return {"loss": sum(len(it.wanted) for it in lessons)}
+        return {"loss": sum(len(lesson.wanted) for lesson in lessons)}
 
     def infer(self, lessons: Sequence[Lesson]) -> list[Tensor]:
-        return self.student.infer([it.example for it in lessons])
+        return self.student.infer([lesson.example for lesson in lessons])
 
     def metrics(self, lessons: Sequence[Lesson], outputs: Sequence[Tensor]) -> Metrics:
         loss = float(self._loss(*_stacked(outputs, lessons))) / self.totals(lessons)["loss"]
-        items = [it.example.item for it in lessons]
+        items = [lesson.example.item for lesson in lessons]
         results = self.student.answers(items, outputs).results()
-        ours, theirs = list(map(answer_of, results)), [it.answer for it in lessons]
+        ours, theirs = list(map(answer_of, results)), [lesson.answer for lesson in lessons]
         if isinstance(self._target, Number):
             found = correlations(np.array(theirs), np.array(ours))
-            figures = {f"agreement{it}": found[f"pearson{it}"] for it in ("", "_interval")}
+            metrics = {
+                f"agreement{suffix}": found[f"pearson{suffix}"] for suffix in ("", "_interval")
+            }
         else:  # an F1, which for one label is the share of texts that get the same
             pairs = list(zip(ours, theirs, strict=True))
             parts, wholes = np.array([[2 * len(a & b), len(a) + len(b)] for a, b in pairs]).T
-            figures = with_interval(Shares("agreement", parts, wholes))
-            figures["disagreements"] = sum(a != b for a, b in pairs)
-        meaning = next(it for key, it in _AGREEMENT.items() if key in results[0])
+            metrics = with_interval(Shares("agreement", parts, wholes))
+            metrics["disagreements"] = sum(a != b for a, b in pairs)
+        meaning = next(meaning for key, meaning in _AGREEMENT.items() if key in results[0])
         mistakes = _disagreements(items, theirs, ours, results[0])
-        figures |= {"agreement_is": meaning, "mistakes": mistakes}
-        return {"examples": len(lessons), "loss": loss, **figures}
+        metrics |= {"agreement_is": meaning, "mistakes": mistakes}
+        return {"examples": len(lessons), "loss": loss, **metrics}
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         return (-metrics["loss"],)
@@ -129,11 +131,11 @@ def answer_of(result: dict[str, Any]) -> Any:
     if "value" in result:
         return result["value"]
     if "entities" in result:
-        return {(it["start"], it["end"], it["label"]) for it in result["entities"]}
+        return {(entity["start"], entity["end"], entity["label"]) for entity in result["entities"]}
     if "tokens" in result:
         return set(enumerate(result["labels"]))
-    shares = result["probabilities"]  # below a threshold, there is no `label`
-    return set(result.get("labels", [max(shares, key=shares.get)]))
+    probabilities = result["probabilities"]  # below a threshold, there is no `label`
+    return set(result.get("labels", [max(probabilities, key=probabilities.get)]))
 
 
 def whole_agreement(items: list[Any], theirs: list[Any], results: list[dict[str, Any]]) -> Metrics:
@@ -157,8 +159,12 @@ def _disagreements(
         return worst_mistakes(items, [*map(sorted, theirs)], [*map(sorted, ours)], ALL_MISTAKES)
     rows: list[Any] = list(zip(items, theirs, ours, strict=True))
     if "tokens" in example_result:  # only the words whose tags differ are marked
-        wanted = [[(*item.offsets[at], tag) for at, tag in sorted(a - b)] for item, a, b in rows]
-        found = [[(*item.offsets[at], tag) for at, tag in sorted(b - a)] for item, a, b in rows]
+        wanted = [
+            [(*item.offsets[index], tag) for index, tag in sorted(a - b)] for item, a, b in rows
+        ]
+        found = [
+            [(*item.offsets[index], tag) for index, tag in sorted(b - a)] for item, a, b in rows
+        ]
         return worst_mistakes(items, wanted, found, ALL_MISTAKES)
     if "value" in example_result:
         rows.sort(key=lambda row: -abs(row[1] - row[2]))
@@ -178,7 +184,9 @@ def _centred(output: Tensor, teacher: Any) -> Tensor:
 
 def _logit_error(outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor | float:
     """Logits also say how the teacher ranks the classes whose probabilities are all near 0."""
-    wanted = {at: lesson.logits for at, lesson in enumerate(lessons) if lesson.logits is not None}
+    wanted = {
+        index: lesson.logits for index, lesson in enumerate(lessons) if lesson.logits is not None
+    }
     if not wanted:
         return 0.0
     own = outputs[list(wanted)]  # [texts, C]
@@ -188,4 +196,4 @@ def _logit_error(outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor | float:
 
 def _stacked(outputs: Sequence[Tensor], lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
     stacked = torch.vstack(list(outputs))
-    return stacked, torch.cat([it.wanted for it in lessons]).to(stacked)
+    return stacked, torch.cat([lesson.wanted for lesson in lessons]).to(stacked)

@@ -78,7 +78,7 @@ class Base(NamedTuple):
 
 
 def split(items: list[Any], options: Distill) -> Texts:
-    keys, share = [fingerprint(it.text) for it in items], min(0.1, _MOST_HELD_OUT / len(items))
+    keys, share = [fingerprint(item.text) for item in items], min(0.1, _MOST_HELD_OUT / len(items))
     name = name_of(options.unlabelled)
     return Texts(items, *hold_out(keys, options.seed, name, Learned(), share=share))
 
@@ -90,7 +90,7 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
     if stored:
         student, base, decisions = restored(stored), stored.origin.base, stored.origin.decisions
     else:
-        student, (base, reason) = _new_student(teacher, [it.text for it in items], options)
+        student, (base, reason) = _new_student(teacher, [item.text for item in items], options)
         decisions = Decisions(base_reason=reason, matches_logits=True)
     task = Distilling(student, matches_logits=decisions.matches_logits)
     examples = student.encode(items)
@@ -105,20 +105,20 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
     if not stored:
         sample = taught(source.outputs(items[:first]))
         require_classes_taught(teacher, sample, given, name_of(options.unlabelled))
-    lessons, held_items = taught(source.outputs(items)), [items[at] for at in held]
+    lessons, held_items = taught(source.outputs(items)), [items[index] for index in held]
     if task.matches_logits:
         pairs = zip(given, source.outputs(labelled), strict=True)
         given = [task.with_logits(*pair, teacher) for pair in pairs]
-    train = [*(lessons[at] for at in kept), *given]
+    train = [*(lessons[index] for index in kept), *given]
     valid = [
-        lessons[at]._replace(answer=answer)
-        for at, answer in zip(held, source.answers(held_items), strict=True)
+        lessons[index]._replace(answer=answer)
+        for index, answer in zip(held, source.answers(held_items), strict=True)
     ]
-    learned = [fingerprint(items[at].text, GUESSED) for at in kept]
+    learned = [fingerprint(items[index].text, GUESSED) for index in kept]
     learned += [fingerprint(item.text, task.name) for item in labelled]
     task.learned = (stored.learned if stored else inherited(teacher, options)).with_own(learned)
 
-    plan = students.plan_for(student.backbone, sum(it.size for it in train))
+    plan = students.plan_for(student.backbone, sum(lesson.size for lesson in train))
     plan = replace(plan, budget=Budget.asked(training) or plan.budget).adjusted(training)
     plan = Plan.from_stored(stored.origin.plans[0]) if stored else plan
 
@@ -127,7 +127,7 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
     def finish(_: object) -> None:
         student.backbone.halve_tables()
         task.calibrate(valid)
-        costs["student"]["megabytes"] = sum(it.nbytes for it in student.parameters()) / 1e6
+        costs["student"]["megabytes"] = sum(weight.nbytes for weight in student.parameters()) / 1e6
         student.transformer.float()  # as it is once loaded
         costs["student"]["texts_per_second"] = speed(student.predictor(), held_items[:_TIMED])
         costs["teacher"].update(source.costs(held_items))
@@ -185,7 +185,7 @@ def distinct_texts(teacher: Teacher, options: Distill, stored: Checkpoint | None
     """Return one copy of each text that has no label, or a sample if there are too many."""
     name, most = name_of(options.unlabelled), options.max_texts
     past = Past(punctuation_counts=not stored or stored.origin.decisions.punctuation_counts)
-    known, rows = {past.key(it.text) for it in teacher.labelled}, 0
+    known, rows = {past.key(item.text) for item in teacher.labelled}, 0
     found: dict[int, Any] = {}
     for item in unlabelled_rows(teacher, options):
         rows += 1

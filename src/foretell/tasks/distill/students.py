@@ -22,7 +22,7 @@ from foretell.training.plan import Budget, Plan
 
 _LAYERS: dict[Size, int] = {"tiny": 0, "small": 2, "medium": 6}
 # The time to read a token, and to start a layer on it, as so many weights that it is multiplied by.
-_READING, _EACH_LAYER = 150_000, 100_000
+_TOKEN_COST, _LAYER_COST = 150_000, 100_000
 _WIDTH, _TOKENS, _BIGRAMS = 128, 32_768, 65_536  # at most 25 MB in half precision
 
 
@@ -40,7 +40,7 @@ def costs(teacher: Any, base: Config) -> dict[Size, float]:
     """
 
     def cost(config: Config, layers: int) -> float:
-        return _READING + layers * (_EACH_LAYER + config.block_weights / max(1, config.layers))
+        return _TOKEN_COST + layers * (_LAYER_COST + config.block_weights / max(1, config.layers))
 
     teachers = cost(teacher.transformer.config, teacher.backbone.depth)
     sizes: dict[int, Size] = {}  # a shallow base gives the same student for two sizes
@@ -66,10 +66,11 @@ def _tiny(base: Backbone, texts: Sequence[str]) -> Backbone:
     tokenizer, template = base.tokenizer, replace(base.template, segmented=False, pooling="mean")
     vectors = base.transformer.embedding.float()  # [tokens, width]
     if len(tokenizer) > _TOKENS:  # most of a multilingual vocabulary is of other languages
-        tokenizer = train_bpe((it.lower() for it in texts), _TOKENS)
+        tokenizer = train_bpe((text.lower() for text in texts), _TOKENS)
         tokenizer.backend.normalizer = normalizers.Lowercase()
         pieces = (
-            base.tokenizer.encode_or_end(tokenizer.decode([at])) for at in range(len(tokenizer))
+            base.tokenizer.encode_or_end(tokenizer.decode([token]))
+            for token in range(len(tokenizer))
         )
         vectors = torch.stack([vectors[ids].mean(dim=0) for ids in pieces])
         template = Template([tokenizer.start], [tokenizer.end], [tokenizer.end])

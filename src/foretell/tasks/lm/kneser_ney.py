@@ -41,10 +41,10 @@ def count_ngrams(
 
         _, context = np.unique(ngrams & ~TOKEN_MASK, return_inverse=True)
         totals = np.bincount(context, counts)[context]
-        shares = (counts - _discounts(counts)[counts.clip(max=3)]) / totals
+        probabilities = (counts - _discounts(counts)[counts.clip(max=3)]) / totals
         kept = (occurrences > 1) | (length <= within_word[places[firsts]])
         keys.append(ngrams[kept])
-        discounted.append(shares[kept].astype(np.float32))
+        discounted.append(probabilities[kept].astype(np.float32))
 
     unigrams = np.bincount(keys.pop(), discounted.pop(), vocab_size)
     unigrams = unigrams + (1 - unigrams.sum()) / vocab_size

@@ -51,12 +51,12 @@ def mix_in(backbone: Backbone, corpus: Corpus, order: int, held: Sequence[Window
     candidates = [new, transformer.counts] if transformer.counts else [new]
     own, *counted = _probabilities(transformer, candidates, held).T
     losses = np.array(  # [M, weights]
-        [[-np.log(own + weight * (each - own)).mean() for weight in _WEIGHTS] for each in counted]
+        [[-np.log(own + weight * (ngram - own)).mean() for weight in _WEIGHTS] for ngram in counted]
     )
-    best, at = np.unravel_index(losses.argmin(), losses.shape)
+    best, index = np.unravel_index(losses.argmin(), losses.shape)
     transformer.counts = None
     if losses.min() < -np.log(own).mean() - _LEAST_GAIN:
-        transformer.counts = replace(candidates[best], weight=float(_WEIGHTS[at]))
+        transformer.counts = replace(candidates[best], weight=float(_WEIGHTS[index]))
     else:
         notify("The counts do not help on the validation text, so they are left out.")
 

@@ -88,10 +88,14 @@ class LanguageModelling(Objective[Window]):
         least = window_size(config, window or self.reply_window)
         window = window or window_for(records, tokenizer, least, config.context)
         task = Replying(self.backbone, window)
-        prompts = ((it.text, *prompts_of([it], [it])) for it in records)  # a run keeps either
-        learned = [any(fingerprint(it, "lm") in self.learned for it in each) for each in prompts]
+        prompts = (
+            (record.text, *prompts_of([record], [record])) for record in records
+        )  # a run keeps either
+        learned = [
+            any(fingerprint(text, "lm") in self.learned for text in texts) for texts in prompts
+        ]
         return self._with_unseen(
-            lambda it: task.evaluate(grouped(task.encode(it))), records, learned
+            lambda kept: task.evaluate(grouped(task.encode(kept))), records, learned
         )
 
     def has_learned(self, document: Document) -> bool:
@@ -118,7 +122,7 @@ class LanguageModelling(Objective[Window]):
         """Measure all rows and, if the model has learned from any, the others again."""
         metrics, rest = measure(rows), None
         if any(learned):
-            others = [row for row, is_so in zip(rows, learned, strict=True) if not is_so]
+            others = [row for row, is_learned in zip(rows, learned, strict=True) if not is_learned]
             with recorded():  # apart, since the first pass has counted these changes
                 rest = measure(others) if others else {"examples": 0}
         return metrics | seen_rows(sum(learned), rest, complete=self.learned.is_complete("lm"))

@@ -71,7 +71,7 @@ class _Data:
         if not (given := list(self.given or ())):
             return []
         kept = unseen(list(map(document_key, given)), self.survey.keys.tolist(), self.past)
-        return [given[at] for at in kept]
+        return [given[index] for index in kept]
 
     def corpora(self, tokenizer: Tokenizer) -> tuple[Corpus, Corpus]:
         """Tokenise the training text and the validation text, the first time only."""
@@ -110,7 +110,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
 def _build(data: _Data, options: Training) -> Start[LanguageModelling]:
     _ = data.cuts, data.valid  # either may be refused, so before a model loads
     if base := bases.named(options, default=None):
-        openings = [next(it.pieces(), "") for it in islice(data.documents, 1000)]
+        openings = [next(document.pieces(), "") for document in islice(data.documents, 1000)]
         backbone = next_token.loaded(base, openings, options)
         corpus, valid = data.corpora(backbone.tokenizer)
         config, budget = backbone.transformer.config, Budget.asked(options) or Budget(epochs=1)
@@ -193,8 +193,13 @@ def preliminary_stage(
 ) -> Stage:
     """Train another task's backbone as a language model on these texts, under this plan."""
     corpus, valid = (
-        tokenise((it.pieces() for it in each), backbone.tokenizer, ends=True, characters=None)
-        for each in (texts, held_out)
+        tokenise(
+            (document.pieces() for document in documents),
+            backbone.tokenizer,
+            ends=True,
+            characters=None,
+        )
+        for documents in (texts, held_out)
     )
     window = plan.window or backbone.transformer.config.context
     draw = partial(CorpusWindows, corpus, window)

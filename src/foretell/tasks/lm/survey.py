@@ -16,7 +16,7 @@ from foretell.files.documents import Document
 from foretell.runs import migrations
 from foretell.runs.learned import Fingerprints, fingerprint, without_punctuation
 
-_HELD_OUT_SHARES = 0.04, 0.1  # of a long text, and of a short one
+_HELD_OUT_FRACTIONS = 0.04, 0.1  # of a long text, and of a short one
 _ENOUGH_HELD_OUT = 2000  # characters
 _MOST_HELD_OUT = 250_000
 _HELD_OUT_STRETCHES = 8
@@ -66,7 +66,7 @@ class Survey:
     def held_out_cuts(self, seed: int, name: str, past: Past) -> list[int]:
         """Return where held-out stretches start and stop, counted in characters over all text."""
         total, lengths = self.characters, self.lengths
-        share = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_SHARES)
+        share = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_FRACTIONS)
         wanted = int(np.clip(total * share, 2, _MOST_HELD_OUT))
         if np.count_nonzero(lengths) < 2 if self.lines else total < _SHORTEST_TO_SPLIT:
             least = "2 lines" if self.lines else f"{_SHORTEST_TO_SPLIT} characters"

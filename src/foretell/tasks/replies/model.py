@@ -43,19 +43,19 @@ class Group:
 
     @cached_property
     def size(self) -> int:
-        return self.fork + sum(len(it.tokens) - 1 - self.fork for it in self.members)
+        return self.fork + sum(len(member.tokens) - 1 - self.fork for member in self.members)
 
     @property
     def tree(self) -> Tree:
         """A last token is only predicted, and never read."""
-        branches = (it.tokens[self.fork : -1] for it in self.members)
+        branches = (member.tokens[self.fork : -1] for member in self.members)
         return Tree(
             self.members[0].tokens[: self.fork], tuple(branches) if self.members[1:] else ()
         )
 
     @property
     def targets(self) -> Ids:
-        return np.concatenate([it.tokens[it.in_reply] for it in self.members])
+        return np.concatenate([member.tokens[member.in_reply] for member in self.members])
 
     @property
     def rows(self) -> Ids:
@@ -73,9 +73,15 @@ def grouped(transcripts: Sequence[Transcript], most: int = MOST_BRANCHES) -> lis
 
     A longer run reads its trunk for more conversations, but attention grows with its square.
     """
-    ordered = sorted(transcripts, key=lambda it: it.tokens[: it.in_reply.argmax()].tobytes())
-    inputs = [it.tokens[:-1] for it in ordered]
-    shared = [0, *(_common(*pair) for pair in pairwise(inputs))]  # with the one before
+    ordered = sorted(
+        transcripts,
+        key=lambda transcript: transcript.tokens[: transcript.in_reply.argmax()].tobytes(),
+    )
+    inputs = [transcript.tokens[:-1] for transcript in ordered]
+    shared = [
+        0,
+        *(_common_prefix_length(*pair) for pair in pairwise(inputs)),
+    ]  # with the one before
     best = [(0.0, 0, 0)]  # for the first so many: their cost, and the last run's start and fork
     for stop in range(1, len(ordered) + 1):
         fork, total, options = len(inputs[stop - 1]), 0, []
@@ -94,7 +100,7 @@ def grouped(transcripts: Sequence[Transcript], most: int = MOST_BRANCHES) -> lis
     return groups[::-1]
 
 
-def _common(first: Ids, second: Ids) -> int:
+def _common_prefix_length(first: Ids, second: Ids) -> int:
     same = first[: len(second)] == second[: len(first)]
     return int(np.append(same, False).argmin())
 
@@ -107,7 +113,9 @@ def laid_out(
     with track("Tokenising") as update:
         for number, (where, messages, replies) in enumerate(conversations, 1):
             try:
-                found += [(where, it) for it in template.transcripts(messages, replies)]
+                found += [
+                    (where, transcript) for transcript in template.transcripts(messages, replies)
+                ]
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             update(number / len(conversations), "")
@@ -118,7 +126,9 @@ def window_for(
     conversations: Sequence[Conversation], tokenizer: Tokenizer, least: int, most: int
 ) -> int:
     """Return the window that holds every conversation, as far as `most` allows."""
-    longest = max((len(it.tokens) for _, it in laid_out(conversations, tokenizer)), default=0)
+    longest = max(
+        (len(transcript.tokens) for _, transcript in laid_out(conversations, tokenizer)), default=0
+    )
     return min(max(least, longest - 1), most)  # a last token is never read
 
 
@@ -136,7 +146,7 @@ class Replying(Objective[Group]):
         """Lay the conversations out. None is cut, so one that is too long is an error."""
         tokenizer, limit = self.backbone.tokenizer, self.transformer.config.context
         found = laid_out(conversations, tokenizer)
-        sizes = [(len(it.tokens) - 1, where) for where, it in found]
+        sizes = [(len(transcript.tokens) - 1, where) for where, transcript in found]
         if long := [(size, where) for size, where in sizes if size > self.window]:
             needed, where = max(long)
             remedy = "Shorten them, or use a model with a longer context (a new one's is --context)"
@@ -145,7 +155,11 @@ class Replying(Objective[Group]):
                 f"The longest, {where}, needs {needed:,}. "
                 f"{f'Set --context {needed}' if needed <= limit else remedy}."
             )
-        if unknown := [(n, at) for at, it in found if (n := tokenizer.count_unknown(it.tokens))]:
+        if unknown := [
+            (n, where)
+            for where, transcript in found
+            if (n := tokenizer.count_unknown(transcript.tokens))
+        ]:
             count, first = sum(count for count, _ in unknown), unknown[0][1]
             message = f"{count:,} characters are not in the vocabulary, from {first} on."
             changed("unknown_characters", count, f"{message} They are read as unknown.")
@@ -164,7 +178,7 @@ class Replying(Objective[Group]):
 
     def infer(self, examples: Sequence[Group]) -> list[Tensor]:
         """Return the log-probability of each group's replies."""
-        return [it.sum() for it in self._log_probs(examples)]
+        return [log_probs.sum() for log_probs in self._log_probs(examples)]
 
     @torch.no_grad()
     def _log_probs(self, examples: Sequence[Group]) -> list[Tensor]:
@@ -185,9 +199,9 @@ class Replying(Objective[Group]):
 
     def evaluate(self, groups: Sequence[Group]) -> Metrics:
         targets = np.concatenate([group.targets for group in groups])
-        tokens = np.array([it.in_reply.sum() for group in groups for it in group.members])
-        each = torch.cat(self._log_probs(groups)).split(tokens.tolist())
-        log_probs = np.array([float(it.sum()) for it in each])
+        tokens = np.array([member.in_reply.sum() for group in groups for member in group.members])
+        by_member = torch.cat(self._log_probs(groups)).split(tokens.tolist())
+        log_probs = np.array([float(part.sum()) for part in by_member])
         score = Score(
             log_prob=math.fsum(log_probs),
             tokens=len(targets),
@@ -196,13 +210,16 @@ class Replying(Objective[Group]):
             stride=self.window,
         )
         names = "log_prob", "tokens", "loss", "perplexity", "unknown_tokens", "window"
-        figures = {name: getattr(score, name) for name in names}
-        figures["perplexity_interval"] = perplexity_interval(log_probs, tokens)
-        return {"examples": sum(it.counts for group in groups for it in group.members), **figures}
+        metrics = {name: getattr(score, name) for name in names}
+        metrics["perplexity_interval"] = perplexity_interval(log_probs, tokens)
+        return {
+            "examples": sum(member.counts for group in groups for member in group.members),
+            **metrics,
+        }
 
     def _packed(self, groups: Sequence[Group]) -> tuple[Batch, Tensor, Tensor]:
         """Return the batch, its rows [N] that predict the replies, and their tokens [N]."""
         batch = self.backbone.pack([group.tree for group in groups])
-        places = [it.rows + offset for it, offset in zip(groups, batch.offsets, strict=True)]
+        places = [group.rows + offset for group, offset in zip(groups, batch.offsets, strict=True)]
         rows, targets = np.concatenate(places), np.concatenate([group.targets for group in groups])
         return batch, batch.tokens.new_tensor(rows), batch.tokens.new_tensor(targets)

@@ -44,7 +44,7 @@ class _Data(Labelled[Conversation]):
 
     def keys(self, items: Sequence[Conversation]) -> list[int]:
         """All replies to one prompt are copies of each other."""
-        return [fingerprint(it, self.past.task) for it in prompts_of(items, self.train)]
+        return [fingerprint(prompt, self.past.task) for prompt in prompts_of(items, self.train)]
 
     def _groups(self) -> Sequence[int]:
         if self.past.copies_together:
@@ -53,8 +53,10 @@ class _Data(Labelled[Conversation]):
 
     @cached_property
     def split(self) -> Split[Conversation]:
-        places = {id(record): at for at, record in enumerate(self.train + (self.valid or []))}
-        return Split(*(sorted(part, key=lambda it: places[id(it)]) for part in super().split))
+        places = {id(record): index for index, record in enumerate(self.train + (self.valid or []))}
+        return Split(
+            *(sorted(part, key=lambda record: places[id(record)]) for part in super().split)
+        )
 
     def groups(self, task: Replying, batch_records: int) -> list[list[Group]]:
         """Tokenise the training and the validation records, the first time only."""
@@ -71,7 +73,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
     documents = Documents(train, reading)
     refuse(options, ["lines"], f"is for plain text, and {documents.name} holds replies. Give text")
     records = read_conversations(documents)
-    if all(it.messages[0]["role"] == "system" for it in records):
+    if all(record.messages[0]["role"] == "system" for record in records):
         notify("Every record has a system message. Give it to generate and chat as --system.")
     return _Data(
         name=documents.name,
@@ -86,7 +88,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
 def _build(data: _Data, options: Training) -> Start[Replying]:
     records = data.split.train
     if base := bases.named(options, default=None):
-        backbone = next_token.loaded(base, [it.text for it in records], options)
+        backbone = next_token.loaded(base, [record.text for record in records], options)
         plan = _plan_for(backbone, data.split, options)
     else:
         backbone, plan = _from_scratch(data, options)
@@ -94,13 +96,15 @@ def _build(data: _Data, options: Training) -> Start[Replying]:
     if tokenizer.chat is None:
         notify("The model has no chat template, so it learns the plain layout.")
         tokenizer.chat = plain_chat(tokenizer)
-    tokenizer.other_ends = [it for it in ChatTemplate(tokenizer).ends if it != tokenizer.end]
+    tokenizer.other_ends = [
+        token for token in ChatTemplate(tokenizer).ends if token != tokenizer.end
+    ]
     task = Replying(backbone, plan.window or backbone.transformer.config.context)
 
     # So far the batch is in records, but the loop counts groups of them.
     groups, valid = data.groups(task, batch_records := plan.batch_size)
-    size = max(1, round(batch_records * len(groups) / sum(len(it.members) for it in groups)))
-    tokens, checked = (sum(it.size for it in each) for each in (groups, _sample(valid)))
+    size = max(1, round(batch_records * len(groups) / sum(len(group.members) for group in groups)))
+    tokens, checked = (sum(group.size for group in part) for part in (groups, _sample(valid)))
     config, batch_tokens = task.transformer.config, size * tokens // len(groups)
     planned = scratch.planned_tokens(config, plan.budget, tokens, batch_tokens)
     checks = int(np.clip(planned / 5 / max(1, checked), 1, _MOST_CHECKS))  # a small share of work
@@ -124,9 +128,9 @@ def _plan_for(backbone: Backbone, split: Split[Conversation], options: Training)
 
 def _from_scratch(data: _Data, options: Training) -> tuple[Backbone, Plan]:
     """The context holds the longest record, with room to spare."""
-    texts = [PLAIN_WORDS, *(it["content"] for each in data.train for it in each.messages)]
+    texts = [PLAIN_WORDS, *(message["content"] for each in data.train for message in each.messages)]
     tokenizer = scratch.make_tokenizer(texts, sum(map(len, texts)), options)
-    lengths = [len(it.tokens) for _, it in laid_out(data.split.train, tokenizer)]
+    lengths = [len(transcript.tokens) for _, transcript in laid_out(data.split.train, tokenizer)]
     longest = window_for(data.split.valid, tokenizer, max(lengths), _LONGEST_CONTEXT)
     roomy = min(_LONGEST_CONTEXT, 64 * (int(longest * 1.25) // 64 + 1))
     sizing = replace(options, context=options.context or roomy, lines=True)
@@ -152,7 +156,7 @@ def _schedule(start: Start[Replying], data: _Data) -> Job:
 
 
 def _sample(valid: list[Group]) -> list[Group]:
-    return valid[:: max(1, sum(len(it.members) for it in valid) // _CHECKED_RECORDS)]
+    return valid[:: max(1, sum(len(group.members) for group in valid) // _CHECKED_RECORDS)]
 
 
 REPLIES = Recipe(_read, _build, _schedule)
