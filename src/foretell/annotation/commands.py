@@ -4,7 +4,6 @@ import os
 import shlex
 import subprocess
 from collections import Counter
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,8 @@ from foretell.annotation.rows import NO_CLASS
 from foretell.annotation.store import Store
 from foretell.data.classes import listed
 
-# By the different texts that it takes. Even with no mistake, fewer than 14 can promise nothing.
+# The accuracy to ask of calibrate, by the number of distinct test texts that it needs. With fewer
+# than 14 it can promise nothing, even if none is wrong.
 _TARGETS = {14: 0.8, 290: 0.9, 590: 0.95}
 
 
@@ -36,7 +36,8 @@ def next_steps(store: Store, base: str | None) -> NextSteps:
         return NextSteps([], [f"Label some more texts first. Training needs {need}."])
 
     run, (train_file, test_file) = _new_run(store.paths[0]), map(_as_argument, store.paths)
-    flags = ["--skip-unlabelled"] * (len(train + test) < len(labels.train + labels.test))
+    has_unlabelled = len(train + test) < len(labels.train + labels.test)
+    flags = ["--skip-unlabelled"] if has_unlabelled else []
     own = ["--base", base] if base else []
     if several and all(len(row.names) < 2 for row in train):
         own.append("--multi-label")
@@ -68,8 +69,11 @@ def next_steps(store: Store, base: str | None) -> NextSteps:
 
 
 def _new_run(out: Path) -> str:
-    names = (Path("runs", out.stem + f"-{number}" * (number > 1)) for number in count(1))
-    return next(str(run) for run in names if not run.exists())
+    run, number = Path("runs", out.stem), 1
+    while run.exists():
+        number += 1
+        run = Path("runs", f"{out.stem}-{number}")
+    return str(run)
 
 
 def _as_argument(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Groups of like texts, from which a person can see what classes there are.
+"""Clusters of similar texts, from which a person can see what classes there are.
 
 Shapes: N texts, W width, G groups.
 """
@@ -50,14 +50,16 @@ def find_groups(
         # From the middle outwards, so that they show the group's breadth too.
         typical = own[cosines[own].argsort(descending=True)].tolist()
         examples = typical[:: max(1, len(typical) // (2 * _EXAMPLES))][:_EXAMPLES]
-        shown = [
-            texts[index][:_OPENING] + "…" * (len(texts[index]) > _OPENING) for index in examples
-        ]
+        shown = [_shortened(texts[index]) for index in examples]
         groups.append(
             {"size": round(after) - round(before), "words": distinctive, "examples": shown}
         )
         before = after
     return sorted(groups, key=lambda group: -group["size"])
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _OPENING else text[:_OPENING] + "…"
 
 
 def _distinctive_words(groups: list[list[str]]) -> list[list[str]]:

@@ -41,7 +41,8 @@ def read_inbox(
     texts, rows = _Lowest(most), _Lowest(_MOST_RANDOM)
     for number, item in numbered(lambda own: read_items(source, own, task, paired=paired), reading):
         if (text := text_of(item)).strip():
-            copies[key := key_of(text)] += 1
+            key = key_of(text)
+            copies[key] += 1
             ranks = _rank(seed, key, 0), _rank(seed, key, copies[key])
             wanted = copies[key] == 1 and texts.takes(ranks[0]), rows.takes(ranks[1])
             if any(wanted):

@@ -20,13 +20,15 @@ from foretell.data.text.label_words import spoken_name
 from foretell.files.picked import BY_DIVERSITY, BY_UNCERTAINTY
 from foretell.progress import track
 
-_FIRST_SECONDS, _LEAST_FIRST = 10, 50  # of reading before the page opens, and texts all the same
+# The page opens after this many seconds of reading, and no fewer than this many texts.
+_FIRST_SECONDS, _LEAST_FIRST = 10, 50
 _WORDS_AT_ONCE = 500
 _MOST_WORDS = {"classify": 400_000, "tag": 120_000}  # a tagger keeps a state for each
 _LEAST_OPEN = 500  # texts to pick from, which are read even past that
 _ENOUGH_FOR_DIVERSITY = 2000  # texts
 _PICKS = 30  # so that there are enough until the next round is done
-_FIRST_LABELS = 40  # are picked for diversity alone, since a probe on fewer knows too little
+# The first labels are picked for diversity alone, since a probe on fewer knows too little.
+_FIRST_LABELS = 40
 
 
 class Round(NamedTuple):
@@ -53,13 +55,15 @@ class Learner:
         self._labels, deadline = labels, time.monotonic() + _FIRST_SECONDS
         with track("Reading the texts") as update:
             self.encoder.read([row.text for row in (*labels.train, *labels.test)])
-            while self.is_reading and (
-                (left := deadline - time.monotonic()) > 0 or len(self._open(labels)) < _LEAST_FIRST
-            ):
+            while self.is_reading:
+                left = deadline - time.monotonic()
+                if left <= 0 and len(self._open(labels)) >= _LEAST_FIRST:
+                    break
                 self._read_more()
                 update(max(self.texts_read / len(self.inbox.texts), 1 - left / _FIRST_SECONDS), "")
         self.round = self._next_round(labels)
-        (thread := threading.Thread(target=self._work, daemon=True)).start()
+        thread = threading.Thread(target=self._work, daemon=True)
+        thread.start()
         try:
             yield
         finally:
@@ -139,7 +143,8 @@ class Learner:
         texts, words = list[str](), 0
         for row in self.inbox.texts[self.texts_read : self.texts_read + _WORDS_AT_ONCE]:
             texts.append(row.text)
-            if (words := words + 1 + min(len(row.text), 2500) // 5) >= _WORDS_AT_ONCE:
+            words += 1 + min(len(row.text), 2500) // 5  # an estimate, from its length
+            if words >= _WORDS_AT_ONCE:
                 break
         self.encoder.read(texts)
         self.texts_read += len(texts)
@@ -155,8 +160,10 @@ class Learner:
         self.encoder.read([row.text for row in (*labels.train, *labels.test)])
         known = [row for row in labels.train if row.answer is not None]
         probe = self.probe_on(known, labels.classes)
-        while len(rows := self._open(labels)) < _PICKS and self.is_reading:
+        rows = self._open(labels)
+        while len(rows) < _PICKS and self.is_reading:
             self._read_more()
+            rows = self._open(labels)
         if not rows:
             return Round(labels, probe, [])
         texts, vectors = [row.text for row in rows], self.encoder.vectors

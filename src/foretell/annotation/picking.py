@@ -1,4 +1,4 @@
-"""Which texts are most worth labelling: those that stand for many others, and are in doubt.
+"""Active learning: pick the texts that are representative of many others, and uncertain.
 
 Shapes: N texts, L labelled texts, W width.
 """
@@ -35,9 +35,9 @@ def most_informative(
 def representatives(
     vectors: Tensor, weights: Tensor, count: int, labelled: Tensor | None = None
 ) -> list[int]:
-    """Pick rows so that each of the others, by its weight, is like one that is picked or labelled.
+    """Pick rows so that each other row, by its weight, is close to a picked or labelled one.
 
-    This is greedy facility location. A long list is dealt into parts, to keep the cost in bounds.
+    This is greedy facility location. A long list is split into parts, to bound the cost.
     """
     every = directions_of(vectors if labelled is None else torch.cat([vectors, labelled]))
     directions, known = every[: len(vectors)], every[len(vectors) :]
@@ -53,12 +53,12 @@ def representatives(
 
 
 def directions_of(vectors: Tensor) -> Tensor:
-    """Without what all of them share, cosines tell texts apart better."""
+    """Standardise and normalise. With the mean removed, cosines tell texts apart better."""
     return functional.normalize(standardised(vectors)[0])
 
 
 def _by_gain(cosines: Tensor, weights: Tensor, covered: Tensor) -> Iterator[int]:
-    """A row's gain only falls as others are picked, so few need to be computed again."""
+    """Lazy greedy: a row's gain only falls as others are picked, so few are computed again."""
     gains = ((cosines - covered).relu_() @ weights).tolist()
     queue = sorted((-gain, index) for index, gain in enumerate(gains))
     while queue:

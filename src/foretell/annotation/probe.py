@@ -1,4 +1,4 @@
-"""Ridge regression on the frozen states. It guesses labels, and says which texts it is unsure of.
+"""Ridge regression on the frozen states. It predicts labels, and scores its uncertainty.
 
 Shapes: N texts, U units of them (texts or words), W width, C outputs.
 """
@@ -31,11 +31,12 @@ class Probe(ABC):
     outputs: list[str]
 
     def _fit(self, states: Tensor, wanted: Tensor, penalties: Penalties) -> None:
-        """The penalty costs more than the fit, so past a few units it holds until they double."""
+        """Choosing the penalty costs more than the fit, so it is redone as the units double."""
         states, wanted = states[-_MOST_UNITS:].to(torch.float32, copy=True), wanted[-_MOST_UNITS:]
         sample = slice(_ENOUGH_FOR_PENALTY)
         count = len(states[sample])
-        if (size := count if count < _FEW else 2 ** count.bit_length()) not in penalties:
+        size = count if count < _FEW else 2 ** count.bit_length()
+        if size not in penalties:
             penalties[size] = least_error(states[sample], wanted[sample], len(states)).penalty
         mean, deviation = states.mean(dim=0), states.std(dim=0, correction=0) + 1e-4
         features = states.sub_(mean).div_(deviation)  # in place, since a tagger's are large
@@ -53,7 +54,7 @@ class Probe(ABC):
         return states.float() @ self._weight + self._bias  # [U, C]
 
     def uncertainty(self, texts: Sequence[str], states: States) -> Tensor:
-        """Return a figure from 0 to 1 for each text [N]."""
+        """Return a score from 0 to 1 for each text [N]."""
         found = []
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             chunk = [states[text] for text in texts[start : start + _TEXTS_AT_ONCE]]
@@ -65,7 +66,7 @@ class Probe(ABC):
 
     @abstractmethod
     def shares(self, rows: Sequence[Row], states: States) -> tuple[Values, Values]:
-        """Return each row's part of the metric, and the whole that it is a part of."""
+        """Return each row's numerator and denominator of the metric."""
 
 
 class ClassProbe(Probe):
@@ -78,7 +79,7 @@ class ClassProbe(Probe):
         texts = [*names.values(), *(row.text for row in rows)]
         answers = [*([name] for name in names), *(row.names or [NO_CLASS] for row in rows)]
         self.outputs = sorted({name for answer in answers for name in answer})
-        self._several = any(answer[1:] for answer in answers)
+        self._several = any(len(answer) > 1 for answer in answers)
         columns = {name: index for index, name in enumerate(self.outputs)}
         wanted = np.zeros((len(texts), len(columns)), np.float32)
         for index, answer in enumerate(answers):

@@ -72,7 +72,8 @@ class Session:
         row, classes, answer = self._require_current(), list(self.labels.classes), list[Any]()
         if (names and self.store.task == "tag") or (spans and self.store.task == "classify"):
             raise InputError("Give labels to classify, and spans to tag.")
-        _check_spans(spans := sorted(spans), row.text)
+        spans = sorted(spans)
+        _check_spans(spans, row.text)
         parts: list[str | Span] = [*names, *spans]
         for part in parts:
             name = _class_named(part.label if isinstance(part, Span) else part, classes)
@@ -99,7 +100,8 @@ class Session:
         self._show(self._steps.pop().current)
 
     def add_class(self, typed: str) -> None:
-        if known := spelled_as(name := checked_name(typed), self.labels.classes):
+        name = checked_name(typed)
+        if known := spelled_as(name, self.labels.classes):
             raise InputError(f"“{known}” is there already.")
         labels = self.labels.noting(unused=(*self.labels.notes.unused, name))
         self._change_classes(labels, f"Added {name}")
@@ -109,7 +111,8 @@ class Session:
         labels = self.labels
         if old not in labels.classes:
             raise InputError(f"There is no class “{old}”.")
-        new = _class_named(typed, others := [name for name in labels.classes if name != old])
+        others = [name for name in labels.classes if name != old]
+        new = _class_named(typed, others)
         train, test = (
             tuple(row.renamed(old, new) for row in rows) for rows in (labels.train, labels.test)
         )
@@ -196,7 +199,7 @@ class Session:
         return next(iter(picks or self._random_rows(labels)), None)
 
     def _shown(self, row: Row) -> dict[str, Any]:
-        """A random row gets no guess, which would pull its label towards the model's."""
+        """A random row is shown with no prediction, which would bias its label."""
         is_random, classes = row.chosen_by == AT_RANDOM, set(self.labels.classes)
         probe, states = self.learner.round.probe, self.learner.encoder.states.get(row.text)
         guesses: list[Any] = []
@@ -231,4 +234,4 @@ def _check_spans(spans: Sequence[Span], text: str) -> None:
 
 
 def _opening(text: str) -> str:
-    return " ".join(text[:80].split()) + "…" * (len(text) > 80)
+    return " ".join(text[:80].split()) + ("…" if len(text) > 80 else "")

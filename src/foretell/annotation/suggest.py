@@ -10,7 +10,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +49,7 @@ class Candidate(NamedTuple):
 def suggest(
     task: TextModel | Tagging, unlabelled: Source, count: int, reading: Reading
 ) -> list[Candidate]:
-    """Return the rows in order of worth. Only the shortlist stays in memory."""
+    """Return the rows, the most informative first. Only the shortlist stays in memory."""
     learned = Counter(is_learned for *_, is_learned in _distinct(task, unlabelled, reading))
     total, name = (
         learned[False],
@@ -63,11 +63,8 @@ def suggest(
         notify(f"Skipping {learned[True]:,} texts of {name} that the model has learned from.")
     if total < count:
         notify(f"{name} has only {total:,} different texts.")
-    new = (
-        (row, item)
-        for row, item, is_learned in _distinct(task, unlabelled, reading)
-        if not is_learned
-    )
+    distinct = _distinct(task, unlabelled, reading)
+    new = ((row, item) for row, item, is_learned in distinct if not is_learned)
     candidates = _candidates(task, new, total)
     shortlist = heapq.nlargest(
         SHORTLIST * count, candidates, key=lambda candidate: candidate.uncertainty
@@ -102,16 +99,14 @@ def uncertainty(target: Target | None, outputs: Tensor) -> Tensor:
 
 
 def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Editable]:
-    """A label that a row has stays. Otherwise its cells are empty, so that no guess is learned."""
+    """Keep any label that a row has. Otherwise leave it empty, so no prediction is trained on."""
     if isinstance(task, Tagging):
         return [_spans_to_edit(task, candidate) for candidate in chosen]
     columns, rows = _label_columns(task, chosen), []
     missing = {"", "-1"}.difference(task.target.labels)
     for candidate in chosen:
-        result, cells = (
-            task.answers([candidate.item], [candidate.output]).results()[0],
-            candidate.item.record.cells,
-        )
+        result = task.answers([candidate.item], [candidate.output]).results()[0]
+        cells = candidate.item.record.cells
         labels = dict(_cell(cells, name) for name in columns)
         if all(_is_among(missing, value) for value in labels.values()):
             labels = dict.fromkeys(labels)
@@ -121,7 +116,7 @@ def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Edit
 
 
 def _spans_to_edit(task: Tagging, chosen: Candidate) -> Editable:
-    """A guess has the form of a span, so it can be copied."""
+    """A predicted entity has the form of a span, so that a person can copy it."""
     found = task.answers([chosen.item], [chosen.output]).results()[0]["entities"]
     guess = [{name: entity[name] for name in ("start", "end", "text", "label")} for entity in found]
     given = chosen.item.record.cells.get("spans")
@@ -138,7 +133,7 @@ def _cell(cells: Cells, name: str) -> tuple[str, Any]:
 def _label_columns(task: TextModel, chosen: Sequence[Candidate]) -> list[str]:
     """Use those that the model was trained from, or else one with nothing but its labels."""
     if remembered := (task.codec.columns or {}).get("label"):
-        return task.target.labels if remembered[1:] else remembered
+        return task.target.labels if len(remembered) > 1 else remembered
     default_names, known = list(map(plain_name, LABEL_NAMES)), {"", *task.target.labels}
     for name in chosen[0].item.record.cells:
         fits = all(_is_among(known, candidate.item.record.cells.get(name)) for candidate in chosen)
@@ -181,6 +176,5 @@ def _head_inputs(task: TextModel | Tagging, examples: list[Any]) -> Iterator[tup
     if isinstance(task, Tagging):
         return task.head_inputs(examples)
     batches = head_inputs(task.backbone, examples)
-    return (
-        pair for indices, states in batches for pair in zip(indices, states[:, None], strict=True)
-    )
+    pairs = (zip(indices, states[:, None], strict=True) for indices, states in batches)
+    return chain.from_iterable(pairs)

@@ -12,9 +12,8 @@ from foretell.files.columns import fold
 from foretell.options import Reading
 
 NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
-_TYPO_RATE = (
-    0.1  # a spelling that is commoner than this, beside the usual one, may be another class
-)
+# A spelling that is commoner than this, relative to the usual one, may be another class.
+_TYPO_RATE = 0.1
 
 
 def class_key(label: str) -> str:
@@ -85,7 +84,8 @@ def _report_merge(label: str, name: str) -> None:
 
 
 def listed(classes: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in classes[:20]) + ", ..." * (len(classes) > 20)
+    shown = ", ".join(repr(name[:40]) for name in classes[:20])
+    return f"{shown}, ..." if len(classes) > 20 else shown
 
 
 def _natural_order(name: str) -> tuple[bool, float, str]:

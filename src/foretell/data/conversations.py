@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, cycle
 from typing import Any, NamedTuple
 
 from foretell.changes import leave_out
@@ -60,15 +60,14 @@ def read_conversations(documents: Documents) -> list[Conversation]:
         )
     fields = [_TURNS, _SYSTEM, _INPUT, _HISTORY]
     read = [_conversation(record) for record in documents.records(fields)]
-    if not (answered := [conversation for conversation in read if conversation.replies]):
+    answered = [conversation for conversation in read if conversation.replies]
+    if not answered:
         raise InputError(
             f"No record of {documents.name} has a reply. Give each a prompt and a completion (or "
             "response), or messages with an assistant's. For plain text, set --text-column."
         )
-    leave_out(
-        [conversation.where for conversation in read if not conversation.replies],
-        "records with no reply",
-    )
+    unanswered = [conversation.where for conversation in read if not conversation.replies]
+    leave_out(unanswered, "records with no reply")
     return answered
 
 
@@ -87,23 +86,22 @@ def _said(messages: Sequence[Message]) -> str:
 def _conversation(record: Record) -> Conversation:
     columns = record.fields["reply"]
     cells = [_turns(record, column, value) for column, value in columns.items()]
-    if (opening := plain_name(next(iter(columns)))) == "instruction":  # Alpaca and Dolly
+    opening = plain_name(next(iter(columns)))
+    if opening == "instruction":  # Alpaca and Dolly
         asked = record.string(next(iter(columns.values())), opening), record.text("input")
-        history = [
-            pair for cell in record.fields["history"].values() for pair in as_list(cell or [])
-        ]
+        history_cells = record.fields["history"].values()
+        history = [pair for cell in history_cells for pair in as_list(cell or [])]
         texts = [*chain(*map(as_list, history)), "\n\n".join(filter(None, asked))]
-        cells[0] = [
-            {"role": ("user", "gpt")[at % 2], "content": text} for at, text in enumerate(texts)
-        ]
-    if cells[1:] and len(cells[1]) > 1 and cells[1][0].get("role") in ("system", "user"):
+        turns_of = zip(cycle(["user", "gpt"]), texts, strict=False)
+        cells[0] = [{"role": role, "content": text} for role, text in turns_of]
+    if len(cells) > 1 and len(cells[1]) > 1 and cells[1][0].get("role") in ("system", "user"):
         cells[0], cells[1] = cells[1][:-1], cells[1][-1:]  # `chosen` may repeat the prompt
     turns = [turn for cell in cells for turn in cell]
-    first = len(cells[0]) if cells[1:] or opening == "prompt" else 0  # a prompt holds no reply
+    has_prompt = len(cells) > 1 or opening == "prompt"
+    first = len(cells[0]) if has_prompt else 0  # a prompt holds no reply
     messages = [_message(record, number, turn) for number, turn in enumerate(turns, 1)]
-    if (system := record.text("system")) and not any(
-        message["role"] == "system" for message in messages
-    ):
+    system = record.text("system")
+    if system and not any(message["role"] == "system" for message in messages):
         messages.insert(0, {"role": "system", "content": system})
         turns, first = [{}, *turns], first + 1
     replies = [

@@ -55,7 +55,9 @@ def read_answers(
 def good_option(record: Record) -> int | None:
     """Return the answer of a minimal pair, whose columns are named X_good and X_bad."""
     names = [plain_name(column) for column in record.fields["choices"]]
-    for index, name in enumerate(names if len(names) == 2 else ()):
+    if len(names) != 2:
+        return None
+    for index, name in enumerate(names):
         if name.endswith("good") and names[1 - index] == name.removesuffix("good") + "bad":
             return index
     return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
 from foretell import limits
@@ -55,7 +56,8 @@ class Question:
     def filled(self) -> tuple[str, list[str]]:
         """The context up to its one blank, and each option with the rest. A question has none."""
         before, *rest = _BLANK.split(self.context)
-        *_, (column, last) = ("", ""), *self.record.fields["context"].items()
+        columns = list(self.record.fields["context"].items())
+        column, last = columns[-1] if columns else ("", "")
         asks = "?" in str(last) and plain_name(column) != "sentence"
         if len(rest) != 1 or asks or not _BLANK.search(str(last)):
             return self.context, self.choices
@@ -75,7 +77,8 @@ def read_questions(
     parts = list(map(list, streams))
     joined = [question for part in parts for question in part]
     columns = {tuple(part[0].record.fields["label"]) for part in parts}
-    as_one = quietly(lambda: _answered(joined, options)) if len(columns) == 1 < len(parts) else None
+    can_join = len(parts) > 1 and len(columns) == 1
+    as_one = can_join and quietly(partial(_answered, joined, options)) is not None
     for part in [joined] if as_one else parts:
         yield from _answered(part, options)
 

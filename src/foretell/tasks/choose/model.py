@@ -113,10 +113,7 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
 
     def _last(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
         """Return the last state of each option [O, W]."""
-        rows = [
-            len(tree.trunk) - 1 + np.cumsum([len(branch) for branch in tree.branches])
-            for tree in trees
-        ]
+        rows = [len(tree.trunk) - 1 + np.cumsum(_lengths([tree])) for tree in trees]
         return self.backbone.states(trees, rows)
 
     def _pooled(self, trees: Sequence[Tree]) -> tuple[Tensor, Losses]:
@@ -124,9 +121,8 @@ class MultipleChoice(Labelling[Question, EncodedQuestion]):
         rows = [np.arange(len(tree.trunk), tree.size) for tree in trees]
         states, losses = self.backbone.states(trees, rows)
         options = self.backbone.normalised(states).split(_lengths(trees))
-        return torch.stack(
-            [torch.cat([option.mean(dim=0), option[-1]]) for option in options]
-        ), losses
+        features = [torch.cat([option.mean(dim=0), option[-1]]) for option in options]
+        return torch.stack(features), losses
 
     def loss(self, examples: Sequence[EncodedQuestion], outputs: Sequence[Tensor]) -> Tensor:
         labels = torch.tensor([example.label for example in examples], device=outputs[0].device)

@@ -12,7 +12,7 @@ from foretell.errors import InputError
 from foretell.tasks.distill.objective import Lesson
 from foretell.tasks.text.targets import Number, SeveralLabels
 
-_LEAST_TEXTS = 5  # of a class; the teacher's slips alone give a class one or two
+_LEAST_TEXTS = 5  # of a class; the teacher's mistakes alone give a class one or two
 _MOST_UNTAUGHT = 1 / 4  # of the classes
 
 

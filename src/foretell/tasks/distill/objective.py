@@ -68,7 +68,7 @@ class Distilling(Objective[Lesson]):
         return Lesson(example, torch.atleast_2d(output).float(), logits=logits)
 
     def with_logits(self, labelled: Lesson, output: Tensor, teacher: Any) -> Lesson:
-        """Without these, unlabelled texts of some classes would drown the rows of the others."""
+        """Give a labelled row the teacher's logits, or unlabelled texts would outweigh it."""
         agrees = output.argmax() == labelled.wanted.argmax()
         return labelled._replace(logits=_centred(output, teacher)) if agrees else labelled
 
@@ -96,7 +96,8 @@ class Distilling(Objective[Lesson]):
         if isinstance(self._target, Number):
             found = correlations(np.array(theirs), np.array(ours))
             metrics = {
-                f"agreement{suffix}": found[f"pearson{suffix}"] for suffix in ("", "_interval")
+                "agreement": found["pearson"],
+                "agreement_interval": found["pearson_interval"],
             }
         else:  # an F1, which for one label is the share of texts that get the same
             pairs = list(zip(ours, theirs, strict=True))
@@ -113,7 +114,7 @@ class Distilling(Objective[Lesson]):
 
     @torch.no_grad()
     def calibrate(self, lessons: Sequence[Lesson]) -> None:
-        """Make the student as sure as the teacher is of the student's answers."""
+        """Fit a temperature, so that the student's confidence matches the teacher's."""
         outputs, wanted = _stacked(self.infer(lessons), lessons)
         if isinstance(self._target, SeveralLabels):  # each is a no or a yes
             outputs = functional.pad(outputs.view(-1, 1), (1, 0))

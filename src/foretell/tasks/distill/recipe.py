@@ -78,7 +78,8 @@ class Base(NamedTuple):
 
 
 def split(items: list[Any], options: Distill) -> Texts:
-    keys, share = [fingerprint(item.text) for item in items], min(0.1, _MOST_HELD_OUT / len(items))
+    keys = [fingerprint(item.text) for item in items]
+    share = min(0.1, _MOST_HELD_OUT / len(items))
     name = name_of(options.unlabelled)
     return Texts(items, *hold_out(keys, options.seed, name, Learned(), share=share))
 
@@ -197,8 +198,9 @@ def distinct_texts(teacher: Teacher, options: Distill, stored: Checkpoint | None
     if most < needed:
         raise InputError(f"This student needs {needed:,} texts. Give --max-texts {needed} or more.")
     if len(found) < needed:
+        which = " that have no label" if known else ""
         raise InputError(
-            f"{name} has {len(found):,} different texts{' that have no label' * bool(known)}, and "
+            f"{name} has {len(found):,} different texts{which}, and "
             f"this student needs at least {needed:,}. Add {needed - len(found):,} more like those "
             f"that it will be asked about; {5 * needed:,} in all would be better."
         )
@@ -235,7 +237,8 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
         }
         own["balance"] = 0  # the teacher's is in the answers that the student learns
     else:
-        own = {"max_tokens": window, "prompt": "", "calibration": None}  # it fits one model alone
+        # a threshold fits only the model that it was calibrated on
+        own = {"max_tokens": window, "prompt": "", "calibration": None}
     student = spec_of(teacher.name).restore(backbone, teacher.settings() | own)
     if isinstance(target := getattr(teacher, "target", None), SeveralLabels):
         student.target.threshold.copy_(target.threshold)

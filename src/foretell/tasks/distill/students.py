@@ -21,7 +21,7 @@ from foretell.tokens.tokenizer import train_bpe
 from foretell.training.plan import Budget, Plan
 
 _LAYERS: dict[Size, int] = {"tiny": 0, "small": 2, "medium": 6}
-# The time to read a token, and to start a layer on it, as so many weights that it is multiplied by.
+# The fixed cost of each token, and of each layer on a token, in multiply-adds.
 _TOKEN_COST, _LAYER_COST = 150_000, 100_000
 _WIDTH, _TOKENS, _BIGRAMS = 128, 32_768, 65_536  # at most 25 MB in half precision
 
@@ -34,9 +34,9 @@ def needs_attention(task: str, settings: Json) -> str | None:
 
 
 def costs(teacher: Any, base: Config) -> dict[Size, float]:
-    """Return the time that each possible student takes, as a share of the teacher's.
+    """Return the time that each possible student takes, as a fraction of the teacher's.
 
-    It is counted and not timed, so that a busy computer or a GPU makes the same choice.
+    It is computed and not timed, so that a busy computer or a GPU makes the same choice.
     """
 
     def cost(config: Config, layers: int) -> float:

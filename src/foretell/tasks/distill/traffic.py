@@ -13,7 +13,8 @@ from foretell.metrics.scores import Flags
 from foretell.runs.learned import Fingerprints, fingerprint, without_punctuation
 from foretell.tokens.ragged import Ids
 
-# How many disagreements the tested texts should have room for. Fewer waste speed on caution.
+# The number of disagreements that the target should allow in the test set. With fewer, the
+# confidence bound is loose, and too many texts are passed to the teacher.
 _LEAST_ROOM, _MOST_ROOM = 30, 60
 
 
@@ -24,7 +25,7 @@ class Traffic(NamedTuple):
 
 
 def read_traffic(items: Iterable[Any], name: str, most: int, seed: int) -> Traffic:
-    """Past `most` different texts, sample rows and not texts, so a common text keeps its share."""
+    """Past `most` distinct texts, sample rows and not texts, so a common text keeps its weight."""
     draw, cutoff, read = random.Random(seed).random, 1.0, 0
     found: dict[str, tuple[Any, list[float]]] = {}  # each text's first row, and all rows' draws
 
@@ -62,11 +63,13 @@ def kept_to_test(
     learned = np.fromiter(map(is_learned, traffic.items), bool, len(groups))
     distinct, new = len(np.unique(groups)), np.setdiff1d(groups, groups[learned])
     if len(new) < 2 * needed:
-        others = f", besides {distinct - len(new):,} that are labelled or already learned"
+        others = ""
+        if distinct > len(new):
+            others = f", besides {distinct - len(new):,} that are labelled or already learned"
         raise InputError(
             f"An agreement of {target} needs at least {2 * needed:,} different unlabelled texts "
             f"that are new to the teacher and the base, and there are {len(new):,}"
-            f"{others * (distinct > len(new))}. Add more, or lower --agreement. "
+            f"{others}. Add more, or lower --agreement. "
             "Several thousand give a much quicker model."
         )
     least, most = (math.ceil(room / (1 - target)) for room in (_LEAST_ROOM, _MOST_ROOM))

@@ -44,7 +44,8 @@ def tokenise(
                 unknown += tokenizer.count_unknown(ids)
                 read += len(piece)
                 update(read / characters if characters else 0, "")
-            written += write([tokenizer.end] * ends)
+            if ends:
+                written += write([tokenizer.end])
             stops.append(written)
         file.flush()
         # The map outlives the handle. An empty file cannot be mapped.

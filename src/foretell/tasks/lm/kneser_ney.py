@@ -60,7 +60,7 @@ def _contexts_within_words(tokens: Integers, vocabulary: Sequence[str]) -> Integ
     letters = np.array([len(text) == 1 and text.lower() != text.upper() for text in vocabulary])
     spaces = np.array([text.isspace() for text in vocabulary])
     places = np.arange(len(tokens))
-    # Where the last token before each lies that is no letter, or else the first token.
+    # For each token, the index of the last non-letter before it, or else 0.
     edges = np.append(0, np.maximum.accumulate(np.where(letters[tokens], 0, places))[:-1])
     lengths = places - edges - ~(letters | spaces)[tokens[edges]]
     return np.where((letters | spaces)[tokens], lengths.clip(min=0), 0)

@@ -31,7 +31,7 @@ _LEAST_GAIN = 0.002  # nats for each token; less is not worth the table's size a
 
 
 def is_allowed(config: Config) -> bool:
-    """Only Foretell's own blocks get a mix. Other models can be exported, which would lose it."""
+    """Only Foretell's own architecture is mixed. Others can be exported, which would drop it."""
     return config.mix_previous
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from foretell.changes import recorded
 from foretell.checks import check_number
-from foretell.data.conversations import holds_replies, prompts_of, read_conversations
+from foretell.data.conversations import Conversation, holds_replies, prompts_of, read_conversations
 from foretell.errors import InputError
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
@@ -80,7 +80,8 @@ class LanguageModelling(Objective[Window]):
             learned = list(map(self.has_learned, documents))
             measure = partial(self.evaluate_documents, window=window, stride=stride)
             return self._with_unseen(measure, documents, learned)
-        require_causal(config := self.transformer.config)
+        config = self.transformer.config
+        require_causal(config)
         check_number("context", window, least=1, whole=True)
         if stride is not None:
             raise InputError("--stride has no effect: a conversation is read whole. Leave it out.")
@@ -88,15 +89,15 @@ class LanguageModelling(Objective[Window]):
         least = window_size(config, window or self.reply_window)
         window = window or window_for(records, tokenizer, least, config.context)
         task = Replying(self.backbone, window)
-        prompts = (
-            (record.text, *prompts_of([record], [record])) for record in records
-        )  # a run keeps either
-        learned = [
-            any(fingerprint(text, "lm") in self.learned for text in texts) for texts in prompts
-        ]
-        return self._with_unseen(
-            lambda kept: task.evaluate(grouped(task.encode(kept))), records, learned
-        )
+
+        def is_learned(record: Conversation) -> bool:
+            prompts = record.text, *prompts_of([record], [record])  # a run records either one
+            return any(fingerprint(prompt, "lm") in self.learned for prompt in prompts)
+
+        def measure_replies(kept: Sequence[Conversation]) -> Metrics:
+            return task.evaluate(grouped(task.encode(kept)))
+
+        return self._with_unseen(measure_replies, records, list(map(is_learned, records)))
 
     def has_learned(self, document: Document) -> bool:
         return document_key(document) in self.learned

@@ -141,7 +141,9 @@ def _schedule(start: Start[LanguageModelling], data: _Data) -> Job:
     sample = _sample(valid, window, checked)
     held = set(map(document_key, data.valid))
     own = [key for key in survey.keys.tolist() if key not in held]
-    task.learned = data.past.learned.with_own(own + [survey.mark(data.seed)] * bool(data.cuts))
+    if data.cuts:
+        own.append(survey.mark(data.seed))
+    task.learned = data.past.learned.with_own(own)
 
     def finish(_: History) -> None:
         if order := start.decisions.count_order:
@@ -192,15 +194,12 @@ def preliminary_stage(
     backbone: Backbone, plan: Plan, texts: Iterable[Document], held_out: Iterable[Document]
 ) -> Stage:
     """Train another task's backbone as a language model on these texts, under this plan."""
-    corpus, valid = (
-        tokenise(
-            (document.pieces() for document in documents),
-            backbone.tokenizer,
-            ends=True,
-            characters=None,
-        )
-        for documents in (texts, held_out)
-    )
+
+    def corpus_of(documents: Iterable[Document]) -> Corpus:
+        passages = (document.pieces() for document in documents)
+        return tokenise(passages, backbone.tokenizer, ends=True, characters=None)
+
+    corpus, valid = corpus_of(texts), corpus_of(held_out)
     window = plan.window or backbone.transformer.config.context
     draw = partial(CorpusWindows, corpus, window)
     sample = _sample(valid, window, _checked_tokens(valid, corpus.size))

@@ -68,7 +68,8 @@ class Survey:
         total, lengths = self.characters, self.lengths
         share = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_FRACTIONS)
         wanted = int(np.clip(total * share, 2, _MOST_HELD_OUT))
-        if np.count_nonzero(lengths) < 2 if self.lines else total < _SHORTEST_TO_SPLIT:
+        too_short = np.count_nonzero(lengths) < 2 if self.lines else total < _SHORTEST_TO_SPLIT
+        if too_short:
             least = "2 lines" if self.lines else f"{_SHORTEST_TO_SPLIT} characters"
             raise InputError(
                 f"{name} is too short to split into training and validation text, which takes "
@@ -90,9 +91,8 @@ class Survey:
         else:  # one stretch from each part of the text
             count = int(np.clip(wanted // 1000, 1, _HELD_OUT_STRETCHES))
             part, size = total // count, wanted // count
-            starts = np.arange(count) * part + np.random.default_rng(seed).integers(
-                part - size, size=count
-            )
+            offsets = np.random.default_rng(seed).integers(part - size, size=count)
+            starts = np.arange(count) * part + offsets
             # A base run may have read these documents. Then only what it held out is new to it.
             if self.mark(seed) not in past.learned:
                 owners = self.keys[lengths.cumsum().searchsorted(starts, side="right")]

@@ -48,10 +48,10 @@ class Group:
     @property
     def tree(self) -> Tree:
         """A last token is only predicted, and never read."""
-        branches = (member.tokens[self.fork : -1] for member in self.members)
-        return Tree(
-            self.members[0].tokens[: self.fork], tuple(branches) if self.members[1:] else ()
-        )
+        trunk = self.members[0].tokens[: self.fork]
+        if len(self.members) == 1:
+            return Tree(trunk)
+        return Tree(trunk, tuple(member.tokens[self.fork : -1] for member in self.members))
 
     @property
     def targets(self) -> Ids:
@@ -73,10 +73,11 @@ def grouped(transcripts: Sequence[Transcript], most: int = MOST_BRANCHES) -> lis
 
     A longer run reads its trunk for more conversations, but attention grows with its square.
     """
-    ordered = sorted(
-        transcripts,
-        key=lambda transcript: transcript.tokens[: transcript.in_reply.argmax()].tobytes(),
-    )
+
+    def prompt(transcript: Transcript) -> bytes:
+        return transcript.tokens[: transcript.in_reply.argmax()].tobytes()
+
+    ordered = sorted(transcripts, key=prompt)
     inputs = [transcript.tokens[:-1] for transcript in ordered]
     shared = [
         0,
@@ -89,7 +90,8 @@ def grouped(transcripts: Sequence[Transcript], most: int = MOST_BRANCHES) -> lis
             total += len(inputs[start])
             size = total - fork * (stop - start - 1)
             options.append((best[start][0] + size * (1 + size / _LONG_ROW), start, fork))
-            if not (fork := min(fork, shared[start])):
+            fork = min(fork, shared[start])
+            if not fork:
                 break
         best.append(min(options))
     groups, stop = [], len(ordered)
@@ -113,9 +115,8 @@ def laid_out(
     with track("Tokenising") as update:
         for number, (where, messages, replies) in enumerate(conversations, 1):
             try:
-                found += [
-                    (where, transcript) for transcript in template.transcripts(messages, replies)
-                ]
+                for transcript in template.transcripts(messages, replies):
+                    found.append((where, transcript))
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             update(number / len(conversations), "")
@@ -126,9 +127,8 @@ def window_for(
     conversations: Sequence[Conversation], tokenizer: Tokenizer, least: int, most: int
 ) -> int:
     """Return the window that holds every conversation, as far as `most` allows."""
-    longest = max(
-        (len(transcript.tokens) for _, transcript in laid_out(conversations, tokenizer)), default=0
-    )
+    found = laid_out(conversations, tokenizer)
+    longest = max((len(transcript.tokens) for _, transcript in found), default=0)
     return min(max(least, longest - 1), most)  # a last token is never read
 
 
@@ -155,12 +155,9 @@ class Replying(Objective[Group]):
                 f"The longest, {where}, needs {needed:,}. "
                 f"{f'Set --context {needed}' if needed <= limit else remedy}."
             )
-        if unknown := [
-            (n, where)
-            for where, transcript in found
-            if (n := tokenizer.count_unknown(transcript.tokens))
-        ]:
-            count, first = sum(count for count, _ in unknown), unknown[0][1]
+        unknown = [tokenizer.count_unknown(transcript.tokens) for _, transcript in found]
+        if count := sum(unknown):
+            first, _ = found[np.flatnonzero(unknown)[0]]
             message = f"{count:,} characters are not in the vocabulary, from {first} on."
             changed("unknown_characters", count, f"{message} They are read as unknown.")
         return [transcript for _, transcript in found]
@@ -187,7 +184,8 @@ class Replying(Objective[Group]):
         found: dict[int, Tensor] = {}
         with track("Scoring") as update:
             for indices in micro_batches(examples, inference_tokens(transformer.device)):
-                batch, rows, targets = self._packed(groups := [examples[at] for at in indices])
+                groups = [examples[index] for index in indices]
+                batch, rows, targets = self._packed(groups)
                 log_probs = NextTokens.after(transformer, batch, rows).log_probs(targets).cpu()
                 parts = log_probs.double().split([len(group.targets) for group in groups])
                 found |= dict(zip(indices, parts, strict=True))
@@ -199,7 +197,8 @@ class Replying(Objective[Group]):
 
     def evaluate(self, groups: Sequence[Group]) -> Metrics:
         targets = np.concatenate([group.targets for group in groups])
-        tokens = np.array([member.in_reply.sum() for group in groups for member in group.members])
+        members = [member for group in groups for member in group.members]
+        tokens = np.array([member.in_reply.sum() for member in members])
         by_member = torch.cat(self._log_probs(groups)).split(tokens.tolist())
         log_probs = np.array([float(part.sum()) for part in by_member])
         score = Score(
@@ -212,10 +211,7 @@ class Replying(Objective[Group]):
         names = "log_prob", "tokens", "loss", "perplexity", "unknown_tokens", "window"
         metrics = {name: getattr(score, name) for name in names}
         metrics["perplexity_interval"] = perplexity_interval(log_probs, tokens)
-        return {
-            "examples": sum(member.counts for group in groups for member in group.members),
-            **metrics,
-        }
+        return {"examples": sum(member.counts for member in members), **metrics}
 
     def _packed(self, groups: Sequence[Group]) -> tuple[Batch, Tensor, Tensor]:
         """Return the batch, its rows [N] that predict the replies, and their tokens [N]."""

@@ -102,12 +102,16 @@ def _build(data: _Data, options: Training) -> Start[Replying]:
     task = Replying(backbone, plan.window or backbone.transformer.config.context)
 
     # So far the batch is in records, but the loop counts groups of them.
-    groups, valid = data.groups(task, batch_records := plan.batch_size)
-    size = max(1, round(batch_records * len(groups) / sum(len(group.members) for group in groups)))
-    tokens, checked = (sum(group.size for group in part) for part in (groups, _sample(valid)))
+    batch_records = plan.batch_size
+    groups, valid = data.groups(task, batch_records)
+    members = sum(len(group.members) for group in groups)
+    size = max(1, round(batch_records * len(groups) / members))
+    tokens = sum(group.size for group in groups)
+    checked = sum(group.size for group in _sample(valid))
     config, batch_tokens = task.transformer.config, size * tokens // len(groups)
     planned = scratch.planned_tokens(config, plan.budget, tokens, batch_tokens)
-    checks = int(np.clip(planned / 5 / max(1, checked), 1, _MOST_CHECKS))  # a small share of work
+    # Validation is to take a small part of the work.
+    checks = int(np.clip(planned / 5 / max(1, checked), 1, _MOST_CHECKS))
     plan = replace(plan, batch_size=size, window=task.window, checks=checks)
     return Start(task, [plan], base, Decisions(batch_records=batch_records))
 
@@ -128,7 +132,8 @@ def _plan_for(backbone: Backbone, split: Split[Conversation], options: Training)
 
 def _from_scratch(data: _Data, options: Training) -> tuple[Backbone, Plan]:
     """The context holds the longest record, with room to spare."""
-    texts = [PLAIN_WORDS, *(message["content"] for each in data.train for message in each.messages)]
+    messages = (message for record in data.train for message in record.messages)
+    texts = [PLAIN_WORDS, *(message["content"] for message in messages)]
     tokenizer = scratch.make_tokenizer(texts, sum(map(len, texts)), options)
     lengths = [len(transcript.tokens) for _, transcript in laid_out(data.split.train, tokenizer)]
     longest = window_for(data.split.valid, tokenizer, max(lengths), _LONGEST_CONTEXT)
