@@ -55,14 +55,14 @@ def by_column(
     names: Iterable[str], rows: Iterator[tuple[Any, Iterable[Any]]], place: str
 ) -> Iterator[Table]:
     """Each row comes with its number. With no rows, an empty table still names the columns."""
-    if not (some := list(islice(rows, 8))):
+    if not (chunk := list(islice(rows, 8))):
         yield Table(dict.fromkeys(names, ()), ())
-    while some:
-        numbers, cells = zip(*some, strict=True)
+    while chunk:
+        numbers, cells = zip(*chunk, strict=True)
         columns: ByColumn = dict(zip(names, zip(*cells, strict=True), strict=True))
         yield Table(columns, numbers, place)
         characters = 1 + sum(map(length_hint, chain(*columns.values())))
-        some = list(islice(rows, min(MOST_ROWS, 1 + len(some) * _CHARACTERS // characters)))
+        chunk = list(islice(rows, min(MOST_ROWS, 1 + len(chunk) * _CHARACTERS // characters)))
 
 
 def tables_of(rows: Iterable[tuple[Any, Any]], place: str = "") -> Iterator[Table]:

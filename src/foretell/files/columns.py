@@ -57,7 +57,7 @@ class Field:
     ) -> "Field":
         """Look where the flag says, or else under the remembered names, then the usual ones."""
         known = [tuple(remembered[name])] if remembered and remembered.get(name) else []
-        groups = [(each,) if isinstance(each, str) else each for each in usual]
+        groups = [(names,) if isinstance(names, str) else names for names in usual]
         given = references(getattr(options, _OPTIONS[name]))
         return cls(name, flag(_OPTIONS[name]), given, (*known, *groups), **more)
 
@@ -179,7 +179,7 @@ def _child(value: Any, key: str) -> Any:
     """Look into an object, or into each object of a list. Lists within a list are joined."""
     if isinstance(value, list):
         found = (item.get(key) if isinstance(item, Mapping) else None for item in value)
-        return [item for each in found for item in (each if isinstance(each, list) else [each])]
+        return [item for child in found for item in (child if isinstance(child, list) else [child])]
     return value[key]
 
 

@@ -52,10 +52,16 @@ def delimited_tables(
     if not headers:
         refuse_other_format(file.path)
         shapes = (find_header(sample, [], no_header=True) for sample in samples.values())
-        if fields[-1].name == "label" and not forced and not any(it and it.fit[0] for it in shapes):
+        if (
+            fields[-1].name == "label"
+            and not forced
+            and not any(guess and guess.fit[0] for guess in shapes)
+        ):
             refuse_other_lines(file.path, list(islice(file.lines(), SAMPLE_ROWS)))
         raise missing_column(str(file.path), samples.values(), fields, no_header=options.no_header)
-    delimiter = max(headers, key=lambda each: headers[each].fit)  # the usual one wins a tie
+    delimiter = max(
+        headers, key=lambda candidate: headers[candidate].fit
+    )  # the usual one wins a tie
     header = headers[delimiter]
     rows = _data_rows(file, delimiter, header)
     try:
@@ -77,7 +83,9 @@ def is_plain(file: TextFile, text: Field, options: Reading) -> bool:
     """Whether nothing suggests a table: no flag, no tab, and no known name on the first line."""
     if text.given or options.delimiter or "\t" in next(file.lines(), ""):
         return False
-    return first_line_names(file).isdisjoint(plain_name(name) for it in text.usual for name in it)
+    return first_line_names(file).isdisjoint(
+        plain_name(name) for group in text.usual for name in group
+    )
 
 
 def _data_rows(file: TextFile, delimiter: str, header: Header) -> Iterator[Row]:
@@ -92,27 +100,33 @@ def _data_rows(file: TextFile, delimiter: str, header: Header) -> Iterator[Row]:
 
     @cache
     def values() -> set[tuple[int, str]]:
-        return {(at, shape(it)) for _, cells in rows() for at, it in enumerate(cells)}
+        return {(index, shape(cell)) for _, cells in rows() for index, cell in enumerate(cells)}
 
     def holds_rows(cell: str, before: int, after: int) -> bool:
         """Whether most lines are as wide as rows, and are many or hold other columns' values."""
         lines = list(filter(None, (delimiter * before + cell + delimiter * after).split("\n")))
-        wide = [row for it in lines if len(row := re.split(between_cells, it)) > before + after]
+        wide = [row for line in lines if len(row := re.split(between_cells, line)) > before + after]
         beside = [[*row[:before], "", *row[len(row) - after :]] for row in wide]
-        found = [(at, shape(it)) for row in beside for at, it in enumerate(row) if it.strip()]
+        found = [
+            (index, shape(cell)) for row in beside for index, cell in enumerate(row) if cell.strip()
+        ]
         many = sum(filled(row) == len(row) == before + 1 + after for row in wide) > 3
-        return 2 * len(wide) > len(lines) and (many or any(it in values() for it in found))
+        return 2 * len(wide) > len(lines) and (many or any(value in values() for value in found))
 
-    def swallows(cells: list[str]) -> bool:
+    def swallows_rows(cells: list[str]) -> bool:
         """Two stray quotes are valid CSV, and make one cell of all the rows between them."""
         return any(
-            holds_rows(it, at, len(cells) - at - 1) for at, it in enumerate(cells) if "\n" in it
+            holds_rows(cell, index, len(cells) - index - 1)
+            for index, cell in enumerate(cells)
+            if "\n" in cell
         )
 
-    broken = (cells for _, cells in rows() if "\n" in "".join(cells) and not swallows(cells))
-    bare = delimiter == "\t" and _has_bare_quotes(file, header, broken)
+    multiline = (
+        cells for _, cells in rows() if "\n" in "".join(cells) and not swallows_rows(cells)
+    )
+    bare = delimiter == "\t" and _has_bare_quotes(file, header, multiline)
     for line, cells in rows(bare=bare, strict=True):
-        if "\n" in "".join(cells) and swallows(cells):
+        if "\n" in "".join(cells) and swallows_rows(cells):
             last = line + "".join(cells).count("\n")
             raise InputError(
                 f"{file.path} lines {line} to {last} look like rows, but two quotation marks make "
@@ -175,7 +189,7 @@ def _parses_as_quoted(file: TextFile, delimiter: str, header: Header) -> bool:
         return False
 
 
-def _has_bare_quotes(file: TextFile, header: Header, broken: Iterator[list[str]]) -> bool:
+def _has_bare_quotes(file: TextFile, header: Header, multiline: Iterator[list[str]]) -> bool:
     """Tell tab-separated text whose quotes are plain characters from the CSV-quoted kind."""
     stray, rectangular = False, True
     for _, cells in _split(file, "\t", header.first_line, bare=True):
@@ -183,7 +197,7 @@ def _has_bare_quotes(file: TextFile, header: Header, broken: Iterator[list[str]]
         stray = stray or any('"' in cell and not _QUOTED_CELL.fullmatch(cell) for cell in cells)
     if not stray or not _parses_as_quoted(file, "\t", header):
         return stray
-    # A CSV writer leaves a stray quote only in a cell that is `broken` over several lines.
-    if bare := rectangular and not any(broken):
+    # A CSV writer leaves a stray quote only in a cell that is `multiline` over several lines.
+    if bare := rectangular and not any(multiline):
         notify(f"Each line of {file.path} is a whole row, so its quotes are read as plain text.")
     return bare

@@ -75,7 +75,7 @@ def patiently(change: Callable[[], object], path: Path) -> None:
 def check_writable(folder: Path) -> Path:
     """Return the folder, or the nearest above it that exists, if a file can be made there."""
     with writing(folder):
-        nearest = next(it for it in (folder, *folder.absolute().parents) if it.exists())
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         # Not with `tempfile`, which on Windows tries again almost for ever if it is refused.
         (probe := _hidden_in(nearest)).touch(exist_ok=False)
         with suppress(PermissionError):

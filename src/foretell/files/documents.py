@@ -60,12 +60,12 @@ class Documents:
         self._options, self._lines, self._remembered = options, lines, list(remembered)
         self._context = Field.of("context", options, None, ())
         self._sources: list[tuple[TextFile | Source, Reading]] = []
-        for each, own in each_file(source, options, labels=False):
-            if path := as_path(each):
+        for given, own in each_file(source, options, labels=False):
+            if path := as_path(given):
                 paths = files_in(path) if os.path.isdir(path) else [path]
                 self._sources += [(TextFile(file, own.encoding), own) for file in paths]
             else:
-                self._sources.append((rereadable(each), own))
+                self._sources.append((rereadable(given), own))
 
     def __iter__(self) -> Iterator[Document]:
         any_text = False

@@ -36,7 +36,9 @@ def _word(columns: Cells, name: str) -> str:
 
 
 def _without(rows: list[Row], name: str, values: Sequence[str], why: str) -> list[Row]:
-    leave_out([at for at, _, columns in rows if _word(columns, name) in values], f"rows {why}")
+    leave_out(
+        [where for where, _, columns in rows if _word(columns, name) in values], f"rows {why}"
+    )
     return [row for row in rows if _word(row[2], name) not in values]
 
 

@@ -37,7 +37,7 @@ class Header(NamedTuple):
     def has_names(self) -> bool:
         """Whether they are more than the columns' numbers, which --no-header and pandas give."""
         names = [name for name in self.names if name]
-        return all(names != [str(at + it) for at in range(len(names))] for it in (0, 1))
+        return all(names != [str(index + first) for index in range(len(names))] for first in (0, 1))
 
     @property
     def columns(self) -> dict[str, None]:
@@ -67,7 +67,11 @@ def find_header(sample: list[Row], fields: Sequence[Field], *, no_header: bool) 
             Header.at(sample, index, (filled(cells) > 1, -line))
             for index, (line, cells) in enumerate(sample)
         ]
-    holding = [each for each in candidates if all(field.find(each.columns) for field in needed)]
+    holding = [
+        candidate
+        for candidate in candidates
+        if all(field.find(candidate.columns) for field in needed)
+    ]
     if not holding:
         return None
     header, *later = holding
@@ -76,7 +80,7 @@ def find_header(sample: list[Row], fields: Sequence[Field], *, no_header: bool) 
         if widths == {len(later[0].names)}:  # the first was a title that is also a column's name
             header, *later = later
     # A word that recurs below a row as full as its own is data, such as "text" in a type column.
-    if any(_as_names(each.names) != _as_names(header.names) for each in later):
+    if any(_as_names(candidate.names) != _as_names(header.names) for candidate in later):
         if any(
             filled(cells) >= filled(header.names) > 1 for _, cells in sample[: header.rows_above]
         ):
@@ -93,7 +97,9 @@ def missing_column(
         return InputError(f"{where} is empty.")
     columns = max(guesses, key=lambda header: header.fit).columns
     needed = [field for field in fields if field.needed]
-    error = next((it for it in needed if not it.find(columns)), needed[0]).missing(where, columns)
+    error = next((field for field in needed if not field.find(columns)), needed[0]).missing(
+        where, columns
+    )
     return error if no_header else InputError(f"{error} If those are data, {_ADD_NO_HEADER}.")
 
 
@@ -104,7 +110,7 @@ def checked_rows(
     _check_top(header, sample, fields, place)
     twins = _label_twins(header, sample, fields)
     width, repeats = len(header.columns), []
-    named = max((at for at, name in enumerate(header.names, 1) if name.strip()), default=1)
+    named = max((index for index, name in enumerate(header.names, 1) if name.strip()), default=1)
     # In a single column, a cell that equals the header is as likely to be a text.
     again = _as_names(header.names) if header.has_names and filled(header.names) > 1 else []
     may_start_header = {"", *again} if again else set()
@@ -131,7 +137,7 @@ def checked_rows(
             continue
         row: list[Any] = cells
         if twins:
-            row[twins[0]] = [cells[at].strip() for at in twins if cells[at].strip()]
+            row[twins[0]] = [cells[index].strip() for index in twins if cells[index].strip()]
         yield line, row
     leave_out(repeats, "repeated headers")
 
@@ -160,17 +166,23 @@ def _as_names(cells: list[str]) -> list[str]:
 def _check_top(header: Header, sample: list[Row], fields: Sequence[Field], place: str) -> None:
     """No row of data may pass for the header, or for a title above it."""
     line = sample[header.rows_above][0]
-    if all(it.by_number for it in fields if it.needed) and _looks_like_data(header, sample):
+    if all(field.by_number for field in fields if field.needed) and _looks_like_data(
+        header, sample
+    ):
         raise InputError(
             f"{place} {line} looks like data. If so, add --no-header. If not, name the columns."
         )
-    full = [at for at, it in sample[: header.rows_above] if filled(it) >= filled(header.names)]
+    full = [
+        number
+        for number, cells in sample[: header.rows_above]
+        if filled(cells) >= filled(header.names)
+    ]
     if full[2:] and full[-1] == line - 1:
         raise InputError(
             f"{place} {line} looks like the header, but what is above it looks like data. "
             f"If so, {_ADD_NO_HEADER}. If not, delete those rows."
         )
-    leave_out([f"{place} {at}" for at in full], "rows above the header")
+    leave_out([f"{place} {number}" for number in full], "rows above the header")
     if header.rows_above and not full:
         notify(f"The data starts at {place} {header.first_line}, below a title and the header.")
 
@@ -182,9 +194,9 @@ def _looks_like_data(header: Header, sample: list[Row]) -> bool:
     return header.has_names and any(
         _NO_NAME.fullmatch(name.strip())
         or (len(header.names) == 1 and " " in name.strip())
-        or any(shape(name) == shape(row[at]) for row in below)
-        or all(row[at].rstrip().endswith("?") for row in [header.names, *below[:3]])
-        for at, name in enumerate(header.names)
+        or any(shape(name) == shape(row[index]) for row in below)
+        or all(row[index].rstrip().endswith("?") for row in [header.names, *below[:3]])
+        for index, name in enumerate(header.names)
         if name.strip()
     )
 
@@ -198,7 +210,11 @@ def _header_by_shape(sample: list[Row], no_header: bool) -> Header | None:
     if no_header:
         return Header([str(number + 1) for number in range(width)], sample[0][0], 0, fit)
     # A spreadsheet pads its title with empty cells; pandas leaves only the first name empty.
-    full = (at for at, (_, it) in enumerate(sample) if len(it) == width and filled(it[1:] or it))
+    full = (
+        index
+        for index, (_, cells) in enumerate(sample)
+        if len(cells) == width and filled(cells[1:] or cells)
+    )
     return Header.at(sample, next(full, 0), fit)
 
 
@@ -210,10 +226,15 @@ def _label_twins(header: Header, sample: list[Row], fields: Sequence[Field]) -> 
         for column, *_ in field.find(header.columns):
             if counts[plain_name(column)] < 2 or field.by_number:
                 continue
-            twins = [at for at, name in enumerate(header.names) if name == column]
-            lists = [[it for at in twins for it in row[at : at + 1]] for _, row in sample]
+            twins = [index for index, name in enumerate(header.names) if name == column]
+            lists = [
+                [cell for index in twins for cell in row[index : index + 1]] for _, row in sample
+            ]
             # Two annotators' columns would agree somewhere.
-            agree = any(filled(it) > filled(list(set(it))) for it in lists[header.rows_above + 1 :])
+            agree = any(
+                filled(labels) > filled(list(set(labels)))
+                for labels in lists[header.rows_above + 1 :]
+            )
             if field.name != "label" or len(twins) < counts[plain_name(column)] or agree:
                 raise InputError(
                     f"The header names two columns {column!r}. "

@@ -22,7 +22,9 @@ def json_tables(file: TextFile, fields: Sequence[Field]) -> Iterator[Table]:
     lines = [] if is_list else [line.strip() for line in islice(file.lines(), 2)]
     if not is_list and (not lines or (lines[1:] and lines[0][0] + lines[0][-1] == "{}")):
         filled = (
-            (at, text) for at, line in enumerate(file.all_lines(), 1) if (text := line.rstrip())
+            (number, text)
+            for number, line in enumerate(file.all_lines(), 1)
+            if (text := line.rstrip())
         )
         rows = ((number, _parse(text, file.path, number)) for number, text in filled)
         return tables_of(rows, f"{file.path} line ")
@@ -104,5 +106,7 @@ def _depth(value: Any) -> int:
     depth, level = 0, [value]
     while level := [each for each in level if isinstance(each, dict | list)]:
         depth += 1
-        level = [it for each in level for it in (each.values() if isinstance(each, dict) else each)]
+        level = [
+            child for each in level for child in (each.values() if isinstance(each, dict) else each)
+        ]
     return depth

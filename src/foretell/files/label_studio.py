@@ -43,7 +43,9 @@ def with_plain_columns(
 
     def plain(task: _Task, answers: Cells) -> Row:
         columns = {**task.cells, **task.data, **{name: answers.get(name) for name in controls}}
-        texts = [v for name, v in task.data.items() if isinstance(v, str) and name != "label"]
+        texts = [
+            value for name, value in task.data.items() if isinstance(value, str) and name != "label"
+        ]
         if len(texts) == 1:
             columns.setdefault("text", texts[0])
         if len(of_text) == 1 and "label" not in of_spans:  # in place of a label that was imported
@@ -72,7 +74,11 @@ def with_plain_columns(
                 "numbers or labelled spans. Write a table with the columns text and label."
             )
         if not of_text and _is_minimal(cells):  # a CSV does not say which columns were imported
-            known = {*_SIGNATURE, "agreement", *(at[0] for f in others for at in f.find(columns))}
+            known = {
+                *_SIGNATURE,
+                "agreement",
+                *(address[0] for field in others for address in field.find(columns)),
+            }
             of_text = [name for name in cells if name not in known]
         remembered = {label.usual[0][0]} - {"label"}
         if of_text[1:] and "label" not in controls and remembered.isdisjoint(of_text):
@@ -87,12 +93,19 @@ def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iter
     def answer(vote: Row) -> str:
         columns = vote[2]
         if label.sparse and (spans := list(filter(_are_spans, columns.get("spans", ())))):
-            return str(sorted(f"{s['start']} {s.get('end')} {s['labels']}" for s in spans))
-        return str([sorted(map(str, as_list(value_at(columns, at)))) for at in label.find(columns)])
+            return str(
+                sorted(f"{span['start']} {span.get('end')} {span['labels']}" for span in spans)
+            )
+        return str(
+            [
+                sorted(map(str, as_list(value_at(columns, address))))
+                for address in label.find(columns)
+            ]
+        )
 
     tasks = defaultdict(list)
     for where, cells, columns in votes:
-        shown = [value_at(columns, at) for field in others for at in field.find(columns)]
+        shown = [value_at(columns, address) for field in others for address in field.find(columns)]
         task = where if _is_full(cells) else str([cells["id"], shown])
         tasks[task].append((where, cells, columns))
     winners = [commonest(rows, answer) for rows in tasks.values()]
@@ -129,9 +142,15 @@ def _task(where: str, cells: Any) -> _Task:
     if not _is_full(cells):
         raise InputError(f"{where} is not a Label Studio task like the first. Export it again.")
     given = cells.get("annotations", cells.get("completions"))
-    done = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
-    done = [each for each in done if each.get("ground_truth")] or done
-    return _Task(where, cells, cells["data"], [_answers(each["result"]) for each in done])
+    done = [
+        annotation
+        for annotation in given
+        if not (annotation.get("was_cancelled") or annotation.get("skipped"))
+    ]
+    done = [annotation for annotation in done if annotation.get("ground_truth")] or done
+    return _Task(
+        where, cells, cells["data"], [_answers(annotation["result"]) for annotation in done]
+    )
 
 
 def _answers(results: list[Any]) -> Cells:
@@ -186,4 +205,6 @@ def as_object(value: Any) -> Any:
 
 
 def _are_spans(value: Any) -> bool:
-    return any(isinstance(s, Mapping) and {"start", "labels"} <= s.keys() for s in as_list(value))
+    return any(
+        isinstance(span, Mapping) and {"start", "labels"} <= span.keys() for span in as_list(value)
+    )

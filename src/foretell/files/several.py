@@ -49,8 +49,8 @@ def as_files(source: Any) -> Any:
 def each_file(source: Source, options: Reading, labels: bool) -> Iterator[tuple[Source, Reading]]:
     """Yield each file with the options that fit it. Any other source comes once, as it is."""
     paths = paths_of(as_files(source) if labels else source)
-    for at, path in enumerate(paths):
-        if any(path.resolve() == other.resolve() for other in paths[:at]):
+    for index, path in enumerate(paths):
+        if any(path.resolve() == other.resolve() for other in paths[:index]):
             raise InputError(f"{path} is given twice. Give each file once.")
     files: list[tuple[Source, Reading]] = [
         (path, _fitted(path, options) if paths[1:] and options.given() else options)

@@ -88,7 +88,7 @@ def paths_of(source: Source) -> list[Path]:
     if isinstance(source, str | os.PathLike):
         return [expanded(source)]
     are_paths = isinstance(source, list | tuple) and all(
-        isinstance(it, os.PathLike) for it in source
+        isinstance(item, os.PathLike) for item in source
     )
     return list(map(expanded, source)) if are_paths else []
 
@@ -196,8 +196,11 @@ def _resolved(
 
 
 def _columns_at(table: Table, addresses: list[Address]) -> ByColumn:
-    if any(at[1:] for at in addresses) or any(map(is_note, table.columns)):
-        return {".".join(at): [value_at(row, at) for _, row in table.located()] for at in addresses}
+    if any(address[1:] for address in addresses) or any(map(is_note, table.columns)):
+        return {
+            ".".join(address): [value_at(row, address) for _, row in table.located()]
+            for address in addresses
+        }
     return {name: table.columns[name] for (name,) in addresses}
 
 
@@ -215,7 +218,9 @@ def _settled(label: Field, where: str, rows: list[Cells]) -> Field:
 def line_tables(file: TextFile, fields: Sequence[Field]) -> Iterator[Table]:
     """Take each line of plain text as a record, up to the last that is not blank."""
     notify(f"{file.path} has no header, so each line is a record.")
-    last = max((at for at, line in enumerate(file.all_lines(), 1) if line.strip()), default=0)
+    last = max(
+        (number for number, line in enumerate(file.all_lines(), 1) if line.strip()), default=0
+    )
     rows = enumerate(([line.removesuffix("\n")] for line in islice(file.all_lines(), last)), 1)
     return with_fields(by_column(["text"], rows, f"{file.path} line "), fields, str(file.path))
 

@@ -89,8 +89,8 @@ class TextFile:
     def _checked(self, blocks: Iterator[str]) -> Iterator[str]:
         line = 1
         for block in blocks:
-            if (at := block.find("\0")) >= 0:
-                line += block.count("\n", 0, at)
+            if (position := block.find("\0")) >= 0:
+                line += block.count("\n", 0, position)
                 raise InputError(
                     f"{self.path} line {line} holds a NUL byte, as a binary file does. In text, "
                     "delete it (tr -d '\\000' < OLD > NEW), or name the --encoding."

@@ -67,7 +67,9 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
                 data[line][column] = first[column]
     checked = checked_rows(iter(data.items()), header, samples[name], fields, f"{path} row")
     names = list(header.columns)
-    return ((f"{path} row {at}", dict(zip(names, cells, strict=True))) for at, cells in checked)
+    return (
+        (f"{path} row {number}", dict(zip(names, cells, strict=True))) for number, cells in checked
+    )
 
 
 def _open(path: Path) -> CalamineWorkbook:
@@ -87,7 +89,9 @@ def _open(path: Path) -> CalamineWorkbook:
 
 def _chosen(book: CalamineWorkbook, path: Path, sheet: str) -> str:
     names = book.sheet_names
-    known = {str(at): name for at, name in enumerate(names, 1)} | {fold(n): n for n in names}
+    known = {str(number): name for number, name in enumerate(names, 1)} | {
+        fold(name): name for name in names
+    }
     if name := known.get(fold(str(sheet))):
         return name
     raise InputError(f"{path} has no sheet {sheet}. Set --sheet to {' or '.join(names)}.")

@@ -56,4 +56,6 @@ def _without_strays(sheet: bytes, path: Path) -> bytes:
 
 @cache
 def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(letters)))
+    return sum(
+        (letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))
+    )

@@ -93,7 +93,7 @@ class ForetellLearner(Learner):
             lr=plan.lr,
             wd=plan.weight_decay,
             splitter=lambda _: groups,
-            metrics=[_TaskMetric(it) for it in _shown(stage.task.metric)],
+            metrics=[_TaskMetric(key) for key in _shown(stage.task.metric)],
             cbs=[GradientClip(plan.clip), _Logger(self._history)],
             train_bn=False,  # or the norms of frozen blocks would go on learning
         )
@@ -184,7 +184,9 @@ class _Objective(nn.Module):
         for indices in micro_batches(examples, self._plan.micro_batch_tokens):
             with autocast(self.task.transformer.device, bf16=self._plan.bf16):
                 sums = self.task([examples[index] for index in indices])
-            parts.append(weighted_sum({it: sums[it] / totals[it] for it in sums}, self._plan))
+            parts.append(
+                weighted_sum({name: sums[name] / totals[name] for name in sums}, self._plan)
+            )
         return torch.stack(parts).sum()
 
 
@@ -242,7 +244,7 @@ class _Logger(Callback):
 
     def after_epoch(self) -> None:
         if self._has_trained and self.recorder.loss.count:
-            metrics = {it.name: it.value for it in self.metrics}
+            metrics = {metric.name: metric.value for metric in self.metrics}
             self._history.record(valid={"loss": float(self.recorder.loss.value), **metrics})
 
 

@@ -98,19 +98,21 @@ class ForetellLM(TemplateLM):
         **_: object,
     ) -> list[tuple[float, bool]]:
         pairs = [(context or [self.prefix_token_id], rest) for _, context, rest in requests]
-        order = sorted(range(len(pairs)), key=lambda at: pairs[at][0])  # like contexts together
+        order = sorted(
+            range(len(pairs)), key=lambda index: pairs[index][0]
+        )  # like contexts together
         answers: dict[int, tuple[float, bool]] = {}
         with tqdm(desc="loglikelihood", total=len(pairs), disable=disable_tqdm) as bar:
             for start in range(0, len(order), _REQUESTS_AT_ONCE):
-                some = order[start : start + _REQUESTS_AT_ONCE]
+                chunk = order[start : start + _REQUESTS_AT_ONCE]
                 scores = score_continuations(
-                    self._transformer, [pairs[at] for at in some], self._window
+                    self._transformer, [pairs[index] for index in chunk], self._window
                 )
-                for at, score in zip(some, scores, strict=True):
-                    answers[at] = score
-                    self.cache_hook.add_partial("loglikelihood", requests[at][0], score)
-                bar.update(len(some))
-        return [answers[at] for at in range(len(pairs))]
+                for index, score in zip(chunk, scores, strict=True):
+                    answers[index] = score
+                    self.cache_hook.add_partial("loglikelihood", requests[index][0], score)
+                bar.update(len(chunk))
+        return [answers[index] for index in range(len(pairs))]
 
     def _each(
         self, kind: str, answer: Callable[..., _Answer], requests: Sequence[Instance], quiet: bool
@@ -125,7 +127,9 @@ class ForetellLM(TemplateLM):
         tokens = self.tok_encode(text, add_special_tokens=False)
         windows = get_rolling_token_windows(tokens, self.prefix_token_id, self._window, 1)
         pairs = list(map(make_disjoint_window, windows))
-        return sum(it for it, _ in score_continuations(self._transformer, pairs, self._window))
+        return sum(
+            log_prob for log_prob, _ in score_continuations(self._transformer, pairs, self._window)
+        )
 
     def _generate(self, context: str, settings: dict[str, Any]) -> str:
         asked = normalize_gen_kwargs(settings)
