@@ -99,7 +99,8 @@ class Store:
         with ExitStack() as locks:
             for path, target in zip(store.paths, store._targets, strict=True):
                 with writing(path):
-                    (lock := _aside(target, "lock")).parent.mkdir(parents=True, exist_ok=True)
+                    lock = _aside(target, "lock")
+                    lock.parent.mkdir(parents=True, exist_ok=True)
                     try:
                         locks.enter_context(filelock.FileLock(lock, blocking=False))
                     except filelock.Timeout:

@@ -55,7 +55,8 @@ def by_column(
     names: Iterable[str], rows: Iterator[tuple[Any, Iterable[Any]]], place: str
 ) -> Iterator[Table]:
     """Each row comes with its number. With no rows, an empty table still names the columns."""
-    if not (chunk := list(islice(rows, 8))):
+    chunk = list(islice(rows, 8))  # a few at first, to see how long they are
+    if not chunk:
         yield Table(dict.fromkeys(names, ()), ())
     while chunk:
         numbers, cells = zip(*chunk, strict=True)

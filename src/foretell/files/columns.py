@@ -105,7 +105,7 @@ def references(option: str | int | Sequence[str | int] | None) -> tuple[str, ...
 
 
 def require_one_label_column(options: Reading) -> None:
-    if references(options.label_column)[1:]:
+    if len(references(options.label_column)) > 1:
         raise InputError("Give --label-column once. Only classify reads several, as 0/1 columns.")
 
 

@@ -51,12 +51,9 @@ def delimited_tables(
     }
     if not headers:
         refuse_other_format(file.path)
-        shapes = (find_header(sample, [], no_header=True) for sample in samples.values())
-        if (
-            fields[-1].name == "label"
-            and not forced
-            and not any(guess and guess.fit[0] for guess in shapes)
-        ):
+        by_shape = (find_header(sample, [], no_header=True) for sample in samples.values())
+        is_table = any(guess and guess.fit[0] for guess in by_shape)
+        if fields[-1].name == "label" and not forced and not is_table:
             refuse_other_lines(file.path, list(islice(file.lines(), SAMPLE_ROWS)))
         raise missing_column(str(file.path), samples.values(), fields, no_header=options.no_header)
     delimiter = max(
@@ -83,9 +80,8 @@ def is_plain(file: TextFile, text: Field, options: Reading) -> bool:
     """Whether nothing suggests a table: no flag, no tab, and no known name on the first line."""
     if text.given or options.delimiter or "\t" in next(file.lines(), ""):
         return False
-    return first_line_names(file).isdisjoint(
-        plain_name(name) for group in text.usual for name in group
-    )
+    known = (plain_name(name) for group in text.usual for name in group)
+    return first_line_names(file).isdisjoint(known)
 
 
 def _data_rows(file: TextFile, delimiter: str, header: Header) -> Iterator[Row]:
@@ -105,13 +101,13 @@ def _data_rows(file: TextFile, delimiter: str, header: Header) -> Iterator[Row]:
     def holds_rows(cell: str, before: int, after: int) -> bool:
         """Whether most lines are as wide as rows, and are many or hold other columns' values."""
         lines = list(filter(None, (delimiter * before + cell + delimiter * after).split("\n")))
-        wide = [row for line in lines if len(row := re.split(between_cells, line)) > before + after]
+        rows = (re.split(between_cells, line) for line in lines)
+        wide = [row for row in rows if len(row) > before + after]
         beside = [[*row[:before], "", *row[len(row) - after :]] for row in wide]
-        found = [
-            (index, shape(cell)) for row in beside for index, cell in enumerate(row) if cell.strip()
-        ]
+        cells = (pair for row in beside for pair in enumerate(row))
+        found = {(index, shape(text)) for index, text in cells if text.strip()}
         many = sum(filled(row) == len(row) == before + 1 + after for row in wide) > 3
-        return 2 * len(wide) > len(lines) and (many or any(value in values() for value in found))
+        return 2 * len(wide) > len(lines) and (many or any(pair in values() for pair in found))
 
     def swallows_rows(cells: list[str]) -> bool:
         """Two stray quotes are valid CSV, and make one cell of all the rows between them."""
@@ -197,7 +193,8 @@ def _has_bare_quotes(file: TextFile, header: Header, multiline: Iterator[list[st
         stray = stray or any('"' in cell and not _QUOTED_CELL.fullmatch(cell) for cell in cells)
     if not stray or not _parses_as_quoted(file, "\t", header):
         return stray
-    # A CSV writer leaves a stray quote only in a cell that is `multiline` over several lines.
-    if bare := rectangular and not any(multiline):
+    # A CSV writer leaves a stray quote only in a cell that spans several lines.
+    bare = rectangular and not any(multiline)
+    if bare:
         notify(f"Each line of {file.path} is a whole row, so its quotes are read as plain text.")
     return bare

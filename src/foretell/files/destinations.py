@@ -77,7 +77,8 @@ def check_writable(folder: Path) -> Path:
     with writing(folder):
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         # Not with `tempfile`, which on Windows tries again almost for ever if it is refused.
-        (probe := _hidden_in(nearest)).touch(exist_ok=False)
+        probe = _hidden_in(nearest)
+        probe.touch(exist_ok=False)
         with suppress(PermissionError):
             probe.unlink()
     return nearest

@@ -103,7 +103,10 @@ def _argilla(rows: list[Row], questions: list[str], label: Field) -> list[Row]:
 
 def _with_corrections(rows: list[Row], label: Field) -> list[Row]:
     """In files that `review` wrote before format 4, a `corrected_label` was the cell to edit."""
-    if label.given or not rows or len(found := label.find(rows[0][2])) != 1:
+    if label.given or not rows:
+        return rows
+    found = label.find(rows[0][2])
+    if len(found) != 1:
         return rows
     column = found[0][0]
     names = correction_names(column)

@@ -41,7 +41,7 @@ def class_folder_rows(
         folder = next(sets[name] for name in names if name in sets)
         notify(f"Reading {folder}.")
     paths = [path.relative_to(folder) for path in files_in(folder)]
-    in_classes = [path for path in paths if path.parts[1:] and path.parts[0] != _NO_CLASS]
+    in_classes = [path for path in paths if len(path.parts) > 1 and path.parts[0] != _NO_CLASS]
     if labels and not in_classes:
         refuse_other_format(folder)
         raise InputError(f"{folder} has no class folders. Give it one folder of files per class.")
@@ -50,6 +50,6 @@ def class_folder_rows(
         message = f"Leaving out {others:,} files of {folder} that are in no class's folder."
         changed("files_left_out", others, message)
     for path in wanted:
-        label = path.parts[0] if path.parts[1:] else ""
+        label = path.parts[0] if len(path.parts) > 1 else ""
         text = TextFile(folder / path, encoding).whole()
         yield str(folder / path), {"file": path.as_posix(), "text": text, "label": label}

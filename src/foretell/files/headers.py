@@ -37,7 +37,9 @@ class Header(NamedTuple):
     def has_names(self) -> bool:
         """Whether they are more than the columns' numbers, which --no-header and pandas give."""
         names = [name for name in self.names if name]
-        return all(names != [str(index + first) for index in range(len(names))] for first in (0, 1))
+        from_zero = [str(number) for number in range(len(names))]
+        from_one = [str(number + 1) for number in range(len(names))]
+        return names not in (from_zero, from_one)
 
     @property
     def columns(self) -> dict[str, None]:
@@ -97,9 +99,8 @@ def missing_column(
         return InputError(f"{where} is empty.")
     columns = max(guesses, key=lambda header: header.fit).columns
     needed = [field for field in fields if field.needed]
-    error = next((field for field in needed if not field.find(columns)), needed[0]).missing(
-        where, columns
-    )
+    absent = next((field for field in needed if not field.find(columns)), needed[0])
+    error = absent.missing(where, columns)
     return error if no_header else InputError(f"{error} If those are data, {_ADD_NO_HEADER}.")
 
 
@@ -115,7 +116,8 @@ def checked_rows(
     again = _as_names(header.names) if header.has_names and filled(header.names) > 1 else []
     may_start_header = {"", *again} if again else set()
     top = list(islice(rows, 2))
-    if further := _further_headers(header.names, [cells for _, cells in top]) if again else []:
+    further = _further_headers(header.names, [cells for _, cells in top]) if again else []
+    if further:
         notify(f"The header goes on at {place} {header.first_line}.")
     for line, cells in chain(top, rows):
         if cells in further:
@@ -130,8 +132,8 @@ def checked_rows(
                 )
             cells = (cells + [""] * width)[:width]
         may_be_header = cells[0].strip(_AROUND_NAMES).casefold() in may_start_header
-        if may_be_header and sorted(found := _as_names(cells[:named])) == sorted(again):
-            if found != again:
+        if may_be_header and sorted(_as_names(cells[:named])) == sorted(again):
+            if _as_names(cells[:named]) != again:
                 raise InputError(f"{place} {line} is the header in another order. Split it there.")
             repeats.append(f"{place} {line}")  # files were joined end to end
             continue
@@ -166,18 +168,14 @@ def _as_names(cells: list[str]) -> list[str]:
 def _check_top(header: Header, sample: list[Row], fields: Sequence[Field], place: str) -> None:
     """No row of data may pass for the header, or for a title above it."""
     line = sample[header.rows_above][0]
-    if all(field.by_number for field in fields if field.needed) and _looks_like_data(
-        header, sample
-    ):
+    by_number = all(field.by_number for field in fields if field.needed)
+    if by_number and _looks_like_data(header, sample):
         raise InputError(
             f"{place} {line} looks like data. If so, add --no-header. If not, name the columns."
         )
-    full = [
-        number
-        for number, cells in sample[: header.rows_above]
-        if filled(cells) >= filled(header.names)
-    ]
-    if full[2:] and full[-1] == line - 1:
+    above = sample[: header.rows_above]
+    full = [number for number, cells in above if filled(cells) >= filled(header.names)]
+    if len(full) > 2 and full[-1] == line - 1:
         raise InputError(
             f"{place} {line} looks like the header, but what is above it looks like data. "
             f"If so, {_ADD_NO_HEADER}. If not, delete those rows."
@@ -210,16 +208,14 @@ def _header_by_shape(sample: list[Row], no_header: bool) -> Header | None:
     if no_header:
         return Header([str(number + 1) for number in range(width)], sample[0][0], 0, fit)
     # A spreadsheet pads its title with empty cells; pandas leaves only the first name empty.
-    full = (
-        index
-        for index, (_, cells) in enumerate(sample)
-        if len(cells) == width and filled(cells[1:] or cells)
-    )
-    return Header.at(sample, next(full, 0), fit)
+    for index, (_, cells) in enumerate(sample):
+        if len(cells) == width and filled(cells[1:] or cells):
+            return Header.at(sample, index, fit)
+    return Header.at(sample, 0, fit)
 
 
 def _label_twins(header: Header, sample: list[Row], fields: Sequence[Field]) -> list[int]:
-    """Jira repeats a column for each of a row's labels. Other namesakes leave the choice open."""
+    """Jira repeats a column for each of a row's labels. Any other repeated name is ambiguous."""
     twins: list[int] = []
     counts = Counter(map(plain_name, header.names))
     for field in fields:
@@ -227,14 +223,10 @@ def _label_twins(header: Header, sample: list[Row], fields: Sequence[Field]) -> 
             if counts[plain_name(column)] < 2 or field.by_number:
                 continue
             twins = [index for index, name in enumerate(header.names) if name == column]
-            lists = [
-                [cell for index in twins for cell in row[index : index + 1]] for _, row in sample
-            ]
+            below = (row for _, row in sample[header.rows_above + 1 :])
+            lists = [[row[index] for index in twins if index < len(row)] for row in below]
             # Two annotators' columns would agree somewhere.
-            agree = any(
-                filled(labels) > filled(list(set(labels)))
-                for labels in lists[header.rows_above + 1 :]
-            )
+            agree = any(filled(labels) > filled(list(set(labels))) for labels in lists)
             if field.name != "label" or len(twins) < counts[plain_name(column)] or agree:
                 raise InputError(
                     f"The header names two columns {column!r}. "

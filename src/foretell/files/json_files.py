@@ -20,13 +20,10 @@ def json_tables(file: TextFile, fields: Sequence[Field]) -> Iterator[Table]:
     """Read an object on each line, or else one list of them."""
     is_list = next(file.pieces(), "").lstrip().startswith("[")  # one line may hold all of it
     lines = [] if is_list else [line.strip() for line in islice(file.lines(), 2)]
-    if not is_list and (not lines or (lines[1:] and lines[0][0] + lines[0][-1] == "{}")):
-        filled = (
-            (number, text)
-            for number, line in enumerate(file.all_lines(), 1)
-            if (text := line.rstrip())
-        )
-        rows = ((number, _parse(text, file.path, number)) for number, text in filled)
+    are_objects = len(lines) > 1 and lines[0].startswith("{") and lines[0].endswith("}")
+    if not is_list and (not lines or are_objects):
+        stripped = enumerate(map(str.rstrip, file.all_lines()), 1)
+        rows = ((number, _parse(text, file.path, number)) for number, text in stripped if text)
         return tables_of(rows, f"{file.path} line ")
     whole = _parse(file.whole(limits.JSON_FILE), file.path, 1)
     records = _in_object(whole, fields, file.path) if isinstance(whole, dict) else whole
@@ -60,7 +57,7 @@ def _in_object(whole: dict[str, Any], fields: Sequence[Field], path: Path) -> li
     is_table = len({len(column) for column in columns.values()}) == 1 and all(columns.values())
     if is_table and (found or any(map(_are_plain, columns.values()))):
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    is_nested = lists[1:] or all(isinstance(value, list | dict) for value in whole.values())
+    is_nested = len(lists) > 1 or all(isinstance(value, list | dict) for value in whole.values())
     if whole and (fields[0].name == "text" if found else is_nested):
         raise InputError(
             f"{path} is one JSON object, with the keys {', '.join(list(whole)[:10])[:200]}. Write "
@@ -104,9 +101,9 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
 
 def _depth(value: Any) -> int:
     depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, dict | list)]:
+    while containers := [item for item in level if isinstance(item, dict | list)]:
         depth += 1
-        level = [
-            child for each in level for child in (each.values() if isinstance(each, dict) else each)
-        ]
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
     return depth

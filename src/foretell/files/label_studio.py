@@ -53,14 +53,16 @@ def with_plain_columns(
         if of_spans:
             columns["spans"] = [span for name in of_spans for span in as_list(columns[name] or [])]
         for address in fields[0].find(columns):
-            if _LINK.fullmatch(text := str(value_at(columns, address))):
+            text = str(value_at(columns, address))
+            if _LINK.fullmatch(text):
                 raise InputError(
                     f"{task.where} holds a link to a file, {text[:80]}, and not its text. "
                     "Put each file's text in place of its link."
                 )
         return task.where, task.cells, columns
 
-    if not (label := next((field for field in fields if field.name == "label"), None)):
+    label = next((field for field in fields if field.name == "label"), None)
+    if not label:
         yield from (plain(task, next(iter(task.annotations), {})) for task in tasks)
         return
     leave_out([task.where for task in tasks if not task.annotations], "tasks with no annotation")
@@ -74,14 +76,11 @@ def with_plain_columns(
                 "numbers or labelled spans. Write a table with the columns text and label."
             )
         if not of_text and _is_minimal(cells):  # a CSV does not say which columns were imported
-            known = {
-                *_SIGNATURE,
-                "agreement",
-                *(address[0] for field in others for address in field.find(columns)),
-            }
+            known = {*_SIGNATURE, "agreement"}
+            known.update(address[0] for field in others for address in field.find(columns))
             of_text = [name for name in cells if name not in known]
         remembered = {label.usual[0][0]} - {"label"}
-        if of_text[1:] and "label" not in controls and remembered.isdisjoint(of_text):
+        if len(of_text) > 1 and "label" not in controls and remembered.isdisjoint(of_text):
             either = " or ".join(of_text)
             raise InputError(f"{where}: the labels could be in {either}. Set --label-column.")
     yield from _majorities(votes, label, others)
@@ -96,12 +95,8 @@ def _majorities(votes: list[Row], label: Field, others: Sequence[Field]) -> Iter
             return str(
                 sorted(f"{span['start']} {span.get('end')} {span['labels']}" for span in spans)
             )
-        return str(
-            [
-                sorted(map(str, as_list(value_at(columns, address))))
-                for address in label.find(columns)
-            ]
-        )
+        values = (value_at(columns, address) for address in label.find(columns))
+        return str([sorted(map(str, as_list(value))) for value in values])
 
     tasks = defaultdict(list)
     for where, cells, columns in votes:
@@ -142,15 +137,9 @@ def _task(where: str, cells: Any) -> _Task:
     if not _is_full(cells):
         raise InputError(f"{where} is not a Label Studio task like the first. Export it again.")
     given = cells.get("annotations", cells.get("completions"))
-    done = [
-        annotation
-        for annotation in given
-        if not (annotation.get("was_cancelled") or annotation.get("skipped"))
-    ]
-    done = [annotation for annotation in done if annotation.get("ground_truth")] or done
-    return _Task(
-        where, cells, cells["data"], [_answers(annotation["result"]) for annotation in done]
-    )
+    done = [item for item in given if not (item.get("was_cancelled") or item.get("skipped"))]
+    done = [item for item in done if item.get("ground_truth")] or done
+    return _Task(where, cells, cells["data"], [_answers(item["result"]) for item in done])
 
 
 def _answers(results: list[Any]) -> Cells:
@@ -205,6 +194,5 @@ def as_object(value: Any) -> Any:
 
 
 def _are_spans(value: Any) -> bool:
-    return any(
-        isinstance(span, Mapping) and {"start", "labels"} <= span.keys() for span in as_list(value)
-    )
+    objects = (item for item in as_list(value) if isinstance(item, Mapping))
+    return any({"start", "labels"} <= item.keys() for item in objects)

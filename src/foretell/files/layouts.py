@@ -43,10 +43,9 @@ def refuse_other_lines(path: Path, lines: list[str]) -> None:
     """Look for a label at either end of the lines, where no usual delimiter sets it apart."""
     for mark, label in [*product("@#~^", (2, 1)), (" ", 1)]:
         rows = [line.split(mark, 1) if label == 1 else line.rsplit(mark, 1) for line in lines]
-        labels = [row[label - 1].strip() for row in rows if row[1:]]
-        if len(labels) == len(rows) > len(set(labels)) > 1 and not re.search(
-            r"[\s,;|]", "".join(labels)
-        ):
+        labels = [row[label - 1].strip() for row in rows if len(row) > 1]
+        repeats = len(labels) == len(rows) > len(set(labels)) > 1
+        if repeats and not re.search(r"[\s,;|]", "".join(labels)):
             flags = f"--no-header --text-column {3 - label} --label-column {label}"
             raise InputError(
                 f"{path} has {mark} between text and label. Add --delimiter '{mark}' {flags}."

@@ -53,7 +53,7 @@ def each_file(source: Source, options: Reading, labels: bool) -> Iterator[tuple[
         if any(path.resolve() == other.resolve() for other in paths[:index]):
             raise InputError(f"{path} is given twice. Give each file once.")
     files: list[tuple[Source, Reading]] = [
-        (path, _fitted(path, options) if paths[1:] and options.given() else options)
+        (path, _fitted(path, options) if len(paths) > 1 and options.given() else options)
         for path in paths
     ]
     if not options.where:
@@ -68,8 +68,11 @@ def by_file(items: Sequence[Item]) -> list[list[Item]]:
 def refuse_reviewed_twice(items: Sequence[Item]) -> None:
     """Beside the data that it was made from, a file from `review` would only halve each error."""
     files = by_file(items)
-    for file in files if files[1:] else ():
-        if is_ours(cells := file[0].record.cells) and "doubt" in cells:
+    if len(files) < 2:
+        return
+    for file in files:
+        cells = file[0].record.cells
+        if is_ours(cells) and "doubt" in cells:
             others = {item.text for other in files if other is not file for item in other}
             if 2 * sum(item.text in others for item in file) > len(file):
                 raise InputError(
@@ -124,7 +127,8 @@ def _fitted(path: Path, options: Reading) -> Reading:
     own = replace(options, no_header=False, delimiter=None)
     fields = [Field("column", "", (GUESS,), ())]
     first = quietly(lambda: next(located_rows(path, fields, own), None))
-    if not first or not isinstance(cells := first[1], dict) or not is_ours(cells):
+    cells = first[1] if first else None
+    if not isinstance(cells, dict) or not is_ours(cells):
         return options
 
     def has(names: tuple[str, ...]) -> bool:

@@ -54,7 +54,7 @@ class Record:
                 f"{self.where}: {column} holds an object or a list, not text.",
                 f"Name the part to read with a dotted path, such as {column}.text.",
             )
-        if isinstance(value, float):  # pandas makes floats of whole numbers, and NaN of gaps
+        if isinstance(value, float):  # pandas makes floats of whole numbers, and NaN of empty cells
             return "" if math.isnan(value) else str(value).removesuffix(".0")
         return "" if value is None else str(value)
 
@@ -76,7 +76,9 @@ def texts_in(table: Table, field: str, joiner: str) -> Sequence[str]:
     if not {str, type(None)}.issuperset(map(type, chain(*columns))):
         return [record.text(field, joiner) for record in records_in([table])]
     texts = [[text or "" for text in column] for column in columns]
-    return [_joined(row, joiner) for row in zip(*texts, strict=True)] if texts[1:] else texts[0]
+    return (
+        [_joined(row, joiner) for row in zip(*texts, strict=True)] if len(texts) > 1 else texts[0]
+    )
 
 
 def _joined(parts: Sequence[str], joiner: str) -> str:
@@ -87,10 +89,9 @@ def paths_of(source: Source) -> list[Path]:
     """Return the one path, or those of a list of paths. The strings in a list are texts."""
     if isinstance(source, str | os.PathLike):
         return [expanded(source)]
-    are_paths = isinstance(source, list | tuple) and all(
-        isinstance(item, os.PathLike) for item in source
-    )
-    return list(map(expanded, source)) if are_paths else []
+    if isinstance(source, list | tuple) and all(isinstance(item, os.PathLike) for item in source):
+        return list(map(expanded, source))
+    return []
 
 
 def expanded(name: str | os.PathLike[str]) -> Path:
@@ -99,7 +100,8 @@ def expanded(name: str | os.PathLike[str]) -> Path:
 
 
 def as_path(source: Source) -> Path | None:
-    return paths[0] if len(paths := paths_of(source)) == 1 else None
+    paths = paths_of(source)
+    return paths[0] if len(paths) == 1 else None
 
 
 def name_of(source: Source) -> str:
@@ -152,7 +154,9 @@ def with_fields(tables: Iterator[Table], fields: Sequence[Field], name: str) -> 
     learned = next((field for field in fields if field.name in ("label", "reply")), None)
     if learned or is_export(next(first.located())[1]):  # then each row may depend on all others
         rows = list(with_plain_columns(located_in(tables), fields))
-        if not (rows := rows_that_count(rows, learned) if learned and rows else rows):
+        if learned and rows:
+            rows = rows_that_count(rows, learned)
+        if not rows:
             raise InputError(f"{name} holds no records.")
         if learned and learned.name == "label" and not learned.sparse:
             settled = _settled(learned, rows[0][0], [columns for *_, columns in rows])
@@ -196,7 +200,7 @@ def _resolved(
 
 
 def _columns_at(table: Table, addresses: list[Address]) -> ByColumn:
-    if any(address[1:] for address in addresses) or any(map(is_note, table.columns)):
+    if any(len(address) > 1 for address in addresses) or any(map(is_note, table.columns)):
         return {
             ".".join(address): [value_at(row, address) for _, row in table.located()]
             for address in addresses

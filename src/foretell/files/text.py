@@ -106,14 +106,17 @@ class TextFile:
 
     @cached_property
     def codec(self) -> str:
-        """--encoding passes over a file that is plainly Unicode, since it holds for all files."""
+        """--encoding applies to all files, so it is ignored for one that is plainly Unicode."""
         with self._open_bytes() as stream:
             unicode = json.detect_encoding(stream.read(4))  # by a byte-order mark, or by zeros
         if not self.encoding or unicode in ("utf-8-sig", "utf-16", "utf-32"):
             return unicode
         with suppress(InputError):
-            if unicode == "utf-8" and {*map(str.isascii, TextFile(self.path).pieces())} - {True}:
-                return unicode
+            if unicode == "utf-8":
+                # Every piece is read, since a later one may show that it is not UTF-8.
+                are_ascii = [piece.isascii() for piece in TextFile(self.path).pieces()]
+                if not all(are_ascii):
+                    return unicode
         return self.encoding
 
 

@@ -62,7 +62,8 @@ def workbook_records(path: Path, fields: Sequence[Field], options: Reading) -> I
     data = {line: cells for line, cells in rows[name] if line > end}
     # A cell that is merged over several rows holds for each, but only the first stores it.
     for (top, column), (bottom, _) in merged:
-        if column < len(first := data.get(top + 1, [])):
+        first = data.get(top + 1, [])
+        if column < len(first):
             for line in data.keys() & range(top + 1, min(bottom + 1, rows[name][-1][0]) + 1):
                 data[line][column] = first[column]
     checked = checked_rows(iter(data.items()), header, samples[name], fields, f"{path} row")
@@ -89,9 +90,8 @@ def _open(path: Path) -> CalamineWorkbook:
 
 def _chosen(book: CalamineWorkbook, path: Path, sheet: str) -> str:
     names = book.sheet_names
-    known = {str(number): name for number, name in enumerate(names, 1)} | {
-        fold(name): name for name in names
-    }
+    known = {str(number): name for number, name in enumerate(names, 1)}
+    known |= {fold(name): name for name in names}
     if name := known.get(fold(str(sheet))):
         return name
     raise InputError(f"{path} has no sheet {sheet}. Set --sheet to {' or '.join(names)}.")

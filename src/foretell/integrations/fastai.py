@@ -57,7 +57,7 @@ def learner(task: Task, options: AnyTrain) -> "ForetellLearner":
     schedule, unfreezing and saving are fastai's to decide, so their keywords are refused.
     """
     training, reading = checked(task, options)
-    ulmfit = ["recipe"] * (training.recipe == "ulmfit")
+    ulmfit = ["recipe"] if training.recipe == "ulmfit" else []
     refuse(options, _FASTAIS_OWN + ulmfit, "is fastai's to decide. Use the Learner's own methods")
     device = pick_device(training.device)
     with shown(options.progress), torch.random.fork_rng([]), recorded() as changes:
@@ -79,7 +79,8 @@ class ForetellLearner(Learner):
     """A `Learner` that can also be saved as a run folder. Get one from `learner`."""
 
     def __init__(self, job: Job) -> None:
-        (stage,), plan = job.stages, job.stages[0].plan
+        (stage,) = job.stages
+        plan = stage.plan
         self._job, self._history = job, History()
         set_up(stage.task, plan)
         if (ngrams := stage.task.transformer.ngram_embedding) is not None:
@@ -184,9 +185,8 @@ class _Objective(nn.Module):
         for indices in micro_batches(examples, self._plan.micro_batch_tokens):
             with autocast(self.task.transformer.device, bf16=self._plan.bf16):
                 sums = self.task([examples[index] for index in indices])
-            parts.append(
-                weighted_sum({name: sums[name] / totals[name] for name in sums}, self._plan)
-            )
+            means = {name: loss / totals[name] for name, loss in sums.items()}
+            parts.append(weighted_sum(means, self._plan))
         return torch.stack(parts).sum()
 
 
@@ -250,4 +250,6 @@ class _Logger(Callback):
 
 def _shown(metric: str | None) -> list[str]:
     """A tagger shows the accuracy of its tags, whether or not they mark entities."""
-    return ["accuracy"] if metric == "entity_f1" else list(filter(None, [metric]))
+    if metric == "entity_f1":
+        return ["accuracy"]
+    return [metric] if metric else []

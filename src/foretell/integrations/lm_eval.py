@@ -79,7 +79,8 @@ class ForetellLM(TemplateLM):
     ) -> list[int]:
         """Return the text's tokens."""
         with_start = self._with_start if add_special_tokens is None else add_special_tokens
-        return [self._tokenizer.start] * with_start + self._tokenizer.encode(string).tolist()
+        tokens: list[int] = self._tokenizer.encode(string).tolist()
+        return [self._tokenizer.start, *tokens] if with_start else tokens
 
     def loglikelihood_rolling(
         self, requests: Sequence[Instance], disable_tqdm: bool = False
@@ -127,9 +128,8 @@ class ForetellLM(TemplateLM):
         tokens = self.tok_encode(text, add_special_tokens=False)
         windows = get_rolling_token_windows(tokens, self.prefix_token_id, self._window, 1)
         pairs = list(map(make_disjoint_window, windows))
-        return sum(
-            log_prob for log_prob, _ in score_continuations(self._transformer, pairs, self._window)
-        )
+        scores = score_continuations(self._transformer, pairs, self._window)
+        return sum(log_prob for log_prob, _ in scores)
 
     def _generate(self, context: str, settings: dict[str, Any]) -> str:
         asked = normalize_gen_kwargs(settings)
