@@ -47,6 +47,7 @@ def attend(
 
     # PyTorch's fused kernels for CPUs and MPS have no dropout, and its fallback draws slow masks.
     explicit = weights is not None or (dropout_rate > 0 and (query.is_cpu or query.is_mps))
+    explicit = explicit or (query.is_cpu and query.dtype == torch.bfloat16)  # that one is slow
     visible = rows.visible
     causal = rows.causal and visible is None and rows.length > 1
     past = key.size(2) - rows.length

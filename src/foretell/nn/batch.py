@@ -40,7 +40,9 @@ class Rows:
 
     def with_bias(self, bias: Tensor) -> "Rows":
         """Return these rows with a bias [B or 1, H or 1, L, L] on the scores of the keys seen."""
-        return replace(self, visible=bias if self.visible is None else bias + as_bias(self.visible))
+        if self.visible is not None:
+            bias = bias + as_bias(self.visible).to(bias.dtype)
+        return replace(self, visible=bias)
 
 
 def as_bias(visible: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ from foretell.nn.kernels import RMSNorm, squared_relu
 from foretell.nn.linear import Linear
 from foretell.nn.positions import RelativePositions, apply_rope
 
+_LONG_ROW = 96  # tokens; in shorter rows, building a bf16 kernel for each shape costs what it saves
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -30,6 +32,12 @@ class Pass:
     dropout: float
     attention_dropout: float
     weights: list[Tensor] | None  # collects each block's attention weights
+
+
+def _attends_in_bf16(shared: Pass) -> bool:
+    """A CPU's fused attention is quicker in fp32, but it cannot fuse DeBERTa's three products."""
+    is_training_pass = torch.is_autocast_enabled("cpu")
+    return is_training_pass and shared.relative is not None and shared.rows.length >= _LONG_ROW
 
 
 def make_norm(config: Config) -> nn.Module:
@@ -72,7 +80,7 @@ class Attention(nn.Module):
         if self.mix is not None:
             inputs = self.mix(inputs, shared.batch, cache)
         heads = self.input(inputs).view(inputs.size(0), -1, self.head_dim)  # [T, H + 2 G, D]
-        if heads.is_cpu:  # whose attention is quicker in fp32, above all going backward
+        if heads.is_cpu and not _attends_in_bf16(shared):
             heads = heads.float()
         query, key, value = heads.split_with_sizes(self.head_counts, dim=1)
         if self.qk_norm:
