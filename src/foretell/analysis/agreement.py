@@ -21,7 +21,7 @@ from foretell.tokens.ragged import Ids
 WORTHWHILE = 0.8  # of the teacher's cost, at most
 # How much more margin the first of two students needs, since asking the second costs little.
 _EXTRA_MARGINS = 0.0, 0.5, 1.0, 2.0, 4.0
-_LEAST_LONG_TEXTS = 100  # for a test of their own
+_MIN_LONG_TEXTS = 100  # for a test of their own
 _STEPS = np.append(np.inf, np.arange(4000, -801, -1) / 200)  # [T] the last student's least margin
 
 
@@ -97,11 +97,11 @@ class _Chain:
         """Return the cascade at this step, with its cost as measured `among` some texts."""
         margins = [round(float(_STEPS[step] + extra), 3) for extra in self._extras]
         # A student that needs no margin answers all that reaches it, and is the last stage.
-        count = next((at for at, margin in enumerate(margins) if margin <= 0), len(margins))
+        count = next((index for index, margin in enumerate(margins) if margin <= 0), len(margins))
         students, weights = self.students[: count + 1], _traffic_weights(self.sample, among)
         reached = [float(weights @ (taken < _STEPS[step])) for taken in self._taken[: count + 1]]
         costs = [*(student.cost for student in students), 1.0]
-        cost = sum(share * own for share, own in zip(reached, costs, strict=False))
+        cost = sum(fraction * own for fraction, own in zip(reached, costs, strict=False))
         return Found(students, tuple(margins[:count]), tuple(reached), cost)
 
 
@@ -150,7 +150,7 @@ def _tests(chain: _Chain, held_out: Flags) -> Iterator[tuple[Values, int]]:
     # Students are wrong more often on longer texts, which short ones would hide. So the longer
     # half must do as well as all must, and the agreement survives some drift in length.
     is_long = held_out & (chain.sample.lengths > np.median(chain.sample.lengths[held_out]))
-    if (long_texts := len(np.unique(chain.sample.keys[is_long]))) >= _LEAST_LONG_TEXTS:
+    if (long_texts := len(np.unique(chain.sample.keys[is_long]))) >= _MIN_LONG_TEXTS:
         yield np.floor(chain.wrong(is_long * rows / copies) * texts / long_texts + 1e-6), texts
     # Rows that a stage has learned cannot support a promise, but they can break it.
     yield np.rint(chain.wrong(rows.astype(np.float64))), int(rows.sum())

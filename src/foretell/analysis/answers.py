@@ -27,11 +27,15 @@ class Names:
     def __init__(self, reading: Reading, settings: Sequence[dict[str, Any]]) -> None:
         """A model with no stored classes answers zero-shot, and has those of the data."""
         stored = list(map(_classes, settings))
-        alike = any(len(set(map(class_key, it))) < len(it) for it in stored)
+        alike = any(len(set(map(class_key, classes))) < len(classes) for classes in stored)
         self.reading, self._key = reading, str if alike or reading.label_kind else class_key
-        self._by_key: dict[str, Any] = {self._key(it): None for it in [reading.none_label] if it}
+        self._by_key: dict[str, Any] = {
+            self._key(name): None for name in [reading.none_label] if name
+        }
         self.met: dict[str, Any] = {}  # by the name as it was written
-        self.classes = [set(map(self._name, it)) - {None} if it else None for it in stored]
+        self.classes = [
+            set(map(self._name, classes)) - {None} if classes else None for classes in stored
+        ]
 
     def _name(self, name: str) -> Any:
         if name not in self.met:
@@ -40,11 +44,13 @@ class Names:
         return self.met[name]
 
     def marks(self, found: Iterable[tuple[int, int, str | None]]) -> Marks:
-        named = ((start, end, self._name(it)) for start, end, it in found if it is not None)
-        return {it for it in named if it[2] is not None}
+        named = (
+            (start, end, self._name(label)) for start, end, label in found if label is not None
+        )
+        return {mark for mark in named if mark[2] is not None}
 
     def wanted(self, found: Sequence[Entity], where: str) -> Marks:
-        for label in [renamed(self.reading, it) for *_, it in found if it not in self.met]:
+        for label in [renamed(self.reading, label) for *_, label in found if label not in self.met]:
             if self._key(label) not in self._by_key and None not in self.classes:
                 raise InputError(
                     f"{where} has the label {label[:80]!r}, which none of the models knows; they "
@@ -56,7 +62,7 @@ class Names:
         return self.marks(found)
 
     def refuse_unmatched(self) -> None:
-        unmatched = [("--rename", it) for it in self.reading.rename or () if it not in self.met]
+        unmatched = [("--rename", old) for old in self.reading.rename or () if old not in self.met]
         if self.reading.none_label and None not in self.met.values():
             unmatched.append(("--none-label", self.reading.none_label))
         for flag, name in unmatched:
@@ -74,11 +80,11 @@ def labelled_rows(
     if isinstance(codec, TagCodec):
         items = filled(codec.read(data, names.reading, labels=True), data)
         spans = spans_of if codec.decoder.finds_entities else _units
-        labels = [it.spans or spans(it.labels, it.offsets) for it in items]
+        labels = [item.spans or spans(item.labels, item.offsets) for item in items]
         # A tag that the model has stands in for those that it may lack.
         items = [
-            replace(it, labels=codec.settings.labels[:1] * len(it.units), spans=None)
-            for it in items
+            replace(item, labels=codec.settings.labels[:1] * len(item.units), spans=None)
+            for item in items
         ]
     elif isinstance(codec, TextCodec) and codec.task == "classify":
         rows, several = (
@@ -86,11 +92,13 @@ def labelled_rows(
             codec.metric == "micro_f1",
         )
         items = usable(rows, names.reading, data, several, classes=True)
-        labels = [[(0, 0, it) for it in row] for row in _written(codec.label_type, items, names)]
+        labels = [
+            [(0, 0, label) for label in row] for row in _written(codec.label_type, items, names)
+        ]
     else:
         items = codec.labelled(data, names.reading)
         return items, [_option(item, item.label) for item in items if codec.task == "choose"]
-    wanted = [names.wanted(row, it.record.where) for row, it in zip(labels, items, strict=True)]
+    wanted = [names.wanted(row, item.record.where) for row, item in zip(labels, items, strict=True)]
     names.refuse_unmatched()
     return items, wanted
 
@@ -117,12 +125,14 @@ def require_known_names(codec: TextCodec, texts: list[Text], reading: Reading) -
 def answered(item: Any, result: dict[str, Any], names: Names) -> Marks:
     """`result` is what `predict` gives for the item."""
     if "entities" in result:
-        return names.marks((it["start"], it["end"], it["label"]) for it in result["entities"])
+        return names.marks(
+            (entity["start"], entity["end"], entity["label"]) for entity in result["entities"]
+        )
     if "tokens" in result:
         return names.marks(_units(result["labels"], item.offsets))
     if isinstance(result.get("label"), int):
         return _option(item, result["label"])
-    return names.marks((0, 0, it) for it in result.get("labels", [result.get("label")]))
+    return names.marks((0, 0, label) for label in result.get("labels", [result.get("label")]))
 
 
 def _classes(settings: dict[str, Any]) -> list[str]:
@@ -137,7 +147,7 @@ def _written(label_type: LabelType, texts: list[Text], names: Names) -> list[lis
     plain = replace(names.reading, rename=None, none_label=None)
     label_type.parse(texts if any(map(is_unfilled, texts)) else [], plain)
     if not isinstance(label_type, MultiLabel):
-        return [[it.label] for it in texts]
+        return [[text.label] for text in texts]
     reading = replace(plain, label_separator=plain.label_separator or label_type.separator)
     return label_sets(texts, reading, list(names.met))
 

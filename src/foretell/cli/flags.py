@@ -25,15 +25,22 @@ def flags(*kinds: type[group.Group]) -> Callable[[_Command], _Command]:
 
     def decorate(command: Any) -> Any:
         *own, _ = (signature := inspect.signature(command)).parameters.values()
-        options = {name: it for kind in kinds for name, it in kind.options.items()}
+        options = {name: option for kind in kinds for name, option in kind.options.items()}
         options.pop("progress", None)  # a command always shows it
         # The common flags stand first, with the command's own.
-        headings = dict.fromkeys(it.metadata["heading"] for it in options.values())
-        panels = {it: Parameter(group=Group(it, sort_key=at)) for at, it in enumerate(headings)}
+        headings = dict.fromkeys(option.metadata["heading"] for option in options.values())
+        panels = {
+            heading: Parameter(group=Group(heading, sort_key=index))
+            for index, heading in enumerate(headings)
+        }
         panels[group.COMMON] = Parameter()
-        added = [_parameter(it, panels[it.metadata["heading"]]) for it in options.values()]
+        added = [
+            _parameter(option, panels[option.metadata["heading"]]) for option in options.values()
+        ]
         command.__signature__ = signature.replace(parameters=[*own, *added])
-        command.__annotations__ = {it.name: it.annotation for it in (*own, *added)}
+        command.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in (*own, *added)
+        }
         return command
 
     return decorate

@@ -26,7 +26,7 @@ def generate(model: ModelName, prompt: str = "", /, *, json: Json = False, **opt
     if not json:
         _print_as_drawn(loaded.stream(prompt, **options), "" if options.get("reply") else prompt)
     elif isinstance(texts := loaded.generate(prompt, **options), list):
-        print_json([{"text": it, "cut": it.cut} for it in texts])
+        print_json([{"text": text, "cut": text.cut} for text in texts])
     else:
         print_json({"text": texts, "cut": texts.cut})
 

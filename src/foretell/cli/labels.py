@@ -37,10 +37,10 @@ def review(data: list[Path], /, *, json: Json = False, **options: Any) -> None:
         print_json(rows)
         return
     # A row that ties with a copy of its text is in doubt even if the probe takes its side.
-    doubtful = [it for it in rows if it["suggested"] != it["label"] or it["score"] == 1]
+    doubtful = [row for row in rows if row["suggested"] != row["label"] or row["score"] == 1]
     table = [
-        [str(it["row"]), it["score"], *_names(it["label"], it["suggested"]), _opening(it)]
-        for it in doubtful[:_ROWS_PRINTED]
+        [str(row["row"]), row["score"], *_names(row["label"], row["suggested"]), _opening(row)]
+        for row in doubtful[:_ROWS_PRINTED]
     ]
     if not table:
         print("No label looks wrong.")
@@ -65,7 +65,7 @@ def suggest(model: str, unlabelled: Path, /, *, json: Json = False, **options: A
     if json:
         print_json(rows)
     elif "out" not in options:
-        print_table([["row", "text"], *([str(it["row"]), _opening(it)] for it in rows)])
+        print_table([["row", "text"], *([str(row["row"]), _opening(row)] for row in rows)])
 
 
 def _names(*labels: Any) -> list[str]:
@@ -74,8 +74,10 @@ def _names(*labels: Any) -> list[str]:
     def named(label: Any, other: Any) -> str:
         if isinstance(label, str):
             return label
-        own = (it for it in label if isinstance(it, str) or it not in other)
-        names = (it if isinstance(it, str) else f"{it['text']} ({it['label']})" for it in own)
+        own = (part for part in label if isinstance(part, str) or part not in other)
+        names = (
+            part if isinstance(part, str) else f"{part['text']} ({part['label']})" for part in own
+        )
         return ", ".join(names) or "none"
 
     return list(map(named, labels, labels[::-1]))

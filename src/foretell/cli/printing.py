@@ -15,13 +15,13 @@ from rich.cells import cell_len, set_cell_size
 from foretell.progress import key_in_words, printable, shared_folder
 
 Result = Mapping[str, Any]
-Rows = Iterable[Iterable[Any]]
+Cells = Iterable[Iterable[Any]]
 
 _WIDTH = 100  # of a training summary, and of any output that goes to no terminal
 _WORDS_PRINTED = 8
 _ENTITY = "[{text}]({label}) {start}:{end}"
 _UNSURE = "(unsure)"
-_UNREAD = {"shortened": "\t(shortened)", "unknown": "\t(no word is known to the model)"}
+_NOTES = {"shortened": "\t(shortened)", "unknown": "\t(no word is known to the model)"}
 
 
 def print_json(value: Any) -> None:
@@ -62,21 +62,25 @@ def print_comparison(result: Result, *, as_json: bool) -> None:
 def print_predictions(predictions: Iterable[Result], *, as_json: bool, spans: bool = False) -> None:
     """Print each as it comes. Whoever trained on `spans` gets them back."""
     index = -1
-    for index, it in enumerate(predictions):
+    for index, result in enumerate(predictions):
         if as_json:
-            print("," if index else "[", json.dumps(_finite(it)))
+            print("," if index else "[", json.dumps(_finite(result)))
             continue
-        print(_answer(it, spans), *(note for key, note in _UNREAD.items() if it.get(key)), sep="")
-        if words := sorted(it.get("words", ()), key=lambda word: -abs(word["effect"])):
+        print(
+            _answer(result, spans),
+            *(note for key, note in _NOTES.items() if result.get(key)),
+            sep="",
+        )
+        if words := sorted(result.get("words", ()), key=lambda word: -abs(word["effect"])):
             strongest = (
-                f"{it['effect']:+.3f} {_cell(it['text'])}" for it in words[:_WORDS_PRINTED]
+                f"{word['effect']:+.3f} {_cell(word['text'])}" for word in words[:_WORDS_PRINTED]
             )
             print("   ", "  ".join(strongest))
     if as_json:
         print("[]" if index < 0 else "]")
 
 
-def print_table(rows: Rows) -> None:
+def print_table(rows: Cells) -> None:
     print(_table(rows))
 
 
@@ -95,32 +99,32 @@ def _print(template: str, result: Result, as_json: bool, **values: str) -> None:
         keep_trailing_newline=True,
     )
     filters = _cell, _cut, _figures, _fits, _heading, _table, _tables, _wrapped
-    templates.filters |= {it.__name__.lstrip("_"): it for it in filters}
+    templates.filters |= {function.__name__.lstrip("_"): function for function in filters}
     templates.filters["shared_folder"] = shared_folder
     print(templates.get_template(template).render(values, result=result), end="")
 
 
-def _answer(it: Result, spans: bool) -> str:
-    if spans and "entities" in it:
-        return "\t".join(_cell(_ENTITY.format_map(entity)) for entity in it["entities"])
-    if "entities" in it:
-        return _with_entities(it["tokens"], it["labels"], it["entities"])
-    if "labels" in it:
-        labels = [_UNSURE if label is None else _cell(label) for label in it["labels"] or ()]
-        if any(token[1:] for token in it.get("tokens", ())):  # words, and not characters
-            labels = list(map("{}/{}".format, map(_cell, it["tokens"]), labels))
-        return (" " if "tokens" in it else ", ").join(labels)
-    if "value" in it:
-        return "" if it["value"] is None else f"{it['value']:.6g}"
-    shares = it["probabilities"]
-    shares = shares.values() if isinstance(shares, dict) else shares
-    label = _UNSURE if it["label"] is None else _cell(str(it["label"]))
-    if not shares:
+def _answer(result: Result, spans: bool) -> str:
+    if spans and "entities" in result:
+        return "\t".join(_cell(_ENTITY.format_map(entity)) for entity in result["entities"])
+    if "entities" in result:
+        return _with_entities(result["tokens"], result["labels"], result["entities"])
+    if "labels" in result:
+        labels = [_UNSURE if label is None else _cell(label) for label in result["labels"] or ()]
+        if any(token[1:] for token in result.get("tokens", ())):  # words, and not characters
+            labels = list(map("{}/{}".format, map(_cell, result["tokens"]), labels))
+        return (" " if "tokens" in result else ", ").join(labels)
+    if "value" in result:
+        return "" if result["value"] is None else f"{result['value']:.6g}"
+    probabilities = result["probabilities"]
+    probabilities = probabilities.values() if isinstance(probabilities, dict) else probabilities
+    label = _UNSURE if result["label"] is None else _cell(str(result["label"]))
+    if not probabilities:
         return ""
-    line = f"{label}\t{max(shares):.4f}"
+    line = f"{label}\t{max(probabilities):.4f}"
     # The score can be low where the probability is high, which would look like an error.
-    score = it.get("score", max(shares))
-    if it["label"] is None and not math.isclose(score, max(shares), abs_tol=1e-4):
+    score = result.get("score", max(probabilities))
+    if result["label"] is None and not math.isclose(score, max(probabilities), abs_tol=1e-4):
         line += f"\t(its score, {score:.4f}, is below the threshold)"
     return line
 
@@ -129,7 +133,7 @@ def _with_entities(tokens: list[str], tags: list[str | None], entities: list[Res
     """Write "the [red bird](pet) sat". An entity is sought only among the tagged tokens."""
     gap = " " if any(token[1:] for token in tokens) else ""
     pairs = zip(tokens, tags, strict=True)
-    tagged = gap.join("\0" * len(it) if tag in ("O", "o") else it for it, tag in pairs)
+    tagged = gap.join("\0" * len(token) if tag in ("O", "o") else token for token, tag in pairs)
     line, marked, done = gap.join(tokens), "", 0
     for entity in entities:
         letters = r"\s*".join(map(re.escape, "".join(entity["text"].split())))
@@ -141,17 +145,18 @@ def _with_entities(tokens: list[str], tags: list[str | None], entities: list[Res
 
 def _figures(result: Result) -> dict[str, str]:
     """Return each single value as text, with its interval if it has one."""
-    figures = {}
-    for name, it in result.items():
+    metrics = {}
+    for name, value in result.items():
         if not (
-            isinstance(it, dict | list) or name.endswith(("_interval", "learned_rows", "group_by"))
+            isinstance(value, dict | list)
+            or name.endswith(("_interval", "learned_rows", "group_by"))
         ):
             ends = " to ".join(_cell(float(end)) for end in result.get(f"{name}_interval") or ())
-            figures[name] = _cell(it) + f" (95%: {ends})" * bool(ends)
-    return figures
+            metrics[name] = _cell(value) + f" (95%: {ends})" * bool(ends)
+    return metrics
 
 
-def _table(rows: Rows) -> str:
+def _table(rows: Cells) -> str:
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
@@ -160,9 +165,9 @@ def _table(rows: Rows) -> str:
 def _tables(rows: list[list[Any]]) -> Iterator[str]:
     """The columns that do not fit go in further tables, each with the first column again."""
     while rows[0][1:]:
-        stop = 2 + sum(_fits(_table(it[: n + 1] for it in rows)) for n in range(2, len(rows[0])))
-        yield _table(it[:stop] for it in rows)
-        rows = [[it[0], *it[stop:]] for it in rows]
+        stop = 2 + sum(_fits(_table(row[: n + 1] for row in rows)) for n in range(2, len(rows[0])))
+        yield _table(row[:stop] for row in rows)
+        rows = [[row[0], *row[stop:]] for row in rows]
 
 
 def _fits(table: str) -> bool:
@@ -196,7 +201,7 @@ def _cell(value: Any) -> str:
 def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(value, Mapping):
-        return {name: _finite(each) for name, each in value.items()}
+        return {name: _finite(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_finite(each) for each in value]
+        return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -10,7 +10,7 @@ from foretell.export.tagger_card import tagger_usage
 from foretell.metrics.scores import Metrics
 from foretell.tasks.spec import Export
 
-_FIGURES = """agreement entity_f1 accuracy micro_f1 macro_f1 exact_match pearson spearman mae rmse
+_METRICS = """agreement entity_f1 accuracy micro_f1 macro_f1 exact_match pearson spearman mae rmse
 perplexity bits_per_byte""".split()
 _LEARNED = None, "char", "bpe"  # any other tokenizer is a published model's
 _PIPELINES = {
@@ -35,7 +35,7 @@ def model_card(checkpoint: Checkpoint, model: Export) -> str:
     return "\n".join(lines)
 
 
-def _figure(valid: Metrics, name: str) -> str:
+def _metric_line(valid: Metrics, name: str) -> str:
     ends = valid.get(f"{name}_interval")
     interval = "95%: {:.3f} to {:.3f}".format(*ends) if ends else "no interval is known"
     return f"- {name.replace('_', ' ')} {valid[name]:.3f} ({interval})"
@@ -53,8 +53,8 @@ def opening(checkpoint: Checkpoint, model: Export, library: str) -> str:
     lines += ["---", "", "# A model exported from Foretell", ""]
     if source := summary.get("validation"):
         lines += [textwrap.fill(source, 100), ""]
-    if figures := [_figure(valid, name) for name in _FIGURES if valid.get(name) is not None]:
-        lines += [*figures, "", "These were measured before the export and any quantisation.", ""]
+    if metrics := [_metric_line(valid, name) for name in _METRICS if valid.get(name) is not None]:
+        lines += [*metrics, "", "These were measured before the export and any quantisation.", ""]
     if base == "scratch" and checkpoint.origin.flags.get("--tokenizer") in _LEARNED:
         lines += ["Its vocabulary was learned from its training text.", ""]
     return "\n".join(lines)

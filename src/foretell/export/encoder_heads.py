@@ -19,8 +19,8 @@ from foretell.nn.block import Block
 from foretell.nn.config import Config
 from foretell.tasks.spec import Export
 
-_LOUD = 2.0**24  # beside this much of the mean, a token's own state is lost in rounding
-_QUIET = 2.0**-14  # of a normalised state, where tanh changes nothing
+_MEAN_GAIN = 2.0**24  # beside this much of the mean, a token's own state is lost in rounding
+_TANH_SCALE = 2.0**-14  # of a normalised state, where tanh changes nothing
 
 
 def encoder_with_head(
@@ -39,16 +39,16 @@ def encoder_with_head(
         head = {f"{layers.dense}.weight": torch.eye(width), "head.norm.weight": torch.ones(width)}
         settings = {"classifier_pooling": backbone.pooling}
     elif model.head == "sequence":
-        block = _pooling_block(config, _LOUD * (backbone.pooling == "mean"))
-        weights |= {f"blocks.{config.layers}.{name}": it for name, it in block.items()}
+        block = _pooling_block(config, _MEAN_GAIN * (backbone.pooling == "mean"))
+        weights |= {f"blocks.{config.layers}.{name}": tensor for name, tensor in block.items()}
         config, settings = replace(config, layers=config.layers + 1), {POOLING_BLOCK: True}
         head = {
             f"{layers.dense}.weight": torch.eye(width),
             f"{layers.dense}.bias": torch.zeros(width),
         }
         if layers.activation == "tanh":
-            head[f"{layers.dense}.weight"] *= _QUIET
-            weight = weight / _QUIET
+            head[f"{layers.dense}.weight"] *= _TANH_SCALE
+            weight = weight / _TANH_SCALE
         else:  # no channel of a normalised state is below minus the root of W, so ReLU passes all
             head[f"{layers.dense}.bias"] += width**0.5
             weight = weight - weight.mean(dim=1, keepdim=True)  # which ignores such a shift

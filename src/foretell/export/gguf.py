@@ -108,7 +108,8 @@ def _weights(transformer: Transformer, family: Family) -> Weights:
     }
     if config.rope_factor != 1:  # what each frequency is divided by: its angle at position 1
         plain, scaled = (
-            rope_table(torch.ones(1), it).angle() for it in (replace(config, rope_factor=1), config)
+            rope_table(torch.ones(1), variant).angle()
+            for variant in (replace(config, rope_factor=1), config)
         )
         weights["rope_freqs.weight"] = (plain / scaled).flatten()
     return weights

@@ -29,7 +29,7 @@ def modelfile(tokenizer: Tokenizer) -> str:
         lines.append(f'TEMPLATE """{template}"""')
     else:
         notify("Ollama cannot follow this chat template. Add a TEMPLATE to the Modelfile.")
-    ends = (tokenizer.decode([it]) for it in (tokenizer.end, *tokenizer.other_ends))
+    ends = (tokenizer.decode([token]) for token in (tokenizer.end, *tokenizer.other_ends))
     lines += [f'PARAMETER stop "{end}"' for end in ends if re.fullmatch(r'[^\s"]+', end)]
     return "\n".join(lines) + "\n"
 

@@ -34,21 +34,25 @@ def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, size: int) -> None:
         stored["model"],
         (*_steps(stored["normalizer"]), *_steps(stored["pre_tokenizer"])),
     )
-    tokens, types = [f"[PAD{at}]" for at in range(size)], [TokenType.UNUSED] * size
-    for token, at in tokenizer.backend.get_vocab().items():
-        if at < size:
-            tokens[at], types[at] = token, TokenType.NORMAL
-    for at, added in tokenizer.backend.get_added_tokens_decoder().items():
-        if at < size:
-            types[at] = TokenType.CONTROL if added.special else TokenType.USER_DEFINED
+    tokens, types = [f"[PAD{index}]" for index in range(size)], [TokenType.UNUSED] * size
+    for token, index in tokenizer.backend.get_vocab().items():
+        if index < size:
+            tokens[index], types[index] = token, TokenType.NORMAL
+    for index, added in tokenizer.backend.get_added_tokens_decoder().items():
+        if index < size:
+            types[index] = TokenType.CONTROL if added.special else TokenType.USER_DEFINED
 
     is_bpe = model["type"] == "BPE" and not model["end_of_word_suffix"]
     if is_bpe and steps in _PRE_TOKENIZERS:
         _add_merges(writer, _PRE_TOKENIZERS[steps], [" ".join(pair) for pair in model["merges"]])
     elif is_bpe and model["unk_token"] == UNKNOWN:  # our characters: each is merged from its bytes
         spell = ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
-        spelled = {it: spell(it)[0][0] for it in tokens if len(it) == 1}
-        merges = {f"{it[:at]} {it[at]}" for it in spelled.values() for at in range(1, len(it))}
+        spelled = {token: spell(token)[0][0] for token in tokens if len(token) == 1}
+        merges = {
+            f"{text[:index]} {text[index]}"
+            for text in spelled.values()
+            for index in range(1, len(text))
+        }
         _add_merges(writer, "gpt-2", sorted(merges))
         tokens = [spelled.get(token, token) for token in tokens]
     elif is_bpe and model["byte_fallback"] and steps in _SENTENCEPIECE:
@@ -56,9 +60,13 @@ def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, size: int) -> None:
         ranks = {"".join(pair): rank for rank, pair in reversed([*enumerate(model["merges"])])}
         writer.add_tokenizer_model("llama")
         writer.add_add_space_prefix(_SENTENCEPIECE[steps])
-        writer.add_token_scores([-float(ranks.get(it, len(model["merges"]))) for it in tokens])
-        for at, token in enumerate(tokens):
-            types[at] = TokenType.BYTE if re.fullmatch("<0x[0-9A-F]{2}>", token) else types[at]
+        writer.add_token_scores(
+            [-float(ranks.get(token, len(model["merges"]))) for token in tokens]
+        )
+        for index, token in enumerate(tokens):
+            types[index] = (
+                TokenType.BYTE if re.fullmatch("<0x[0-9A-F]{2}>", token) else types[index]
+            )
     else:
         raise InputError(
             "This model's tokenizer splits text in a way that Foretell cannot describe to "
@@ -89,7 +97,7 @@ def _steps(part: Json | None) -> list[str]:
         case None | {"type": "NFC"}:  # most text is composed already
             return []
         case {"normalizers": parts} | {"pretokenizers": parts}:
-            return [step for each in parts for step in _steps(each)]
+            return [step for child in parts for step in _steps(child)]
         case {"type": "ByteLevel", "add_prefix_space": False, "use_regex": splits}:
             return ["words", "bytes"] if splits else ["bytes"]
         case {"type": "Digits", "individual_digits": True}:

@@ -41,11 +41,15 @@ class Group:
 
     def __init_subclass__(cls, heading: str = COMMON) -> None:
         """--help lists the class's own options under the `heading`."""
-        own = {name: it for name, it in vars(cls).items() if isinstance(it, Field) and it.metadata}
-        for it in own.values():
-            it.metadata = MappingProxyType({**it.metadata, "heading": heading})
+        own = {
+            name: value
+            for name, value in vars(cls).items()
+            if isinstance(value, Field) and value.metadata
+        }
+        for option in own.values():
+            option.metadata = MappingProxyType({**option.metadata, "heading": heading})
         bases = (base.options for base in cls.__bases__ if issubclass(base, Group))
-        cls.options = {name: it for each in (*bases, own) for name, it in each.items()}
+        cls.options = {name: option for each in (*bases, own) for name, option in each.items()}
         cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out its signature
         declared = fields(dataclass(init=False, repr=False, eq=False, kw_only=True)(cls))  # type: ignore[arg-type]
         cls._defaults = {each.name: each.default for each in declared}
@@ -63,15 +67,15 @@ class Group:
         self.__post_init__()
 
     def __post_init__(self) -> None:
-        for name, it in self.options.items():
-            if (value := getattr(self, name)) is it.default:
+        for name, option in self.options.items():
+            if (value := getattr(self, name)) is option.default:
                 continue
             if hasattr(value, "tolist"):
                 object.__setattr__(self, name, value := value.tolist())  # JSON has no NumPy
-            if value is not None and (choices := choices_of(it)):
-                checks.check_choice(flag_of(it), value, choices)
-            if bounds := it.metadata["bounds"]:
-                whole = it.type in (int, int | None)
+            if value is not None and (choices := choices_of(option)):
+                checks.check_choice(flag_of(option), value, choices)
+            if bounds := option.metadata["bounds"]:
+                whole = option.type in (int, int | None)
                 checks.check_number(name, value, whole=whole, **bounds)
                 checks.check_number(name, value if whole else None, below=2**63)
 
@@ -96,14 +100,14 @@ class Group:
         values = vars(self)
         return {
             name: value
-            for name, it in self.options.items()
+            for name, option in self.options.items()
             if (value := values[name]) is not None
-            and (it.default is None or value not in (it.default, []))
+            and (option.default is None or value not in (option.default, []))
         }
 
     def part(self, kind: type[_Part], *data: Source) -> _Part:
         """Return those of these options that `kind` has."""
-        shared = {name: it for name, it in self.given().items() if name in kind.options}
+        shared = {name: value for name, value in self.given().items() if name in kind.options}
         return kind(*data, **shared)
 
 
@@ -111,12 +115,12 @@ class Group:
 def _signature_of(kind: Any) -> Signature:
     parameters = [
         Parameter(
-            each.name,
-            Parameter.KEYWORD_ONLY if each.kw_only else Parameter.POSITIONAL_OR_KEYWORD,
-            default=Parameter.empty if each.default is MISSING else each.default,
-            annotation=each.type,
+            member.name,
+            Parameter.KEYWORD_ONLY if member.kw_only else Parameter.POSITIONAL_OR_KEYWORD,
+            default=Parameter.empty if member.default is MISSING else member.default,
+            annotation=member.type,
         )
-        for each in fields(kind)
+        for member in fields(kind)
     ]
     return Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
@@ -128,4 +132,4 @@ def flag_of(option: Field[Any]) -> str:
 def choices_of(option: Field[Any]) -> object:
     """Return the Literal in its type, if there is one."""
     kinds = option.type, *get_args(option.type)
-    return next((it for it in kinds if get_origin(it) is Literal), None)
+    return next((kind for kind in kinds if get_origin(kind) is Literal), None)

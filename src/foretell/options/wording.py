@@ -28,7 +28,9 @@ def in_python(kind: Any = Loading, *given: object) -> _GeneratorContextManager[N
 
 def _with_keywords(kind: type[Group], given: tuple[object, ...], message: str) -> str:
     options = {
-        flag_of(it): it for each in (AnyTrain, AnyPredict, kind) for it in each.options.values()
+        flag_of(option): option
+        for each in (AnyTrain, AnyPredict, kind)
+        for option in each.options.values()
     }
 
     def keyword(match: re.Match[str]) -> str:
@@ -43,6 +45,8 @@ def _with_keywords(kind: type[Group], given: tuple[object, ...], message: str) -
             return f"{name}={value[1:]}"
         return f'{name}="{value[1:]}"' if value[1:] in choices else f"`{name}`{value}"
 
-    paths = (os.path.normpath(it) for it in given if isinstance(it, str | os.PathLike))
-    kept = (re.escape(it) for it in paths if " --" in it and it in message)
+    paths = (
+        os.path.normpath(argument) for argument in given if isinstance(argument, str | os.PathLike)
+    )
+    kept = (re.escape(path) for path in paths if " --" in path and path in message)
     return re.sub("|".join([*kept, _FLAG]), keyword, message)

@@ -132,14 +132,19 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
     if first:
         spans = [model.backbone.tokenizer.encode_with_spans(text).spans for text in texts]
         texts = [
-            text[: it[:first, 1].max(initial=0)] for text, it in zip(texts, spans, strict=True)
+            text[: offsets[:first, 1].max(initial=0)]
+            for text, offsets in zip(texts, spans, strict=True)
         ]
     long = model.codec.settings.long
     trees, places, spans = model.codec.trace(texts)
-    own = [it for text, each in zip(texts, spans, strict=True) for it in token_texts(text, each)]
+    own = [
+        token for text, each in zip(texts, spans, strict=True) for token in token_texts(text, each)
+    ]
     if not own:
         raise InputError("The text is empty. Give a few words for the model to read.")
-    fitting = int(np.searchsorted(np.cumsum([it.size for it in trees]), MOST_TOKENS, side="right"))
+    fitting = int(
+        np.searchsorted(np.cumsum([tree.size for tree in trees]), MOST_TOKENS, side="right")
+    )
     if not fitting:
         raise InputError(
             f"The model reads {trees[0].size:,} tokens at once here, and attention is shown for at "
@@ -167,11 +172,16 @@ def _labels(model: TextModel, tree: Tree, places: Ids, own: list[str]) -> list[s
 
     def named(ids: Sequence[int], role: str) -> list[str]:
         is_text = not model.backbone.is_encoder  # a decoder has a line break, and a prompt
-        return [tokenizer.decode([it]) if is_text and it != tokenizer.end else role for it in ids]
+        return [
+            tokenizer.decode([token]) if is_text and token != tokenizer.end else role
+            for token in ids
+        ]
 
     end = named(template.end, END)
     between = iter([START] * len(template.start) + named(template.separator, SEPARATOR))
-    return [own[at] if at >= 0 else next(between) for at in places[: tree.size - len(end)]] + end
+    return [
+        own[index] if index >= 0 else next(between) for index in places[: tree.size - len(end)]
+    ] + end
 
 
 @torch.inference_mode()
@@ -179,17 +189,17 @@ def _attention(
     backbone: Backbone, trees: Sequence[Tree], tokens: list[str], notes: list[str], *, quiet: bool
 ) -> Attention:
     """No sequence sees another. The `notes` are also a warning, unless `quiet`."""
-    if unknown := sum(backbone.tokenizer.count_unknown(np.asarray(it.trunk)) for it in trees):
+    if unknown := sum(backbone.tokenizer.count_unknown(np.asarray(tree.trunk)) for tree in trees):
         notes = [*notes, f"{unknown:,} characters of the text are not in the model's vocabulary."]
     if notes and not quiet:
         warn(" ".join(notes))
-    transformer, size, at = backbone.transformer.eval(), sum(it.size for it in trees), 0
+    transformer, size, index = backbone.transformer.eval(), sum(tree.size for tree in trees), 0
     # A decoder is still a language model above its head, so those layers are shown too.
     depth = backbone.depth if backbone.is_encoder else len(transformer.blocks)
     weights = np.zeros((depth, transformer.config.heads, size, size), np.float32)
     for tree in trees:
         layers: list[torch.Tensor] = []  # N of [1, H, T, T]
-        batch, own = backbone.pack([tree]), slice(at, at := at + tree.size)
+        batch, own = backbone.pack([tree]), slice(index, index := index + tree.size)
         transformer.run(range(depth), transformer.embed(batch), batch, weights=layers)
         for layer, found in zip(weights, layers, strict=True):
             layer[:, own, own] = found[0].float().cpu().numpy()

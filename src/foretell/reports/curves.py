@@ -21,8 +21,8 @@ class Axis(NamedTuple):
     def covering(cls, values: Iterable[float], *, least_gap: float = 0) -> "Axis":
         """Span the values with a little to spare, and put about five ticks on round numbers."""
         low, *_, high = sorted([*values] * 2)
-        spare = (high - low) * 0.04 or abs(high) * 0.1 or 1
-        low, high = low - spare, high + spare
+        margin = (high - low) * 0.04 or abs(high) * 0.1 or 1
+        low, high = low - margin, high + margin
         rough = max((high - low) / 6, least_gap)
         power = 10 ** math.floor(math.log10(rough))
         gap = next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)
@@ -63,7 +63,9 @@ def _losses(log: list[Entry]) -> dict[str, Points]:
 
 
 def _points(log: list[Entry], name: str, *, valid: bool = False) -> Points:
-    values = ((it["step"], (it.get("valid", {}) if valid else it).get(name)) for it in log)
+    values = (
+        (entry["step"], (entry.get("valid", {}) if valid else entry).get(name)) for entry in log
+    )
     points = [(step, value) for step, value in values if value is not None and math.isfinite(value)]
     return points[: -1 : len(points) // _MOST_POINTS + 1] + points[-1:]
 

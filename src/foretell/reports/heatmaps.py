@@ -44,7 +44,9 @@ def draw(maps: Maps) -> Figure:
     rows = math.ceil(count / columns)
     side, dpi = _side(size, count, columns), 120 if count <= 36 else 90
     places, labels, font = _labels(maps.tokens, side)
-    widest = max(text_to_path.get_text_width_height_descent(it, font, False)[0] for it in labels)
+    widest = max(
+        text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels
+    )
     edge = widest / 72 + _MARGIN
 
     width, height = (edge + cells * (side + _GAP) for cells in (columns, rows))
@@ -56,11 +58,11 @@ def draw(maps: Maps) -> Figure:
 
     colours, scale = LinearSegmentedColormap.from_list("weight", COLOURS), PowerNorm(0.5, 0, 1)
     panels = itertools.product(enumerate(maps.layers), enumerate(maps.heads))
-    for index, ((at_layer, layer), (at_head, head)) in enumerate(panels):
+    for index, ((layer_index, layer), (head_index, head)) in enumerate(panels):
         row, column = divmod(index, columns)
         left, top = edge + column * (side + _GAP), _GAP + row * (side + _GAP)
         axes = figure.add_axes(box(left, top, side, side), xticks=[], yticks=[], frame_on=False)
-        cells = _shrunk(maps.weights[at_layer, at_head], int(side * dpi))
+        cells = _shrunk(maps.weights[layer_index, head_index], int(side * dpi))
         extent = -0.5, size - 0.5, size - 0.5, -0.5
         image = axes.imshow(cells, colours, scale, extent=extent, interpolation="none")
         axes.set_title(f"layer {layer}, head {head}", size=9, pad=4, y=1)
@@ -94,7 +96,10 @@ def _labels(tokens: list[str], side: float) -> tuple[range, list[str], FontPrope
     places = range(0, len(tokens), step)
     families, lacking = fonts_for("".join(tokens))
     labels = [visible(tokens[place], lacking) for place in places]
-    labels = [it if len(it) <= _LONGEST_LABEL else it[: _LONGEST_LABEL - 1] + "…" for it in labels]
+    labels = [
+        label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
+        for label in labels
+    ]
     if step > 1:
         labels = [f"{label}  {place}" for label, place in zip(labels, places, strict=True)]
     return places, labels, FontProperties(family=families, size=_POINTS)

@@ -60,7 +60,9 @@ def readable(value: object) -> str:
             more = f" and {len(value) - _LONGEST_LIST:,} more" if value[_LONGEST_LIST:] else ""
             return ", ".join(map(readable, value[:_LONGEST_LIST])) + more or "–"
         case dict():
-            given = (f"{name}: {readable(it)}" for name, it in value.items() if it is not None)
+            given = (
+                f"{name}: {readable(item)}" for name, item in value.items() if item is not None
+            )
             return readable(list(given))
         case str() if value.isspace():
             return visible(value)
@@ -73,8 +75,8 @@ def score(value: float) -> str:
     return f"{min(value, 0.999) if rounds_to_one else value:,.3f}" if math.isfinite(value) else "–"
 
 
-def percent(share: float) -> str:
-    return f"{min(share, 0.999) if share < 1 - 1e-9 else share:.1%}"  # only a perfect score is 100%
+def percent(fraction: float) -> str:
+    return f"{min(fraction, 0.999) if fraction < 1 - 1e-9 else fraction:.1%}"  # only a perfect score is 100%
 
 
 def heading(key: str) -> str:
@@ -89,4 +91,4 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _filters = heading, percent, printable, readable, score, shared_folder, viewer_data
-_templates.filters |= {it.__name__: it for it in _filters}
+_templates.filters |= {function.__name__: function for function in _filters}

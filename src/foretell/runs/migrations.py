@@ -34,7 +34,9 @@ def learned(stored: Mapping[str, Fingerprints], description: Description) -> Lea
         return Learned(**stored)
     task, origin = description["task"], description["origin"]
     # Format 3's fingerprints ignore punctuation. Formats 1 and 2 have none.
-    record = Learned(**{name: np.unique(without_punctuation(its)) for name, its in stored.items()})
+    record = Learned(
+        **{name: np.unique(without_punctuation(keys)) for name, keys in stored.items()}
+    )
     if not stored or not (len(record.own) or origin.decisions.copies_together):
         # Resuming recovers its own rows, but never those of a base.
         record = Learned.unknown(task) if origin.base else Learned().with_own([unrecorded(task)])
@@ -47,9 +49,11 @@ def named_state(
     tensors: Mapping[str, Tensor], changing: Sequence[str], optimised: Sequence[Sequence[str]]
 ) -> dict[str, Tensor]:
     """Format 1's resume state knew a weight by its place in these lists. Give each its name."""
-    names = {f"best.{at}": f"best.{name}" for at, name in enumerate(changing)}
+    names = {f"best.{index}": f"best.{name}" for index, name in enumerate(changing)}
     for which, weights in enumerate(optimised):
-        names |= {f"optimiser.{which}.{at}": f"optimiser.{it}" for at, it in enumerate(weights)}
+        names |= {
+            f"optimiser.{which}.{index}": f"optimiser.{name}" for index, name in enumerate(weights)
+        }
 
     def named(key: str) -> str:
         weight, _, moment = key.rpartition(".")
@@ -102,7 +106,7 @@ def _from_version_2(old: Json) -> Json:
     # Of a task with a head, only the language-model stage has a window.
     has_lm_stage = old["task"] != "lm" and any(plan.get("window") for plan in plans)
     stages = ["lm"] * has_lm_stage + ["main", "all rows"]
-    origin["plans"] = [plan | {"stage": it} for plan, it in zip(plans, stages, strict=False)]
+    origin["plans"] = [plan | {"stage": stage} for plan, stage in zip(plans, stages, strict=False)]
     origin["decisions"] = {
         "base_reason": choices.get("base_reason"),
         "probe": _probe_from_version_2(choices) if "by_folds" in choices else None,
@@ -117,13 +121,13 @@ def _from_version_2(old: Json) -> Json:
 
 
 def _probe_from_version_2(choices: Json) -> Json:
-    figures = choices.get("figures", {})
+    metrics = choices.get("figures", {})
     return {
         "by_folds": choices["by_folds"],
         "class_names": choices["class_names"],
-        "rows": None if choices["read_all"] else figures.get("examples", 0),
+        "rows": None if choices["read_all"] else metrics.get("examples", 0),
         "seconds": choices["probe_seconds"],
-        "figures": figures,
+        "figures": metrics,
         "sharpness": choices.get("sharpness", 0),
     }
 

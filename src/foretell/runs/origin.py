@@ -20,10 +20,14 @@ _MAY_CHANGE |= {"classes", "resume", "overwrite"}
 
 def given_flags(task: str, options: Training, reading: Reading) -> Json:
     """Return the flags that decide what is learned, as they are stored."""
-    given, usual = asdict(options) | asdict(reading), asdict(Training()) | asdict(Reading())
+    given, defaults = asdict(options) | asdict(reading), asdict(Training()) | asdict(Reading())
     given |= {"time": options.seconds, "base": options.base and os.path.normpath(options.base)}
-    given |= {it: references(given[it]) or usual[it] for it in given if it.endswith("_column")}
-    names = [name for name in given if given[name] != usual[name] and name not in _MAY_CHANGE]
+    given |= {
+        name: references(given[name]) or defaults[name]
+        for name in given
+        if name.endswith("_column")
+    }
+    names = [name for name in given if given[name] != defaults[name] and name not in _MAY_CHANGE]
     return as_stored({"the task": task} | {flag(name): given[name] for name in names})
 
 

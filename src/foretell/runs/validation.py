@@ -93,7 +93,7 @@ class Validation(NamedTuple):
 def _limits(metrics: Json, facts: Json) -> Iterator[str]:
     if total := metrics.get("sampled_from"):
         yield f"Those are a random sample of {total:,}, since --time allowed no more."
-    covered = [name for name, its in metrics.get("classes", {}).items() if its["support"]]
+    covered = [name for name, scores in metrics.get("classes", {}).items() if scores["support"]]
     missing = [name for name in facts.get("labels", ()) if name not in covered]
     if covered and missing and "temperature" in metrics:  # a tagger's classes are only its tags
         if len(covered) < len(missing):

@@ -79,11 +79,16 @@ def parse(body: bytes) -> Body:
         raise _refusal(error) from None
     for number, record in enumerate(asked.texts, 1):
         values = list(_nested(record))
-        if sum(len(it) for it in values if isinstance(it, str)) > MOST_CHARACTERS:
+        if sum(len(value) for value in values if isinstance(value, str)) > MOST_CHARACTERS:
             raise HTTPException(
                 413, f"Record {number} has more than {MOST_CHARACTERS:,} characters. Split it."
             )
-        if any(len(name) > _LONGEST_NAME for it in values if isinstance(it, dict) for name in it):
+        if any(
+            len(name) > _LONGEST_NAME
+            for value in values
+            if isinstance(value, dict)
+            for name in value
+        ):
             raise HTTPException(
                 422, f"Record {number} has a name of over {_LONGEST_NAME} characters. Shorten it."
             )
