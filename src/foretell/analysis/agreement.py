@@ -56,7 +56,7 @@ class Found(NamedTuple):
 
 
 def texts_needed(target: float) -> int:
-    """So many can show the agreement, if every one of them agrees."""
+    """Return the fewest texts that can show this agreement, if every one of them agrees."""
     return math.ceil(math.log(RISK, target))
 
 
@@ -68,7 +68,7 @@ def quickest(students: Sequence[Student], sample: Sample, target: float) -> Foun
 
 
 def is_enough(student: Student, sample: Sample, target: float) -> bool:
-    """Whether it will likely do alone. The texts that test have no part in this."""
+    """Whether the student will likely reach the target alone. No test text is used."""
     chain = _Chain((student,), 0.0, sample)
     return not chain.at(_likely_step(chain, target)).has_teacher
 
@@ -150,7 +150,8 @@ def _tests(chain: _Chain, held_out: Flags) -> Iterator[tuple[Values, int]]:
     # Students are wrong more often on longer texts, which short ones would hide. So the longer
     # half must do as well as all must, and the agreement survives some drift in length.
     is_long = held_out & (chain.sample.lengths > np.median(chain.sample.lengths[held_out]))
-    if (long_texts := len(np.unique(chain.sample.keys[is_long]))) >= _MIN_LONG_TEXTS:
+    long_texts = len(np.unique(chain.sample.keys[is_long]))
+    if long_texts >= _MIN_LONG_TEXTS:
         yield np.floor(chain.wrong(is_long * rows / copies) * texts / long_texts + 1e-6), texts
     # Rows that a stage has learned cannot support a promise, but they can break it.
     yield np.rint(chain.wrong(rows.astype(np.float64))), int(rows.sum())

@@ -29,13 +29,11 @@ class Names:
         stored = list(map(_classes, settings))
         alike = any(len(set(map(class_key, classes))) < len(classes) for classes in stored)
         self.reading, self._key = reading, str if alike or reading.label_kind else class_key
-        self._by_key: dict[str, Any] = {
-            self._key(name): None for name in [reading.none_label] if name
-        }
+        self._by_key: dict[str, Any] = {}
+        if reading.none_label:
+            self._by_key[self._key(reading.none_label)] = None
         self.met: dict[str, Any] = {}  # by the name as it was written
-        self.classes = [
-            set(map(self._name, classes)) - {None} if classes else None for classes in stored
-        ]
+        self.classes = [set(map(self._name, own)) - {None} if own else None for own in stored]
 
     def _name(self, name: str) -> Any:
         if name not in self.met:
@@ -44,13 +42,16 @@ class Names:
         return self.met[name]
 
     def marks(self, found: Iterable[tuple[int, int, str | None]]) -> Marks:
-        named = (
-            (start, end, self._name(label)) for start, end, label in found if label is not None
-        )
-        return {mark for mark in named if mark[2] is not None}
+        marks = set()
+        for start, end, label in found:
+            name = None if label is None else self._name(label)
+            if name is not None:
+                marks.add((start, end, name))
+        return marks
 
     def wanted(self, found: Sequence[Entity], where: str) -> Marks:
-        for label in [renamed(self.reading, label) for *_, label in found if label not in self.met]:
+        new = [label for *_, label in found if label not in self.met]
+        for label in [renamed(self.reading, written) for written in new]:
             if self._key(label) not in self._by_key and None not in self.classes:
                 raise InputError(
                     f"{where} has the label {label[:80]!r}, which none of the models knows; they "
@@ -87,14 +88,11 @@ def labelled_rows(
             for item in items
         ]
     elif isinstance(codec, TextCodec) and codec.task == "classify":
-        rows, several = (
-            list(codec.read(data, names.reading, labels=True)),
-            codec.metric == "micro_f1",
-        )
+        rows = list(codec.read(data, names.reading, labels=True))
+        several = codec.metric == "micro_f1"
         items = usable(rows, names.reading, data, several, classes=True)
-        labels = [
-            [(0, 0, label) for label in row] for row in _written(codec.label_type, items, names)
-        ]
+        written = _written(codec.label_type, items, names)
+        labels = [[(0, 0, label) for label in row] for row in written]
     else:
         items = codec.labelled(data, names.reading)
         return items, [_option(item, item.label) for item in items if codec.task == "choose"]

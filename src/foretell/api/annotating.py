@@ -57,7 +57,7 @@ def label(unlabelled: Source, options: Label) -> None:
             if rows:
                 notify(f"{path} has {len(rows):,} rows.")
         commands, notes = next_steps(store, base)
-        notify("\n".join([*notes, *["Next:"] * bool(commands), *commands]))
+        notify("\n".join([*notes, "Next:", *commands] if commands else notes))
 
 
 @contextmanager
@@ -88,7 +88,8 @@ def started(unlabelled: Source, store: Store, options: Label) -> Iterator[Sessio
         # bf16 reads sooner but takes more memory, of which a tagger's base leaves none to spare.
         precision: Precision = "fp32" if task == "tag" else "auto"
         model = Model(str(base), device=options.device, precision=precision)
-        (encoder := Encoder(model._checkpoint.backbone, task)).shrink()
+        encoder = Encoder(model._checkpoint.backbone, task)
+        encoder.shrink()
         learner = Learner(inbox, encoder, task, descriptions)
         store.save(labels)
         with learner.running(labels):

@@ -24,7 +24,7 @@ def distill(run: str, /, *data: Path, unlabelled: Path, json: Json = False, **op
     kind = "cascade" if "agreement" in options else options.get("size", "small")
     name = f"{Path(run).resolve().name}-{kind}"
     options.setdefault("out", Path("runs", name))
-    labelled = list(data) if data[1:] else next(iter(data), None)
+    labelled = list(data) if len(data) > 1 else next(iter(data), None)
     model = foretell.distill(run, labelled, unlabelled=unlabelled, **options)
     if os.environ.get("RANK", "0") == "0":
         print_training(model.summary or {}, model.task, options["out"], as_json=json)

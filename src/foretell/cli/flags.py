@@ -24,23 +24,22 @@ def flags(*kinds: type[group.Group]) -> Callable[[_Command], _Command]:
     """The command's `**options` become these flags. It gets only those that were given."""
 
     def decorate(command: Any) -> Any:
-        *own, _ = (signature := inspect.signature(command)).parameters.values()
+        signature = inspect.signature(command)
+        *own, _ = signature.parameters.values()
         options = {name: option for kind in kinds for name, option in kind.options.items()}
         options.pop("progress", None)  # a command always shows it
         # The common flags stand first, with the command's own.
         headings = dict.fromkeys(option.metadata["heading"] for option in options.values())
-        panels = {
-            heading: Parameter(group=Group(heading, sort_key=index))
-            for index, heading in enumerate(headings)
-        }
+        panels = {}
+        for place, heading in enumerate(headings):
+            panels[heading] = Parameter(group=Group(heading, sort_key=place))
         panels[group.COMMON] = Parameter()
         added = [
             _parameter(option, panels[option.metadata["heading"]]) for option in options.values()
         ]
-        command.__signature__ = signature.replace(parameters=[*own, *added])
-        command.__annotations__ = {
-            parameter.name: parameter.annotation for parameter in (*own, *added)
-        }
+        parameters = [*own, *added]
+        command.__signature__ = signature.replace(parameters=parameters)
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
 
     return decorate

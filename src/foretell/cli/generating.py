@@ -54,7 +54,7 @@ def _print_as_drawn(pieces: Iterator[str], prompt: str = "") -> None:
     lead = prompt
     for piece in pieces:
         is_last = isinstance(piece, foretell.Generated)
-        print_text(lead + piece, end="\n" * is_last)
+        print_text(lead + piece, end="\n" if is_last else "")
         lead = prompt if is_last else ""
 
 

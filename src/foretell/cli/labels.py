@@ -74,10 +74,12 @@ def _names(*labels: Any) -> list[str]:
     def named(label: Any, other: Any) -> str:
         if isinstance(label, str):
             return label
-        own = (part for part in label if isinstance(part, str) or part not in other)
-        names = (
-            part if isinstance(part, str) else f"{part['text']} ({part['label']})" for part in own
-        )
+        names = []
+        for part in label:
+            if isinstance(part, str):
+                names.append(part)
+            elif part not in other:
+                names.append(f"{part['text']} ({part['label']})")
         return ", ".join(names) or "none"
 
     return list(map(named, labels, labels[::-1]))
@@ -85,4 +87,4 @@ def _names(*labels: Any) -> list[str]:
 
 def _opening(row: dict[str, str]) -> str:
     text = row["text"]
-    return text[:_CHARACTERS_PRINTED] + "..." * (len(text) > _CHARACTERS_PRINTED)
+    return text if len(text) <= _CHARACTERS_PRINTED else text[:_CHARACTERS_PRINTED] + "..."

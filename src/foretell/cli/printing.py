@@ -66,11 +66,8 @@ def print_predictions(predictions: Iterable[Result], *, as_json: bool, spans: bo
         if as_json:
             print("," if index else "[", json.dumps(_finite(result)))
             continue
-        print(
-            _answer(result, spans),
-            *(note for key, note in _NOTES.items() if result.get(key)),
-            sep="",
-        )
+        notes = "".join(note for key, note in _NOTES.items() if result.get(key))
+        print(_answer(result, spans) + notes)
         if words := sorted(result.get("words", ()), key=lambda word: -abs(word["effect"])):
             strongest = (
                 f"{word['effect']:+.3f} {_cell(word['text'])}" for word in words[:_WORDS_PRINTED]
@@ -111,7 +108,7 @@ def _answer(result: Result, spans: bool) -> str:
         return _with_entities(result["tokens"], result["labels"], result["entities"])
     if "labels" in result:
         labels = [_UNSURE if label is None else _cell(label) for label in result["labels"] or ()]
-        if any(token[1:] for token in result.get("tokens", ())):  # words, and not characters
+        if any(len(token) > 1 for token in result.get("tokens", ())):  # words, and not characters
             labels = list(map("{}/{}".format, map(_cell, result["tokens"]), labels))
         return (" " if "tokens" in result else ", ").join(labels)
     if "value" in result:
@@ -131,7 +128,7 @@ def _answer(result: Result, spans: bool) -> str:
 
 def _with_entities(tokens: list[str], tags: list[str | None], entities: list[Result]) -> str:
     """Write "the [red bird](pet) sat". An entity is sought only among the tagged tokens."""
-    gap = " " if any(token[1:] for token in tokens) else ""
+    gap = " " if any(len(token) > 1 for token in tokens) else ""
     pairs = zip(tokens, tags, strict=True)
     tagged = gap.join("\0" * len(token) if tag in ("O", "o") else token for token, tag in pairs)
     line, marked, done = gap.join(tokens), "", 0
@@ -147,12 +144,14 @@ def _figures(result: Result) -> dict[str, str]:
     """Return each single value as text, with its interval if it has one."""
     metrics = {}
     for name, value in result.items():
-        if not (
-            isinstance(value, dict | list)
-            or name.endswith(("_interval", "learned_rows", "group_by"))
-        ):
-            ends = " to ".join(_cell(float(end)) for end in result.get(f"{name}_interval") or ())
-            metrics[name] = _cell(value) + f" (95%: {ends})" * bool(ends)
+        if isinstance(value, dict | list):
+            continue
+        if name.endswith(("_interval", "learned_rows", "group_by")):
+            continue
+        metrics[name] = _cell(value)
+        if interval := result.get(f"{name}_interval"):
+            low, high = (_cell(float(end)) for end in interval)
+            metrics[name] += f" (95%: {low} to {high})"
     return metrics
 
 
@@ -164,8 +163,9 @@ def _table(rows: Cells) -> str:
 
 def _tables(rows: list[list[Any]]) -> Iterator[str]:
     """The columns that do not fit go in further tables, each with the first column again."""
-    while rows[0][1:]:
-        stop = 2 + sum(_fits(_table(row[: n + 1] for row in rows)) for n in range(2, len(rows[0])))
+    while len(rows[0]) > 1:
+        widths = range(3, len(rows[0]) + 1)
+        stop = 2 + sum(_fits(_table(row[:width] for row in rows)) for width in widths)
         yield _table(row[:stop] for row in rows)
         rows = [[row[0], *row[stop:]] for row in rows]
 

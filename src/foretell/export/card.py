@@ -1,4 +1,4 @@
-"""The model card of an exported folder. It holds figures and settings, and no training text."""
+"""The model card of an exported folder. It holds metrics and settings, and no training text."""
 
 import re
 import textwrap
@@ -42,18 +42,18 @@ def _metric_line(valid: Metrics, name: str) -> str:
 
 
 def opening(checkpoint: Checkpoint, model: Export, library: str) -> str:
-    """Return what the card says in any format: its metadata, its title and its figures."""
+    """Return what the card says in any format: its metadata, its title and its metrics."""
     summary, pipeline = checkpoint.summary or {}, _PIPELINES[model.head]
     base, valid = summary.get("settings", {}).get("base", ""), summary.get("valid", {})
     lines = ["---", f"library_name: {library}", f"pipeline_tag: {pipeline}"]
-    if re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", base) and try_to_load_from_cache(
-        base, "config.json"
-    ):
+    is_hub_name = re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", base)
+    if is_hub_name and try_to_load_from_cache(base, "config.json"):
         lines.append(f"base_model: {base}")  # it came from the hub, so it is no local path
     lines += ["---", "", "# A model exported from Foretell", ""]
     if source := summary.get("validation"):
         lines += [textwrap.fill(source, 100), ""]
-    if metrics := [_metric_line(valid, name) for name in _METRICS if valid.get(name) is not None]:
+    metrics = [_metric_line(valid, name) for name in _METRICS if valid.get(name) is not None]
+    if metrics:
         lines += [*metrics, "", "These were measured before the export and any quantisation.", ""]
     if base == "scratch" and checkpoint.origin.flags.get("--tokenizer") in _LEARNED:
         lines += ["Its vocabulary was learned from its training text.", ""]

@@ -20,7 +20,7 @@ from foretell.nn.config import Config
 from foretell.tasks.spec import Export
 
 _MEAN_GAIN = 2.0**24  # beside this much of the mean, a token's own state is lost in rounding
-_TANH_SCALE = 2.0**-14  # of a normalised state, where tanh changes nothing
+_TANH_SCALE = 2.0**-14  # keeps a normalised state in tanh's linear range
 
 
 def encoder_with_head(
@@ -39,8 +39,9 @@ def encoder_with_head(
         head = {f"{layers.dense}.weight": torch.eye(width), "head.norm.weight": torch.ones(width)}
         settings = {"classifier_pooling": backbone.pooling}
     elif model.head == "sequence":
-        block = _pooling_block(config, _MEAN_GAIN * (backbone.pooling == "mean"))
-        weights |= {f"blocks.{config.layers}.{name}": tensor for name, tensor in block.items()}
+        block = _pooling_block(config, _MEAN_GAIN if backbone.pooling == "mean" else 0.0)
+        for name, tensor in block.items():
+            weights[f"blocks.{config.layers}.{name}"] = tensor
         config, settings = replace(config, layers=config.layers + 1), {POOLING_BLOCK: True}
         head = {
             f"{layers.dense}.weight": torch.eye(width),
@@ -61,7 +62,7 @@ def _pooling_block(config: Config, gain: float) -> Weights:
     """With no queries, attention is uniform. The block's norms then leave the normalised mean."""
     weights = Block(config, config.layers).state_dict()
     for name, tensor in weights.items():
-        tensor.fill_(name.endswith("norm.weight"))
+        tensor.fill_(1 if name.endswith("norm.weight") else 0)
     weights["attention.input.weight"][-config.width :] = torch.eye(config.width)  # the values
     weights["attention.output.weight"] = gain * torch.eye(config.width)
     return weights

@@ -107,10 +107,8 @@ def _weights(transformer: Transformer, family: Family) -> Weights:
         for name, tensor in family.weights_for(transformer.state_dict(), layout).items()
     }
     if config.rope_factor != 1:  # what each frequency is divided by: its angle at position 1
-        plain, scaled = (
-            rope_table(torch.ones(1), variant).angle()
-            for variant in (replace(config, rope_factor=1), config)
-        )
+        plain = rope_table(torch.ones(1), replace(config, rope_factor=1)).angle()
+        scaled = rope_table(torch.ones(1), config).angle()
         weights["rope_freqs.weight"] = (plain / scaled).flatten()
     return weights
 

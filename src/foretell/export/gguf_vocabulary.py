@@ -30,10 +30,8 @@ _NO_MERGE = "ÿ ÿ"  # llama.cpp wants at least one, and UTF-8 never has this by
 def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, size: int) -> None:
     """Describe the tokenizer, with as many tokens as the model has embeddings."""
     stored = json.loads(tokenizer.backend.to_str())
-    model, steps = (
-        stored["model"],
-        (*_steps(stored["normalizer"]), *_steps(stored["pre_tokenizer"])),
-    )
+    model = stored["model"]
+    steps = *_steps(stored["normalizer"]), *_steps(stored["pre_tokenizer"])
     tokens, types = [f"[PAD{index}]" for index in range(size)], [TokenType.UNUSED] * size
     for token, index in tokenizer.backend.get_vocab().items():
         if index < size:
@@ -48,11 +46,9 @@ def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, size: int) -> None:
     elif is_bpe and model["unk_token"] == UNKNOWN:  # our characters: each is merged from its bytes
         spell = ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
         spelled = {token: spell(token)[0][0] for token in tokens if len(token) == 1}
-        merges = {
-            f"{text[:index]} {text[index]}"
-            for text in spelled.values()
-            for index in range(1, len(text))
-        }
+        merges: set[str] = set()
+        for text in spelled.values():
+            merges.update(f"{text[:cut]} {text[cut]}" for cut in range(1, len(text)))
         _add_merges(writer, "gpt-2", sorted(merges))
         tokens = [spelled.get(token, token) for token in tokens]
     elif is_bpe and model["byte_fallback"] and steps in _SENTENCEPIECE:
@@ -60,13 +56,11 @@ def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, size: int) -> None:
         ranks = {"".join(pair): rank for rank, pair in reversed([*enumerate(model["merges"])])}
         writer.add_tokenizer_model("llama")
         writer.add_add_space_prefix(_SENTENCEPIECE[steps])
-        writer.add_token_scores(
-            [-float(ranks.get(token, len(model["merges"]))) for token in tokens]
-        )
+        last_rank = len(model["merges"])
+        writer.add_token_scores([-float(ranks.get(token, last_rank)) for token in tokens])
         for index, token in enumerate(tokens):
-            types[index] = (
-                TokenType.BYTE if re.fullmatch("<0x[0-9A-F]{2}>", token) else types[index]
-            )
+            if re.fullmatch("<0x[0-9A-F]{2}>", token):
+                types[index] = TokenType.BYTE
     else:
         raise InputError(
             "This model's tokenizer splits text in a way that Foretell cannot describe to "

@@ -35,10 +35,9 @@ def rules(task: Tagging) -> dict[str, Any]:
     }
     if task.finds_entities:
         tags = [parse_tag(label) or Tag("I", label) for label in task.labels]
+        allowed = transitions(tuple(task.labels), task.codec.settings.iob1) == 0
         found |= {
-            "may_follow": (transitions(tuple(task.labels), task.codec.settings.iob1) == 0)
-            .astype(int)
-            .tolist(),
+            "may_follow": allowed.astype(int).tolist(),
             "continues": [[int(continues(before, tag)) for tag in tags] for before in tags],
             "types": [None if tag == OUTSIDE else tag.type for tag in tags],
         }

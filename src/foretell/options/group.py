@@ -41,37 +41,37 @@ class Group:
 
     def __init_subclass__(cls, heading: str = COMMON) -> None:
         """--help lists the class's own options under the `heading`."""
-        own = {
-            name: value
-            for name, value in vars(cls).items()
-            if isinstance(value, Field) and value.metadata
-        }
+        own = {name: value for name, value in vars(cls).items() if _is_option(value)}
         for option in own.values():
             option.metadata = MappingProxyType({**option.metadata, "heading": heading})
-        bases = (base.options for base in cls.__bases__ if issubclass(base, Group))
-        cls.options = {name: option for each in (*bases, own) for name, option in each.items()}
+        cls.options = {}
+        for base in cls.__bases__:
+            if issubclass(base, Group):
+                cls.options |= base.options
+        cls.options |= own
         cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out its signature
         declared = fields(dataclass(init=False, repr=False, eq=False, kw_only=True)(cls))  # type: ignore[arg-type]
-        cls._defaults = {each.name: each.default for each in declared}
-        cls._positional = [each.name for each in declared if not each.kw_only]
+        cls._defaults = {member.name: member.default for member in declared}
+        cls._positional = [member.name for member in declared if not member.kw_only]
 
     def __init__(self, *arguments: object, **keywords: object) -> None:
         given = dict(zip(self._positional, arguments, strict=False), **keywords)
         values = self._defaults | given
-        has_surplus = len(given) < len(arguments) + len(keywords) or len(values) > len(
-            self._defaults
-        )
-        if has_surplus or any(value is MISSING for value in values.values()):
+        is_dropped = len(given) < len(arguments) + len(keywords)  # one too many, or given twice
+        is_unknown = len(values) > len(self._defaults)
+        if is_dropped or is_unknown or any(value is MISSING for value in values.values()):
             self.__signature__.bind(*arguments, **keywords)  # which raises the usual TypeError
         vars(self).update(values)
         self.__post_init__()
 
     def __post_init__(self) -> None:
         for name, option in self.options.items():
-            if (value := getattr(self, name)) is option.default:
+            value = getattr(self, name)
+            if value is option.default:
                 continue
             if hasattr(value, "tolist"):
-                object.__setattr__(self, name, value := value.tolist())  # JSON has no NumPy
+                value = value.tolist()  # JSON has no NumPy
+                object.__setattr__(self, name, value)
             if value is not None and (choices := choices_of(option)):
                 checks.check_choice(flag_of(option), value, choices)
             if bounds := option.metadata["bounds"]:
@@ -109,6 +109,10 @@ class Group:
         """Return those of these options that `kind` has."""
         shared = {name: value for name, value in self.given().items() if name in kind.options}
         return kind(*data, **shared)
+
+
+def _is_option(value: object) -> bool:
+    return isinstance(value, Field) and bool(value.metadata)
 
 
 @cache

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import _GeneratorContextManager
+from dataclasses import Field
 from functools import partial
 from typing import Any, get_args
 
@@ -27,11 +28,9 @@ def in_python(kind: Any = Loading, *given: object) -> _GeneratorContextManager[N
 
 
 def _with_keywords(kind: type[Group], given: tuple[object, ...], message: str) -> str:
-    options = {
-        flag_of(option): option
-        for each in (AnyTrain, AnyPredict, kind)
-        for option in each.options.values()
-    }
+    options: dict[str, Field[Any]] = {}
+    for group in AnyTrain, AnyPredict, kind:
+        options |= {flag_of(option): option for option in group.options.values()}
 
     def keyword(match: re.Match[str]) -> str:
         if not (flag := match["flag"]):
@@ -45,8 +44,6 @@ def _with_keywords(kind: type[Group], given: tuple[object, ...], message: str) -
             return f"{name}={value[1:]}"
         return f'{name}="{value[1:]}"' if value[1:] in choices else f"`{name}`{value}"
 
-    paths = (
-        os.path.normpath(argument) for argument in given if isinstance(argument, str | os.PathLike)
-    )
+    paths = (os.path.normpath(value) for value in given if isinstance(value, str | os.PathLike))
     kept = (re.escape(path) for path in paths if " --" in path and path in message)
     return re.sub("|".join([*kept, _FLAG]), keyword, message)

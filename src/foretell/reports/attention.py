@@ -7,6 +7,7 @@ import html
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -113,8 +114,9 @@ def attention_of(backbone: Backbone, text: str, *, first: int | None = None) -> 
     ids, spans = tokenizer.encode_with_spans(text[:_MOST_CHARACTERS])
     ids, tokens = ids[:first], token_texts(text, spans)[:first]
     room = template.room(min(config.context, MOST_TOKENS))
-    if len(ids) > room or len(text) > _MOST_CHARACTERS:
-        size = f"{len(text):,} characters" if text[_MOST_CHARACTERS:] else f"{len(ids):,} tokens"
+    is_cut = len(text) > _MOST_CHARACTERS
+    if len(ids) > room or is_cut:
+        size = f"{len(text):,} characters" if is_cut else f"{len(ids):,} tokens"
         limit = "this model reads" if config.context < MOST_TOKENS else "attention is shown for"
         raise InputError(
             f"The text has {size}, and {limit} at most {room:,} tokens after the start token. "
@@ -131,20 +133,15 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
     texts = [tidied(text) for text in texts]
     if first:
         spans = [model.backbone.tokenizer.encode_with_spans(text).spans for text in texts]
-        texts = [
-            text[: offsets[:first, 1].max(initial=0)]
-            for text, offsets in zip(texts, spans, strict=True)
-        ]
+        ends = [offsets[:first, 1].max(initial=0) for offsets in spans]
+        texts = [text[:end] for text, end in zip(texts, ends, strict=True)]
     long = model.codec.settings.long
     trees, places, spans = model.codec.trace(texts)
-    own = [
-        token for text, each in zip(texts, spans, strict=True) for token in token_texts(text, each)
-    ]
+    own = list(chain.from_iterable(map(token_texts, texts, spans)))
     if not own:
         raise InputError("The text is empty. Give a few words for the model to read.")
-    fitting = int(
-        np.searchsorted(np.cumsum([tree.size for tree in trees]), MOST_TOKENS, side="right")
-    )
+    totals = np.cumsum([tree.size for tree in trees])
+    fitting = int(np.searchsorted(totals, MOST_TOKENS, side="right"))
     if not fitting:
         raise InputError(
             f"The model reads {trees[0].size:,} tokens at once here, and attention is shown for at "
@@ -160,8 +157,8 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
         notes.append(f"The model averages {len(trees):,} sequences. {shown} are shown, in turn.")
     tokens = [
         label
-        for tree, each in zip(trees[:fitting], places, strict=False)
-        for label in _labels(model, tree, each, own)
+        for tree, indices in zip(trees[:fitting], places, strict=False)
+        for label in _labels(model, tree, indices, own)
     ]
     return _attention(model.backbone, trees[:fitting], tokens, notes, quiet=bool(first))
 
@@ -172,16 +169,14 @@ def _labels(model: TextModel, tree: Tree, places: Ids, own: list[str]) -> list[s
 
     def named(ids: Sequence[int], role: str) -> list[str]:
         is_text = not model.backbone.is_encoder  # a decoder has a line break, and a prompt
-        return [
-            tokenizer.decode([token]) if is_text and token != tokenizer.end else role
-            for token in ids
-        ]
+        if not is_text:
+            return [role] * len(ids)
+        return [role if token == tokenizer.end else tokenizer.decode([token]) for token in ids]
 
     end = named(template.end, END)
     between = iter([START] * len(template.start) + named(template.separator, SEPARATOR))
-    return [
-        own[index] if index >= 0 else next(between) for index in places[: tree.size - len(end)]
-    ] + end
+    indices = places[: tree.size - len(end)]
+    return [own[index] if index >= 0 else next(between) for index in indices] + end
 
 
 @torch.inference_mode()
@@ -193,13 +188,14 @@ def _attention(
         notes = [*notes, f"{unknown:,} characters of the text are not in the model's vocabulary."]
     if notes and not quiet:
         warn(" ".join(notes))
-    transformer, size, index = backbone.transformer.eval(), sum(tree.size for tree in trees), 0
+    transformer, size, start = backbone.transformer.eval(), sum(tree.size for tree in trees), 0
     # A decoder is still a language model above its head, so those layers are shown too.
     depth = backbone.depth if backbone.is_encoder else len(transformer.blocks)
     weights = np.zeros((depth, transformer.config.heads, size, size), np.float32)
     for tree in trees:
         layers: list[torch.Tensor] = []  # N of [1, H, T, T]
-        batch, own = backbone.pack([tree]), slice(index, index := index + tree.size)
+        batch, own = backbone.pack([tree]), slice(start, start + tree.size)
+        start += tree.size
         transformer.run(range(depth), transformer.embed(batch), batch, weights=layers)
         for layer, found in zip(weights, layers, strict=True):
             layer[:, own, own] = found[0].float().cpu().numpy()

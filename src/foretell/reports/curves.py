@@ -20,7 +20,8 @@ class Axis(NamedTuple):
     @classmethod
     def covering(cls, values: Iterable[float], *, least_gap: float = 0) -> "Axis":
         """Span the values with a little to spare, and put about five ticks on round numbers."""
-        low, *_, high = sorted([*values] * 2)
+        ordered = sorted(values)
+        low, high = ordered[0], ordered[-1]
         margin = (high - low) * 0.04 or abs(high) * 0.1 or 1
         low, high = low - margin, high + margin
         rough = max((high - low) / 6, least_gap)
@@ -47,7 +48,7 @@ def charts(log: list[Entry], best_step: int | None) -> list[Chart]:
     stage = [entry for entry in log if entry.get("stage") == "lm"]
     main = [entry for entry in log if "stage" not in entry]
     scores = {name.replace("_", " "): _points(main, name, valid=True) for name in _SCORES}
-    scores = {name: points for name, points in scores.items() if points[1:]}  # one is no curve
+    scores = {name: points for name, points in scores.items() if len(points) > 1}
     possible = [
         _chart("Language-model stage: loss", _losses(stage)),
         _chart("Loss", _losses(main), best_step),
@@ -63,10 +64,11 @@ def _losses(log: list[Entry]) -> dict[str, Points]:
 
 
 def _points(log: list[Entry], name: str, *, valid: bool = False) -> Points:
-    values = (
-        (entry["step"], (entry.get("valid", {}) if valid else entry).get(name)) for entry in log
-    )
-    points = [(step, value) for step, value in values if value is not None and math.isfinite(value)]
+    points = []
+    for entry in log:
+        value = (entry.get("valid", {}) if valid else entry).get(name)
+        if value is not None and math.isfinite(value):
+            points.append((entry["step"], value))
     return points[: -1 : len(points) // _MOST_POINTS + 1] + points[-1:]
 
 

@@ -44,9 +44,8 @@ def draw(maps: Maps) -> Figure:
     rows = math.ceil(count / columns)
     side, dpi = _side(size, count, columns), 120 if count <= 36 else 90
     places, labels, font = _labels(maps.tokens, side)
-    widest = max(
-        text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels
-    )
+    sizes = (text_to_path.get_text_width_height_descent(label, font, False) for label in labels)
+    widest = max(size[0] for size in sizes)
     edge = widest / 72 + _MARGIN
 
     width, height = (edge + cells * (side + _GAP) for cells in (columns, rows))
@@ -95,14 +94,14 @@ def _labels(tokens: list[str], side: float) -> tuple[range, list[str], FontPrope
     step = math.ceil(len(tokens) * _LINE / side)
     places = range(0, len(tokens), step)
     families, lacking = fonts_for("".join(tokens))
-    labels = [visible(tokens[place], lacking) for place in places]
-    labels = [
-        label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
-        for label in labels
-    ]
+    labels = [_shortened(visible(tokens[place], lacking)) for place in places]
     if step > 1:
         labels = [f"{label}  {place}" for label, place in zip(labels, places, strict=True)]
     return places, labels, FontProperties(family=families, size=_POINTS)
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
 
 
 def _shrunk(weights: Weights, pixels: int) -> Weights:

@@ -16,9 +16,9 @@ def token_texts(text: str, spans: Ids) -> list[str]:
     A byte-level token may hold part of a character. It shows the whole character, with a mark
     on the side where the rest lies: 日⋯, ⋯日⋯, ⋯日.
     """
-    cuts = [False, *(spans[1:, 0] < spans[:-1, 1]).tolist(), False]
+    marks = ["", *(_CUT if is_cut else "" for is_cut in spans[1:, 0] < spans[:-1, 1]), ""]
     return [
-        _CUT * cuts[index] + text[first:end] + _CUT * cuts[index + 1]
+        marks[index] + text[first:end] + marks[index + 1]
         for index, (first, end) in enumerate(spans)
     ]
 

@@ -57,7 +57,8 @@ def readable(value: object) -> str:
         case float():
             return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
         case list() | tuple():
-            more = f" and {len(value) - _LONGEST_LIST:,} more" if value[_LONGEST_LIST:] else ""
+            hidden = len(value) - _LONGEST_LIST
+            more = f" and {hidden:,} more" if hidden > 0 else ""
             return ", ".join(map(readable, value[:_LONGEST_LIST])) + more or "–"
         case dict():
             given = (
@@ -70,13 +71,15 @@ def readable(value: object) -> str:
 
 
 def score(value: float) -> str:
-    """Write a figure for a column, in which all have as many decimals."""
+    """Write a metric for a column, in which all have the same number of decimals."""
     rounds_to_one = 0.9995 <= value < 1  # which would pass for a perfect score
     return f"{min(value, 0.999) if rounds_to_one else value:,.3f}" if math.isfinite(value) else "–"
 
 
 def percent(fraction: float) -> str:
-    return f"{min(fraction, 0.999) if fraction < 1 - 1e-9 else fraction:.1%}"  # only a perfect score is 100%
+    if fraction < 1 - 1e-9:  # only a perfect score is 100%
+        fraction = min(fraction, 0.999)
+    return f"{fraction:.1%}"
 
 
 def heading(key: str) -> str:

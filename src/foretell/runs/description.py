@@ -11,7 +11,7 @@ import msgspec
 
 from foretell.errors import InputError
 from foretell.files.run_files import ALL, DESCRIPTION, TOKENIZER
-from foretell.files.stored import intact, read_json, read_tokenizer
+from foretell.files.stored import checked_index, intact, read_json, read_tokenizer
 from foretell.runs import atomic, migrations, schema
 from foretell.runs.schema import Description
 from foretell.runs.settings import cascade_of
@@ -59,7 +59,7 @@ def load_tokenizer(folder: Path, *, prefix: str = "") -> Tokenizer:
             raise InputError(f"{path} is not the one that this run was trained with. Restore it.")
         tokenizer = Tokenizer(backend, **schema.TOKENS.keywords(stored["tokens"]))
         for token in tokenizer.start, tokenizer.end:
-            range(len(tokenizer)).index(token)
+            checked_index("token", token, len(tokenizer))
     return tokenizer
 
 

@@ -51,9 +51,8 @@ def named_state(
     """Format 1's resume state knew a weight by its place in these lists. Give each its name."""
     names = {f"best.{index}": f"best.{name}" for index, name in enumerate(changing)}
     for which, weights in enumerate(optimised):
-        names |= {
-            f"optimiser.{which}.{index}": f"optimiser.{name}" for index, name in enumerate(weights)
-        }
+        for index, name in enumerate(weights):
+            names[f"optimiser.{which}.{index}"] = f"optimiser.{name}"
 
     def named(key: str) -> str:
         weight, _, moment = key.rpartition(".")
@@ -105,7 +104,7 @@ def _from_version_2(old: Json) -> Json:
     choices, plans = origin.pop("choices", {}), origin.get("plans", [])
     # Of a task with a head, only the language-model stage has a window.
     has_lm_stage = old["task"] != "lm" and any(plan.get("window") for plan in plans)
-    stages = ["lm"] * has_lm_stage + ["main", "all rows"]
+    stages = ["lm", "main", "all rows"] if has_lm_stage else ["main", "all rows"]
     origin["plans"] = [plan | {"stage": stage} for plan, stage in zip(plans, stages, strict=False)]
     origin["decisions"] = {
         "base_reason": choices.get("base_reason"),

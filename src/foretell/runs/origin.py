@@ -22,11 +22,9 @@ def given_flags(task: str, options: Training, reading: Reading) -> Json:
     """Return the flags that decide what is learned, as they are stored."""
     given, defaults = asdict(options) | asdict(reading), asdict(Training()) | asdict(Reading())
     given |= {"time": options.seconds, "base": options.base and os.path.normpath(options.base)}
-    given |= {
-        name: references(given[name]) or defaults[name]
-        for name in given
-        if name.endswith("_column")
-    }
+    for name in given:
+        if name.endswith("_column"):
+            given[name] = references(given[name]) or defaults[name]
     names = [name for name in given if given[name] != defaults[name] and name not in _MAY_CHANGE]
     return as_stored({"the task": task} | {flag(name): given[name] for name in names})
 

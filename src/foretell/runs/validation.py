@@ -108,4 +108,4 @@ def _limits(metrics: Json, facts: Json) -> Iterator[str]:
 
 def _some(names: list[str]) -> str:
     shown = ", ".join(repr(name[:80]) for name in names[:_MOST_NAMED])
-    return f"{shown} and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else shown
+    return f"{shown} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else shown

@@ -51,7 +51,8 @@ class Batcher:
             while routing := await run(next, chunks, None):
                 while not routing.is_done:
                     turns, packed = self._turns[routing.place], routing.tokenised.packed
-                    if (logits := await turns.logits(packed, is_small, is_abandoned)) is None:
+                    logits = await turns.logits(packed, is_small, is_abandoned)
+                    if logits is None:
                         return b""
                     await run(routing.settle, logits)
                 answers.append(await run(self._as_json, routing, asked.top_k))
@@ -63,7 +64,8 @@ class Batcher:
             deque(codec.read(records, Reading()), maxlen=0)
         for item in codec.read(records, Reading()):
             items.append(item)
-            if (characters := characters + len(item.text)) >= _CHARACTERS_AT_ONCE:
+            characters += len(item.text)
+            if characters >= _CHARACTERS_AT_ONCE:
                 yield Routing(self._stages, codec.inputs(items))
                 items, characters = [], 0
         if items:

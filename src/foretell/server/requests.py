@@ -83,12 +83,8 @@ def parse(body: bytes) -> Body:
             raise HTTPException(
                 413, f"Record {number} has more than {MOST_CHARACTERS:,} characters. Split it."
             )
-        if any(
-            len(name) > _LONGEST_NAME
-            for value in values
-            if isinstance(value, dict)
-            for name in value
-        ):
+        names = (name for value in values if isinstance(value, dict) for name in value)
+        if any(len(name) > _LONGEST_NAME for name in names):
             raise HTTPException(
                 422, f"Record {number} has a name of over {_LONGEST_NAME} characters. Shorten it."
             )

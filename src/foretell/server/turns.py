@@ -1,4 +1,4 @@
-"""One engine for many requests, of which a short one waits for at most a window of a long one.
+"""Batches many requests for one engine. A short one waits for at most a window of a long one.
 
 Whatever arrives during a pass shares the next one. No request waits for others to join it.
 """
@@ -51,7 +51,8 @@ class Turns:
         return in_order(packed, passes, found)
 
     async def _queued(self, packed: Packed, queue: deque[Part]) -> Values:
-        queue.append(part := Part(packed, asyncio.get_running_loop().create_future()))
+        part = Part(packed, asyncio.get_running_loop().create_future())
+        queue.append(part)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await part.logits
@@ -61,7 +62,8 @@ class Turns:
         while self._short or self._long:
             for waiting, room in (self._short, self._tokens), (self._long, self._turn):
                 parts: list[Part] = []
-                while waiting and ((room := room - waiting[0].packed.tokens) >= 0 or not parts):
+                while waiting and (waiting[0].packed.tokens <= room or not parts):
+                    room -= waiting[0].packed.tokens
                     parts.append(waiting.popleft())
                 if parts:
                     await self._answer(parts)
@@ -72,7 +74,7 @@ class Turns:
             work = self._model_thread.submit(logits_of, self._engine, packed)
             logits = await asyncio.wrap_future(work)
         except Exception as error:
-            if parts[1:]:  # only the request that caused it may fail
+            if len(parts) > 1:  # only the request that caused it may fail
                 for part in parts:
                     await self._answer([part])
             elif not parts[0].logits.cancelled():
