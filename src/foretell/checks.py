@@ -27,8 +27,8 @@ def _given(options: object, names: Iterable[str]) -> list[str]:
     values = {name: getattr(options, name, None) for name in names}
     return [
         name
-        for name, it in values.items()
-        if it is not False and it not in (None, "default", (), [])
+        for name, value in values.items()
+        if value is not False and value not in (None, "default", (), [])
     ]
 
 
@@ -50,7 +50,9 @@ def check_number(
         if least <= number <= most and above < number < below:
             return
     bounds = {"at least": least, "above": above, "at most": most, "below": below}
-    wanted = " and ".join(f"{words} {at}" for words, at in bounds.items() if math.isfinite(at))
+    wanted = " and ".join(
+        f"{words} {bound}" for words, bound in bounds.items() if math.isfinite(bound)
+    )
     raise InputError(f"{flag(name)} must be a {'whole ' * whole}number {wanted}, not {value!r}.")
 
 

@@ -37,18 +37,18 @@ def download(name: DataSet, *, out: PathName | None = None, progress: bool = Fal
 
 def check_data(options: Files, *sources: Source | None) -> None:
     """Refuse a path that is not there, and a format option that none of the sources can honour."""
-    given = [it for it in sources if it is not None]
-    for it in (*given, *(path for each in given for path in paths_of(each))):
-        if isinstance(it, str | os.PathLike) and not os.path.exists(os.path.expanduser(it)):
-            if isinstance(it, str) and not _LIKE_A_PATH.fullmatch(it):
-                text = repr(it[:60] + "..." * (len(it) > 60))
+    given = [source for source in sources if source is not None]
+    for source in (*given, *(path for each in given for path in paths_of(each))):
+        if isinstance(source, str | os.PathLike) and not os.path.exists(os.path.expanduser(source)):
+            if isinstance(source, str) and not _LIKE_A_PATH.fullmatch(source):
+                text = repr(source[:60] + "..." * (len(source) > 60))
                 raise InputError(
                     f"A string names a file or folder, and {text} does not exist. "
                     f"To give the text itself, put it in a list: [{text}]."
                 )
-            raise InputError(f"{os.fspath(it)} does not exist. Check the path.")
+            raise InputError(f"{os.fspath(source)} does not exist. Check the path.")
     if unused := Files.options.keys() & options.given().keys() - {"where"}:
-        paths = (path for it in given for path in paths_of(as_files(it)))
+        paths = (path for source in given for path in paths_of(as_files(source)))
         unused = unused.difference(*map(_honoured, paths))
         reason = f"it does not apply to the format of {name_of(given[0])}"
         refuse_unused(options, sorted(unused), reason)

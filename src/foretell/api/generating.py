@@ -31,7 +31,7 @@ class Generating(Loaded):
         given, pieces = "" if options.reply else options.prompt, self._pieces(options)
         if options.samples is None:
             return Generated.joined([given, *pieces])
-        return [Generated.joined([given, it]) for it in pieces]
+        return [Generated.joined([given, piece]) for piece in pieces]
 
     @takes(Generate)
     def stream(self, options: Generate) -> Iterator[str]:

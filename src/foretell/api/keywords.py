@@ -36,7 +36,9 @@ def takes(
                     "y), use TextClassifier or TextRegressor from foretell.integrations.sklearn."
                 )
             bound = signature.bind(*args, **keywords)
-            given: Any = {it: bound.arguments.pop(it) for it in fields if it in bound.arguments}
+            given: Any = {
+                name: bound.arguments.pop(name) for name in fields if name in bound.arguments
+            }
             with in_python(kind, *given.values()):
                 result = function(*bound.args, options=kind(**given))  # type: ignore[call-arg]
             return _each_in_python(result, kind) if inspect.isgenerator(result) else result
@@ -67,13 +69,15 @@ def narrowed(
 
 def _presented(call: Any, function: Any, kind: Any) -> Any:
     own, theirs = inspect.signature(function), inspect.signature(kind).parameters
-    parameters = [it for name, it in own.parameters.items() if name != "options"]
-    parameters += [it for name, it in theirs.items() if name not in kind.options]
+    parameters = [parameter for name, parameter in own.parameters.items() if name != "options"]
+    parameters += [parameter for name, parameter in theirs.items() if name not in kind.options]
     parameters += [theirs[name] for name in kind.options]
-    parameters.sort(key=lambda it: it.kind)
+    parameters.sort(key=lambda parameter: parameter.kind)
     wraps(function)(call).__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
-    call.__annotations__ = {it.name: it.annotation for it in parameters if it.name != "self"}
+    call.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in parameters if parameter.name != "self"
+    }
     call.__annotations__["return"] = own.return_annotation
-    lines = (f"    {name}: {it.metadata['help']}" for name, it in kind.options.items())
+    lines = (f"    {name}: {option.metadata['help']}" for name, option in kind.options.items())
     call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keywords:", *lines])
     return call

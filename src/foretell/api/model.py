@@ -195,15 +195,15 @@ class Model(Predicting, Copying):
             facts |= {
                 "base": summary.get("settings", {}).get("base"),
                 "examples": summary.get("examples"),
-                "weights": sum(it.numel() for it in transformer.parameters()),
+                "weights": sum(weight.numel() for weight in transformer.parameters()),
             }
-        return {name: it for name, it in facts.items() if it}
+        return {name: value for name, value in facts.items() if value}
 
     def __repr__(self) -> str:
-        facts = ", ".join(f"{name}={it!r}" for name, it in self._facts().items())
+        facts = ", ".join(f"{name}={value!r}" for name, value in self._facts().items())
         return f"{type(self).__name__}({facts})"
 
     def _repr_html_(self) -> str:
-        facts = ((name, html.escape(str(it))) for name, it in self._facts().items())
-        rows = "".join(f"<tr><th>{name}</th><td>{it}</td></tr>" for name, it in facts)
+        facts = ((name, html.escape(str(value))) for name, value in self._facts().items())
+        rows = "".join(f"<tr><th>{name}</th><td>{value}</td></tr>" for name, value in facts)
         return f"<table><caption>{type(self).__name__}</caption>{rows}</table>"

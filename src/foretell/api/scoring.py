@@ -64,7 +64,7 @@ class Scoring(Loaded):
                 )
                 # Items are counted within a table's row, and straight through plain text.
                 for _, group in groupby(itemised, key=lambda pair: id(pair[0].cells)):
-                    placed = ((its.cells or {}, item) for its, items in group for item in items)
+                    placed = ((doc.cells or {}, item) for doc, items in group for item in items)
                     for index, (cells, item) in enumerate(placed):
                         add(beside(cells, item.as_columns(index)))
             else:
