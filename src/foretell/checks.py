@@ -50,10 +50,9 @@ def check_number(
         if least <= number <= most and above < number < below:
             return
     bounds = {"at least": least, "above": above, "at most": most, "below": below}
-    wanted = " and ".join(
-        f"{words} {bound}" for words, bound in bounds.items() if math.isfinite(bound)
-    )
-    raise InputError(f"{flag(name)} must be a {'whole ' * whole}number {wanted}, not {value!r}.")
+    given = (f"{words} {bound}" for words, bound in bounds.items() if math.isfinite(bound))
+    kind = "whole number" if whole else "number"
+    raise InputError(f"{flag(name)} must be a {kind} {' and '.join(given)}, not {value!r}.")
 
 
 def check_choice(name: str, value: object, choices: Any) -> None:

@@ -20,7 +20,7 @@ from foretell.installs import explaining_missing_packages
 if TYPE_CHECKING:
     from rich.console import Console
 
-Update = Callable[[float, str], None]  # the share that is done, and a few words on the state
+Update = Callable[[float, str], None]  # the fraction that is done, and a few words on the state
 Wording = Callable[[str], str]
 
 _SECONDS_BETWEEN_LINES = 10
@@ -111,7 +111,8 @@ def shown(wanted: bool = True, *, omitting: str | None = None) -> Iterator[None]
 @contextmanager
 def worded_by(wording: Wording) -> Iterator[None]:
     """Messages name options as flags. The outermost caller puts them in its own terms."""
-    token = _wording.set(wording := _wording.get() or wording)
+    wording = _wording.get() or wording
+    token = _wording.set(wording)
     try:
         with explaining_missing_packages():
             yield
@@ -150,7 +151,7 @@ def warn(message: str) -> None:
 def track(label: str, already: float = 0.0) -> Iterator[Update]:
     """Show a bar on a terminal, and a plain line now and then anywhere else.
 
-    `already` is the share that was done at the start.
+    `already` is the fraction that was done at the start.
     """
     display = _display.get()
     started = last_line = time.monotonic()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import chain
 from pathlib import Path
 
 from foretell.checks import check_choice, refuse_unused
@@ -30,7 +31,8 @@ def download(name: DataSet, *, out: PathName | None = None, progress: bool = Fal
     from foretell.datasets.public import fetch
 
     check_choice("The data set", name, DataSet)
-    check_writable(folder := Path(out or f"data/{name}").expanduser())
+    folder = Path(out or f"data/{name}").expanduser()
+    check_writable(folder)
     with shown(progress):
         return list(fetch(name, folder))
 
@@ -38,10 +40,10 @@ def download(name: DataSet, *, out: PathName | None = None, progress: bool = Fal
 def check_data(options: Files, *sources: Source | None) -> None:
     """Refuse a path that is not there, and a format option that none of the sources can honour."""
     given = [source for source in sources if source is not None]
-    for source in (*given, *(path for each in given for path in paths_of(each))):
+    for source in chain(given, *map(paths_of, given)):
         if isinstance(source, str | os.PathLike) and not os.path.exists(os.path.expanduser(source)):
             if isinstance(source, str) and not _LIKE_A_PATH.fullmatch(source):
-                text = repr(source[:60] + "..." * (len(source) > 60))
+                text = repr(source if len(source) <= 60 else source[:60] + "...")
                 raise InputError(
                     f"A string names a file or folder, and {text} does not exist. "
                     f"To give the text itself, put it in a list: [{text}]."

@@ -65,7 +65,8 @@ class Generating(Loaded):
 
     @cached_property
     def _chat_template(self) -> ChatTemplate:
-        if (tokenizer := self._checkpoint.backbone.tokenizer).chat is None:
+        tokenizer = self._checkpoint.backbone.tokenizer
+        if tokenizer.chat is None:
             warn(
                 "This model has no chat template and was not trained on replies, so it may not "
                 "answer or stop. Use an instruction-tuned model, or train lm on replies."

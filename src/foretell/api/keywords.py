@@ -29,16 +29,16 @@ def takes(
                     nearest = get_close_matches(name, signature.parameters, 1)
                     hint = f"Did you mean {nearest[0]!r}?" if nearest else "help() lists them."
                     raise InputError(f"{function.__name__} has no keyword {name!r}. {hint}")
-            if function.__name__ == "train" and args[2:]:
+            if function.__name__ == "train" and len(args) > 2:
                 raise InputError(
                     "train takes the labels in its rows, and options as keywords: "
-                    'train(task, [{"text": x, "label": it} for x, it in zip(X, y)]). For fit(X, '
-                    "y), use TextClassifier or TextRegressor from foretell.integrations.sklearn."
+                    'train(task, [{"text": text, "label": label} for text, label in zip(X, y)]). '
+                    "For fit(X, y), use TextClassifier or TextRegressor from "
+                    "foretell.integrations.sklearn."
                 )
             bound = signature.bind(*args, **keywords)
-            given: Any = {
-                name: bound.arguments.pop(name) for name in fields if name in bound.arguments
-            }
+            names = [name for name in fields if name in bound.arguments]
+            given: Any = {name: bound.arguments.pop(name) for name in names}
             with in_python(kind, *given.values()):
                 result = function(*bound.args, options=kind(**given))  # type: ignore[call-arg]
             return _each_in_python(result, kind) if inspect.isgenerator(result) else result
@@ -74,9 +74,8 @@ def _presented(call: Any, function: Any, kind: Any) -> Any:
     parameters += [theirs[name] for name in kind.options]
     parameters.sort(key=lambda parameter: parameter.kind)
     wraps(function)(call).__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
-    call.__annotations__ = {
-        parameter.name: parameter.annotation for parameter in parameters if parameter.name != "self"
-    }
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    call.__annotations__.pop("self", None)
     call.__annotations__["return"] = own.return_annotation
     lines = (f"    {name}: {option.metadata['help']}" for name, option in kind.options.items())
     call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keywords:", *lines])

@@ -109,7 +109,8 @@ class Model(Predicting, Copying):
         from foretell.inference.embedding import embed
 
         check_number("max_tokens", max_tokens, least=1, whole=True)
-        check_data(reading := Reading(text_column=text_column), texts)
+        reading = Reading(text_column=text_column)
+        check_data(reading, texts)
         run, paired = self._checkpoint.task_settings, False if text_column else None
         columns = run.get("columns")
         rows = list(read_texts(texts, reading, labels=False, paired=paired, remembered=columns))
@@ -159,8 +160,9 @@ class Model(Predicting, Copying):
                 "Use --format onnx, or export its teacher."
             )
         exporter = import_module(f"foretell.export.{format}")  # each has dependencies of its own
+        path = Path(folder).expanduser()
         with self._unquantised() as checkpoint:
-            exporter.export(checkpoint, path := Path(folder).expanduser(), precision)
+            exporter.export(checkpoint, path, precision)
         self._written.append(path.resolve())
 
     def _warn_of_earlier_folders(self) -> list[str]:

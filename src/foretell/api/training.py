@@ -71,7 +71,8 @@ def trained(task: str, job: Prepare, flags: Json, options: tasks.AnyTrain | Dist
 def checked(task: str, options: tasks.AnyTrain) -> tuple[Training, Reading]:
     tasks.require_honoured(options, task, tasks.TRAIN)
     if isinstance(options.data, tuple | list) and not options.data and options.classes is None:
-        raise InputError(f"Give the data to train on{', or --classes' * (task == 'classify')}.")
+        alternative = ", or --classes" if task == "classify" else ""
+        raise InputError(f"Give the data to train on{alternative}.")
     check_data(options, options.data, options.valid, options.unlabelled)
     return options.part(Training), options.part(Reading)
 
