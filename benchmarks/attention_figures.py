@@ -65,7 +65,9 @@ def print_where_attention_goes(model: Transformer, dev: list[LetterCountingExamp
     middle = earlier.any(dim=-1) & later.any(dim=-1)  # the queries that have all four to look at
     for layer, attention in enumerate(model(lines)[1]):
         shares = {name: (attention * at).sum(dim=-1)[middle].mean() for name, at in places.items()}
-        print(f"  layer {layer}:", ", ".join(f"{name} {it:.0%}" for name, it in shares.items()))
+        print(
+            f"  layer {layer}:", ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+        )
 
 
 @torch.no_grad()

@@ -39,10 +39,6 @@ parser.add_argument("--chart", type=Path, default=Path("docs/figures/cascade.png
 args = parser.parse_args()
 
 
-def rows_of(path):
-    return list(map(json.loads, path.read_text("utf-8").splitlines()))
-
-
 def sentences_of(path):
     found = read_sequences(path, Reading(), labels=True)
     return [{"tokens": row.units, "labels": row.labels} for row in found if row.units]
@@ -64,11 +60,13 @@ def data_of(name):
         random.Random(0).shuffle(rows := read(args.data / train))
         return rows[:1000], read(args.data / test), list(map(unlabelled, rows[1000:]))
     folder = args.data / "few-labels" / name
-    train, valid, test = (rows_of(folder / f"{part}.jsonl") for part in ("train", "valid", "test"))
+    train, valid, test = (
+        harness.read_rows(folder / f"{part}.jsonl") for part in ("train", "valid", "test")
+    )
     if name == "emotion":
         return train, test, list(map(unlabelled, valid))
     if name == "banking77":
-        texts = [row["text"] for row in rows_of(folder / "pool.jsonl")]
+        texts = [row["text"] for row in harness.read_rows(folder / "pool.jsonl")]
     else:
         with gzip.open(args.data / "glue/sst2-train.tsv.gz", "rt", encoding="utf-8") as file:
             rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)

@@ -1,22 +1,37 @@
-"""What the benchmarks share: running a command for its JSON and peak memory. POSIX only."""
+"""What the benchmarks share: files of rows, and a command's JSON and peak memory. POSIX only."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 # ONNX Runtime reads this as it is imported, here or in a child process.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+Row = dict[str, Any]
+
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    # With abbreviations, a script's --prompted would swallow the --prompt that is for Foretell.
-    arguments = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    arguments = argparse.ArgumentParser(
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # or a script's flag would swallow a shorter one that is for Foretell
+    )
     arguments.add_argument("data", type=Path, help="the data folder; see docs/benchmarks.md")
     return arguments
+
+
+def read_rows(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
 
 
 def run_python(*arguments: object) -> dict[str, Any]:
@@ -36,9 +51,11 @@ def foretell(*arguments: object) -> dict[str, Any]:
 
 
 def reported(run: dict[str, Any], metric: str) -> list[Any]:
-    """Return a run's own figure and its interval."""
+    """Return a run's own estimate and its interval."""
     return [run["valid"][metric], run["valid"][f"{metric}_interval"]]
 
 
 def show(name: str, result: dict[str, Any], *keys: str) -> None:
-    print(name, json.dumps({key: result[key] for key in keys if key in result}), flush=True)
+    """Print these keys of a result, or all of it."""
+    shown = {key: result[key] for key in keys or result if key in result}
+    print(name, json.dumps(shown), flush=True)

@@ -14,20 +14,20 @@ def perplexity(
     levels = []
     for length in range(order, 0, -1):
         ngrams = {ngram[-length:] for ngram in wanted if len(ngram) >= length}
-        levels.append(shares_and_backoffs(counts, ngrams, discount))
+        levels.append(probabilities_and_backoffs(counts, ngrams, discount))
         counts = Counter(ngram[1:] for ngram in counts)  # lower orders count distinct extensions
 
     log_prob, uniform = 0.0, 1 / len({*train, *test})
     for ngram in wanted:
         probability = uniform
         for length in range(1, len(ngram) + 1):
-            share, backoff = levels[-length].get(ngram[-length:], (0, 1))
-            probability = share + backoff * probability
+            discounted, backoff = levels[-length].get(ngram[-length:], (0, 1))
+            probability = discounted + backoff * probability
         log_prob += math.log(probability)
     return math.exp(-log_prob / len(wanted))
 
 
-def shares_and_backoffs(
+def probabilities_and_backoffs(
     counts: Counter[tuple[str, ...]], ngrams: set[tuple[str, ...]], discount: float | None
 ) -> dict[tuple[str, ...], tuple[float, float]]:
     """Return each n-gram's discounted probability, and what its context leaves to a shorter one."""

@@ -5,7 +5,6 @@ A model then trains on the first rows that it picked, and another on random rows
 does not know go to `foretell train`.
 """
 
-import json
 import random
 import tempfile
 import threading
@@ -14,10 +13,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import harness
 import httpx
+from harness import Row
 
 from foretell.annotation.routes import application
 from foretell.annotation.session import Session
@@ -28,8 +27,6 @@ from foretell.data.tag.records import read_sequences
 from foretell.options import Reading
 from foretell.options.calls import Label
 from foretell.server.connections import Server, local_only
-
-Rows = list[dict[str, Any]]
 
 SETS = {  # the unlabelled files, and the test file
     "banking77": (["few-labels/banking77/pool.jsonl"], "few-labels/banking77/test.jsonl"),
@@ -44,16 +41,11 @@ SETS = {  # the unlabelled files, and the test file
 }
 
 
-def read(path: Path) -> Rows:
+def read(path: Path) -> list[Row]:
     if path.suffix == ".jsonl":
-        return [json.loads(line) for line in path.read_bytes().splitlines()]
+        return harness.read_rows(path)
     sentences = read_sequences(path, Reading(), labels=True)
     return [{"text": row.raw, "spans": spans_of(row.labels, row.offsets)} for row in sentences]
-
-
-def written(path: Path, rows: Rows) -> Path:
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    return path
 
 
 @contextmanager
@@ -70,7 +62,7 @@ def client_of(session: Session) -> Iterator[httpx.Client]:
             thread.join()
 
 
-def chosen(pool: Rows, count: int, options: Label, pace: int) -> Path:
+def chosen(pool: list[Row], count: int, options: Label, pace: int) -> Path:
     texts = [{"text": row["text"]} for row in pool]
     with opened_store(texts, options) as store, started(texts, store, options) as session:
         with client_of(session) as client:
@@ -109,21 +101,23 @@ def main() -> None:
                 files[f"{given.chosen} chosen"] = chosen(pool, given.chosen, options, given.pace)
             for count in given.random:
                 rows = random.Random(seed).sample(pool, count)
-                files[f"{count} random"] = written(folder / f"random-{count}.jsonl", rows)
+                files[f"{count} random"] = harness.write_rows(
+                    folder / f"random-{count}.jsonl", rows
+                )
             for side, file in files.items():
                 run = file.with_suffix("")
                 harness.foretell("train", task, file, "--out", run, f"--seed={seed}", *flags)
                 scores[side].append(score(run, file, read(given.data / test), metric))
-                harness.show(f"{side}, seed {seed}", {metric: scores[side][-1]}, metric)
+                harness.show(f"{side}, seed {seed}", {metric: scores[side][-1]})
     means = {side: fmean(each) for side, each in scores.items()}
-    harness.show(f"mean {metric}", means, *means)
+    harness.show(f"mean {metric}", means)
 
 
-def score(run: Path, trained: Path, test: Rows, metric: str) -> float:
+def score(run: Path, trained: Path, test: list[Row], metric: str) -> float:
     """A test row in a class that the model never saw counts as a mistake."""
     known = {row.get("label") for row in read(trained)}
     rows = [row for row in test if row.get("label") in known]
-    file = written(run.with_name("test.jsonl"), rows)
+    file = harness.write_rows(run.with_name("test.jsonl"), rows)
     result = harness.foretell("eval", run, file, "--precision=auto")
     return result[metric] * len(rows) / len(test)
 

@@ -5,7 +5,6 @@ script gives the first labels over HTTP. Chromium then presses keys, and times e
 to the frame that shows the next text. It needs Playwright and Chromium. POSIX only.
 """
 
-import json
 import os
 import re
 import shutil
@@ -62,12 +61,10 @@ def main() -> None:
     given, flags = parser.parse_known_args()
     from playwright.sync_api import sync_playwright
 
-    lines = (given.data / "few-labels" / "banking77" / "pool.jsonl").read_bytes().splitlines()
-    pool, result = list(map(json.loads, lines)), {}
+    pool, result = harness.read_rows(given.data / "few-labels/banking77/pool.jsonl"), {}
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
         rows = ({"text": f"{pool[at % len(pool)]['text']} #{at}"} for at in range(given.rows))
-        inbox = Path(scratch, "inbox.jsonl")
-        inbox.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+        inbox = harness.write_rows(Path(scratch, "inbox.jsonl"), rows)
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         command = [sys.executable, "-m", "foretell", "label", inbox, "--task", given.task, *flags]
         command += ["--out", Path(scratch, "labels.csv"), "--port=0", "--device=cpu"]
@@ -104,7 +101,7 @@ def main() -> None:
             server.send_signal(signal.SIGTERM)
             usage = os.wait4(server.pid, 0)[2]
     result["peak_mb"] = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    harness.show(given.task, result, *result)
+    harness.show(given.task, result)
 
 
 if __name__ == "__main__":

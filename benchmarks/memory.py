@@ -1,11 +1,9 @@
-"""Peak memory and time as the work grows: long examples, many rows or options, a huge corpus."""
+"""Peak memory and time of training on very long examples, or on very many options."""
 
 import gzip
 import json
 import random
 import tempfile
-import time
-from itertools import cycle, islice
 from pathlib import Path
 
 import harness
@@ -18,52 +16,17 @@ def reviews(data: Path) -> list[dict[str, str]]:
         return [json.loads(line) for line in lines]
 
 
-def saved(path: Path, records: list[dict[str, str]]) -> Path:
-    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
-    return path
-
-
 def long_reviews(data: Path, scratch: Path) -> None:
     """A decoder on reviews that fill 1,024 tokens: a batch of 32, then one of 2."""
     longest = sorted(reviews(data), key=lambda review: -len(review["text"]))
     train, valid = (
-        saved(scratch / "a.jsonl", longest[:34]),
-        saved(scratch / "b.jsonl", longest[34:35]),
+        harness.write_rows(scratch / "a.jsonl", longest[:34]),
+        harness.write_rows(scratch / "b.jsonl", longest[34:35]),
     )
     given = "--valid", valid, "--max-tokens", 1024, "--batch-size", 32, "--steps", 2
     given += "--base", "HuggingFaceTB/SmolLM2-135M"
     run = harness.foretell("train", "classify", train, "--out", scratch / "run", *given)
     harness.show("long reviews", run, "peak_mb", "tokens_per_second")
-
-
-def predict(data: Path, scratch: Path) -> None:
-    """A small model, so that the rows are most of the work and of the memory."""
-    some = [it | {"text": it["text"][:200]} for it in reviews(data)[::25]]
-    small = "--base", "scratch", "--layers", 1, "--width", 32, "--steps", 1
-    run = scratch / "run"
-    harness.foretell("train", "classify", saved(scratch / "a.jsonl", some), "--out", run, *small)
-    for count in 1, 10_000, 100_000:
-        rows, out = (
-            saved(scratch / "b.jsonl", [*islice(cycle(some), count)]),
-            scratch / f"{count}.csv",
-        )
-        started = time.perf_counter()
-        result = harness.run_python("-m", "foretell", "predict", run, rows, "--out", out)
-        result["seconds"] = time.perf_counter() - started
-        harness.show(f"{count:,} rows", result, "peak_mb", "seconds")
-
-
-def corpus(data: Path, scratch: Path) -> None:
-    """From the command's start to its end, for one step on one long line of characters."""
-    line = (data / "shakespeare" / "train.txt").read_bytes().replace(b"\n", b" ")[:1_000_000]
-    for megabytes in 100, 1000:
-        with open(scratch / "line.txt", "wb") as file:
-            file.writelines([line] * megabytes)
-        started = time.perf_counter()
-        out = scratch / str(megabytes)
-        result = harness.foretell("train", "lm", scratch / "line.txt", "--out", out, "--steps", 1)
-        result["seconds"] = time.perf_counter() - started
-        harness.show(f"{megabytes:,} MB", result, "peak_mb", "seconds")
 
 
 def made_up_words(count: int, seed: int = 0) -> list[str]:
@@ -74,8 +37,8 @@ def made_up_words(count: int, seed: int = 0) -> list[str]:
 def train_tiny(name: str, task: str, records: list[dict], scratch: Path, *flags: object) -> None:
     """The last record is for validation."""
     train, valid = (
-        saved(scratch / "a.jsonl", records[:-1]),
-        saved(scratch / "b.jsonl", records[-1:]),
+        harness.write_rows(scratch / "a.jsonl", records[:-1]),
+        harness.write_rows(scratch / "b.jsonl", records[-1:]),
     )
     given = "--valid", valid, "--out", scratch / "run", "--overwrite", *TINY, *flags
     harness.show(name, harness.foretell("train", task, train, *given), "peak_mb", "seconds")
@@ -108,7 +71,7 @@ def many_options(_: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    every = long_reviews, predict, corpus, long_sentence, long_cell, many_options
+    every = long_reviews, long_sentence, long_cell, many_options
     cases = {case.__name__: case for case in every}
     parser = harness.parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))

@@ -32,7 +32,7 @@ def megabytes(folder: Path) -> float:
 
 
 def probabilities(answers: list[dict]) -> np.ndarray:
-    return np.array([list(it["probabilities"].values()) for it in answers])
+    return np.array([list(answer["probabilities"].values()) for answer in answers])
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=500)
     parser.add_argument("--precisions", nargs="+", default=["fp32", "int8"])
     given = parser.parse_args()
-    rows = list(map(json.loads, (given.data / given.file).read_bytes().splitlines()))
+    rows = harness.read_rows(given.data / given.file)
     rows = np.random.default_rng(0).permutation(rows)[: given.rows]
     texts = [row["text"] for row in rows]
     long = [" ".join(texts[at : at + 100]) for at in range(LONG_TEXTS)]
@@ -52,7 +52,7 @@ def main() -> None:
 
     def accuracy(answers: list[dict]) -> float:
         return np.mean(
-            [it["label"] == row["label"] for it, row in zip(answers, rows, strict=False)]
+            [answer["label"] == row["label"] for answer, row in zip(answers, rows, strict=False)]
         )
 
     print(f"run: accuracy {accuracy(ours):.3f}; {megabytes(given.run):.1f} MB", flush=True)

@@ -1,6 +1,7 @@
 """The largest difference from transformers, on real models.
 
 For a decoder it is in any token's log-probability, and for an encoder in any hidden state.
+--embeddings compares `embed` with sentence-transformers, which must be installed.
 """
 
 import gzip
@@ -12,18 +13,21 @@ import transformers
 import foretell
 from foretell.checkpoints.loading import StoredModel, load_backbone
 
-MODELS = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "openai-community/openai-gpt"
+DECODERS = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "openai-community/openai-gpt"
 ENCODERS = (
-    "google-bert/bert-base-uncased",
+    "sentence-transformers/all-MiniLM-L6-v2",  # a BERT
     "distilbert/distilbert-base-uncased",
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
     "sentence-transformers/all-mpnet-base-v2",
     "answerdotai/ModernBERT-base",
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    "dslim/bert-base-NER",
     "cross-encoder/nli-deberta-v3-base",
 )
+SENTENCE_ENCODERS = (
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-mpnet-base-v2",
+)
+AWKWARD = ["", "  Padded.\n", "Café, naïve, 東京 🙂", "One<br />two\r\nthree"]
 
 
 def compare_encoders(article: str, names: list[str]) -> None:
@@ -58,15 +62,30 @@ def compare_decoders(article: str, names: list[str]) -> None:
         print(f"{name}: {len(items)} tokens, at most {difference:.1e} nats apart")
 
 
+def compare_embeddings(article: str) -> None:
+    from sentence_transformers import SentenceTransformer
+
+    words = article.replace("<unk>", "").split()
+    # The last size passes the token limit of both models.
+    texts = [" ".join(words[size : 2 * size]) for size in (1, 7, 20, 60, 450)] + AWKWARD
+    for name in SENTENCE_ENCODERS:
+        ours = foretell.load(name, device="cpu").embed(texts)
+        theirs = SentenceTransformer(name, device="cpu").encode(texts, normalize_embeddings=True)
+        print(f"{name}: embeddings at most {abs(ours - theirs).max():.1e} apart")
+
+
 @torch.no_grad()
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--encoders", nargs="*", default=ENCODERS)
-    parser.add_argument("--decoders", nargs="*", default=MODELS)
+    parser.add_argument("--decoders", nargs="*", default=DECODERS)
+    parser.add_argument("--embeddings", action="store_true")
     given = parser.parse_args()
     article = gzip.decompress((given.data / "wikitext-2/test-raw.txt.gz").read_bytes()).decode()
     compare_encoders(article, given.encoders)
     compare_decoders(article, given.decoders)
+    if given.embeddings:
+        compare_embeddings(article)
 
 
 if __name__ == "__main__":

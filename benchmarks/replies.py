@@ -4,7 +4,6 @@ A greedy reply is right if it ends by itself and holds the name that its prompt 
 perplexities are over all replies to the same prompts. Without --lora, every weight is trained.
 """
 
-import json
 import re
 import tempfile
 from pathlib import Path
@@ -26,10 +25,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keep the run here")
     given, flags = parser.parse_known_args()  # the rest go to `train`
     folder = given.data / "e2e"
-    lines = (folder / f"{given.split}.jsonl").read_text(encoding="utf-8").splitlines()
-    records = list(map(json.loads, lines))
-    prompts = list(dict.fromkeys(it["prompt"] for it in records))[: given.prompts]
-    records = [it for it in records if it["prompt"] in prompts]
+    records = harness.read_rows(folder / f"{given.split}.jsonl")
+    prompts = list(dict.fromkeys(record["prompt"] for record in records))[: given.prompts]
+    records = [record for record in records if record["prompt"] in prompts]
 
     with tempfile.TemporaryDirectory() as temporary:
         run = given.out or Path(temporary, "run")
@@ -42,7 +40,7 @@ def main() -> None:
         "training", summary, "epochs", "best_step", "examples_per_second", "peak_mb", "valid"
     )
     base = foretell.LanguageModel.load(given.base, device="cpu")
-    before, after = (it.evaluate(records)["perplexity"] for it in (base, model))
+    before, after = (side.evaluate(records)["perplexity"] for side in (base, model))
     print(f"Perplexity of {len(records):,} {given.split} replies: {before:.2f}, then {after:.2f}")
 
     ended = right = 0

@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--threads", type=int, default=2)
     given = parser.parse_args()
-    rows = list(map(json.loads, (given.data / given.file).read_bytes().splitlines()))
+    rows = harness.read_rows(given.data / given.file)
     texts = [row["text"].strip() for row in np.random.default_rng(0).permutation(rows)]
     python = [given.python.absolute(), "-I"]
 

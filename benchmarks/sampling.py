@@ -1,7 +1,4 @@
-"""Greedy sampling from GPT-2, against transformers' `generate`, in alternating rounds.
-
-Then eight samples as one batch, against one.
-"""
+"""Greedy sampling from GPT-2, against transformers' `generate`, in alternating rounds."""
 
 import argparse
 import statistics
@@ -43,21 +40,6 @@ def main() -> None:
     theirs, mine = map(statistics.median, speeds.values())
     print(f"transformers {theirs:.1f} tokens/s, foretell {mine:.1f}: {mine / theirs:.2f} times")
     print("The texts are", "the same." if len(texts) == 1 else "DIFFERENT.")
-    eight_against_one(ours)
-
-
-def eight_against_one(model: foretell.LanguageModel, tokens: int = 64) -> None:
-    """No sample may end early, or the batch would shrink."""
-    tokenizer = model._checkpoint.backbone.tokenizer
-    tokenizer.end, tokenizer.other_ends = -1, []
-    seconds: dict[int, list[float]] = {1: [], 8: []}
-    for samples in [*seconds] * ROUNDS:
-        model.generate(PROMPT, samples=samples, max_tokens=2)
-        started = time.perf_counter()
-        model.generate(PROMPT, samples=samples, max_tokens=tokens, seed=0)
-        seconds[samples].append(time.perf_counter() - started)
-    one, eight = map(statistics.median, seconds.values())
-    print(f"One sample {one:.2f} s, eight {eight:.2f} s: {eight / one:.2f} times as long")
 
 
 if __name__ == "__main__":

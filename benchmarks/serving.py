@@ -16,7 +16,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,10 @@ def run_peer(exported: str, port: int) -> None:
     @app.post("/def")
     def threaded(body: dict[str, list[str]]) -> list[dict[str, Any]]:
         return [
-            {"label": each[0]["label"], "probabilities": {it["label"]: it["score"] for it in each}}
+            {
+                "label": each[0]["label"],
+                "probabilities": {top["label"]: top["score"] for top in each},
+            }
             for each in pipeline(body["texts"], top_k=None, truncation=True)
         ]
 
@@ -101,11 +103,10 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--requests", type=int, default=160, help="for each side in each round")
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--memory-requests", type=int, default=10_000)
     given, flags = parser.parse_known_args()
     import foretell
 
-    rows = map(json.loads, (given.data / given.file).read_bytes().splitlines())
+    rows = harness.read_rows(given.data / given.file)
     everything = np.random.default_rng(0).permutation([row["text"] for row in rows]).tolist()
     texts, model = everything[: given.requests], foretell.load(given.run, device="cpu")
     expected = model.predict(texts)
@@ -113,7 +114,7 @@ def main() -> None:
         model.export(exported)
         del model
         command = "-m", "foretell", "serve", given.serve or given.run, "--device", "cpu", *flags
-        port, process = servers.enter_context(started(*command))
+        port, _ = servers.enter_context(started(*command))
         peer, _ = servers.enter_context(started(__file__, "--peer", exported))
         runs: dict[str, list] = {side: [] for side in ROUTES}
         for some in [everything[-given.clients :], *[texts] * given.rounds]:  # the first warms up
@@ -130,15 +131,6 @@ def main() -> None:
                 f"{p99:.0f} ms p99; {agreement(answers[-1], expected)}"
             )
         print(f"ratio {speeds.pop('foretell') / max(speeds.values()):.2f}", flush=True)
-
-        # Each text is new, so that a cache which only grows would show.
-        fresh = (f"{text} {number}" for number, text in enumerate(cycle(everything)))
-        if tenth := given.memory_requests // 10:
-            sizes = []
-            for _ in range(10):
-                load(port, "/predict", list(islice(fresh, tenth)), given.clients)
-                sizes.append(round(process.memory_info().rss / 1e6))
-            print(f"MB in memory after each {tenth:,} requests, with no errors: {sizes}")
 
 
 if __name__ == "__main__":

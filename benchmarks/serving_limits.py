@@ -78,7 +78,7 @@ def post(connection: http.client.HTTPConnection, body: bytes) -> int:
 
 def measure(run: Path, example: Any, requests: list[list[Any]], seconds: float) -> tuple:
     """Return the short texts' latencies, the idle and peak memory, and each request's status."""
-    short, *bodies = (json.dumps({"texts": it}).encode() for it in [[example], *requests])
+    short, *bodies = (json.dumps({"texts": texts}).encode() for texts in [[example], *requests])
     with started("-m", "foretell", "serve", run, "--device", "cpu") as (port, process):
         own, *others = (http.client.HTTPConnection("127.0.0.1", port) for _ in [short, *bodies])
         with closing(own), ThreadPoolExecutor(len(bodies) + 1) as pool:
@@ -98,7 +98,7 @@ def measure(run: Path, example: Any, requests: list[list[Any]], seconds: float) 
                 assert post(own, short) == 200
                 latencies.append(time.perf_counter() - sent)
                 time.sleep(random.uniform(0, 0.2))
-            statuses = [it.result() if it.done() else "unfinished" for it in replies]
+            statuses = [reply.result() if reply.done() else "unfinished" for reply in replies]
             for connection in others:  # the server drops the work of a client that has gone
                 with suppress(OSError):
                     connection.sock.shutdown(socket.SHUT_RDWR)

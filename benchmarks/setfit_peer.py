@@ -1,46 +1,41 @@
-"""SetFit's side of few_labels.py. It needs an environment of its own: `pip install setfit`.
+"""SetFit on one of the few-labels sets, for its whole schedule.
 
-Usage: setfit_peer.py BASE TRAIN TEST MINUTES. It has SetFit's defaults with 20 rounds of pairs, as
-in its paper, but stops contrastive training after that many minutes.
+It has SetFit's defaults, with the 20 rounds of pairs that its paper uses. Run it in an environment
+of its own, with `pip install setfit`.
 """
 
-import json
-import sys
 import tempfile
 import time
-from pathlib import Path
 
-import datasets
-import setfit
-import transformers
+import harness
 
 
-class Deadline(transformers.TrainerCallback):
-    def __init__(self, seconds: float) -> None:
-        self.end, self.share = time.perf_counter() + seconds, 0.0
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("name", help="a folder in few-labels/")
+    parser.add_argument("base", help="the encoder that Foretell chose for that set")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    given = parser.parse_args()
+    import datasets
+    import setfit
+    import torch
 
-    def on_step_end(self, args, state, control, **_):
-        self.share = state.global_step / state.max_steps
-        control.should_training_stop |= time.perf_counter() > self.end
-
-
-def main(base: str, train: str, test: str, minutes: str) -> None:
-    rows = [
-        [json.loads(it) for it in Path(path).read_bytes().splitlines()] for path in (train, test)
-    ]
-    started, deadline = time.perf_counter(), Deadline(60 * float(minutes))
-    model = setfit.SetFitModel.from_pretrained(base, device="cpu")
+    folder = given.data / "few-labels" / given.name
+    train, test = (harness.read_rows(folder / f"{split}.jsonl") for split in ("train", "test"))
+    started = time.process_time()
+    model = setfit.SetFitModel.from_pretrained(given.base, device="cpu")
+    if given.precision == "bf16":  # SetFit's own option gives fp16, for GPUs
+        model.model_body.forward = torch.autocast("cpu", torch.bfloat16)(model.model_body.forward)
     with tempfile.TemporaryDirectory() as out:
-        arguments = setfit.TrainingArguments(
+        options = setfit.TrainingArguments(
             out, num_iterations=20, save_strategy="no", report_to="none"
         )
-        data = datasets.Dataset.from_list(rows[0])
-        setfit.Trainer(model, arguments, train_dataset=data, callbacks=[deadline]).train()
-    seconds = time.perf_counter() - started
-    predicted = model.predict([row["text"] for row in rows[1]])
-    right = sum(str(label) == row["label"] for label, row in zip(predicted, rows[1], strict=True))
-    print(json.dumps({"score": right / len(rows[1]), "seconds": seconds, "share": deadline.share}))
+        setfit.Trainer(model, options, train_dataset=datasets.Dataset.from_list(train)).train()
+    seconds = time.process_time() - started
+    labels = model.predict([row["text"] for row in test])
+    correct = sum(str(label) == row["label"] for label, row in zip(labels, test, strict=True))
+    harness.show(given.name, {"accuracy": correct / len(test), "cpu_seconds": seconds})
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

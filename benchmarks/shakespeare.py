@@ -18,7 +18,9 @@ CONTEXT, BATCH, STEPS, WARMUP = 64, 12, 2000, 100
 def nanogpt_recipe(train_text: str, valid_text: str) -> tuple[float, float]:
     """Return the seconds of training, and the validation loss over disjoint windows."""
     ids = {character: index for index, character in enumerate(sorted(set(train_text + valid_text)))}
-    train, valid = (torch.tensor([ids[it] for it in text]) for text in (train_text, valid_text))
+    train, valid = (
+        torch.tensor([ids[letter] for letter in text]) for text in (train_text, valid_text)
+    )
     torch.manual_seed(0)
     config = transformers.GPT2Config(
         vocab_size=len(ids),
@@ -35,9 +37,10 @@ def nanogpt_recipe(train_text: str, valid_text: str) -> tuple[float, float]:
         use_cache=False,
     )
     model = transformers.GPT2LMHeadModel(config)
+    weights = list(model.parameters())
     groups = [
-        {"params": [it for it in model.parameters() if it.ndim == 2], "weight_decay": 0.1},
-        {"params": [it for it in model.parameters() if it.ndim < 2], "weight_decay": 0},
+        {"params": [weight for weight in weights if weight.ndim == 2], "weight_decay": 0.1},
+        {"params": [weight for weight in weights if weight.ndim < 2], "weight_decay": 0},
     ]
     optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
 
@@ -66,8 +69,8 @@ def our_losses(train: Path, valid: Path, seconds: float, seed: int) -> tuple[flo
     with tempfile.TemporaryDirectory() as out:
         flags = "--valid", valid, "--time", f"{seconds:.2f}s", "--seed", seed, "--out", out
         window = harness.foretell("train", "lm", train, *flags)["valid"]["window"]
-        figures = harness.foretell("eval", out, valid, "--stride", window)
-    return figures["loss"], math.log(figures.get("transformer_perplexity", figures["perplexity"]))
+        metrics = harness.foretell("eval", out, valid, "--stride", window)
+    return metrics["loss"], math.log(metrics.get("transformer_perplexity", metrics["perplexity"]))
 
 
 def main() -> None:

@@ -1,76 +1,58 @@
-"""Labelling more rows: those that `foretell suggest` picks, beside as many drawn at random.
+"""Labelling more rows: those that `foretell suggest` picks, against as many drawn at random.
 
-A model trains on a few rows of each class. Each side then adds rows from the pool, whose labels
-`suggest` never sees, and a new model trains on them all. Flags that this does not know go to
-`foretell train`.
+A model trains on a few rows of each Banking77 class. Each side then adds rows from the pool, whose
+labels `suggest` never sees, and a new model trains on them all.
 """
 
-import json
 import random
-import subprocess
-import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
 import harness
+from harness import Row
 
-Rows = list[dict[str, str]]
-
-
-def read(path: Path) -> Rows:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
+import foretell
 
 
-def written(path: Path, rows: Rows) -> Path:
-    path.write_text(json.dumps(rows), encoding="utf-8")
-    return path
-
-
-def trained(run: Path, rows: Rows, flags: list[str]) -> Path:
-    data = written(run.with_suffix(".json"), rows)
-    harness.foretell("train", "classify", data, "--out", run, *flags)
-    return run
-
-
-def suggested(run: Path, pool: Rows, count: int) -> Rows:
-    path = written(run.with_name("pool.json"), [{"text": row["text"]} for row in pool])
-    command = "-m", "foretell", "suggest", run, path, f"--count={count}", "--device=cpu", "--json"
-    picked = json.loads(subprocess.check_output([sys.executable, *command]))
-    return [pool[it["row"] - 1] for it in picked]
+def trained(run: Path, rows: list[Row], base: str | None, seed: int) -> foretell.Model:
+    foretell.train("classify", rows, out=run, base=base, seed=seed, device="cpu")
+    return foretell.load(run, device="cpu", precision="auto")
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
+    parser.add_argument("--base")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--per-class", type=int, default=3)
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--pool", type=int, help="read only so many rows of the pool")
     parser.add_argument("--split", choices=["valid", "test"], default="test")
-    given, flags = parser.parse_known_args()
-    folder = given.data / "few-labels" / "banking77"
-    pool, members = read(folder / "pool.jsonl")[: given.pool], defaultdict(list)
-    for row in read(folder / "train.jsonl"):
-        members[row["label"]].append(row)
-    accuracies = defaultdict(list)
+    given = parser.parse_args()
+    folder = given.data / "few-labels/banking77"
+    pool = harness.read_rows(folder / "pool.jsonl")[: given.pool]
+    texts = [row["text"] for row in pool]
+    by_class, accuracies = defaultdict(list), defaultdict(list)
+    for row in harness.read_rows(folder / "train.jsonl"):
+        by_class[row["label"]].append(row)
+
     for seed in given.seeds:
-        draw, seeded = random.Random(seed), [f"--seed={seed}", *flags]
-        start = [row for rows in members.values() for row in draw.sample(rows, given.per_class)]
+        draw = random.Random(seed)
+        start = [row for rows in by_class.values() for row in draw.sample(rows, given.per_class)]
         with tempfile.TemporaryDirectory() as scratch:
-            first = trained(Path(scratch, "first"), start, seeded)
+            first = trained(Path(scratch, "first"), start, given.base, seed)
+            picks = foretell.suggest(first, unlabelled=texts, count=given.count)
             sides = {
-                "suggest": suggested(first, pool, given.count),
+                "suggest": [pool[pick["row"] - 1] for pick in picks],
                 "random": draw.sample(pool, given.count),
             }
             for side, added in sides.items():
-                run = trained(Path(scratch, side), start + added, seeded)
-                result = harness.foretell("eval", run, folder / f"{given.split}.jsonl")
+                model = trained(Path(scratch, side), start + added, given.base, seed)
+                result = model.evaluate(folder / f"{given.split}.jsonl")
                 accuracies[side].append(result["accuracy"])
-                harness.show(f"{side} {seed}", result, "accuracy")
-    means = {side: fmean(each) for side, each in accuracies.items()}
-    means["difference"] = means["suggest"] - means["random"]
-    harness.show("mean accuracy", means, *means)
+                harness.show(f"{side}, seed {seed}", result, "accuracy")
+    harness.show("mean accuracy", {side: fmean(each) for side, each in accuracies.items()})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Every benchmark starts on the present code. None is timed here."""
+"""Every benchmark starts on the present code, and is in the index and the manual. None is timed here."""
 
 import ast
+import re
 import runpy
 import sys
 from pkgutil import resolve_name
@@ -10,8 +11,7 @@ from conftest import ROOT
 
 FOLDER = ROOT / "benchmarks"
 SCRIPTS = sorted(path.name for path in FOLDER.glob("*.py"))
-# Other scripts import or start these.
-NO_COMMANDS = "harness.py", "kneser_ney.py", "speed.py", "setfit_peer.py"
+COMMANDS = [name for name in SCRIPTS if name not in ("harness.py", "kneser_ney.py")]
 
 
 def names_from_foretell(source):
@@ -23,7 +23,7 @@ def names_from_foretell(source):
             yield f"foretell.{node.attr}"
 
 
-@pytest.mark.parametrize("script", [it for it in SCRIPTS if it not in NO_COMMANDS])
+@pytest.mark.parametrize("script", COMMANDS)
 def test_a_benchmark_answers_help(script, monkeypatch, capsys, tmp_path):
     """A peer that the dev extra lacks must be imported inside the function that uses it."""
     monkeypatch.syspath_prepend(FOLDER)
@@ -40,3 +40,8 @@ def test_every_name_that_a_benchmark_takes_from_foretell_exists():
     assert "foretell.server.shapes.shape_of" in names  # which is imported inside a function
     for name in sorted(names):
         resolve_name(name)
+
+
+def test_the_index_has_a_row_for_every_command_and_for_no_other():
+    index = (FOLDER / "README.md").read_text("utf-8")
+    assert sorted(re.findall(r"^\| `(\w+\.py)` \|", index, re.MULTILINE)) == COMMANDS
