@@ -15,7 +15,7 @@ TRAIN, DEV = Path("data/lettercounting-train.txt"), Path("data/lettercounting-de
 def count_letters(line: str, task: str) -> np.ndarray:
     """How often each character occurs before it (BEFORE) or anywhere else, capped at 2."""
     if task == "BEFORE":
-        counts = [line[:at].count(character) for at, character in enumerate(line)]
+        counts = [line[:index].count(character) for index, character in enumerate(line)]
     else:
         counts = [line.count(character) - 1 for character in line]
     return np.minimum(counts, 2.0)

@@ -21,8 +21,8 @@ def is_sane(model: LanguageModel, sequence: str, context: str) -> bool:
     """Whether the sequence's score is a log-probability, and the sum of its characters' scores."""
     whole = model.get_log_prob_sequence(sequence, context)
     parts = sum(
-        model.get_next_char_log_probs(context + sequence[:at])[ALPHABET.index(character)]
-        for at, character in enumerate(sequence)
+        model.get_next_char_log_probs(context + sequence[:index])[ALPHABET.index(character)]
+        for index, character in enumerate(sequence)
     )
     return bool(whole <= 0 and abs(whole - parts) <= 1e-3)
 
@@ -38,7 +38,9 @@ def evaluate(model: LanguageModel, text: str) -> dict[str, float]:
     log_prob = model.get_log_prob_sequence(text, " ")
     perplexity = math.exp(-log_prob / len(text))
     return {
-        "sane": all(is_sane(model, each, context) for each in SEQUENCES for context in CONTEXTS),
+        "sane": all(
+            is_sane(model, sequence, context) for sequence in SEQUENCES for context in CONTEXTS
+        ),
         "normalizes": all(normalizes(model, context) for context in CONTEXTS),
         "range": perplexity >= LEAST_PERPLEXITY,
         "log_prob": log_prob,
@@ -68,8 +70,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--dev_path", type=Path, help=f"default: {DEV}")
     add("--output_bundle_path", type=Path, default="output.json", help="results file")
     add("--steps", type=int, default=STEPS, help=f"default: {STEPS}")
-    most = f"the longest to train; default: {TRAINING_SECONDS}s"
-    add("--time", type=duration, default=TRAINING_SECONDS, help=most)
+    time_help = f"the longest to train; default: {TRAINING_SECONDS}s"
+    add("--time", type=duration, default=TRAINING_SECONDS, help=time_help)
     add("--seed", type=int, default=0, help="default: 0")
     args = parser.parse_args(arguments)
     if args.steps < 1:

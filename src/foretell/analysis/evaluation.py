@@ -27,17 +27,21 @@ def evaluation(
         for was_trained, item in zip(trained, items, strict=True)
     ]
 
-    def figures(rows: Sequence[int]) -> Metrics:
-        own = [items[at] for at in rows], [outputs[at] for at in rows]
+    def metrics_of(rows: Sequence[int]) -> Metrics:
+        own = [items[index] for index in rows], [outputs[index] for index in rows]
         return figures_of(codec.metrics(*own, 0)) if rows else {"examples": 0}
 
     metrics = (
         codec.metrics(items, outputs, mistakes or codec.usual_mistakes) | passed_on.as_result()
     )
-    rest = figures([at for at, is_seen in enumerate(seen) if not is_seen]) if any(seen) else None
+    rest = (
+        metrics_of([index for index, is_seen in enumerate(seen) if not is_seen])
+        if any(seen)
+        else None
+    )
     metrics |= seen_rows(sum(trained), rest, complete=complete, calibrated=sum(seen) - sum(trained))
-    by_group = {name: figures(rows) for name, rows in groups.items()}
+    by_group = {name: metrics_of(rows) for name, rows in groups.items()}
     if complete and any(seen):
         for name, rows in groups.items():
-            by_group[name]["learned_rows"] = sum(seen[at] for at in rows)
+            by_group[name]["learned_rows"] = sum(seen[index] for index in rows)
     return metrics | ({"group_by": group_by, "groups": by_group} if groups else {})

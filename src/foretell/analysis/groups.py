@@ -43,7 +43,9 @@ def groups_of(records: Sequence[Record], column: str) -> Groups:
             if addresses := field.find(cells):
                 values, found = list(as_list(value_at(cells, addresses[0]))), True
                 break
-        for name in dict.fromkeys(record.string(it, column).strip() for it in values or [None]):
+        for name in dict.fromkeys(
+            record.string(value, column).strip() for value in values or [None]
+        ):
             groups[name].append(index)
         _GROUPS.check(len(groups), f"The column {column!r}")
     if not found:
@@ -67,20 +69,22 @@ def language_by_group(
                 "Give a .csv or .jsonl file with a text column."
             )
     files = each_file(source, reading, labels=False)
-    records = [it for file, own in files for it in read_records(file, [_field(column)], own)]
-    groups, figures = groups_of(records, column), {}
+    records = [row for file, own in files for row in read_records(file, [_field(column)], own)]
+    groups, by_group = groups_of(records, column), {}
     whole = task.evaluate(source, reading, **windowing)
     reading = replace(reading, where=None)  # a group's rows all match, but may lack some value
     # The first pass has reported what was done to the data. An empty context counts nothing again.
     with track("Scoring the groups") as update, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for name, at in groups.items():
-            figures[name] = {"examples": len(at)}
+        for name, indices in groups.items():
+            by_group[name] = {"examples": len(indices)}
             with suppress(InputError):  # all rows have passed, so these can only be empty
-                rows = [records[index].cells for index in at]
-                figures[name] = figures_of(Context().run(task.evaluate, rows, reading, **windowing))
-            update(len(figures) / len(groups), "")
-    return whole, figures
+                rows = [records[index].cells for index in indices]
+                by_group[name] = figures_of(
+                    Context().run(task.evaluate, rows, reading, **windowing)
+                )
+            update(len(by_group) / len(groups), "")
+    return whole, by_group
 
 
 def _field(column: str) -> Field:

@@ -25,6 +25,6 @@ def language_trial(task: LanguageModelling, documents: Sequence[Document]) -> Tr
     items = [item for _, items in scorer.itemise(lines, "line") for item in items]
     seconds = time.perf_counter() - began
     bits = np.array([item.surprisal_bits for item in items])
-    shares = Shares("bits_per_byte", bits, np.array([len(it.text.encode()) for it in items]))
+    shares = Shares("bits_per_byte", bits, np.array([len(item.text.encode()) for item in items]))
     texts, complete = [item.text for item in items], task.learned.is_complete("lm")
     return Trial(shares, texts, learned, seconds, *size_of(task), complete=complete)

@@ -150,15 +150,15 @@ class PassedOn:
     def report(self) -> None:
         if not self.texts:
             return
-        share, expected = self.count / self.texts, self.settings.passed_on
+        fraction, expected = self.count / self.texts, self.settings.passed_on
         message = (
-            f"The cascade passed on {self.count:,} of {self.texts:,} texts ({share:.1%}), "
+            f"The cascade passed on {self.count:,} of {self.texts:,} texts ({fraction:.1%}), "
             f"where {expected:.1%} was expected."
         )
         # The expected share was measured too, and has an error of its own.
         variance = max(expected * (1 - expected), 1 / self.texts)
         error = math.sqrt(variance * (1 / self.texts + 1 / self.settings.texts))
-        if abs(share - expected) > max(_LEAST_CHANGE, _STANDARD_ERRORS * error):
+        if abs(fraction - expected) > max(_LEAST_CHANGE, _STANDARD_ERRORS * error):
             warn(
                 f"{message} These texts are unlike those that it was made for, so its agreement "
                 "with the teacher may be lower. Distill the teacher again, on texts like these."

@@ -78,10 +78,10 @@ class Labelling(Objective[Example], Generic[Item, Example]):
         """Say what the model misses of these records, or else add that to the caller's `tally`."""
         items, examples, codec = iter(items), [], self.codec
         counted = tally or Tally(codec)
-        while some := list(islice(items, ROWS_AT_ONCE)):
-            tokenised = codec.encode(codec.inputs(some))
+        while chunk := list(islice(items, ROWS_AT_ONCE)):
+            tokenised = codec.encode(codec.inputs(chunk))
             counted.add(tokenised)
-            examples += self.examples(some, tokenised.packed)
+            examples += self.examples(chunk, tokenised.packed)
         if tally is None:
             counted.report()
         return examples

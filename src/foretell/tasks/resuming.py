@@ -34,7 +34,9 @@ def with_its_classes(stored: Checkpoint, options: Training, reading: Reading) ->
     classes: list[Any] = []  # `read_classes` takes them as they are
     for record in class_records(options.classes, reading.encoding):
         columns = _first_column(record, _CLASS_NAMES), _first_column(record, _DESCRIPTIONS)
-        name, about = (record.string(record.cells.get(each), each).strip() for each in columns)
+        name, about = (
+            record.string(record.cells.get(column), column).strip() for column in columns
+        )
         if name:
             parts = spoken_name(name, signs=False), "" if columns[0] == columns[1] else about
             classes.append(Text(parts, name, record))
