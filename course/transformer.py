@@ -166,7 +166,7 @@ def decode(
     do_plot_attn: bool = False,
     do_attention_normalization_test: bool = False,
 ) -> float:
-    """Print and return the share of characters that get the right label."""
+    """Print and return the fraction of characters that get the right label."""
     correct = total = 0
     for i, example in enumerate(dev_examples):
         log_probs, attention_maps = model.forward(example.input_tensor)

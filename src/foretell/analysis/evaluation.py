@@ -1,4 +1,4 @@
-"""A model's figures on labelled rows: on all, on those that it has not seen, and by group."""
+"""A model's metrics on labelled rows: on all, on those that it has not seen, and by group."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,14 +31,10 @@ def evaluation(
         own = [items[index] for index in rows], [outputs[index] for index in rows]
         return figures_of(codec.metrics(*own, 0)) if rows else {"examples": 0}
 
-    metrics = (
-        codec.metrics(items, outputs, mistakes or codec.usual_mistakes) | passed_on.as_result()
-    )
-    rest = (
-        metrics_of([index for index, is_seen in enumerate(seen) if not is_seen])
-        if any(seen)
-        else None
-    )
+    metrics = codec.metrics(items, outputs, mistakes or codec.usual_mistakes)
+    metrics |= passed_on.as_result()
+    unseen = [index for index, is_seen in enumerate(seen) if not is_seen]
+    rest = metrics_of(unseen) if any(seen) else None
     metrics |= seen_rows(sum(trained), rest, complete=complete, calibrated=sum(seen) - sum(trained))
     by_group = {name: metrics_of(rows) for name, rows in groups.items()}
     if complete and any(seen):

@@ -1,4 +1,4 @@
-"""The figures of an evaluation, for each value of a column."""
+"""The metrics of an evaluation, for each value of a column."""
 
 import os
 import warnings
@@ -43,9 +43,8 @@ def groups_of(records: Sequence[Record], column: str) -> Groups:
             if addresses := field.find(cells):
                 values, found = list(as_list(value_at(cells, addresses[0]))), True
                 break
-        for name in dict.fromkeys(
-            record.string(value, column).strip() for value in values or [None]
-        ):
+        names = (record.string(value, column).strip() for value in values or [None])
+        for name in dict.fromkeys(names):
             groups[name].append(index)
         _GROUPS.check(len(groups), f"The column {column!r}")
     if not found:
@@ -92,7 +91,7 @@ def _field(column: str) -> Field:
 
 
 def figures_of(metrics: Metrics) -> Metrics:
-    """Keep the single figures and their intervals."""
+    """Keep the scalar metrics and their intervals."""
     return {
         name: value
         for name, value in metrics.items()

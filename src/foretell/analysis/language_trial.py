@@ -18,7 +18,8 @@ def language_trial(task: LanguageModelling, documents: Sequence[Document]) -> Tr
     """Bits per byte compare across tokenizers."""
     scorer, lines, learned = Scorer(task.transformer, task.backbone.tokenizer), [], list[bool]()
     for document in documents:
-        lines += (own := list(document.lines()))
+        own = list(document.lines())
+        lines += own
         learned += [True] * len(own) if task.has_learned(document) else map(task.has_learned, own)
     list(score_windows(task.transformer, [(0, Window(np.zeros(2, dtype=np.int64)))]))  # a warm-up
     began = time.perf_counter()

@@ -21,7 +21,7 @@ from foretell.progress import notify, warn
 from foretell.runs.settings import CascadeSettings
 from foretell.tokens.ragged import Ids, Ragged, ranges
 
-_LEAST_CHANGE, _STANDARD_ERRORS = 0.05, 3  # a change in the share passed on must pass both
+_LEAST_CHANGE, _STANDARD_ERRORS = 0.05, 3  # a change in the fraction passed on must exceed both
 
 
 class Stage(NamedTuple):
@@ -70,7 +70,7 @@ class Routing(Generic[Input]):
     def answers(self, threshold: float | None = None) -> Answers:
         answers = self._stages[-1].codec.decode(self.inputs, self.outputs, threshold)
         answers.missed = self._missed
-        if self._stages[1:]:
+        if len(self._stages) > 1:
             answers.passed_on = self.passed_on
         return answers
 
@@ -155,7 +155,7 @@ class PassedOn:
             f"The cascade passed on {self.count:,} of {self.texts:,} texts ({fraction:.1%}), "
             f"where {expected:.1%} was expected."
         )
-        # The expected share was measured too, and has an error of its own.
+        # The expected fraction was measured too, and has an error of its own.
         variance = max(expected * (1 - expected), 1 / self.texts)
         error = math.sqrt(variance * (1 / self.texts + 1 / self.settings.texts))
         if abs(fraction - expected) > max(_LEAST_CHANGE, _STANDARD_ERRORS * error):

@@ -40,13 +40,14 @@ def logits_of(
 ) -> Values:
     """Return the logits [U, C] of any number of sequences, which run with others of like length.
 
-    `on_pass` is told the share of the tokens that is done.
+    `on_pass` is told the fraction of the tokens that is done.
     """
     if len(packed) and len(packed) * int(packed.ids.sizes.max()) <= engine.tokens_per_pass:
         return engine(packed)
     passes, found, done = list(by_length(packed.ids.sizes, engine.tokens_per_pass)), [], 0
     for sequences in passes:
-        found.append(engine(part := packed.take(sequences)))
+        part = packed.take(sequences)
+        found.append(engine(part))
         done += part.tokens
         on_pass(done / packed.tokens)
     return in_order(packed, passes, found)

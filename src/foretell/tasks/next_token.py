@@ -23,7 +23,8 @@ _MOST_EPOCHS, MOST_EPOCHS_OF_EXAMPLES = 100, 12
 
 
 def loaded(base: str, texts: Sequence[str], options: Training) -> Backbone:
-    require_causal((stored := StoredModel(base)).config)
+    stored = StoredModel(base)
+    require_causal(stored.config)
     return bases.loaded(stored, texts, options, share=1)
 
 

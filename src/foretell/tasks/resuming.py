@@ -92,7 +92,8 @@ def _filtered(items: Sequence[Any]) -> Iterator[tuple[str, list[Any]]]:
             ("" if cell is None else str(cell), item)
             for cell, item in zip(cells, items, strict=True)
         ]
-        if len(values := sorted({cell for cell, _ in rows})) <= _MOST_VALUES:
+        values = sorted({cell for cell, _ in rows})
+        if len(values) <= _MOST_VALUES:
             for value in values:
                 yield f"{column}={value}", [item for cell, item in rows if cell == value]
             for value in values:

@@ -53,8 +53,8 @@ def make_tokenizer(
     kind = options.tokenizer or usual
     if kind == "bpe":
         # Projecting onto the vocabulary is most of a small model's work, so it grows slowly.
-        usual = 2 ** round(math.log2(np.clip(characters**0.5 * 0.6, 512, 16_384)))
-        return train_bpe(_spread_sample(texts, characters), options.vocab_size or usual)
+        size = 2 ** round(math.log2(np.clip(characters**0.5 * 0.6, 512, 16_384)))
+        return train_bpe(_spread_sample(texts, characters), options.vocab_size or size)
     if options.vocab_size:
         raise InputError("--vocab-size needs --tokenizer bpe.")
     return train_characters(texts) if kind == "char" else StoredModel(kind).tokenizer()
@@ -131,7 +131,7 @@ def size_model(
 def with_ngrams(
     config: Config, plan: Plan, corpus_tokens: int, *, characters: bool
 ) -> tuple[Config, Plan]:
-    """Give a language model n-gram embeddings. They learn by heart soon, so repeats need care."""
+    """Give a language model n-gram embeddings. They overfit soon, so many epochs need care."""
     tokens = planned_tokens(config, plan.budget, corpus_tokens, plan.batch_size * config.context)
     passes, seen = max(1, tokens / corpus_tokens), min(tokens, corpus_tokens)
     longest = (5 if seen > _MANY_CHARACTERS or passes < 2 else 4) if characters else 2
