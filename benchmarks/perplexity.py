@@ -6,13 +6,59 @@ Flags that this does not know go to `foretell train`, in place of the set's own.
 import gzip
 import math
 import tempfile
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import harness
-import kneser_ney
 
-TEXT8_PEERS = {"7-gram, discount 0.85": (7, 0.85), "modified 10-gram": (10, None)}
 WIKITEXT_FLAGS = "--tokenizer bpe --layers 4 --width 128 --steps 5000".split()
+
+
+def kneser_ney(train: Sequence[str], test: Sequence[str], order: int) -> float:
+    """Return the perplexity of `test` after its first token, with every n-gram kept.
+
+    The discounts are Chen and Goodman's.
+    """
+    wanted = [tuple(test[max(0, at + 1 - order) : at + 1]) for at in range(1, len(test))]
+    counts = Counter(zip(*(train[skip:] for skip in range(order)), strict=False))
+    levels = []
+    for length in range(order, 0, -1):
+        ngrams = {ngram[-length:] for ngram in wanted if len(ngram) >= length}
+        levels.append(probabilities_and_backoffs(counts, ngrams))
+        counts = Counter(ngram[1:] for ngram in counts)  # lower orders count distinct extensions
+
+    log_prob, uniform = 0.0, 1 / len({*train, *test})
+    for ngram in wanted:
+        probability = uniform
+        for length in range(1, len(ngram) + 1):
+            discounted, backoff = levels[-length].get(ngram[-length:], (0, 1))
+            probability = discounted + backoff * probability
+        log_prob += math.log(probability)
+    return math.exp(-log_prob / len(wanted))
+
+
+def probabilities_and_backoffs(
+    counts: Counter[tuple[str, ...]], ngrams: set[tuple[str, ...]]
+) -> dict[tuple[str, ...], tuple[float, float]]:
+    """Return each n-gram's discounted probability, and what its context leaves to a shorter one."""
+    having = Counter(counts.values())
+    n1, n2, n3, n4 = (max(1, having[count]) for count in range(1, 5))
+    ratio = n1 / (n1 + 2 * n2)
+    estimates = 1 - 2 * ratio * n2 / n1, 2 - 3 * ratio * n3 / n2, 3 - 4 * ratio * n4 / n3
+    taken = [0, *(max(0.1, estimate) for estimate in estimates)]
+
+    contexts = {ngram[:-1]: [0, 0.0] for ngram in ngrams}  # the count, and what is taken off it
+    for ngram, count in counts.items():
+        if sums := contexts.get(ngram[:-1]):
+            sums[0] += count
+            sums[1] += taken[min(3, count)]
+    found = {}
+    for ngram in ngrams:
+        (total, left), count = contexts[ngram[:-1]], counts[ngram]
+        if total:
+            found[ngram] = (count - taken[min(3, count)]) / total, left / total
+    return found
 
 
 def text8(data: Path, out: str, flags: list[str]) -> None:
@@ -24,8 +70,7 @@ def text8(data: Path, out: str, flags: list[str]) -> None:
         result = harness.foretell("eval", out, test)
         harness.show(test.name, result, "perplexity", "transformer_perplexity", "counts_weight")
         texts = train.read_text("utf-8"), " " + test.read_text("utf-8")
-        for name, settings in TEXT8_PEERS.items():
-            print(f"  {name}: {kneser_ney.perplexity(*texts, *settings):.3f}")
+        print(f"Modified Kneser-Ney 10-gram: {kneser_ney(*texts, order=10):.3f}")
 
 
 def words_of(path: Path) -> list[str]:
@@ -43,7 +88,7 @@ def wikitext(data: Path, out: str, flags: list[str]) -> None:
         if per_token := result.get(name):
             per_word = math.exp(math.log(per_token) * result["tokens"] / len(words))
             print(f"{name}: {per_token:.2f} per token, {per_word:.1f} per word")
-    peer = kneser_ney.perplexity(words_of(train), ["<eos>", *words], order=5)
+    peer = kneser_ney(words_of(train), ["<eos>", *words], order=5)
     print(f"Modified Kneser-Ney 5-gram of words: {peer:.1f} per word")
 
 

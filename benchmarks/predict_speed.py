@@ -41,14 +41,18 @@ def in_onnx_runtime(model: foretell.Model, precision: str) -> Side:
     options.intra_op_num_threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as out:
         model.export(out, format="onnx", precision=precision)
+        size = sum(file.stat().st_size for file in Path(out).iterdir())
+        print(f"The {precision} export takes {size / 1e6:.0f} MB.")
         session = onnxruntime.InferenceSession(f"{out}/model.onnx", options)
         tokenizer = tokenizers.Tokenizer.from_file(f"{out}/tokenizer.json")
     tokenizer.enable_padding()
 
-    def predict(texts: list[str], size: int = 64) -> np.ndarray:
+    def predict(texts: list[str], batch_size: int = 64) -> np.ndarray:
         order, logits = np.argsort([len(text) for text in texts]), []
-        for start in range(0, len(texts), size):
-            rows = tokenizer.encode_batch([texts[index] for index in order[start : start + size]])
+        for start in range(0, len(texts), batch_size):
+            rows = tokenizer.encode_batch(
+                [texts[index] for index in order[start : start + batch_size]]
+            )
             ids, mask = np.array([(row.ids, row.attention_mask) for row in rows]).swapaxes(0, 1)
             logits += session.run(None, {"input_ids": ids, "attention_mask": mask})
         return torch.from_numpy(np.concatenate(logits)).softmax(dim=1).numpy()[order.argsort()]

@@ -1,4 +1,4 @@
-"""Every benchmark starts on the present code, and is in the index and the manual. None is timed here."""
+"""Every benchmark starts on the present code, and is in the index. None is timed here."""
 
 import ast
 import re
@@ -11,7 +11,7 @@ from conftest import ROOT
 
 FOLDER = ROOT / "benchmarks"
 SCRIPTS = sorted(path.name for path in FOLDER.glob("*.py"))
-COMMANDS = [name for name in SCRIPTS if name not in ("harness.py", "kneser_ney.py")]
+COMMANDS = [name for name in SCRIPTS if name != "harness.py"]
 
 
 def names_from_foretell(source):
