@@ -103,11 +103,11 @@ def records_for(task, count, seed=0):
         return colour_questions(count, seed)
     records = colour_texts(count, seed)
     if task == "regress":
-        return [it | {"label": 1000 + 50 * COLOURS.index(it["label"])} for it in records]
+        return [row | {"label": 1000 + 50 * COLOURS.index(row["label"])} for row in records]
     if task == "tag":
-        sentences = (it["text"].split() for it in records)
+        sentences = (row["text"].split() for row in records)
         return [
-            {"tokens": words, "labels": ["B-colour" if it in COLOURS else "O" for it in words]}
+            {"tokens": words, "labels": ["B-colour" if word in COLOURS else "O" for word in words]}
             for words in sentences
         ]
     return records
@@ -174,7 +174,7 @@ def reference_model(family, vocab_size, **changes):
 def round_to_bf16(folder, stored_as=torch.bfloat16):
     path = Path(folder, "model.safetensors")
     weights = safetensors.torch.load(path.read_bytes())
-    rounded = {name: it.bfloat16().to(stored_as) for name, it in weights.items()}
+    rounded = {name: weight.bfloat16().to(stored_as) for name, weight in weights.items()}
     path.write_bytes(safetensors.torch.save(rounded))
     return folder
 
@@ -287,7 +287,7 @@ def publish_encoder(tmp_path_factory):
         if "roberta" in family:
             settings |= {"type_vocab_size": 1}
         if family == "modernbert":
-            named = dict.fromkeys(f"{it}_token_id" for it in ("bos", "eos", "cls", "sep"))
+            named = dict.fromkeys(f"{role}_token_id" for role in ("bos", "eos", "cls", "sep"))
             settings |= named | {"local_attention": 8}
         if family == "deberta-v2":
             settings |= DEBERTA

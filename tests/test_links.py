@@ -18,7 +18,7 @@ def outside_code_blocks(page):
 def anchors(page):
     """As GitHub makes them: lower case, no punctuation, and a hyphen for each space."""
     headings = re.findall(r"^#+ (.*)", outside_code_blocks(page), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", it.lower()).replace(" ", "-") for it in headings}
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def relative_links(page):

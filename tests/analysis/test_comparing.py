@@ -15,8 +15,8 @@ KINDS = "one", "several", "entities"
 def rows(kind, count, colours, seed=0, names={}):  # noqa: B006
     """A text's colour is its class. With several labels, so is a cat."""
     draw, found = np.random.default_rng(seed), []
-    for at in range(count):
-        colour = colours[at % len(colours)]
+    for index in range(count):
+        colour = colours[index % len(colours)]
         words = draw.permutation([*draw.choice(WORDS, 5), colour]).tolist()
         name, text = names.get(colour, colour), " ".join(words)
         found.append(
@@ -25,7 +25,7 @@ def rows(kind, count, colours, seed=0, names={}):  # noqa: B006
                 "several": {"text": text, "labels": [name] + ["cat"] * ("cat" in words)},
                 "entities": {
                     "tokens": words,
-                    "labels": [f"B-{name}" if it == colour else "O" for it in words],
+                    "labels": [f"B-{name}" if word == colour else "O" for word in words],
                 },
             }[kind]
         )
@@ -40,7 +40,7 @@ def runs(tmp_path_factory):
     def pair(kind):
         task, old, new = (
             "tag" if kind == "entities" else "classify",
-            *(folder / kind / it for it in ("old", "new")),
+            *(folder / kind / age for age in ("old", "new")),
         )
         if not new.exists():
             data = rows(kind, 45, COLOURS[:3], names={"red": "crimson"})
@@ -55,13 +55,13 @@ def runs(tmp_path_factory):
 
 def marks(record):
     if "tokens" in record:  # each entity is one word
-        return {(at, it[2:]) for at, it in enumerate(record["labels"]) if it != "O"}
-    return {(0, it) for it in record.get("labels", [record.get("label")])}
+        return {(index, tag[2:]) for index, tag in enumerate(record["labels"]) if tag != "O"}
+    return {(0, label) for label in record.get("labels", [record.get("label")])}
 
 
 def f1(wanted, found, names):
-    columns = [(at, name) for at in range(6) for name in names]
-    sides = ([it in row for row in side for it in columns] for side in (wanted, found))
+    columns = [(index, name) for index in range(6) for name in names]
+    sides = ([column in row for row in side for column in columns] for side in (wanted, found))
     return f1_score(*sides, zero_division=0)
 
 
@@ -74,8 +74,8 @@ def test_models_with_different_classes(runs, command, tmp_path, kind):
     assert foretell.compare(data, models, rename={"crimson": "red"})["differences"] == [pair]
     old, new = (
         [
-            {(at, name.replace("crimson", "red")) for at, name in marks(it)}
-            for it in foretell.load(model).predict(fresh)
+            {(index, name.replace("crimson", "red")) for index, name in marks(result)}
+            for result in foretell.load(model).predict(fresh)
         ]
         for model in models
     )
@@ -85,21 +85,21 @@ def test_models_with_different_classes(runs, command, tmp_path, kind):
     assert pair["difference"] == pytest.approx(f1(wanted, new, names) - f1(wanted, old, names))
     if kind == "one":
         gains = [(n == w) - (o == w) for w, o, n in zip(wanted, old, new, strict=True)]
-        shared = np.mean([it for at, it in enumerate(gains) if at % 4 < 3])
+        shared = np.mean([gain for index, gain in enumerate(gains) if index % 4 < 3])
     else:
         each = zip(wanted, old, new, strict=True)
         gains = [f1([w], [n], names) - f1([w], [o], names) for w, o, n in each]
         names.remove("black")
         shared = f1(wanted, new, names) - f1(wanted, old, names)
     assert pair["shared"]["difference"] == pytest.approx(shared)
-    assert {it["label"] for it in pair["classes"]} >= {*COLOURS}
-    for it in pair["classes"]:
-        expected = [f1(wanted, side, [it["label"]]) for side in (old, new)]
-        assert [it["baseline"], it["model"]] == pytest.approx(expected)
-    texts = [it.get("text") or " ".join(it["tokens"]) for it in fresh]
+    assert {scores["label"] for scores in pair["classes"]} >= {*COLOURS}
+    for scores in pair["classes"]:
+        expected = [f1(wanted, side, [scores["label"]]) for side in (old, new)]
+        assert [scores["baseline"], scores["model"]] == pytest.approx(expected)
+    texts = [row.get("text") or " ".join(row["tokens"]) for row in fresh]
     for key, sign in ("broken", -1), ("mended", 1):
         expected = [text for text, gain in zip(texts, gains, strict=True) if gain * sign > 0]
-        assert [it["text"] for it in pair[key]] == expected
+        assert [change["text"] for change in pair[key]] == expected
     assert pair["broken"] or pair["mended"]
     out = command("compare", data, *models, "--rename", "crimson=red").out
     prose = " ".join(out.split())  # where it wraps depends on the paths
@@ -110,14 +110,17 @@ def test_models_with_different_classes(runs, command, tmp_path, kind):
 def test_a_changed_row_has_both_answers_and_no_learned_row_is_one(runs):
     models, learned = runs("one"), rows("one", 48, COLOURS, 1)
     result = foretell.compare(data := learned + rows("one", 40, COLOURS, 2), models)
-    (pair,), guesses = result["differences"], [foretell.load(it).predict(data) for it in models]
-    assert sum(it["support"] for it in pair["classes"]) == result["unseen_examples"] < 60
+    (pair,), guesses = (
+        result["differences"],
+        [foretell.load(model).predict(data) for model in models],
+    )
+    assert sum(scores["support"] for scores in pair["classes"]) == result["unseen_examples"] < 60
     for row in pair["broken"] + pair["mended"]:
-        at = [it["text"] for it in data].index(row["text"])
-        answers = [each[at]["label"] for each in (data, *guesses)]
+        index = [row["text"] for row in data].index(row["text"])
+        answers = [each[index]["label"] for each in (data, *guesses)]
         assert [row["label"], row["baseline"], row["model"]] == answers
-        assert row["where"].endswith(str(at + 1))
-        assert not foretell.load(models[1]).evaluate([data[at]])["learned_rows"]
+        assert row["where"].endswith(str(index + 1))
+        assert not foretell.load(models[1]).evaluate([data[index]])["learned_rows"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -129,7 +132,7 @@ def test_a_label_that_no_model_knows_is_refused_and_the_advice_works(runs, comma
 
     def supports(*flags):
         (pair,) = command("compare", data, *runs(kind), *flags, "--json").json["differences"]
-        return {it["label"]: it["support"] for it in pair["classes"]}
+        return {scores["label"]: scores["support"] for scores in pair["classes"]}
 
     assert supports("--rename", "navy=blue")["blue"] == 2
     assert not supports("--none-label", "navy").get("blue")
@@ -143,9 +146,12 @@ def test_a_row_of_no_class_is_right_only_with_no_label(runs):
     data = rows("one", 40, COLOURS, 2)
     result = foretell.compare(data, runs("one"), none_label="black", rename={"crimson": "red"})
     for model, name in zip(result["models"], runs("one"), strict=True):
-        found = [it["label"].replace("crimson", "red") for it in foretell.load(name).predict(data)]
-        right = [it == row["label"] for it, row in zip(found, data, strict=True)]
-        silent = sum(it == "black" and not ok for it, ok in zip(found, right, strict=True))
+        found = [
+            answer["label"].replace("crimson", "red")
+            for answer in foretell.load(name).predict(data)
+        ]
+        right = [label == row["label"] for label, row in zip(found, data, strict=True)]
+        silent = sum(label == "black" and not ok for label, ok in zip(found, right, strict=True))
         assert model["accuracy"] == np.mean(right) and model.get("unanswered", 0) == silent
         assert "lacks" not in model
 
@@ -173,7 +179,9 @@ def test_a_language_model_counts_what_it_has_learned(tmp_path, kind):
             return {"prompt": text, "completion": text[:7]}
         return {"text": text + "\nthe end" * (kind == "documents")}
 
-    seen, valid, fresh = ([row(it) for it in range(at, at + 6)] for at in (0, 10, 20))
+    seen, valid, fresh = (
+        [row(number) for number in range(index, index + 6)] for index in (0, 10, 20)
+    )
     run = tmp_path / "run"
     foretell.train("lm", seen, valid=valid, out=run, steps=1, lines=kind == "lines", **SMALL)
     model = foretell.load(run)
@@ -182,7 +190,7 @@ def test_a_language_model_counts_what_it_has_learned(tmp_path, kind):
     assert mixed["unseen"]["loss"] == pytest.approx(alone["loss"]) != mixed["loss"]
     assert model.evaluate(seen)["unseen"] == {"examples": 0}
     if kind != "replies":
-        mixed, alone = (foretell.compare(it, run, run) for it in (seen[:4] + fresh, fresh))
+        mixed, alone = (foretell.compare(rows, run, run) for rows in (seen[:4] + fresh, fresh))
         assert mixed["learned_rows"] == (4 if kind == "lines" else 8)
         figure = mixed["models"][0]["unseen"]["bits_per_byte"]
         assert figure == pytest.approx(alone["models"][0]["bits_per_byte"])

@@ -32,15 +32,17 @@ def rows(kind, count, seed=0):
     if kind == "several":
         texts = colour_texts(count, seed)
         found = [
-            {"text": it["text"], "labels": [it["label"], "any"][: at % 3]}
-            for at, it in enumerate(texts)
+            {"text": row["text"], "labels": [row["label"], "any"][: index % 3]}
+            for index, row in enumerate(texts)
         ]
     elif kind == "words":  # tags that mark no entities
         tagged = records_for("tag", count, seed)
-        found = [it | {"labels": [f"n{len(word) % 3}" for word in it["tokens"]]} for it in tagged]
+        found = [
+            row | {"labels": [f"n{len(word) % 3}" for word in row["tokens"]]} for row in tagged
+        ]
     else:
         found = records_for(kind, count, seed)
-    return [it | {"meta": {"team": "ab"[at % 5 > 1]}} for at, it in enumerate(found)]
+    return [row | {"meta": {"team": "ab"[index % 5 > 1]}} for index, row in enumerate(found)]
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +63,10 @@ def runs(tmp_path_factory):
 def test_the_weakest_classes_and_commonest_confusions_come_first():
     found = class_metrics("abcd", [0, 0, 1, 1, 1, 2], [0, 3, 2, 2, 1, 2])
     assert found["weakest_classes"] == ["b", "c", "a", "d"]
-    assert [tuple(it.values()) for it in found["confused_pairs"]] == [("b", "c", 2), ("a", "d", 1)]
+    assert [tuple(pair.values()) for pair in found["confused_pairs"]] == [
+        ("b", "c", 2),
+        ("a", "d", 1),
+    ]
     wanted, predicted = np.array([[[1, 0, 1], [1, 1, 0]], [[0, 1, 1], [0, 1, 0]]], bool)
     confusion = label_set_metrics("abc", wanted, predicted)["confusion"]
     assert confusion == {"a": {"b": 1}, "b": {"b": 1}, "c": {"c": 1}}
@@ -73,7 +78,7 @@ def test_the_threshold_table_says_what_predict_does(runs, kind):
     data = rows(kind, 40, seed=1)
 
     def labels(records):
-        return [label for it in records for label in it.get("labels", [it.get("label")])]
+        return [label for row in records for label in row.get("labels", [row.get("label")])]
 
     table = model.evaluate(data)["thresholds"]
     for row in table:
@@ -91,7 +96,7 @@ def test_for_several_labels_the_threshold_replaces_the_fitted_one(runs):
     metrics = model.evaluate(data)
 
     def flags(records):
-        return [[name in it["labels"] for name in (*COLOURS[:3], "any")] for it in records]
+        return [[name in row["labels"] for name in (*COLOURS[:3], "any")] for row in records]
 
     for row in metrics["thresholds"]:
         sides = flags(data), flags(model.predict(data, threshold=row["threshold"]))
@@ -103,27 +108,31 @@ def test_for_several_labels_the_threshold_replaces_the_fitted_one(runs):
             assert (row[name] or 0) == pytest.approx(
                 score(*sides, average="micro", zero_division=0)
             )
-    assert all(it["missed"] or it["extra"] for it in metrics["mistakes"])
+    assert all(mistake["missed"] or mistake["extra"] for mistake in metrics["mistakes"])
 
 
 def test_an_unsure_entity_is_left_out_and_its_tags_are_null(runs):
     model, data = foretell.load(runs("tag")), rows("tag", 30, seed=1)
     plain = model.predict(data)
-    middle = np.median([entity["confidence"] for it in plain for entity in it["entities"]])
+    middle = np.median([entity["confidence"] for result in plain for entity in result["entities"]])
     for before, after in zip(plain, model.predict(data, threshold=middle), strict=True):
-        assert after["entities"] == [it for it in before["entities"] if it["confidence"] >= middle]
+        assert after["entities"] == [
+            entity for entity in before["entities"] if entity["confidence"] >= middle
+        ]
         assert after["labels"].count(None) == len(before["entities"]) - len(after["entities"])
     for row in model.evaluate(data)["thresholds"]:
-        found = [e for it in plain for e in it["entities"] if e["confidence"] >= row["threshold"]]
-        assert row["recall"] == sum(it["text"] in COLOURS for it in found) / len(data)
+        found = [
+            e for result in plain for e in result["entities"] if e["confidence"] >= row["threshold"]
+        ]
+        assert row["recall"] == sum(entity["text"] in COLOURS for entity in found) / len(data)
 
 
 def test_the_reliability_curve_is_scikit_learns(runs):
     model, data = foretell.load(runs("classify", 30)), rows("classify", 90, seed=1)
     found = model.predict(data)
-    right = [it["label"] == true["label"] for it, true in zip(found, data, strict=True)]
-    confidence = [max(it["probabilities"].values()) for it in found]
-    curve = [(it["actual"], it["predicted"]) for it in model.evaluate(data)["reliability"]]
+    right = [result["label"] == true["label"] for result, true in zip(found, data, strict=True)]
+    confidence = [max(result["probabilities"].values()) for result in found]
+    curve = [(point["actual"], point["predicted"]) for point in model.evaluate(data)["reliability"]]
     np.testing.assert_allclose(np.transpose(curve), calibration_curve(right, confidence, n_bins=10))
 
 
@@ -175,9 +184,9 @@ def test_a_group_has_the_figures_of_its_rows_alone(runs, published, command, tmp
     assert list(groups := metrics.pop("groups")) == ["a", "b"]
     assert metrics == model.evaluate(data, task=task) | {"group_by": "meta.team"}
     for team, figures in groups.items():
-        alone = model.evaluate([it for it in data if it["meta"]["team"] == team], task=task)
+        alone = model.evaluate([row for row in data if row["meta"]["team"] == team], task=task)
         assert {"examples", "loss"} < figures.keys()
-        assert all(it == pytest.approx(alone[name], abs=1e-4) for name, it in figures.items())
+        assert all(value == pytest.approx(alone[name], abs=1e-4) for name, value in figures.items())
     flags = "--group-by", "meta.team", "--report", (page := tmp_path / "page.html")
     arguments = "eval", folder, write_jsonl(tmp_path / "data.jsonl", data), *flags
     assert "\nmeta.team  examples" in command(*arguments, *["--task", task] * bool(task)).out
@@ -187,12 +196,17 @@ def test_a_group_has_the_figures_of_its_rows_alone(runs, published, command, tmp
 
 def test_groups_of_lists_gaps_and_numbers(runs, tmp_path):
     values = [{"g": ["x", "y"]}, {"g": " x"}, {}, {"g": None}, {"g": 7.0}, {"g": "7"}, {"g": []}]
-    data = [it | value for it, value in zip(rows("classify", 7), values, strict=True)]
+    data = [row | value for row, value in zip(rows("classify", 7), values, strict=True)]
     model = foretell.load(runs("classify"))
     groups = model.evaluate(data, group_by="g")["groups"]
-    assert {name: it["examples"] for name, it in groups.items()} == {"": 3, "7": 2, "x": 2, "y": 1}
+    assert {name: scores["examples"] for name, scores in groups.items()} == {
+        "": 3,
+        "7": 2,
+        "x": 2,
+        "y": 1,
+    }
     with pytest.raises(InputError, match="more than 1,000 different values"):
-        model.evaluate([data[0] | {"g": at} for at in range(1001)], group_by="g")
+        model.evaluate([data[0] | {"g": index} for index in range(1001)], group_by="g")
     (tmp_path / "plain.txt").write_text(prose(20), encoding="utf-8")
     with pytest.raises(InputError, match="`group_by` needs a table"):
         foretell.load(runs("lm")).evaluate(tmp_path / "plain.txt", group_by="g")
@@ -205,10 +219,10 @@ def test_macro_f1_is_over_the_classes_that_a_group_or_a_file_has(runs, command, 
     groups = command("eval", runs("classify", 30), path, "--group-by", "label", "--json").json[
         "groups"
     ]
-    assert any(0 < it["accuracy"] < 1 for it in groups.values())
+    assert any(0 < scores["accuracy"] < 1 for scores in groups.values())
     for label, figures in groups.items():
-        own = [it for it in data if it["label"] == label]
-        found = [it["label"] for it in model.predict(own)]
+        own = [row for row in data if row["label"] == label]
+        found = [result["label"] for result in model.predict(own)]
         expected = f1_score([label] * len(own), found, labels=[label], average="macro")
         assert figures["macro_f1"] == model.evaluate(own)["macro_f1"] == pytest.approx(expected)
         assert figures["macro_f1_interval"][0] <= expected <= figures["macro_f1_interval"][1]
@@ -246,7 +260,7 @@ def test_one_text_has_an_interval_over_its_windows_and_replies_over_conversation
 
 
 def test_unknown_characters_are_counted_once():
-    data = [it | {"text": it["text"] + "é"} for it in rows("lm", 6)]
+    data = [row | {"text": row["text"] + "é"} for row in rows("lm", 6)]
     letters = train_characters([prose(200), *COLOURS])
     model = foretell.Model(Checkpoint(Backbone(tiny(vocab_size=len(letters)), letters)))
     with pytest.warns(UserWarning, match="6 characters are not in") as heard:
@@ -270,7 +284,7 @@ def test_eval_also_gives_the_figures_without_training_rows(
     runs, command, monkeypatch, tmp_path, kind
 ):
     model = foretell.load(runs(kind))
-    data = [it | {"at": at} for at, it in enumerate(rows(kind, 20, seed=1))]
+    data = [row | {"at": index} for index, row in enumerate(rows(kind, 20, seed=1))]
     whole, rest = model.evaluate(data), model.evaluate(data[8:])
     assert whole["learned_rows"] == 0 and "unseen" not in whole
     learning(monkeypatch, 8)
@@ -279,11 +293,11 @@ def test_eval_also_gives_the_figures_without_training_rows(
         assert found["learned_rows"] == 8 and found["loss"] == whole["loss"]
         assert {"examples", f"{HEADLINES[kind][0]}_interval"} < found["unseen"].keys()
         assert all(
-            it == pytest.approx(rest[name], abs=1e-3) for name, it in found["unseen"].items()
+            value == pytest.approx(rest[name], abs=1e-3) for name, value in found["unseen"].items()
         )
     assert model.evaluate(data[:8])["unseen"] == {"examples": 0}
     groups = model.evaluate(data, group_by="meta.team")["groups"]
-    assert [it["learned_rows"] for it in groups.values()] == [4, 4]
+    assert [scores["learned_rows"] for scores in groups.values()] == [4, 4]
     printed = command("eval", runs(kind), path).out
     assert "learned from 8 of these 20 rows" in printed
     assert re.search(r"On the other rows:\nexamples +12\n", printed)
@@ -291,7 +305,7 @@ def test_eval_also_gives_the_figures_without_training_rows(
 
 def test_rows_that_any_model_learned_count_in_no_difference(runs, command, monkeypatch, tmp_path):
     names = [runs("classify", 1), runs("classify", 30)]
-    data = [it | {"at": at} for at, it in enumerate(rows("classify", 60, seed=1))]
+    data = [row | {"at": index} for index, row in enumerate(rows("classify", 60, seed=1))]
     monkeypatch.setattr("gc.collect", lambda: 0)  # which takes most of the time
     whole, rest = foretell.compare(data, names), foretell.compare(data[20:], names)
     assert whole["differences"][0]["better"] == names[1]
@@ -303,9 +317,11 @@ def test_rows_that_any_model_learned_count_in_no_difference(runs, command, monke
         for row in pair["broken"] + pair["mended"] + pair["still_wrong"]:
             row["where"] = f"Record {int(row['where'].split()[1]) + 20}"
     assert found["differences"] == rest["differences"]
-    for it, on_all, on_rest in zip(found["models"], whole["models"], rest["models"], strict=True):
-        assert it["accuracy"] == on_all["accuracy"]
-        assert it["unseen"]["accuracy_interval"] == on_rest["accuracy_interval"]
+    for scores, on_all, on_rest in zip(
+        found["models"], whole["models"], rest["models"], strict=True
+    ):
+        assert scores["accuracy"] == on_all["accuracy"]
+        assert scores["unseen"]["accuracy_interval"] == on_rest["accuracy_interval"]
     for count in 20, 23:
         path = write_jsonl(tmp_path / f"{count}.jsonl", data[:count])
         assert "cannot tell" in command("compare", path, *names).out
@@ -329,9 +345,13 @@ def test_two_rows_cannot_tell_models_apart(command, tmp_path):
             steps=12,
         )
     for result in foretell.compare(data, names), command("compare", data, *names, "--json").json:
-        (it,) = result["differences"]
+        (difference,) = result["differences"]
         assert result["unseen_examples"] == 2
-        assert it["difference"] == 1 and it["better"] is None and it["interval"][0] < 0
+        assert (
+            difference["difference"] == 1
+            and difference["better"] is None
+            and difference["interval"][0] < 0
+        )
 
 
 def untrained(backbone, target=None, **settings):
@@ -352,19 +372,23 @@ def test_an_effect_is_the_change_without_the_word(encoders, target):
     draw = random.Random(0)
     for seed in range(3):
         spaced = (
-            prose(4, seed + it).replace(" ", draw.choice([" ", "<br />", "\r\n"])) for it in (0, 9)
+            prose(4, seed + shift).replace(" ", draw.choice([" ", "<br />", "\r\n"]))
+            for shift in (0, 9)
         )
-        pair = dict(zip(("text", "pair"), (f" <br> zebra {it}" for it in spaced), strict=True))
+        pair = dict(zip(("text", "pair"), (f" <br> zebra {text}" for text in spaced), strict=True))
         (whole,) = model.predict([tuple(pair.values())], explain=True)
-        assert [it["text"] for it in whole["words"][:5]] == ["zebra", *prose(4, seed).split()]
-        assert all(pair[it["part"]][it["start"] : it["end"]] == it["text"] for it in whole["words"])
-        shorter = [pair | {it["part"]: cut(pair[it["part"]], it)} for it in whole["words"]]
-        answer = whole.get("labels") or [whole.get("label")]
-        found = [whole, *model.predict([tuple(it.values()) for it in shorter])]
-        before, *after = (
-            it.get("value") or sum(map(it["probabilities"].get, answer)) for it in found
+        assert [word["text"] for word in whole["words"][:5]] == ["zebra", *prose(4, seed).split()]
+        assert all(
+            pair[word["part"]][word["start"] : word["end"]] == word["text"]
+            for word in whole["words"]
         )
-        effects = [it["effect"] for it in whole["words"]]
+        shorter = [pair | {word["part"]: cut(pair[word["part"]], word)} for word in whole["words"]]
+        answer = whole.get("labels") or [whole.get("label")]
+        found = [whole, *model.predict([tuple(word.values()) for word in shorter])]
+        before, *after = (
+            result.get("value") or sum(map(result["probabilities"].get, answer)) for result in found
+        )
+        effects = [word["effect"] for word in whole["words"]]
         np.testing.assert_allclose(effects, before - np.array(after), atol=1e-4)
         assert len(effects) == 10 and max(map(abs, effects)) > 1e-3
 
@@ -375,12 +399,12 @@ def test_a_text_without_spaces_is_explained(merged):
     tokenizer = train_bpe(["东京", "大学"] * 9, 300) if merged else train_characters([text])
     model = untrained(Backbone(tiny(vocab_size=len(tokenizer)), tokenizer))
     (whole,) = model.predict([text], explain=True)
-    assert [it["text"] for it in whole["words"]] == (
+    assert [word["text"] for word in whole["words"]] == (
         ["东京", "大学", *"很好😀"] if merged else [*text]
     )
     for word in whole["words"]:
         (after,) = model.predict([text.replace(word["text"], "")])
-        before, after = (it["probabilities"][whole["label"]] for it in (whole, after))
+        before, after = (result["probabilities"][whole["label"]] for result in (whole, after))
         assert word["effect"] == pytest.approx(before - after, abs=1e-5)
 
 
@@ -390,9 +414,11 @@ def test_the_words_of_any_text_are_in_order_and_in_place(encoders, family):
     draw, pieces = random.Random(0), [*" \t\r\n\x00\u200b\u0301\xa0.'日ก😀", "<br>", "cat", "é"]
     texts = ["".join(draw.choices(pieces, k=draw.randrange(14))) for _ in range(150)]
     for text, found in zip(texts, model.predict(texts, explain=True), strict=True):
-        places = [it[end] for it in found["words"] for end in ("start", "end")]
+        places = [word[end] for word in found["words"] for end in ("start", "end")]
         assert places == sorted(places)
-        assert all(text[it["start"] : it["end"]] == it["text"] != "" for it in found["words"])
+        assert all(
+            text[word["start"] : word["end"]] == word["text"] != "" for word in found["words"]
+        )
 
 
 @pytest.mark.parametrize("long", ["head-tail", "windows"])
@@ -409,10 +435,10 @@ def test_a_long_text_is_explained_at_a_bounded_cost(encoders, monkeypatch, long)
     plain, read[:] = sum(read), []
     (whole,) = model.predict([text], explain=True)
     assert sum(read) <= 16_384 + 4 * plain
-    assert all(text[it["start"] : it["end"]] == it["text"] for it in whole["words"])
+    assert all(text[word["start"] : word["end"]] == word["text"] for word in whole["words"])
     words = text.split()
     kept = words if long == "windows" else words[:49] + words[-149:]
-    assert [word for it in whole["words"] for word in it["text"].split()] == kept
+    assert [word for part in whole["words"] for word in part["text"].split()] == kept
 
 
 def test_a_word_in_one_window_moves_the_mean_of_all(encoders):
@@ -420,7 +446,7 @@ def test_a_word_in_one_window_moves_the_mean_of_all(encoders):
         load_backbone(encoders["bert"].folder), Number(0, 1), long="windows", max_tokens=5
     )
     (whole,) = model.predict(["the cat sat on a mat"], explain=True)
-    with_it, without = (it["value"] for it in model.predict(["on a mat", "on mat"]))
+    with_it, without = (result["value"] for result in model.predict(["on a mat", "on mat"]))
     assert whole["words"][4]["effect"] == pytest.approx((with_it - without) / 2, abs=1e-5)
 
 
@@ -437,8 +463,8 @@ def test_compare_gives_evals_figures_with_one_model_in_memory(runs, monkeypatch,
     monkeypatch.setattr(opening, "load_for_use", load)
     result = comparing.compare(iter(data), names)
     monkeypatch.undo()
-    old, new = (foretell.load(it).evaluate(data)[result["metric"]] for it in names)
-    assert [it[result["metric"]] for it in result["models"]] == pytest.approx([old, new])
+    old, new = (foretell.load(name).evaluate(data)[result["metric"]] for name in names)
+    assert [scores[result["metric"]] for scores in result["models"]] == pytest.approx([old, new])
     key = result["metric"] + "_interval"
     assert result["models"][1][key] == pytest.approx(
         foretell.load(names[1]).evaluate(data)[key], rel=0.05
@@ -451,14 +477,17 @@ def test_the_compare_command(runs, command, tmp_path):
     names = [runs("classify", 1), runs("classify", 30), runs("classify", 1)]
     result = command("compare", data, *names, "--json").json
     old, new = (
-        [1.0 * (it["label"] == row["label"]) for it, row in zip(found, records, strict=True)]
+        [
+            1.0 * (result["label"] == row["label"])
+            for result, row in zip(found, records, strict=True)
+        ]
         for found in (foretell.load(name).predict(data) for name in names[:2])
     )
     gain, same, loss = result["differences"]
     low, high = gain["interval"]
     assert 0 < low < gain["difference"] < high <= 1
     assert gain["difference"] == pytest.approx(np.mean(new) - np.mean(old))
-    assert [it["better"] for it in (gain, same, loss)] == [names[1], None, names[1]]
+    assert [change["better"] for change in (gain, same, loss)] == [names[1], None, names[1]]
     size = (Path(names[0]) / "model.safetensors").stat().st_size / 1e6
     assert result["models"][0]["megabytes"] == pytest.approx(size, rel=0.1)
     assert "-0.0301 to +0.0301  cannot tell" in command("compare", data, *names).out

@@ -32,16 +32,16 @@ PLANTED = 4, 17, 33
 def plain_texts(count):
     """Each is mostly its colour, which even a random model sees."""
     return [
-        {"text": f"{(COLOURS[at % 3] + ' ') * 8}{WORDS[at % 17]} {WORDS[at // 17]}"}
-        | {"label": COLOURS[at % 3]}
-        for at in range(count)
+        {"text": f"{(COLOURS[index % 3] + ' ') * 8}{WORDS[index % 17]} {WORDS[index // 17]}"}
+        | {"label": COLOURS[index % 3]}
+        for index in range(count)
     ]
 
 
 def noisy_texts(count=60):
     rows = plain_texts(count)
-    for at in PLANTED:
-        rows[at]["label"] = COLOURS[(at + 1) % 3]
+    for index in PLANTED:
+        rows[index]["label"] = COLOURS[(index + 1) % 3]
     return rows
 
 
@@ -69,7 +69,7 @@ def as_trained(source, **flags):
     """What `train classify` learns from."""
     data = read_data(find_labels, source, None, Training(), Reading(**flags))
     assert data.train  # or any two files would compare equal
-    return sorted((it.parts, reviewing._named(data.target, it.target)) for it in data.train)
+    return sorted((text.parts, reviewing._named(data.target, text.target)) for text in data.train)
 
 
 @pytest.fixture(scope="module")
@@ -90,14 +90,14 @@ def test_planted_labels_come_first(family, encoders, published, command, tmp_pat
     data = saved(tmp_path / "a.csv", [blank, unlabelled, *noisy_texts()])
     flags = "--base", (encoders | published)[family].folder, "--skip-unlabelled"
     found = command("review", data, *flags, "--json").json
-    assert sorted(it["row"] for it in found) == list(range(3, 63))
+    assert sorted(row["row"] for row in found) == list(range(3, 63))
     assert list(found[0]) == ["row", "text", "label", "suggested", "score"]
-    assert (scores := [it["score"] for it in found]) == sorted(scores, reverse=True)
-    assert {it["row"]: it["suggested"] for it in found[:3]} == {
-        at + 3: COLOURS[at % 3] for at in PLANTED
+    assert (scores := [row["score"] for row in found]) == sorted(scores, reverse=True)
+    assert {row["row"]: row["suggested"] for row in found[:3]} == {
+        index + 3: COLOURS[index % 3] for index in PLANTED
     }
     printed = command("review", data, *flags).out.splitlines()
-    assert [int(line.split()[0]) for line in printed[1:4]] == [it["row"] for it in found[:3]]
+    assert [int(line.split()[0]) for line in printed[1:4]] == [row["row"] for row in found[:3]]
 
 
 def test_scores_are_scikit_learns_out_of_fold_probabilities():
@@ -105,7 +105,7 @@ def test_scores_are_scikit_learns_out_of_fold_probabilities():
     wanted = data.target.wanted(data.train).numpy()
     states = np.random.default_rng(0).normal(size=(45, 6)) + 2 * np.eye(3, 6)[wanted]
     scores, _ = reviewing.judge(torch.tensor(states).float(), data.train, data.target, 45)
-    keys = [fingerprint(it.text) for it in data.train]
+    keys = [fingerprint(text.text) for text in data.train]
     folds, logits = np.array(splits.folds(keys, wanted.tolist(), 0)), np.zeros((45, 3))
     for held in (folds == fold for fold in set(folds)):
         scaled = preprocessing.StandardScaler().fit(states[~held]).transform(states)
@@ -119,10 +119,16 @@ def test_copies_with_different_labels_come_first(base, tmp_path):
     rows = plain_texts(30)
     tie, outvoted = {"text": rows[0]["text"].upper(), "label": "blue"}, rows[1] | {"label": "red"}
     found = review([*rows, tie, rows[1], outvoted], base=base, out=tmp_path / "out.jsonl")
-    top = {it["row"]: (it["suggested"], it["score"]) for it in found[:3]}
+    top = {row["row"]: (row["suggested"], row["score"]) for row in found[:3]}
     assert top == {31: ("red", 1), 33: ("green", 1), 1: ("red", 1)} and found[2]["row"] == 1
-    others = {it["row"]: it["same_text_as"] for it in opened(tmp_path / "out.jsonl")}
-    assert {row: it for row, it in others.items() if it} == {1: 31, 31: 1, 2: 33, 32: 33, 33: 2}
+    others = {row["row"]: row["same_text_as"] for row in opened(tmp_path / "out.jsonl")}
+    assert {row: other for row, other in others.items() if other} == {
+        1: 31,
+        31: 1,
+        2: 33,
+        32: 33,
+        33: 2,
+    }
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -130,7 +136,7 @@ def test_a_rare_class_is_named_and_does_not_outrank_wrong_labels(count, base, co
     rare = [{"text": "black " * 8 + word, "label": "7"} for word in WORDS[:count]]
     data = saved(tmp_path / "a.csv", noisy_texts() + rare)
     result = command("review", data, "--base", base, "--json")
-    assert {it["row"] - 1 for it in result.json[:3]} == set(PLANTED)
+    assert {row["row"] - 1 for row in result.json[:3]} == set(PLANTED)
     assert "Too few rows have '7'" in result.err
 
 
@@ -143,19 +149,28 @@ def test_the_smallest_data_that_trains_can_be_reviewed(base):
 
 def test_several_labels(base):
     draw, rows = random.Random(0), []
-    for at in range(80):
+    for index in range(80):
         names = sorted(draw.sample(COLOURS[:3], draw.randint(0, 2)))
         words = (names or ["the"]) * (8 // max(1, len(names)))
-        rows.append({"text": " ".join([*words, WORDS[at % 17], WORDS[at // 17]]), "labels": names})
-    at = next(at for at, row in enumerate(rows) if len(row["labels"]) == 1)
-    true, rows[at]["labels"] = rows[at]["labels"], sorted({*COLOURS[:3]} - {*rows[at]["labels"]})
+        rows.append(
+            {"text": " ".join([*words, WORDS[index % 17], WORDS[index // 17]]), "labels": names}
+        )
+    index = next(index for index, row in enumerate(rows) if len(row["labels"]) == 1)
+    true, rows[index]["labels"] = (
+        rows[index]["labels"],
+        sorted({*COLOURS[:3]} - {*rows[index]["labels"]}),
+    )
     first = review(iter(rows), base=base)[0]
-    assert (first["row"], first["label"], first["suggested"]) == (at + 1, rows[at]["labels"], true)
+    assert (first["row"], first["label"], first["suggested"]) == (
+        index + 1,
+        rows[index]["labels"],
+        true,
+    )
 
 
 def test_both_texts_of_a_pair_are_read(base):
-    rows = [{"text": "the cat", "text_pair": it.pop("text")} | it for it in noisy_texts()]
-    assert {it["row"] - 1 for it in review(rows, base=base)[:3]} == set(PLANTED)
+    rows = [{"text": "the cat", "text_pair": row.pop("text")} | row for row in noisy_texts()]
+    assert {row["row"] - 1 for row in review(rows, base=base)[:3]} == set(PLANTED)
 
 
 @pytest.mark.parametrize(
@@ -163,15 +178,15 @@ def test_both_texts_of_a_pair_are_read(base):
 )
 def test_a_reviewed_file_is_edited_and_trained_on(given, written, base, command, tmp_path):
     rows = [
-        {"id": f"t{at}", "review": it["text"], "sentiment": it["label"]}
-        for at, it in enumerate(noisy_texts())
+        {"id": f"t{index}", "review": row["text"], "sentiment": row["label"]}
+        for index, row in enumerate(noisy_texts())
     ]
     data, out = saved(tmp_path / f"a.{given}", rows), tmp_path / f"out.{written}"
     assert command("review", data, "--base", base, "--out", out).status == 0
     assert as_trained(out) == as_trained(data)
     edited = opened(out)
     assert list(edited[0]) == [*rows[0], "row", "suggested_label", "doubt", "same_text_as"]
-    assert all(rows[int(it["row"]) - 1].items() <= it.items() for it in edited)
+    assert all(rows[int(row["row"]) - 1].items() <= row.items() for row in edited)
     for row in edited[:3]:
         row["sentiment"] = row["suggested_label"]
     assert as_trained(saved(out, edited)) == as_trained(plain_texts(60))
@@ -206,7 +221,10 @@ LAYOUTS = {
         {"label_separator": "/"},
     ),
     "0/1 columns": (
-        lambda text, label: {"text": text, **{it: int(it == label) for it in COLOURS[:2]}},
+        lambda text, label: {
+            "text": text,
+            **{colour: int(colour == label) for colour in COLOURS[:2]},
+        },
         {"label_column": COLOURS[:2]},
     ),
     "gaps": (
@@ -236,15 +254,18 @@ def two_folds(monkeypatch):
 def test_any_layout_is_written_so_that_training_needs_no_flags(layout, suffix, base, tmp_path):
     make, flags = LAYOUTS[layout]
     texts = plain_texts(60 if layout == "gaps" else 9)
-    rows, first, second = [make(**it) for it in texts], *(tmp_path / f"{n}.{suffix}" for n in "12")
+    rows, first, second = (
+        [make(**row) for row in texts],
+        *(tmp_path / f"{n}.{suffix}" for n in "12"),
+    )
     found = review(rows, base=base, out=first, **flags)
     assert len(found) == len(as_trained(rows, **flags))
-    assert all(texts[it["row"] - 1]["text"] in it["text"] for it in found)
+    assert all(texts[row["row"] - 1]["text"] in row["text"] for row in found)
     skip = {"skip_unlabelled": layout in ("gaps", "Label Studio")}
     assert (
         as_trained(first, **skip) == as_trained(first, **flags | skip) == as_trained(rows, **flags)
     )
-    assert sorted(int(it["row"]) for it in opened(first)) == list(range(1, len(rows) + 1))
+    assert sorted(int(row["row"]) for row in opened(first)) == list(range(1, len(rows) + 1))
     if suffix == "csv":  # a second round adds no more columns
         review(first, base=base, out=second, **skip)
         assert as_trained(second, **skip) == as_trained(first, **skip)
@@ -263,7 +284,7 @@ def test_representatives_are_those_of_plain_greedy_facility_location(seed):
     directions = preprocessing.normalize(preprocessing.scale(states))
     cosines, picked = (directions @ directions.T).clip(0), []
     for _ in range(6):
-        picked.append(max(range(40), key=lambda at: cosines[[*picked, at]].max(0) @ weights))
+        picked.append(max(range(40), key=lambda index: cosines[[*picked, index]].max(0) @ weights))
     assert picking.representatives(torch.tensor(states), torch.tensor(weights), 6) == picked
 
 
@@ -278,14 +299,16 @@ def test_a_long_shortlist_is_dealt_into_parts_that_avoid_each_other(count, monke
 
 def test_suggestions_are_among_the_rows_that_predict_is_least_sure_of(run, monkeypatch):
     monkeypatch.setattr(suggesting, "_TEXTS_AT_ONCE", 7)
-    model, pool = foretell.load(run), list({it["text"]: 0 for it in colour_texts(60, 1)})
-    shares = np.sort([list(it["probabilities"].values()) for it in model.predict(pool)])
+    model, pool = foretell.load(run), list({row["text"]: 0 for row in colour_texts(60, 1)})
+    shares = np.sort([list(result["probabilities"].values()) for result in model.predict(pool)])
     least_sure = (shares[:, -1] - shares[:, -2]).argsort() + 1
     found = suggest(model, iter(pool), count=2)
     assert len(found) == 2 and found == suggest(run, pool, count=2)
-    assert all(it["row"] in least_sure[:20] and it["text"] == pool[it["row"] - 1] for it in found)
+    assert all(
+        row["row"] in least_sure[:20] and row["text"] == pool[row["row"] - 1] for row in found
+    )
     monkeypatch.setattr(suggesting, "SHORTLIST", 1)
-    assert {it["row"] for it in suggest(model, pool, count=5)} == set(least_sure[:5])
+    assert {row["row"] for row in suggest(model, pool, count=5)} == set(least_sure[:5])
 
 
 def test_no_copy_or_empty_text_is_suggested(run, command, tmp_path):
@@ -309,21 +332,21 @@ def test_no_copy_or_empty_text_is_suggested(run, command, tmp_path):
 )
 def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, run, tmp_path):
     truth, out = plain_texts(40), tmp_path / f"out.{written}"
-    rows = [{"id": f"t{at}", "text": it["text"]} | more for at, it in enumerate(truth)]
+    rows = [{"id": f"t{index}", "text": row["text"]} | more for index, row in enumerate(truth)]
     found = suggest(run, saved(tmp_path / f"a.{given}", rows), count=20, out=out)
-    edited, guesses = opened(out), foretell.load(run).predict([it["text"] for it in found])
+    edited, guesses = opened(out), foretell.load(run).predict([row["text"] for row in found])
     assert list(edited[0]) == [*rows[0] | {column: ""}, "row", "suggested_label"]
-    assert [it["id"] for it in edited] == [f"t{it['row'] - 1}" for it in found]
+    assert [row["id"] for row in edited] == [f"t{row['row'] - 1}" for row in found]
     assert len(edited) == 10  # the model has learned the other 30
-    assert not any(it[column] for it in edited)
+    assert not any(row[column] for row in edited)
     for refused in as_trained, foretell.load(run).evaluate:
         with pytest.raises(InputError, match="has no label"):
             refused(out)
-    saved(out, edited := [it | {column: it["suggested_label"]} for it in edited])
+    saved(out, edited := [row | {column: row["suggested_label"]} for row in edited])
     assert as_trained(out) == as_trained([a | b for a, b in zip(found, guesses, strict=True)])
     edited[0][column] = "black"
     merged = saved(
-        out, edited + [edited[0] | {"text": it["text"], column: it["label"]} for it in truth[:3]]
+        out, edited + [edited[0] | {"text": row["text"], column: row["label"]} for row in truth[:3]]
     )
     model = foretell.train("classify", merged, out=tmp_path / "run", base=str(run), steps=1)
     assert "black" in model.summary["labels"]
@@ -331,12 +354,15 @@ def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, 
 
 def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
     new = plain_texts(33)[30:]
-    pool = [it | {"label": "black"} for it in new]
+    pool = [row | {"label": "black"} for row in new]
     suggest(run, pool, out=tmp_path / "out.csv")
-    assert {it["label"] for it in opened(tmp_path / "out.csv")} == {"black"}
-    pool = [{"text": it["text"], "Category": it["label"] * (at < 1)} for at, it in enumerate(new)]
+    assert {row["label"] for row in opened(tmp_path / "out.csv")} == {"black"}
+    pool = [
+        {"text": row["text"], "Category": row["label"] * (index < 1)}
+        for index, row in enumerate(new)
+    ]
     suggest(run, pool, out=(out := tmp_path / "some.csv"))
-    assert {it["row"]: it["Category"] for it in opened(out)} == {"1": "red", "2": "", "3": ""}
+    assert {row["row"]: row["Category"] for row in opened(out)} == {"1": "red", "2": "", "3": ""}
     assert "label" not in opened(out)[0]
 
 
@@ -344,21 +370,21 @@ def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
 @pytest.mark.parametrize("layout", ["own names", "pairs", "separated", "0/1 columns"])
 def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base, tmp_path):
     make, flags = LAYOUTS[layout]
-    rows, out = [make(**it) for it in plain_texts(30)], tmp_path / "out.csv"
-    others = [make(**it) for it in plain_texts(60)[30:]]
+    rows, out = [make(**row) for row in plain_texts(30)], tmp_path / "out.csv"
+    others = [make(**row) for row in plain_texts(60)[30:]]
     model = foretell.train("classify", others, out=tmp_path / "run", base=base, steps=1, **flags)
     pool = [
         {name: row[name] for name in row if name in ("text", "what's up", *"ab")} for row in rows
     ]
-    reading = {name: it for name, it in flags.items() if not name.startswith("label")}
+    reading = {name: value for name, value in flags.items() if not name.startswith("label")}
     suggest(model, pool, out=out, **reading)
     edited, columns = opened(out), np.ravel(flags.get("label_column", "label")).tolist()
-    assert not any(it[name] for it in edited for name in columns)
-    for it in edited:
-        true = rows[int(it["row"]) - 1]
-        it |= {name: true.get(name, true.get("labels")) for name in columns}
+    assert not any(row[name] for row in edited for name in columns)
+    for row in edited:
+        true = rows[int(row["row"]) - 1]
+        row |= {name: true.get(name, true.get("labels")) for name in columns}
     saved(out, edited)
-    separator = {name: it for name, it in flags.items() if name == "label_separator"}
+    separator = {name: value for name, value in flags.items() if name == "label_separator"}
     assert as_trained(out, **separator) == as_trained(out, **flags) == as_trained(rows, **flags)
     assert as_trained([write_jsonl(tmp_path / "a.jsonl", others), out], **flags) == as_trained(
         others + rows, **flags
@@ -369,12 +395,14 @@ def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base
 @pytest.mark.parametrize("layout", ["separated", "0/1 columns"])
 def test_an_unfilled_row_is_not_one_with_no_labels(layout, base, command, tmp_path):
     (make, flags), run = LAYOUTS[layout], tmp_path / "run"
-    rows = [make(**it) for it in plain_texts(12)]
+    rows = [make(**row) for row in plain_texts(12)]
     model = foretell.train("classify", rows, out=run, base=base, steps=1, **flags)
-    pool = saved(tmp_path / "pool.csv", [{"text": it["text"]} for it in plain_texts(24)[12:]])
+    pool = saved(tmp_path / "pool.csv", [{"text": row["text"]} for row in plain_texts(24)[12:]])
     answers = [{"red": 1, "green": 0}, {"red": 0, "green": 1}, {"red": 0, "green": 0}]
     if layout == "separated":
-        answers = [{"label": it} for it in ('["red", "black"]', '["green"]')] + [{"label": []}]
+        answers = [{"label": label} for label in ('["red", "black"]', '["green"]')] + [
+            {"label": []}
+        ]
     for out in tmp_path / "out.csv", tmp_path / "out.jsonl":
         assert "your training data and this file" in command("suggest", run, pool, "--out", out).err
         assert command("eval", run, out).status == 2
@@ -385,14 +413,18 @@ def test_an_unfilled_row_is_not_one_with_no_labels(layout, base, command, tmp_pa
         for refused in as_trained, model.evaluate:
             with pytest.raises(InputError, match="9 of 12 rows have not.*skip.unlabelled"):
                 refused(out)
-        assert sorted(len(it) > 0 for _, it in as_trained(out, skip_unlabelled=True)) == [0, 1, 1]
+        assert sorted(len(labels) > 0 for _, labels in as_trained(out, skip_unlabelled=True)) == [
+            0,
+            1,
+            1,
+        ]
 
 
 @pytest.mark.usefixtures("two_folds")
 def test_review_keeps_a_row_with_no_ticks_as_one_with_no_labels(base, tmp_path):
     rows = [
-        {"text": it["text"], **{name: "x" * (name == it["label"]) for name in COLOURS[:2]}}
-        for it in plain_texts(9)
+        {"text": row["text"], **{name: "x" * (name == row["label"]) for name in COLOURS[:2]}}
+        for row in plain_texts(9)
     ]
     review(rows, base=base, out=(out := tmp_path / "out.csv"), label_column=COLOURS[:2])
     assert as_trained(out) == as_trained(rows, label_column=COLOURS[:2])
@@ -433,10 +465,13 @@ def test_refusals(run, base, published, command, tmp_path):
 def test_suggest_skips_what_the_model_has_learned(run, command, tmp_path):
     task = restored(foretell.load(run)._checkpoint)
     known = [
-        it["text"] for it in plain_texts(30) if fingerprint(it["text"], "classify") in task.learned
+        row["text"]
+        for row in plain_texts(30)
+        if fingerprint(row["text"], "classify") in task.learned
     ]
     pool = saved(
-        tmp_path / "a.csv", [{"text": it} for it in [known[0].upper() + ".", *known[1:5], "a dog"]]
+        tmp_path / "a.csv",
+        [{"text": text} for text in [known[0].upper() + ".", *known[1:5], "a dog"]],
     )
     result = command("suggest", run, pool, "--json")
     assert [row["row"] for row in result.json] == [6] and "Skipping 5 texts" in result.err
@@ -447,18 +482,18 @@ def test_suggest_skips_what_the_model_has_learned(run, command, tmp_path):
 @pytest.mark.usefixtures("two_folds")
 def test_review_keeps_every_row_and_column_whatever_they_are_called(base, tmp_path):
     rows = [
-        it | {"id": str(at), "keep": "yes", "corrected_label": ""}
-        for at, it in enumerate(plain_texts(12))
+        row | {"id": str(index), "keep": "yes", "corrected_label": ""}
+        for index, row in enumerate(plain_texts(12))
     ]
     rows[2]["keep"], rows[3]["corrected_label"] = "no", "blue"
-    rows = [it | {"hypothesis": "no second text"} for it in rows]
+    rows = [row | {"hypothesis": "no second text"} for row in rows]
     review(data := saved(tmp_path / "a.csv", rows), base=base, out=tmp_path / "out.csv")
     assert as_trained(tmp_path / "out.csv") == as_trained(data) == as_trained(plain_texts(12))
-    written = sorted(opened(tmp_path / "out.csv"), key=lambda it: int(it["row"]))
-    written = [it | {"corrected_label": it["input_corrected_label"]} for it in written]
-    assert [{name: it[name] for name in rows[0]} for it in written] == rows
+    written = sorted(opened(tmp_path / "out.csv"), key=lambda row: int(row["row"]))
+    written = [row | {"corrected_label": row["input_corrected_label"]} for row in written]
+    assert [{name: row[name] for name in rows[0]} for row in written] == rows
     found = review(data, base=base, where="keep=yes", out=tmp_path / "kept.csv")
-    assert sorted(it["row"] for it in found) == [1, 2, *range(4, 13)]
+    assert sorted(row["row"] for row in found) == [1, 2, *range(4, 13)]
     assert len(opened(tmp_path / "kept.csv")) == 11
 
 
@@ -466,11 +501,11 @@ def test_review_keeps_every_row_and_column_whatever_they_are_called(base, tmp_pa
 @pytest.mark.filterwarnings("ignore:Leaving out")
 def test_review_of_argillas_export_keeps_the_votes(base, tmp_path):
     rows = plain_texts(12)
-    responses = [([it["label"]], ["submitted"]) for it in rows[:10]]
+    responses = [([row["label"]], ["submitted"]) for row in rows[:10]]
     responses += [(["red", "blue"], ["submitted"] * 2), (["red"], ["discarded"])]
     records = [
-        {"text": it["text"], "c.responses": given, "c.responses.status": statuses}
-        for it, (given, statuses) in zip(rows, responses, strict=True)
+        {"text": row["text"], "c.responses": given, "c.responses.status": statuses}
+        for row, (given, statuses) in zip(rows, responses, strict=True)
     ]
     review(records, base=base, label_column="c.responses", out=tmp_path / "out.csv")
     assert len(opened(tmp_path / "out.csv")) == 12
@@ -480,26 +515,26 @@ def test_review_of_argillas_export_keeps_the_votes(base, tmp_path):
 @pytest.mark.usefixtures("two_folds")
 def test_several_files_are_reviewed_into_one(base, command, tmp_path):
     rows = plain_texts(12)
-    later = [{"review": it["text"], "label": it["label"]} for it in rows[8:]]
+    later = [{"review": row["text"], "label": row["label"]} for row in rows[8:]]
     later.append({"review": rows[0]["text"], "label": "blue"})
     files = saved(tmp_path / "a.csv", rows[:8]), saved(tmp_path / "b.jsonl", later)
     found = command("review", *files, "--base", base, "--out", tmp_path / "out.csv", "--json").json
-    assert sorted(it["row"] for it in found) == list(range(1, 14))
+    assert sorted(row["row"] for row in found) == list(range(1, 14))
     assert as_trained(tmp_path / "out.csv") == as_trained([*rows, rows[0] | {"label": "blue"}])
 
 
 def sentences(count):
     """Each has one colour, which is its entity, as words with tags."""
     return [
-        {"tokens": [WORDS[at % 17], "red", WORDS[at // 17]], "tags": ["O", "B-COLOUR", "O"]}
-        for at in range(count)
+        {"tokens": [WORDS[index % 17], "red", WORDS[index // 17]], "tags": ["O", "B-COLOUR", "O"]}
+        for index in range(count)
     ]
 
 
 def tags_trained(source, **flags):
     data = TAG.recipe_for(source, Reading()).read(source, None, Training(), Reading(**flags))
     assert data.train
-    return sorted((it.units, it.labels) for it in data.train)
+    return sorted((item.units, item.labels) for item in data.train)
 
 
 @pytest.mark.usefixtures("two_folds")
@@ -509,15 +544,19 @@ def test_a_missed_entity_comes_first(given, written, base, command, tmp_path):
     rows[7]["tags"] = ["O"] * 3
     start = len(WORDS[7]) + 1
     if given == "a.txt":
-        lines = (map("{} {}\n".format, *it.values()) for it in rows)
+        lines = (map("{} {}\n".format, *row.values()) for row in rows)
         data.write_text("\n".join(map("".join, lines)))
     else:
         ends = [
-            (" ".join(it["tokens"]), len(it["tokens"][0]) + 4, it["tags"][1] != "O") for it in rows
+            (" ".join(row["tokens"]), len(row["tokens"][0]) + 4, row["tags"][1] != "O")
+            for row in rows
         ]
         write_jsonl(
             data,
-            [{"text": text, "label": [[at - 3, at, "COLOUR"]] * has} for text, at, has in ends],
+            [
+                {"text": text, "label": [[index - 3, index, "COLOUR"]] * has}
+                for text, index, has in ends
+            ],
         )
     first = review(data, base=base)[0]
     entity = {"start": start, "end": start + 3, "text": "red", "label": "COLOUR"}
@@ -532,15 +571,15 @@ def test_suggested_sentences_are_filled_in_and_trained_on(written, base, command
     data, out = write_jsonl(tmp_path / "a.jsonl", sentences(12)), tmp_path / written
     model = foretell.train("tag", data, out=tmp_path / "run", base=base, steps=3, lr=0.01)
     texts = ["dog and red", "red tree slept", "it ran"]
-    pool = saved(tmp_path / "pool.csv", [{"text": it, "label": "spam"} for it in texts])
+    pool = saved(tmp_path / "pool.csv", [{"text": text, "label": "spam"} for text in texts])
     assert command("suggest", tmp_path / "run", pool, "--out", out).status == 0
-    rows = sorted(opened(out), key=lambda it: int(it["row"]))
+    rows = sorted(opened(out), key=lambda row: int(row["row"]))
     for row, predicted in zip(rows, model.predict(texts), strict=True):
-        guesses = [it | {"confidence": ANY} for it in as_list(row["suggested_label"])]
+        guesses = [entity | {"confidence": ANY} for entity in as_list(row["suggested_label"])]
         assert not row["spans"] and guesses == predicted["entities"]
     for row, spans in zip(rows, ['[[8, 11, "COLOUR"]]', '[[0, 3, "COLOUR"]]', "[]"], strict=True):
         with pytest.raises(InputError, match="has no spans"):
             tags_trained([data, saved(out, rows)])
         row["spans"] = spans
-    new = [it for it in tags_trained([data, saved(out, rows)]) if " ".join(it[0]) in texts]
+    new = [item for item in tags_trained([data, saved(out, rows)]) if " ".join(item[0]) in texts]
     assert [tags for _, tags in new] == [["O", "O", "B-COLOUR"], ["O", "O"], ["B-COLOUR", "O", "O"]]

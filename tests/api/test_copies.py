@@ -27,7 +27,9 @@ def secret_rows(task):
         return [f"{SECRET} {prose(8, seed)}" for seed in range(24)]
     rows = records_for(task, 40)
     if task == "tag":
-        return [{"tokens": [SECRET, *it["tokens"]], "labels": [*it["labels"], "O"]} for it in rows]
+        return [
+            {"tokens": [SECRET, *row["tokens"]], "labels": [*row["labels"], "O"]} for row in rows
+        ]
     key = "context" if task == "choose" else "text"
     return [row | {key: f"{SECRET} {prose(5, seed)}"} for seed, row in enumerate(rows)]
 
@@ -58,7 +60,7 @@ def has_threshold(model):
     return "score" in model.predict(["the red cat"])[0]
 
 
-@pytest.mark.parametrize("copied", [lambda it: pickle.loads(pickle.dumps(it)), copy.deepcopy])
+@pytest.mark.parametrize("copied", [lambda model: pickle.loads(pickle.dumps(model)), copy.deepcopy])
 def test_calibrating_a_copy_changes_neither_the_original_nor_its_folder(tmp_path, copied):
     run = shutil.copytree(CALIBRATED, tmp_path / "run")
     files, model = files_of(run), foretell.load(run)
@@ -90,7 +92,9 @@ def test_a_language_model_saves_after_it_has_been_used(tmp_path):
     """At this width, large matrices are laid out by columns for generating."""
     model = foretell.train("lm", [prose(400)], **SCRATCH | {"width": 256})
     expected = model.generate("the", max_tokens=9, seed=1)
-    assert not all(it.is_contiguous() for it in model._held.backbone.transformer.parameters())
+    assert not all(
+        weight.is_contiguous() for weight in model._held.backbone.transformer.parameters()
+    )
     model.save(tmp_path / "first")
     foretell.load(tmp_path / "first").save(tmp_path / "second")
     pickle.loads(pickle.dumps(model)).save(tmp_path / "third")
@@ -105,7 +109,7 @@ def test_calibrate_names_the_folders_that_were_written_before(tmp_path):
     with pytest.warns(match="lacks this threshold") as said:
         result = model.calibrate(NEW, target=0.7)
     assert result["not_stored_in"] == [str(run.resolve()), str(exported.resolve())]
-    advice = " ".join(str(it.message) for it in said)
+    advice = " ".join(str(warning.message) for warning in said)
     assert f"foretell.calibrate({str(run.resolve())!r}, data)" in advice and "export the" in advice
     assert not has_threshold(foretell.load(run))
     assert "not_stored_in" not in foretell.calibrate(run, NEW, target=0.7)
@@ -128,7 +132,7 @@ def test_a_new_run_says_that_the_threshold_is_gone(tmp_path, command, whose, rou
         with pytest.warns(match=f"has no threshold.* the {whose} .*calibrate.*target=0.85"):
             getattr(foretell, call)(*given, **options)
     else:
-        flags = [f"--{name}" + f"={it}" * (it is not True) for name, it in options.items()]
+        flags = [f"--{name}" + f"={value}" * (value is not True) for name, value in options.items()]
         status, printed, notices = command(call, *given, *flags)
         assert status == 0 and "has no threshold" in notices
         assert f"threshold of the {whose}" in printed

@@ -15,15 +15,15 @@ TEXTS = ["cat sat", "", "a red dog ran", " ", "it slept"]
 
 
 def expected(reference, pool, prompt=""):
-    ids = [torch.tensor([encoder_tokenizer("bert").encode(prompt + it).ids]) for it in TEXTS]
-    vectors = [pool(reference.base_model(it).last_hidden_state[0]) for it in ids]
+    ids = [torch.tensor([encoder_tokenizer("bert").encode(prompt + text).ids]) for text in TEXTS]
+    vectors = [pool(reference.base_model(tokens).last_hidden_state[0]) for tokens in ids]
     return torch.nn.functional.normalize(torch.stack(vectors)).detach().numpy()
 
 
 def test_a_published_encoder_embeds_each_row_in_its_place(encoders, tmp_path):
     folder, reference = encoders["bert"]
-    model, means = foretell.load(folder), expected(reference, lambda it: it.mean(0))
-    frame = pd.DataFrame({"id": range(5), "text": [it or None for it in TEXTS]})
+    model, means = foretell.load(folder), expected(reference, lambda states: states.mean(0))
+    frame = pd.DataFrame({"id": range(5), "text": [text or None for text in TEXTS]})
     frame.to_csv(path := tmp_path / "texts.csv", index=False)
     for texts in TEXTS, iter(TEXTS), np.array(TEXTS), frame["text"], frame, path:
         np.testing.assert_allclose(model.embed(texts), means, atol=1e-5, strict=True)
@@ -43,12 +43,12 @@ def test_a_sentence_transformers_folder_has_its_pooling_and_prompt(encoders, tmp
     kinds = {"Transformer": "", "Pooling": "pool"}
     prompts = {"prompts": {"q": "the bird: "}, "default_prompt_name": "q"}
     for name, content in {
-        "modules.json": [{"type": f"models.{kind}", "path": it} for kind, it in kinds.items()],
+        "modules.json": [{"type": f"models.{kind}", "path": path} for kind, path in kinds.items()],
         "config_sentence_transformers.json": prompts,
         "pool/config.json": {"pooling_mode_max_tokens": True},
     }.items():
         (folder / name).write_text(json.dumps(content), encoding="utf-8")
-    vectors = expected(reference, lambda it: it.amax(0), "the bird: ")
+    vectors = expected(reference, lambda states: states.amax(0), "the bird: ")
     np.testing.assert_allclose(foretell.load(folder).embed(TEXTS), vectors, atol=1e-5)
 
 

@@ -68,7 +68,7 @@ def test_without_out_no_folder_is_left_or_named(tmp_path, monkeypatch, capsys):
     foretell.train("lm", rows("lm"), progress=True, **SMALL)
     notices = capsys.readouterr().err
     assert "Training" in notices and str(tmp_path) not in notices
-    assert not [it for it in tmp_path.iterdir() if not it.name.startswith("torchinductor")]
+    assert not [path for path in tmp_path.iterdir() if not path.name.startswith("torchinductor")]
     with pytest.raises(InputError, match="resume.* needs a folder"):
         foretell.train("lm", rows("lm"), resume=True)
 
@@ -77,13 +77,15 @@ def test_frozen_weights_are_cast_to_fp32_only_once_the_model_is_used(publish):
     base = round_to_bf16(publish("llama").folder)
     model = foretell.train("lm", rows("lm"), base=base, lora=2, steps=1)
     transformer = model._held.backbone.transformer
-    assert model.summary and {it.dtype for it in transformer.parameters()} != {torch.float32}
+    assert model.summary and {weight.dtype for weight in transformer.parameters()} != {
+        torch.float32
+    }
     model.score("the cat")
-    assert {it.dtype for it in transformer.parameters()} == {torch.float32}
+    assert {weight.dtype for weight in transformer.parameters()} == {torch.float32}
 
 
 def test_a_label_stays_text_in_a_notebook():
-    records = [it | {"label": f"<b>{it['label']}"} for it in rows("classify")]
+    records = [row | {"label": f"<b>{row['label']}"} for row in rows("classify")]
     page = foretell.train("classify", records, **SMALL)._repr_html_()
     assert "&lt;b&gt;red" in page and "<b>" not in page
 
@@ -133,7 +135,7 @@ def encoder(request):
 
 def test_an_encoder_is_refused_as_a_language_model(encoder, command, published, tmp_path):
     model, decoder = foretell.load(encoder), published["gpt2"].folder
-    text = write_jsonl(tmp_path / "text.jsonl", [{"text": it} for it in rows("lm")])
+    text = write_jsonl(tmp_path / "text.jsonl", [{"text": text} for text in rows("lm")])
     questions = write_jsonl(tmp_path / "questions.jsonl", rows("choose"))
     for call in (
         lambda: model.score("the cat"),
@@ -185,7 +187,7 @@ def test_a_reply_that_was_cut_says_so(published, command):
     with pytest.warns(UserWarning, match="cut off after 3 tokens"):
         reply = model.generate("cat", **asked)
     with pytest.warns(UserWarning, match="cut off"):
-        assert [it.cut for it in model.generate("cat", samples=2, **asked)] == [True, True]
+        assert [sample.cut for sample in model.generate("cat", samples=2, **asked)] == [True, True]
     assert reply.cut and not model.generate("cat", stop=reply[-1], **asked).cut
     arguments = "generate", folder, "cat", "--reply", "--temperature", 0, "--max-tokens", 3
     assert command(*arguments, "--json").json == {"text": reply, "cut": True}
@@ -206,6 +208,6 @@ def test_a_message_that_is_longer_than_the_window_is_refused(published, command,
 
 def test_export_says_what_it_wrote(command, tmp_path):
     result = command("export", CHOSEN_ENCODER, tmp_path)
-    size = sum(it.stat().st_size for it in tmp_path.iterdir())
+    size = sum(file.stat().st_size for file in tmp_path.iterdir())
     assert f"to {tmp_path} as transformers, {size / 1000:,.1f} kB in all" in result.out
     assert "model.safetensors" in result.out

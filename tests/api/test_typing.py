@@ -18,22 +18,32 @@ def our_functions(public):
     """A function itself, or those of a class's public methods and properties that are ours."""
     if not inspect.isclass(public):
         return [public]
-    members = (it for key, it in inspect.getmembers(public) if key == "__init__" or key[0] != "_")
-    functions = filter(inspect.isroutine, (getattr(it, "fget", it) for it in members))
-    return [it for it in functions if str(getattr(it, "__module__", "")).startswith("foretell")]
+    members = (
+        member for key, member in inspect.getmembers(public) if key == "__init__" or key[0] != "_"
+    )
+    functions = filter(inspect.isroutine, (getattr(member, "fget", member) for member in members))
+    return [
+        function
+        for function in functions
+        if str(getattr(function, "__module__", "")).startswith("foretell")
+    ]
 
 
 def test_no_public_signature_has_loose_keywords_or_returns_any():
     public = [getattr(module, name) for module in (foretell, sklearn) for name in module.__all__]
-    functions = [function for it in public for function in our_functions(it)]
+    functions = [function for name in public for function in our_functions(name)]
     some = foretell.serve, foretell.LanguageModel.generate, foretell.Score.perplexity.fget
     assert {*some, foretell.Chat.send, sklearn.TextRegressor.__init__} <= set(functions)
     for function in functions:
         signature = inspect.signature(function)
         assert signature.return_annotation not in (Any, "Any", signature.empty), function
-        for it in signature.parameters.values():
-            assert it.kind != it.VAR_KEYWORD, function
-            assert it.name == "self" or it.annotation not in (Any, "Any", it.empty), function
+        for parameter in signature.parameters.values():
+            assert parameter.kind != parameter.VAR_KEYWORD, function
+            assert parameter.name == "self" or parameter.annotation not in (
+                Any,
+                "Any",
+                parameter.empty,
+            ), function
 
 
 def test_help_shows_the_keywords_of_the_task():

@@ -86,9 +86,9 @@ def test_an_error(lm, command, call, line, keyword, flag):
 def test_a_warning(lm, command, call, line, keyword, flag):
     with pytest.warns() as caught:
         call(foretell.load(lm))
-    said = " ".join(str(it.message) for it in caught)
+    said = " ".join(str(warning.message) for warning in caught)
     assert keyword in said and "--" not in said
-    assert {it.filename for it in caught} == {__file__}
+    assert {warning.filename for warning in caught} == {__file__}
     status, _, said = command(*words(line, lm))
     assert status == 0 and flag in said, said
 

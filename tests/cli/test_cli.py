@@ -83,8 +83,8 @@ def test_choose_from_the_command_line(command, published, tmp_path):
     trained = command("train", "choose", data, "--base", base, "--out", run, "--steps", 2)
     assert "Read 12 records" in trained.err and trained.out.startswith("The estimated accuracy")
     predictions = command("predict", run, data, "--json").json
-    assert [len(it["probabilities"]) for it in predictions] == [
-        len(it["choices"]) for it in colour_questions(12)
+    assert [len(result["probabilities"]) for result in predictions] == [
+        len(question["choices"]) for question in colour_questions(12)
     ]
     assert "accuracy normalised" in command("eval", base, data, "--task", "choose").out
 

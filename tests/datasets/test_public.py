@@ -60,7 +60,9 @@ FILES = {
     "aclImdb_v1.tar.gz": tarred(REVIEWS),
     "input.txt": PLAY,
 } | {
-    f"{folder}-v1.zip": zipped({f"{folder}/wiki.{it}.{edition}": it + edition for it in SPLITS})
+    f"{folder}-v1.zip": zipped(
+        {f"{folder}/wiki.{split}.{edition}": split + edition for split in SPLITS}
+    )
     for name in ("wikitext-2", "wikitext-103")
     for folder, edition in ((name, "tokens"), (f"{name}-raw", "raw"))
 }
@@ -89,7 +91,10 @@ def point_at(monkeypatch):
         return Download(f"http://127.0.0.1:{port}/{name}", len(FILES[name]), checksum)
 
     def point(port):
-        sets = {name: {stand_in(it, port): SETS[name][it] for it in SETS[name]} for name in SETS}
+        sets = {
+            name: {stand_in(download, port): SETS[name][download] for download in SETS[name]}
+            for name in SETS
+        }
         monkeypatch.setattr(public, "SETS", sets)
 
     return point
@@ -144,8 +149,8 @@ def test_wikitext_comes_in_both_editions(name, out):
 
 def test_imdb_is_read_as_labelled_texts(out):
     test, train = (read_texts(path, Reading(), labels=True) for path in fetch("imdb", out))
-    assert [(*it.parts, it.label) for it in test] == [("Dull.", "neg")]
-    assert [(*it.parts, it.label) for it in train] == [
+    assert [(*text.parts, text.label) for text in test] == [("Dull.", "neg")]
+    assert [(*text.parts, text.label) for text in train] == [
         ('A "cliché".\nAwful.', "neg"),
         ("Fine\x85really.", "pos"),
     ]

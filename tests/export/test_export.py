@@ -44,21 +44,21 @@ def test_a_classifier_gives_the_same_logits_and_labels(published, tmp_path, star
     peer, tokenizer = exported(model, tmp_path / "new", kind)
     logits = peer(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits
     ours = model.predict(TEXTS)
-    expected = torch.tensor([list(it["probabilities"].values()) for it in ours]).log()
+    expected = torch.tensor([list(result["probabilities"].values()) for result in ours]).log()
     torch.testing.assert_close(logits.log_softmax(1), expected, atol=1e-4, rtol=0)
     theirs = transformers.pipeline("text-classification", tmp_path / "new", device="cpu")(TEXTS)
-    assert [it["label"] for it in theirs] == [it["label"] for it in ours]
+    assert [result["label"] for result in theirs] == [result["label"] for result in ours]
 
 
 def test_pairs_export_with_a_card_and_without_the_users_text(command, published, tmp_path):
-    pairs = [it | {"text_pair": "secret"} for it in colour_texts(30)]
+    pairs = [row | {"text_pair": "secret"} for row in colour_texts(30)]
     base, run, new = published["llama"].folder, tmp_path / "run", tmp_path / "new"
     model = foretell.train("classify", pairs, out=run, base=base, steps=1, prompt=" then")
     assert b"secret" not in (run / "foretell.json").read_bytes()
     assert b"secret" in (run / "report.html").read_bytes()  # so the run does hold text to leak
     assert command("export", run, new).status == 0
     assert not any(
-        it in path.read_bytes() for path in new.iterdir() for it in (b"secret", base.encode())
+        word in path.read_bytes() for path in new.iterdir() for word in (b"secret", base.encode())
     )
     assert '" then"' in (new / "README.md").read_text(encoding="utf-8")
     theirs = transformers.pipeline("text-classification", new, device="cpu")(
@@ -95,7 +95,7 @@ def test_an_export_loads_and_predicts_as_its_run(
 ):
     base, run, new = (published | encoders)[family].folder, tmp_path / "run", tmp_path / "new"
     pair = {"text_pair": "it slept"} if family in ("bert", "llama") else {}
-    records = [it | pair for it in records_for(task, 16)]
+    records = [row | pair for row in records_for(task, 16)]
     foretell.train(task, records[4:], out=run, base=base, steps=2, **changes)
     foretell.load(run).export(new)
     records = records[:4]

@@ -97,13 +97,13 @@ def test_the_vocabulary_is_whole_and_its_splitting_is_named(bpe, tmp_path, name,
     tokenizer = copy_of(bpe, start=5, other_ends=[6, 7])
     tokenizer.backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
     settings, _ = exported(llama_with(tokenizer, vocab_size=len(bpe) + 2), tmp_path)
-    stored = {key.removeprefix("tokenizer.ggml."): it for key, it in settings.items()}
+    stored = {key.removeprefix("tokenizer.ggml."): value for key, value in settings.items()}
     assert (stored["model"], stored["pre"], stored["add_bos_token"]) == ("gpt2", name, True)
-    assert [stored[f"{it}_token_id"] for it in ("bos", "eos", "eot", "eom")] == [5, 0, 6, 7]
-    kinds = [gguf.TokenType(it).name for it in stored["token_type"]]
+    assert [stored[f"{role}_token_id"] for role in ("bos", "eos", "eot", "eom")] == [5, 0, 6, 7]
+    kinds = [gguf.TokenType(kind).name for kind in stored["token_type"]]
     assert kinds == ["CONTROL", *["NORMAL"] * (len(bpe) - 1), "UNUSED", "UNUSED"]
-    vocabulary = {token: at for at, token in enumerate(stored["tokens"])}
-    merges = [tuple(it.split(" ")) for it in stored["merges"]]
+    vocabulary = {token: index for index, token in enumerate(stored["tokens"])}
+    merges = [tuple(merge.split(" ")) for merge in stored["merges"]]
     rebuilt = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
     rebuilt.pre_tokenizer = tokenizer.backend.pre_tokenizer
     assert rebuilt.encode(prose(50)).ids == tokenizer.encode(prose(50)).tolist()
@@ -119,7 +119,7 @@ def test_characters_are_merged_from_their_bytes(tmp_path):
 def test_sentencepiece_scores_follow_the_merges(tmp_path):
     tokens = ["<s>", "<0x0A>", "▁", "a", "b", "▁a", "ab", "▁ab"]
     merges = [("a", "b"), ("▁", "ab"), ("▁", "a"), ("▁a", "b")]
-    vocabulary = {token: at for at, token in enumerate(tokens)}
+    vocabulary = {token: index for index, token in enumerate(tokens)}
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges, byte_fallback=True))
     backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     settings, _ = exported(llama_with(Tokenizer(backend, start=0, end=0)), tmp_path)
@@ -139,7 +139,7 @@ def test_a_chat_template_decides_the_start_token_and_ollamas_layout(bpe, tmp_pat
     assert settings["tokenizer.ggml.add_bos_token"] == bool(start)
     source, template, stop = (tmp_path / "Modelfile").read_text(encoding="utf-8").splitlines()
     assert (source, stop) == ("FROM ./model.gguf", 'PARAMETER stop "<|endoftext|>"')
-    texts = [json.loads(it) for it in re.findall(r'\{\{ (".*?") \}\}', template)]
+    texts = [json.loads(literal) for literal in re.findall(r'\{\{ (".*?") \}\}', template)]
     user, reply = '<|endoftext|><user>"', '<|endoftext|><assistant>"'
     assert texts == ['<system>"', user, '<user>"', reply, user]
 
@@ -163,7 +163,7 @@ def test_what_llama_cpp_cannot_run_is_refused_before_anything_is_written(bpe, tm
 
 def test_nothing_is_overwritten(bpe, tmp_path):
     exported(llama_with(bpe), tmp_path)
-    assert {it.name for it in tmp_path.iterdir()} == {"model.gguf", "Modelfile", "README.md"}
+    assert {file.name for file in tmp_path.iterdir()} == {"model.gguf", "Modelfile", "README.md"}
     with pytest.raises(foretell.InputError, match="not empty"):
         llama_with(bpe).export(tmp_path, format="gguf")
 

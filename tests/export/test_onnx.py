@@ -118,11 +118,11 @@ def trained(encoders, tmp_path, family, task, records, **options):
 
 
 def paired(records):
-    return [it | {"text_pair": prose(3, at)} for at, it in enumerate(records)]
+    return [row | {"text_pair": prose(3, index)} for index, row in enumerate(records)]
 
 
 SEVERAL = [
-    it | {"label": [it["label"], '"""```'][: at % 3]} for at, it in enumerate(colour_texts(30))
+    row | {"label": [row["label"], '"""```'][: at % 3]} for at, row in enumerate(colour_texts(30))
 ]
 
 
@@ -153,7 +153,7 @@ def test_the_card_gives_the_answers_of_predict(encoders, tmp_path, family, task,
 
 
 def test_int8_is_smaller_and_close_and_no_file_is_private(command, encoders, tmp_path):
-    records = [it | {"text": it["text"] + " hush"} for it in colour_texts(30)]
+    records = [row | {"text": row["text"] + " hush"} for row in colour_texts(30)]
     model = trained(encoders, tmp_path, "mpnet", "classify", records, max_tokens=160)
     ours, sizes = model.predict(TEXTS), {}
     for precision, tolerance in ("fp32", 1e-4), ("int8", 0.02):
@@ -162,15 +162,15 @@ def test_int8_is_smaller_and_close_and_no_file_is_private(command, encoders, tmp
         status, out, err = command("export", tmp_path / "run", folder, *flags)
         heading, *listed = out.splitlines()
         assert (status, err) == (0, "") and f"to {folder} as onnx" in heading
-        assert {it.split()[-1] for it in listed} == {it.name for it in folder.iterdir()}
+        assert {line.split()[-1] for line in listed} == {file.name for file in folder.iterdir()}
         assert "export for ONNX Runtime" in command("generate", folder, "a cat").err
-        for theirs, it in zip(by_the_card(folder, TEXTS), ours, strict=True):
-            assert theirs["probabilities"] == pytest.approx(it["probabilities"], abs=tolerance)
+        for theirs, result in zip(by_the_card(folder, TEXTS), ours, strict=True):
+            assert theirs["probabilities"] == pytest.approx(result["probabilities"], abs=tolerance)
         graph = onnx.load(folder / "model.onnx")
         onnx.checker.check_model(graph)
-        sizes[precision] = sum(len(it.raw_data) for it in graph.graph.initializer)
+        sizes[precision] = sum(len(tensor.raw_data) for tensor in graph.graph.initializer)
         private = b"hush", b"blocks.1.", foretell.__path__[0].encode(), bytes(tmp_path)
-        assert not any(it in path.read_bytes() for path in folder.iterdir() for it in private)
+        assert not any(word in path.read_bytes() for path in folder.iterdir() for word in private)
     assert sizes["int8"] < 0.6 * sizes["fp32"]
     assert "is not empty" in command("export", tmp_path / "run", folder, *flags).err
 
@@ -208,7 +208,7 @@ def test_a_taggers_card_gives_its_tags_and_probabilities(encoders, tmp_path, fam
         (expected,) = task.infer(task.encode(items))
         np.testing.assert_allclose(logits[0, firsts].ravel(), expected.ravel(), atol=1e-4)
     else:
-        assert task.codec.settings.grain == "parts" and any(it["entities"] for it in found)
+        assert task.codec.settings.grain == "parts" and any(result["entities"] for result in found)
         with pytest.raises(foretell.InputError, match='inside words.*format="onnx"'):
             model.export(tmp_path / "other")
 
@@ -226,8 +226,8 @@ def test_what_prevents_an_onnx_export_is_named(encoders, published, tmp_path, mo
 
 def in_two_columns(count, seed):
     return [
-        {"title": prose(2, at), "body": row["text"], "label": row["label"], "half": at % 2}
-        for at, row in enumerate(colour_texts(count, seed))
+        {"title": prose(2, index), "body": row["text"], "label": row["label"], "half": index % 2}
+        for index, row in enumerate(colour_texts(count, seed))
     ]
 
 

@@ -112,13 +112,14 @@ def test_the_log_has_each_epoch_when_gradients_accumulate():
     summary = learn.save_run("run").summary
     assert (summary["steps"], summary["epochs"]) == (len(learn.dls.train), pytest.approx(2))
     log = load_log(Path("run"))
-    assert [round(it["epoch"]) for it in log if "valid" in it] == [1, 2, 2]
+    assert [round(entry["epoch"]) for entry in log if "valid" in entry] == [1, 2, 2]
 
 
 @pytest.mark.parametrize("given", [False, True])
 def test_a_saved_run_says_what_it_learned_and_quotes_none_of_it(given):
     rows = [
-        {"text": f"secret {'a' * (at // 7)} {'b' * (at % 7)}c", "label": at % 3} for at in range(40)
+        {"text": f"secret {'a' * (index // 7)} {'b' * (index % 7)}c", "label": index % 3}
+        for index in range(40)
     ]
     data = rows[:30] if given else rows
     with pytest.warns(match="Leaving out 1 rows"):
@@ -130,8 +131,11 @@ def test_a_saved_run_says_what_it_learned_and_quotes_none_of_it(given):
     count = len(learn.dls.valid.dataset)
     assert summary["validation"] == f"Measured on {count} {place} examples."
     assert summary["data_changes"] == {"rows_left_out": 1}
-    learned, held = load(Path("run")).learned, {it.item.text for it in learn.dls.valid.dataset}
-    unseen = {it["text"] for it in rows if fingerprint(it["text"], "classify") not in learned}
+    learned, held = (
+        load(Path("run")).learned,
+        {example.item.text for example in learn.dls.valid.dataset},
+    )
+    unseen = {row["text"] for row in rows if fingerprint(row["text"], "classify") not in learned}
     assert unseen == held and summary["rows_used"] == 40 - count
     for name, quotes in ("foretell.json", False), ("metrics.jsonl", False), ("report.html", True):
         assert ("secret" in Path("run", name).read_text(encoding="utf-8")) == quotes
@@ -154,7 +158,11 @@ def test_what_cannot_work_is_refused():
 
 def test_a_run_says_that_an_earlier_threshold_is_gone():
     calibrated = shutil.copytree(ENCODER.with_name("format-3") / "threshold-fitted", "calibrated")
-    rows = [{"text": f"the {it} {'a' * n}", "label": it} for it in COLOURS for n in range(1, 15)]
+    rows = [
+        {"text": f"the {colour} {'a' * n}", "label": colour}
+        for colour in COLOURS
+        for n in range(1, 15)
+    ]
     with pytest.warns(match="no threshold.* the base "):
         learn = learner("classify", rows, base=calibrated)
     with pytest.warns(match="no threshold.* the overwritten run "):

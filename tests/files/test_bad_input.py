@@ -63,12 +63,12 @@ def sample(suffix):
 @pytest.mark.parametrize("suffix", "csv tsv txt csv.gz json jsonl conll xlsx parquet".split())
 def test_arbitrary_bytes_give_a_result_or_an_input_error(tmp_path, suffix):
     draw, path, outcomes = random.Random(suffix), tmp_path / f"a.{suffix}", Counter()
-    pieces = [bytes([it]) for it in b'\0\n\r\t ",;[]{}#\\\xff1'] + [b"null", b"[1]", b"\\ud800"]
+    pieces = [bytes([byte]) for byte in b'\0\n\r\t ",;[]{}#\\\xff1'] + [b"null", b"[1]", b"\\ud800"]
     for attempt in range(80):
         data = bytearray(sample(suffix) if attempt % 8 else draw.randbytes(draw.randrange(60)))
         for _ in range(draw.randrange(4)):
-            at = draw.randrange(len(data) + 1)
-            data[at : at + draw.choice([0, 1, 1, 9])] = draw.choice([*pieces, b""])
+            index = draw.randrange(len(data) + 1)
+            data[index : index + draw.choice([0, 1, 1, 9])] = draw.choice([*pieces, b""])
         path.write_bytes(data)
         for read in READERS:
             try:

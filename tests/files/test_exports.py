@@ -27,17 +27,19 @@ TASKS = {
 
 def read(task, rows):
     if task == "replies":
-        return [it.text for it in read_conversations(Documents(rows, Reading()))]
+        return [row.text for row in read_conversations(Documents(rows, Reading()))]
     reader = {"classify": read_texts, "choose": read_questions, "tag": read_sequences}[task]
-    return [it.text.split()[0] for it in reader(rows, Reading(), labels=True)]
+    return [item.text.split()[0] for item in reader(rows, Reading(), labels=True)]
 
 
 def labels(source, **options):
-    return [it.label for it in read_texts(source, Reading(**options), labels=True)]
+    return [text.label for text in read_texts(source, Reading(**options), labels=True)]
 
 
 def with_column(task, column, good, bad):
-    return [TASKS[task](at) | {column: it} for at, it in enumerate([good, bad, good, good])]
+    return [
+        TASKS[task](index) | {column: cell} for index, cell in enumerate([good, bad, good, good])
+    ]
 
 
 HASHES = {"_input_hash": 1, "_task_hash": 2}
@@ -63,17 +65,17 @@ def test_an_export_is_read_completely_or_refused():
 
 def test_prodigys_yes_or_no_to_one_label():
     answers = "accept", "reject", "ignore"
-    rows = [{"text": it, "label": "SPAM", "answer": it} | HASHES for it in answers]
+    rows = [{"text": answer, "label": "SPAM", "answer": answer} | HASHES for answer in answers]
     with pytest.raises(InputError, match="--label-column answer"):
         labels(rows)
     assert labels(rows, label_column="answer") == ["accept", "reject"]
 
 
 def test_prodigys_accepted_options():
-    rows = [{"text": "t", "accept": [it], "answer": "accept"} | HASHES for it in "ab"]
+    rows = [{"text": "t", "accept": [label], "answer": "accept"} | HASHES for label in "ab"]
     assert labels([*rows, rows[0] | {"answer": "reject"}]) == ["a", "b"]
     with pytest.raises(InputError, match="accept or label. Set --label-column"):
-        labels([it | {"label": "old"} for it in rows])
+        labels([row | {"label": "old"} for row in rows])
 
 
 def test_argillas_status_counts_only_beside_its_annotation():
@@ -116,16 +118,16 @@ def test_a_released_file_from_review_keeps_its_corrections_and_its_pairs(tmp_pat
         encoding="utf-8-sig",
     )
     rows = read_texts(path, Reading(), labels=True)
-    assert [(it.parts, it.label) for it in rows] == [(("a", "b"), "y"), (("c", "d"), "x")]
+    assert [(text.parts, text.label) for text in rows] == [(("a", "b"), "y"), (("c", "d"), "x")]
 
 
 def minimal(tasks):
     return [
-        {**task["data"], "id": task["id"], "s": it["result"][0]["value"]["choices"][0]}
-        | {"annotator": it["completed_by"], "annotation_id": it["id"]}
+        {**task["data"], "id": task["id"], "s": annotation["result"][0]["value"]["choices"][0]}
+        | {"annotator": annotation["completed_by"], "annotation_id": annotation["id"]}
         | {"created_at": "", "updated_at": "", "lead_time": 1}
         for task in tasks
-        for it in task["annotations"]
+        for annotation in task["annotations"]
     ]
 
 
@@ -151,21 +153,21 @@ def test_annotators_vote_in_every_export(tmp_path):
 
 def test_annotators_vote_on_spans():
     def annotation(*starts):
-        spans = [{"start": at, "end": at + 1, "labels": ["x"]} for at in starts]
-        return {"result": [{"from_name": "names", "value": it} for it in spans]}
+        spans = [{"start": index, "end": index + 1, "labels": ["x"]} for index in starts]
+        return {"result": [{"from_name": "names", "value": span} for span in spans]}
 
     votes = (
         [annotation(0, 4), annotation(4, 0), annotation(2)],
         [annotation(), annotation(), annotation(0)],
     )
-    tasks = [{"data": {"text": "a b c"}, "annotations": it} for it in votes]
+    tasks = [{"data": {"text": "a b c"}, "annotations": vote} for vote in votes]
     found = read_sequences(tasks, Reading(), labels=True)
-    assert [it.labels for it in found] == [["B-x", "O", "B-x"], ["O"] * 3]
+    assert [item.labels for item in found] == [["B-x", "O", "B-x"], ["O"] * 3]
 
 
 def test_an_imported_label_is_never_taken_for_the_annotators(tmp_path):
     rows = json.loads((INPUTS / "ls-corrected-min.json").read_bytes())
-    expected = [it["sentiment"] for it in rows]
+    expected = [row["sentiment"] for row in rows]
     assert labels(rows) == labels(INPUTS / "ls-corrected-full.json") == expected
     tasks = json.loads((INPUTS / "ls-corrected-full.json").read_bytes())
     tasks[0]["annotations"][0]["result"].append({"from_name": "urgent", "value": {"rating": 1}})
@@ -174,4 +176,4 @@ def test_an_imported_label_is_never_taken_for_the_annotators(tmp_path):
             labels(source)
         assert labels(source, label_column="sentiment") == expected
         again = read_texts(source, Reading(), labels=True, remembered={"label": ["sentiment"]})
-        assert [it.label for it in again] == expected
+        assert [text.label for text in again] == expected

@@ -55,12 +55,12 @@ def test_a_datasets_class_names_are_kept(tmp_path):
 
 def test_tags_are_named_and_options_stay_numbered(models):
     sentences, tags = records_for("tag", 9), datasets.ClassLabel(names=["O", "B-colour"])
-    numbers = [it | {"labels": tags.str2int(it["labels"])} for it in sentences]
+    numbers = [row | {"labels": tags.str2int(row["labels"])} for row in sentences]
     dataset = datasets.Dataset.from_list(numbers).cast_column("labels", datasets.List(tags))
     assert models["tag"].evaluate(dataset) == models["tag"].evaluate(sentences)
     questions, places = (
         colour_questions(9),
-        datasets.ClassLabel(names=[f"no{it}" for it in range(9)]),
+        datasets.ClassLabel(names=[f"no{number}" for number in range(9)]),
     )
     dataset = datasets.Dataset.from_list(questions).cast_column("label", places)
     assert models["choose"].evaluate(dataset) == models["choose"].evaluate(questions)

@@ -98,7 +98,7 @@ def rows_for(kind, count):
     if kind == "lm":
         return [{"text": prose(8, seed)} for seed in range(count)]
     if kind == "replies":
-        return [{"prompt": it["text"], "completion": it["label"]} for it in colour_texts(count)]
+        return [{"prompt": row["text"], "completion": row["label"]} for row in colour_texts(count)]
     return records_for(kind, count)
 
 
@@ -121,7 +121,7 @@ def models():
 def results(kind, model, source, **flags):
     answers = None if task_of(kind) == "lm" else model.predict(source, **flags)
     figures = model.evaluate(source, **flags)
-    numbers = {name: it for name, it in figures.items() if isinstance(it, int | float)}
+    numbers = {name: value for name, value in figures.items() if isinstance(value, int | float)}
     return as_read(kind, source, **flags), numbers, answers
 
 
@@ -167,21 +167,25 @@ def test_several_files_give_what_their_join_gives(kind, models, tmp_path):
     text, label = list(rows[0])[0], list(rows[0])[-1]
     # Some texts come again, in another case and with another label.
     if kind in ("classify", "regress", "replies"):
-        rows += [{text: rows[at][text].upper(), label: rows[at + 1][label]} for at in range(4)]
+        rows += [
+            {text: rows[index][text].upper(), label: rows[index + 1][label]} for index in range(4)
+        ]
     elif kind != "lm":
-        other = {"choose": lambda it: int(not it), "tag": lambda it: ["O"] * len(it)}[kind]
+        other = {"choose": lambda label: int(not label), "tag": lambda labels: ["O"] * len(labels)}[
+            kind
+        ]
         rows += [row | {label: other(row[label])} for row in rows[:4]]
     for number in range(3):
         draw.shuffle(rows)
         parts = rows[: (cut := draw.randint(6, len(rows) - 6))], rows[cut:]
         files = [
-            saved(tmp_path / f"{number}{end}", it)
-            for end, it in zip((".csv", ".jsonl"), parts, strict=True)
+            saved(tmp_path / f"{number}{end}", part)
+            for end, part in zip((".csv", ".jsonl"), parts, strict=True)
         ]
         for order in 1, -1:
             joined = [row for part in parts[::order] for row in part]
             assert as_read(kind, files[::order]) == as_read(kind, joined)
-            figures, whole = (models[kind].evaluate(it) for it in (files[::order], joined))
+            figures, whole = (models[kind].evaluate(data) for data in (files[::order], joined))
             assert figures["loss"] == pytest.approx(whole["loss"])
 
 
@@ -205,7 +209,7 @@ def test_a_later_file_corrects_nothing(train, order):
 def test_a_file_for_each_annotator_keeps_every_label(train):
     names = "doccano-ann.jsonl", "doccano-bo.jsonl"
     figures = train(*names).evaluate([INPUTS / name for name in names])
-    supports = {name: it["support"] for name, it in figures["classes"].items()}
+    supports = {name: scores["support"] for name, scores in figures["classes"].items()}
     assert supports == {"billing": 6, "delivery": 6, "login": 6, "urgent": 5}
 
 
@@ -271,24 +275,24 @@ def test_one_text_is_refused_where_the_model_reads_more(command, tmp_path, flags
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_where_gives_what_a_file_of_those_rows_gives(kind, models, tmp_path):
-    rows = [row | {"Part": "abc"[at // 6]} for at, row in enumerate(rows_for(kind, 18))]
+    rows = [row | {"Part": "abc"[index // 6]} for index, row in enumerate(rows_for(kind, 18))]
     path, expected = saved(tmp_path / "a.csv", rows), results(kind, models[kind], rows[:12])
     for where in ["part=a", "part= B"], "Part!=c", {"part": ["a", "b"]}:
         assert results(kind, models[kind], path, where=where) == expected
-    files = [saved(tmp_path / f"{at}.jsonl", rows[at : at + 6]) for at in (0, 6, 12)]
+    files = [saved(tmp_path / f"{index}.jsonl", rows[index : index + 6]) for index in (0, 6, 12)]
     assert as_read(kind, files, where=["part=a", "part=b"]) == expected[0]
 
 
 def test_where_compares_values_as_they_are_written(models):
     cells = [True, 7.0, None, ["x", "y"], "a=b", "other"]
-    rows = [{"text": "the cat", "id": at, "c": cell} for at, cell in enumerate(cells)]
+    rows = [{"text": "the cat", "id": index, "c": cell} for index, cell in enumerate(cells)]
     for where in "c=true", "c=7", "c=", "c=y", "c=a=b", {"c": True}, ["c!=other", "id=1"]:
         assert len(models["classify"].predict(iter(rows), where=where)) == 1
 
 
 def test_where_on_the_command_line(train, command, tmp_path):
     path, run = INPUTS / "col-use.csv", tmp_path / "run"
-    wanted = [at for at, row in enumerate(table(path), 1) if row["use"] == "yes"]
+    wanted = [index for index, row in enumerate(table(path), 1) if row["use"] == "yes"]
     assert train("col-use.csv", where="use=yes").summary["examples"] == len(wanted) < 24
     flags = "--where", "use=yes", "--json"
     figures = command("eval", run, path, *flags, "--group-by", "label").json

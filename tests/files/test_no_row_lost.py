@@ -31,7 +31,7 @@ def read(path, labels=True, **options):
     with changes.recorded() as record:
         texts = list(read_texts(path, Reading(**options), labels=labels))
     left_out = sum(record.as_result()["data_changes"].values())
-    return [(it.text, it.label) if labels else it.text for it in texts], left_out
+    return [(text.text, text.label) if labels else text.text for text in texts], left_out
 
 
 def saved(folder, text, name="a.csv"):
@@ -97,7 +97,9 @@ def test_rows_read_and_rows_left_out_are_the_rows_written(tmp_path, name, write,
         if write is not write_by_joining:
             whole = [row[::order] for row in rows if row and all(row)]
             expected = [row for row in whole if row[1] in ("pos", "neg")]
-            assert [(it.text, it.label) for it in texts] == [(a.strip(), b) for a, b in expected]
+            assert [(text.text, text.label) for text in texts] == [
+                (a.strip(), b) for a, b in expected
+            ]
         outcomes.update(read=1, with_losses=bool(left_out))
     assert outcomes["read"] >= least_read and outcomes["with_losses"]
 
@@ -144,13 +146,17 @@ def test_files_that_are_refused(tmp_path, command, task, name, options, message)
 
 
 def test_a_text_that_equals_its_columns_name_is_predicted(tmp_path, command):
-    rows = [{"text": f"{it} {at}", "label": it} for at in range(4) for it in ("good", "bad")]
+    rows = [
+        {"text": f"{label} {index}", "label": label}
+        for index in range(4)
+        for label in ("good", "bad")
+    ]
     model = foretell.train("classify", rows, out=tmp_path / "run", **TINY)
     assert len(model.predict(INPUTS / "row-like-header.csv")) == 3
     command(
         "predict", tmp_path / "run", INPUTS / "row-like-header.csv", "--out", tmp_path / "a.json"
     )
-    assert [it["text"] for it in json.loads((tmp_path / "a.json").read_bytes())] == [
+    assert [row["text"] for row in json.loads((tmp_path / "a.json").read_bytes())] == [
         "good",
         "text",
         "bad",

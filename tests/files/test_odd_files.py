@@ -27,7 +27,7 @@ def pairs(source, **options):
 
 
 def with_labels(*labels):
-    return texts([{"text": f"text {at}", "label": label} for at, label in enumerate(labels)])
+    return texts([{"text": f"text {index}", "label": label} for index, label in enumerate(labels)])
 
 
 def sentences(source, labels=True, **options):
@@ -143,10 +143,10 @@ def test_label_studios_classes(tmp_path):
     tasks[0]["annotations"].append({"result": [], "was_cancelled": True})
     tasks.append({"id": 2, "data": {"text": "t2"}, "annotations": []})
     assert pairs(tasks) == expected
-    assert [it.text for it in read_texts(tasks, Reading(), labels=False)] == ["t0", "t1", "t2"]
+    assert [text.text for text in read_texts(tasks, Reading(), labels=False)] == ["t0", "t1", "t2"]
     who = {"annotator": 1, "annotation_id": 1, "created_at": "", "updated_at": "", "lead_time": 1}
     answers = {"mood": "Pos"}, {"mood": {"choices": ["Pos", "Neg"]}}, {}
-    minimal = [{"body": "t", "id": at, **answer, **who} for at, answer in enumerate(answers)]
+    minimal = [{"body": "t", "id": index, **answer, **who} for index, answer in enumerate(answers)]
     assert pairs(minimal) == [("t", "Pos"), ("t", "['Pos', 'Neg']"), ("t", "")]
 
 

@@ -25,10 +25,10 @@ def saved(path, rows):
 def ragged_rows():
     """Later rows bring new columns, and in any order."""
     draw = random.Random(0)
-    names = [["a", 'b,"', "c\t", "é", "e", "f"][: 1 + at // 50] for at in range(300)]
+    names = [["a", 'b,"', "c\t", "é", "e", "f"][: 1 + index // 50] for index in range(300)]
     return [
-        {name: draw.choice(TEXTS + OTHERS) for name in draw.sample(it, draw.randint(0, len(it)))}
-        for it in names
+        {name: draw.choice(TEXTS + OTHERS) for name in draw.sample(own, draw.randint(0, len(own)))}
+        for own in names
     ]
 
 
@@ -55,7 +55,7 @@ def test_every_float_is_read_back_exactly(tmp_path):
     row = {f"p{power}": draw.uniform(-1, 1) * 10.0**power for power in range(-320, 300, 3)}
     assert json.loads(saved(tmp_path / "out.jsonl", [row])) == row
     (cells,) = csv.DictReader(io.StringIO(saved(tmp_path / "out.csv", [row])))
-    assert {name: float(it) for name, it in cells.items()} == row
+    assert {name: float(cell) for name, cell in cells.items()} == row
 
 
 def test_half_a_character_is_escaped(tmp_path):

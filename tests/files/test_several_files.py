@@ -32,14 +32,15 @@ def read(task, source, **flags):
 
 
 def labelled(source, **flags):
-    return [(it.text, it.label) for it in read("classify", source, **flags).train]
+    return [(text.text, text.label) for text in read("classify", source, **flags).train]
 
 
 @pytest.mark.parametrize("task", TASKS[1:])
 def test_two_files_are_read_as_the_whole(task, command, tmp_path):
-    rows = list({json.dumps([*it.values()][0]): it for it in records_for(task, 30)}.values())
+    rows = list({json.dumps([*row.values()][0]): row for row in records_for(task, 30)}.values())
     parts = [
-        write_jsonl(tmp_path / f"{at}.jsonl", it) for at, it in enumerate([rows[:9], rows[9:]])
+        write_jsonl(tmp_path / f"{index}.jsonl", part)
+        for index, part in enumerate([rows[:9], rows[9:]])
     ]
     for source in parts, tuple(map(str, parts)):
         assert read(task, source).checksums == read(task, rows).checksums
@@ -52,7 +53,7 @@ def test_two_files_are_read_as_the_whole(task, command, tmp_path):
 def test_strings_are_texts_where_no_labels_are_needed(files):
     paths = files(a_txt="one", b_csv="text\ntwo\n")
     for source, texts in (paths, ["one", "two"]), (names := list(map(str, paths)), names):
-        assert ["".join(it.pieces()) for it in Documents(source, Reading())] == texts
+        assert ["".join(document.pieces()) for document in Documents(source, Reading())] == texts
 
 
 def test_a_file_twice_or_a_missing_one_is_refused(files, tmp_path):
@@ -103,15 +104,18 @@ def test_a_file_from_review_replaces_its_data(files):
 
 def test_each_file_has_its_own_decimal_mark_and_separator(files):
     paths = files(a_csv="text,label\na,1.5\n", b_csv="text;label\nb;2,5\n")
-    assert [it.target for it in read("regress", paths).train] == [1.5, 2.5]
+    assert [text.target for text in read("regress", paths).train] == [1.5, 2.5]
     paths = files(c_csv="text,label\na,x;y\n", d_csv="text,label\nb,y|z\n")
-    assert [it.target for it in read("classify", paths, multi_label=True).train] == [(0, 1), (1, 2)]
+    assert [text.target for text in read("classify", paths, multi_label=True).train] == [
+        (0, 1),
+        (1, 2),
+    ]
 
 
 def test_entities_in_any_two_schemes_become_bio(files):
     spans = {"text": "Ask Bo Li.", "spans": [{"start": 4, "end": 9, "label": "PER"}]}
     paths = files(a_conll="Ann S-PER\nran O\n\n", b_jsonl=json.dumps(spans), c_conll="a DT\nb NN\n")
-    tags = [it.labels for it in read("tag", paths[:2]).train]
+    tags = [item.labels for item in read("tag", paths[:2]).train]
     assert tags == [["B-PER", "O"], ["O", "B-PER", "I-PER", "O"]]
     with pytest.raises(InputError, match="different kinds of tags"):
         read("tag", paths)

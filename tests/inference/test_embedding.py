@@ -26,7 +26,7 @@ def folder_with(source, folder, pooling, whole=(), more=()):
     (folder / "pool").mkdir()
     kinds = {"Transformer": "", "Pooling": "pool"} | dict.fromkeys(more, "more")
     for name, content in {
-        "modules.json": [{"type": f"models.{kind}", "path": it} for kind, it in kinds.items()],
+        "modules.json": [{"type": f"models.{kind}", "path": path} for kind, path in kinds.items()],
         "sentence_bert_config.json": {"max_seq_length": 16},
         "config_sentence_transformers.json": dict(whole),
         "pool/config.json": pooling,
@@ -43,8 +43,8 @@ def assert_along(found, vectors):
 @pytest.mark.parametrize("family", ENCODERS)
 def test_a_plain_encoder_gives_the_plain_mean(encoders, family):
     folder, reference = encoders[family]
-    ids = [torch.tensor([encoder_tokenizer(family).encode(it).ids]) for it in TEXTS]
-    means = [reference.base_model(it).last_hidden_state[0].mean(0) for it in ids]
+    ids = [torch.tensor([encoder_tokenizer(family).encode(text).ids]) for text in TEXTS]
+    means = [reference.base_model(tokens).last_hidden_state[0].mean(0) for tokens in ids]
     assert_along(embed(load_backbone(folder), TEXTS), means)
 
 
@@ -52,10 +52,10 @@ def test_a_plain_encoder_gives_the_plain_mean(encoders, family):
 @pytest.mark.parametrize(
     ("pooling", "pool"),
     [
-        ({"pooling_mode_cls_token": True}, lambda it, _: it[0]),
-        ({"pooling_mode": "max"}, lambda it, _: it.amax(0)),
-        ({"pooling_mode": ["lasttoken"]}, lambda it, _: it[-1]),
-        ({"include_prompt": False}, lambda it, prompt: it[prompt:].mean(0)),
+        ({"pooling_mode_cls_token": True}, lambda states, _: states[0]),
+        ({"pooling_mode": "max"}, lambda states, _: states.amax(0)),
+        ({"pooling_mode": ["lasttoken"]}, lambda states, _: states[-1]),
+        ({"include_prompt": False}, lambda states, prompt: states[prompt:].mean(0)),
     ],
 )
 def test_a_folders_pooling_prompt_and_limit(encoders, tmp_path, family, pooling, pool):
@@ -64,9 +64,11 @@ def test_a_folders_pooling_prompt_and_limit(encoders, tmp_path, family, pooling,
     backbone = load_backbone(folder_with(source, tmp_path / "a", pooling, whole))
     tokenizer = encoder_tokenizer(family)
     tokenizer.enable_truncation(16)
-    ids = [torch.tensor([tokenizer.encode("the bird: " + it).ids]) for it in TEXTS]
+    ids = [torch.tensor([tokenizer.encode("the bird: " + text).ids]) for text in TEXTS]
     prompt = len(tokenizer.encode("the bird:").ids) - 1
-    vectors = [pool(reference.base_model(it).last_hidden_state[0], prompt)[:20] for it in ids]
+    vectors = [
+        pool(reference.base_model(tokens).last_hidden_state[0], prompt)[:20] for tokens in ids
+    ]
     with pytest.warns(match="1 texts pass 16 tokens.*text 2"):
         assert_along(embed(backbone, TEXTS), vectors)
 
@@ -75,9 +77,11 @@ def test_a_folders_pooling_prompt_and_limit(encoders, tmp_path, family, pooling,
 def test_a_decoder_gives_the_mean_of_the_texts_tokens_at_its_depth(published, bpe, depth):
     folder, reference = published["llama"]
     backbone, texts = replace(load_backbone(folder), depth=depth), TEXTS[::2]
-    ids = [torch.tensor([[0, *bpe.encode(it)]]) for it in texts]
-    states = [reference(it, output_hidden_states=True).hidden_states[depth][0] for it in ids]
-    assert_along(embed(backbone, texts), [it[1:].mean(0) for it in states])
+    ids = [torch.tensor([[0, *bpe.encode(text)]]) for text in texts]
+    states = [
+        reference(tokens, output_hidden_states=True).hidden_states[depth][0] for tokens in ids
+    ]
+    assert_along(embed(backbone, texts), [state[1:].mean(0) for state in states])
     assert embed(backbone, []).shape == (0, 32) and np.isfinite(embed(backbone, [""])).all()
 
 

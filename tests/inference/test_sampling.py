@@ -130,7 +130,7 @@ def test_a_batch_gives_each_sample_as_if_it_were_drawn_alone(endless, monkeypatc
 
 def test_samples_share_each_pass(endless):
     passes = []
-    endless.backbone.transformer.register_forward_hook(lambda *it: passes.append(len(it[2])))
+    endless.backbone.transformer.register_forward_hook(lambda *args: passes.append(len(args[2])))
     foretell.LanguageModel(endless).generate("abc", samples=8, max_tokens=3)
     assert passes == [4, 8, 8]
 
@@ -144,7 +144,7 @@ def test_text_ends_before_a_stop_wherever_the_tokens_part(published, seed):
     stops = [whole[0][starts[0] :][:5], whole[0][starts[1] :][:4] + "never"]
     assert "".join(model.stream(stop=stops, **options)) == whole[0].partition(stops[0])[0]
     assert model.generate(stop=stops[0], samples=3, **options) == [
-        it.partition(stops[0])[0] for it in whole
+        text.partition(stops[0])[0] for text in whole
     ]
     assert model.generate(stop=whole[0][-2:] + "never", **options) == whole[0]
 

@@ -48,7 +48,7 @@ def test_every_token_is_scored_once_in_a_window_set_by_its_index(length):
                 for window in slide(chunks, CONTEXT, stride, skip)
                 for token in window.tokens[1 + window.skip :]
             ]
-            assert scored == [(at, window_start(at, stride)) for at in range(skip, length)]
+            assert scored == [(index, window_start(index, stride)) for index in range(skip, length)]
 
 
 @pytest.mark.parametrize("length", LENGTHS)
@@ -69,11 +69,11 @@ def test_scores_match_transformers_token_by_token(published, bpe, family, stride
     text = prose(60)
     ids = [0, *bpe.backend.encode(text).ids]
     expected = [
-        reference(torch.tensor([ids[window_start(at, stride) : at + 1]]))
+        reference(torch.tensor([ids[window_start(index, stride) : index + 1]]))
         .logits[0, -1]
-        .log_softmax(0)[ids[at + 1]]
+        .log_softmax(0)[ids[index + 1]]
         .item()
-        for at in range(len(ids) - 1)
+        for index in range(len(ids) - 1)
     ]
     score = foretell.load(folder).score(text, by="token", stride=stride)
     assert [item.log_prob for item in score.items] == pytest.approx(expected, abs=1e-4)
@@ -176,10 +176,11 @@ def test_each_row_has_its_own_context_as_in_transformers(published, bpe, command
     expected = []
     for row in rows:
         given, ids = (
-            [0, *bpe.backend.encode("then" + row["before"] + it).ids] for it in ("", row["text"])
+            [0, *bpe.backend.encode("then" + row["before"] + ending).ids]
+            for ending in ("", row["text"])
         )
         steps = range(len(given), len(ids))
-        expected += [next_log_probs(reference, ids[:at])[ids[at]].item() for at in steps]
+        expected += [next_log_probs(reference, ids[:index])[ids[index]].item() for index in steps]
     assert result["tokens"] == len(expected)
     assert result["log_prob"] == pytest.approx(sum(expected), abs=1e-3)
     assert (result["space"], result["punctuation"]) == ("leading", "attached")
@@ -187,9 +188,9 @@ def test_each_row_has_its_own_context_as_in_transformers(published, bpe, command
 
 def word_log_probs(reference, bpe, context, words, stride):
     """Pimentel and Meister's theorem, a word at a time. Each word comes with its white space."""
-    tokens = [bpe.backend.id_to_token(at) for at in range(len(bpe))]
-    spaced = [at for at, token in enumerate(tokens) if token[0] == "Ġ"]
-    other_white = [at for at in range(len(bpe)) if bpe.decode([at])[0].isspace()]
+    tokens = [bpe.backend.id_to_token(index) for index in range(len(bpe))]
+    spaced = [index for index, token in enumerate(tokens) if token[0] == "Ġ"]
+    other_white = [index for index in range(len(bpe)) if bpe.decode([index])[0].isspace()]
     classes = {" ": [0, *spaced], "\n": sorted({*other_white} - {*spaced})}
     bare = sorted({*range(len(bpe))} - {*spaced})
     ids, scores = [0, *bpe.backend.encode(context).ids], []
@@ -221,9 +222,9 @@ def test_trailing_spaces_match_the_definition(published, gpt2, bpe, context, spa
 def test_a_words_score_is_the_same_whether_or_not_the_text_goes_on(length):
     model, _ = character_model("ab ")
     text = ("ab " * CONTEXT)[: length - 1] + "a"
-    short, long = (model.score(it, trailing_space=True).items for it in (text, text + " b"))
-    assert [it.log_prob for it in short] == pytest.approx(
-        [it.log_prob for it in long[:-1]], abs=1e-5
+    short, long = (model.score(given, trailing_space=True).items for given in (text, text + " b"))
+    assert [item.log_prob for item in short] == pytest.approx(
+        [item.log_prob for item in long[:-1]], abs=1e-5
     )
     after = model.score(" b", text, trailing_space=True)
     assert after.log_prob == pytest.approx(long[-1].log_prob, abs=1e-5)
@@ -266,14 +267,16 @@ def test_punctuation_is_scored_apart_from_words(gpt2, expected):
     parts = expected.split("|")
     score = gpt2.score("".join(parts), split_punctuation=True)
     assert [item.text for item in score.items] == [part.strip() for part in parts]
-    chained = [gpt2.score(part, "".join(parts[:at])).log_prob for at, part in enumerate(parts)]
+    chained = [
+        gpt2.score(part, "".join(parts[:index])).log_prob for index, part in enumerate(parts)
+    ]
     assert [item.log_prob for item in score.items] == pytest.approx(chained, abs=1e-3)
 
 
 def test_punctuation_stays_with_a_word_that_shares_its_token():
     tokenizer = train_bpe(["it's 'so"] * 2, 300)  # "'s" is one token
     model = foretell.LanguageModel(Checkpoint(Backbone(tiny(vocab_size=len(tokenizer)), tokenizer)))
-    assert [it.text for it in model.score("'so it!", split_punctuation=True).items] == [
+    assert [item.text for item in model.score("'so it!", split_punctuation=True).items] == [
         "'so",
         "it",
         "!",

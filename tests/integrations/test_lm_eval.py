@@ -39,12 +39,14 @@ def test_log_likelihoods_and_greedy_flags_agree(models, monkeypatch):
     (greedy,), _ = answers(models, "generate_until", [("the cat", {"max_gen_toks": 1})])
     contexts = "", "the cat", "a dog ", prose(50)
     pairs = [
-        (it, rest) for it in contexts for rest in (" ran", " sat on the mat", " a dog", greedy)
+        (context, rest)
+        for context in contexts
+        for rest in (" ran", " sat on the mat", " a dog", greedy)
     ]
     ours, theirs = answers(models, "loglikelihood", pairs)
-    assert [it for it, _ in ours] == pytest.approx([it for it, _ in theirs], abs=1e-3)
-    assert [it for _, it in ours] == [it for _, it in theirs]
-    assert {it for _, it in ours} == {True, False}
+    assert [score for score, _ in ours] == pytest.approx([score for score, _ in theirs], abs=1e-3)
+    assert [greedy for _, greedy in ours] == [greedy for _, greedy in theirs]
+    assert {greedy for _, greedy in ours} == {True, False}
 
 
 def test_a_continuation_longer_than_the_window_is_scored_in_pieces(models):
@@ -90,7 +92,11 @@ def test_a_context_is_computed_once(models, bpe, monkeypatch):
 
     monkeypatch.setattr(Transformer, "forward", counting)
     context = "the cat sat on the mat and then"
-    answers(models[:1], "loglikelihood", [(context, it) for it in (" it ran", " it slept", " red")])
+    answers(
+        models[:1],
+        "loglikelihood",
+        [(context, ending) for ending in (" it ran", " it slept", " red")],
+    )
     assert read == [len(bpe.encode(context)) + 2]
 
 
@@ -108,7 +114,7 @@ def test_a_local_task_gives_the_same_accuracy_in_python_and_by_command(models, p
         "num_fewshot": 0,
     }
     tasks = {"colours": ConfigurableTask(config=config)}
-    ours, theirs = (evaluate(it, tasks)["results"]["colours"]["acc,none"] for it in models)
+    ours, theirs = (evaluate(model, tasks)["results"]["colours"]["acc,none"] for model in models)
     assert 0 < ours == theirs < 1
     assert get_model("foretell") is ForetellLM
 

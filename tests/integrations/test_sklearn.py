@@ -45,7 +45,7 @@ def test_labels_come_back_as_they_came(y):
     assert list(predicted) == list(y) and fitted.score(TEXTS, y) == 1
     assert predicted.dtype == (y.dtype if hasattr(y, "cat") else np.asarray(y).dtype)
     assert list(fitted.classes_) == classes
-    assert [classes[at] for at in fitted.predict_proba(TEXTS).argmax(axis=1)] == list(y)
+    assert [classes[index] for index in fitted.predict_proba(TEXTS).argmax(axis=1)] == list(y)
 
 
 def test_the_model_is_the_one_that_train_gives_with_the_classes_names():
@@ -54,7 +54,7 @@ def test_the_model_is_the_one_that_train_gives_with_the_classes_names():
     fitted = TextClassifier(**options).fit(frame[["text"]], frame["label"])
     expected = foretell.train("classify", rows, **options).predict(TEXTS)
     assert fitted.model_.predict(TEXTS) == expected
-    shares = [[it["probabilities"][name] for name in fitted.classes_] for it in expected]
+    shares = [[result["probabilities"][name] for name in fitted.classes_] for result in expected]
     for texts in TEXTS, np.array(TEXTS), pd.Series(TEXTS, index=KINDS):
         assert pickle.loads(pickle.dumps(fitted)).predict_proba(texts).tolist() == shares
 
@@ -97,7 +97,7 @@ def test_an_empty_text_keeps_its_place_and_gets_the_mean():
 def test_two_columns_are_pairs():
     frame = pd.DataFrame({"question": "a", "answer": TEXTS})
     fitted = TextRegressor(**TINY).fit(frame, KINDS)
-    values = [it["value"] for it in fitted.model_.predict([("a", it) for it in TEXTS])]
+    values = [result["value"] for result in fitted.model_.predict([("a", text) for text in TEXTS])]
     assert fitted.predict(frame).tolist() == values and fitted.score(frame, KINDS) > 0.9
     with pytest.raises(ValueError, match="same order"):
         fitted.predict(frame[["answer", "question"]])
@@ -157,10 +157,12 @@ def test_a_stored_threshold_holds_until_the_next_fit(form):
     fitted.model_.calibrate(colour_texts(400, 1) + noise, target=0.85, none_label="none")
     new = pd.DataFrame([*colour_texts(40, 2), {"text": "", "label": "red"}])
     new.loc[:9, "text"] = [prose(6, seed) for seed in range(200, 210)]
-    expected = [it["label"] for it in fitted.model_.predict(new["text"].tolist())]
+    expected = [result["label"] for result in fitted.model_.predict(new["text"].tolist())]
     assert 3 < expected.count(None) < 30
     for copy in fitted, pickle.loads(pickle.dumps(fitted)):
-        assert [None if pd.isna(it) else it for it in copy.predict(new["text"])] == expected
+        assert [
+            None if pd.isna(label) else label for label in copy.predict(new["text"])
+        ] == expected
     assert fitted.score(new["text"], new["label"]) == (new["label"] == expected).mean()
     with pytest.warns(match="has no threshold.*model_.calibrate"):
         fitted.set_params(steps=1).fit(texts, form(labels))
@@ -175,7 +177,7 @@ def test_classes_need_no_rows(rows):
     data = [{"text": text, "label": "red"} for text in red]
     expected = foretell.train("classify", data, classes=classes, **TINY).predict(TEXTS)
     assert list(fitted.classes_) == list(classes) and clone(fitted).classes == classes
-    assert fitted.predict(TEXTS).tolist() == [it["label"] for it in expected]
+    assert fitted.predict(TEXTS).tolist() == [result["label"] for result in expected]
     assert set(fitted.predict(TEXTS)) == set(classes)
 
 
@@ -208,8 +210,8 @@ def test_balanced_weights_are_those_of_scikit_learn():
     y = (np.arange(24) % 6 == 0).astype(int)
     weights = dict(enumerate(compute_class_weight("balanced", classes=np.unique(y), y=y)))
     balanced, by_hand, equal = (
-        TextClassifier(**TINY, class_weight=it).fit(TEXTS, y).predict_proba(TEXTS)
-        for it in ("balanced", weights, {0: 1, 1: 1})
+        TextClassifier(**TINY, class_weight=weight).fit(TEXTS, y).predict_proba(TEXTS)
+        for weight in ("balanced", weights, {0: 1, 1: 1})
     )
     assert balanced == pytest.approx(by_hand, abs=1e-3)
     assert balanced != pytest.approx(equal, abs=0.02)
@@ -254,7 +256,7 @@ def test_a_pipeline_is_searched_and_scored_and_leaves_no_folder(tmp_path, monkey
     assert search.best_estimator_[-1].model_.summary["settings"]["seed"] == 1
     lists = [[["a"], ["a", "b"], ["c"]][kind] for kind in KINDS]
     assert min(cross_val_score(clone(pipeline), frame, lists, cv=KFold(2))) > 0.9
-    assert not [it for it in tmp_path.iterdir() if "torch" not in it.name]
+    assert not [path for path in tmp_path.iterdir() if "torch" not in path.name]
 
 
 class OnNumbers:

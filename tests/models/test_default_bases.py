@@ -140,6 +140,6 @@ def test_mdebertas_spare_embeddings_are_passed_over(command, encoders, tmp_path)
     for name in "word_embeddings", "position_embeddings":
         weights[f"deberta.embeddings.{name}._weight"] = torch.ones(3, 32)
     path.write_bytes(safetensors.torch.save(weights))
-    found, expected = (foretell.load(it).embed(["a cat"]) for it in (path.parent, source))
+    found, expected = (foretell.load(folder).embed(["a cat"]) for folder in (path.parent, source))
     np.testing.assert_array_equal(found, expected)
     assert command("attention", path.parent, "a cat", "--out", tmp_path / "a.html").status == 0

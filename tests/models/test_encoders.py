@@ -32,7 +32,9 @@ def as_transformers_reads(family, reference, texts):
     encodings = [encoder_tokenizer(family).encode(*each) for each in texts]
 
     def padded(name, value=0):
-        return pad_sequence([torch.tensor(getattr(it, name)) for it in encodings], True, value)
+        return pad_sequence(
+            [torch.tensor(getattr(encoding, name)) for encoding in encodings], True, value
+        )
 
     inputs = {
         "input_ids": padded("ids", reference.config.pad_token_id),
@@ -161,7 +163,9 @@ def test_an_older_sentence_transformers_folder(encoders, tmp_path, family):
         for name, tensor in safetensors.torch.load_file(inner / "model.safetensors").items()
     }
     safetensors.torch.save_file(weights, inner / "model.safetensors")
-    found, expected = (hidden_states(it, TEXTS)[0] for it in (tmp_path, encoders[family].folder))
+    found, expected = (
+        hidden_states(folder, TEXTS)[0] for folder in (tmp_path, encoders[family].folder)
+    )
     assert torch.equal(found, expected)
 
 
@@ -211,7 +215,7 @@ def exported(model, folder, kind):
 )
 def test_a_head_on_the_mean_exports_exactly(encoders, tmp_path, family, task, paired, depth):
     more = {"text_pair": "it slept"} if paired else {}
-    records = [it | more for it in records_for(task, 30)]
+    records = [row | more for row in records_for(task, 30)]
     options = {"base": encoders[family].folder, "steps": 5, "lr": 1e-2, "depth": depth}
     model = foretell.train(task, records, out=tmp_path / "run", **options)
     kind = transformers.AutoModelForSequenceClassification
@@ -222,9 +226,11 @@ def test_a_head_on_the_mean_exports_exactly(encoders, tmp_path, family, task, pa
     logits = peer(**tokenizer(*columns, padding=True, return_tensors="pt")).logits
     ours = model.predict(list(zip(*columns, strict=True)) if paired else texts)
     if task == "regress":
-        assert logits[:, 0].tolist() == pytest.approx([it["value"] for it in ours], abs=1e-3)
+        assert logits[:, 0].tolist() == pytest.approx(
+            [result["value"] for result in ours], abs=1e-3
+        )
     else:
-        expected = torch.tensor([list(it["probabilities"].values()) for it in ours])
+        expected = torch.tensor([list(result["probabilities"].values()) for result in ours])
         torch.testing.assert_close(logits.softmax(1), expected, atol=1e-4, rtol=0)
     assert load_backbone(tmp_path / "new").depth == depth  # as a base, it has no pooling block
 
@@ -235,7 +241,7 @@ def test_the_mean_of_faint_states_exports_exactly(publish_encoder, tmp_path):
     path = Path(base, "model.safetensors")
     weights = safetensors.torch.load(path.read_bytes())
     weights |= {
-        name: it / 100 for name, it in weights.items() if "layer.1.output.LayerNorm" in name
+        name: weight / 100 for name, weight in weights.items() if "layer.1.output.LayerNorm" in name
     }
     path.write_bytes(safetensors.torch.save(weights))
     model = foretell.train(
@@ -260,7 +266,7 @@ def test_a_tagger_exports(encoders, tmp_path, family):
     best = peer(**inputs).logits[0].argmax(1)
     theirs = [int(best[inputs.word_ids().index(word)]) for word in range(len(words))]
     (ours,) = model.predict([words])
-    assert [peer.config.id2label[it] for it in theirs] == ours["labels"]
+    assert [peer.config.id2label[index] for index in theirs] == ours["labels"]
     assert len(set(theirs)) == 2
 
 

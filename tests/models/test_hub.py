@@ -41,11 +41,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
             revision, _, name = path.partition("/resolve/")[2].partition("/")
         commit = hub.branches.get(revision, revision)
         folder, content = hub.commits.get(commit, Path("nowhere")), b""
-        names = [it.relative_to(folder) for it in folder.rglob("*") if it.is_file()]
+        names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
         if name == "tree":
             content = json.dumps([tree_entry(folder, file) for file in names]).encode()
         elif name == "listing":
-            files = [{"rfilename": it.as_posix()} for it in names]
+            files = [{"rfilename": name.as_posix()} for name in names]
             content = json.dumps({"id": NAME, "sha": commit, "siblings": files}).encode()
         elif (folder / name).is_file():
             content = (folder / name).read_bytes()

@@ -98,7 +98,7 @@ def release(tmp_path):
     """A random GPT-1 in the layout of OpenAI's release."""
     letters = "abcdefghijklmnopqrstuvwxyz'.,-\"350"
     merges = ["d o</w>", "' t</w>", "n 't</w>", "' s</w>", "h e</w>", "s he</w>"]
-    tokens = ["<unk>", *letters, *(f"{it}</w>" for it in letters + "\n")]
+    tokens = ["<unk>", *letters, *(f"{letter}</w>" for letter in letters + "\n")]
     tokens += [merge.replace(" ", "") for merge in merges]
     vocabulary = json.dumps({token: index for index, token in enumerate(tokens)})
     (tmp_path / "encoder_bpe_40000.json").write_text(vocabulary, encoding="utf-8")

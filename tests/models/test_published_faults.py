@@ -136,7 +136,10 @@ def load_file(folder):
 
 
 def test_a_tied_matrix_may_be_stored_as_the_head_alone(folder):
-    expected, weights = greedy(folder), {name: it.clone() for name, it in load_file(folder).items()}
+    expected, weights = (
+        greedy(folder),
+        {name: weight.clone() for name, weight in load_file(folder).items()},
+    )
     weights["lm_head.weight"] = weights.pop("transformer.wte.weight")
     safetensors.torch.save_file(weights, folder / "model.safetensors")
     assert greedy(folder) == expected

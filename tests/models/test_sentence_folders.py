@@ -19,7 +19,7 @@ TEXTS = ["red cat sat", "a blue dog ran under the tree"]
 
 def sentence_folder(source, folder, *, place="", own=None, whole=None, pooling=None, more=()):
     shutil.copytree(source, folder / place)
-    paths = {"Transformer": place, "Pooling": "1_Pooling"} | {it: f"2_{it}" for it in more}
+    paths = {"Transformer": place, "Pooling": "1_Pooling"} | {kind: f"2_{kind}" for kind in more}
     files = {
         "modules.json": [
             {"path": path, "type": f"sentence_transformers.models.{kind}"}
@@ -40,7 +40,7 @@ def with_prompt(prompt):
 
 
 def shares(predictions):
-    return np.array([list(it["probabilities"].values()) for it in predictions])
+    return np.array([list(result["probabilities"].values()) for result in predictions])
 
 
 @pytest.mark.parametrize("family", ["roberta", "distilbert", "mpnet", "modernbert"])
@@ -63,7 +63,7 @@ def test_runs_and_exports_keep_the_case_prompt_and_pooling(encoders, tmp_path, f
 
     run, new = tmp_path / "run", tmp_path / "new"
     trained = foretell.train("classify", colour_texts(12), base=base, out=run, steps=1, depth=2)
-    ours, capitals = shares(trained.predict(TEXTS)), [it.upper() for it in TEXTS]
+    ours, capitals = shares(trained.predict(TEXTS)), [text.upper() for text in TEXTS]
     trained.export(new)
     for folder in run, new:
         np.testing.assert_allclose(shares(foretell.load(folder).predict(capitals)), ours, atol=1e-6)
@@ -93,7 +93,9 @@ def test_the_onnx_graph_reads_the_first_token_too(encoders, tmp_path):
 def test_the_encoder_is_where_modules_json_says(command, encoders, tmp_path, place):
     base = sentence_folder(encoders["bert"].folder, tmp_path / "nested", place=place)
     (base / "config.json").write_text('{"__version__": "0.3.8"}', encoding="utf-8")
-    found, expected = (foretell.load(it).attention("a cat") for it in (base, encoders["bert"][0]))
+    found, expected = (
+        foretell.load(folder).attention("a cat") for folder in (base, encoders["bert"][0])
+    )
     np.testing.assert_array_equal(found.weights, expected.weights)
     assert command("attention", base, "a cat", "--out", tmp_path / "a.html").status == 0
 

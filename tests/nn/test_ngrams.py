@@ -33,7 +33,7 @@ def test_branches_and_the_cache_give_the_states_of_plain_sequences(seed):
     branched = model(pack([Tree(trunk, tuple(branches))]))[-len(branches[1]) :]
     torch.testing.assert_close(branched, plain[len(trunk) :], atol=1e-4, rtol=0)
     cache = KVCache(2, 32)
-    steps = [model(pack([Tree(it)]), cache) for it in (trunk, *branches[1][:, None])]
+    steps = [model(pack([Tree(tokens)]), cache) for tokens in (trunk, *branches[1][:, None])]
     torch.testing.assert_close(torch.cat(steps), plain, atol=1e-4, rtol=0)
 
 
@@ -41,13 +41,13 @@ def test_branches_and_the_cache_give_the_states_of_plain_sequences(seed):
 def test_each_row_gets_adams_update_on_the_steps_that_read_it(sparse):
     torch.manual_seed(0)
     table = torch.randn(5, 1, requires_grad=True)
-    rows = [it.detach().clone().requires_grad_() for it in table]
+    rows = [row.detach().clone().requires_grad_() for row in table]
     ours = RowAdam(table, lr=0.1, weight_decay=0.3)
     theirs = torch.optim.AdamW(rows, 0.1, betas=(0.0, 0.99), weight_decay=0.3)
     for _ in range(20):
         read = torch.randint(4, (3,))
         torch.nn.functional.embedding(read, table, sparse=sparse).sin().sum().backward()
-        sum(rows[at].sin() for at in read).backward()
+        sum(rows[index].sin() for index in read).backward()
         for optimiser in ours, theirs:
             optimiser.step()
             optimiser.zero_grad()
@@ -59,6 +59,6 @@ def test_the_default_model_learns_its_table_and_counts_it(tmp_path):
     transformer = model._checkpoint.backbone.transformer
     assert transformer.ngram_embedding.table.count_nonzero() > 0
     assert transformer.config.weights == sum(
-        it.numel() for it in transformer.parameters() if it.ndim == 2
+        weight.numel() for weight in transformer.parameters() if weight.ndim == 2
     )
     assert foretell.load(tmp_path).score("the cat") == model.score("the cat")

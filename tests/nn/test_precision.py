@@ -82,7 +82,7 @@ def test_a_base_stored_in_bf16_trains_as_the_same_numbers_in_fp32_do(
 def test_an_export_keeps_the_stored_weights_whatever_the_precision(published, tmp_path):
     for precision in "fp32", "int8":
         foretell.load(published["llama"].folder, precision=precision).export(tmp_path / precision)
-    assert len({it.read_bytes() for it in tmp_path.glob("*/model.safetensors")}) == 1
+    assert len({file.read_bytes() for file in tmp_path.glob("*/model.safetensors")}) == 1
 
 
 @pytest.mark.parametrize("first", [False, True])

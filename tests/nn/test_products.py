@@ -12,7 +12,9 @@ def swapped(monkeypatch):
     """Act as on AMD, and collect the rows of each product that goes to oneDNN."""
     rows, by_rows = [], kernels._by_rows
     monkeypatch.setattr(kernels, "_IS_AMD", True)
-    monkeypatch.setattr(kernels, "_by_rows", lambda *it: rows.append(len(it[0])) or by_rows(*it))
+    monkeypatch.setattr(
+        kernels, "_by_rows", lambda *args: rows.append(len(args[0])) or by_rows(*args)
+    )
     torch.manual_seed(0)
     return rows
 

@@ -33,7 +33,7 @@ def one_at_a_time(model, trees):
     rows = []
     for trunk, branches in ((tree.trunk, tree.branches) for tree in trees):
         rows.append(model(pack([Tree(trunk)], causal=model.config.causal)))
-        rows += [model(pack([Tree(np.append(trunk, it))]))[len(trunk) :] for it in branches]
+        rows += [model(pack([Tree(np.append(trunk, branch))]))[len(trunk) :] for branch in branches]
     return torch.cat(rows)
 
 
@@ -127,7 +127,7 @@ def test_a_frozen_vocabulary_is_cast_a_slice_at_a_time(dtype, monkeypatch):
         sliced = vocabulary.token_loss(hidden, matrix, targets, weights)
     assert max(event.self_cpu_memory_usage for event in profile.events()) == 300 * 16 * 4
     close(sliced, plain)
-    close(*(torch.autograd.grad(it, hidden) for it in (sliced, plain)), atol=1e-5, rtol=1e-4)
+    close(*(torch.autograd.grad(loss, hidden) for loss in (sliced, plain)), atol=1e-5, rtol=1e-4)
 
 
 def test_no_more_than_a_chunk_of_logits_is_ever_held(monkeypatch):

@@ -108,7 +108,7 @@ def test_byte_level_pieces_show_their_character(bpe):
 
 def test_blanks_and_controls_are_visible():
     assert visible(" a\n\t\r\x00\u202e\xa0$я") == r"␣a↵⇥\r\x00\u202e\xa0$я"
-    assert [visible(it) for it in ("\u0301", "⋯\u0301", "")] == ["◌\u0301", "⋯◌\u0301", ""]
+    assert [visible(token) for token in ("\u0301", "⋯\u0301", "")] == ["◌\u0301", "⋯◌\u0301", ""]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_a_text_may_fill_the_context():
 
 @pytest.mark.parametrize(
     ("layer", "head", "shown"),
-    [(None, 3, [(0, 3), (1, 3)]), (1, None, [(1, it) for it in range(4)]), (0, 2, [(0, 2)])],
+    [(None, 3, [(0, 3), (1, 3)]), (1, None, [(1, head) for head in range(4)]), (0, 2, [(0, 2)])],
 )
 def test_a_plot_shows_the_chosen_maps(attention, layer, head, shown):
     *panels, _ = attention.plot(layer, head).axes

@@ -46,7 +46,8 @@ def evaluated(command, tmp_path):
 def traffic(count, seed):
     """A third of the texts name no colour, so that their labels can only be guessed."""
     vague = [
-        {"text": prose(6, 1000 * seed + at), "label": COLOURS[at % 3]} for at in range(count // 2)
+        {"text": prose(6, 1000 * seed + index), "label": COLOURS[index % 3]}
+        for index in range(count // 2)
     ]
     return colour_texts(count, seed, longest=9) + vague
 
@@ -79,7 +80,7 @@ def test_a_calibrated_model_lists_every_mistake_and_keeps_its_threshold(calibrat
     assert f"{len(wrong)} of 150 rows are wrong. All are listed. {given} of them would" in page
     assert page.count("rows.jsonl line") == len(wrong)
     assert page.count("not answered") == len(wrong) - given
-    assert [row["answered"] for row in result["mistakes"]] == [at < given for at in range(10)]
+    assert [row["answered"] for row in result["mistakes"]] == [index < given for index in range(10)]
     assert "has a stored threshold" in page and "at least 90% of its answers" in page
     assert "The threshold is stored" in terminal and result["calibration"]["target"] == 0.9
     assert f"Its likeliest class is right on {1 - len(wrong) / 150:.1%} of 150 rows" in page
@@ -144,7 +145,10 @@ def test_an_unsure_prediction_with_a_high_probability_gives_its_score(capsys):
 def of_kind(kind, count, seed=0):
     rows = records_for(kind if kind in ("regress", "choose") else "classify", count, seed)
     if kind == "several":  # the label "cat" is noise, which is missed more often than swapped
-        return [row | {"label": [row["label"], *["cat"] * (at % 2)]} for at, row in enumerate(rows)]
+        return [
+            row | {"label": [row["label"], *["cat"] * (index % 2)]}
+            for index, row in enumerate(rows)
+        ]
     if kind == "pairs":
         return [row | {"text_pair": "it slept"} for row in rows]
     if kind == "replies":
@@ -193,8 +197,8 @@ def test_a_regressor_is_held_against_the_median(command, evaluated, tmp_path):
         guesses = DummyRegressor(strategy="median").fit(labels, labels).predict(labels)
         return mean_absolute_error(labels, guesses)
 
-    rows = [{"text": prose(9, at), "label": at**2} for at in range(40)]
-    train, valid = (write_jsonl(tmp_path / f"{at}.jsonl", rows[at::2]) for at in (0, 1))
+    rows = [{"text": prose(9, index), "label": index**2} for index in range(40)]
+    train, valid = (write_jsonl(tmp_path / f"{index}.jsonl", rows[index::2]) for index in (0, 1))
     small = "--base", "scratch", "--layers", 1, "--width", 16, "--steps", 1
     run, expected = tmp_path / "run", baseline(rows[1::2])
     out = command("train", "regress", train, "--valid", valid, "--out", run, *small).out
@@ -241,8 +245,8 @@ def constant(tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:.*(shortened|validation)")
 def test_a_long_first_text_does_not_hide_the_second(constant, command, evaluated, tmp_path):
     rows = [
-        {"text": prose(200, at), "text_pair": f"the {at * 'a '}black bird", "label": "blue"}
-        for at in range(3)
+        {"text": prose(200, index), "text_pair": f"the {index * 'a '}black bird", "label": "blue"}
+        for index in range(3)
     ]
     red, green = constant("red"), constant("green")
     result, terminal, page = evaluated(red, rows)
@@ -282,7 +286,7 @@ def test_a_row_is_named_without_the_folder_that_all_share(classifier, evaluated,
 
 
 def test_figures_are_given_once_when_a_row_was_learned(classifier, evaluated):
-    rows = [{"text": prose(12, at) + " red", "label": COLOURS[at % 2]} for at in range(20)]
+    rows = [{"text": prose(12, index) + " red", "label": COLOURS[index % 2]} for index in range(20)]
     result, terminal, page = evaluated(classifier, rows + traffic(200, 1)[:1])
     assert result["learned_rows"] == 1
     assert terminal.count("macro f1") == 1 and page.count("examples") == 1
@@ -342,7 +346,7 @@ def test_a_students_report_sets_it_beside_its_teacher(
     for ratio, more, less in (
         (summary["teacher"]["megabytes"] / summary["student"]["megabytes"], "smaller", "larger"),
         (
-            np.divide(*(summary[it]["texts_per_second"] for it in ("student", "teacher"))),
+            np.divide(*(summary[role]["texts_per_second"] for role in ("student", "teacher"))),
             "faster",
             "slower",
         ),

@@ -173,14 +173,16 @@ def hostile(kind):
     """Every text, label and group holds markup, and the labels cannot be learned from the texts."""
     labels = [MARKUP, '" onmouseover="window.ran = 1']
     answers = {
-        "classify": lambda at: {"label": labels[at % 2]},
-        "several": lambda at: {"labels": labels[: at % 3]},
-        "regress": lambda at: {"label": at},
-        "tag": lambda at: {"spans": [{"start": 0, "end": 2 + 6 * (at % 2), "label": "<b>"}]},
-        "choose": lambda at: {"context": MARKUP, "choices": labels, "label": at % 2},
-        "lm": lambda at: {},
+        "classify": lambda index: {"label": labels[index % 2]},
+        "several": lambda index: {"labels": labels[: index % 3]},
+        "regress": lambda index: {"label": index},
+        "tag": lambda index: {"spans": [{"start": 0, "end": 2 + 6 * (index % 2), "label": "<b>"}]},
+        "choose": lambda index: {"context": MARKUP, "choices": labels, "label": index % 2},
+        "lm": lambda index: {},
     }
-    return [{"text": MARKUP, MARKUP: labels[at % 2], **answers[kind](at)} for at in range(12)]
+    return [
+        {"text": MARKUP, MARKUP: labels[index % 2], **answers[kind](index)} for index in range(12)
+    ]
 
 
 @pytest.mark.parametrize("kind", ["classify", "several", "regress", "tag", "choose", "lm"])
@@ -188,7 +190,9 @@ def test_an_evaluation_keeps_hostile_text_as_text(visit, tmp_path, kind):
     task, records = kind.replace("several", "classify"), hostile(kind)
     small = {"base": "scratch", "layers": 1, "width": 16, "steps": 1}
     small |= {"label_kind": "text"} if kind == "classify" else {}
-    valid = [it | dict.fromkeys(it.keys() & {"text", "context"}, f"{MARKUP} too") for it in records]
+    valid = [
+        row | dict.fromkeys(row.keys() & {"text", "context"}, f"{MARKUP} too") for row in records
+    ]
     model = foretell.train(task, records, valid=valid, out=tmp_path / "run", **small)
     model.evaluate(records, group_by=MARKUP, report=tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
@@ -206,9 +210,9 @@ def test_an_evaluation_keeps_hostile_text_as_text(visit, tmp_path, kind):
 
 
 def test_the_matrix_of_77_classes_fits_the_page(visit, tmp_path):
-    labels = [f"{at}_{'_'.join(WORDS[:9])}" for at in range(77)]
-    wanted = [at % 77 for at in range(3000)]
-    predicted = [(at + (at % 7 == 0)) % 77 for at in range(3000)]
+    labels = [f"{index}_{'_'.join(WORDS[:9])}" for index in range(77)]
+    wanted = [index % 77 for index in range(3000)]
+    predicted = [(index + (index % 7 == 0)) % 77 for index in range(3000)]
     metrics = class_metrics(labels, wanted, predicted)
     write_evaluation(tmp_path / "page.html", metrics, title="A classifier", data=MARKUP)
     page = visit(tmp_path / "page.html")
@@ -225,9 +229,9 @@ def test_a_class_a_pair_and_a_cell_lead_to_all_of_their_mistakes(visit, tmp_path
     cases = [(0, 1)] * 600 + [(1, 2)] * 30 + [(2, 0)] * 2 + [(3, 3)] * 68
     metrics = {"examples": 700} | class_metrics(labels, *zip(*cases, strict=True))
     metrics["mistakes"] = [
-        {"where": f"line {at}", "text": "x" * 300, "confidence": 0.9}
+        {"where": f"line {index}", "text": "x" * 300, "confidence": 0.9}
         | {"label": labels[true], "predicted": labels[predicted]}
-        for at, (true, predicted) in enumerate(cases[:632])
+        for index, (true, predicted) in enumerate(cases[:632])
     ]
     write_evaluation(tmp_path / "page.html", metrics, title="A classifier", data="a.csv")
     page = visit(tmp_path / "page.html")
@@ -241,7 +245,7 @@ def test_a_class_a_pair_and_a_cell_lead_to_all_of_their_mistakes(visit, tmp_path
     expect(rows).to_have_text(["line 630", "line 631"])
     expect(rows.first).to_be_in_viewport()
     page.locator("#classes").get_by_role("link", name=labels[2]).click()
-    expect(rows).to_have_text([f"line {at}" for at in range(600, 632)])
+    expect(rows).to_have_text([f"line {index}" for index in range(600, 632)])
     page.go_back()
     expect(rows).to_have_count(2)
     page.locator("#pairs").get_by_role("link", name="600").click()
@@ -255,9 +259,9 @@ def test_a_class_a_pair_and_a_cell_lead_to_all_of_their_mistakes(visit, tmp_path
 def test_a_comparison_leads_from_a_class_to_its_rows(visit, tmp_path):
     def answers(labels):
         items = [Text((f"{MARKUP} {at}",), "", Record(f"line {at}", {}, {})) for at in range(6)]
-        sides = ([{(0, 0, names[it])} for it in side] for side in ("aabbcc", labels))
+        sides = ([{(0, 0, names[index])} for index in side] for side in ("aabbcc", labels))
         found = list(map(Answer, items, *sides))
-        right = np.array([it.wanted == it.found for it in found])
+        right = np.array([row.wanted == row.found for row in found])
         return Trial(Shares("accuracy", right, np.ones(6)), [], [False] * 6, 1, 1, 1, found, True)
 
     names, models = {"a": MARKUP, "b": "broken", "c": "c"}, ["old" + MARKUP, "new", "newer"]
@@ -287,8 +291,8 @@ def test_the_menu_of_mistakes_keeps_the_focus(visit, tmp_path):
     cases = [(0, 1), (1, 2), (1, 2), (2, 2)]
     metrics = {"examples": 4} | class_metrics("abc", *zip(*cases, strict=True))
     metrics["mistakes"] = [
-        {"where": f"line {at}", "text": "x", "label": "abc"[true], "predicted": "abc"[predicted]}
-        for at, (true, predicted) in enumerate(cases[:3])
+        {"where": f"line {index}", "text": "x", "label": "abc"[true], "predicted": "abc"[predicted]}
+        for index, (true, predicted) in enumerate(cases[:3])
     ]
     write_evaluation(tmp_path / "page.html", metrics, title="A classifier", data="a.csv")
     page = visit(tmp_path / "page.html")

@@ -22,7 +22,7 @@ def printed(capsys):
 
 @pytest.mark.parametrize("name", ["a_long_name_" * 12, "分类" * 40, "\x1b[2J"])
 def test_training_ends_with_a_screenful(printed, name):
-    valid = classified([f"{at}{name}" for at in range(77)]) | {"majority_baseline": 0.1}
+    valid = classified([f"{index}{name}" for index in range(77)]) | {"majority_baseline": 0.1}
     summary = checkpoint("classify", valid).summary | {
         "validation": "Measured by cross-validation. " * 6,
         "valid_of": {"weights": "probe", "rows": "folds"},
@@ -48,7 +48,7 @@ def test_training_ends_with_a_screenful(printed, name):
 def test_the_next_commands_work(command, tmp_path, task):
     records = records_for(task, 20)
     if task == "replies":
-        records = [{"prompt": it["text"], "completion": it["label"]} for it in records]
+        records = [{"prompt": row["text"], "completion": row["label"]} for row in records]
     data, run = write_jsonl(tmp_path / "a.jsonl", records), tmp_path / "my run"
     small = "--base", "scratch", "--layers", 1, "--width", 16, "--steps", 1
     out = command("train", task.replace("replies", "lm"), data, "--out", run, *small).out
@@ -56,7 +56,7 @@ def test_the_next_commands_work(command, tmp_path, task):
     assert ("--reply" in out) == (task == "replies")
     assert ("foretell calibrate" in out) == (task == "classify")
     for line in out.partition("Next, ")[2].splitlines()[1:3]:
-        arguments = [data if it.endswith("_DATA") else it for it in shlex.split(line)[1:]]
+        arguments = [data if word.endswith("_DATA") else word for word in shlex.split(line)[1:]]
         assert command(*arguments, *["--max-tokens", 2] * ("generate" in line)).status == 0
 
 
@@ -78,7 +78,7 @@ def test_a_run_with_no_labelled_rows(printed, pile, said):
 @pytest.mark.parametrize(("columns", "fits"), [(80, False), (200, True)])
 def test_eval_prints_a_matrix_only_if_it_fits(printed, monkeypatch, columns, fits):
     monkeypatch.setenv("COLUMNS", str(columns))
-    out = printed(print_result, classified([f"a_class_name_{at}" for at in range(8)]))
+    out = printed(print_result, classified([f"a_class_name_{index}" for index in range(8)]))
     assert ("true \\ predicted" in out) == fits != ("--report draws it" in out)
     assert max(map(len, out.splitlines())) <= columns
 
@@ -86,7 +86,7 @@ def test_eval_prints_a_matrix_only_if_it_fits(printed, monkeypatch, columns, fit
 def test_groups_keep_their_intervals_and_fit(printed, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     names = "pearson", "spearman", "rmse", "mae"
-    figures = dict.fromkeys(names, 0.5) | {f"{it}_interval": [0.25, 1] for it in names}
+    figures = dict.fromkeys(names, 0.5) | {f"{name}_interval": [0.25, 1] for name in names}
     groups = {"a": figures, "b": figures | {"mae_interval": None}}
     out = printed(print_result, {"examples": 2, "group_by": "team", "groups": groups})
     assert out.count("0.5000 (95%: 0.2500 to 1.0000)") == 7 and "interval" not in out

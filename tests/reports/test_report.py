@@ -67,8 +67,10 @@ def classified(labels):
     return {
         "accuracy": 0.875,
         "accuracy_interval": [0.8012, 0.9234],
-        "classes": {label: scores | {"support": 21 + at} for at, label in enumerate(labels)},
-        "confusion": {it: {it: 20, labels[at - 1]: 1 + at} for at, it in enumerate(labels)},
+        "classes": {label: scores | {"support": 21 + index} for index, label in enumerate(labels)},
+        "confusion": {
+            label: {label: 20, labels[index - 1]: 1 + index} for index, label in enumerate(labels)
+        },
         "mistakes": [mistake | {"confidence": 0.9876}],
     }
 
@@ -123,7 +125,7 @@ def test_of_very_many_classes_only_the_worst_are_shown(report):
 
 
 def test_classes_that_are_mixed_up_stand_together_in_the_matrix():
-    labels = [f"c{at}" for at in range(20)]
+    labels = [f"c{index}" for index in range(20)]
     wanted = [*range(20), 3, 3, 3, 17, 17, 0]
     matrix = results(class_metrics(labels, wanted, [*range(20), 17, 17, 17, 9, 9, 12]))["matrix"]
     assert matrix.labels[:5] == ["c17", "c3", "c9", "c0", "c12"]
@@ -185,7 +187,7 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
 
 def test_several_labels_get_scores_but_no_matrix(tmp_path):
     valid = classified(["a", "b"]) | {"micro_f1": 0.5}
-    valid = {name: it for name, it in valid.items() if name[:3] not in ("acc", "con")}
+    valid = {name: value for name, value in valid.items() if name[:3] not in ("acc", "con")}
     run, sentence = checkpoint("classify", valid), "The figures are from 120 held-out rows."
     run.summary |= {"choices": {"base_reason": "it is English"}, "validation": sentence}
     log = [{"step": step, "valid": {"micro_f1": 0.1 * step}} for step in (1, 2)]
@@ -208,10 +210,10 @@ def test_a_taggers_mistakes_are_marked_and_stay_text(report):
 
 def answers(*groups):
     """Each group is a confidence, and how many answers given at it are right and wrong."""
-    confidence = np.array([it for it, right, wrong in groups for _ in range(right + wrong)])
-    hits = [at < right for _, right, wrong in groups for at in range(right + wrong)]
-    wanted = [at % 2 for at in range(len(hits))]
-    predicted = [it if hit else 1 - it for it, hit in zip(wanted, hits, strict=True)]
+    confidence = np.array([label for label, right, wrong in groups for _ in range(right + wrong)])
+    hits = [index < right for _, right, wrong in groups for index in range(right + wrong)]
+    wanted = [index % 2 for index in range(len(hits))]
+    predicted = [label if hit else 1 - label for label, hit in zip(wanted, hits, strict=True)]
     metrics = class_metrics(["no", "yes"], wanted, predicted)
     return {"examples": len(hits)} | metrics | abstention_metrics(confidence, np.array(hits))
 
@@ -332,7 +334,7 @@ def test_only_a_perfect_score_is_100_percent(evaluation):
 def listed_under(metrics):
     page = results(metrics)
     return {
-        topic: [it["where"] for it, about in page["mistakes"] if number in about]
+        topic: [mistake["where"] for mistake, about in page["mistakes"] if number in about]
         for topic, (number, _) in page["topics"].items()
     }
 

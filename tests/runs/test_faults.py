@@ -117,11 +117,11 @@ def test_a_huge_number_is_named(tmp_path, name):
 def damaged(value, depth):
     """Yield copies with one part missing, or of the wrong kind."""
     for key, part in value.items():
-        yield {name: it for name, it in value.items() if name != key}
+        yield {name: item for name, item in value.items() if name != key}
         for wrong in None, "x", -1, [[]]:
             yield value | {key: wrong}
         if isinstance(part, dict) and depth and key in ("task_settings", "tokens", "origin"):
-            yield from (value | {key: it} for it in damaged(part, depth - 1))
+            yield from (value | {key: item} for item in damaged(part, depth - 1))
 
 
 @pytest.mark.filterwarnings("ignore:Initializing zero-element")
@@ -135,7 +135,7 @@ def test_a_damaged_description_gives_a_result_or_an_input_error(run, tmp_path):
         except foretell.InputError:
             refused.append(description)
     for key in whole:
-        assert {name: it for name, it in whole.items() if name != key} in refused
+        assert {name: value for name, value in whole.items() if name != key} in refused
         assert whole | {key: [[]]} in refused
 
 
@@ -143,7 +143,9 @@ def test_another_runs_tokenizer_or_optimiser_is_refused(tmp_path):
     expected = json.loads((FIXTURES / "format-1" / "expected.json").read_bytes())["unfinished"]
     other = shutil.copytree(FIXTURES / "format-1" / "unfinished", tmp_path / "run")
     state = safetensors.torch.load((other / "resume.safetensors").read_bytes())
-    cut = {name: it[..., :1].clone() if it.ndim else it for name, it in state.items()}
+    cut = {
+        name: tensor[..., :1].clone() if tensor.ndim else tensor for name, tensor in state.items()
+    }
     safetensors.torch.save_file(cut, other / "resume.safetensors")
     with pytest.raises(foretell.InputError, match="resume.safetensors is truncated or corrupt"):
         foretell.train(**expected, out=other, resume=True)
@@ -180,8 +182,8 @@ def test_each_row_is_scored_after_its_own_context(published, tmp_path, by):
     (tmp_path / "a.csv").write_text("cue,text\nthe cat, sat on\na red bird, sat on\n", "utf-8")
     score = model.score_file(tmp_path / "a.csv", "then ", context_column="cue", by=by)
     each = [model.score(" sat on", f"then {context}", by=by) for context in contexts]
-    assert score.log_prob == pytest.approx(sum(it.log_prob for it in each), abs=1e-4)
-    wanted = [item.log_prob for it in each for item in it.items or ()]
+    assert score.log_prob == pytest.approx(sum(score.log_prob for score in each), abs=1e-4)
+    wanted = [item.log_prob for score in each for item in score.items or ()]
     assert [item.log_prob for item in score.items or ()] == pytest.approx(wanted, abs=1e-4)
 
 

@@ -39,8 +39,8 @@ def test_a_stored_run_loads_and_predicts_the_same(task):
     found = (model.evaluate if task == "lm" else model.predict)(expected["data"])
     if task == "lm":  # a later version may add figures
         found = {key: found[key] for key in expected["result"]}
-    for it in found if task == "tag" else ():  # format 1 gave none
-        assert len(it.pop("entities")) == it["labels"].count("B-colour")
+    for result in found if task == "tag" else ():  # format 1 gave none
+        assert len(result.pop("entities")) == result["labels"].count("B-colour")
     assert found == rounded_alike(expected["result"])
 
 
@@ -61,7 +61,7 @@ def test_a_stored_checkpoint_resumes_to_the_same_model(tmp_path):
     run = shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "run")
     foretell.train(**EXPECTED["unfinished"], out=run, resume=True)
     assert logged_losses(run) == pytest.approx(logged_losses(FORMAT_1 / "tag"), rel=1e-4)
-    resumed, whole = (load_file(it / "model.safetensors") for it in (run, FORMAT_1 / "tag"))
+    resumed, whole = (load_file(folder / "model.safetensors") for folder in (run, FORMAT_1 / "tag"))
     torch.testing.assert_close(resumed, whole, atol=1e-4, rtol=0)
 
 
@@ -144,7 +144,7 @@ def test_a_run_of_format_2_notices_that_its_base_has_changed(tmp_path, monkeypat
     run = shutil.copytree(FORMAT_2 / "lower-layers", tmp_path / "format-2" / "run")
     base = shutil.copytree(PRETRAINED / "base", tmp_path / "format-1-pretrained" / "base")
     weights = load_file(PRETRAINED / "base" / "model.safetensors")
-    save_file({name: it * 1.01 for name, it in weights.items()}, base / "model.safetensors")
+    save_file({name: weight * 1.01 for name, weight in weights.items()}, base / "model.safetensors")
     monkeypatch.chdir(run.parent)
     with pytest.raises(foretell.InputError, match="has changed"):
         foretell.train("lm", ["the cat sat on the mat " * 9], base=run, out="new")

@@ -36,9 +36,9 @@ TEXTS = [
     "",
     "é 😀 <|endoftext|>\0",
     prose(300),
-    *(prose(9, it) for it in range(150)),
+    *(prose(9, seed) for seed in range(150)),
 ]
-MANY_OPTIONS = {"context": prose(300), "choices": [prose(2, it) for it in range(90)]}
+MANY_OPTIONS = {"context": prose(300), "choices": [prose(2, seed) for seed in range(90)]}
 SHORT = {
     "pairs": {"text": "a", "text_pair": "a"},
     "choose": {"context": "a", "choices": ["a", "e"]},
@@ -47,7 +47,7 @@ ASKED = {
     "classify": TEXTS,
     "regress": TEXTS,
     "several": TEXTS,
-    "pairs": [{"text": it, "text_pair": "it slept"} for it in TEXTS],
+    "pairs": [{"text": text, "text_pair": "it slept"} for text in TEXTS],
     "windows": [*TEXTS[:9], "the end"],
     "choose": [*records_for("choose", 30), MANY_OPTIONS],
     "paired options": [*records_for("choose", 3), MANY_OPTIONS],
@@ -62,7 +62,7 @@ def models(tmp_path_factory):
     stored["pairs"] = "format-1-pretrained/pairs"
     stored["windows"] = "format-1-pretrained/windows"
     found = {name: foretell.load(FIXTURES / path) for name, path in stored.items()}
-    several = [it | {"label": [it["label"], MARKUP]} for it in colour_texts(20)]
+    several = [row | {"label": [row["label"], MARKUP]} for row in colour_texts(20)]
     entities = [{"tokens": ["a", "cat"], "labels": [f"B-{MARKUP}"] * 2}] * 9
     entities.append({"tokens": ["a", "dog"], "labels": ["O", f"B-{MARKUP}"]})
     trained = [("several", "classify", several), ("entities", "tag", entities)]
@@ -210,7 +210,9 @@ def test_waiting_requests_share_a_pass_and_bad_ones_fail_alone(models, task):
         assert ask(client, "fine", {"name": "x"}).status_code == 422  # while the model is held
         gate.set()
         assert "fails in the model" in fatal.result().json()["detail"]
-        assert_same([it.result().json()[0] for it in replies], models["classify"].predict(texts))
+        assert_same(
+            [reply.result().json()[0] for reply in replies], models["classify"].predict(texts)
+        )
     assert len(passes[0]) + len(passes[1]) == 9
 
 
@@ -239,7 +241,7 @@ def test_a_short_text_waits_for_one_window_of_a_large_request(models, name, larg
         for _ in range(3):  # each is read on the same thread, after a step of the short one
             ask(client, {})
         gate.set()
-        assert [len(it.result().json()) for it in (first, second)] == [len(large), 1]
+        assert [len(reply.result().json()) for reply in (first, second)] == [len(large), 1]
     assert passes[1].tokens == own and len(passes) > 4
     assert max(packed.tokens for packed in passes) <= task.codec.window * (
         1.5 if name == "choose" else 1
@@ -284,7 +286,7 @@ def test_an_answer_says_what_the_model_did_not_read(task):
     with serving(task) as client:
         answers = ask(client, "red", prose(300), "ሰላም").json()
         schema = client.get("/openapi.json").json()["components"]["schemas"]["LabelResult"]
-    marks = [it.keys() - {"label", "probabilities"} for it in answers]
+    marks = [answer.keys() - {"label", "probabilities"} for answer in answers]
     assert marks == [set(), {"shortened"}, {"unknown"}]
     optional = schema["properties"].keys() - schema["required"]
     assert optional == {"score", "shortened", "unknown", "passed_on"}
@@ -299,7 +301,7 @@ def test_only_this_machine_and_its_own_pages_are_answered(task):
             {"Content-Type": "application/x-www-form-urlencoded"},  # curl -d
             {"Content-Type": "text/plain"},
             {"Origin": str(client.base_url)},
-            *({"Host": it} for it in hosts),
+            *({"Host": host} for host in hosts),
             proxied | {"X-Requested-With": "fetch"},
             proxied | {"Sec-Fetch-Site": "same-origin"},
         ]
@@ -308,7 +310,10 @@ def test_only_this_machine_and_its_own_pages_are_answered(task):
             {"Origin": site, "Content-Type": "application/json"},
             {"Origin": "null"},
             {"Origin": "http://127.0.0.1:9", "Sec-Fetch-Site": "same-site"},
-            *({"Host": it, "Origin": f"http://{it}", "X-Requested-With": "a"} for it in foreign),
+            *(
+                {"Host": host, "Origin": f"http://{host}", "X-Requested-With": "a"}
+                for host in foreign
+            ),
         ]
         for status, cases in (200, answered), (403, refused):
             for headers in cases:
@@ -369,7 +374,7 @@ def test_a_full_queue_gets_503_and_recovers(task, monkeypatch, limit, most):
         refused = ask(client, "red")
         gate.set()
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-        assert [it.result().status_code for it in accepted] == [200, 200]
+        assert [reply.result().status_code for reply in accepted] == [200, 200]
         assert ask(client, "red").status_code == 200
 
 
@@ -418,7 +423,7 @@ def test_any_json_gets_an_answer_or_a_refusal(models, name):
         return items if draw.random() < 0.6 else dict(zip(draw.sample(names, 3), items))  # noqa: B905
 
     with serving(predictor_of(models[name])) as client:
-        records = ({it: value(2) for it in draw.sample(names, 5)} for _ in range(150))
+        records = ({name: value(2) for name in draw.sample(names, 5)} for _ in range(150))
         assert {ask(client, record).status_code for record in records} == {200, 422}
 
 
@@ -506,7 +511,7 @@ def test_the_pages_work_offline_and_text_stays_text(models, browser):
             assert not page.evaluate("window.ran || document.images.length")
     page.press("#text", "Control+Enter")
     expect(page.locator("#answer")).to_contain_text("did not answer")
-    assert not errors and all(it.startswith("http://127.0.0.1:") for it in asked)
+    assert not errors and all(url.startswith("http://127.0.0.1:") for url in asked)
 
 
 def test_the_pages_say_what_is_happening_and_give_a_command_that_works(models, task, browser):

@@ -63,14 +63,14 @@ def text_figures(log_probs, tokens, sizes):
 POPULATIONS = {
     "entities": (
         lambda draw: entities(draw, (3, 2)),
-        lambda *it: with_interval(shares("entity_f1", *it)),
+        lambda *args: with_interval(shares("entity_f1", *args)),
     ),
     "easy entities": (
         lambda draw: entities(draw, (4, 0.3)),
-        lambda *it: with_interval(shares("entity_f1", *it)),
+        lambda *args: with_interval(shares("entity_f1", *args)),
     ),
     "classes": (classes, lambda a, b: class_metrics("abc", a.tolist(), b.tolist())),
-    "labels": (label_sets, lambda *it: label_set_metrics("abcd", *map(np.array, it))),
+    "labels": (label_sets, lambda *args: label_set_metrics("abcd", *map(np.array, args))),
     "numbers": (numbers, lambda a, b: correlations(a, b) | error_metrics(np.array(abs(a - b)))),
     "text": (documents, text_figures),
 }
@@ -82,14 +82,15 @@ def test_intervals_cover_the_truth_and_are_not_far_too_wide(kind, count):
     draw, (make, measure) = np.random.default_rng(0), POPULATIONS[kind]
     truth = measure(*(columns := make(draw)))
     samples = [
-        measure(*(it[rows] for it in columns)) for rows in draw.integers(ROWS, size=(200, count))
+        measure(*(column[rows] for column in columns))
+        for rows in draw.integers(ROWS, size=(200, count))
     ]
-    names = [it.removesuffix("_interval") for it in truth if it.endswith("_interval")]
+    names = [key.removesuffix("_interval") for key in truth if key.endswith("_interval")]
     assert names
     for name in names:
-        low, high = np.transpose([it[f"{name}_interval"] for it in samples])
+        low, high = np.transpose([sample[f"{name}_interval"] for sample in samples])
         assert np.mean((low <= truth[name]) & (truth[name] <= high)) >= 0.9, name
-        assert np.median(high - low) < 2 * 3.92 * np.std([it[name] for it in samples]), name
+        assert np.median(high - low) < 2 * 3.92 * np.std([sample[name] for sample in samples]), name
 
 
 @pytest.mark.parametrize(("right", "total"), [(0, 1), (10, 10), (0, 12), (1, 15), (830, 1000)])
@@ -122,7 +123,7 @@ def test_too_few_rows_give_no_interval():
 
 def test_on_many_rows_the_intervals_are_scipys():
     draw = np.random.default_rng(0)
-    wanted, predicted = (it[:600] for it in numbers(draw))
+    wanted, predicted = (column[:600] for column in numbers(draw))
     expected = list(stats.pearsonr(wanted, predicted).confidence_interval())
     assert correlations(wanted, predicted)["pearson_interval"] == pytest.approx(expected, abs=0.005)
     errors = abs(wanted - predicted)
@@ -154,10 +155,10 @@ def test_the_verdict_on_accuracy_is_the_exact_sign_tests(ties):
 @pytest.mark.parametrize("metric", ["mae", "bits_per_byte", "micro_f1", "entity_f1"])
 def test_five_wins_tell_nothing_by_any_metric(metric):
     for count in 2, 5:
-        new, old = (shares(metric, [it] * count, [4] * count) for it in (4, 1))
+        new, old = (shares(metric, [part] * count, [4] * count) for part in (4, 1))
         low, high = paired_interval(new, old)
         assert low <= 0 <= high
-    assert paired_interval(*(shares(metric, [it] * 9, [4] * 9) for it in (4, 1)))[0] > 0
+    assert paired_interval(*(shares(metric, [part] * 9, [4] * 9) for part in (4, 1)))[0] > 0
 
 
 @pytest.mark.parametrize("count", [10, 200, 50_000])
@@ -172,7 +173,9 @@ def test_the_interval_of_a_difference_in_f1_is_near_scipys_paired_bootstrap():
     draw = np.random.default_rng(0)
     wanted = draw.random((1000, 6)) < 0.3
     guesses = (wanted ^ (draw.random(wanted.shape) < noise) for noise in (0.1, 0.13))
-    sums = [it.sum(1) for each in guesses for it in (2 * (wanted & each), 1 * wanted + each)]
+    sums = [
+        counts.sum(1) for each in guesses for counts in (2 * (wanted & each), 1 * wanted + each)
+    ]
 
     def difference(a, b, c, d, axis):
         return a.sum(axis) / b.sum(axis) - c.sum(axis) / d.sum(axis)

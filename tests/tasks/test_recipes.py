@@ -15,18 +15,18 @@ from foretell.tasks.text import encoder_recipe
 from foretell.training.objective import Objective
 from foretell.training.optimisers import Optimiser
 
-REPLIES = [{"prompt": it["text"][:12], "completion": it["label"]} for it in colour_texts(20)]
+REPLIES = [{"prompt": row["text"][:12], "completion": row["label"]} for row in colour_texts(20)]
 WITH_HEADS = "classify", "regress", "choose", "tag"
 
 
 @pytest.mark.parametrize(
     ("task", "base", "module", "name"),
     [
-        *((it, "encoder", encoder_recipe, "LEARNING_RATE") for it in WITH_HEADS[:2]),
-        *((it, "encoder", fine_tuning, "ENCODER_LR") for it in WITH_HEADS[2:]),
-        *((it, "decoder", fine_tuning, "DECODER_LR") for it in WITH_HEADS),
-        *((it, "decoder", next_token, "LEARNING_RATE") for it in ("lm", "replies")),
-        *((it, "scratch", scratch, "LEARNING_RATE") for it in (*WITH_HEADS, "lm", "replies")),
+        *((task, "encoder", encoder_recipe, "LEARNING_RATE") for task in WITH_HEADS[:2]),
+        *((task, "encoder", fine_tuning, "ENCODER_LR") for task in WITH_HEADS[2:]),
+        *((task, "decoder", fine_tuning, "DECODER_LR") for task in WITH_HEADS),
+        *((task, "decoder", next_token, "LEARNING_RATE") for task in ("lm", "replies")),
+        *((task, "scratch", scratch, "LEARNING_RATE") for task in (*WITH_HEADS, "lm", "replies")),
     ],
 )
 def test_a_recipes_learning_rate_is_the_runs(

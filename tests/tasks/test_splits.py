@@ -27,15 +27,19 @@ def letters(text):
 def with_copies(kind, draw, respellings):
     """Thirty texts, each up to four times over and spelled anew each time."""
     texts = [" ".join(draw.sample(WORDS, 4)) for _ in range(30)]
-    copies = [draw.choice(respellings)(it) for it in texts for _ in range(draw.randint(1, 4))]
+    copies = [draw.choice(respellings)(text) for text in texts for _ in range(draw.randint(1, 4))]
     draw.shuffle(copies)
     row = {
-        "classify": lambda it: {"text": it, "label": draw.choice("ab")},
-        "regress": lambda it: {"text": it, "label": draw.random()},
-        "choose": lambda it: {"context": it, "choices": ["yes", "no"], "label": draw.randrange(2)},
-        "tag": lambda it: {"tokens": it.split(), "labels": ["B-x", "O", "O", "O"]},
-        "replies": lambda it: {"prompt": it, "completion": "#" * draw.randint(1, 3)},
-    }.get(kind, lambda it: {"text": it})
+        "classify": lambda text: {"text": text, "label": draw.choice("ab")},
+        "regress": lambda text: {"text": text, "label": draw.random()},
+        "choose": lambda text: {
+            "context": text,
+            "choices": ["yes", "no"],
+            "label": draw.randrange(2),
+        },
+        "tag": lambda text: {"tokens": text.split(), "labels": ["B-x", "O", "O", "O"]},
+        "replies": lambda text: {"prompt": text, "completion": "#" * draw.randint(1, 3)},
+    }.get(kind, lambda text: {"text": text})
     return list(map(row, copies))
 
 
@@ -46,7 +50,7 @@ def sides(stage):
     def texts(example):
         if hasattr(example, "item"):
             return [example.item.text]
-        return [decode(it.tokens.tolist()) for it in getattr(example, "members", [example])]
+        return [decode(member.tokens.tolist()) for member in getattr(example, "members", [example])]
 
     parts = stage.draw(None), stage.valid
     return [{letters(text) for example in part for text in texts(example)} for part in parts]
@@ -72,8 +76,8 @@ def test_splits_and_folds_keep_keys_together_and_lose_no_row(seed):
     strata, learned = draw.choices("abc", k=len(keys)), Learned().with_own(range(3, 60, 3))
     train, valid = hold_out(keys, seed, "data", learned, strata)
     assert sorted(train + valid) == list(range(len(keys)))
-    assert {keys[at] for at in train}.isdisjoint(keys[at] for at in valid)
-    assert all(keys[at] % 3 for at in valid)
+    assert {keys[index] for index in train}.isdisjoint(keys[index] for index in valid)
+    assert all(keys[index] % 3 for index in valid)
     assert len(set(zip(keys, folds(keys, strata, seed), strict=True))) == len(set(keys))
 
 
@@ -118,8 +122,8 @@ def test_a_drawn_split_keeps_near_copies_together():
     texts = [f"text {number}{mark}" for number in range(40) for mark in ("", "!", "?")]
     keys = list(map(fingerprint, texts))
     train, valid = hold_out(keys, 0, "data", Learned())
-    assert valid and {at // 3 for at in train}.isdisjoint(at // 3 for at in valid)
-    assert len({(at // 3, fold) for at, fold in enumerate(folds(keys, [0] * 120, 0))}) == 40
+    assert valid and {index // 3 for index in train}.isdisjoint(index // 3 for index in valid)
+    assert len({(index // 3, fold) for index, fold in enumerate(folds(keys, [0] * 120, 0))}) == 40
     marks_alone = [fingerprint(f"fine{mark}") for mark in ("!", "?", " :)", " :(")]
     assert all(hold_out(marks_alone, 0, "data", Learned()))
 
@@ -158,9 +162,10 @@ def test_copies_with_arbitrary_labels_score_about_chance(encoders, command, tmp_
 
 
 def test_validation_rows_that_are_in_training_count_in_no_figure(command, tmp_path):
-    rows = list({it["text"]: it for it in colour_texts(40)}.values())
+    rows = list({row["text"]: row for row in colour_texts(40)}.values())
     train, valid = (
-        write_jsonl(tmp_path / f"{at}.jsonl", it) for at, it in enumerate([rows[:30], rows[25:36]])
+        write_jsonl(tmp_path / f"{index}.jsonl", part)
+        for index, part in enumerate([rows[:30], rows[25:36]])
     )
     with pytest.warns(UserWarning, match="5 of 11 validation texts"):
         model = foretell.train("classify", train, valid=valid, out=tmp_path / "a", steps=2, **TINY)
@@ -175,7 +180,7 @@ def test_validation_rows_that_are_in_training_count_in_no_figure(command, tmp_pa
 def test_a_figure_comes_from_rows_that_no_base_run_saw(
     encoders, published, command, tmp_path, kind
 ):
-    rows = list({letters(it["text"]): it for it in colour_texts(150, longest=9)}.values())[:120]
+    rows = list({letters(row["text"]): row for row in colour_texts(150, longest=9)}.values())[:120]
     base = (encoders["bert"] if kind == "encoder" else published["llama"]).folder
     foretell.train("classify", rows[:60], out=tmp_path / "first", base=base, epochs=1)
     foretell.train(
@@ -184,7 +189,7 @@ def test_a_figure_comes_from_rows_that_no_base_run_saw(
     options = {"base": tmp_path / "next", "epochs": 1}
     summary = foretell.train("classify", rows, out=tmp_path / "last", **options).summary
     assert summary["valid"]["examples"] == (30 if kind == "encoder" else 12)
-    assert all(int(it["where"].split()[1]) > 90 for it in summary["valid"]["mistakes"])
+    assert all(int(mistake["where"].split()[1]) > 90 for mistake in summary["valid"]["mistakes"])
 
     data = write_jsonl(tmp_path / "a.jsonl", rows)
     again = "--base", tmp_path / "last", "--steps", 2, "--out", tmp_path / "again", "--json"
@@ -206,7 +211,7 @@ def test_a_language_model_is_not_scored_on_text_that_its_base_run_read(tmp_path)
 @pytest.mark.parametrize("task", ["classify", "tag"])
 def test_a_base_runs_classes_are_not_dropped(command, tmp_path, task):
     rows = records_for(task, 30)
-    fewer = [it for it in rows if it.get("label") != "red"]
+    fewer = [row for row in rows if row.get("label") != "red"]
     if task == "tag":
         rows = [*fewer, {"tokens": ["a", "cat"], "labels": ["O", "B-animal"]}]
     foretell.train(task, rows, out=tmp_path / "first", steps=2, **TINY)
@@ -226,6 +231,8 @@ def test_only_the_report_quotes_the_data(tmp_path, task):
     model = foretell.train(task, data, out=tmp_path / "run", steps=1, **TINY)
     (mistake, *_) = model.summary["valid"]["mistakes"]
     for path in (tmp_path / "run").iterdir():
-        is_quoted = [it.encode() in path.read_bytes() for it in ("private-name", mistake["where"])]
+        is_quoted = [
+            secret.encode() in path.read_bytes() for secret in ("private-name", mistake["where"])
+        ]
         assert any(is_quoted) == (path.name == "report.html"), path.name
     assert "mistakes" not in json.dumps(foretell.load(tmp_path / "run").summary)

@@ -16,11 +16,11 @@ mps = pytest.mark.skipif(not torch.mps.is_available(), reason="needs Apple's MPS
 def losses(task, base, out, **options):
     model = foretell.train(task, records_for(task, 20), out=out, base=base, steps=4, **options)
     log = map(json.loads, (out / "metrics.jsonl").read_bytes().splitlines())
-    return [*(it["loss"] for it in log if "loss" in it), model.summary["valid"]["loss"]]
+    return [*(entry["loss"] for entry in log if "loss" in entry), model.summary["valid"]["loss"]]
 
 
 @pytest.mark.parametrize(
-    ("task", "family"), [*((it, "llama") for it in TASKS), ("classify", "mpnet")]
+    ("task", "family"), [*((task, "llama") for task in TASKS), ("classify", "mpnet")]
 )
 @pytest.mark.parametrize(
     ("options", "tolerance"),
@@ -45,7 +45,9 @@ def test_training_agrees_with_fp32_on_the_cpu(
 
 @cuda
 def test_cuda_scores_and_samples_as_the_cpu_does(published):
-    cpu, gpu = (foretell.load(published["gpt2"].folder, device=it) for it in ("cpu", "cuda"))
+    cpu, gpu = (
+        foretell.load(published["gpt2"].folder, device=device) for device in ("cpu", "cuda")
+    )
     assert gpu.score("the cat").log_prob == pytest.approx(cpu.score("the cat").log_prob, abs=1e-3)
     assert gpu.generate("the", temperature=0) == cpu.generate("the", temperature=0)
 
@@ -68,5 +70,5 @@ def test_bf16_is_chosen_for_a_processor_that_is_quick_at_it(monkeypatch, instruc
 
 def test_bf16_is_chosen_for_a_recent_gpu(monkeypatch):
     for capability, quick in ((7, 5), False), ((8, 0), True):
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, it=capability: it)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, value=capability: value)
         assert is_quick_at_bf16(torch.device("cuda")) == quick

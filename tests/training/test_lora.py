@@ -71,17 +71,21 @@ def test_gradients_equal_pefts(publish, family, dtype):
     for layer, block in enumerate(task.transformer.blocks):
         for ours, names in THEIRS.items():
             adapter = block.get_submodule(ours).adapter
-            theirs = {it: reference.model.layers[layer].get_submodule(it) for it in names.split()}
-            downs = [it.lora_A.default.weight for it in theirs.values()]
-            ups = {name: it.lora_B.default.weight for name, it in theirs.items()}
+            theirs = {
+                name: reference.model.layers[layer].get_submodule(name) for name in names.split()
+            }
+            downs = [layer.lora_A.default.weight for layer in theirs.values()]
+            ups = {name: layer.lora_B.default.weight for name, layer in theirs.items()}
             adapter.down.data = torch.cat(downs).detach()
-            adapter.up.data = torch.cat([in_our_order(ups[it].data, it, head_dim) for it in ups])
-            expected[adapter.down] = torch.cat([it.grad for it in downs])
+            adapter.up.data = torch.cat(
+                [in_our_order(ups[name].data, name, head_dim) for name in ups]
+            )
+            expected[adapter.down] = torch.cat([down.grad for down in downs])
             expected[adapter.up] = torch.cat(
-                [in_our_order(ups[it].grad, it, head_dim) for it in ups]
+                [in_our_order(ups[name].grad, name, head_dim) for name in ups]
             )
     accumulate_gradients(task, [Window(row) for row in tokens], PLAN)
-    assert {it for it in task.parameters() if it.requires_grad} == set(expected)
+    assert {weight for weight in task.parameters() if weight.requires_grad} == set(expected)
     assert task.transformer.blocks[0].mlp.input.weight.dtype == dtype
     for weight, gradient in expected.items():
         torch.testing.assert_close(weight.grad, gradient, atol=1e-5, rtol=1e-3)
@@ -127,12 +131,14 @@ def test_checkpoints_write_only_what_changes_and_resume_exactly(half, tmp_path, 
         foretell.train("lm", [prose(400)], out=tmp_path / "cut", **options)
     assert written.count("model.safetensors") == 1
     assert all("adapter" in name for name in weights_in(tmp_path / "cut", "trained.safetensors"))
-    scores = {foretell.load(it).score("the cat").log_prob for it in (half, tmp_path / "cut")}
+    scores = {
+        foretell.load(folder).score("the cat").log_prob for folder in (half, tmp_path / "cut")
+    }
     assert len(scores) == 2
     foretell.train("lm", [prose(400)], out=tmp_path / "cut", resume=True, **options)
-    whole, resumed = (weights_in(tmp_path / it) for it in ("whole", "cut"))
+    whole, resumed = (weights_in(tmp_path / name) for name in ("whole", "cut"))
     assert all(whole[name].equal(resumed[name]) for name in whole)
-    assert {it.element_size() for it in resumed.values() if it.ndim == 2} == {2}
+    assert {weight.element_size() for weight in resumed.values() if weight.ndim == 2} == {2}
     assert not (tmp_path / "cut" / "trained.safetensors").exists()
 
 
@@ -141,13 +147,15 @@ def test_a_run_holds_the_layers_that_run_in_their_own_precision(half, tmp_path, 
         "classify", colour_texts(20), out=tmp_path, base=half, depth=2, freeze=1, steps=3
     )
     stored = weights_in(tmp_path)
-    kinds = {name: it.dtype for name, it in stored.items() if name.endswith("mlp.input.weight")}
+    kinds = {
+        name: weight.dtype for name, weight in stored.items() if name.endswith("mlp.input.weight")
+    }
     assert list(kinds.items()) in (
         [
             ("blocks.0.mlp.input.weight", torch.bfloat16),
             ("blocks.1.mlp.input.weight", torch.float32),
-        ][::it]
-        for it in (1, -1)
+        ][::step]
+        for step in (1, -1)
     )
     # Its base still has the rest, for use as a language model.
     whole = foretell.LanguageModel(trained._checkpoint).score("a cat")

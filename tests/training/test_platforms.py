@@ -44,7 +44,7 @@ def test_recomputing_on_mps_draws_the_same_dropout(as_if_on_mps, monkeypatch):
     monkeypatch.setattr(torch.mps, "get_rng_state", generator.get_state)
     monkeypatch.setattr(torch.mps, "set_rng_state", generator.set_state)
     ones = torch.ones(9, requires_grad=True)
-    noise = recompute.recomputed(lambda it: it * torch.rand(9, generator=generator), ones)
+    noise = recompute.recomputed(lambda values: values * torch.rand(9, generator=generator), ones)
     state = generator.get_state()
     noise.sum().backward()
     assert torch.equal(ones.grad, noise) and torch.equal(generator.get_state(), state)
@@ -162,8 +162,8 @@ def engine():
 def test_int8_takes_qnnpack_on_arm(published, engine, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "arm64")
     exact, rounded = (
-        foretell.load(published["llama"].folder, precision=it).score("the cat sat").log_prob
-        for it in ("fp32", "int8")
+        foretell.load(published["llama"].folder, precision=precision).score("the cat sat").log_prob
+        for precision in ("fp32", "int8")
     )
     assert engine.engine == "qnnpack" and rounded == pytest.approx(exact, rel=0.02)
 

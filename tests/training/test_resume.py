@@ -78,7 +78,7 @@ def weights(folder):
 
 def losses(folder):
     log = map(json.loads, (folder / "metrics.jsonl").read_bytes().splitlines())
-    return [{name: it for name, it in entry.items() if name != "seconds"} for entry in log]
+    return [{name: value for name, value in entry.items() if name != "seconds"} for entry in log]
 
 
 def interrupt(_):
@@ -108,7 +108,7 @@ def test_twenty_kills_change_no_bit_of_the_result(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "stop"), [*((it, 9) for it in TASKS), ("ulmfit", 3), ("ulmfit", 9)]
+    ("task", "stop"), [*((task, 9) for task in TASKS), ("ulmfit", 3), ("ulmfit", 9)]
 )
 def test_a_stopped_run_of_any_task_ends_the_same(tmp_path, before_step, published, task, stop):
     options = {"steps": 18, **SMALL}
@@ -242,7 +242,9 @@ def test_overwrite_keeps_the_old_run_until_the_new_one_is_saved(stopped):
 
 def test_a_stop_before_the_first_step_leaves_the_old_run(stopped, monkeypatch):
     before, clip = weights(stopped["out"]), Optimiser.clip
-    monkeypatch.setattr(Optimiser, "clip", lambda it: interrupt(it) or clip(it))
+    monkeypatch.setattr(
+        Optimiser, "clip", lambda optimiser: interrupt(optimiser) or clip(optimiser)
+    )
     with pytest.raises(KeyboardInterrupt, match="before the first step"):
         foretell.train(**stopped, overwrite=True)
     assert weights(stopped["out"]) == before

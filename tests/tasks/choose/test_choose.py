@@ -95,7 +95,7 @@ def test_one_batch_of_eight_equals_four_and_four(published):
     task = chooser(published, "gpt1")
     contexts = [" ".join(["the"] * words) for words in (20, 3, 19, 9, 18, 1, 17, 5)]
     records = [
-        it | {"context": text} for it, text in zip(colour_questions(8), contexts, strict=True)
+        row | {"context": text} for row, text in zip(colour_questions(8), contexts, strict=True)
     ]
     examples, calls = encoded(task, records), []
     task.register_forward_pre_hook(lambda _, arguments: calls.append(len(arguments[0])))
@@ -131,8 +131,8 @@ def test_adding_special_tokens_leaves_greedy_text_unchanged(published, family):
 def test_zero_shot_matches_transformers(published, bpe):
     folder, reference = published["gpt2"]
     records = [
-        it | {"choices": [*it["choices"], "it sat on a mat"], "label": len(it["choices"])}
-        for it in colour_questions(30)
+        row | {"choices": [*row["choices"], "it sat on a mat"], "label": len(row["choices"])}
+        for row in colour_questions(30)
     ]
     right, right_normalised, probabilities = 0, 0, []
     for record in records:
@@ -152,7 +152,9 @@ def test_zero_shot_matches_transformers(published, bpe):
         right / 30,
         right_normalised / 30,
     )
-    assert [it["probabilities"] for it in model.predict(records, task="choose")] == probabilities
+    assert [
+        result["probabilities"] for result in model.predict(records, task="choose")
+    ] == probabilities
 
 
 def test_a_long_context_is_cut_once_from_its_start(published, bpe, capsys):
@@ -207,8 +209,8 @@ def test_only_blocks_between_freeze_and_depth_change(publish, tmp_path, options,
 
 def test_predictions_keep_the_users_rows_and_remembered_columns(published, tmp_path):
     records = [
-        {"id": f"00{at}", "story": it["context"], "ends": it["choices"], "gold": it["label"]}
-        for at, it in enumerate(colour_questions(9))
+        {"id": f"00{index}", "story": row["context"], "ends": row["choices"], "gold": row["label"]}
+        for index, row in enumerate(colour_questions(9))
     ]
     columns = {"context_column": "story", "choice_column": "ends", "label_column": "gold"}
     base = Path(published["gpt2"].folder)
@@ -219,7 +221,9 @@ def test_predictions_keep_the_users_rows_and_remembered_columns(published, tmp_p
         rows = list(csv.DictReader(file))
     assert list(rows[0])[:6] == [*records[0], "predicted_label", "predicted_choice"]
     assert [row["id"] for row in rows] == [record["id"] for record in records]
-    assert [int(row["predicted_label"]) for row in rows] == [it["label"] for it in predictions]
+    assert [int(row["predicted_label"]) for row in rows] == [
+        result["label"] for result in predictions
+    ]
     from_file, in_memory = model.evaluate(tmp_path / "out.csv"), model.evaluate(records)
     for mistake in from_file["mistakes"] + in_memory["mistakes"]:
         del mistake["where"]

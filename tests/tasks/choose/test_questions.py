@@ -35,7 +35,7 @@ def labelled(labels, choices=("x", "y", "z")):
         },
         {"premise": "Is it", "question": "so?", "option_a": "yes", "Option B": "no", "label": "no"},
         {"question": {"stem": "Is it so?", "choices": ARC_CHOICES}, "answerKey": "B"},
-        {f"InputSentence{at}": text for at, text in enumerate(["Is", "it", "so?", ""], 1)}
+        {f"InputSentence{index}": text for index, text in enumerate(["Is", "it", "so?", ""], 1)}
         | {"RandomFifthSentenceQuiz1": "yes", "RandomFifthSentenceQuiz2": "no"}
         | {"AnswerRightEnding": "2"},
     ],
@@ -45,14 +45,19 @@ def test_public_layouts(record):
 
 
 def test_hellaswag_and_piqa_with_unlabelled_rows():
-    hellaswag = [{"ctx_a": "A", "ctx": "A b", "endings": OPTIONS, "label": it} for it in ("0", "")]
-    piqa = [{"goal": "A b", "sol1": "yes", "sol2": "no", "label": it} for it in (0, -1)]
+    hellaswag = [
+        {"ctx_a": "A", "ctx": "A b", "endings": OPTIONS, "label": label} for label in ("0", "")
+    ]
+    piqa = [{"goal": "A b", "sol1": "yes", "sol2": "no", "label": label} for label in (0, -1)]
     assert read(hellaswag) == read(piqa) == [("A b", OPTIONS, 0), ("A b", OPTIONS, None)]
 
 
 def test_ten_options_are_ordered_by_number():
-    record = {f"choice{at}": f"o{at}" for at in range(11, 0, -1)} | {"context": "", "label": "K"}
-    assert read([record]) == [("", [f"o{at}" for at in range(1, 12)], 10)]
+    record = {f"choice{index}": f"o{index}" for index in range(11, 0, -1)} | {
+        "context": "",
+        "label": "K",
+    }
+    assert read([record]) == [("", [f"o{index}" for index in range(1, 12)], 10)]
 
 
 @pytest.mark.parametrize(
@@ -125,17 +130,17 @@ def test_minimal_pairs_are_whole_sentences_as_in_transformers(published, bpe, co
         ids = torch.tensor([[0, *bpe.backend.encode(sentence).ids]])
         return -reference(ids, labels=ids).loss.item() * (ids.size(1) - 1)
 
-    expected = torch.tensor([[log_prob(it) for it in pair.values()] for pair in pairs])
+    expected = torch.tensor([[log_prob(text) for text in pair.values()] for pair in pairs])
     accuracy = (expected[:, 0] > expected[:, 1]).double().mean().item()
     assert 0 < accuracy < 1
     assert command("eval", folder, path, "--task", "choose", "--json").json["accuracy"] == accuracy
     predicted = command("predict", folder, path, "--task", "choose", "--json").json
-    shares = torch.tensor([it["probabilities"] for it in predicted])
+    shares = torch.tensor([result["probabilities"] for result in predicted])
     torch.testing.assert_close(shares.log(), expected.log_softmax(1), atol=1e-3, rtol=0)
 
 
 def test_a_pair_of_equal_sentences_has_no_answer():
-    assert [it[2] for it in read([PAIR, PAIR | {"sentence_bad": "It sat."}])] == [0, None]
+    assert [row[2] for row in read([PAIR, PAIR | {"sentence_bad": "It sat."}])] == [0, None]
 
 
 @pytest.mark.parametrize(

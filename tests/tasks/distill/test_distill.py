@@ -16,11 +16,11 @@ from foretell.runs.learned import GUESSED, fingerprint
 from foretell.tasks.distill import recipe, students
 from foretell.training.saving import Saver
 
-POOL = list(dict.fromkeys(it["text"] for it in colour_texts(220, seed=1)))
+POOL = list(dict.fromkeys(row["text"] for row in colour_texts(220, seed=1)))
 NEW = colour_texts(30, seed=2)
-SEVERAL = [it | {"label": [it["label"], *["cat"] * ("cat" in it["text"])]} for it in NEW]
+SEVERAL = [row | {"label": [row["label"], *["cat"] * ("cat" in row["text"])]} for row in NEW]
 DATA = {"classify": NEW, "several": SEVERAL} | {
-    it: records_for(it, 30) for it in ("regress", "tag")
+    task: records_for(task, 30) for task in ("regress", "tag")
 }
 
 
@@ -39,7 +39,7 @@ def base(publish_encoder):
 @pytest.fixture(scope="module")
 def teacher(base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("teacher")
-    rows = [{"message": it["text"], "colour": it["label"]} for it in colour_texts(90)]
+    rows = [{"message": row["text"], "colour": row["label"]} for row in colour_texts(90)]
     columns = {"text_column": ["message"], "label_column": ["colour"]}
     budget = {"steps": 40, "lr": 3e-3, "freeze": 0, "depth": 1}
     foretell.train("classify", rows, base=base, out=folder, max_tokens=20, **columns, **budget)
@@ -56,14 +56,18 @@ def tiny(teacher, base, tmp_path_factory):
 def held_out(student, task="classify"):
     learned = student._checkpoint.learned
     return [
-        it for it in POOL if not any(fingerprint(it, kind) in learned for kind in (task, GUESSED))
+        text
+        for text in POOL
+        if not any(fingerprint(text, kind) in learned for kind in (task, GUESSED))
     ]
 
 
 def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
     command, teacher, base, tmp_path
 ):
-    rows = [{"message": it, "colour": "wrong"} for it in [*POOL, *map(str.upper, POOL[:7]), " "]]
+    rows = [
+        {"message": text, "colour": "wrong"} for text in [*POOL, *map(str.upper, POOL[:7]), " "]
+    ]
     pool, own = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "own.jsonl"
     write_jsonl(own, [{"message": "black and red", "colour": "red"}])
     given = (
@@ -87,9 +91,9 @@ def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
     assert student.summary["data_changes"] == {"rows_left_out": 8}
     assert student.summary["examples"] + student.summary["valid"]["examples"] == len(POOL) + 1
     assert student._checkpoint.task_settings == foretell.load(teacher)._checkpoint.task_settings
-    new = [{"message": it["text"], "colour": it["label"]} for it in NEW]
+    new = [{"message": row["text"], "colour": row["label"]} for row in NEW]
     assert student.evaluate(new)["accuracy"] > 0.9
-    learned = [{"message": it["text"], "colour": it["label"]} for it in colour_texts(90)]
+    learned = [{"message": row["text"], "colour": row["label"]} for row in colour_texts(90)]
     assert student.evaluate(learned)["learned_rows"] == 90  # which only the teacher saw
 
 
@@ -102,7 +106,9 @@ def test_agreement_is_that_of_the_saved_student_on_unseen_text(base, tmp_path, k
     texts, valid = held_out(student, task), student.summary["valid"]
     ours, theirs = student.predict(texts), teacher.predict(texts)
     if kind == "regress":
-        expected = np.corrcoef(*([it["value"] for it in each] for each in (ours, theirs)))[0, 1]
+        expected = np.corrcoef(*([result["value"] for result in each] for each in (ours, theirs)))[
+            0, 1
+        ]
     elif kind == "classify":
         same = sum(a["label"] == b["label"] for a, b in zip(ours, theirs, strict=True))
         expected = same / len(texts)
@@ -110,9 +116,9 @@ def test_agreement_is_that_of_the_saved_student_on_unseen_text(base, tmp_path, k
     else:
         ours, theirs = (
             {
-                (row, it if kind == "several" else (it["start"], it["end"]))
+                (row, label if kind == "several" else (label["start"], label["end"]))
                 for row, found in enumerate(each)
-                for it in found.get("entities", found["labels"])
+                for label in found.get("entities", found["labels"])
             }
             for each in (ours, theirs)
         )
@@ -124,7 +130,7 @@ def test_agreement_is_that_of_the_saved_student_on_unseen_text(base, tmp_path, k
     assert "accuracy" not in valid and len(student._checkpoint.backbone.transformer.blocks) == 2
     stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
     assert stored["embedding"].dtype == torch.float16
-    size = sum(it.nbytes for it in stored.values()) / 1e6
+    size = sum(tensor.nbytes for tensor in stored.values()) / 1e6
     assert student.summary["student"]["megabytes"] == pytest.approx(size, rel=1e-3)
 
 
@@ -132,14 +138,14 @@ def test_no_other_temperature_brings_a_student_nearer_to_its_teacher(teacher, ba
     student = foretell.distill(teacher, unlabelled=POOL, size="tiny", base=base, steps=20)
     ours, theirs = (
         torch.tensor(
-            [list(it["probabilities"].values()) for it in model.predict(held_out(student))]
+            [list(result["probabilities"].values()) for result in model.predict(held_out(student))]
         )
         for model in (student, foretell.load(teacher))
     )
     doubt = 1 / (len(ours) + 1)
     losses = [
-        torch.nn.functional.cross_entropy(ours.log() * it, theirs, label_smoothing=doubt)
-        for it in (1, 0.8, 1.25)
+        torch.nn.functional.cross_entropy(ours.log() * scale, theirs, label_smoothing=doubt)
+        for scale in (1, 0.8, 1.25)
     ]
     assert losses[0] == min(losses)
 
@@ -154,19 +160,22 @@ def test_a_tiny_student_exports_to_onnx(tiny, tmp_path, monkeypatch):
     tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "new" / "tokenizer.json"))
     tokenizer.enable_padding()
     rows = tokenizer.encode_batch(POOL[:9])
-    inputs = {"input_ids": [it.ids for it in rows]}
-    inputs["attention_mask"] = [it.attention_mask for it in rows]
+    inputs = {"input_ids": [row.ids for row in rows]}
+    inputs["attention_mask"] = [row.attention_mask for row in rows]
     (logits,) = onnxruntime.InferenceSession(tmp_path / "new" / "model.onnx").run(None, inputs)
-    ours = [list(it["probabilities"].values()) for it in student.predict(POOL[:9])]
+    ours = [list(result["probabilities"].values()) for result in student.predict(POOL[:9])]
     np.testing.assert_allclose(torch.tensor(logits).softmax(1), ours, atol=1e-5)
 
 
 def test_a_tiny_student_explains_and_embeds_and_refuses_what_needs_blocks(tiny, tmp_path):
     student = foretell.load(tiny)
     (answer,) = student.predict(["the red cat"], explain=True)
-    assert max(answer["words"], key=lambda it: it["effect"])["text"] == "red"
+    assert max(answer["words"], key=lambda word: word["effect"])["text"] == "red"
     student.save(tmp_path / "copy")
-    assert len({(it / "model.safetensors").read_bytes() for it in (tmp_path / "copy", tiny)}) == 1
+    assert (
+        len({(folder / "model.safetensors").read_bytes() for folder in (tmp_path / "copy", tiny)})
+        == 1
+    )
     assert student.embed(POOL[:2]).shape == (2, 32)
     for call, message in (
         (lambda: student.attention("red"), "no attention"),
@@ -187,7 +196,10 @@ def test_a_large_vocabulary_is_learned_anew_and_a_large_pile_is_sampled(
     student = foretell.load(tmp_path)
     assert len(student._checkpoint.backbone.tokenizer) <= 310
     assert student.summary["examples"] == 90
-    assert [it["label"] for it in student.predict(["the RED cat", "a Blue dog"])] == ["red", "blue"]
+    assert [result["label"] for result in student.predict(["the RED cat", "a Blue dog"])] == [
+        "red",
+        "blue",
+    ]
 
 
 def test_a_stopped_student_resumes_to_the_same_weights(teacher, base, tiny, tmp_path, monkeypatch):
@@ -203,13 +215,13 @@ def test_a_stopped_student_resumes_to_the_same_weights(teacher, base, tiny, tmp_
     with pytest.raises(InputError, match="the unlabelled text has changed"):
         foretell.distill(teacher, unlabelled=POOL[1:], resume=True, **options)
     foretell.distill(teacher, unlabelled=POOL, resume=True, **options)
-    assert len({(it / "model.safetensors").read_bytes() for it in (tmp_path, tiny)}) == 1
+    assert len({(folder / "model.safetensors").read_bytes() for folder in (tmp_path, tiny)}) == 1
 
 
 def test_what_cannot_work_is_refused_before_any_labelling(
     command, teacher, base, monkeypatch, tmp_path
 ):
-    pairs = [it | {"text_pair": "a"} for it in NEW]
+    pairs = [row | {"text_pair": "a"} for row in NEW]
     pairs = foretell.train("classify", pairs, base=base, steps=1)
     tagger = foretell.train("tag", DATA["tag"], base=base, steps=1)
     monkeypatch.setattr(recipe, "teacher_outputs", None)
@@ -234,12 +246,13 @@ def test_a_student_does_not_inherit_its_teachers_threshold(teacher, base, tmp_pa
     shutil.copytree(teacher, folder := tmp_path / "teacher")
     answers = foretell.load(folder).predict(POOL)
     rows = [
-        {"message": text, "colour": it["label"]} for text, it in zip(POOL, answers, strict=True)
+        {"message": text, "colour": answer["label"]}
+        for text, answer in zip(POOL, answers, strict=True)
     ]
     foretell.calibrate(folder, rows, target=0.9)
     assert "score" in foretell.load(folder).predict(POOL[:1])[0]
     student = foretell.distill(folder, unlabelled=POOL, size="tiny", base=base, steps=2)
-    assert all(it["label"] and "score" not in it for it in student.predict(POOL))
+    assert all(result["label"] and "score" not in result for result in student.predict(POOL))
 
 
 def test_text_of_one_topic_is_refused_until_labelled_rows_cover_the_rest(

@@ -82,14 +82,17 @@ PAIRS = [{"prompt": f"the {word}", "completion": COLOURS[at % 4]} for at, word i
 
 
 def turns(*texts, system=None):
-    said = [{"role": ("user", "assistant")[at % 2], "content": it} for at, it in enumerate(texts)]
+    said = [
+        {"role": ("user", "assistant")[index % 2], "content": text}
+        for index, text in enumerate(texts)
+    ]
     return [{"role": "system", "content": system}, *said] if system else said
 
 
 def conversations(count, seed=0):
     """Of one to three exchanges. Many share a system message, a prompt or a whole exchange."""
     draw = random.Random(seed)
-    texts = [prose(draw.randint(1, 5), seed + at) for at in range(4)] + ["é 猫 "]
+    texts = [prose(draw.randint(1, 5), seed + index) for index in range(4)] + ["é 猫 "]
     return [
         turns(*draw.choices(texts, k=2 * draw.randint(1, 3)), system=draw.choice([None, prose(9)]))
         for _ in range(count)
@@ -145,7 +148,7 @@ def masked(tokenizer, messages, name):
     """Return the ids, and as labels those between each opening of a reply and the turn's end."""
     end, opening = map(re.escape, MARKS[name])
     text = tokenizer.apply_chat_template(messages, tokenize=False)
-    spans = [it.span(1) for it in re.finditer(f"{opening}(.*?{end})", text, re.DOTALL)]
+    spans = [match.span(1) for match in re.finditer(f"{opening}(.*?{end})", text, re.DOTALL)]
     encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
     assert encoded.input_ids == tokenizer.apply_chat_template(messages)["input_ids"]
     inside = [any(a < stop <= b for a, b in spans) for _, stop in encoded.offset_mapping]
@@ -154,7 +157,7 @@ def masked(tokenizer, messages, name):
 
 
 def places(messages):
-    return [at for at, it in enumerate(messages) if it["role"] == "assistant"]
+    return [index for index, message in enumerate(messages) if message["role"] == "assistant"]
 
 
 @pytest.mark.parametrize("name", MARKS)
@@ -172,7 +175,7 @@ def test_tokens_and_replies_are_those_of_transformers(bases, name):
 
 def test_control_tokens_keep_their_ways_with_spaces(save):
     """SentencePiece marks only the first word, and Phi's tokens swallow the space after them."""
-    vocabulary = {it: at for at, it in enumerate(["<|endoftext|>", *"▁abc:"])}
+    vocabulary = {token: index for index, token in enumerate(["<|endoftext|>", *"▁abc:"])}
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
     backend.add_special_tokens(["<|endoftext|>", "<|begin|>"])
@@ -190,8 +193,12 @@ def test_a_control_tokens_name_in_a_message_stays_text(bases, name):
     tokenizer = StoredModel(bases[name]).tokenizer()
     template, text = ChatTemplate(tokenizer), "".join([*CONTROLS, "<|im_<|eot|>end|><|endoftext|>"])
     controls = {0, *map(tokenizer.backend.token_to_id, CONTROLS)}
-    odd, usual = (template.transcripts(turns(it, it, system=it), [2])[0][0] for it in (text, "Ω"))
-    assert [it for it in odd if it in controls] == [it for it in usual if it in controls]
+    odd, usual = (
+        template.transcripts(turns(said, said, system=said), [2])[0][0] for said in (text, "Ω")
+    )
+    assert [token for token in odd if token in controls] == [
+        token for token in usual if token in controls
+    ]
     assert tokenizer.decode(odd) == tokenizer.decode(usual).replace("Ω", text)
 
 
@@ -228,7 +235,7 @@ def test_the_loss_and_its_gradient_equal_transformers_masked_ones(save, bases, n
     expected = sum(loss * count for loss, count in zip(losses, counts, strict=True)) / sum(counts)
     (gradient,) = torch.autograd.grad(expected, reference.model.embed_tokens.weight)
 
-    records = [{"messages": it} for it in data]
+    records = [{"messages": messages} for messages in data]
     found = foretell.load(bases[name]).evaluate(records)
     assert (found["examples"], found["tokens"]) == (14, sum(counts))
     assert found["perplexity"] == pytest.approx(expected.exp().item(), rel=1e-4)
@@ -250,22 +257,34 @@ def transcript(*parts):
 
 def test_what_is_shared_is_read_once_and_rows_stay_short():
     draw = np.random.default_rng(0).integers
-    system, prompts = draw(999, size=300), [[1, 2, at, *draw(999, size=50)] for at in range(24)]
-    several = [transcript(it, [at, *draw(999, size=20)]) for at in range(4) for it in prompts]
-    assert [(len(it.members), it.size) for it in grouped(several)] == [(4, 53 + 4 * 20)] * 24
-    instructed = grouped([transcript(system, it, draw(999, size=21)) for it in prompts])
-    assert all(it.fork == 302 and len(it.members) > 5 and it.size < 1000 for it in instructed)
-    assert {len(it.members) for it in grouped(several, most=2)} == {2}
+    system, prompts = (
+        draw(999, size=300),
+        [[1, 2, index, *draw(999, size=50)] for index in range(24)],
+    )
+    several = [
+        transcript(prompt, [index, *draw(999, size=20)]) for index in range(4) for prompt in prompts
+    ]
+    assert [(len(group.members), group.size) for group in grouped(several)] == [
+        (4, 53 + 4 * 20)
+    ] * 24
+    instructed = grouped([transcript(system, prompt, draw(999, size=21)) for prompt in prompts])
+    assert all(
+        group.fork == 302 and len(group.members) > 5 and group.size < 1000 for group in instructed
+    )
+    assert {len(group.members) for group in grouped(several, most=2)} == {2}
 
 
 def read(source):
-    return [it.content for it in read_conversations(Documents(source, Reading()))]
+    return [record.content for record in read_conversations(Documents(source, Reading()))]
 
 
 def test_every_way_to_save_a_conversation_reads_alike(tmp_path):
     messages = turns('the "cat", é\nsat', "42", system="so")
-    system, prompt, reply = (it["content"] for it in messages)
-    parts = [it | {"content": [{"type": "text", "text": it["content"]}]} for it in messages]
+    system, prompt, reply = (message["content"] for message in messages)
+    parts = [
+        message | {"content": [{"type": "text", "text": message["content"]}]}
+        for message in messages
+    ]
     names = zip(("system", "human", "gpt"), (system, prompt, reply), strict=True)
     for record in (
         {"system": system, "prompt": prompt, "completion": 42},
@@ -283,7 +302,7 @@ def test_every_way_to_save_a_conversation_reads_alike(tmp_path):
 
 def test_only_a_completion_and_weighted_turns_are_replies():
     messages = turns(*"abcd")
-    unweighted = [it | {"weight": at // 2} for at, it in enumerate(messages)]
+    unweighted = [message | {"weight": index // 2} for index, message in enumerate(messages)]
     records = [{"prompt": messages[:3], "completion": "d"}, {"messages": unweighted}]
     for mark in {"loss_weight": 0.0}, {"train": False}, {"masked": True}, {"label": False}:
         records.append({"messages": [messages[0], messages[1] | mark, *messages[2:]]})
@@ -385,14 +404,16 @@ def test_each_thought_is_learned_after_its_own_prompt(save, template, key):
     apart[1][key], apart[3][key] = "so", "and"
     ((messages, replies),) = read([{"messages": written if key == "content" else apart}])
     found = sorted(
-        ChatTemplate(tokenizer).transcripts(messages, replies), key=lambda it: len(it[0])
+        ChatTemplate(tokenizer).transcripts(messages, replies), key=lambda laid: len(laid[0])
     )
-    for at, (tokens, in_reply, _) in zip((1, 3), found, strict=True):
-        asked = peer.apply_chat_template(written[:at], add_generation_prompt=True, tokenize=False)
-        reply = written[at]["content"] + "<|im_end|>"
+    for index, (tokens, in_reply, _) in zip((1, 3), found, strict=True):
+        asked = peer.apply_chat_template(
+            written[:index], add_generation_prompt=True, tokenize=False
+        )
+        reply = written[index]["content"] + "<|im_end|>"
         if template == THINKER:
-            reply = written[at]["content"].removeprefix("<think>\n") + "<|eot|>"
-        assert [tokenizer.decode(tokens[it]) for it in (~in_reply, in_reply)] == [asked, reply]
+            reply = written[index]["content"].removeprefix("<think>\n") + "<|eot|>"
+        assert [tokenizer.decode(tokens[mask]) for mask in (~in_reply, in_reply)] == [asked, reply]
 
 
 @pytest.mark.filterwarnings("ignore:Leaving out")
@@ -409,15 +430,18 @@ def test_each_thought_is_learned_after_its_own_prompt(save, template, key):
     ],
 )
 def test_a_files_wanted_replies_count_in_full(command, save, name, replies):
-    folder, tokens = save(THINKER), sum(len(save.backend.encode(it).ids) + 1 for it in replies)
+    folder, tokens = (
+        save(THINKER),
+        sum(len(save.backend.encode(reply).ids) + 1 for reply in replies),
+    )
     printed = command("eval", folder, INPUTS / name, "--json").json
     for found in printed, foretell.load(folder).evaluate(INPUTS / name):
         assert (found["examples"], found["tokens"]) == (len(replies), tokens)
 
 
 def test_a_text_column_still_means_text(bases, tmp_path):
-    model, texts = foretell.load(bases["plain"]), [it["prompt"] for it in PAIRS]
-    both = [it | {"text": it["prompt"]} for it in PAIRS]
+    model, texts = foretell.load(bases["plain"]), [pair["prompt"] for pair in PAIRS]
+    both = [pair | {"text": pair["prompt"]} for pair in PAIRS]
     assert (
         model.evaluate(both) == model.evaluate(PAIRS, text_column="prompt") == model.evaluate(texts)
     )
@@ -432,15 +456,15 @@ def test_a_text_column_still_means_text(bases, tmp_path):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_prompt_stays_on_one_side_of_the_split(seed):
     prompts = random.Random(seed).choices(WORDS, weights=range(1, len(WORDS) + 1), k=200)
-    data = [{"prompt": it, "response": str(at)} for at, it in enumerate(prompts)]
+    data = [{"prompt": prompt, "response": str(index)} for index, prompt in enumerate(prompts)]
     train, valid = REPLIES.read(data, None, Training(seed=seed), Reading()).split
     assert len(train) + len(valid) == 200 and 10 <= len(valid) <= 20
-    assert {it.text for it in train}.isdisjoint(it.text for it in valid)
+    assert {record.text for record in train}.isdisjoint(record.text for record in valid)
 
 
 @pytest.mark.parametrize("start", ["chatml", "scratch"])
 def test_a_resumed_run_ends_as_an_unbroken_one(bases, tmp_path, monkeypatch, start):
-    records = [{"messages": it} for it in conversations(30)]
+    records = [{"messages": messages} for messages in conversations(30)]
     options = {"base": bases.get(start, start), "steps": 6, "batch_size": 4, "save_every": 1}
     whole = foretell.train("lm", records, out=tmp_path / "whole", **options)
     save_if_due = Saver.save_if_due
@@ -460,16 +484,16 @@ def test_a_resumed_run_ends_as_an_unbroken_one(bases, tmp_path, monkeypatch, sta
 
 
 def test_a_model_from_scratch_learns_to_reply(tmp_path):
-    valid = [it | {"prompt": f"the {it['prompt']}"} for it in PAIRS[:4]]  # no new character
+    valid = [pair | {"prompt": f"the {pair['prompt']}"} for pair in PAIRS[:4]]  # no new character
     foretell.train("lm", PAIRS[:4], valid=valid, out=tmp_path, steps=100, batch_size=4, width=32)
     model = foretell.load(tmp_path)
     found = model.evaluate(valid)
     assert found.pop("data_changes") == {}
     assert found.pop("learned_rows") == 0
     figures = model.summary["valid"]
-    assert found == {name: pytest.approx(it, abs=1e-4) for name, it in figures.items()}
+    assert found == {name: pytest.approx(value, abs=1e-4) for name, value in figures.items()}
     assert (
-        tuple(model.generate(it["prompt"], reply=True, temperature=0) for it in PAIRS[:4])
+        tuple(model.generate(pair["prompt"], reply=True, temperature=0) for pair in PAIRS[:4])
         == COLOURS
     )
 
@@ -509,7 +533,7 @@ def test_a_chat_reads_each_turn_once_and_says_what_a_fresh_one_would(bases, monk
     model, options = foretell.load(bases[name]), {"temperature": 0, "max_tokens": 4, "system": "so"}
     read, embed, kept = [], Transformer.embed, model.chat(**options)
     monkeypatch.setattr(
-        Transformer, "embed", lambda *it: read.append(len(it[1].tokens)) or embed(*it)
+        Transformer, "embed", lambda *args: read.append(len(args[1].tokens)) or embed(*args)
     )
     for number in range(12):
         fresh = model.chat(**options)
@@ -525,7 +549,7 @@ def test_a_chat_reads_each_turn_once_and_says_what_a_fresh_one_would(bases, monk
 @pytest.mark.filterwarnings("ignore:.*256")
 def test_chat_answers_each_piped_line(command, taught, monkeypatch):
     conversation = foretell.load(taught / "plain").chat(temperature=0, max_tokens=5)
-    expected = ["green", *[conversation.send(it) for it in ("the a", "é")][1:]]
+    expected = ["green", *[conversation.send(text) for text in ("the a", "é")][1:]]
     piped = "\ufeffthe a\r\n\r\né\r\n" + prose(300).replace("\n", " ")
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped.encode()), encoding="ascii"))
     result = command("chat", taught / "plain", "--temperature", 0, "--max-tokens", 5)

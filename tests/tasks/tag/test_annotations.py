@@ -14,7 +14,7 @@ from foretell.options import Reading
 from foretell.tasks.tag.decisions import grain_for, uses_iob1
 
 TINY = {"base": "scratch", "tokenizer": "char", "layers": 1, "width": 32, "heads": 2}
-FLAGS = [it for name, value in TINY.items() for it in (f"--{name}", value)]
+FLAGS = [word for name, value in TINY.items() for word in (f"--{name}", value)]
 
 
 def read(source, **options):
@@ -22,7 +22,7 @@ def read(source, **options):
 
 
 def names(source):
-    return [it.raw[start:end] for it in read(source) for start, end, _ in it.spans]
+    return [item.raw[start:end] for item in read(source) for start, end, _ in item.spans]
 
 
 def record(marked, shift=(0, 0)):
@@ -33,7 +33,10 @@ def record(marked, shift=(0, 0)):
 
 
 def found(predictions):
-    return [[(it["start"], it["end"], it["text"]) for it in row["entities"]] for row in predictions]
+    return [
+        [(entity["start"], entity["end"], entity["text"]) for entity in row["entities"]]
+        for row in predictions
+    ]
 
 
 def test_entities_inside_words_are_found_in_unseen_text(command, tmp_path):
@@ -65,7 +68,7 @@ def test_units_are_as_large_as_the_spans_allow(marked, grain):
 
 
 def test_a_rare_cut_word_is_widened_on_request_and_counted(tmp_path):
-    records = [record(f"Ask [Omar] {at}") for at in range(20)] + [record("an [America]n")]
+    records = [record(f"Ask [Omar] {index}") for index in range(20)] + [record("an [America]n")]
     with pytest.warns(UserWarning, match="1 of 21 spans cut a word, such as 'America'"):
         model = foretell.train("tag", records, out=tmp_path, steps=1, grain="words", **TINY)
     assert model.summary["data_changes"]["spans_widened"] == 1
@@ -84,13 +87,13 @@ def test_a_rare_cut_word_is_widened_on_request_and_counted(tmp_path):
 )
 def test_offsets_out_of_step_get_a_question(shift, repair):
     marked = ["Ask [Omar] today", "in [New York] soon", "for [250] days", "오늘 [서울] 날씨입니다"]
-    records = [record(it, shift) for it in marked]
+    records = [record(example, shift) for example in marked]
     with pytest.raises(InputError, match=f"Record 1: .*Are the offsets wrong.*{repair}"):
         read(records)
-    for it in records:
-        (span,) = it["spans"]
-        span["text"] = it["text"][span["start"] : span["end"]]
-    assert names(records) == [it["spans"][0]["text"].strip() for it in records]
+    for row in records:
+        (span,) = row["spans"]
+        span["text"] = row["text"][span["start"] : span["end"]]
+    assert names(records) == [row["spans"][0]["text"].strip() for row in records]
 
 
 def as_csv(path, text, span, ending="\r\n"):
@@ -212,7 +215,7 @@ def test_parts_of_speech_stay_plain_tags_and_a_stray_label_is_named():
 )
 def test_a_type_may_hold_a_space(command, tmp_path, name, text):
     (data := tmp_path / name).write_text(text, encoding="utf-8")
-    assert [it.labels for it in read(data)] == [["O", "B-Company Name", "O"], ["O", "B-PER"]]
+    assert [item.labels for item in read(data)] == [["O", "B-Company Name", "O"], ["O", "B-PER"]]
     result = command("train", "tag", data, *FLAGS, "--steps", 1, "--out", tmp_path / "a", "--json")
     assert result.json["labels"] == ["B-Company Name", "B-PER", "O"]
 

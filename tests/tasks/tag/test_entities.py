@@ -51,8 +51,10 @@ def test_scores_equal_seqevals(roles):
     labels = ["O", *(f"{role}-{kind}" for role in roles for kind in ("x", "y-z"))]
     for _ in range(20):
         wanted = [draw.choices(range(len(labels)), k=draw.randint(1, 9)) for _ in range(9)]
-        predicted = [[draw.choice([at, at, draw.randrange(5)]) for at in row] for row in wanted]
-        named = [[[labels[at] for at in row] for row in rows] for rows in (wanted, predicted)]
+        predicted = [
+            [draw.choice([index, index, draw.randrange(5)]) for index in row] for row in wanted
+        ]
+        named = [[[labels[index] for index in row] for row in rows] for rows in (wanted, predicted)]
         spans = [[list(entities(row)) for row in rows] for rows in named]
         report = classification_report(*named, output_dict=True, zero_division=0)
         ours = span_types(*spans)
@@ -71,14 +73,18 @@ def test_scores_equal_seqevals(roles):
 )
 def test_the_best_tags_match_a_search_of_every_sequence(roles, iob1, grammar):
     labels, draw = (
-        ["O", *(f"{it}-{kind}" for it in roles for kind in "xy")],
+        ["O", *(f"{role}-{kind}" for role in roles for kind in "xy")],
         np.random.default_rng(0),
     )
     assert best_tags(labels, np.empty((0, len(labels)))) == []
     for length in range(1, 5):
         paths = itertools.product(range(len(labels)), repeat=length)
         valid = np.array(
-            [it for it in paths if re.fullmatch(grammar, "".join(labels[at] for at in it))]
+            [
+                path
+                for path in paths
+                if re.fullmatch(grammar, "".join(labels[index] for index in path))
+            ]
         )
         for scores in draw.normal(size=(20, length, len(labels))):
             best = valid[scores[range(length), valid].sum(axis=1).argmax()]

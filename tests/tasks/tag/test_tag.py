@@ -29,8 +29,10 @@ def test_conll_columns_however_they_are_laid_out(tmp_path):
         top = draw.choice(["", "\ufeff", "\n", "-DOCSTART- -X- O\n\n", "# id = 1 of 2\n"])
         top = draw.choice([top, gap.join(["Token", *middle, "Label"]) + "\n"])
         blocks = (
-            "".join(gap.join([word, *middle, tag]) + "\n" for word, tag in zip(*it, strict=True))
-            for it in SENTENCES
+            "".join(
+                gap.join([word, *middle, tag]) + "\n" for word, tag in zip(*sentence, strict=True)
+            )
+            for sentence in SENTENCES
         )
         text = top + draw.choice(["\n", "\t\n", " \n\n"]).join(blocks)
         text = text.removesuffix(draw.choice(["", "\n"])).replace("\n", draw.choice(["\n", "\r\n"]))

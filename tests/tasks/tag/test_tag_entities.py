@@ -36,7 +36,7 @@ SCHEMES = {
 
 def sentences(count, seed=0):
     """Yield words and tags. A colour and its bird are an entity."""
-    draw, plain = random.Random(seed), [it for it in WORDS if it != "bird"]
+    draw, plain = random.Random(seed), [word for word in WORDS if word != "bird"]
     for _ in range(count):
         before, after = (draw.choices(plain, k=draw.randint(1, most)) for most in (12, 6))
         after = [","] * draw.randint(0, 1) + after
@@ -62,14 +62,16 @@ def runs(encoders, tmp_path_factory):
     folders = {layout: tmp_path_factory.mktemp("run") for layout in (as_spans, as_tokens)}
     options = {"base": encoders["roberta"].folder, "steps": 100, "lr": 5e-3, "context": 16}
     for layout, out in folders.items():
-        foretell.train("tag", [layout(*it) for it in sentences(400)], out=out, **options)
+        foretell.train(
+            "tag", [layout(*sentence) for sentence in sentences(400)], out=out, **options
+        )
     return folders
 
 
 def test_a_stopped_run_with_frozen_layers_resumes_to_the_same_weights(
     encoders, tmp_path, monkeypatch
 ):
-    records, usual = [as_spans(*it) for it in sentences(30)], Saver.save_if_due
+    records, usual = [as_spans(*sentence) for sentence in sentences(30)], Saver.save_if_due
     options = {"base": encoders["deberta-v2"].folder, "steps": 10, "freeze": 1}
 
     def stop(saver, state, **keywords):
@@ -81,13 +83,18 @@ def test_a_stopped_run_with_frozen_layers_resumes_to_the_same_weights(
         foretell.train("tag", records, out=tmp_path / "parted", **options)
     foretell.train("tag", records, out=tmp_path / "parted", resume=True, **options)
     foretell.train("tag", records, out=tmp_path / "whole", **options)
-    parted, whole = (load_file(tmp_path / it / "model.safetensors") for it in ("parted", "whole"))
+    parted, whole = (
+        load_file(tmp_path / name / "model.safetensors") for name in ("parted", "whole")
+    )
     assert whole["head.shared"].any()
     torch.testing.assert_close(parted, whole, atol=1e-6, rtol=0)
 
 
 def found(prediction):
-    return [(it["start"], it["end"], it["text"], it["label"]) for it in prediction["entities"]]
+    return [
+        (entity["start"], entity["end"], entity["text"], entity["label"])
+        for entity in prediction["entities"]
+    ]
 
 
 @pytest.mark.parametrize("layout", [as_spans, as_tokens])
@@ -105,10 +112,10 @@ def test_entities_have_offsets_and_leave_the_comma(runs, layout, tmp_path):
 
 @pytest.mark.parametrize("layout", [as_spans, as_tokens])
 def test_no_entity_of_a_long_document_is_cut(runs, layout):
-    records = [as_spans(*it) for it in sentences(60, seed=1)]
-    (prediction,) = foretell.load(runs[layout]).predict([" ".join(it["text"] for it in records)])
-    wanted = [it["text"][it["spans"][0]["start"] : it["spans"][0]["end"]] for it in records]
-    assert [it["text"] for it in prediction["entities"]] == wanted
+    records = [as_spans(*sentence) for sentence in sentences(60, seed=1)]
+    (prediction,) = foretell.load(runs[layout]).predict([" ".join(row["text"] for row in records)])
+    wanted = [row["text"][row["spans"][0]["start"] : row["spans"][0]["end"]] for row in records]
+    assert [entity["text"] for entity in prediction["entities"]] == wanted
 
 
 def test_windows_tag_every_unit_once_with_context_on_both_sides():
@@ -127,9 +134,9 @@ def test_windows_tag_every_unit_once_with_context_on_both_sides():
 @pytest.mark.parametrize("layout", [as_spans, as_tokens])
 def test_any_layout_or_scheme_gets_the_same_scores(runs, layout):
     model, held_out = foretell.load(runs[layout]), list(sentences(10, seed=2))
-    bilou = [(words, [it.replace("I-", "L-") for it in tags]) for words, tags in held_out]
+    bilou = [(words, [tag.replace("I-", "L-") for tag in tags]) for words, tags in held_out]
     for data, form in (held_out, as_spans), (held_out, as_tokens), (bilou, as_tokens):
-        scores = model.evaluate([form(*it) for it in data])["entity_types"]
+        scores = model.evaluate([form(*sentence) for sentence in data])["entity_types"]
         assert scores == {"pet": {"precision": 1, "recall": 1, "f1": 1, "support": 10}}
 
 
@@ -166,7 +173,9 @@ def test_an_untrained_head_gives_only_well_formed_tags(bpe):
 
 def test_no_space_is_invented_before_punctuation():
     pieces = ["<s>", "▁", ",", "(", ")", "▁a", "▁,", "▁(", "▁Smith", "Smith", "▁Jo", "Jo"]
-    backend = tokenizers.Tokenizer(tokenizers.models.Unigram([(it, -1.0) for it in pieces], 0))
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 0)
+    )
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     backbone = Backbone(tiny(), Tokenizer(backend, start=0, end=0), Template([], []))
     task = Tagging(backbone, labels=["B-x", "O"], per="word", from_spans=True)
@@ -212,7 +221,7 @@ def test_as_many_mistakes_are_listed_as_are_asked_for(bpe):
 
 def test_a_timid_tagger_is_balanced_by_validation_and_stays_so(runs):
     model = foretell.load(runs[as_tokens])
-    rows = [as_tokens(*it) for it in sentences(40, seed=3)]
+    rows = [as_tokens(*sentence) for sentence in sentences(40, seed=3)]
     task = model._labelling("tag", Framing())
     examples = task.encode_labelled(rows, Reading())
     task.balance.zero_()

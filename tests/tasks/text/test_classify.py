@@ -75,13 +75,16 @@ def test_regression_learns_in_the_labels_own_units(tmp_path):
 
 def test_a_similarity_is_the_same_in_both_orders_and_an_entailment_is_not(published, tmp_path):
     pairs = [
-        {"text": prose(3, at), "text_pair": prose(2, -at), "label": at % 2} for at in range(20)
+        {"text": prose(3, index), "text_pair": prose(2, -index), "label": index % 2}
+        for index in range(20)
     ]
     for task, symmetric in ("regress", True), ("classify", False):
         base = published["llama"].folder
         model = foretell.train(task, pairs, out=tmp_path / task, base=base, steps=2, prompt=" it")
         one, other = model.predict([("the cat", "a dog ran"), ("a dog ran", "the cat")])
-        one, other = (it.get("value") or it["probabilities"]["0"] for it in (one, other))
+        one, other = (
+            result.get("value") or result["probabilities"]["0"] for result in (one, other)
+        )
         assert (one == pytest.approx(other, abs=1e-6)) == symmetric
     assert model.predict([("a", "b")], prompt=" it") == model.predict([("a", "b")])
     with pytest.raises(foretell.InputError, match="`prompt` was fixed"):
@@ -116,7 +119,12 @@ def test_pairs_fit_and_windows_read_every_token():
         parts = [np.arange(first), np.arange(first, first + second)]
         trees = fitted(parts, most, "windows")
         assert max(tree.size for tree in trees) <= most
-        assert {*np.concatenate([it.trunk for it in trees])} == {*range(first + second), 90, 91, 92}
+        assert {*np.concatenate([tree.trunk for tree in trees])} == {
+            *range(first + second),
+            90,
+            91,
+            92,
+        }
         (cut,) = fitted(parts, most, "head-tail")
         assert cut.size == min(most, first + second + 3)
 
@@ -161,7 +169,7 @@ def test_training_starts_from_the_zero_shot_answers(published, tmp_path):
         model.predict(records),
         foretell.load(base).predict(records, task="classify", label_words=",".join(LABELS)),
     )
-    trained, untrained = ([it["label"] for it in each] for each in answers)
+    trained, untrained = ([result["label"] for result in each] for each in answers)
     assert trained == untrained
     assert len(set(trained)) > 1
 
@@ -195,7 +203,7 @@ def test_metrics_agree_with_scikit_learn_and_scipy():
         ours = class_metrics(list("abcdef"), wanted.tolist(), predicted.tolist())
         theirs = reference.precision_recall_fscore_support(wanted, predicted, zero_division=0)
         np.testing.assert_allclose(
-            [[*it.values()] for it in ours["classes"].values()], np.c_[theirs]
+            [[*scores.values()] for scores in ours["classes"].values()], np.c_[theirs]
         )
         assert ours["macro_f1"] == pytest.approx(theirs[2][theirs[3] > 0].mean())
         assert ours["accuracy"] == reference.accuracy_score(wanted, predicted)
@@ -223,12 +231,14 @@ def test_mistakes_come_most_confident_first(run):
     for record in records[:6:3]:
         record["label"] = "blue"
     mistakes = foretell.load(run).evaluate(records)["mistakes"]
-    assert {it["where"] for it in mistakes[:2]} == {"Record 1", "Record 4"}
+    assert {mistake["where"] for mistake in mistakes[:2]} == {"Record 1", "Record 4"}
     assert mistakes[0]["confidence"] >= mistakes[1]["confidence"]
 
 
 def test_balanced_weights_lift_the_rare_class(tmp_path):
-    records = [{"text": "the same", "label": "rare" if at < 20 else "usual"} for at in range(100)]
+    records = [
+        {"text": "the same", "label": "rare" if index < 20 else "usual"} for index in range(100)
+    ]
     losses = {}
     for weights in None, "balanced":
         out = tmp_path / str(weights)
@@ -255,11 +265,17 @@ def test_the_run_warns_and_counts(command, published, tmp_path):
 
 
 def test_twelve_numeric_labels_keep_their_names_and_a_new_one_is_named(tmp_path):
-    records = [{"text": "abcdefghijkl"[at % 12], "label": at % 12 + 1} for at in range(120)]
+    records = [
+        {"text": "abcdefghijkl"[index % 12], "label": index % 12 + 1} for index in range(120)
+    ]
     foretell.train("classify", records, out=tmp_path, steps=120, lr=0.02, **SCRATCH)
     model = foretell.load(tmp_path)
     names = [str(number) for number in range(1, 13)]
-    assert model.summary["labels"] == names == [it["label"] for it in model.predict(records[:12])]
+    assert (
+        model.summary["labels"]
+        == names
+        == [result["label"] for result in model.predict(records[:12])]
+    )
     with pytest.raises(foretell.InputError, match="Record 1 has the label '13'.*never saw"):
         model.evaluate([{"text": "a", "label": 13}])
 
@@ -275,17 +291,17 @@ def test_ulmfit_trains_a_language_model_first_then_unfreezes_from_the_top(publis
     (tmp_path / "more.txt").write_text(prose(300), encoding="utf-8")
     options = {"base": base, "recipe": "ulmfit", "unlabelled": tmp_path / "more.txt", "epochs": 2}
     model = foretell.train("classify", colour_texts(40), out=tmp_path / "a", **options)
-    log = [json.loads(it) for it in (tmp_path / "a/metrics.jsonl").read_bytes().splitlines()]
+    log = [json.loads(line) for line in (tmp_path / "a/metrics.jsonl").read_bytes().splitlines()]
     assert [entry.get("stage") for entry in log if "valid" in entry] == ["lm", None, None]
     settings = model.summary["settings"]
     assert (settings["unfreeze"], settings["floor"], settings["warmup"]) == (True, 1 / 32, 0.1)
 
     plan = replace(PLAN, unfreeze=True)
-    assert [round(3 * plan.frozen_share(at / 8)) for at in range(6)] == [3, 2, 1, 0, 0, 0]
+    assert [round(3 * plan.frozen_share(index / 8)) for index in range(6)] == [3, 2, 1, 0, 0, 0]
     foretell.train(
         "classify", colour_texts(40), out=tmp_path / "b", base=base, unfreeze=True, steps=1
     )
-    before, after = (load_backbone(it).transformer.blocks for it in (base, tmp_path / "b"))
+    before, after = (load_backbone(folder).transformer.blocks for folder in (base, tmp_path / "b"))
     torch.testing.assert_close(before.state_dict(), after.state_dict(), atol=0, rtol=0)
 
 
@@ -296,7 +312,9 @@ def test_each_block_learns_at_a_share_of_the_rate_above(published):
     for weight in task.parameters():
         weight.grad = torch.ones_like(weight)
     optimiser.step(1, 1.0)
-    moved = {name: (before[name] - it).mean().item() for name, it in task.named_parameters()}
+    moved = {
+        name: (before[name] - weight).mean().item() for name, weight in task.named_parameters()
+    }
     names = "embedding", "blocks.0.mlp_norm.weight", "blocks.1.mlp_norm.weight", "final_norm.weight"
     rates = [moved[f"transformer.{name}"] for name in names]
     assert rates == pytest.approx([0.0025, 0.005, 0.01, 0.01], rel=1e-3)
@@ -337,7 +355,7 @@ def test_an_option_of_another_task_is_refused(command, run, tmp_path):
 def test_an_empty_cell_of_a_one_column_table_keeps_its_place(run, tmp_path):
     (tmp_path / "a.csv").write_text('text\nred cat\n""\nblue dog\n', encoding="utf-8")
     predictions = foretell.load(run).predict(tmp_path / "a.csv")
-    assert [it["label"] is None for it in predictions] == [False, True, False]
+    assert [result["label"] is None for result in predictions] == [False, True, False]
 
 
 def test_predict_holds_only_a_few_rows_at_a_time(run, tmp_path):

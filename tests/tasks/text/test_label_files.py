@@ -11,7 +11,9 @@ TINY = {"base": "scratch", "tokenizer": "char", "layers": 1, "width": 16, "heads
 
 
 def flags(options):
-    return [it for name, value in options.items() for it in (f"--{name.replace('_', '-')}", value)]
+    return [
+        word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)
+    ]
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ SETS = [["a", "b"], ["a"], []]
 
 
 def with_labels(*labels):
-    records = [{"text": f"text {at}", "labels": label} for at, label in enumerate(labels)]
+    records = [{"text": f"text {index}", "labels": label} for index, label in enumerate(labels)]
     return list(read_texts(records, Reading(), labels=True))
 
 
@@ -40,7 +40,7 @@ def test_lists_and_separated_cells(cells, options):
 def test_lists_of_one_are_single_labels_and_checksums_cover_several():
     texts = with_labels(["a"], ["b"], "['a']", "a;b")
     assert not has_several_labels(texts, Reading())
-    assert [it.label for it in texts] == ["a", "b", "a", "a;b"]
+    assert [text.label for text in texts] == ["a", "b", "a", "a;b"]
     assert texts[0].content == (("text 0",), "a")
     assert with_labels(["a", "b"])[0].content != with_labels(["a", "c"])[0].content
     with pytest.raises(InputError, match="Record 1: labels holds several labels"):

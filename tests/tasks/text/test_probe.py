@@ -32,7 +32,7 @@ UNDETECTED = ["ካርዴ ገና አልደረሰም", "កាតរបស់ខ�
 
 
 def labelled(target, labels):
-    rows = [{"text": f"text {at}", "label": label} for at, label in enumerate(labels)]
+    rows = [{"text": f"text {index}", "label": label} for index, label in enumerate(labels)]
     return target.with_targets(list(read_texts(rows, Reading(), labels=True)), Reading())
 
 
@@ -73,7 +73,7 @@ def test_the_probe_is_scikit_learns_logistic_regression():
         3 + torch.randn(60, 5, generator=torch.Generator().manual_seed(0)),
         OneClass(list("abc")),
     )
-    labels = ["abc"[at] for at in states[:, :3].argmax(1)]
+    labels = ["abc"[index] for index in states[:, :3].argmax(1)]
     probe = fit_probe(states, labelled(target, labels), target, penalty=4)
     features = preprocessing.scale(states.double().numpy())
     expected = linear_model.LogisticRegression(C=1 / 4, tol=1e-8).fit(features, labels)
@@ -103,7 +103,8 @@ def test_figures_for_several_labels_agree_with_scikit_learn():
         )
     assert found["exact_match"] == metrics.accuracy_score(wanted, shares > 0.5)
     scores = {
-        it / 20: metrics.f1_score(wanted, shares >= it / 20, average="micro") for it in range(1, 20)
+        step / 20: metrics.f1_score(wanted, shares >= step / 20, average="micro")
+        for step in range(1, 20)
     }
     assert scores[fit_threshold(shares, wanted)] == max(scores.values())
 
@@ -119,8 +120,8 @@ def test_figures_for_several_labels_agree_with_scikit_learn():
         ([" ".join(GERMAN * 2)] * 3, False, {}, "xlm-roberta"),
         (ENGLISH, True, {}, "nli-deberta"),
         (ENGLISH, True, {"prompt": "So"}, "SmolLM2"),
-        ([it.upper() for it in ENGLISH], False, {}, "all-mpnet"),
-        *(([it] * 9, False, {}, "multilingual-MiniLM") for it in UNDETECTED),
+        ([text.upper() for text in ENGLISH], False, {}, "all-mpnet"),
+        *(([text] * 9, False, {}, "multilingual-MiniLM") for text in UNDETECTED),
         ([*ENGLISH, *UNDETECTED * 3], False, {}, "multilingual-MiniLM"),
         (GERMAN, False, {"prompt": "So"}, "multilingual-MiniLM"),
         (ENGLISH, False, {"max_tokens": 1024}, "all-mpnet"),
@@ -198,7 +199,9 @@ def test_every_row_is_learned_from_and_frozen_layers_run_once(base, tmp_path, mo
     monkeypatch.setattr("foretell.tasks.text.encoder_recipe._FEW", few)
     summary = foretell.train("classify", records, out=tmp_path, base=base).summary
     assert learned >= {record["text"] for record in records}
-    assert summary["valid"]["examples"] == (len({it["text"] for it in records}) if few > 60 else 6)
+    assert summary["valid"]["examples"] == (
+        len({row["text"] for row in records}) if few > 60 else 6
+    )
     assert sum(embedded) == 60 + 3 + 1  # with the class names, and the report's attention picture
 
 
@@ -230,7 +233,7 @@ def test_fine_tuning_that_does_worse_on_validation_leaves_the_probe(base, tmp_pa
     assert model.evaluate(options["valid"])["loss"] == pytest.approx(
         model.summary["valid"]["loss"], abs=1e-4
     )
-    before, after = (load_backbone(it).transformer.state_dict() for it in (base, tmp_path))
+    before, after = (load_backbone(folder).transformer.state_dict() for folder in (base, tmp_path))
     torch.testing.assert_close(before, after, atol=0, rtol=0)
 
 
@@ -246,12 +249,14 @@ def test_fine_tuning_that_ruins_the_model_leaves_the_probe(
     assert "the probe is saved" in summary["validation"]
     model = foretell.train("classify", data, out=tmp_path / "again", base=base, lr=3)
     assert model.evaluate(test)["accuracy"] > 0.7
-    before, after = (load_backbone(it).transformer.state_dict() for it in (base, tmp_path / "run"))
+    before, after = (
+        load_backbone(folder).transformer.state_dict() for folder in (base, tmp_path / "run")
+    )
     torch.testing.assert_close(before, after, atol=0, rtol=0)
 
 
 def test_too_little_time_gives_a_probe_that_has_read_every_class(base, command, tmp_path):
-    rare = [{"text": f"{it} black black", "label": "black"} for it in WORDS[:4]]
+    rare = [{"text": f"{word} black black", "label": "black"} for word in WORDS[:4]]
     data = write_jsonl(tmp_path / "a.jsonl", colour_texts(2500) + rare)
     model = foretell.train("classify", data, out=tmp_path / "run", base=base, time="0.001s")
     again = "--base", base, "--time", "0.001s", "--out", tmp_path / "again", "--json"
@@ -264,7 +269,9 @@ def test_too_little_time_gives_a_probe_that_has_read_every_class(base, command, 
 
 def test_a_read_that_time_cuts_short_is_a_fair_sample_of_the_training_rows(base, tmp_path):
     names = [first + second for first in WORDS[:5] for second in WORDS[5:10]]
-    records = [{"text": f"{at} " + "the cat " * 30, "label": names[at // 8]} for at in range(200)]
+    records = [
+        {"text": f"{index} " + "the cat " * 30, "label": names[index // 8]} for index in range(200)
+    ]
     summary = foretell.train(
         "classify", records, out=tmp_path, base=base, time="0.001s", max_tokens=32
     ).summary
@@ -276,21 +283,26 @@ def test_a_read_that_time_cuts_short_is_a_fair_sample_of_the_training_rows(base,
 
 def test_many_pairs_train_in_one_order_each_and_are_predicted_in_both(base, monkeypatch):
     texts, trees, forward = records_for("regress", 41), {}, TextModel.forward
-    pairs = [it | {"text2": "a dog"} for it in texts]
+    pairs = [row | {"text2": "a dog"} for row in texts]
 
     def noting(task, examples):
-        trees.update({it.item.text: (it.trees, task.encode([it.item])[0].trees) for it in examples})
+        trees.update(
+            {
+                example.item.text: (example.trees, task.encode([example.item])[0].trees)
+                for example in examples
+            }
+        )
         return forward(task, examples)
 
     monkeypatch.setattr(TextModel, "forward", noting)
     monkeypatch.setattr("foretell.tasks.text.data._ENOUGH_FOR_ONE_ORDER", 40)
     model = foretell.train("regress", pairs[1:], valid=pairs[:1], pair_column="text2", base=base)
     orders = [
-        [np.array_equal(own.trunk, it.trunk) for it in both].index(True)
+        [np.array_equal(own.trunk, tree.trunk) for tree in both].index(True)
         for (own,), both in trees.values()
     ]
     assert np.mean(orders) == pytest.approx(0.5, abs=0.1)
-    rows = {f"{it['text']} a dog": at for at, it in enumerate(pairs)}
+    rows = {f"{row['text']} a dog": index for index, row in enumerate(pairs)}
     places = [rows[" ".join(text.split())] for text in trees]
     assert 0.2 < np.mean(np.array(places) % 2 == orders) < 0.8  # the order follows no row number
     one, other = model.predict([("red cat", "a dog"), ("a dog", "red cat")])
@@ -317,7 +329,7 @@ def test_a_long_read_stops_with_enough_for_a_probe(base, monkeypatch):
 
 
 def test_numeric_class_names_are_not_examples(base, tmp_path):
-    records = [it | {"label": COLOURS.index(it["label"])} for it in colour_texts(30)]
+    records = [row | {"label": COLOURS.index(row["label"])} for row in colour_texts(30)]
     summary = foretell.train("classify", records, out=tmp_path, base=base, steps=1).summary
     assert summary["choices"]["class_names"] is False
 
@@ -345,7 +357,7 @@ def test_several_labels_from_training_to_export(encoders, command, tmp_path):
     assert min(figures["micro_f1"], figures["macro_f1"], figures["exact_match"]) > 0.9
     texts = ["blue red the cat", "the dog", ""]
     predictions = model.predict(texts, out=tmp_path / "out.csv")
-    assert [it["labels"] for it in predictions] == [["blue", "red"], [], []]
+    assert [result["labels"] for result in predictions] == [["blue", "red"], [], []]
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         assert json.loads(next(csv.DictReader(file))["predicted_labels"]) == ["blue", "red"]
     assert "micro F1" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
@@ -355,7 +367,7 @@ def test_several_labels_from_training_to_export(encoders, command, tmp_path):
 
     model.export(tmp_path / "new")
     pipeline = transformers.pipeline("text-classification", tmp_path / "new", device="cpu")
-    theirs = {it["label"]: it["score"] for it in pipeline(texts[0], top_k=None)}
+    theirs = {result["label"]: result["score"] for result in pipeline(texts[0], top_k=None)}
     assert theirs == pytest.approx(predictions[0]["probabilities"], abs=1e-4)
     assert pipeline.model.config.threshold == pytest.approx(figures["threshold"])
 
@@ -365,13 +377,13 @@ def test_lists_cells_and_columns_of_labels_give_one_model(base, tmp_path):
     layouts = {
         "lists": (records, {}),
         "cells": (
-            [it | {"labels": "; ".join(it["labels"])} for it in records],
+            [row | {"labels": "; ".join(row["labels"])} for row in records],
             {"label_separator": ";"},
         ),
         "columns": (
             [
-                {"text": it["text"]} | {name: int(name in it["labels"]) for name in names}
-                for it in records
+                {"text": row["text"]} | {name: int(name in row["labels"]) for name in names}
+                for row in records
             ],
             {"label_column": names},
         ),

@@ -20,7 +20,7 @@ def base(publish_encoder):
 
 @pytest.fixture(scope="module")
 def records():
-    return list({it["text"]: it for it in colour_texts(260, longest=12)}.values())[:240]
+    return list({row["text"]: row for row in colour_texts(260, longest=12)}.values())[:240]
 
 
 @pytest.fixture
@@ -38,8 +38,8 @@ def test_a_rehearsal_leaves_the_saved_model_as_it_would_have_been(
     plain = foretell.train("classify", records, base=base, **options)
     assert rehearsed.summary["valid_of"] == {"weights": "rehearsal", "rows": "folds"}
     assert plain.summary["valid_of"]["weights"] == "probe"
-    assert [it.summary["valid"]["examples"] for it in (rehearsed, plain)] == [120, 240]
-    texts = [it["text"] for it in colour_texts(20, seed=1)]
+    assert [model.summary["valid"]["examples"] for model in (rehearsed, plain)] == [120, 240]
+    texts = [row["text"] for row in colour_texts(20, seed=1)]
     assert rehearsed.predict(texts) == plain.predict(texts)
 
 
@@ -53,7 +53,9 @@ def test_the_figure_follows_what_fine_tuning_gains(base, records):
 
 
 def test_a_runs_interval_reaches_above_that_of_the_rehearsals_own_rows(base, records):
-    noisy = [it if at % 12 else it | {"label": COLOURS[0]} for at, it in enumerate(records)]
+    noisy = [
+        row if index % 12 else row | {"label": COLOURS[0]} for index, row in enumerate(records)
+    ]
     model = foretell.train("classify", noisy, base=base, lr=3e-3, epochs=3, freeze=0)
     valid = model.summary["valid"]
     plain = binomtest(round(120 * valid["accuracy"]), 120).proportion_ci(method="wilson")
@@ -76,8 +78,8 @@ def test_only_a_gain_over_the_probe_widens_an_interval_and_only_at_its_better_en
 
 def test_no_row_is_scored_by_weights_that_learned_it_or_a_copy(base, records, monkeypatch):
     draw, learned, forward = random.Random(0), [], TextModel.forward
-    noise = [it | {"label": draw.choice(COLOURS[:2])} for it in records]
-    copies = [it | {"text": it["text"].upper()} for it in noise]
+    noise = [row | {"label": draw.choice(COLOURS[:2])} for row in records]
+    copies = [row | {"text": row["text"].upper()} for row in noise]
 
     def noting(task, examples):
         learned.extend(example.item.text.lower() for example in examples)
@@ -91,7 +93,7 @@ def test_no_row_is_scored_by_weights_that_learned_it_or_a_copy(base, records, mo
     assert model.summary["valid_of"]["weights"] == "rehearsal" and valid["examples"] == 120
     in_rehearsal = set(learned[: learned.index(None)])
     assert len(in_rehearsal) >= 120 and len(valid["mistakes"]) > 40
-    assert not in_rehearsal & {it["text"].lower() for it in valid["mistakes"]}
+    assert not in_rehearsal & {mistake["text"].lower() for mistake in valid["mistakes"]}
 
 
 @pytest.mark.parametrize("budget", [{"steps": 30}, {"time": "1m"}], ids=str)
@@ -104,7 +106,7 @@ def test_where_fine_tuning_is_undone_the_figures_are_the_probes(base, records, c
     train = "train", "classify", write_jsonl(tmp_path / "a.jsonl", records), "--base", base
     summary = command(*train, "--lr", 3, "--out", tmp_path / "ruined", "--json").json
     assert summary["valid_of"]["weights"] == "saved" and summary["valid"]["examples"] == 240
-    before, after = (load_backbone(it).transformer for it in (base, tmp_path / "ruined"))
+    before, after = (load_backbone(folder).transformer for folder in (base, tmp_path / "ruined"))
     torch.testing.assert_close(before.state_dict(), after.state_dict(), atol=0, rtol=0)
 
 

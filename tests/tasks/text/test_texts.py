@@ -35,7 +35,7 @@ def table(rows, delimiter=",", ending="\n"):
 
 
 def with_labels(*labels):
-    records = [{"text": f"text {at}", "label": label} for at, label in enumerate(labels)]
+    records = [{"text": f"text {index}", "label": label} for index, label in enumerate(labels)]
     return list(read_texts(records, Reading(), labels=True))
 
 
@@ -112,7 +112,9 @@ def test_an_occasional_spelling_joins_its_class():
     with recorded() as changes, pytest.warns(UserWarning, match="Reading the label"):
         texts = with_labels("Spam", "spam ", "spam", "7", "7.0", "7", "7.0")
         assert find_classes(texts, "a", literal=False) == ["7", "spam"]
-        assert {Classes(["7", "spam"]).index(it, "") for it in ("Spam", "spam.", "ｓｐａｍ")} == {1}
+        assert {
+            Classes(["7", "spam"]).index(label, "") for label in ("Spam", "spam.", "ｓｐａｍ")
+        } == {1}
     assert changes.as_result() == {"data_changes": {"labels_merged": 4}}
 
 
@@ -137,8 +139,8 @@ def test_common_spellings_get_a_question(spellings):
         (["Billing", "Login", "Billing & Login", "Login"], "several labels"),
         (["a", "['a', 'c']", "a"], "several labels"),
         *(
-            (["z", it, "z"], "Record 2 seems to hold several")
-            for it in ("[a, c]", "{a,c}", 'c("a", "c")', "{a: 1}", "a,c", "[1. 0.]", "0 1 0")
+            (["z", cell, "z"], "Record 2 seems to hold several")
+            for cell in ("[a, c]", "{a,c}", 'c("a", "c")', "{a: 1}", "a,c", "[1. 0.]", "0 1 0")
         ),
         (["a", "b", "a b", "b"], "several labels"),
         (["a", '{"name": "a"}', "a"], "Record 2: label holds an object"),
@@ -220,7 +222,7 @@ def test_a_total_row_is_no_pair(tmp_path):
 def test_in_memory_the_last_text_may_be_the_word_average(tmp_path):
     for labels, classes in ([1, 2, 5], False), ("abc", True):
         texts = "good", "bad", "average"
-        rows = [{"text": text, "label": it} for text, it in zip(texts, labels, strict=True)]
+        rows = [{"text": text, "label": label} for text, label in zip(texts, labels, strict=True)]
         read = list(read_texts(rows, Reading(), labels=True))
         assert len(usable(read, Reading(), rows, classes=classes)) == 3
         with pytest.raises(InputError, match="sum up"):

@@ -24,7 +24,7 @@ from foretell.tasks.text.self_training import SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import OneClass
 
 NAMES = list(COLOURS[:3])
-POOL = [it["text"] for it in colour_texts(90, seed=5)]
+POOL = [row["text"] for row in colour_texts(90, seed=5)]
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,8 @@ def base(publish_encoder, tmp_path_factory):
     shutil.copytree(publish_encoder("bert", num_hidden_layers=3).folder, folder)
     kinds = {"": "Transformer", "1_Pooling": "Pooling"}
     modules = [
-        {"path": at, "type": f"sentence_transformers.models.{it}"} for at, it in kinds.items()
+        {"path": index, "type": f"sentence_transformers.models.{kind}"}
+        for index, kind in kinds.items()
     ]
     (folder / "modules.json").write_text(json.dumps(modules))
     (folder / "1_Pooling").mkdir()
@@ -49,7 +50,7 @@ def trusting(monkeypatch):
 
 
 def probabilities(model, texts=POOL[:20]):
-    return torch.tensor([list(it["probabilities"].values()) for it in model.predict(texts)])
+    return torch.tensor([list(result["probabilities"].values()) for result in model.predict(texts)])
 
 
 def labels(model):
@@ -61,16 +62,16 @@ def test_names_alone_give_the_cosine_to_each_name(base):
     reference = transformers.AutoModel.from_pretrained(base).eval()
 
     def embedded(texts):
-        states = (reference(**tokenizer(it, return_tensors="pt"))[0][0] for it in texts)
-        return functional.normalize(torch.stack([it.mean(0) for it in states]))
+        states = (reference(**tokenizer(text, return_tensors="pt"))[0][0] for text in texts)
+        return functional.normalize(torch.stack([state.mean(0) for state in states]))
 
-    expected = [NAMES[at] for at in (embedded(POOL) @ embedded(NAMES).T).argmax(1)]
+    expected = [NAMES[index] for index in (embedded(POOL) @ embedded(NAMES).T).argmax(1)]
     assert len(set(expected)) == 3
     model = foretell.train("classify", classes=NAMES, base=base)
-    assert [it["label"] for it in model.predict(POOL)] == expected
+    assert [result["label"] for result in model.predict(POOL)] == expected
     assert "unknown" in model.summary["validation"] and not model.summary["valid"]
     zero_shot = foretell.load(base).predict(POOL, task="classify", classes=NAMES)
-    assert [it["label"] for it in zero_shot] == expected
+    assert [result["label"] for result in zero_shot] == expected
     rows = [{"text": text, "label": label} for text, label in zip(POOL, expected, strict=True)]
     assert foretell.load(base).evaluate(rows, task="classify")["accuracy"] == 1
 
@@ -99,9 +100,9 @@ def test_the_command_needs_no_data_file(command, base, tmp_path, monkeypatch):
 def test_classes_are_read_as_people_save_them(tmp_path, name, content):
     (path := tmp_path / name).write_text(content, newline="")
     examples = unlabelled.as_examples(classes := read_classes(path))
-    assert [it.label for it in classes] == ["card_lost", "7"]
+    assert [text.label for text in classes] == ["card_lost", "7"]
     expected = [("card lost", 0), ("It is gone", 0), ("Late, again", 1)]
-    assert [(it.text, it.target) for it in examples] == expected
+    assert [(text.text, text.target) for text in examples] == expected
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_classes_that_cannot_be_learned_are_refused(base, data, classes, message
 
 
 def test_a_class_with_no_rows_is_kept_beside_those_with_some(base):
-    rows = [it for it in colour_texts(30) if it["label"] != NAMES[2]]
+    rows = [row for row in colour_texts(30) if row["label"] != NAMES[2]]
     assert labels(foretell.train("classify", rows, classes=NAMES, base=base, steps=2)) == NAMES
 
 
@@ -127,12 +128,14 @@ def test_self_training_mends_a_probe_whose_few_examples_are_off_centre():
     generator, target = torch.Generator().manual_seed(0), OneClass(list("abcd"))
     centres, truth = torch.randn(4, 32, generator=generator), torch.arange(404) % 4
     states = centres[truth] + 1.8 * torch.randn(404, 32, generator=generator)
-    rows = Rows(states, [Text((str(at),), "", Record("", {}, {}), at % 4) for at in range(404)])
+    rows = Rows(
+        states, [Text((str(index),), "", Record("", {}, {}), index % 4) for index in range(404)]
+    )
     given, pool = rows.at([0, 1, 2, 3]), rows.at([*range(4, 404)])
     probe, guesses = SelfTraining(pool, given, target).fit(given)
     before, after = (
-        (it(states).argmax(1) == truth).float().mean()
-        for it in (nearest_mean(given, target), probe)
+        (head(states).argmax(1) == truth).float().mean()
+        for head in (nearest_mean(given, target), probe)
     )
     assert after > before + 0.05 and len(guesses) == pytest.approx(320, abs=4)
 
@@ -170,10 +173,10 @@ def test_dropped_text_leaves_the_plain_run(base, monkeypatch):
 
 
 def test_labels_in_the_unlabelled_file_change_nothing(base, trusting, tmp_path):
-    wrong = write_jsonl(tmp_path / "pool.jsonl", [{"text": it, "label": "red"} for it in POOL])
+    wrong = write_jsonl(tmp_path / "pool.jsonl", [{"text": text, "label": "red"} for text in POOL])
     first, second, plain = (
-        foretell.train("classify", colour_texts(30), base=base, unlabelled=it)
-        for it in (POOL, wrong, None)
+        foretell.train("classify", colour_texts(30), base=base, unlabelled=texts)
+        for texts in (POOL, wrong, None)
     )
     assert torch.equal(probabilities(first), probabilities(second))
     assert not torch.equal(probabilities(first), probabilities(plain))
@@ -184,7 +187,7 @@ def test_a_guessed_text_flatters_no_figure_and_can_still_be_suggested(base, trus
     model = foretell.train("classify", classes=NAMES, base=base, unlabelled=POOL)
     used, distinct = model.summary["unlabelled"]["used"], model.summary["unlabelled"]["read"]
     assert used > 50 and not model.summary["valid"]
-    rows = list({it["text"]: it for it in colour_texts(90, seed=5)}.values())
+    rows = list({row["text"]: row for row in colour_texts(90, seed=5)}.values())
     assert model.evaluate(rows)["learned_rows"] == used
     assert len(foretell.suggest(model, POOL, count=distinct)) == distinct
 
@@ -192,15 +195,15 @@ def test_a_guessed_text_flatters_no_figure_and_can_still_be_suggested(base, trus
 def test_validation_texts_are_never_guessed_at(base, trusting):
     valid = colour_texts(30, seed=5)  # the first of the pool
     model = foretell.train("classify", classes=NAMES, base=base, unlabelled=POOL, valid=valid)
-    assert model.summary["unlabelled"]["read"] == len({*POOL} - {it["text"] for it in valid})
+    assert model.summary["unlabelled"]["read"] == len({*POOL} - {row["text"] for row in valid})
 
 
 def test_a_large_pile_is_sampled_whatever_its_order(monkeypatch):
     monkeypatch.setattr(unlabelled, "_MOST_TEXTS", 10)
     first, second = (
-        unlabelled.read_pool(it, Reading(), {}, [], fingerprint) for it in (POOL, POOL[::-1])
+        unlabelled.read_pool(texts, Reading(), {}, [], fingerprint) for texts in (POOL, POOL[::-1])
     )
-    assert [it.text for it in first] == [it.text for it in second] and len(first) == 10
+    assert [text.text for text in first] == [text.text for text in second] and len(first) == 10
 
 
 def test_an_interrupted_run_goes_on_with_the_same_guesses(base, trusting, before_step, tmp_path):
@@ -226,7 +229,7 @@ def test_numbers_on_an_encoder_are_refused_with_a_remedy(base, published):
 
 def test_a_later_run_adds_classes_and_says_which_rows_its_figure_is_of(base, tmp_path):
     rows = colour_texts(45)
-    old = [it for it in rows if it["label"] != NAMES[2]]
+    old = [row for row in rows if row["label"] != NAMES[2]]
     foretell.train("classify", old, base=base, out=tmp_path, steps=2)
     later = foretell.train("classify", rows, base=tmp_path, steps=2)
     assert set(labels(later)) == set(NAMES)
@@ -242,7 +245,7 @@ def test_a_later_run_adds_classes_and_says_which_rows_its_figure_is_of(base, tmp
 def test_a_list_of_classes_loses_no_name_and_gains_no_header(tmp_path):
     def read(name, content):
         (tmp_path / name).write_text(content)
-        return [it.text for it in unlabelled.as_examples(read_classes(tmp_path / name))]
+        return [text.text for text in unlabelled.as_examples(read_classes(tmp_path / name))]
 
     assert read("a.json", '["city", "name"]') == read("a.txt", "city\nname") == ["city", "name"]
     assert (
@@ -270,15 +273,15 @@ def test_a_report_with_no_figure_says_why_once(base, tmp_path):
     assert "on the names of its classes." in (tmp_path / "names/report.html").read_text()
     rows = colour_texts(30)
     foretell.train("classify", rows, base=base, steps=1, out=tmp_path / "first")
-    more = [*rows, *({"text": f"black {it}", "label": "black"} for it in ("cat", "dog", "mat"))]
+    more = [*rows, *({"text": f"black {noun}", "label": "black"} for noun in ("cat", "dog", "mat"))]
     foretell.train("classify", more, base=tmp_path / "first", steps=1, out=tmp_path / "next")
     page = (tmp_path / "next/report.html").read_text()
     assert page.count('class="alert"') == 1 and "No rows were kept" not in page
 
 
 def test_labels_given_apart_from_the_texts_are_shown_where_to_go(base):
-    X, y = zip(*(it.values() for it in colour_texts(12)), strict=True)
+    X, y = zip(*(row.values() for row in colour_texts(12)), strict=True)
     with pytest.raises(InputError, match=r"zip\(X, y\).*TextClassifier"):
         foretell.train("classify", X, y)
-    rows = [{"text": x, "label": it} for x, it in zip(X, y, strict=True)]
+    rows = [{"text": x, "label": label} for x, label in zip(X, y, strict=True)]
     assert labels(foretell.train("classify", rows, base=base, steps=1)) == sorted(NAMES)
