@@ -13,6 +13,7 @@ Kind = Literal[
     "files_left_out",
     "labels_merged",
     "spans_widened",
+    "spans_left_out",
     "labels_corrected",
     "texts_shortened",
     "unknown_characters",

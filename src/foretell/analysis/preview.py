@@ -7,7 +7,7 @@ from typing import Any
 from foretell.data.choose.records import Question
 from foretell.data.conversations import Conversation
 from foretell.data.splits import Labelled
-from foretell.data.tag.entities import is_bio, spans_of
+from foretell.data.tag.entities import is_bio
 from foretell.data.tag.records import Tagged
 from foretell.data.text.records import Text
 from foretell.progress import is_shown, notify
@@ -41,7 +41,7 @@ def preview(data: Any) -> None:
     elif isinstance(first, Question):
         _show_counts("Right answers", Counter(question.label + 1 for question in data.train))
     elif isinstance(first, Tagged) and is_bio(names):
-        spans = (span for item in data.train for span in spans_of(item.labels, item.offsets))
+        spans = (span for item in data.train for span in item.entities)
         _show_counts("Entities of each type", Counter(kind for *_, kind in spans))
     elif isinstance(first, Tagged):
         _show_counts("Tags", Counter(tag for item in data.train for tag in item.labels))
@@ -57,7 +57,11 @@ def _parts(item: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
         answer = item.choices[item.label or 0]
         return [("context", item.context), ("options", item.choices), ("answer", answer)]
     if isinstance(item, Tagged):
-        return [(f"{item.per}s", item.units), ("tags", item.labels)]
+        parts = [(f"{item.per}s", item.units), ("tags", item.labels)]
+        if item.has_overlap:  # the tags show only the outermost
+            marked = [f"[{item.raw[start:end]}]({kind})" for start, end, kind in item.entities]
+            parts.append(("entities", marked))
+        return parts
     return [(message["role"], message["content"]) for message in item.messages[:_ITEMS]]
 
 

@@ -16,6 +16,7 @@ from foretell.checkpoints.loading import load_backbone
 from foretell.checks import refuse_unused
 from foretell.data.classes import listed
 from foretell.data.tag.entities import best_tags, spans_of
+from foretell.data.tag.levels import by_level, in_reading_order
 from foretell.data.tag.records import Per, Tagged, marks_column, read_sequences
 from foretell.data.text.records import Text, read_texts
 from foretell.errors import InputError
@@ -87,6 +88,8 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
     if items[0].per != "word":
         raise InputError(f"review reads words, and {data.name} tags characters. Give tagged words.")
     spans = items[0].from_spans
+    if any(item.has_overlap for item in items):
+        notify("Of spans that overlap, only the outermost is judged. The others stay as they are.")
 
     def read(own: Reading, labels: bool) -> Iterable[Tagged]:
         per: Per | None = None if labels else "word"
@@ -212,7 +215,10 @@ def _numbered(
 
 
 def _entities(item: Tagged, tags: Sequence[str]) -> list[dict[str, Any]]:
-    return [_quoted(item, *span) for span in spans_of(tags, item.offsets)]
+    """The tags mark the outermost. With them go the item's own further levels."""
+    further = [span for level in by_level(item.spans or ())[1:] for span in level]
+    spans = in_reading_order({*spans_of(tags, item.offsets), *further})
+    return [_quoted(item, *span) for span in spans]
 
 
 def _quoted(item: Tagged, start: int, end: int, label: str) -> dict[str, Any]:

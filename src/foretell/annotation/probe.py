@@ -13,6 +13,7 @@ from torch import Tensor
 from foretell.annotation.encoder import words_read
 from foretell.annotation.rows import NO_CLASS, Row
 from foretell.data.tag.entities import best_tags, spans_of
+from foretell.data.tag.levels import outermost
 from foretell.data.tag.words import Span, tags_for
 from foretell.metrics.intervals import Values
 from foretell.tasks.ridge import least_error
@@ -115,7 +116,8 @@ class EntityProbe(Probe):
         self.outputs = ["O", *(f"{role}-{name}" for role in "BI" for name in types)]
         columns = {tag: index for index, tag in enumerate(self.outputs)}
         rows = [row for row in rows if words_read(row.text)]
-        tags = [columns[tag] for row in rows for tag in tags_for(row.spans, words_read(row.text))]
+        tagged = (tags_for(outermost(row.spans), words_read(row.text)) for row in rows)
+        tags = [columns[tag] for row_tags in tagged for tag in row_tags]
         wanted = torch.eye(len(columns))[tags]
         self._fit(torch.cat([states[row.text] for row in rows]), wanted, penalties)
         self._bias[0] -= _OUTSIDE_PENALTY

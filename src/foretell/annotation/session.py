@@ -230,7 +230,7 @@ def _check_spans(spans: Sequence[Span], text: str) -> None:
     if not all(start in starts and end in ends and start < end for start, end, _ in spans):
         raise InputError("An entity must be one or more whole words of the text.")
     if any(second.start < first.end for first, second in pairwise(spans)):
-        raise InputError("Two entities overlap. A word takes one tag, so keep one.")
+        raise InputError("Two entities overlap. Keep one here, and add the other in the file.")
 
 
 def _opening(text: str) -> str:

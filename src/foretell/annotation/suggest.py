@@ -163,8 +163,9 @@ def _candidates(task: Any, rows: Iterator[tuple[int, Any]], total: int) -> Itera
             chunk = list(islice(rows, _TEXTS_AT_ONCE))
             examples = task.encode([item for _, item in chunk], tally)
             for index, states in _head_inputs(task, examples):
-                outputs = task.head(states)  # of a tagger, the least sure word decides
-                score, output = float(uncertainty(target, outputs).max()), outputs.cpu()
+                outputs = task.head(states)
+                choices = outputs if target else task.per_tag(outputs)  # the least sure tag decides
+                score, output = float(uncertainty(target, choices).max()), outputs.cpu()
                 state = states.mean(dim=0).cpu()
                 yield Candidate(score, *chunk[index], state, output[0] if target else output)
             update((done + len(chunk)) / total, "")

@@ -1,13 +1,15 @@
-"""From one text's logits to its tags, and from those to its entities.
+"""From one text's logits to its tags and its entities.
 
-Shapes: U units, C classes, E entities.
+Shapes: U units, L levels of overlapping entities, C classes, E entities.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from foretell.data.tag import entities as tags
+from foretell.data.tag.levels import in_reading_order, outermost
 from foretell.data.tag.records import Tagged
 from foretell.data.tag.schemes import OUTSIDE, parse_tag
 from foretell.metrics.intervals import Values
@@ -18,38 +20,70 @@ from foretell.runs.settings import TagSettings
 _LEAST_DOUBT = 1e-12  # keeps the log-odds of a certain tag finite
 
 
+class Decoded(NamedTuple):
+    tags: list[int]  # each unit's; where entities overlap, they mark the outermost
+    spans: list[tags.Entity]  # in characters, each before those that it contains
+    scores: Values  # [E], from 0 to 1, before the fitted curve
+
+
 class TagDecoder:
     def __init__(self, settings: TagSettings) -> None:
         self.settings, self.labels = settings, settings.labels
         self.scheme = tags.Scheme(self.labels, iob1=settings.iob1)
         self.finds_entities = tags.is_bio(self.labels) or settings.iob1
         self.metric = "entity_f1" if self.finds_entities else "accuracy"
-        self.is_outside = np.array([parse_tag(label) == OUTSIDE for label in self.labels])  # [C]
+        is_outside = [parse_tag(label) == OUTSIDE for label in self.labels]
+        self.is_outside = np.tile(is_outside, settings.levels)  # [L * C]
 
     def unbalanced(self, logits: Values) -> Values:
-        """Return logits [U, C] as they were in training, without the fitted balance."""
+        """Return logits [U, L * C] as they were in training, without the fitted balance."""
         return logits + self.is_outside * self.settings.balance
 
-    def best_tags(self, logits: Values) -> list[int]:
-        return tags.best_tags(self.labels, log_softmax(logits), iob1=self.settings.iob1)
+    def by_level(self, logits: Values) -> Values:
+        return logits.reshape(len(logits), self.settings.levels, len(self.labels))  # [U, L, C]
 
-    def spans(self, item: Tagged, best: Sequence[int]) -> list[tags.Entity]:
-        return self.scheme.spelled(tags.spans_of([self.labels[tag] for tag in best], item.offsets))
+    def decode(self, item: Tagged, logits: Values) -> Decoded:
+        """The item must be in the units that the model tags."""
+        if not item.units:
+            return Decoded([], [], np.zeros(0))
+        best, scores = list[int](), dict[tags.Entity, float]()
+        for level in self.by_level(logits).swapaxes(0, 1):
+            best = tags.best_tags(self.labels, log_softmax(level), iob1=self.settings.iob1)
+            for entity, score in self._least_certain(best, level):
+                scores[entity] = max(score, scores.get(entity, 0))
+        found = in_reading_order(scores)
+        if self.settings.levels > 1:
+            best = self._tags_of(outermost(found), len(logits))
+        offsets = item.offsets
+        spans = [(offsets[first][0], offsets[stop - 1][1], kind) for first, stop, kind in found]
+        return Decoded(best, self.scheme.spelled(spans), np.array([scores[key] for key in found]))
 
-    def least_certain(self, best: Sequence[int], logits: Values) -> Values:
-        """Return the probability [E] of each entity's least certain tag."""
-        units = list(tags.entities([self.labels[tag] for tag in best]))
-        chosen = softmax(logits)[np.arange(len(best)), best].tolist() if units else []
-        return np.array([min(chosen[first:stop]) for first, stop, _ in units])
+    def _least_certain(
+        self, best: Sequence[int], logits: Values
+    ) -> list[tuple[tags.Entity, float]]:
+        """Return each entity of these tags, with the probability of its least certain tag."""
+        if not self.finds_entities:
+            return []
+        found = list(tags.entities([self.labels[tag] for tag in best]))
+        chosen = softmax(logits)[np.arange(len(best)), best].tolist() if found else []
+        return [(entity, min(chosen[entity[0] : entity[1]])) for entity in found]
 
-    def confidences(self, best: Sequence[int], logits: Values) -> Values:
+    def _tags_of(self, entities: Iterable[tags.Entity], units: int) -> list[int]:
+        """A model with several levels learned from spans, so its tags are BIO."""
+        written = [self.labels.index("O")] * units
+        for first, stop, kind in entities:
+            written[first:stop] = [self.labels.index(f"I-{kind}")] * (stop - first)
+            written[first] = self.labels.index(f"B-{kind}")
+        return written
+
+    def confidences(self, scores: Values) -> Values:
         """Return each entity's confidence [E], by the curve that was fitted to held-out rows."""
-        least = self.least_certain(best, logits).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+        scores = scores.clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
         slope, shift = self.settings.curve
-        return sigmoid(np.log(least / (1 - least)) * slope + shift)
+        return sigmoid(np.log(scores / (1 - scores)) * slope + shift)
 
-    def entities(self, item: Tagged, best: Sequence[int], logits: Values) -> list[Entity]:
-        found = zip(self.spans(item, best), self.confidences(best, logits).tolist(), strict=True)
+    def entities(self, item: Tagged, decoded: Decoded) -> list[Entity]:
+        found = zip(decoded.spans, self.confidences(decoded.scores).tolist(), strict=True)
         return [
             Entity(
                 start=start, end=end, text=item.raw[start:end], label=label, confidence=confidence

@@ -1,11 +1,15 @@
-"""A tagger's metrics. Each text's output is its logits [U, C], for U units and C classes."""
+"""A tagger's metrics. Each text's output is its logits [U, L * C].
+
+Shapes: U units, L levels of overlapping entities, C classes.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from foretell.data.tag.entities import Entity, span_metrics, span_types, spans_of
+from foretell.data.tag.entities import Entity, span_metrics, span_types
+from foretell.data.tag.levels import inner
 from foretell.data.tag.records import Tagged
 from foretell.metrics.intervals import Values
 from foretell.metrics.scores import (
@@ -16,12 +20,14 @@ from foretell.metrics.scores import (
     class_metrics,
     detection_metrics,
     intervals,
+    with_interval,
 )
 from foretell.predict.arrays import log_softmax, softmax
 from foretell.predict.detections import Detections
 from foretell.predict.gate import Gate
-from foretell.predict.tag_decoder import TagDecoder
+from foretell.predict.tag_decoder import Decoded, TagDecoder
 from foretell.predict.tag_mistakes import worst_mistakes
+from foretell.tokens.ragged import Ids
 
 Spans = list[list[Entity]]  # those of each text
 
@@ -29,6 +35,11 @@ Spans = list[list[Entity]]  # those of each text
 class Gold(NamedTuple):
     split: Tagged  # a labelled text, in the units that the model tags
     targets: list[int]  # the index of each unit's label
+    inner_targets: list[list[int]]  # the same, for each level after the first
+
+    @property
+    def all_targets(self) -> Ids:
+        return np.array([self.targets, *self.inner_targets], np.int64).T  # [U, L]
 
 
 def tag_metrics(
@@ -39,11 +50,10 @@ def tag_metrics(
     gate: Gate | None = None,
 ) -> Metrics:
     """An entity below the gate's threshold counts as not found. A tag below it still counts."""
-    predicted, logits = list(map(decoder.best_tags, outputs)), np.concatenate(outputs)
+    predicted = decode_all(decoder, golds, outputs)
     wanted = [tag for gold in golds for tag in gold.targets]
-    guessed = [tag for tags in predicted for tag in tags]
-    log_probs = log_softmax(decoder.unbalanced(logits))[np.arange(len(wanted)), wanted]
-    metrics: Metrics = {"examples": len(golds), "loss": -float(log_probs.mean())}
+    guessed = [tag for decoded in predicted for tag in decoded.tags]
+    metrics: Metrics = {"examples": len(golds), "loss": _loss(decoder, golds, outputs)}
     true, found = spans_to_compare(decoder, golds, predicted)
     detections = _detections(decoder, true, found, predicted, outputs)
     if gate and decoder.finds_entities:
@@ -51,14 +61,15 @@ def tag_metrics(
         found = [[entity for entity in row if next(is_given)] for row in found]
     shares = _shares(decoder, true, found)
     if decoder.finds_entities:
-        metrics |= {**span_metrics(true, found), "entity_types": span_types(true, found)}
+        metrics |= span_metrics(true, found) | _inner_recall(true, found)
+        metrics["entity_types"] = span_types(true, found)
         thresholds = detection_metrics(detections.scores, detections.right, sum(map(len, true)))
     else:  # each unit is a span, and only the wrong ones are worth marking
         true, found = list(map(_without, true, found)), list(map(_without, found, true))
         thresholds = abstention_metrics(detections.scores, detections.right)
     return {
         **metrics,
-        **class_metrics(decoder.labels, wanted, guessed, list(map(len, predicted))),
+        **class_metrics(decoder.labels, wanted, guessed, [len(gold.targets) for gold in golds]),
         **intervals(shares),
         **thresholds,
         **(detections.metrics(gate) if gate else {}),
@@ -67,7 +78,7 @@ def tag_metrics(
 
 
 def tag_shares(decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]) -> Shares:
-    predicted = list(map(decoder.best_tags, outputs))
+    predicted = decode_all(decoder, golds, outputs)
     return _shares(decoder, *spans_to_compare(decoder, golds, predicted))
 
 
@@ -75,12 +86,18 @@ def tag_detections(
     decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]
 ) -> Detections:
     """Return every entity, or else every tag, that is given with no threshold."""
-    predicted = list(map(decoder.best_tags, outputs))
+    predicted = decode_all(decoder, golds, outputs)
     return _detections(decoder, *spans_to_compare(decoder, golds, predicted), predicted, outputs)
 
 
+def decode_all(
+    decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]
+) -> list[Decoded]:
+    return [decoder.decode(gold.split, logits) for gold, logits in zip(golds, outputs, strict=True)]
+
+
 def spans_to_compare(
-    decoder: TagDecoder, golds: Sequence[Gold], predicted: Sequence[list[int]]
+    decoder: TagDecoder, golds: Sequence[Gold], predicted: Sequence[Decoded]
 ) -> tuple[Spans, Spans]:
     """Return the true and the predicted entities, or else each unit with its label.
 
@@ -90,11 +107,13 @@ def spans_to_compare(
     def units(item: Tagged, tags: Sequence[int]) -> list[Entity]:
         return [(*span, decoder.labels[tag]) for span, tag in zip(item.offsets, tags, strict=True)]
 
-    items = [gold.split for gold in golds]
-    if not decoder.finds_entities:
-        return [units(*gold) for gold in golds], list(map(units, items, predicted))
-    marked = (item.spans or spans_of(item.labels, item.offsets) for item in items)
-    return list(map(decoder.scheme.spelled, marked)), list(map(decoder.spans, items, predicted))
+    if decoder.finds_entities:
+        # Two spellings of one type may mark the same words.
+        true = [list(dict.fromkeys(decoder.scheme.spelled(gold.split.entities))) for gold in golds]
+        return true, [decoded.spans for decoded in predicted]
+    pairs = zip(golds, predicted, strict=True)
+    found = [units(gold.split, decoded.tags) for gold, decoded in pairs]
+    return [units(gold.split, gold.targets) for gold in golds], found
 
 
 def are_right(true: Spans, found: Spans) -> Flags:
@@ -103,15 +122,32 @@ def are_right(true: Spans, found: Spans) -> Flags:
     return np.array([entity in marked for marked, row in rows for entity in row], bool)
 
 
+def _loss(decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]) -> float:
+    """Return the cross-entropy for each unit, summed over the levels as in training."""
+    log_probs = log_softmax(decoder.by_level(decoder.unbalanced(np.concatenate(outputs))))
+    targets = np.concatenate([gold.all_targets for gold in golds])  # [U, L]
+    return -float(np.take_along_axis(log_probs, targets[..., None], axis=2).sum(axis=1).mean())
+
+
+def _inner_recall(true: Spans, found: Spans) -> Metrics:
+    """Return the share that is found of the entities inside others, if there are any."""
+    nested = [set(inner(row)) for row in true]
+    if not any(nested):
+        return {}
+    right = [len(wanted.intersection(given)) for wanted, given in zip(nested, found, strict=True)]
+    counts = np.array(list(map(len, nested)))
+    return with_interval(Shares("inner_recall", np.array(right), counts))
+
+
 def _detections(
     decoder: TagDecoder,
     true: Spans,
     found: Spans,
-    predicted: Sequence[list[int]],
+    predicted: Sequence[Decoded],
     outputs: Sequence[Values],
 ) -> Detections:
     if decoder.finds_entities:
-        scores = np.concatenate(list(map(decoder.confidences, predicted, outputs)))
+        scores = decoder.confidences(np.concatenate([decoded.scores for decoded in predicted]))
     else:
         scores = softmax(np.concatenate(outputs)).max(axis=1)
     return Detections(

@@ -3,14 +3,20 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from foretell.data.tag.entities import Entity
 from foretell.data.tag.records import Tagged
 
 _BEFORE, _AFTER = 40, 80  # characters around a passage's first wrong entity
+_DEEPEST = 10  # marks inside each other
 
 Spans = Sequence[dict[str, Any]]
+
+
+class Mark(NamedTuple):
+    span: dict[str, Any]
+    pieces: list["str | Mark"]  # its text, with the entities inside it marked
 
 
 def worst_mistakes(
@@ -26,14 +32,31 @@ def worst_mistakes(
     return [_mistake(items[at], first, wanted[at], predicted[at]) for at, first in starts]
 
 
-def pieces(text: str, spans: Spans) -> Iterator[tuple[str, str | None]]:
-    """Yield all of the text in order, each piece with its label or None."""
-    done = 0
-    for span in spans:
-        yield text[done : span["start"]], None
-        yield text[span["start"] : span["end"]], span["label"]
-        done = span["end"]
-    yield text[done:], None
+def pieces(text: str, spans: Spans) -> list[str | Mark]:
+    """Return the text with its spans marked, each inside those that contain it.
+
+    Marks cannot cross, so a span that crosses an earlier one is repeated after the text.
+    """
+    whole = Mark({"end": len(text)}, [])
+    opened, crossing, done = [whole], list[str | Mark](), 0
+
+    def close_last() -> int:
+        mark = opened.pop()
+        mark.pieces.append(text[done : mark.span["end"]])
+        return int(mark.span["end"])
+
+    for span in sorted(spans, key=lambda span: (span["start"], -span["end"])):
+        while opened[1:] and opened[-1].span["end"] <= span["start"]:
+            done = close_last()
+        if span["end"] > opened[-1].span["end"] or len(opened) > _DEEPEST:
+            crossing += [" + ", Mark(span, [text[span["start"] : span["end"]]])]
+        else:
+            opened[-1].pieces.extend([text[done : span["start"]], mark := Mark(span, [])])
+            opened.append(mark)
+            done = span["start"]
+    while opened:
+        done = close_last()
+    return whole.pieces + crossing
 
 
 def _passage_starts(wrong: set[Entity]) -> Iterator[Entity]:
@@ -67,12 +90,15 @@ def _mistake(
     return {
         "where": item.record.where,
         "text": text,
-        "label": _marked(text, true),
-        "predicted": _marked(text, found),
+        "label": _bracketed(pieces(text, true)),
+        "predicted": _bracketed(pieces(text, found)),
         "spans": true,
         "predicted_spans": found,
     }
 
 
-def _marked(text: str, spans: Spans) -> str:
-    return "".join(it if label is None else f"[{it}]({label})" for it, label in pieces(text, spans))
+def _bracketed(marked: list[str | Mark]) -> str:
+    return "".join(
+        piece if isinstance(piece, str) else f"[{_bracketed(piece.pieces)}]({piece.span['label']})"
+        for piece in marked
+    )

@@ -1,7 +1,7 @@
 """The codec of tagging: a label for each character or word.
 
 An encoder reads a word's first token. A decoder reads its last, which alone has seen all of it.
-Shapes: U units, C classes, E entities.
+Shapes: U units.
 """
 
 from bisect import bisect_left, bisect_right
@@ -13,7 +13,8 @@ import msgspec
 import numpy as np
 
 from foretell.data.classes import Classes
-from foretell.data.tag.entities import Scheme, spans_of
+from foretell.data.tag.entities import Scheme
+from foretell.data.tag.levels import by_level, outermost
 from foretell.data.tag.records import Tagged, filled, in_pieces, read_sequences, with_conll_words
 from foretell.data.tag.words import Span, tags_for
 from foretell.errors import InputError
@@ -96,13 +97,19 @@ class TagCodec(Codec[Tagged, Tagged]):
     def gold(self, item: Tagged) -> Gold:
         split = self._as_read(item)
         scheme = self.decoder.scheme if self.decoder.finds_entities else None
-        return Gold(split, targets_of(split, self._classes, scheme))
+        targets, inner_targets = targets_of(split, self._classes, scheme), []
+        if self.settings.levels > 1:
+            levels = by_level(split.entities)
+            for level in range(1, self.settings.levels):
+                tags = tags_for(levels[level] if level < len(levels) else [], split.offsets)
+                known = self.decoder.scheme.retagged(tags, drop_unknown=True)
+                inner_targets.append([self._classes.index(tag, item.record.where) for tag in known])
+        return Gold(split, targets, inner_targets)
 
     def _as_read(self, item: Tagged) -> Tagged:
         """Split it as in training. CoNLL never has a comma that clings to a name."""
         if self.settings.grain != "words":
-            tagged = [Span(*span) for span in spans_of(item.labels, item.offsets)]
-            return in_pieces(item, self.settings.grain, item.spans or tagged)
+            return in_pieces(item, self.settings.grain, item.entities)
         from_conll = self.decoder.finds_entities and not self.settings.from_spans
         return with_conll_words(item) if from_conll else item
 
@@ -166,25 +173,20 @@ class TagCodec(Codec[Tagged, Tagged]):
         return TagAnswers(rows, self.decoder.finds_entities, as_text=are_letters and not threshold)
 
     def _tagged(self, item: Tagged, logits: Values, threshold: float) -> TaggedRow:
-        decoder, kept = self.decoder, list[Entity]()
-        best = decoder.best_tags(logits) if item.units else []
-        labels = [self.settings.labels[tag] for tag in best]
+        decoder, read, kept = self.decoder, self._as_read(item), list[Entity]()
+        decoded = decoder.decode(read, logits)
+        labels = [self.settings.labels[tag] for tag in decoded.tags]
         if decoder.finds_entities:
-            read = self._as_read(item)
             item = read if self.settings.from_spans and item.from_spans else item
-            found = decoder.entities(read, best, logits)
-            kept = [entity for entity in found if not entity["confidence"] < threshold]
+            found = dict(zip(decoded.spans, decoder.entities(read, decoded), strict=True))
+            kept = [entity for entity in found.values() if not entity["confidence"] < threshold]
+            tagged = [Span(*span) for span in outermost(found)]
             if read.offsets != item.offsets:  # `labels` go with `tokens`, which are split less
-                spans = (Span(*span) for span in decoder.spans(read, best))
-                labels = decoder.scheme.retagged(tags_for(spans, item.offsets))
-            dropped = [
-                Span(entity["start"], entity["end"], "")
-                for entity in found
-                if entity["confidence"] < threshold
-            ]
+                labels = decoder.scheme.retagged(tags_for(tagged, item.offsets))
+            dropped = [span for span in tagged if found[span]["confidence"] < threshold]
             unsure = [tag != "O" for tag in tags_for(dropped, item.offsets)]
         else:
-            unsure = (softmax(logits).max(axis=1) < threshold).tolist() if best else []
+            unsure = (softmax(logits).max(axis=1) < threshold).tolist() if labels else []
         given = [None if is_out else label for label, is_out in zip(labels, unsure, strict=True)]
         return TaggedRow(item.units, given, kept)
 

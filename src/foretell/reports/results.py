@@ -4,9 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from foretell.data.tag.levels import outermost
 from foretell.data.tag.schemes import parse_tag
 from foretell.errors import InputError
 from foretell.files.destinations import check_new_file, new_file
@@ -127,9 +129,11 @@ def _topics(mistake: Row) -> set[Topic]:
 
 
 def _characters(text: str, spans: list[Row]) -> list[str]:
-    """Return the label of each character that is not blank."""
-    labelled = pieces(text, spans)
-    return ["O" if it is None else it for piece, it in labelled for _ in "".join(piece.split())]
+    """Return the outermost label of each character that is not blank."""
+    labels = ["O"] * len(text)
+    for start, end, label in outermost(map(itemgetter("start", "end", "label"), spans)):
+        labels[start:end] = [label] * (end - start)
+    return [label for label, character in zip(labels, text, strict=True) if character.strip()]
 
 
 def _weakest(classes: dict[str, Row]) -> list[Row]:

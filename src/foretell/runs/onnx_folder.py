@@ -51,6 +51,8 @@ def read_graph_description(folder: Path) -> GraphDescription:
 
 def config_text(description: GraphDescription) -> str:
     labels = description.task_settings.get("labels", ["value"])
+    further = range(2, description.task_settings.get("levels", 1) + 1)  # of overlapping entities
+    labels = [*labels, *(f"{label} (level {level})" for level in further for label in labels)]
     config = {"id2label": dict(enumerate(labels)), _KEY: msgspec.to_builtins(description)}
     return json.dumps(config) + "\n"
 

@@ -30,7 +30,7 @@ def test_a_few_entities_that_are_all_right_claim_no_certainty():
     confidence = torch.full((8,), 0.9999, dtype=torch.float64)
     curve = fit_curve(confidence, torch.ones(8, dtype=torch.bool))
     settings = TagSettings(labels=["B-x", "O"], per="word", window=9, curve=tuple(curve.tolist()))
-    assert 0.8 < TagDecoder(settings).confidences([0], np.log([[0.9999, 0.0001]])) < 0.97
+    assert 0.8 < TagDecoder(settings).confidences(np.array([0.9999])) < 0.97
 
 
 def test_no_entities_leave_the_confidence_as_it_is():

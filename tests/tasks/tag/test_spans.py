@@ -93,7 +93,6 @@ def test_where_words_cannot_tell_the_unit_the_tool_does():
         ([[0, 99, "x"]], "out of range"),
         ([[-1, 3, "x"]], "out of range"),
         ([[3, 4, "x"]], "but spaces"),
-        ([[0, 7, "x"], [4, 7, "y"]], "'Ann Lee' .* 'Lee' .* overlap"),
         ([{"start": 0, "end": 3, "label": "x", "text": "Lee"}], "covers 'Ann', but quotes 'Lee'"),
         ([{"start": 0, "end": 3}], "is not a span"),
         ([[0.5, 3, "x"]], "is not a span"),

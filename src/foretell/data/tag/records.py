@@ -11,6 +11,7 @@ from foretell.changes import leave_out
 from foretell.checks import refuse_unused
 from foretell.data.tag.conll import blocks_of_columns, conll_rows
 from foretell.data.tag.entities import is_bio, is_iob1, spans_of
+from foretell.data.tag.levels import have_overlap, outermost
 from foretell.data.tag.schemes import is_one_tag, parse_tag
 from foretell.data.tag.spans import are_spans, read_spans
 from foretell.data.tag.words import Grain, Offsets, Span, split_words, tags_for
@@ -56,7 +57,7 @@ _MANY = 20  # lines or records, past which a pattern is no accident
 class Tagged:
     per: Per
     units: list[str]
-    labels: list[str]  # empty if they were not read
+    labels: list[str]  # empty if they were not read; of spans, they mark the outermost
     record: Record = field(repr=False)
     raw: str = ""  # the text as it was given, or else its units joined
     offsets: Offsets = field(default_factory=list)  # of each unit in `raw`
@@ -70,7 +71,16 @@ class Tagged:
 
     @property
     def content(self) -> object:
-        return self.units, self.labels
+        return self.units, self.spans if self.has_overlap else self.labels
+
+    @property
+    def has_overlap(self) -> bool:
+        return have_overlap(self.spans or ())
+
+    @property
+    def entities(self) -> list[Span]:
+        """All that it marks, by spans or by tags."""
+        return self.spans or list(starmap(Span, spans_of(self.labels, self.offsets)))
 
     @property
     def fits(self) -> bool:
@@ -133,7 +143,10 @@ def marks_column(item: Tagged) -> str:
 
 
 def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
-    """Where files mark their entities in different ways, give all of them words and BIO tags."""
+    """Where files mark their entities in different ways, give all of them words and BIO tags.
+
+    Tags cannot hold entities that overlap, so if any do, all of the files get spans.
+    """
     if len(files := by_file(items)) < 2:
         return items
     kinds, schemes = set(), set()
@@ -149,6 +162,8 @@ def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
             )
     if len(schemes) == 1 or kinds != {("word", True)}:
         return items
+    if any(item.has_overlap for item in items):
+        return [in_pieces(item, "words", item.entities) for item in items]
     items = list(map(with_conll_words, items))
     found = (tags_for(starmap(Span, spans_of(it.labels, it.offsets)), it.offsets) for it in items)
     return [replace(it, labels=next(found), from_spans=False, spans=None) for it in items]
@@ -222,7 +237,7 @@ def _has_tags(record: Record) -> bool:
 
 def _split(record: Record, raw: str, offsets: Offsets, spans: list[Span] | None = None) -> Tagged:
     words = [raw[start:end] for start, end in offsets]
-    labels = [] if spans is None else tags_for(spans, offsets)
+    labels = [] if spans is None else tags_for(outermost(spans), offsets)
     return Tagged("word", words, labels, record, raw, offsets, from_spans=True, spans=spans)
 
 

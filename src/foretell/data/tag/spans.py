@@ -1,13 +1,14 @@
 """Entities as character spans, in the layouts of annotation tools."""
 
 from collections.abc import Iterable, Mapping
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from math import prod
 from typing import Any
 
 import regex  # type: ignore[import-untyped]
 
 from foretell.changes import changed, leave_out
+from foretell.data.tag.levels import in_reading_order
 from foretell.data.tag.offsets import Marked, Unit, Written, check_in_step, placed, unit_of
 from foretell.data.tag.words import Span
 from foretell.errors import InputError
@@ -48,7 +49,9 @@ def read_spans(
             )
         else:
             items = [] if listed is None or listed == "" else as_list(listed)
-            rows.append(Marked(record, text, [_parse(item, record) for item in items]))
+            rows.append(
+                Marked(record, text, [span for item in items for span in _parse(item, record)])
+            )
     if unlabelled and not options.skip_unlabelled:
         raise InputError(
             f'{unlabelled[0]} has no spans. If it has no entity, add "spans": []. '
@@ -97,7 +100,8 @@ def _stands_in(text: str, name: str) -> bool:
     return name in text and bool(regex.search(alone, text))
 
 
-def _parse(item: Any, record: Record) -> Written:
+def _parse(item: Any, record: Record) -> list[Written]:
+    """Return one for each of its labels. Label Studio can give a span several."""
     values, quote, is_open = item, None, True
     if isinstance(item, Mapping):
         named = {fold(str(key)): value for key, value in item.items()}
@@ -105,13 +109,17 @@ def _parse(item: Any, record: Record) -> Written:
         quote = named["text"] if isinstance(named.get("text"), str) else None
         is_open = quote is not None or "start_offset" in named
     match values:
-        case [start, end, str() | int() as label] | [start, end, [str() as label]]:
+        case [start, end, str() | int() | [str(), *_] as given]:
+            labels = [given] if isinstance(given, str | int) else given
+            labels = [
+                str(label).strip() if isinstance(label, str | int) else "" for label in labels
+            ]
             start, end = (record.string(it, "a span").strip() for it in (start, end))
             whole = all(it.removeprefix("-").isdecimal() and len(it) < 19 for it in (start, end))
-            if whole and str(label).strip():
-                return Written(int(start), int(end), str(label).strip(), quote, is_open)
+            if whole and all(labels):
+                return [Written(int(start), int(end), label, quote, is_open) for label in labels]
     raise InputError(
-        f"{record.where}: {str(item)[:80]} is not a span. Give each a start, an end and one label, "
+        f"{record.where}: {str(item)[:80]} is not a span. Give each a start, an end and a label, "
         'as in {"start": 0, "end": 4, "label": "person"}.'
     )
 
@@ -132,11 +140,4 @@ def _checked(row: Marked, unit: Unit) -> list[Span]:
             f"{where}: the span from {span.start} to {span.end} {fault}. "
             "Correct it; offsets count from 0, and exclude the end."
         )
-    spans = sorted(set(filter(None, places)))
-    for first, second in pairwise(spans):
-        if second.start < first.end:
-            both = (f"{row.text[start:end][:40]!r} ({tag})" for start, end, tag in (first, second))
-            raise InputError(
-                f"{where}: the spans {' and '.join(both)} overlap. A word takes one tag: keep one."
-            )
-    return spans
+    return in_reading_order(set(filter(None, places)))

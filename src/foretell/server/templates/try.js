@@ -32,13 +32,27 @@ function tagged(text, { tokens, labels, entities }) {
     return line;
   }
   const characters = Array.from(text); // offsets count code points
-  let done = 0;
-  for (const it of entities) {
-    const type = element("small", "", `${it.label} ${percent(it.confidence)}`);
-    line.append(characters.slice(done, it.start).join(""), element("mark", "", it.text, type));
-    done = it.end;
+  const waiting = [...entities].reverse(); // each comes before those that it contains
+  const crossing = []; // marks cannot cross, so these are repeated after the text
+  const mark = ({ label, confidence }, pieces) =>
+    element("mark", "", ...pieces, element("small", "", `${label} ${percent(confidence)}`));
+
+  function* pieces(start, end) {
+    while (waiting.length && waiting.at(-1).start < end) {
+      const entity = waiting.pop();
+      if (entity.end > end) {
+        crossing.push(" + ", mark(entity, [entity.text]));
+        continue;
+      }
+      yield characters.slice(start, entity.start).join("");
+      yield mark(entity, pieces(entity.start, entity.end));
+      start = entity.end;
+    }
+    yield characters.slice(start, end).join("");
   }
-  line.append(characters.slice(done).join(""));
+
+  for (const piece of pieces(0, characters.length)) line.append(piece);
+  line.append(...crossing);
   return line;
 }
 

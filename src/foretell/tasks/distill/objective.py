@@ -1,6 +1,6 @@
 """What a student is trained on and judged by: its teacher's answers.
 
-Shapes: U answers for one record (one for a text, or one for each word), C outputs.
+Shapes: U answers for one record (one for a text, or one for each tag of a word), C outputs.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from foretell.metrics.scores import ALL_MISTAKES, Metrics, Shares, correlations,
 from foretell.models.backbone import Losses
 from foretell.predict.codec import quoted
 from foretell.predict.tag_mistakes import worst_mistakes
-from foretell.tasks.tag.model import Tagging
+from foretell.tasks.tag.model import Tagging, all_targets
 from foretell.tasks.temperature import fit_temperature
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
@@ -56,13 +56,15 @@ class Distilling(Objective[Lesson]):
     def labelled(self, example: Any) -> Lesson:
         if self._target:
             return Lesson(example, self._target.as_vectors([example.item]))
-        return Lesson(example, torch.eye(len(self.student.labels))[example.targets])
+        return Lesson(
+            example, torch.eye(len(self.student.labels))[all_targets([example]).flatten()]
+        )
 
     def taught(self, example: Any, output: Tensor, teacher: Any) -> Lesson:
         """A teacher's calibrated probabilities say more than its label (Hinton et al., 2015)."""
         logits = _centred(output, teacher) if self.matches_logits else None
         if not self._target:
-            output = output.softmax(dim=1)
+            output = self.student.per_tag(output).softmax(dim=1)
         elif not isinstance(self._target, Number):
             output = torch.from_numpy(teacher.target.scores(output.numpy()))
         return Lesson(example, torch.atleast_2d(output).float(), logits=logits)
@@ -196,5 +198,6 @@ def _logit_error(outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor | float:
 
 
 def _stacked(outputs: Sequence[Tensor], lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
-    stacked = torch.vstack(list(outputs))
-    return stacked, torch.cat([lesson.wanted for lesson in lessons]).to(stacked)
+    wanted = torch.cat([lesson.wanted for lesson in lessons])
+    stacked = torch.vstack(list(outputs)).reshape(len(wanted), -1)  # a word may have several tags
+    return stacked, wanted.to(stacked)

@@ -1,16 +1,19 @@
-"""What the training data decides about a tagger: its scheme of tags, and the size of its units."""
+"""What the training data decides about a tagger: its scheme of tags, its units and its levels."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from foretell.changes import changed
 from foretell.data.tag.entities import is_bio, is_iob1
+from foretell.data.tag.levels import by_level
 from foretell.data.tag.offsets import RARE
 from foretell.data.tag.records import Tagged
 from foretell.data.tag.schemes import parse_tag
 from foretell.data.tag.words import Grain, Span, cutting, split_words
 from foretell.errors import InputError
 from foretell.progress import notify
+
+_ENOUGH_SPANS, _ENOUGH_SHARE = 10, 0.02  # for a level to be learned; either will do
 
 
 def uses_iob1(sequences: Sequence[Tagged]) -> bool:
@@ -30,6 +33,32 @@ def uses_iob1(sequences: Sequence[Tagged]) -> bool:
             "Give it a prefix such as B-, or write the letter O for no entity."
         )
     return iob1
+
+
+def levels_for(sequences: Sequence[Tagged]) -> int:
+    """Return how many levels of overlapping entities have enough spans to learn from.
+
+    So a stray overlap leaves the tagger as it would be without it.
+    """
+    rows = [(item, by_level(item.spans)) for item in sequences if item.spans]
+    counts = Counter[int]()
+    for _, levels in rows:
+        counts.update(dict(enumerate(map(len, levels))))
+    enough = min(_ENOUGH_SPANS, _ENOUGH_SHARE * counts.total())
+    learned = 1 + max((level for level, count in counts.items() if count >= enough), default=0)
+    if learned > 1:
+        notify(f"Some spans overlap, so the model tags {learned} levels of entities.")
+    rare = [(item, span) for item, levels in rows for level in levels[learned:] for span in level]
+    if rare:
+        item, (start, end, _) = rare[0]
+        changed(
+            "spans_left_out",
+            len(rare),
+            f"Training leaves out {len(rare):,} of {counts.total():,} spans, such as "
+            f"{item.raw[start:end][:40]!r} in {item.record.where}. Too few overlap as they do to "
+            f"learn from, which takes {_ENOUGH_SPANS}. They still count in every score.",
+        )
+    return learned
 
 
 def grain_for(

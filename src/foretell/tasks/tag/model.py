@@ -1,6 +1,6 @@
 """A tagger: a linear head on each character's or word's state.
 
-Shapes: U units, W width, C classes.
+Shapes: U units, W width, L levels of overlapping entities, C classes.
 """
 
 from bisect import bisect_left
@@ -21,7 +21,14 @@ from foretell.metrics.scores import Metrics, Shares
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import inference_tokens
 from foretell.predict.gate import stored_gate
-from foretell.predict.tag_metrics import Gold, are_right, spans_to_compare, tag_metrics, tag_shares
+from foretell.predict.tag_metrics import (
+    Gold,
+    are_right,
+    decode_all,
+    spans_to_compare,
+    tag_metrics,
+    tag_shares,
+)
 from foretell.predict.tagging import TagCodec
 from foretell.runs.schema import Json
 from foretell.runs.settings import TagSettings
@@ -41,6 +48,11 @@ class EncodedSequence(NamedTuple):
     targets: list[int]
     item: Tagged
     split: Tagged  # the item in the units that the model tags
+    inner_targets: list[list[int]]  # for each level after the first
+
+    @property
+    def gold(self) -> Gold:
+        return Gold(self.split, self.targets, self.inner_targets)
 
     @property
     def size(self) -> int:
@@ -62,7 +74,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         self._codec = self._codec_for(own)
         self.labels, self.metric = own.labels, self._codec.metric
         self.finds_entities = self._codec.decoder.finds_entities
-        self.head = TagHead((1 + own.look_ahead) * config.width, own.labels, factored=own.factored)
+        width = (1 + own.look_ahead) * config.width
+        self.head = TagHead(width, own.labels, factored=own.factored, levels=own.levels)
         # As buffers, these go with the weights that they were fitted to.
         self.register_buffer("balance", torch.tensor(own.balance, device=device))
         self.register_buffer("curve", torch.tensor(own.curve, device=device))
@@ -91,15 +104,24 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         )
 
     def balanced(self, logits: Tensor) -> Tensor:
-        """Apply the fitted balance to logits [..., C]."""
+        """Apply the fitted balance to logits [..., L * C]."""
         return logits - self._outside.to(logits) * float(self.balance)
+
+    def per_tag(self, logits: Tensor) -> Tensor:
+        """Return logits [U, L * C] with a row for each tag to choose: [U * L, C]."""
+        return logits.reshape(-1, len(self.labels))
+
+    def start_from_counts(self, examples: Sequence[EncodedSequence]) -> None:
+        self.head.start_from_counts(all_targets(examples))
 
     def examples(self, items: Sequence[Tagged], packed: Packed) -> list[EncodedSequence]:
         trees = packed.by_owner(packed.trees(), len(items))
         reads = packed.by_owner(packed.reads or [], len(items))
         golds = map(self.codec.gold, items)
         return [
-            EncodedSequence(own_trees, own_reads, gold.targets, item, gold.split)
+            EncodedSequence(
+                own_trees, own_reads, gold.targets, item, gold.split, gold.inner_targets
+            )
             for own_trees, own_reads, gold, item in zip(trees, reads, golds, items, strict=True)
         ]
 
@@ -122,7 +144,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     def outputs(self, examples: Sequence[EncodedSequence]) -> tuple[Sequence[Tensor], Losses]:
         states, sizes, losses = self.states(examples)
-        logits = self.head(states)  # [U, C]
+        logits = self.head(states)  # [U, L * C]
         return (logits if self.training else self.balanced(logits)).split(sizes), losses
 
     @torch.no_grad()
@@ -133,8 +155,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             yield from zip(batch, states.split(sizes), strict=True)
 
     def loss(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Tensor:
-        logits = torch.cat(list(outputs))
-        wanted = torch.tensor([tag for example in examples for tag in example.targets])
+        logits, wanted = self.per_tag(torch.cat(list(outputs))), all_targets(examples).flatten()
         return functional.cross_entropy(logits, wanted.to(logits.device), reduction="sum")
 
     def totals(self, examples: Sequence[EncodedSequence]) -> dict[str, float]:
@@ -167,13 +188,18 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
         self.balance.fill_(balance := fit_balance(shares_with))
         balanced = [logits - decoder.is_outside * balance for logits in plain]
-        predicted = list(map(decoder.best_tags, balanced))
-        least = np.concatenate(list(map(decoder.least_certain, predicted, balanced)))
+        predicted = decode_all(decoder, golds, balanced)
+        scores = np.concatenate([decoded.scores for decoded in predicted])
         right = are_right(*spans_to_compare(decoder, golds, predicted))
-        self.curve.copy_(fit_curve(torch.from_numpy(least), torch.from_numpy(right)))
+        self.curve.copy_(fit_curve(torch.from_numpy(scores), torch.from_numpy(right)))
         metrics = super().validate(examples, list(map(torch.from_numpy, balanced)))
-        return metrics | {"calibrated": len(least) >= ENOUGH_TO_CALIBRATE}
+        return metrics | {"calibrated": len(scores) >= ENOUGH_TO_CALIBRATE}
+
+
+def all_targets(examples: Sequence[EncodedSequence]) -> Tensor:
+    """Return the tag [U, L] of each unit on each level."""
+    return torch.from_numpy(np.concatenate([example.gold.all_targets for example in examples]))
 
 
 def _golds(examples: Sequence[EncodedSequence]) -> list[Gold]:
-    return [Gold(example.split, example.targets) for example in examples]
+    return [example.gold for example in examples]

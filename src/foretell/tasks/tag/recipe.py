@@ -19,7 +19,7 @@ from foretell.predict.tagging import targets_of
 from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
-from foretell.tasks.tag.decisions import grain_for, uses_iob1
+from foretell.tasks.tag.decisions import grain_for, levels_for, uses_iob1
 from foretell.tasks.tag.depth import best_depth
 from foretell.tasks.tag.model import Tagging
 from foretell.training import ranks
@@ -73,6 +73,7 @@ def _build(data: Labelled[Tagged], options: Training) -> Start[Tagging]:
     if not data.train[0].from_spans:
         refuse(options, ["grain"], "is for entities that are marked as spans. Give such data")
     grain = grain_for(data.train, options.grain, exact=not options.grain)
+    levels = levels_for(data.train)
     if per == "word":
         choice = bases.for_words([it.raw for it in data.split.train], options)
     else:
@@ -92,13 +93,14 @@ def _build(data: Labelled[Tagged], options: Training) -> Start[Tagging]:
             overlap=min(_OVERLAP, window // 4),
             from_spans=data.train[0].from_spans,
             grain=grain,
+            levels=levels,
             iob1=uses_iob1(data.train),
             factored=is_bio(labels),
             columns=columns_to_remember(data.reading),
         )
         train = data.encoded_split(task).train
         if task.finds_entities:
-            task.head.start_from_counts([tag for example in train for tag in example.targets])
+            task.start_from_counts(train)
         lower = max(round(backbone.depth * _LOWER), options.freeze or 0)
         if backbone.is_encoder and backbone.depth >= max(_DEEP, lower + 1) and not options.depth:
             task.to(pick_device(options.device))
