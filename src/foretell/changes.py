@@ -17,6 +17,7 @@ Kind = Literal[
     "labels_corrected",
     "texts_shortened",
     "unknown_characters",
+    "unknown_categories",
 ]
 
 

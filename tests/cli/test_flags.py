@@ -26,6 +26,7 @@ from foretell.progress import shown, worded_by
 # Some are only refused here, such as those that name a file. Further tests show their effect.
 VALUES = {
     **dict.fromkeys("text_column context_column choice_column label_column".split(), ["absent"]),
+    **{"feature_column": ["absent"], "weight_column": "absent"},
     **dict.fromkeys("multi_label skip_unlabelled no_header unfreeze lines json".split(), True),
     **dict.fromkeys("trailing_space split_punctuation reply".split(), True),
     **{"system": "a", "stop": list(string.printable)},
@@ -310,7 +311,8 @@ def test_a_pair_column_is_the_second_text(command, tmp_path):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_foreign_flag_is_a_parse_error_and_a_foreign_keyword_is_refused(command, task):
     foreign = AnyTrain.options.keys() - TRAIN[task].options.keys()
-    assert ("lines" in foreign) == (task != "lm") and ("decimal" in foreign) == (task != "regress")
+    assert ("lines" in foreign) == (task != "lm")
+    assert ("decimal" in foreign) == (task not in ("classify", "regress"))
     for option in foreign:
         with pytest.raises(InputError, match=option.replace("_", ".") + ".* applies only to"):
             foretell.train(task, "absent.csv", **{option: VALUES[option]})

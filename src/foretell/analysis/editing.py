@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from foretell.data.tag.records import Tagged, tag_fields
-from foretell.data.text.records import LABEL_NAMES, Text, read_texts
+from foretell.data.text.records import FEATURES, LABEL_NAMES, Text, read_texts
 from foretell.files.columns import CHOSEN_BY, GUESS, is_note, note, plain_name
 from foretell.files.exports import correction_names
 from foretell.files.label_studio import is_export
@@ -21,8 +21,8 @@ class Editable(NamedTuple):
 
 
 def sameness(text: Text | Tagged) -> tuple[str, ...]:
-    """Texts that differ only in case and spacing are the same."""
-    parts = text.parts if isinstance(text, Text) else [text.text]
+    """Texts that differ only in case and spacing are the same, unless a feature column differs."""
+    parts = [*text.parts, *map(str, text.values)] if isinstance(text, Text) else [text.text]
     return tuple(" ".join(part.casefold().split()) for part in parts)
 
 
@@ -47,7 +47,7 @@ def editable(item: Text | Tagged, labels: Row, added: Row) -> Editable:
     fields = {
         field: {column: whole(value, column) for column, value in values.items()}
         for field, values in record.fields.items()
-        if field != "label"
+        if field not in ("label", FEATURES)
     }
     if isinstance(item, Tagged) and not item.from_spans:
         fields = {"text": {"tokens": item.units}}

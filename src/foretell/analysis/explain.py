@@ -66,8 +66,9 @@ def explained(
             for place, stage in enumerate(model.stages):  # each explains the rows that it answered
                 codec = cast(TextCodec, stage.codec)
                 rows = np.flatnonzero(routing.answered_by == place).tolist()
-                plans = [_removals(codec, chunk.inputs[row]) for row in rows]
-                packed = Packed.of([plan.trees for plan in plans])
+                own = [chunk.inputs[row] for row in rows]
+                plans = [_removals(codec, parts) for parts in own]
+                packed = codec.with_features(Packed.of([plan.trees for plan in plans]), own)
                 found = by_row(logits_of(stage.engine, packed), packed, len(rows))
                 for row, plan, logits in zip(rows, plans, found, strict=True):
                     effects = _effects(codec, plan, logits, results[row])

@@ -9,8 +9,9 @@ from foretell.data.conversations import Conversation
 from foretell.data.splits import Labelled
 from foretell.data.tag.entities import is_bio
 from foretell.data.tag.records import Tagged
-from foretell.data.text.records import Text
+from foretell.data.text.records import FEATURES, Text
 from foretell.progress import is_shown, notify
+from foretell.runs.settings import FeatureColumn, NumberColumn
 
 _CHARACTERS, _ITEMS = 100, 12  # shown of a text, and of a list
 _CLASSES = 40  # of more than these, the commonest and the rarest are shown
@@ -30,6 +31,8 @@ def preview(data: Any) -> None:
     where = first.where if isinstance(first, Conversation) else first.record.where
     parts = (f"\n  {name}: {_quoted(value)}" for name, value in _parts(first, names))
     notify(f"The first row, {where}:{''.join(parts)}")
+    for place, column in enumerate(getattr(data, "features", ())):
+        _show_column(column, [text.values[place] for text in data.train])
     if isinstance(first, Text) and not names:
         values = [text.target for text in data.train]
         notify(f"The labels run from {min(values):.15g} to {max(values):.15g}.")
@@ -52,7 +55,9 @@ def _parts(item: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
         label = _classes(item, names) if names else item.target
         if names and isinstance(item.target, int):
             label = names[item.target]
-        return [*zip(("text", "second text"), item.parts, strict=False), ("label", label)]
+        texts = zip(("text", "second text"), item.parts, strict=False)
+        values = zip(map(_quoted, item.record.fields.get(FEATURES, ())), item.values, strict=True)
+        return [*texts, *values, ("label", label)]
     if isinstance(item, Question):
         answer = item.choices[item.label or 0]
         return [("context", item.context), ("options", item.choices), ("answer", answer)]
@@ -63,6 +68,16 @@ def _parts(item: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
             parts.append(("entities", marked))
         return parts
     return [(message["role"], message["content"]) for message in item.messages[:_ITEMS]]
+
+
+def _show_column(column: FeatureColumn, values: Sequence[Any]) -> None:
+    if isinstance(column, NumberColumn):
+        held = f"numbers, from {column.knots[0]:.15g} to {column.knots[-1]:.15g}"
+    else:
+        held = f"categories, of which there are {len(set(values) - {''}):,}"
+    if missing := sum(value in (None, "") for value in values):
+        held += f"; {missing:,} missing"
+    notify(f"{_quoted(column.name)} is read as {held}.")
 
 
 def _classes(text: Text, names: Sequence[str]) -> list[str]:
@@ -87,4 +102,4 @@ def _quoted(value: Any) -> str:
         return f"[{', '.join(map(_quoted, value[:_ITEMS]))}{', ...' if value[_ITEMS:] else ''}]"
     if isinstance(value, str):
         return repr(value[:_CHARACTERS]) + ("..." if value[_CHARACTERS:] else "")
-    return f"{value:.15g}"
+    return "missing" if value is None else f"{value:.15g}"

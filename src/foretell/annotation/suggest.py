@@ -176,6 +176,6 @@ def _head_inputs(task: TextModel | Tagging, examples: list[Any]) -> Iterator[tup
     """Yield each example's index, and a row of states for each answer that it gets."""
     if isinstance(task, Tagging):
         return task.head_inputs(examples)
-    batches = head_inputs(task.backbone, examples)
+    batches = head_inputs(task, examples)
     pairs = (zip(indices, states[:, None], strict=True) for indices, states in batches)
     return chain.from_iterable(pairs)

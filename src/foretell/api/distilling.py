@@ -87,6 +87,11 @@ def _check(teacher: Model, options: Distill) -> None:
     settings = teacher._checkpoint.task_settings
     if settings.get("per") == "character":
         raise InputError("A student reads words, and this model tags characters. Use it as it is.")
+    if settings.get("features"):
+        raise InputError(
+            "A student reads only text, and this model also reads feature columns. For a quicker "
+            "model, train with a smaller --base, such as sentence-transformers/all-MiniLM-L6-v2."
+        )
     if teacher._checkpoint.students:
         raise InputError(
             f"{teacher._name or 'This model'} is a cascade, which cannot teach. "

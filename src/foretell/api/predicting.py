@@ -219,6 +219,9 @@ class Predicting(Loaded):
                 "or have it answer zero-shot with --task choose or --task classify."
             )
         require_honoured(options, task, EVALUATE if labels else PREDICT)
+        if options.decimal and not (labels and task == "regress"):
+            if not self._task_settings.get("features"):
+                refuse_unused(options, ["decimal"], "this model reads no column of numbers")
         at_hand = self._held or self._export or is_run(Path(self._name).expanduser())
         if options.task == "choose" and as_path(options.data) and not at_hand:
             with suppress(*([] if labels else [NoRecords])):

@@ -17,13 +17,13 @@ from foretell.options.tasks import TRAIN
 train = App(name="train", help="Train a model for a task: fine-tune one, or start from scratch.")
 
 # What --help shows: these for every task, and a few more for each.
-_USUAL_FLAGS = "--out --valid --base --time --epochs --batch-size --lr --resume --json --help-all"
+_USUAL_FLAGS = "--out --valid --base --time --epochs --lr --resume --json --help-all"
 _USUAL_FLAGS_OF = {
-    "classify": "--text-column --label-column --classes --unlabelled",
-    "regress": "--text-column --label-column --pair-column",
-    "tag": "--text-column --label-column",
-    "choose": "--context-column --choice-column --label-column",
-    "lm": "--text-column --lines --lora",
+    "classify": "--text-column --label-column --feature-column --classes --unlabelled",
+    "regress": "--text-column --label-column --feature-column --pair-column",
+    "tag": "--batch-size --text-column --label-column",
+    "choose": "--batch-size --context-column --choice-column --label-column",
+    "lm": "--batch-size --text-column --lines --lora",
 }
 
 

@@ -146,7 +146,10 @@ def unseen(valid: Sequence[int], train: Iterable[int], past: Past) -> list[int]:
         changed("rows_left_out", count, message)
     near = set(without_punctuation(seen.own).tolist())
     if count := sum(without_punctuation(valid[at]) in near for at in kept):
-        notify(f"{count:,} validation texts differ from a training text only in punctuation.")
+        notify(
+            f"{count:,} validation texts differ from a training text only in punctuation, "
+            "or in a feature column."
+        )
     return kept
 
 

@@ -38,7 +38,9 @@ class OnnxEngine:
         self.has_layers = layers > 0
         self.tokens_per_pass = _TOKENS_PER_PASS if layers else _TOKENS_WITH_NO_LAYERS
         self._session = _session(graph, threads or usable_cores(), takes_turns)
-        self._takes_segments = len(self._session.get_inputs()) == 3
+        self._takes_segments = any(
+            each.name == "token_type_ids" for each in self._session.get_inputs()
+        )
         self._scale, self._shift = scale, shift
         self._size = parameters, graph.stat().st_size / 1e6
 
@@ -52,15 +54,20 @@ class OnnxEngine:
             logits = logits[sequences, packed.reads.values[:, 0]]  # [U, C]
         return (logits.astype(np.float64) - self._shift) / self._scale
 
-    def _padded(self, packed: Packed) -> dict[str, NDArray[np.int64]]:
+    def _padded(self, packed: Packed) -> dict[str, NDArray[Any]]:
         sizes, slots = packed.ids.sizes[:, None], np.arange(packed.ids.sizes.max())
         is_filled = slots < sizes  # [S, L]
         ids = np.zeros(is_filled.shape, np.int64)
         ids[is_filled] = packed.ids.values
-        inputs = {"input_ids": ids, "attention_mask": is_filled.astype(np.int64)}
+        inputs: dict[str, NDArray[Any]] = {
+            "input_ids": ids,
+            "attention_mask": is_filled.astype(np.int64),
+        }
         if self._takes_segments:
             is_second = is_filled & (slots >= sizes - packed.second_segments[:, None])
             inputs["token_type_ids"] = is_second.astype(np.int64)
+        if packed.features is not None:
+            inputs["features"] = packed.features
         return inputs
 
 

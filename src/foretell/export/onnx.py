@@ -90,7 +90,12 @@ def _settings_in(precision: ExportPrecision, checkpoint: Checkpoint) -> Json:
 
 def _inputs(checkpoint: Checkpoint, model: Export) -> list[str]:
     has_segments = bool(checkpoint.task_settings.get("paired")) and model.template.segmented
-    return ["input_ids", "attention_mask", *["token_type_ids"] * has_segments]
+    inputs = ["input_ids", "attention_mask"]
+    if has_segments:
+        inputs.append("token_type_ids")
+    if checkpoint.task_settings.get("features"):
+        inputs.append("features")
+    return inputs
 
 
 def _description(checkpoint: Checkpoint, task: TextModel | Tagging) -> GraphDescription:
@@ -112,6 +117,8 @@ def _description(checkpoint: Checkpoint, task: TextModel | Tagging) -> GraphDesc
 
 def _example(settings: Json) -> str:
     """Return a row for the card's code. The names of the user's columns never go there."""
+    if settings.get("features"):
+        return "table"
     if (settings.get("columns") or {}).get("text", [])[1:]:
         return "row"
     return '("One text.", "The other.")' if settings.get("paired") else '"Some text."'

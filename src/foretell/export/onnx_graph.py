@@ -2,7 +2,7 @@
 
 The graph takes padded rows, as every runtime's tokenizer gives them, and packs them itself. So its
 matrix products see no padding either.
-Shapes: B rows, L slots in a row, T tokens, W width, H heads, C outputs.
+Shapes: B rows, L slots in a row, T tokens, W width, H heads, F features, C outputs.
 """
 
 import logging
@@ -48,7 +48,13 @@ class Padded(nn.Module):
         self.pools = model.head == "sequence"
         self.weight, self.bias = nn.Buffer(model.weight), nn.Buffer(model.bias)
 
-    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        ids: Tensor,
+        mask: Tensor,
+        segments: Tensor | None = None,
+        features: Tensor | None = None,
+    ) -> Tensor:
         filled, (count, length) = mask != 0, ids.shape
         scatter = filled.flatten().nonzero()[:, 0]  # [T]
         torch._check(scatter.size(0) > 1)  # or the tracer cannot rule out the path for one row
@@ -68,6 +74,8 @@ class Padded(nn.Module):
         if self.pools or config.norm_place == "pre":
             epsilon = config.norm_epsilon if config.norm_place == "pre" else 1e-12
             hidden = functional.layer_norm(hidden, [config.width], eps=epsilon)
+        if features is not None:
+            hidden = torch.cat([hidden, features], dim=1)  # [B, W + F]
         return functional.linear(hidden, self.weight, self.bias)
 
     def _mean(self, hidden: Tensor, filled: Tensor, positions: Tensor) -> Tensor:
@@ -82,15 +90,21 @@ class Padded(nn.Module):
 
 
 def write_graph(path: Path, model: Padded, inputs: list[str], precision: ExportPrecision) -> None:
-    transformer = model.transformer
+    transformer, device = model.transformer, model.transformer.device
     shape = 2, transformer.config.local_reach + 3  # past any local window, so its mask is traced
+    tokens = ["ids", "mask", "segments"] if "token_type_ids" in inputs else ["ids", "mask"]
+    example = {name: torch.ones(shape, dtype=torch.long, device=device) for name in tokens}
+    axes = {name: {0: "batch", 1: "sequence"} for name in tokens}
+    if "features" in inputs:
+        width = model.weight.size(1) - transformer.config.width
+        example["features"], axes["features"] = torch.ones(2, width, device=device), {0: "batch"}
     with torch.no_grad(), _quietly():
         program = torch.onnx.export(
             model.eval(),
-            tuple(torch.ones(shape, dtype=torch.long, device=transformer.device) for _ in inputs),
+            kwargs=example,
             input_names=inputs,
             output_names=["logits"],
-            dynamic_shapes=[{0: "batch", 1: "sequence"}] * len(inputs),
+            dynamic_shapes=axes,
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,

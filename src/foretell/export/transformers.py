@@ -44,6 +44,11 @@ _MECHANISMS = {
 def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "fp32") -> None:
     if precision != "fp32":
         raise InputError(f"--precision {precision} needs --format onnx or gguf. Give one of those.")
+    if checkpoint.task_settings.get("features"):
+        raise InputError(
+            "This model reads feature columns, which a model of transformers cannot. "
+            "Use --format onnx."
+        )
     task, backbone = restored(checkpoint), checkpoint.backbone
     model = spec_of(checkpoint.task).export(task)
     if checkpoint.task_settings.get("grain", "words") != "words":

@@ -226,13 +226,19 @@ def worst(badness: Values, count: int) -> list[int]:
     return order[badness[order] > 0].tolist()
 
 
-def fit_threshold(probabilities: Values, wanted: Flags) -> float:
-    """Return the probability from which saying yes gives the best micro F1; in a tie, near half."""
+def fit_threshold(probabilities: Values, wanted: Flags, weights: Values | None = None) -> float:
+    """Return the probability from which saying yes gives the best micro F1; in a tie, near half.
+
+    Each row counts by its `weights` [N], if there are any.
+    """
+    by_row = 1 if weights is None else weights[:, None]
 
     def score(threshold: float) -> tuple[float, float]:
         predicted = probabilities >= threshold
-        counts = (int(flags.sum()) for flags in (wanted & predicted, predicted, wanted))
-        return precision_recall_f1(*counts)["f1"], -abs(threshold - 0.5)
+        right, given, true = (
+            (flags * by_row).sum() for flags in (wanted & predicted, predicted, wanted)
+        )
+        return 2 * right / (given + true or 1), -abs(threshold - 0.5)
 
     return max((step / 20 for step in range(1, 20)), key=score)
 

@@ -85,8 +85,20 @@ class Gaps(Labels, heading=COLUMNS):
     skip_unlabelled: bool = option("Leave out the rows that have no label.", False)
 
 
-class Numbers(Gaps, heading=COLUMNS):
-    decimal: Literal["point", "comma"] | None = option("The labels' decimal mark, if in doubt.")
+class Decimals(Group, heading=COLUMNS):
+    decimal: Literal["point", "comma"] | None = option("The numbers' decimal mark, if in doubt.")
+
+
+class Numbers(Gaps, Decimals): ...
+
+
+class Features(Decimals, heading=COLUMNS):
+    feature_column: Sequence[str] = option(
+        "A column of numbers or categories to learn from, beside the text. Repeat it. "
+        "NAME:number or NAME:category says which it holds.",
+        (),
+    )
+    weight_column: str | None = option("The column that says how much each row counts.")
 
 
 class LabelSets(Gaps, heading=COLUMNS):
@@ -115,10 +127,14 @@ class Matching(Group, heading=COLUMNS):
 
 
 class Layout(Pairs, Questions, Answers, Numbers, LabelSets, Files):
-    """All that training may be told about a file."""
+    """All that may be said about any labelled file."""
 
 
-class Reading(Layout, Matching):
+class Scoring(Layout, Matching):
+    """All that evaluation may be told about a file. A model knows its own feature columns."""
+
+
+class Reading(Scoring, Features):
     """All that any task may be told about a file."""
 
     left_out: Sequence[str] = ()  # no option: the places of rows that a resumed run never had

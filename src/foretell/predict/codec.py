@@ -6,8 +6,9 @@ that the model reads. Shapes: N rows, U rows of logits, C outputs.
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, islice, tee
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
@@ -61,6 +62,7 @@ class Tokenised(NamedTuple, Generic[Input]):
     inputs: Sequence[Input]
     packed: Packed
     missed: Missed
+    unknown_categories: Mapping[str, int] = {}  # the cells of each feature column that hold one
 
 
 class Codec(ABC, Generic[Item, Input]):
@@ -168,11 +170,13 @@ class Tally:
     rows: int = 0
     shortened: int = 0
     unknown_tokens: int = 0
+    unknown_categories: Counter[str] = field(default_factory=Counter)
 
     def add(self, tokenised: Tokenised[Any]) -> None:
         self.rows += len(tokenised.inputs)
         self.shortened += int(tokenised.missed.shortened.sum())
         self.unknown_tokens += self.codec.tokenizer.count_unknown(tokenised.packed.ids.values)
+        self.unknown_categories.update(tokenised.unknown_categories)
 
     def report(self) -> None:
         if count := self.shortened:
@@ -183,6 +187,13 @@ class Tally:
                 count,
                 f"In {self.rows:,} texts, {count:,} characters or words are not in the model's "
                 "vocabulary, and are read as unknown.",
+            )
+        for column, count in self.unknown_categories.items():
+            changed(
+                "unknown_categories",
+                count,
+                f"In {count:,} of {self.rows:,} rows, {column!r} has a category that was rare or "
+                "absent in training. It counts as an average one.",
             )
 
 

@@ -14,7 +14,7 @@ from foretell.predict.cascade import PassedOn, Routing, Stage
 from foretell.predict.codec import Chunk, Codec, Input, Item, Tally
 from foretell.predict.engine import Engine, logits_of
 from foretell.progress import Update, track
-from foretell.runs.learned import GUESSED, Learned, fingerprint
+from foretell.runs.learned import GUESSED, Learned, row_fingerprint
 from foretell.runs.settings import CascadeSettings
 
 ROWS_AT_ONCE = 512  # enough to find others of like length
@@ -85,10 +85,10 @@ class Predictor(Generic[Item, Input]):
         A text that had only a pseudo-label counts too, unless `guessed` is turned off.
         """
         kinds = [self.codec.task, GUESSED] if guessed else [self.codec.task]
-        return any(fingerprint(item.text, kind) in self.learned for kind in kinds)
+        return any(row_fingerprint(item, kind) in self.learned for kind in kinds)
 
     def was_calibrated_on(self, item: Item) -> bool:
-        return self.learned.was_calibrated_on(fingerprint(item.text, self.codec.task))
+        return self.learned.was_calibrated_on(row_fingerprint(item, self.codec.task))
 
     @property
     def _rows_at_once(self) -> int:

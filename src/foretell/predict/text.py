@@ -5,16 +5,23 @@ Shapes: N rows, S sequences, C outputs.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
 
-from foretell.data.text.records import Text, parts_in, read_texts, text_tables
+from foretell.data.text.feature_columns import (
+    fields_of,
+    unknown_categories,
+    values_in,
+    vectors,
+    with_values,
+)
+from foretell.data.text.records import Text, Value, parts_in, read_texts, text_tables
 from foretell.errors import InputError
 from foretell.files.by_column import Table
 from foretell.files.several import each_file
-from foretell.files.tables import Source
+from foretell.files.tables import Source, records_in
 from foretell.metrics.intervals import Values
 from foretell.metrics.scores import Flags, Metrics, Shares
 from foretell.options import Reading
@@ -32,6 +39,18 @@ from foretell.tokens.tree import Tree
 Parts = tuple[str, ...]  # one text, or the two of a pair
 
 _OUTPUTS_AT_ONCE = 2**19  # a chunk has fewer rows where there are many classes
+
+
+class TableRow(Parts):
+    """A row's texts, for a model that also reads the `values` of its feature columns."""
+
+    values: tuple[Value, ...]
+
+    @classmethod
+    def of(cls, parts: Parts, values: tuple[Value, ...]) -> "TableRow":
+        row = cls(parts)
+        row.values = values
+        return row
 
 
 class Traced(NamedTuple):
@@ -68,20 +87,25 @@ class TextCodec(Codec[Text, Parts]):
         return self.label_type.settings() | msgspec.to_builtins(self.settings)
 
     def read(self, source: Source, reading: Reading, *, labels: bool = False) -> Iterable[Text]:
-        return read_texts(
+        columns = self.settings.features
+        texts = read_texts(
             source,
             reading,
             labels=labels,
             paired=self.settings.paired,
             remembered=self.columns,
             whole_text=True,
+            others=fields_of(columns),
         )
+        return (with_values(text, columns, reading) for text in texts)
 
     def labelled(self, source: Source, reading: Reading) -> list[Text]:
         rows = list(self.read(source, reading, labels=True))
         return self.label_type.labelled(rows, source, reading)
 
     def inputs(self, items: Sequence[Text]) -> list[Parts]:
+        if self.settings.features:
+            return [TableRow.of(item.parts, item.values) for item in items]
         return [item.parts for item in items]
 
     def chunks(self, source: Source, reading: Reading, size: int) -> Iterator[Chunk[Parts]]:
@@ -89,17 +113,22 @@ class TextCodec(Codec[Text, Parts]):
         return super().chunks(source, reading, min(size, most))
 
     def _tables(self, source: Source, reading: Reading) -> Iterator[tuple[Table, list[Parts]]]:
+        paired, columns = self.settings.paired, self.settings.features
         for file, own in each_file(source, reading, labels=False):
-            for table in text_tables(file, own, self.settings.paired, self.columns):
-                yield table, parts_in(table)
+            for table in text_tables(file, own, paired, self.columns, others=fields_of(columns)):
+                inputs = parts_in(table)
+                if columns:
+                    values = (values_in(row, columns, own.decimal) for row in records_in([table]))
+                    inputs = list(map(TableRow.of, inputs, values))
+                yield table, inputs
 
     def _lengths(self, inputs: Sequence[Parts]) -> list[int]:
         return list(map(len, map("".join, inputs)))
 
     def encode(self, inputs: Sequence[Parts]) -> Tokenised[Parts]:
         missed = Missed(np.zeros(len(inputs), bool), np.zeros(len(inputs), bool))
-        # An empty text counts as none. Only where the data decides can singles and pairs mix.
-        counts = sizes_of(inputs) * np.fromiter(map(any, inputs), bool)
+        # Only where the data decides can singles and pairs mix.
+        counts = np.where(self._are_empty(inputs), 0, sizes_of(inputs))
         groups = []
         for count in np.unique(counts[counts > 0]).tolist():
             rows = np.flatnonzero(counts == count)
@@ -110,7 +139,25 @@ class TextCodec(Codec[Text, Parts]):
                 room = self.template.room(self.window, count)
                 missed.shortened[rows] = sum(text.sizes for text in texts) > room
             missed.unknown[rows] = np.any([self._all_unknown(text) for text in texts], axis=0)
-        return Tokenised(inputs, _by_owner(groups) if groups else Packed.of([]), missed)
+        packed = self.with_features(_by_owner(groups) if groups else Packed.of([]), inputs)
+        unknown = unknown_categories(self._values(inputs), self.settings.features)
+        return Tokenised(inputs, packed, missed, unknown)
+
+    def with_features(self, packed: Packed, inputs: Sequence[Parts]) -> Packed:
+        """Give each sequence the features of the row that owns it, if the model reads any."""
+        if not (columns := self.settings.features):
+            return packed
+        return replace(packed, features=vectors(self._values(inputs), columns)[packed.owners])
+
+    def _values(self, inputs: Sequence[Parts]) -> list[tuple[Value, ...]]:
+        rows = cast(Sequence[TableRow], inputs if self.settings.features else ())
+        return [row.values for row in rows]
+
+    def _are_empty(self, inputs: Sequence[Parts]) -> Flags:
+        """A row with no text gets no answer, unless there are feature columns to go by."""
+        if self.settings.features:
+            return np.zeros(len(inputs), bool)
+        return ~np.fromiter(map(any, inputs), bool)
 
     def _fitted(self, texts: Sequence[Ragged], rows: Ids) -> Packed:
         in_both_orders = len(texts) == 2 and self.settings.pair_order == "both"
@@ -151,8 +198,7 @@ class TextCodec(Codec[Text, Parts]):
     def decode(
         self, inputs: Sequence[Parts], outputs: Outputs, threshold: float | None = None
     ) -> Answers:
-        is_empty = ~np.fromiter(map(any, inputs), bool)
-        return self.label_type.answers(self._stacked(outputs), is_empty, threshold)
+        return self.label_type.answers(self._stacked(outputs), self._are_empty(inputs), threshold)
 
     def metrics(self, items: Sequence[Text], outputs: Outputs, mistakes: int) -> Metrics:
         metrics = self.label_type.metrics(self._stacked(outputs), items, mistakes)

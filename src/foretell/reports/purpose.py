@@ -24,4 +24,7 @@ def purpose(task: str, settings: Mapping[str, Any]) -> Purpose:
     if "reply_window" in settings:
         return Purpose("replies")
     kind = "several" if settings.get("multi_label") else task
-    return Purpose(kind, labels, "a pair of texts" if settings.get("paired") else "a text")
+    reads = "a pair of texts" if settings.get("paired") else "a text"
+    if count := len(settings.get("features", ())):
+        reads += f" with {count} other columns" if count > 1 else " with one other column"
+    return Purpose(kind, labels, reads)

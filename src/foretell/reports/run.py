@@ -24,6 +24,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
     valid, settings = summary.pop("valid", {}), summary.pop("settings", {})
     choices, validation = summary.pop("choices", {}), summary.pop("validation", None)
     valid_of, changes = summary.pop("valid_of", {}), summary.pop("data_changes", {})
+    contributions = summary.pop("contributions", [])
     weights = sum(weight.numel() for weight in transformer.parameters())
     does = purpose(checkpoint.task, checkpoint.task_settings)
     page = render(
@@ -34,6 +35,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
         stored_calibration=checkpoint.task_settings.get("calibration"),
         **results(valid | {"data_changes": changes}, valid_of.get("weights")),
         run=summary,
+        contributions=contributions,
         validation=validation,
         valid_rows=valid_of.get("rows"),
         charts=charts(log, summary.get("best_step")),

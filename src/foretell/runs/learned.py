@@ -4,12 +4,13 @@ A fingerprint has two parts. Copies of a text share both, and near-copies share 
 
     | 44 bits: the text without its punctuation | 20 bits: the text with it, never 0 |
 
-Where the second part is 0, the fingerprint stands for all near-copies.
+Where the second part is 0, the fingerprint stands for all near-copies. A table's feature columns
+go into the second part, so rows with one text and different values are near-copies.
 """
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -28,7 +29,7 @@ _SPACE_BESIDE_A_MARK = regex.compile(r"(?<!\w) | (?!\w)")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
-def fingerprint(text: str, task: str = "") -> int:
+def fingerprint(text: str, task: str = "", values: Sequence[object] = ()) -> int:
     """Return a hash that texts share if they differ only in case, spacing or a closing full stop.
 
     It differs by task, since a model that has only read a text has not learned its label.
@@ -37,7 +38,14 @@ def fingerprint(text: str, task: str = "") -> int:
     letters = _SPACING_AND_PUNCTUATION.sub("", plain) or plain.strip()  # ":)" is not ":("
     spaced = " ".join(_INVISIBLE.sub("", plain).translate(_STRAIGHT_QUOTES).split())
     punctuated = _SPACE_BESIDE_A_MARK.sub("", spaced).removesuffix(".").removesuffix("。")
+    if values:
+        punctuated += ascii(tuple(values))
     return without_punctuation(_hash(letters, task)) | (_hash(punctuated, task) % _SECOND_PART + 1)
+
+
+def row_fingerprint(row: Any, task: str = "") -> int:
+    """Return the fingerprint of a record's text, with the values of any feature columns."""
+    return fingerprint(row.text, task, getattr(row, "values", ()))
 
 
 def without_punctuation(fingerprint: _Key) -> _Key:
@@ -94,6 +102,11 @@ class Learned:
     def passed_on(self) -> "Learned":
         """Return what a new run that starts from this one has learned before its first step."""
         return Learned(inherited=np.union1d(self.own, self.inherited))
+
+    def by_text_alone(self) -> "Learned":
+        """Return the record for a model with other feature columns, to which only texts compare."""
+        sides = without_punctuation(self.own), without_punctuation(self.inherited)
+        return Learned(*map(np.unique, sides))
 
     def with_own(self, fingerprints: Iterable[int]) -> "Learned":
         return Learned(_sorted(fingerprints), self.inherited)

@@ -26,6 +26,7 @@ class Probed:
     sharpness: float = 0.0  # of its logits on the rows that it learned from
     guesses: dict[int, int] = field(default_factory=dict)  # classes, by the unlabelled text's index
     unlabelled: Json | None = None  # how many texts were read and used, or why none was
+    contributions: list[Json] = field(default_factory=list)  # of the text and each feature column
 
 
 @dataclass(frozen=True, kw_only=True)

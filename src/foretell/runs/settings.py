@@ -19,13 +19,48 @@ FIXED_BY_TRAINING = "prompt", "label_words", "classes", "pair_order"  # of the `
 UNCHANGED = 1.0, 0.0  # the slope and the shift that leave a confidence as it is
 
 
-class TextSettings(Struct, kw_only=True, frozen=True):
+DecimalMark = Literal["point", "comma"]
+
+
+class NumberFormat(Struct, frozen=True):
+    """How a column's numbers were written in the training data."""
+
+    decimal: DecimalMark | None  # None if they did not show it
+    unit: str  # such as "$" or "%"
+
+
+class NumberColumn(Struct, frozen=True, tag="number", tag_field="kind"):
+    name: str
+    written: NumberFormat
+    knots: tuple[float, ...]  # rising, from the least value in training to the greatest
+    median: float  # which stands in for a missing value
+
+    @property
+    def width(self) -> int:
+        """Its features: one between each two knots, and one that marks a missing value."""
+        return len(self.knots)
+
+
+class CategoryColumn(Struct, frozen=True, tag="category", tag_field="kind"):
+    name: str
+    categories: tuple[str, ...]  # in lower case; "" is a missing value
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+
+FeatureColumn = NumberColumn | CategoryColumn
+
+
+class TextSettings(Struct, kw_only=True, frozen=True, omit_defaults=True):
     prompt: str
     paired: bool | None  # None where the data decides
     pair_order: Literal["fixed", "both"]
     max_tokens: int
     long: Long
     columns: Columns | None
+    features: tuple[FeatureColumn, ...] = ()  # a table's other columns, which the head reads too
 
 
 class TagSettings(Struct, kw_only=True, frozen=True):

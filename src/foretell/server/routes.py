@@ -15,7 +15,7 @@ from foretell.predict.labels import MultiLabel
 from foretell.predict.predictor import Predictor
 from foretell.server.batching import Batcher
 from foretell.server.requests import REFUSALS, Admission, Body
-from foretell.server.shapes import shape_of
+from foretell.server.shapes import record_schema, shape_of
 from foretell.version import __version__
 
 
@@ -30,7 +30,10 @@ def application(model: Predictor[Any, Any], name: str, threshold: float | None =
     title = f"{name}: {TITLES[codec.task].lower()}" if name else TITLES[codec.task]
     # FastAPI's own docs pages load their scripts from the internet.
     app = FastAPI(title=title, version=__version__, docs_url=None, redoc_url=None)
-    body = {"application/json": {"schema": Body.model_json_schema(), "example": example}}
+    schema = Body.model_json_schema()
+    if shape.columns:
+        schema["properties"]["texts"]["items"] = record_schema(shape)
+    body = {"application/json": {"schema": schema, "example": example}}
     reply = {
         "description": "The answers.",
         "content": {"application/json": {"schema": shape.answers}},
@@ -63,7 +66,9 @@ def application(model: Predictor[Any, Any], name: str, threshold: float | None =
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
         stored = _threshold(codec, threshold)
-        return _page("try.html", title=title, example=shape.example, threshold=stored)
+        return _page(
+            "try.html", title=title, example=shape.example, columns=shape.columns, threshold=stored
+        )
 
     @app.get("/docs", include_in_schema=False)
     async def docs(request: Request) -> Response:

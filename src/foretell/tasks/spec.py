@@ -1,6 +1,5 @@
 """What a task must provide, and how the rest of Foretell gets a model out of it."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -118,13 +117,21 @@ def prepare(
             [plan.stage for plan in plans].index("main")
         start = Start(restored(stored), plans, origin.base, origin.decisions)
         return replace(recipe.schedule(start, data), base_revision=origin.base_revision)
-    is_named = options.base not in (None, "scratch")
-    learned = StoredModel(os.fspath(options.base or "")).learned() if is_named else Learned()
-    data.past = Past(task, learned.passed_on())
+    data.past = Past(task, _learned_by(options.base, data).passed_on())
     if one_stage and isinstance(data, Labelled):
         data.fix_split()
     start = recipe.build(data, options)
     return replace(recipe.schedule(start, data), base_revision=start.task.backbone.revision)
+
+
+def _learned_by(base: str | None, data: TrainingData) -> Learned:
+    if base is None or base == "scratch":
+        return Learned()
+    stored = StoredModel(base)
+    settings = stored.description["task_settings"] if stored.description else {}
+    theirs = [column["name"] for column in settings.get("features", ())]
+    ours = [column.name for column in getattr(data, "features", ())]
+    return stored.learned() if ours == theirs else stored.learned().by_text_alone()
 
 
 def restored(checkpoint: Checkpoint, **changed: Any) -> Any:

@@ -7,7 +7,7 @@ orders of a pair, or the options of a question. An empty text has none.
     ids          [CLS] a b [SEP]   [CLS] c d [SEP]   [CLS] e [SEP]
     owners       0                 2                 2
 
-Shapes: S sequences.
+Shapes: S sequences, F features of a table's other columns.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foretell.tokens.ragged import Ids, Ragged, sizes_of
 from foretell.tokens.tree import Tree
@@ -29,6 +30,7 @@ class Packed:
     second_segments: Ids  # [S] how many of its last tokens are in segment 1
     reads: Ragged | None = None  # for a tagger, the tokens that the head reads for each unit
     branches: Ragged | None = None  # for a decoder's options, the size of each; they end a sequence
+    features: NDArray[np.float32] | None = None  # [S, F] those of each sequence's row
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[Tree]], reads: Sequence[Ids] | None = None) -> "Packed":
@@ -50,12 +52,14 @@ class Packed:
             return parts[0]
         reads = [part.reads for part in parts if part.reads is not None]
         branches = [part.branches for part in parts if part.branches is not None]
+        features = [part.features for part in parts if part.features is not None]
         return cls(
             ids=Ragged.stacked([part.ids for part in parts]),
             owners=np.concatenate([part.owners for part in parts]),
             second_segments=np.concatenate([part.second_segments for part in parts]),
             reads=Ragged.stacked(reads) if reads else None,
             branches=Ragged.stacked(branches) if branches else None,
+            features=np.concatenate(features) if features else None,
         )
 
     def __len__(self) -> int:
@@ -80,6 +84,7 @@ class Packed:
             second_segments=self.second_segments[sequences],
             reads=None if self.reads is None else self.reads.take(sequences),
             branches=None if self.branches is None else self.branches.take(sequences),
+            features=None if self.features is None else self.features[sequences],
         )
 
     def by_owner(self, values: Iterable[Value], rows: int) -> list[list[Value]]:

@@ -53,6 +53,9 @@ LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
 NO_VALUE = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)|nan|NaN|<NA>|NULL|\\N")
 _NO_NUMBER = re.compile(r"n/?a|none|null|[-?]|-?inf", re.IGNORECASE)  # among words, maybe a class
 _SUMMARY = re.compile(r"((grand )?total|sum|average|mean):?", re.IGNORECASE)
+FEATURES = "feature"  # the field that holds a table's other columns
+
+Value = float | str | None  # of a feature column: a number, a category, or a missing number
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Text:
     label: str  # as it is written, and several as Python writes a list; empty if it was not read
     record: Record
     target: Any = 0  # what the label stands for: a value, a class's index, or several indices
+    values: tuple[Value, ...] = ()  # of the feature columns
+    weight: float = 1.0  # in the loss
 
     @property
     def paired(self) -> bool:
@@ -77,7 +82,14 @@ class Text:
 
     @property
     def content(self) -> object:
+        if self.values or self.weight != 1:
+            return self.parts, self.label, self.values, self.weight
         return self.parts, self.label
+
+    @property
+    def is_empty(self) -> bool:
+        """A row with feature columns is never empty: they stand without a text."""
+        return not any(self.parts) and FEATURES not in self.record.fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,15 +115,17 @@ def read_texts(
     remembered: Columns | None = None,
     split: str = "test",
     whole_text: bool = False,
+    others: Sequence[Field] = (),
 ) -> Iterator[Text]:
     """Yield every row. If `paired` is None, texts are pairs where the data has a second column.
 
     With `whole_text`, one column cannot stand in for several that are `remembered`.
+    Each row's record also gets the fields of `others`.
     """
     label_columns: dict[str, str] = {}  # by file
     for file, own in each_file(source, options, labels):
         label = Field.of("label", own, remembered, LABEL_NAMES) if labels else None
-        for table in text_tables(file, own, paired, remembered, label, split, whole_text):
+        for table in text_tables(file, own, paired, remembered, label, split, whole_text, others):
             for record, parts in zip(records_in([table]), parts_in(table), strict=True):
                 if label and not own.label_column and record.source not in label_columns:
                     _require_same_labels(record, label_columns)
@@ -126,6 +140,7 @@ def text_tables(
     label: Field | None = None,
     split: str = "test",
     whole_text: bool = True,
+    others: Sequence[Field] = (),
 ) -> Iterator[Table]:
     """Yield the rows of one file, or of data in memory, as `read_texts` takes them."""
     if paired is False and options.pair_column:
@@ -139,6 +154,7 @@ def text_tables(
         usual = ["text_pair"] if paired else []  # a model of pairs takes it beside any text
         more = {"required": bool(options.pair_column), "first": fields[0]}
         fields.append(_Second.of("pair", options, remembered, usual, **more))
+    fields += others
     for table in _tables(file, [*fields, label] if label else fields, options, split):
         is_part = len(table.fields["text"]) == 1 < len(trained["text"]) and not options.text_column
         if (paired and not _has_pair(table)) or (whole_text and is_part):
@@ -195,8 +211,8 @@ def usable(
     """
     if not several:
         require_one_label(texts)
-    leave_out([text.record.where for text in texts if not any(text.parts)], "rows with no text")
-    texts = [text for text in texts if any(text.parts)]
+    leave_out([text.record.where for text in texts if text.is_empty], "rows with no text")
+    texts = [text for text in texts if not text.is_empty]
     if options.skip_unlabelled or not several:
         texts = _labelled(texts, options, classes=classes and not several)
     if not texts:
@@ -207,7 +223,7 @@ def usable(
             is_example |= not _may_sum_up(last, above, classes=classes)
         if texts[1:] and _SUMMARY.fullmatch(last.text.strip()) and not is_example:
             raise InputError(f"{last.record.where} seems to sum up the rows above. Remove it.")
-    if halves := [text for text in texts if not all(text.parts)]:
+    if halves := [text for text in texts if text.paired and not all(text.parts)]:
         notify(f"{len(halves):,} pairs have one empty text, from {halves[0].record.where} on.")
     if odd := next((text for text in texts if len(text.parts) != len(texts[0].parts)), None):
         raise InputError(

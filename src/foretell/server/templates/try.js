@@ -92,7 +92,7 @@ const valueOf = (field) => ("list" in field.dataset ? field.value.split("\n").fi
 
 form.onsubmit = async (event) => {
   event.preventDefault();
-  const record = Object.fromEntries([...form.querySelectorAll("textarea")].map((it) => [it.dataset.name, valueOf(it)]));
+  const record = Object.fromEntries([...form.querySelectorAll("[data-name]")].map((it) => [it.dataset.name, valueOf(it)]));
   const turn = ++latest;
   answer.replaceChildren(element("p", "note", "Working…"));
   answer.classList.remove("stale");

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from foretell.checks import refuse
+from foretell.checks import refuse, refuse_unused
 from foretell.data.classes import class_key, class_names
 from foretell.data.splits import Labelled, checksum
 from foretell.data.text.class_list import read_classes
 from foretell.data.text.classes import find_classes
+from foretell.data.text.feature_columns import fields_of, fields_to_train, find_columns, with_values
 from foretell.data.text.label_sets import has_several_labels, label_sets
 from foretell.data.text.label_words import spoken_name
 from foretell.data.text.numbers import read_numbers
 from foretell.data.text.records import Text, read_texts, usable
+from foretell.data.text.row_weights import weight_fields, weighted
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.files.picked import was_picked
@@ -24,7 +26,12 @@ from foretell.files.tables import Source, name_of
 from foretell.models.backbone import Backbone
 from foretell.models.files import Weights
 from foretell.options import Reading, Training
+from foretell.progress import warn
+from foretell.runs.learned import row_fingerprint
+from foretell.runs.schema import Json
+from foretell.runs.settings import FeatureColumn
 from foretell.tasks import bases
+from foretell.tasks.text.leakage import leaking_columns
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels, Target
 from foretell.tasks.text.unlabelled import as_examples, read_pool
@@ -46,6 +53,7 @@ class Encoded(NamedTuple):
 class Texts(Labelled[Text]):
     target: Target
     classes: list[Text] = field(default_factory=list)  # if they were given, as `read_classes` does
+    features: tuple[FeatureColumn, ...] = ()
     unlabelled: Source | None = None
     balanced: bool = False  # whether each class counts equally in the loss
     class_weights: Sequence[float] = ()  # in the loss, if the user gave each class its own
@@ -60,6 +68,11 @@ class Texts(Labelled[Text]):
     @property
     def checksums(self) -> dict[str, int]:
         return super().checksums | ({"classes": checksum(self.classes)} if self.classes else {})
+
+    def keys(self, items: Sequence[Text]) -> list[int]:
+        if self.features:
+            return [row_fingerprint(item, self.past.task) for item in items]
+        return super().keys(items)
 
     @cached_property
     def pool(self) -> list[Text]:
@@ -81,6 +94,7 @@ class Texts(Labelled[Text]):
             max_tokens=options.max_tokens or options.context,
             long=options.long or "head-tail",
             columns=columns_to_remember(self.reading),
+            features=self.features,
         )
 
     def encoded_pool(self, task: TextModel) -> list[EncodedText]:
@@ -91,7 +105,7 @@ class Texts(Labelled[Text]):
         """Return the same examples each time, since frozen states are kept by example."""
         if self._encoded is None:
             train, valid = self.split if hold_out else (self.train, [])
-            names = [] if task.codec.settings.paired else self._names()
+            names = [] if task.codec.settings.paired or self.features else self._names()
             named = task.encode_quietly(names)  # no user's text, so nothing to report
             examples = task.encode(train)
             if (
@@ -165,7 +179,8 @@ def find_number(rows: list[Text], source: Source, reading: Reading) -> tuple[lis
     values = np.array(read_numbers(texts, reading))
     if not np.ptp(values):
         raise InputError(f"Every label to train on is {values[0]:g}. Add texts with other values.")
-    return texts, Number(float(values.mean()), float(values.std()), reading.decimal)
+    mean = np.average(values, weights=[text.weight for text in texts])
+    return texts, Number(float(mean), float(values.std()), reading.decimal)
 
 
 def _class_weights(given: str | Mapping[str, float] | None, labels: list[str]) -> list[float]:
@@ -177,6 +192,14 @@ def _class_weights(given: str | Mapping[str, float] | None, labels: list[str]) -
     return [weights.get(name, 1.0) for name in labels]
 
 
+def _refuse_clashes(options: Training, reading: Reading) -> None:
+    if reading.feature_column:
+        reason = "teaches from texts alone, which lack the columns. Drop --feature-column"
+        refuse(options, ["classes", "unlabelled"], reason)
+    if reading.weight_column is not None:
+        refuse(options, ["classes"], "weighs names against rows itself. Drop --weight-column")
+
+
 def read_data(
     find_target: Callable[[list[Text], Source, Reading], tuple[list[Text], Target]],
     train: Source,
@@ -184,15 +207,25 @@ def read_data(
     options: Training,
     reading: Reading,
 ) -> Texts:
+    _refuse_clashes(options, reading)
     classes = [] if options.classes is None else read_classes(options.classes, reading.encoding)
     has_none = isinstance(train, list | tuple) and not train and classes
-    rows = [] if has_none else list(read_texts(train, reading, labels=True, split="train"))
+    others = fields_to_train(reading) + weight_fields(reading, required=True)
+    read = partial(read_texts, options=reading, labels=True)
+    rows = [] if has_none else list(read(train, split="train", others=others))
     if len(labels := {it.label for it in rows}) == 1:  # perhaps a class to add to a run's own
         bases.require_classes_kept(bases.named(options, None), "classify", labels)
     texts, target = (
         _among(classes, rows, train, reading) if classes else find_target(rows, train, reading)
     )
-    texts, held_out = target.with_targets(texts, reading), None
+    if reading.weight_column is not None:  # a class whose rows all weigh nothing is no class
+        texts, target = find_target(weighted(texts, reading), train, reading)
+    features = find_columns(texts, reading)
+    if not isinstance(target, Number) and not features and reading.weight_column is None:
+        refuse_unused(reading, ["decimal"], "no --feature-column or --weight-column is given")
+    texts = [with_values(text, features, reading) for text in target.with_targets(texts, reading)]
+    if features and not any(any(text.parts) for text in texts):
+        raise InputError(f"No row of {name_of(train)} has a text. Check --text-column.")
     paired = bool(texts) and texts[0].paired
     if paired or not isinstance(target, OneClass):
         refuse(options, ["classes"], "is for single texts with one label each. Give such data")
@@ -200,15 +233,27 @@ def read_data(
         refuse(options, ["pair_order"], "needs pairs of texts. Set --pair-column")
     if isinstance(target, SeveralLabels):
         refuse(options, ["label_words", "class_weights"], "needs one label for each text. Give one")
+    held_out = None
     if valid is not None:
-        others = list(read_texts(valid, reading, labels=True, paired=paired, split="valid"))
-        held_out = target.labelled(others, valid, reading)
+        others = fields_of(features) + weight_fields(reading, required=False)
+        held_out = list(read(valid, paired=paired, split="valid", others=others))
+        held_out = weighted(target.labelled(held_out, valid, reading), reading)
+        held_out = [with_values(text, features, reading) for text in held_out]
+    facts: Json = {"examples": len(rows)}
+    if not isinstance(target, Number):
+        facts["labels"] = target.labels
+    if leaking := leaking_columns(texts, target, features):
+        facts["leaking_columns"] = leaking
+    for name in leaking:
+        warn(
+            f"{name!r} gives the label away: it alone tells the label of nearly every row. "
+            "Unless it is known before the label is, leave it out of --feature-column."
+        )
     return Texts(
         name=name_of(train),
         train=texts,
         valid=held_out,
-        facts={"examples": len(rows)}
-        | ({} if isinstance(target, Number) else {"labels": target.labels}),
+        facts=facts,
         reading=reading,
         seed=options.seed,
         strata=[target.labels[it.target] for it in texts] if isinstance(target, OneClass) else (),
@@ -217,5 +262,6 @@ def read_data(
         balanced=options.class_weights == "balanced",
         class_weights=_class_weights(options.class_weights, target.labels),
         classes=classes,
+        features=features,
         unlabelled=as_files(options.unlabelled),
     )

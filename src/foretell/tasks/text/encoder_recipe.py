@@ -69,6 +69,10 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
             "Label a few rows of each."
         )
         budget = no_steps
+    is_text_useless = probe.contributions and not probe.contributions[0]["used"]
+    if is_text_useless and not encoded.valid and not Budget.asked(options):
+        notify("Fine-tuning is skipped, since the text adds nothing to the feature columns.")
+        budget = no_steps
 
     # 2. The rate. More classes, several labels and narrower models each take larger steps.
     for_classes = float(np.clip(len(target.labels) / 4, 1, 25)) ** 0.3
@@ -92,7 +96,9 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
 def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextModel]:
     """Choose the depth, set the head to the probe, and plan the fine-tuning."""
     by_folds = data.valid is None and len(data.train) < _FEW and not data.paired
-    texts = [it.text for it in (data.train if by_folds else data.split.train) + data.pool]
+    texts = [
+        it.text for it in (data.train if by_folds else data.split.train) + data.pool if it.text
+    ]
     stored = bases.opened(str(choice.base), options)
     has_bare_name = len(data.classes) > len({text.target for text in data.train})
     if has_bare_name and stored.sentences().modules:  # other folders do not say what they are for
@@ -125,7 +131,7 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextMod
     # A rehearsal takes a third as long again, which a limit on time or steps has no room for.
     if by_folds and plan.budget.epochs and not (plan.budget.seconds or probe.guesses):
         fitted = fitted_to(task.transformer, plan, options)
-        figures = rehearse(task, data, encoded, fitted, found.outputs)
+        figures = rehearse(task, data, encoded, fitted, found)
         seconds = ranks.on_leader(lambda: time.perf_counter() - began)
         probe = replace(probe, rehearsed=figures, seconds=seconds)
     plans = [plan] if by_folds else fine_tuning.with_all_rows(plan, data)
@@ -153,6 +159,8 @@ def schedule(start: Start[TextModel], data: Texts) -> Job:
     job = fine_tuning.job_for(
         main, start, data, Split(data.train, []) if probe.by_folds else data.split
     )
+    if probe.contributions:
+        job = replace(job, facts=job.facts | {"contributions": probe.contributions})
     if probe.unlabelled:
         guessed = (fingerprint(data.pool[at].text, GUESSED) for at in probe.guesses)
         task.learned = task.learned.with_own([*task.learned.own.tolist(), *guessed])

@@ -58,7 +58,7 @@ def export(task: TextModel) -> Export:
         head="sequence",
         template=task.codec.template,
         max_tokens=framing.max_tokens,
-        weight=head.weight.detach() * scale,
+        weight=head.matrix.detach() * scale,
         bias=None if head.bias is None else head.bias.detach() * scale + shift,
         labels=task.target.labels,
         settings=settings,

@@ -16,7 +16,7 @@ from foretell.models.backbone import Backbone
 from foretell.models.frozen import frozen_states
 from foretell.nn.batch import inference_tokens
 from foretell.tasks.text.data import Encoded
-from foretell.tasks.text.model import EncodedText
+from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tokens.tree import micro_batches
 
 _LEAST_TEXTS, _LEAST_OF_A_CLASS = 20, 2  # to train on that are read, however short the time
@@ -102,10 +102,12 @@ def first_of_each_class(encoded: Encoded) -> list[int]:
 
 @torch.no_grad()
 def head_inputs(
-    backbone: Backbone, examples: Sequence[EncodedText]
+    task: TextModel, examples: Sequence[EncodedText]
 ) -> Iterator[tuple[list[int], Tensor]]:
-    """Yield each batch's indices, with the states [N, W] that the model's own head would read."""
+    """Yield each batch's indices, with what the model's own head would read of each text."""
+    backbone = task.backbone
     for batch in micro_batches(examples, inference_tokens(backbone.transformer.eval().device)):
         states, _ = backbone.pooled([tree for at in batch for tree in examples[at].trees])
         each = states.split([len(examples[at].trees) for at in batch])
-        yield batch, torch.stack([windows.mean(dim=0) for windows in each])
+        means = torch.stack([windows.mean(dim=0) for windows in each])
+        yield batch, task.with_features(means, [examples[at].item for at in batch])

@@ -1,7 +1,8 @@
 """A linear head on an encoder's mean state, or on a decoder's last state after a prompt.
 
 transformers' sequence classifiers can compute both, so these models can be exported.
-Shapes: N sequences, W width, C outputs.
+An encoder's head may also read a table's other columns, as features that follow the state.
+Shapes: N sequences, W width, F features, C outputs.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foretell.data.text.feature_columns import vectors
 from foretell.data.text.records import Text
 from foretell.files.columns import Columns
 from foretell.inference.windows import require_causal, window_size
@@ -22,9 +24,9 @@ from foretell.nn.block import make_norm
 from foretell.options import Long
 from foretell.predict.text import TextCodec, with_prompt
 from foretell.runs.schema import Json
-from foretell.runs.settings import TextSettings
+from foretell.runs.settings import FeatureColumn, TextSettings
 from foretell.tasks.labelling import Labelling
-from foretell.tasks.text.targets import Target, restore_target
+from foretell.tasks.text.targets import Target, restore_target, row_weights
 from foretell.tokens.packed import Packed
 from foretell.tokens.tree import Tree
 
@@ -41,7 +43,9 @@ class EncodedText(NamedTuple):
 
 
 class Head(nn.Module):
-    def __init__(self, backbone: Backbone, target: Target) -> None:
+    feature_weight: Tensor | None  # [C, F]; it stays as the probe fitted it, penalties and all
+
+    def __init__(self, backbone: Backbone, target: Target, features: int) -> None:
         super().__init__()
         config, outputs = backbone.transformer.config, len(target.labels)
         unnormalised = backbone.depth < config.layers and config.norm_place == "pre"
@@ -49,11 +53,19 @@ class Head(nn.Module):
         self.weight = nn.Parameter(torch.zeros(outputs, config.width))
         # A decoder's head has no bias in transformers.
         self.bias = nn.Parameter(torch.zeros(outputs)) if backbone.is_encoder else None
+        self.register_buffer("feature_weight", torch.zeros(outputs, features) if features else None)
         self.target = target
+
+    @property
+    def matrix(self) -> Tensor:
+        """The weights [C, W + F] of all that it reads."""
+        if self.feature_weight is None:
+            return self.weight
+        return torch.cat([self.weight, self.feature_weight], dim=1)
 
     def forward(self, states: Tensor) -> Tensor:
         with torch.autocast(states.device.type, enabled=False):  # bf16 has only three digits
-            return functional.linear(self.norm(states), self.weight, self.bias)  # [N, C]
+            return functional.linear(self.norm(states), self.matrix, self.bias)  # [N, C]
 
 
 class TextModel(Labelling[Text, EncodedText]):
@@ -70,10 +82,12 @@ class TextModel(Labelling[Text, EncodedText]):
         max_tokens: int | None = None,
         long: Long = "head-tail",
         columns: Columns | None = None,
+        features: tuple[FeatureColumn, ...] = (),
     ) -> None:
         super().__init__(backbone)
         config, template = backbone.transformer.config, backbone.template
-        self.name, self.metric, self.head = target.task, target.metric, Head(backbone, target)
+        self.name, self.metric = target.task, target.metric
+        self.head = Head(backbone, target, sum(column.width for column in features))
         asked = max_tokens or min(config.context, _USUAL_MAX_TOKENS)
         settings = TextSettings(
             prompt=prompt,
@@ -82,6 +96,7 @@ class TextModel(Labelling[Text, EncodedText]):
             max_tokens=window_size(config, asked, "--max-tokens"),
             long=long,
             columns=columns,
+            features=features,
         )
         if not backbone.is_encoder:
             template = with_prompt(template, backbone.tokenizer, prompt)
@@ -121,18 +136,31 @@ class TextModel(Labelling[Text, EncodedText]):
     def logits(self, packed: Packed) -> Tensor:
         if not self.transformer.config.layers:
             return self.head(self.backbone.bag_means(packed.ids))
-        return self.head(self.backbone.pooled(packed.trees())[0])
+        states, _ = self.backbone.pooled(packed.trees())
+        if packed.features is not None:
+            states = torch.cat([states, torch.from_numpy(packed.features).to(states)], dim=1)
+        return self.head(states)
+
+    def with_features(self, states: Tensor, texts: Sequence[Text]) -> Tensor:
+        """Return all that the head reads [N, W + F], given the state [N, W] of each text."""
+        if not (columns := self.codec.settings.features):
+            return states
+        features = vectors([text.values for text in texts], columns)
+        return torch.cat([states, torch.from_numpy(features).to(states)], dim=1)
 
     def outputs(self, examples: Sequence[EncodedText]) -> tuple[Sequence[Tensor], Losses]:
         states, losses = self.backbone.pooled([tree for it in examples for tree in it.trees])
-        if len(outputs := self.head(states)) == len(examples):  # each has one sequence
+        owners = [example.item for example in examples for _ in example.trees]
+        outputs = self.head(self.with_features(states, owners))
+        if len(outputs) == len(examples):  # each has one sequence
             return outputs.unbind(), losses
         each = outputs.split([len(example.trees) for example in examples])
         return [sequences.mean(dim=0) for sequences in each], losses
 
     def loss(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Tensor:
         stacked, texts = _stacked(outputs, examples)
-        return self.target.loss(stacked, self.target.wanted(texts).to(stacked.device))
+        wanted = self.target.wanted(texts).to(stacked.device)
+        return self.target.loss(stacked, wanted, row_weights(texts))
 
     def totals(self, examples: Sequence[EncodedText]) -> dict[str, float]:
         return {"loss": len(examples), "lm_loss": sum(len(it.trees) for it in examples)}

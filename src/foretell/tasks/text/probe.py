@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from foretell.data.splits import first_copies, folds
 from foretell.data.text.records import Text
-from foretell.runs.learned import fingerprint
+from foretell.runs.learned import fingerprint, row_fingerprint
 from foretell.tasks.ridge import Ridge, least_error, standardised
-from foretell.tasks.text.targets import Number, Target
+from foretell.tasks.text.targets import Number, Target, row_weights
 
 _ITERATIONS = 40
 _COSINE_SCALE = 20  # from cosines to logits, as sentence encoders are trained
@@ -47,8 +47,9 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
     """
     firsts = first_copies([fingerprint(it.text) for it in texts[:scored]])
     kept = [*firsts, *range(scored, len(texts))]
-    wanted = target.as_vectors([texts[at] for at in kept]).double()
-    error, penalty = least_error(states[kept], wanted, len(firsts))
+    distinct = [texts[at] for at in kept]
+    wanted = target.as_vectors(distinct).double()
+    error, penalty = least_error(states[kept], wanted, len(firsts), row_weights(distinct))
     # Squared error curves by 2, and cross-entropy by about the variance of a class's indicator.
     variance = float((wanted - wanted.mean(dim=0)).square().mean())
     return Ridge(error, penalty * (2 if isinstance(target, Number) else variance))
@@ -56,20 +57,28 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
 
 @torch.enable_grad()
 def fit_probe(
-    states: Tensor, texts: Sequence[Text], target: Target, penalty: float, *, scaled: bool = False
+    states: Tensor,
+    texts: Sequence[Text],
+    target: Target,
+    penalty: float,
+    *,
+    scaled: bool = False,
+    steps: int = _ITERATIONS,
 ) -> Probe:
     """Minimise the target's loss with this L2 penalty. States are standardised, unless `scaled`."""
-    features, mean, deviation = (states, 0 * states[0], 1) if scaled else standardised(states)
-    wanted = target.wanted(texts)
+    wanted, counts = target.wanted(texts), row_weights(texts)
+    features, mean, deviation = (
+        (states, torch.zeros(states.size(1)), 1) if scaled else standardised(states, counts)
+    )
     weight = torch.zeros(len(target.labels), features.size(1), requires_grad=True)
     bias = torch.zeros(len(target.labels), requires_grad=True)
     optimiser = torch.optim.LBFGS(
-        [weight, bias], max_iter=_ITERATIONS, history_size=8, line_search_fn="strong_wolfe"
+        [weight, bias], max_iter=steps, history_size=8, line_search_fn="strong_wolfe"
     )
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        total = target.loss(functional.linear(features, weight, bias), wanted)
+        total = target.loss(functional.linear(features, weight, bias), wanted, counts)
         total = (total + penalty / 2 * weight.square().sum()) / len(texts)
         total.backward()
         return total.detach()
@@ -81,9 +90,8 @@ def fit_probe(
 
 def nearest_mean(rows: Rows, target: Target) -> Probe:
     """Score each class by the cosine to the mean of its rows. It suits one or two rows a class."""
-    means = functional.normalize(
-        target.as_vectors(rows.texts).T @ functional.normalize(rows.states)
-    )
+    members = target.as_vectors(rows.texts).T * torch.tensor([text.weight for text in rows.texts])
+    means = functional.normalize(members @ functional.normalize(rows.states))
     return Probe(means * _COSINE_SCALE / rows.states.norm(dim=1).mean(), torch.zeros(len(means)))
 
 
@@ -99,7 +107,7 @@ def cross_validated(
 ) -> Tensor:
     """Return outputs [scored, C] for the first rows, each from a probe that did not see it."""
     own = rows.texts[:scored]
-    places = folds([fingerprint(it.text) for it in own], [it.target for it in own], seed)
+    places = folds(list(map(row_fingerprint, own)), [it.target for it in own], seed)
     fold_of = np.append(places, [-1] * (len(rows.texts) - scored))
     outputs = torch.zeros(len(rows.texts), len(target.labels))
     for fold in np.unique(places):

@@ -36,6 +36,7 @@ from foretell.tasks.text.probe import (
     nearest_mean,
 )
 from foretell.tasks.text.self_training import FEW_A_CLASS, Mismatch, SelfTraining, reason_to_drop
+from foretell.tasks.text.table_probe import TableProbe
 from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16
 from foretell.training.validation_time import FEWEST_ROWS, sampling_order
@@ -55,6 +56,7 @@ class Found(NamedTuple):
     looser_head: Weights  # the best probe fits its rows so well that they have little left to teach
     outputs: Tensor  # [N, C] for the rows that its figures count, each from a fit without it
     record: Probed
+    table: TableProbe | None  # if there are feature columns
 
 
 def probe_encoder(
@@ -67,11 +69,19 @@ def probe_encoder(
     )
     with precision():
         features = _read_at_best_depth(task, encoded, frozen, options)
-    train, names, valid = _rows(encoded, features, depth := task.backbone.depth)
-    rows, fit, fit_loosely = fitting(train, names, target, must_name=bool(data.classes))
+    train, names, valid = (
+        Rows(task.with_features(*part), part.texts)
+        for part in _rows(encoded, features, task.backbone.depth)
+    )
+    depth, table = task.backbone.depth, None
+    if data.features:
+        table = TableProbe(train, target, data.features)
+    rows, fit, fit_loosely = fitting(train, names, target, bool(data.classes), table)
     count = len(train.texts)
     read_all = bool(features.counts[: len(encoded.train) + len(encoded.names)].all())
     record = Probed(by_folds=False, class_names=rows is not train, rows=None if read_all else count)
+    if table:
+        record = replace(record, contributions=table.contributions())
     notify(
         f"Fitting a linear probe after layer {depth}"
         + ", with the class names as examples" * record.class_names
@@ -122,7 +132,8 @@ def probe_encoder(
             },
             sharpness=target.sharpness(probe(train.states[chosen])),
         )
-    return Found(depth, as_head(task, probe), as_head(task, fit_loosely(rows)), outputs, record)
+    heads = as_head(task, probe), as_head(task, fit_loosely(rows))
+    return Found(depth, *heads, outputs, record, table)
 
 
 def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
@@ -131,8 +142,12 @@ def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
     return [at for at in first_copies(keys) if keys[at] not in data.unscored]
 
 
-def fitting(train: Rows, names: Rows, target: Target, must_name: bool) -> tuple[Rows, Fit, Fit]:
+def fitting(
+    train: Rows, names: Rows, target: Target, must_name: bool, table: TableProbe | None = None
+) -> tuple[Rows, Fit, Fit]:
     """Return the rows to fit a probe to, how to fit the best one, and how to fit a looser one."""
+    if table:
+        return train, table.fit, table.fit_loosely
     count, named = len(train.texts), train.joined(names)
     if must_name and leans_on_names(train.texts, names.texts, target):
         fit = _fit_beside_names(train, names, target)
@@ -245,4 +260,8 @@ def _rows(encoded: Encoded, features: Features, depth: int) -> list[Rows]:
 
 
 def as_head(task: TextModel, probe: Probe) -> Weights:
-    return {name: it.cpu().clone() for name, it in task.head.state_dict().items()} | probe._asdict()
+    head = {name: weight.cpu().clone() for name, weight in task.head.state_dict().items()}
+    width = head["weight"].size(1)
+    if "feature_weight" in head:
+        head["feature_weight"] = probe.weight[:, width:]
+    return head | {"weight": probe.weight[:, :width], "bias": probe.bias}

@@ -17,7 +17,7 @@ from foretell.training.job import Job
 
 
 def _build(data: Texts, options: Training) -> Start[TextModel]:
-    texts = [text.text for text in data.train]
+    texts = [text.text for text in data.train if text.text]
     if data.classes and not texts:  # one name says little about its language, so join them
         names = ". ".join(part for it in data.classes for part in it.parts)
         texts = [text.text for text in data.pool] or [names]
@@ -33,6 +33,8 @@ def _build(data: Texts, options: Training) -> Start[TextModel]:
             refuse(options, ["unlabelled"], f"on an encoder needs one class for one text. {remedy}")
         return encoder_recipe.build(choice, data, options)
     refuse(options, ["classes"], "needs an encoder. Give one as --base")
+    remedy = "Give one as --base, such as sentence-transformers/all-MiniLM-L6-v2"
+    refuse(data.reading, ["feature_column"], f"needs an encoder. {remedy}")
     return decoder_recipe.build(choice, data, ulmfit.with_recipe(options))
 
 

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from itertools import compress
 
 import torch
-from torch import Tensor
 
 from foretell.data.splits import folds
 from foretell.metrics.scores import ALL_MISTAKES, COSTS
@@ -20,7 +19,7 @@ from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import head_inputs
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.probe import Rows, cross_validated
-from foretell.tasks.text.probing import as_head, fitting, scorable
+from foretell.tasks.text.probing import Found, as_head, fitting, scorable
 from foretell.training import loop
 from foretell.training.optimisers import State
 from foretell.training.plan import Plan
@@ -28,11 +27,8 @@ from foretell.training.plan import Plan
 _FEWEST_ROWS = 200  # half of fewer would say less about the model than the probe's figure does
 
 
-def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan, untuned: Tensor) -> Json:
-    """Return the figures, if there are enough rows for any, and leave the task as it was.
-
-    `untuned` holds the probe's cross-validated outputs [N, C] for the rows that a figure counts.
-    """
+def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan, probed: Found) -> Json:
+    """Return the figures, if there are enough rows for any, and leave the task as it was."""
     rows, target = [it.item for it in encoded.train], task.target
     if len(scored := scorable(data, rows)) < _FEWEST_ROWS:
         return {}
@@ -40,19 +36,21 @@ def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan, untuned
     is_held = [fold_of[at] % 2 == 1 for at in scored]
     held = [encoded.train[at] for at in compress(scored, is_held)]
     texts = [it.item for it in held]
-    of_probe = target.metrics(untuned[is_held].numpy(), texts, 0)
+    of_probe = target.metrics(probed.outputs[is_held].numpy(), texts, 0)
     learned = [it for it, fold in zip(encoded.train, fold_of, strict=True) if not fold % 2]
-    notify(f"Rehearsing on {len(learned):,} rows, to measure fine-tuning on the others.")
+    notify(f"Training a trial model on {len(learned):,} rows, to measure it on the others.")
 
     loop.set_up(task, plan)
     state, must_name = State(task, plan), bool(data.classes)
     before = {name: it.detach().clone() for name, it in state.changing.items()}
-    start, _, fit_loosely = fitting(*_read(task, learned, encoded.names), target, must_name)
+    untuned = _read(task, learned, encoded.names)
+    start, _, fit_loosely = fitting(*untuned, target, must_name, probed.table)
     task.head.load_state_dict(as_head(task, fit_loosely(start)))
     examples = learned + encoded.names * (len(start.texts) > len(learned))
     loop.fit(loop.Stage(task, lambda _: examples, [], plan, encoded.all), state)
 
-    tuned, fit, _ = fitting(*_read(task, held + learned, encoded.names), target, must_name)
+    read = _read(task, held + learned, encoded.names)
+    tuned, fit, _ = fitting(*read, target, must_name, probed.table)
     outputs = cross_validated(fit, tuned, target, len(held), plan.seed)
     target.calibrate(outputs, texts)
     figures = target.metrics(outputs.numpy(), texts, ALL_MISTAKES)
@@ -81,8 +79,8 @@ def _read(
     task: TextModel, rows: Sequence[EncodedText], names: Sequence[EncodedText]
 ) -> tuple[Rows, Rows]:
     examples = [*rows, *names]
-    states = torch.empty(len(examples), task.transformer.config.width)  # [N, W]
-    for batch, each in head_inputs(task.backbone, examples):
+    states = torch.empty(len(examples), task.head.matrix.size(1))
+    for batch, each in head_inputs(task, examples):
         states[batch] = each.cpu()
     both = Rows(states, [it.item for it in examples])
     return both.at([*range(len(rows))]), both.at([*range(len(rows), len(examples))])

@@ -114,13 +114,13 @@ def reason_to_drop(
     """Judge guessing by which held-out rows [N] each probe got right. None is no objection."""
     if mismatch and mismatch.imbalance > _MOST_IMBALANCE:
         return (
-            f"Their classes are too uneven to guess labels safely: {mismatch.share:.0%} of them "
+            f"Their classes are too uneven for safe pseudo-labels: {mismatch.share:.0%} of them "
             f"seem to be {mismatch.commonest[:80]!r}. Give a more even mix, or label some."
         )
     if mismatch and mismatch.regret > _MOST_REGRET:
-        return "The guessed labels strayed too far from the given examples. Label more rows."
+        return "The pseudo-labels strayed too far from the given examples. Label more rows."
     gained, lost = int((guessing & ~plain).sum()), int((plain & ~guessing).sum())
-    counts = f"of {len(plain):,} held-out rows, guessed labels mended {gained} and broke {lost}"
+    counts = f"of {len(plain):,} held-out rows, pseudo-labels made {gained} right and {lost} wrong"
     if gained < lost:
         return f"It did harm: {counts}."
     if rows_a_class >= _MANY_A_CLASS and gained - lost <= 2.5 * (gained + lost) ** 0.5:

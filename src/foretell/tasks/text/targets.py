@@ -46,8 +46,13 @@ class Target(LabelType, nn.Module):
         """Return the parsed labels as `loss` takes them."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
-        """Return the summed loss of outputs [N, C]."""
+    def losses(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+        """Return the loss [N] of each row's outputs [N, C]."""
+
+    def loss(self, outputs: Tensor, wanted: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Return the summed loss, in which each row counts by any `weights` [N]."""
+        losses = self.losses(outputs, wanted)
+        return (losses if weights is None else losses * weights.to(losses)).sum()
 
     def as_vectors(self, texts: Sequence[Text]) -> Tensor:
         """Return the parsed labels as outputs [N, C] for least squares."""
@@ -85,7 +90,8 @@ class OneClass(Target, ClassLabel):
         return functional.one_hot(self.wanted(texts), len(self.labels)).float()
 
     def weigh(self, texts: Sequence[Text], *, balanced: bool, given: Sequence[float] = ()) -> None:
-        counts = self.wanted(texts).bincount(minlength=len(self.labels)).clamp(min=1)
+        counts = self.wanted(texts).bincount(row_weights(texts), len(self.labels))
+        counts = counts.where(counts > 0, 1)
         weights = (counts.max() * (1 if balanced else _MIN_CLASS_WEIGHT) / counts).clamp(min=1)
         weights = torch.tensor(given) if given else weights
         self.weights, self.balanced = weights * counts.sum() / (weights @ counts.float()), balanced
@@ -97,12 +103,12 @@ class OneClass(Target, ClassLabel):
         best, second = outputs.topk(2).values.T
         return float((best - second).mean())
 
-    def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+    def losses(self, outputs: Tensor, wanted: Tensor) -> Tensor:
         weights = None if self.weights is None else self.weights.to(outputs)
-        return functional.cross_entropy(outputs, wanted, weights, reduction="sum")
+        return functional.cross_entropy(outputs, wanted, weights, reduction="none")
 
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
-        self.temperature.fill_(fit_temperature(outputs, self.wanted(texts)))
+        self.temperature.fill_(fit_temperature(outputs, self.wanted(texts), row_weights(texts)))
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         # Unlike macro F1, this mean also counts a class that is predicted but is in no row.
@@ -116,10 +122,10 @@ class SeveralLabels(Target, MultiLabel):
     def wanted(self, texts: Sequence[Text]) -> Tensor:
         return torch.from_numpy(self.sets_of(texts)).float()
 
-    def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+    def losses(self, outputs: Tensor, wanted: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(
-            outputs, wanted.to(outputs), reduction="sum"
-        )
+            outputs, wanted.to(outputs), reduction="none"
+        ).sum(dim=1)
 
     def starting_penalty(self, best: float) -> float:
         return max(3 * best, 100)
@@ -128,21 +134,29 @@ class SeveralLabels(Target, MultiLabel):
         return float(outputs.std(dim=1).mean())
 
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
-        wanted = self.wanted(texts)
+        wanted, weights = self.wanted(texts), torch.tensor([text.weight for text in texts])
         as_pairs = torch.stack([torch.zeros_like(outputs), outputs], dim=2).flatten(0, 1)
-        self.temperature.fill_(fit_temperature(as_pairs, wanted.flatten().long()))
-        self.threshold.fill_(fit_threshold(self.scores(outputs.numpy()), self.sets_of(texts)))
+        of_pairs = weights.repeat_interleave(len(self.labels))
+        self.temperature.fill_(fit_temperature(as_pairs, wanted.flatten().long(), of_pairs))
+        probabilities = self.scores(outputs.numpy())
+        self.threshold.fill_(fit_threshold(probabilities, self.sets_of(texts), weights.numpy()))
 
 
 class Number(Target, NumericLabel):
     def wanted(self, texts: Sequence[Text]) -> Tensor:
         return torch.tensor([[(text.target - self.mean) / self.deviation] for text in texts])
 
-    def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
-        return (outputs - wanted).square().sum()
+    def losses(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+        return (outputs - wanted).square().sum(dim=1)
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         return (-metrics["loss"],)
+
+
+def row_weights(texts: Sequence[Text]) -> Tensor | None:
+    """Return how much each row counts [N], or None if each counts once."""
+    weights = [text.weight for text in texts]
+    return torch.tensor(weights) if any(weight != 1 for weight in weights) else None
 
 
 def restore_target(stored: Json) -> Target:
