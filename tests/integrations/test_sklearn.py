@@ -292,6 +292,7 @@ LEFT_OUT = {
     "check_dtype_object": "the same",
     "check_f_contiguous_array_estimator": "the same",
     "check_positive_only_tag_during_fit": "the same",
+    "check_sample_weight_equivalence_on_dense_data": "a row is held out whole, whatever it weighs",
     "check_classifiers_multilabel_output_format_decision_function": "there is no such method",
 }
 
