@@ -63,7 +63,9 @@ def attend(
         if query.is_cuda and (visible is not None or query.dtype == torch.float32):
             key, value = _ungrouped(query, key, value)  # the kernel for these takes no groups
         if query.is_mps:  # some versions abort on groups, and some misread strided inputs
-            query, key, value = (it.contiguous() for it in (query, *_ungrouped(query, key, value)))
+            query, key, value = (
+                tensor.contiguous() for tensor in (query, *_ungrouped(query, key, value))
+            )
         if visible is not None and visible.is_floating_point():
             visible = visible.to(query.dtype)
         grouped = key.size(1) < query.size(1)
@@ -112,7 +114,7 @@ def _attend_explicitly(
     scores = (query * query.size(-1) ** -0.5) @ key.mT  # [B, H, L, S]
     if visible is not None:
         scores += as_bias(visible)  # unlike masked_fill, free going backward
-    shares = scores.softmax(dim=-1)
+    probabilities = scores.softmax(dim=-1)
     if weights is not None:
-        weights.append(shares)
-    return dropout(shares, dropout_rate) @ value
+        weights.append(probabilities)
+    return dropout(probabilities, dropout_rate) @ value

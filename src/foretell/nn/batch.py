@@ -61,9 +61,13 @@ class Batch:
     def with_spare_tokens(self, count: int) -> "Batch":
         """Return this batch with more tokens at its end, which no token sees."""
         every, rows = torch.arange(len(self.tokens), device=self.tokens.device), self.rows
-        gather, scatter = (every if it is None else it for it in (rows.gather, rows.scatter))
+        gather, scatter = (
+            every if indices is None else indices for indices in (rows.gather, rows.scatter)
+        )
         flat = self.tokens, self.positions, self.segments, self.previous, scatter
-        tokens, positions, segments, previous, scatter = (pad(it, (0, count)) for it in flat)
+        tokens, positions, segments, previous, scatter = (
+            pad(tensor, (0, count)) for tensor in flat
+        )
         rows = replace(rows, gather=gather, scatter=scatter)
         return Batch(tokens, positions, segments, previous, self.offsets, rows)
 

@@ -68,7 +68,9 @@ class Attention(nn.Module):
         self.head_counts = [config.heads, config.kv_heads, config.kv_heads]
         self.mix = PreviousMix(config) if config.mix_previous else None
         bias = config.bias or config.qkv_bias
-        self.input = Linear(config.width, [it * self.head_dim for it in self.head_counts], bias)
+        self.input = Linear(
+            config.width, [count * self.head_dim for count in self.head_counts], bias
+        )
         self.output = Linear(config.heads * self.head_dim, config.width, config.bias)
         self.qk_norm = config.qk_norm
         if config.qk_norm:

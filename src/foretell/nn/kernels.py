@@ -42,8 +42,8 @@ def _by_columns(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     outs, ins = weight.shape
     parts = _even_parts(ins, torch.get_num_threads())
     pieces = inputs.view(-1, parts, ins // parts).transpose(0, 1)  # [parts, rows, ins / parts]
-    shares = torch.bmm(pieces, weight.T.view(parts, -1, outs))  # [parts, rows, outs]
-    return shares.sum(dim=0) if bias is None else shares.sum(dim=0).add_(bias)
+    partials = torch.bmm(pieces, weight.T.view(parts, -1, outs))  # [parts, rows, outs]
+    return partials.sum(dim=0) if bias is None else partials.sum(dim=0).add_(bias)
 
 
 @cache

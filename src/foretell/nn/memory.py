@@ -16,7 +16,7 @@ from foretell.errors import InputError
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # as malloc.h numbers them
 _KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
 # Settings cannot be read back. These are what glibc itself comes to in a program of large arrays.
-_USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65_536}
+_DEFAULTS = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65_536}
 _MY_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _CGROUP_NAMES = {  # by controller, for v2 and v1: the limit, the usage, and the statistics' prefix
     "": ("memory.max", "memory.current", ""),
@@ -49,14 +49,16 @@ def _free_in_cgroups() -> Iterator[int]:
     for line in _MY_CGROUPS.read_text("utf-8").splitlines() if _MY_CGROUPS.exists() else ():
         _, controller, own = line.split(":", 2)
         group = Path(own.lstrip("/"))  # a container may see its own group as the root
-        for folder in (_CGROUPS / controller / it for it in (group, *group.parents)):
+        for folder in (_CGROUPS / controller / path for path in (group, *group.parents)):
             with suppress(KeyError, OSError, ValueError):  # no limit here, or "max"
                 *files, prefix = _CGROUP_NAMES[controller]
-                limit, usage = (int((folder / it).read_bytes()) for it in files)
+                limit, usage = (int((folder / name).read_bytes()) for name in files)
                 stat = dict(
                     map(str.split, (folder / "memory.stat").read_text("utf-8").splitlines())
                 )
-                cache = sum(int(stat.get(f"{prefix}{it}_file", 0)) for it in ("active", "inactive"))
+                cache = sum(
+                    int(stat.get(f"{prefix}{state}_file", 0)) for state in ("active", "inactive")
+                )
                 yield max(0, limit - usage + cache)
 
 
@@ -85,7 +87,7 @@ def freed_memory_kept(device: torch.device) -> Iterator[None]:
     try:
         yield
     finally:
-        for setting in _USUAL.items():
+        for setting in _DEFAULTS.items():
             libc.mallopt(*setting)
         libc.malloc_trim(0)
 

@@ -114,11 +114,11 @@ class Transformer(nn.Module):
             in_bf16
             and hidden.is_cpu
             and cache is None
-            and (spare := -len(hidden) % _TOKEN_MULTIPLE)
+            and (padding := -len(hidden) % _TOKEN_MULTIPLE)
         ):
-            padded = functional.pad(hidden, (0, 0, 0, spare)), batch.with_spare_tokens(spare)
+            padded = functional.pad(hidden, (0, 0, 0, padding)), batch.with_spare_tokens(padding)
             return self.run(layers, *padded, None, rows, weights)[
-                : -spare if rows is None else None
+                : -padding if rows is None else None
             ]
         passes: dict[bool, Pass] = {}  # one for global blocks, and one for local ones
         recompute = (
@@ -192,7 +192,9 @@ class Transformer(nn.Module):
 
     def linears(self, layers: slice = slice(None)) -> list[Linear]:
         blocks = list(self.blocks)[layers]
-        return [it for block in blocks for it in block.modules() if isinstance(it, Linear)]
+        return [
+            module for block in blocks for module in block.modules() if isinstance(module, Linear)
+        ]
 
     @property
     def device(self) -> torch.device:

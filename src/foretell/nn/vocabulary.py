@@ -42,8 +42,8 @@ def path_loss(hidden: Tensor, matrix: Tensor, batch: Batch, trees: Sequence[Tree
     parts = []
     for tree in trees:
         lengths = [len(branch) for branch in tree.branches] or [0]
-        shares = [1 / max(1, len(tree.trunk) + length - 1) for length in lengths]
-        parts.append(np.repeat([sum(shares), *shares], [len(tree.trunk), *lengths]))
+        path_weights = [1 / max(1, len(tree.trunk) + length - 1) for length in lengths]
+        parts.append(np.repeat([sum(path_weights), *path_weights], [len(tree.trunk), *lengths]))
     weights = torch.from_numpy(np.concatenate(parts)).float().to(hidden.device)  # [T]
     predicted = batch.positions > 0
     readers = hidden.index_select(0, batch.previous[predicted])
@@ -109,8 +109,8 @@ class _TokenLoss(torch.autograd.Function):
             # Softmax minus one-hot. The floor keeps out denormal numbers, which CPUs are slow at.
             errors = log_probs.clamp_(min=-60).exp_()
             errors.scatter_add_(1, picks, -torch.ones_like(weight))
-            shares = (errors[:, tokens] @ rows for tokens, rows in _slices(matrix))
-            hidden_gradient[chunk] = sum(shares) * weight
+            partials = (errors[:, tokens] @ rows for tokens, rows in _slices(matrix))
+            hidden_gradient[chunk] = sum(partials) * weight
             if matrix_gradient is not None and torch.is_autocast_enabled(hidden.device.type):
                 matrix_gradient += errors.T @ (hidden[chunk] * weight)
             elif matrix_gradient is not None:
@@ -122,4 +122,4 @@ class _TokenLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients = ctx.gradients
         del ctx.gradients  # they are scaled in place, so a second pass must fail, not be wrong
-        return *(None if each is None else each.mul_(scale) for each in gradients), None, None
+        return *(None if grad is None else grad.mul_(scale) for grad in gradients), None, None

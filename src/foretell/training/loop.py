@@ -143,10 +143,10 @@ def accumulate_gradients(
         with nullcontext() if averaging else model.no_sync():  # type: ignore[operator]
             with torch.autocast(task.transformer.device.type, torch.bfloat16, plan.bf16):
                 sums = model([own[index] for index in indices])
-            shares = {name: loss * (weight / totals[name]) for name, loss in sums.items()}
-            (weighted_sum(shares, plan) * ranks.count()).backward()
-        for name, share in shares.items():
-            means[name] += share.item()
+            parts = {name: loss * (weight / totals[name]) for name, loss in sums.items()}
+            (weighted_sum(parts, plan) * ranks.count()).backward()
+        for name, part in parts.items():
+            means[name] += part.item()
     return ranks.summed(dict(means))
 
 
@@ -158,7 +158,9 @@ def validation_metrics(stage: Stage, history: History) -> Metrics:
     """Calibrate and measure the present weights, and log the figures."""
     outputs = ranks.shared_out(stage.task.infer, stage.valid)
     metrics = stage.task.validate(stage.valid, outputs)
-    history.record(valid={name: it for name, it in metrics.items() if isinstance(it, int | float)})
+    history.record(
+        valid={name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    )
     return metrics | ({"sampled_from": stage.sampled_from} if stage.sampled_from else {})
 
 
@@ -239,5 +241,5 @@ def _require_finite(value: float, step: int, plan: Plan) -> None:
 
 
 def _describe(metrics: Metrics) -> str:
-    shown = {name.replace("_", " "): it for name, it in metrics.items() if it is not None}
+    shown = {name.replace("_", " "): value for name, value in metrics.items() if value is not None}
     return ", ".join(f"{name} {value:.3f}" for name, value in shown.items())
