@@ -63,9 +63,8 @@ def attend(
         if query.is_cuda and (visible is not None or query.dtype == torch.float32):
             key, value = _ungrouped(query, key, value)  # the kernel for these takes no groups
         if query.is_mps:  # some versions abort on groups, and some misread strided inputs
-            query, key, value = (
-                tensor.contiguous() for tensor in (query, *_ungrouped(query, key, value))
-            )
+            key, value = _ungrouped(query, key, value)
+            query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
         if visible is not None and visible.is_floating_point():
             visible = visible.to(query.dtype)
         grouped = key.size(1) < query.size(1)
@@ -84,7 +83,7 @@ def _to_rows(flat: Tensor, rows: Rows) -> Tensor:
 
 
 def _ungrouped(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-    """Give each head of the query its own copy of the keys and values."""
+    """Undo grouped-query attention: give each query head its own copy of the keys and values."""
     if (group := query.size(1) // key.size(1)) == 1:
         return key, value
     return key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
@@ -99,7 +98,7 @@ def _attend_in_bands(
         stop += queries.size(2)
         keys, values, seen = key[:, :, :stop], value[:, :, :stop], seen[..., :stop]
         bands.append(_attend_explicitly(queries, keys, values, seen, dropout_rate, None))
-    return torch.cat(bands, dim=2) if bands[1:] else bands[0]
+    return torch.cat(bands, dim=2) if len(bands) > 1 else bands[0]
 
 
 def _attend_explicitly(
@@ -113,7 +112,7 @@ def _attend_explicitly(
     key, value = _ungrouped(query, key, value)
     scores = (query * query.size(-1) ** -0.5) @ key.mT  # [B, H, L, S]
     if visible is not None:
-        scores += as_bias(visible)  # unlike masked_fill, free going backward
+        scores += as_bias(visible)  # unlike masked_fill, it costs nothing in the backward pass
     probabilities = scores.softmax(dim=-1)
     if weights is not None:
         weights.append(probabilities)

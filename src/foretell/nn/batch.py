@@ -59,15 +59,12 @@ class Batch:
     rows: Rows
 
     def with_spare_tokens(self, count: int) -> "Batch":
-        """Return this batch with more tokens at its end, which no token sees."""
+        """Return this batch with padding tokens at its end, which no token attends to."""
         every, rows = torch.arange(len(self.tokens), device=self.tokens.device), self.rows
-        gather, scatter = (
-            every if indices is None else indices for indices in (rows.gather, rows.scatter)
-        )
+        gather = every if rows.gather is None else rows.gather
+        scatter = every if rows.scatter is None else rows.scatter
         flat = self.tokens, self.positions, self.segments, self.previous, scatter
-        tokens, positions, segments, previous, scatter = (
-            pad(tensor, (0, count)) for tensor in flat
-        )
+        tokens, positions, segments, previous, scatter = (pad(ids, (0, count)) for ids in flat)
         rows = replace(rows, gather=gather, scatter=scatter)
         return Batch(tokens, positions, segments, previous, self.offsets, rows)
 
@@ -100,7 +97,7 @@ def pack(
     ragged = sizes.min() < length
     slots = np.arange(length)
     filled = slots < sizes[:, None]  # [B, L]
-    # Spare slots repeat the row's last token, so that no softmax is over nothing.
+    # Padding slots repeat the row's last token, so that no softmax is over nothing.
     gather = offsets[:, None] + np.minimum(slots, sizes[:, None] - 1)  # [B, L]
     visible = None
     if any(tree.branches for tree in trees):

@@ -47,7 +47,7 @@ def make_norm(config: Config) -> nn.Module:
 
 
 class PreviousMix(nn.Module):
-    """Adds a learned share of the previous token's input, channel by channel."""
+    """Token shift: adds a learned multiple of the previous token's input, channel by channel."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -68,9 +68,8 @@ class Attention(nn.Module):
         self.head_counts = [config.heads, config.kv_heads, config.kv_heads]
         self.mix = PreviousMix(config) if config.mix_previous else None
         bias = config.bias or config.qkv_bias
-        self.input = Linear(
-            config.width, [count * self.head_dim for count in self.head_counts], bias
-        )
+        sizes = [count * self.head_dim for count in self.head_counts]
+        self.input = Linear(config.width, sizes, bias)
         self.output = Linear(config.heads * self.head_dim, config.width, config.bias)
         self.qk_norm = config.qk_norm
         if config.qk_norm:
@@ -106,9 +105,10 @@ class Attention(nn.Module):
         return for_queries * self.head_dim**-0.5, for_keys * (3 * self.head_dim) ** -0.5
 
     def _projected(self, relative: RelativePositions) -> Tensor:
-        """Return the distances' vectors [R, 3 W] in this block. They depend on no text.
+        """Return the distances' vectors [R, 3 W] in this block.
 
-        So they are kept until the weights change, which the projection of their sum gives away.
+        They depend on no text, so they are cached. The projection of their sum is a cheap check
+        that the weights have not changed.
         """
         table = relative.table
         if table.is_cpu and not torch.compiler.is_compiling():

@@ -43,9 +43,8 @@ class LayerCache:
         keys, values = self._keys_values[:, rows, :, : self.length]
         self._keys_values, self.length, self.capacity = None, 0, capacity
         self.extend(keys, values)
-        self._last_inputs = {
-            sublayer: inputs[rows] for sublayer, inputs in self._last_inputs.items()
-        }
+        for sublayer, inputs in self._last_inputs.items():
+            self._last_inputs[sublayer] = inputs[rows]
 
     def rewind(self, length: int) -> bool:
         """Forget all after so many tokens, unless that needs an input which was not kept."""

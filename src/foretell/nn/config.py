@@ -24,7 +24,7 @@ class Config:
     rope_base: float = 10_000.0
     bias: bool = False
     tied: bool = True  # the output projection is the embedding matrix
-    mix_previous: bool = False  # each sublayer also reads a learned share of the previous token
+    mix_previous: bool = False  # token shift: each sublayer also reads the previous token
     causal: bool = True
     embedding_norm: bool = False
     segments: int = 0  # learned embeddings that tell the two texts of a pair apart
@@ -37,7 +37,7 @@ class Config:
     local_rope_base: float = 10_000.0
     own_head_dim: int = 0  # where it is not width / heads
     qkv_bias: bool = False  # even without `bias`
-    qk_norm: bool = False  # each head's query and key are normalised
+    qk_norm: bool = False  # QK norm: each head's query and key are normalised
     # Llama 3 slows the rotations that took under `low` turns in its original context by a factor,
     # leaves those that took over `high`, and blends the rest.
     rope_factor: float = 1.0
@@ -59,14 +59,15 @@ class Config:
     def block_weights(self) -> int:
         """The weights in all blocks' matrices."""
         attention = 2 * (self.heads + self.kv_heads) * self.head_dim
-        mlp = (2 + self.gated) * self.mlp_width
+        mlp = (3 if self.gated else 2) * self.mlp_width
         return self.layers * self.width * (attention + mlp)
 
     @property
     def weights(self) -> int:
         """The weights in all matrices and tables."""
         positions = self.context if self.positions == "learned" else 2 * self.relative_buckets
-        rows = self.vocab_size * (2 - self.tied) + (self.longest_ngram - 1) * self.ngram_rows
+        tables = 1 if self.tied else 2
+        rows = tables * self.vocab_size + (self.longest_ngram - 1) * self.ngram_rows
         return self.block_weights + self.width * (rows + positions)
 
 

@@ -38,7 +38,7 @@ def _by_rows(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _by_columns(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """BLAS shares this badly among threads, so each takes some inputs and one run of memory."""
+    """BLAS splits this badly among threads, so give each a contiguous slice of the weights."""
     outs, ins = weight.shape
     parts = _even_parts(ins, torch.get_num_threads())
     pieces = inputs.view(-1, parts, ins // parts).transpose(0, 1)  # [parts, rows, ins / parts]

@@ -31,7 +31,8 @@ class Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         if self.quick_product is not None:
             return self.quick_product(inputs)
-        if torch.is_autocast_enabled(device := inputs.device.type):
+        device = inputs.device.type
+        if torch.is_autocast_enabled(device):
             inputs = inputs.to(torch.get_autocast_dtype(device))
         weight = self.weight
         if weight.dtype == inputs.dtype or (weight.requires_grad and weight.dtype == torch.float32):
@@ -65,7 +66,7 @@ class Adapter(nn.Module):
     def stacked_up(self) -> Tensor:
         """Return [O, parts * R], in which each part reads only its own R channels."""
         up = self.up * (LORA_ALPHA / self.up.size(1))
-        return torch.block_diag(*up.split(self.parts)) if self.parts[1:] else up
+        return torch.block_diag(*up.split(self.parts)) if len(self.parts) > 1 else up
 
     def forward(self, inputs: Tensor, outputs: Tensor) -> Tensor:
         """Add the update for inputs [T, I] to their outputs [T, O], in place."""

@@ -53,12 +53,10 @@ def _free_in_cgroups() -> Iterator[int]:
             with suppress(KeyError, OSError, ValueError):  # no limit here, or "max"
                 *files, prefix = _CGROUP_NAMES[controller]
                 limit, usage = (int((folder / name).read_bytes()) for name in files)
-                stat = dict(
-                    map(str.split, (folder / "memory.stat").read_text("utf-8").splitlines())
-                )
-                cache = sum(
-                    int(stat.get(f"{prefix}{state}_file", 0)) for state in ("active", "inactive")
-                )
+                lines = (folder / "memory.stat").read_text("utf-8").splitlines()
+                stat = dict(map(str.split, lines))
+                cache = int(stat.get(f"{prefix}active_file", 0))
+                cache += int(stat.get(f"{prefix}inactive_file", 0))
                 yield max(0, limit - usage + cache)
 
 

@@ -81,4 +81,4 @@ def distance_scores(tokens: Tensor, vectors: Tensor) -> Tensor:
         products = torch.einsum("bhld,rhd->bhlr", band, near).flatten(2)[..., size:]
         # Read back in rows that are one shorter, each row starts one distance earlier.
         bands.append(products.unflatten(2, (size, length + size))[..., :length])
-    return torch.cat(bands, dim=2) if bands[1:] else bands[0]
+    return torch.cat(bands, dim=2) if len(bands) > 1 else bands[0]

@@ -26,9 +26,8 @@ def is_quick_at_bf16(device: torch.device) -> bool:
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     # Only AMD has SSE4a. Intel's chips without AMX run AVX512-BF16 little faster than fp32.
-    has: Mapping[str, object] = getattr(
-        torch.cpu, "get_capabilities", dict
-    )()  # not in every version
+    # Not every version of PyTorch has get_capabilities.
+    has: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has.get("sse4a")))
 
 

@@ -51,7 +51,8 @@ class Transformer(nn.Module):
         self.recompute_above = math.inf  # tokens in a batch, past which activations are not kept
         width = config.width
         self.embedding = nn.Parameter(torch.empty(config.vocab_size, width))
-        self.position_embedding = _table(config.context * (config.positions == "learned"), width)
+        learned_positions = config.context if config.positions == "learned" else 0
+        self.position_embedding = _table(learned_positions, width)
         self.segment_embedding = _table(config.segments, width)
         self.ngram_embedding = NgramEmbedding(config) if config.longest_ngram > 1 else None
         self.distance_bias = _table(config.distance_buckets, config.heads)
@@ -97,7 +98,7 @@ class Transformer(nn.Module):
             hidden = hidden + functional.embedding(batch.segments, self.segment_embedding)
         if self.position_embedding is not None:
             hidden = hidden + functional.embedding(batch.positions, self.position_embedding)
-        return dropout(self.embedding_norm(hidden), self.dropout * self.training)
+        return dropout(self.embedding_norm(hidden), self.dropout if self.training else 0.0)
 
     def run(
         self,
@@ -110,21 +111,16 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """Take the residual stream [T, W] through these blocks. The rest is as in `forward`."""
         in_bf16 = self.precision == "bf16" or torch.is_autocast_enabled("cpu")
-        if (
-            in_bf16
-            and hidden.is_cpu
-            and cache is None
-            and (padding := -len(hidden) % _TOKEN_MULTIPLE)
-        ):
-            padded = functional.pad(hidden, (0, 0, 0, padding)), batch.with_spare_tokens(padding)
-            return self.run(layers, *padded, None, rows, weights)[
-                : -padding if rows is None else None
-            ]
-        passes: dict[bool, Pass] = {}  # one for global blocks, and one for local ones
-        recompute = (
-            torch.is_grad_enabled()
-            and len(hidden) > self.recompute_above + in_bf16 * _TOKEN_MULTIPLE
+        padding = (
+            -len(hidden) % _TOKEN_MULTIPLE if in_bf16 and hidden.is_cpu and cache is None else 0
         )
+        if padding:
+            hidden = functional.pad(hidden, (0, 0, 0, padding))
+            hidden = self.run(layers, hidden, batch.with_spare_tokens(padding), None, rows, weights)
+            return hidden[:-padding] if rows is None else hidden
+        passes: dict[bool, Pass] = {}  # one for global blocks, and one for local ones
+        limit = self.recompute_above + (_TOKEN_MULTIPLE if in_bf16 else 0)
+        recompute = torch.is_grad_enabled() and len(hidden) > limit
         for layer in layers:
             block: Any = self.blocks[layer]
             if block.is_local not in passes:
@@ -145,7 +141,7 @@ class Transformer(nn.Module):
         if self.distance_bias is not None:
             rows = rows.with_bias(self.bias_at(distances(rows.length, self.device))[None])
         if local and rows.length > config.local_reach + 1:
-            # Finite even in fp16, since a spare slot may have no token within reach.
+            # Finite even in fp16, since a padding slot may have no token within reach.
             far = distances(rows.length, self.device).abs() > config.local_reach
             rows = rows.with_bias(far[None, None] * -1e4)
         rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
@@ -191,10 +187,8 @@ class Transformer(nn.Module):
             linear.merge_adapter()
 
     def linears(self, layers: slice = slice(None)) -> list[Linear]:
-        blocks = list(self.blocks)[layers]
-        return [
-            module for block in blocks for module in block.modules() if isinstance(module, Linear)
-        ]
+        modules = (module for block in list(self.blocks)[layers] for module in block.modules())
+        return [module for module in modules if isinstance(module, Linear)]
 
     @property
     def device(self) -> torch.device:

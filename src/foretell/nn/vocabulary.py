@@ -58,7 +58,8 @@ def centred(matrix: Tensor) -> Tensor:
 
 def _as_computed(matrix: Tensor) -> Tensor:
     """Under autocast, cast it once for all chunks."""
-    if not torch.is_autocast_enabled(device := matrix.device.type):
+    device = matrix.device.type
+    if not torch.is_autocast_enabled(device):
         return matrix
     dtype = torch.get_autocast_dtype(device)
     return matrix if matrix.dtype == dtype else centred(matrix).to(dtype)
@@ -93,7 +94,7 @@ def log_prob_chunks(hidden: Tensor, matrix: Tensor) -> Iterator[tuple[slice, Ten
 
 
 class _TokenLoss(torch.autograd.Function):
-    """Takes the gradients going forward, while each chunk of logits is at hand."""
+    """Fused linear and cross-entropy: it takes each chunk's gradients in the forward pass."""
 
     @staticmethod
     def forward(

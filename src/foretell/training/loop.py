@@ -155,12 +155,11 @@ def weighted_sum(losses: Losses, plan: Plan) -> Tensor:
 
 
 def validation_metrics(stage: Stage, history: History) -> Metrics:
-    """Calibrate and measure the present weights, and log the figures."""
+    """Calibrate and measure the present weights, and log the metrics."""
     outputs = ranks.shared_out(stage.task.infer, stage.valid)
     metrics = stage.task.validate(stage.valid, outputs)
-    history.record(
-        valid={name: value for name, value in metrics.items() if isinstance(value, int | float)}
-    )
+    scalars = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    history.record(valid=scalars)
     return metrics | ({"sampled_from": stage.sampled_from} if stage.sampled_from else {})
 
 
@@ -233,7 +232,8 @@ def _validate(stage: Stage, state: State, *, last: bool) -> None:
 
 def _require_finite(value: float, step: int, plan: Plan) -> None:
     if not math.isfinite(value):
-        decay = " or --weight-decay" * (plan.lr * plan.weight_decay > 1)  # it then overshoots zero
+        overshoots = plan.lr * plan.weight_decay > 1  # decay then takes weights past zero
+        decay = " or --weight-decay" if overshoots else ""
         raise InputError(
             f"Training diverged at step {step:,}: the loss is not finite. Any earlier checkpoint "
             f"stays. Start again with a lower --lr{decay}, or with --precision fp32."
