@@ -52,7 +52,7 @@ def tag_metrics(
     """An entity below the gate's threshold counts as not found. A tag below it still counts."""
     predicted = decode_all(decoder, golds, outputs)
     wanted = [tag for gold in golds for tag in gold.targets]
-    guessed = [tag for decoded in predicted for tag in decoded.tags]
+    given = [tag for decoded in predicted for tag in decoded.tags]
     metrics: Metrics = {"examples": len(golds), "loss": _loss(decoder, golds, outputs)}
     true, found = spans_to_compare(decoder, golds, predicted)
     detections = _detections(decoder, true, found, predicted, outputs)
@@ -69,7 +69,7 @@ def tag_metrics(
         thresholds = abstention_metrics(detections.scores, detections.right)
     return {
         **metrics,
-        **class_metrics(decoder.labels, wanted, guessed, [len(gold.targets) for gold in golds]),
+        **class_metrics(decoder.labels, wanted, given, [len(gold.targets) for gold in golds]),
         **intervals(shares),
         **thresholds,
         **(detections.metrics(gate) if gate else {}),

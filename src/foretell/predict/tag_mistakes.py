@@ -27,9 +27,9 @@ def worst_mistakes(
 ) -> list[dict[str, Any]]:
     """Return passages that hold every wrong entity, first from the texts that have the most."""
     wrong = [set(true) ^ set(found) for true, found in zip(wanted, predicted, strict=True)]
-    worst = sorted(range(len(items)), key=lambda at: -len(wrong[at]))
-    starts = islice(((at, it) for at in worst for it in _passage_starts(wrong[at])), count)
-    return [_mistake(items[at], first, wanted[at], predicted[at]) for at, first in starts]
+    worst = sorted(range(len(items)), key=lambda row: -len(wrong[row]))
+    starts = islice(((row, first) for row in worst for first in _passage_starts(wrong[row])), count)
+    return [_mistake(items[row], first, wanted[row], predicted[row]) for row, first in starts]
 
 
 def pieces(text: str, spans: Spans) -> list[str | Mark]:
@@ -72,11 +72,12 @@ def _mistake(
     item: Tagged, first: Entity, wanted: Iterable[Entity], predicted: Iterable[Entity]
 ) -> dict[str, Any]:
     low, high = first[0] - _BEFORE, min(first[1], first[0] + _AFTER) + _AFTER
-    inside = slice(*(bisect_left(item.offsets, (at,)) for at in (low, high)))
+    inside = slice(*(bisect_left(item.offsets, (edge,)) for edge in (low, high)))
     whole = item.offsets[inside] or [first[:2]]
     low, high = whole[0][0], min(whole[-1][1], high + _AFTER)
-    lead = "… " * (low > item.offsets[0][0])
-    text = lead + item.raw[low:high] + " …" * (high < item.offsets[-1][1])
+    lead = "… " if low > item.offsets[0][0] else ""
+    tail = " …" if high < item.offsets[-1][1] else ""
+    text = lead + item.raw[low:high] + tail
 
     def within(entities: Iterable[Entity]) -> Spans:
         shift = len(lead) - low

@@ -33,21 +33,21 @@ def conll_rows(
     header_line, places = find_columns(str(file.path), sample, fields, no_header)
     header = next((cells for line, cells in sample if line == header_line), None)
     columns = dict(zip(["tokens", "labels"], places, strict=False))
-    chosen = " and ".join(f"{name} in column {at + 1}" for name, at in columns.items())
+    chosen = " and ".join(f"{name} in column {place + 1}" for name, place in columns.items())
     notify(f"Reading {file.path} as CoNLL, with {chosen}.")
     # Files joined end to end repeat their header.
     below = (row for row in chain(top, rows) if row[0] > header_line)
     for is_break, group in groupby(below, key=lambda row: row[1] in ([], header)):
         if not is_break:
             lines, cells = zip(*group, strict=True)
-            sentence = {name: [row[at] for row in cells] for name, at in columns.items()}
+            sentence = {name: [row[place] for row in cells] for name, place in columns.items()}
             yield f"{file.path} line {lines[0]}", sentence
 
 
 def blocks_of_columns(file: TextFile) -> list[list[str]]:
     """Return the first rows if they have one width and stand in blocks, and otherwise none."""
     lines = islice(file.all_lines(), _SAMPLE_LINES)
-    rows = [_cells(it) for it in lines if not it.startswith(("#", "-DOCSTART-", " \t"))]
+    rows = [_cells(line) for line in lines if not line.startswith(("#", "-DOCSTART-", " \t"))]
     last = next(filter(None, reversed(rows)), [""])
     if last[1:] and parse_tag(last[-1]):  # so lines of another width at the top are a title
         rows = list(dropwhile(lambda row: len(row) != len(last), rows))

@@ -38,11 +38,16 @@ def find_columns(
     if label is None and numbered and len(columns) == UNIVERSAL_WIDTH:
         label = 3
     if label is None:
-        others = [at for at in range(int(numbered), len(columns)) if at != token]
-        candidates = [at for at in others if at in tagged] or others
+        others = [place for place in range(int(numbered), len(columns)) if place != token]
+        candidates = [place for place in others if place in tagged] or others
         if len(candidates) > 1:
-            seen = {at + 1: ", ".join(list(dict.fromkeys(columns[at]))[:3]) for at in candidates}
-            either = " or ".join(f"column {at} ({values[:60]})" for at, values in seen.items())
+            seen = {
+                place + 1: ", ".join(list(dict.fromkeys(columns[place]))[:3])
+                for place in candidates
+            }
+            either = " or ".join(
+                f"column {place} ({values[:60]})" for place, values in seen.items()
+            )
             raise InputError(f"The tags of {name} could be in {either}. Set --label-column.")
         label = next(iter(candidates), None)
     if label is None or label == token:
@@ -57,9 +62,9 @@ def _rows_above_data(sample: list[Row], fields: Sequence[Field]) -> int:
         return 0
     tagged = _entity_columns(list(zip(*rest, strict=True)))
     # Where types have no prefix, a row above the first O may be an entity's.
-    if any(parse_tag(cells[at]) not in (None, OUTSIDE) for cells in rest for at in tagged):
-        is_data = (any(parse_tag(cells[at]) for at in tagged) for _, cells in sample)
-        if above := next(at for at, found in enumerate(is_data) if found):
+    if any(parse_tag(cells[place]) not in (None, OUTSIDE) for cells in rest for place in tagged):
+        is_data = (any(parse_tag(cells[place]) for place in tagged) for _, cells in sample)
+        if above := next(row_number for row_number, found in enumerate(is_data) if found):
             return above
     if any(cells[-1] == names[-1] and cells != names for cells in rest):
         return 0
@@ -82,10 +87,10 @@ def _asked_for(name: str, field: Field, names: list[str], width: int) -> int | N
 def _entity_columns(columns: Sequence[Sequence[str]]) -> list[int]:
     """Return the columns of entity tags, but chunks or nothing but O only for want of others."""
     ranks = {}
-    for at, column in enumerate(columns):
+    for place, column in enumerate(columns):
         tags = list(filter(None, map(parse_tag, column)))
         types = {tag.type for tag in tags}
         if len(tags) >= _MOSTLY * len(column) and (any(types) or "O" in column):
             marks_any = any(tag.role != "O" for tag in tags)
-            ranks[at] = (types.isdisjoint(_PHRASES), marks_any)
-    return [at for at, rank in ranks.items() if rank == max(ranks.values())]
+            ranks[place] = (types.isdisjoint(_PHRASES), marks_any)
+    return [place for place, rank in ranks.items() if rank == max(ranks.values())]

@@ -12,7 +12,7 @@ from foretell.data.tag.schemes import OUTSIDE, Tag, continues, parse_tag
 from foretell.metrics.scores import precision_recall_f1
 
 Entity = tuple[int, int, str]  # its start, its end and its type
-Rows = Iterable[Iterable[Entity]]  # the entities of each text
+ByText = Iterable[Iterable[Entity]]  # the entities of each text
 
 _IMPOSSIBLE = -1e9  # finite, so that some path always wins
 _STAND_INS = {"B": "BISE", "I": "IBES", "E": "EISB", "S": "SBIE"}  # for a role that labels lack
@@ -39,10 +39,8 @@ class Scheme:
         written = [self._outside if drop_unknown or _is_outside(tag) else tag for tag in tags]
         before = None
         for start, end, kind in entities(tags):
-            key, roles = (
-                class_key(kind),
-                "S" if end - start == 1 else f"B{'I' * (end - start - 2)}E",
-            )
+            key = class_key(kind)
+            roles = "S" if end - start == 1 else f"B{'I' * (end - start - 2)}E"
             if self._iob1:
                 roles = ("B" if before == (start, key) else "I").ljust(end - start, "I")
             if key in self._types:
@@ -51,7 +49,9 @@ class Scheme:
         return written
 
     def _label(self, role: str, key: str) -> str:
-        return next(filter(None, (self._labels.get((it, key)) for it in _STAND_INS[role])))
+        return next(
+            filter(None, (self._labels.get((stand_in, key)) for stand_in in _STAND_INS[role]))
+        )
 
 
 def is_bio(labels: Sequence[str]) -> bool:
@@ -83,23 +83,23 @@ def spans_of(tags: Sequence[str], offsets: Sequence[tuple[int, int]]) -> list[En
     return [(offsets[start][0], offsets[end - 1][1], kind) for start, end, kind in entities(tags)]
 
 
-def span_metrics(wanted: Rows, predicted: Rows) -> dict[str, float]:
+def span_metrics(wanted: ByText, predicted: ByText) -> dict[str, float]:
     """An entity is right only if its start, its end and its type all are."""
     true, found = _numbered(wanted), _numbered(predicted)
     scores = precision_recall_f1(len(true & found), len(found), len(true))
     return {f"entity_{name}": score for name, score in scores.items()}
 
 
-def span_types(wanted: Rows, predicted: Rows) -> dict[str, dict[str, float]]:
+def span_types(wanted: ByText, predicted: ByText) -> dict[str, dict[str, float]]:
     """Return precision, recall, F1 and support for each type that is wanted or predicted."""
     true, found = _numbered(wanted), _numbered(predicted)
-    right, guesses, support = (
-        Counter(it[-1] for it in each) for each in (true & found, found, true)
+    right, given, support = (
+        Counter(entity[-1] for entity in each) for each in (true & found, found, true)
     )
     return {
-        kind: precision_recall_f1(right[kind], guesses[kind], support[kind])
+        kind: precision_recall_f1(right[kind], given[kind], support[kind])
         | {"support": support[kind]}
-        for kind in sorted(support | guesses)
+        for kind in sorted(support | given)
     }
 
 
@@ -113,10 +113,10 @@ def best_tags(labels: Sequence[str], log_probs: ArrayLike, *, iob1: bool = False
     steps = transitions(tuple(labels), bool(iob1))
     best, between = steps[-1, :-1] + scores[0], steps[:-1, :-1]
     came_from = np.zeros(scores.shape, dtype=np.int32)
-    for at in range(1, len(scores)):
+    for unit in range(1, len(scores)):
         ways = best[:, None] + between
-        came_from[at] = ways.argmax(axis=0)
-        best = ways.max(axis=0) + scores[at]
+        came_from[unit] = ways.argmax(axis=0)
+        best = ways.max(axis=0) + scores[unit]
     path = [int((best + steps[:-1, -1]).argmax())]
     for pointers in came_from[:0:-1]:
         path.append(int(pointers[path[-1]]))
@@ -150,5 +150,5 @@ def _is_outside(label: str) -> bool:
     return parse_tag(label) == OUTSIDE
 
 
-def _numbered(rows: Rows) -> set[tuple[int, int, int, str]]:
-    return {(at, *entity) for at, row in enumerate(rows) for entity in row}
+def _numbered(rows: ByText) -> set[tuple[int, int, int, str]]:
+    return {(number, *entity) for number, row in enumerate(rows) for entity in row}

@@ -62,12 +62,12 @@ def unit_of(rows: Sequence[Marked], source: Source, encoding: str | None) -> Uni
     """
     name = name_of(source)
     had_crlf = any("\n" in row.text for row in rows) and _has_crlf_in_cells(source, encoding)
-    telling = [it for it in rows if it.spans and (not it.text.isascii() or "\n" in it.text)]
+    telling = [row for row in rows if row.spans and (not row.text.isascii() or "\n" in row.text)]
     spans = [span for row in telling for span in row.spans]
     is_open = bool(spans) and all(span.unit_is_open for span in spans)
-    doccano = is_open and all("id" in it.record.cells for it in rows) and spans[0].quote is None
+    doccano = is_open and all("id" in row.record.cells for row in rows) and spans[0].quote is None
     names = [_UTF_16, _CODE_POINTS] if doccano else [_CODE_POINTS, _UTF_16]
-    units = [Unit(it) for it in [*names, _GRAPHEMES]] if is_open else [Unit()]
+    units = [Unit(kind) for kind in [*names, _GRAPHEMES]] if is_open else [Unit()]
     places = cache(lambda unit: [placed(row.text, row.spans, unit) for row in telling])
     split = cache(split_words)
 
@@ -78,7 +78,7 @@ def unit_of(rows: Sequence[Marked], source: Source, encoding: str | None) -> Uni
 
     unit = min(units, key=misfits)
     if had_crlf or any(misfits(unit, "parts")):
-        others = [Unit(it.name, length) for length in (2, 1) for it in units]
+        others = [Unit(other.name, length) for length in (2, 1) for other in units]
         unit = min([*units, *others, Unit("UTF-8 bytes")], key=misfits)
     rival = unit._replace(line_break=2)
     if had_crlf and misfits(rival) == misfits(unit) and places(rival) != places(unit):
@@ -86,8 +86,8 @@ def unit_of(rows: Sequence[Marked], source: Source, encoding: str | None) -> Uni
             f"The texts in {name} have Windows line breaks. Do the offsets count each as one "
             f"character, or as two? The spans fit both. To settle it, {_QUOTE}."
         )
-    if any(places(unit) != places(it) for it in (Unit(), units[0])):
-        breaks = f", and {unit.line_break} for a line break" * bool(unit.line_break)
+    if any(places(unit) != places(other) for other in (Unit(), units[0])):
+        breaks = f", and {unit.line_break} for a line break" if unit.line_break else ""
         notify(f"The offsets in {name} count {unit.name}{breaks}.")
     return unit
 
@@ -125,7 +125,7 @@ def check_in_step(rows: Sequence[Marked], unit: Unit) -> None:
     """Ask about spans that cut words as wrong offsets do, and not as an affix does."""
     cut = []
     for row in rows:
-        words, unquoted = split_words(row.text), [it for it in row.spans if it.quote is None]
+        words, unquoted = split_words(row.text), [span for span in row.spans if span.quote is None]
         written = dict(zip(placed(row.text, unquoted, unit), unquoted, strict=True))
         for span in cutting(filter(None, written), words):
             if not _MEASURE.match(row.text, span.end - 1):
@@ -141,8 +141,8 @@ def check_in_step(rows: Sequence[Marked], unit: Unit) -> None:
 
     for (left, right), repair in _REPAIRS.items():
         mended, affixes = [], set()
-        for row, words, it, span in cut:
-            moved = it._replace(start=it.start + left, end=it.end + right)
+        for row, words, given, span in cut:
+            moved = given._replace(start=given.start + left, end=given.end + right)
             (whole,) = placed(row.text, [moved], unit)
             if whole and not cutting([whole], words):
                 name = row.text[span.start : span.end]
@@ -151,7 +151,7 @@ def check_in_step(rows: Sequence[Marked], unit: Unit) -> None:
                     mended.append((row, span))
                     affixes.add((name, gained))
         # Three names with one ending, as in Peter|s, Anna|s and Tom|s, are no accident.
-        one_affix = left != right and len(affixes) > 2 and len({it for _, it in affixes}) == 1
+        one_affix = left != right and len(affixes) > 2 and len({affix for _, affix in affixes}) == 1
         if len(mended) >= least and 2 * len(mended) > len(cut) and not one_affix:
             raise ask(*mended[0], len(mended), repair)
     astride = [
@@ -171,7 +171,7 @@ def _code_point_finder(text: str, unit: Unit) -> Callable[[int], int | None]:
     piece = r"\X" if unit.name == _GRAPHEMES else r"\r?\n|." if unit.line_break else r"(?s)."
     pieces = regex.findall(piece, text)
     length = _LENGTHS[unit.name]
-    lengths = ((it.endswith("\n") and unit.line_break) or length(it) for it in pieces)
+    lengths = ((piece.endswith("\n") and unit.line_break) or length(piece) for piece in pieces)
     offsets, indices = accumulate(lengths, initial=0), accumulate(map(len, pieces), initial=0)
     return dict(zip(offsets, indices, strict=True)).get
 

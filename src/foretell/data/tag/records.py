@@ -151,10 +151,10 @@ def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
         return items
     kinds, schemes = set(), set()
     for file in files:
-        tags = list({tag for it in file for tag in it.labels})
+        tags = list({tag for item in file for tag in item.labels})
         kinds.add((file[0].per, "O" in tags or is_bio(tags)))
-        marks = any(it.role in "ES" for it in filter(None, map(parse_tag, tags)))
-        schemes.add((file[0].from_spans, marks, is_iob1(it.labels for it in file)))
+        marks = any(tag.role in "ES" for tag in filter(None, map(parse_tag, tags)))
+        schemes.add((file[0].from_spans, marks, is_iob1(item.labels for item in file)))
         if len(kinds) > 1:
             raise InputError(
                 f"{items[0].record.source} and {file[0].record.source} hold different kinds of "
@@ -165,8 +165,8 @@ def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
     if any(item.has_overlap for item in items):
         return [in_pieces(item, "words", item.entities) for item in items]
     items = list(map(with_conll_words, items))
-    found = (tags_for(starmap(Span, spans_of(it.labels, it.offsets)), it.offsets) for it in items)
-    return [replace(it, labels=next(found), from_spans=False, spans=None) for it in items]
+    tagged = (replace(item, from_spans=False, spans=None) for item in items)
+    return [replace(item, labels=tags_for(item.entities, item.offsets)) for item in tagged]
 
 
 def _sequences(
@@ -184,9 +184,10 @@ def _sequences(
                 yield _split(row.record, row.text, split_words(row.text), found)
             return
         if options.skip_unlabelled:
-            leave_out([it.where for it in records if not it.text("label")], "unlabelled records")
-            records = [it for it in records if it.text("label")] or records
-        if lacking := next((it for it in records if not it.fields["label"]), None):
+            unlabelled = [record.where for record in records if not record.text("label")]
+            leave_out(unlabelled, "unlabelled records")
+            records = [record for record in records if record.text("label")] or records
+        if lacking := next((record for record in records if not record.fields["label"]), None):
             raise fields[1].missing(lacking.where, lacking.columns or ())
     if per is None:
         records = list(records)
@@ -227,7 +228,7 @@ def _span_lists(records: list[Record], label: Field, *, preferred: bool) -> list
         if preferred or not all(map(_has_tags, records)):
             return beside
     empty = all(as_list(value) == [] for value in in_label)
-    return in_label if empty and any(_first_of(_RAW_TEXTS, it) for it in records) else None
+    return in_label if empty and any(_first_of(_RAW_TEXTS, record) for record in records) else None
 
 
 def _has_tags(record: Record) -> bool:
@@ -262,16 +263,18 @@ def _first_of(names: Iterable[str], record: Record) -> Any:
 
 def _unit_of(records: list[Record], name: str) -> Per:
     """Return the unit that the labels of more records fit."""
-    words, characters = ([_tagged(it, per) for it in records] for per in ("word", "character"))
-    if len(records) >= _MANY and all(len(it.units) <= 1 and it.fits for it in words):
-        if not all(it.fits for it in characters):
+    words, characters = (
+        [_tagged(record, per) for record in records] for per in ("word", "character")
+    )
+    if len(records) >= _MANY and all(len(item.units) <= 1 and item.fits for item in words):
+        if not all(item.fits for item in characters):
             raise InputError(
                 f"Each record of {name} is one word. Put a whole sentence in each, or save it as "
                 "a .conll file with a blank line after each sentence."
             )
-    by_word, by_character = (sum(it.fits for it in each) for each in (words, characters))
+    by_word, by_character = (sum(item.fits for item in each) for each in (words, characters))
     is_text = isinstance(next(iter(records[0].fields["text"].values())), str)
-    spaced = any(" " in it.labels for it in characters)
+    spaced = any(" " in item.labels for item in characters)
     tied_for_words = by_word == by_character and (spaced or not is_text)
     return "word" if by_word > by_character or tied_for_words else "character"
 
@@ -286,7 +289,7 @@ def _tagged(record: Record, per: Per) -> Tagged:
         offsets = [match.span() for match in re.finditer(r"\S+", value)]
         is_raw = plain_name(column) not in _SPLIT_TEXTS
         return Tagged(per, units, labels, record, value, offsets, is_raw=is_raw)
-    gap = " " * (per == "word")
+    gap = " " if per == "word" else ""
     starts = accumulate((len(unit + gap) for unit in units), initial=0)
     offsets = [(start, start + len(unit)) for start, unit in zip(starts, units, strict=False)]
     return Tagged(per, units, labels, record, gap.join(units), offsets)
@@ -342,12 +345,14 @@ def _format_of(
         # A few sentences may have equal lengths by chance.
         sure = len(rows) >= _MANY or any(row[1:] == [] or row[-1] == "O" for row in rows)
         return "conll" if sure and per != "character" else "lines"
-    if rows and all(" " not in it[-1] or is_one_tag(it[-1]) for it in rows):  # a table's has many
+    # A table's last cell has many tags.
+    if rows and all(" " not in row[-1] or is_one_tag(row[-1]) for row in rows):
         return "conll"
     if options.no_header or options.delimiter or suffix_of(file.path) in TABLE_SUFFIXES:
         return "table"
     header = dict.fromkeys(first_line_names(file))
-    return "table" if all(it.find(header) and not it.by_number for it in fields) else "conll"
+    are_named = all(wanted.find(header) and not wanted.by_number for wanted in fields)
+    return "table" if are_named else "conll"
 
 
 def filled(sequences: Iterable[Tagged], source: Source) -> list[Tagged]:

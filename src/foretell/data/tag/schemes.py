@@ -36,7 +36,9 @@ def is_one_tag(cell: str) -> bool:
     """Tell a type with spaces, as in B-Company Name, from a tag for each of several words."""
     first, *rest = cell.split(" ")
     tag = parse_tag(first)
-    return bool(tag and tag.type) and not any(it == "O" or it[1:2] in ("-", "_") for it in rest)
+    return bool(tag and tag.type) and not any(
+        word == "O" or word[1:2] in ("-", "_") for word in rest
+    )
 
 
 def continues(before: Tag, tag: Tag) -> bool:

@@ -85,7 +85,7 @@ def _may_be_unlabelled(row: Marked) -> bool:
 def _looks_unfinished(done: list[tuple[Marked, list[Span]]], tail: list[Marked]) -> bool:
     """Whether a random order would seldom end in so many records with no spans."""
     empty = sum(not spans for _, spans in done)
-    chance = prod((empty + at) / (len(done) + at) for at in range(1, len(tail) + 1))
+    chance = prod((empty + count) / (len(done) + count) for count in range(1, len(tail) + 1))
     names = {row.text[start:end] for row, spans in done for start, end, _ in spans}
     opening = " ".join(row.text for row in tail[:100])
     if chance < 0.05 and any(_stands_in(opening, name) for name in names if name[2:]):  # unmarked
@@ -114,8 +114,10 @@ def _parse(item: Any, record: Record) -> list[Written]:
             labels = [
                 str(label).strip() if isinstance(label, str | int) else "" for label in labels
             ]
-            start, end = (record.string(it, "a span").strip() for it in (start, end))
-            whole = all(it.removeprefix("-").isdecimal() and len(it) < 19 for it in (start, end))
+            start, end = (record.string(offset, "a span").strip() for offset in (start, end))
+            whole = all(
+                offset.removeprefix("-").isdecimal() and len(offset) < 19 for offset in (start, end)
+            )
             if whole and all(labels):
                 return [Written(int(start), int(end), label, quote, is_open) for label in labels]
     raise InputError(

@@ -55,11 +55,11 @@ def tags_for(spans: Iterable[Span], offsets: Sequence[tuple[int, int]]) -> list[
     """Return BIO tags. A word belongs to the first span that touches it."""
     tags, ends = ["O"] * len(offsets), [end for _, end in offsets]
     for span in spans:
-        at, role = bisect_right(ends, span.start), "B"
-        while at < len(offsets) and offsets[at][0] < span.end:
-            if tags[at] == "O":
-                tags[at], role = f"{role}-{span.label}", "I"
-            at += 1
+        word, role = bisect_right(ends, span.start), "B"
+        while word < len(offsets) and offsets[word][0] < span.end:
+            if tags[word] == "O":
+                tags[word], role = f"{role}-{span.label}", "I"
+            word += 1
     return tags
 
 

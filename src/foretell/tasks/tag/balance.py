@@ -23,10 +23,10 @@ def fit_balance(shares_with: Callable[[float], Shares]) -> float:
 
     F1 is jagged on few entities, so neighbours are averaged, and a larger change must earn more.
     """
-    shares = {it: shares_with(it) for it in _BALANCES.tolist()}
-    scores = np.pad([it.value for it in shares.values()], 1, "edge")
+    f1 = {balance: shares_with(balance) for balance in _BALANCES.tolist()}
+    scores = np.pad([ratio.value for ratio in f1.values()], 1, "edge")
     smooth = np.convolve(scores, [0.25, 0.5, 0.25], "valid")
-    if (entities := float(shares[0].wholes.sum()) / 2) < _ENOUGH_ENTITIES:
+    if (entities := float(f1[0].wholes.sum()) / 2) < _ENOUGH_ENTITIES:
         return 0.0
     error = 0.5 / entities**0.5
     return float(_BALANCES[np.argmax(smooth - _DOUBT * error * abs(_BALANCES))])

@@ -18,15 +18,18 @@ _ENOUGH_SPANS, _ENOUGH_SHARE = 10, 0.02  # for a level to be learned; either wil
 
 def uses_iob1(sequences: Sequence[Tagged]) -> bool:
     """Types with no prefix are IOB1 too. Unlike parts of speech, they have O as commonest label."""
-    counts = Counter(label for it in sequences for label in it.labels)
-    iob1 = is_iob1(it.labels for it in sequences)
+    counts = Counter(label for item in sequences for label in item.labels)
+    iob1 = is_iob1(item.labels for item in sequences)
     if is_bio(list(counts)):
         return iob1
     if counts["O"] < max(counts.values()) or max(map(len, counts)) == 1:
         return False
     if not iob1 and not all(map(parse_tag, counts)):
         where, label = next(
-            (it.record.where, tag) for it in sequences for tag in it.labels if not parse_tag(tag)
+            (item.record.where, tag)
+            for item in sequences
+            for tag in item.labels
+            if not parse_tag(tag)
         )
         raise InputError(
             f"The sentence at {where} has the label {label[:40]!r}, where others are entity tags. "
@@ -71,14 +74,16 @@ def grain_for(
     """
 
     def cut_at(grain: Grain) -> list[tuple[Tagged, Span]]:
-        rows = (it for it in sequences if it.spans)
+        rows = (item for item in sequences if item.spans)
         return [
-            (it, at) for it in rows for at in cutting(it.spans or (), split_words(it.raw, grain))
+            (item, span)
+            for item in rows
+            for span in cutting(item.spans or (), split_words(item.raw, grain))
         ]
 
     if not (words := cut_at("words")):
         return asked or "words"
-    total, parts = sum(len(it.spans or ()) for it in sequences), len(cut_at("parts"))
+    total, parts = sum(len(item.spans or ()) for item in sequences), len(cut_at("parts"))
     grain: Grain = "words" if parts >= len(words) else "parts"
     grain = asked or ("characters" if parts >= RARE * total else grain)
     if grain != "words":

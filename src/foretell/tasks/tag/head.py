@@ -50,6 +50,6 @@ class TagHead(nn.Linear):
 
 def _parts(labels: Sequence[str]) -> Tensor:
     tags = [parse_tag(label) or OUTSIDE for label in labels]
-    own = [set() if it == OUTSIDE else {("role", it.role), ("type", it.type)} for it in tags]
+    own = [set() if tag == OUTSIDE else {("role", tag.role), ("type", tag.type)} for tag in tags]
     every = sorted(set().union(*own))
     return torch.tensor([[part in parts for part in every] for parts in own]).float()

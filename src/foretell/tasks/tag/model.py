@@ -151,7 +151,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def head_inputs(self, examples: Sequence[EncodedSequence]) -> Iterator[tuple[int, Tensor]]:
         """Yield each example's index and states [U, W], in no order."""
         for batch in micro_batches(examples, inference_tokens(self.eval().transformer.device)):
-            states, sizes, _ = self.states([examples[at] for at in batch])
+            states, sizes, _ = self.states([examples[index] for index in batch])
             yield from zip(batch, states.split(sizes), strict=True)
 
     def loss(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Tensor:
