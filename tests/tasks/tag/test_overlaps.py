@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -9,14 +10,23 @@ import pytest
 import torch
 from conftest import COLOURS, tiny, write_jsonl
 from safetensors.torch import load_file
+from starlette.testclient import TestClient
 
 import foretell
+from foretell.annotation.inbox import read_inbox
+from foretell.annotation.store import Labels, Store
 from foretell.data.tag.levels import by_level, inner
 from foretell.data.tag.records import read_sequences
+from foretell.data.tag.words import Span
+from foretell.errors import Stopped
+from foretell.files.columns import GUESS
 from foretell.models.backbone import Backbone
-from foretell.options import Reading
+from foretell.options import Framing, Reading
 from foretell.predict.tag_mistakes import pieces
+from foretell.server.routes import application
+from foretell.tasks.distill import students
 from foretell.tasks.tag.model import Tagging
+from foretell.training.saving import Saver
 
 FILLERS = "the a sat ran flew on under quickly and then it slept".split()
 PHRASES = {  # each entity's first word, the word after its last, and its type
@@ -212,3 +222,105 @@ def test_onnx_agrees_and_transformers_is_refused(run, tmp_path):
     assert foretell.load(tmp_path / "onnx").predict(texts) == expected
     names = json.loads((tmp_path / "onnx/config.json").read_bytes())["id2label"]
     assert (len(names), names["21"]) == (22, "O (level 2)")
+
+
+def test_the_servers_page_marks_one_entity_inside_another(run, browser):
+    text, page = "a red bird on a dog mat tree sat", browser.new_page()
+    model = foretell.load(run)
+    with TestClient(application(model._predictor("tag", Framing()), "pets", None)) as client:
+        answer = client.post("/predict", json={"texts": [text]})
+        assert list(map(found, answer.json())) == list(map(found, model.predict([text])))
+        page.route("**/*", lambda route: route.abort())  # so that no request leaves the browser
+        page.route("**/predict", lambda route: route.fulfill(json=answer.json()))
+        home = client.get("/", headers={"Accept": "text/html"}).text
+        page.route(
+            "http://127.0.0.1/", lambda route: route.fulfill(body=home, content_type="text/html")
+        )
+    page.goto("http://127.0.0.1/")
+    page.fill("textarea", text)
+    page.press("textarea", "Control+Enter")
+    page.wait_for_selector("mark mark")
+    page.evaluate("document.querySelectorAll('small').forEach((type) => type.remove())")
+    assert page.inner_text(".tagged") == f"{text} + mat tree"
+    assert page.locator("mark").all_inner_texts() == [
+        "red bird",
+        "red",
+        "dog mat",
+        "tree",
+        "mat tree",
+    ]
+
+
+def test_a_student_learns_every_level(run, encoders, monkeypatch):
+    monkeypatch.setattr("foretell.tasks.distill.recipe._LEAST_TEXTS", 100)
+    usual = students.plan_for  # its rate suits a pretrained base
+    monkeypatch.setattr(students, "plan_for", lambda *given: replace(usual(*given), lr=5e-3))
+    pool = [row["text"] for row in records(250, seed=4, phrases=2)]
+    options = {"base": encoders["roberta"].folder, "size": "small", "steps": 120}
+    student = foretell.distill(run, data=records(20, seed=5), unlabelled=pool, **options)
+    metrics = student.evaluate(records(20, seed=6, phrases=2))
+    assert metrics["entity_f1"] > 0.9 and metrics["inner_recall"] > 0.9
+
+
+def test_compare_counts_as_eval_does_also_for_a_run_trained_further(run, tmp_path):
+    rows = records(30, seed=7)
+    further = foretell.train("tag", records(40, seed=8), base=run, steps=30, lr=5e-3, out=tmp_path)
+    assert further.evaluate(rows)["inner_recall"] > 0.5
+    rows = [row | {"spans": row["spans"][:2]} for row in rows]
+    models = foretell.load(run), further
+    compared = [model["entity_f1"] for model in foretell.compare(rows, run, tmp_path)["models"]]
+    assert compared == pytest.approx([model.evaluate(rows)["entity_f1"] for model in models])
+    assert compared[0] < 1
+
+
+def test_review_and_suggest_write_every_span(run, encoders, tmp_path):
+    rows, out = records(30, seed=9), tmp_path / "edit.csv"
+    foretell.review(rows, base=encoders["bert"].folder, out=out)
+    saved = {item.raw: set(item.spans) for item in read_sequences(out, Reading(), labels=True)}
+    assert saved == {row["text"]: marked(row) for row in rows}
+    out = tmp_path / "next.jsonl"
+    foretell.suggest(run, unlabelled=[row["text"] for row in rows], count=3, out=out)
+    picked = list(map(json.loads, out.read_bytes().splitlines()))
+    assert [found({"entities": row[GUESS]}) for row in picked] == [
+        saved[row["text"]] for row in picked
+    ]
+    assert len(picked) == 3
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "labels.jsonl"])
+def test_the_labelling_pages_file_keeps_them(tmp_path, name):
+    first, second = read_inbox(["a red bird", "a cat"], Reading(), "tag").texts
+    both = Span(2, len(first.text), "pet"), Span(2, 3, "colour")
+    for row, answer in (first, both), (second, ()):
+        with Store.opened(tmp_path / name, "tag") as store:
+            done = row.chosen("diversity")._replace(answer=answer)
+            store.save(Labels((*store.labels.train, done)))
+    saved = read_sequences(tmp_path / name, Reading(), labels=True)
+    assert [item.spans for item in saved] == [list(both), []]
+
+
+def test_a_run_on_parts_of_words_resumes_to_the_same_weights(encoders, tmp_path, monkeypatch):
+    rows = [
+        {
+            "text": f"{word} {count}mg",
+            "spans": [[0, len(word) + 4, "dose"], [len(word) + 1, len(word) + 2, "number"]],
+        }
+        for word in FILLERS
+        for count in range(3)
+    ]
+    options, usual = {"base": encoders["bert"].folder, "steps": 30, "lr": 5e-3}, Saver.save_if_due
+
+    def stop(saver, state, **keywords):
+        saver._signal = 2 * (state.history.position.steps == 14)
+        usual(saver, state, **keywords)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(Saver, "save_if_due", stop)
+        foretell.train("tag", rows, out=tmp_path / "parted", **options)
+    model = foretell.train("tag", rows, out=tmp_path / "parted", resume=True, **options)
+    foretell.train("tag", rows, out=tmp_path / "whole", **options)
+    weights = (load_file(tmp_path / name / "model.safetensors") for name in ("parted", "whole"))
+    torch.testing.assert_close(*weights, atol=1e-6, rtol=0)
+    (prediction,) = model.predict(["the 2mg"])
+    assert found(prediction) == {(0, 7, "dose"), (4, 5, "number")}
+    assert prediction["labels"] == ["B-dose", "I-dose", "I-dose"]
