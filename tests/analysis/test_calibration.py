@@ -416,9 +416,8 @@ def test_several_labels_take_a_threshold_and_new_names():
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("format-1/regress", "one label"),
-        ("format-1/choose", "one label"),
-        ("format-2/several-labels", "one label"),
+        ("format-1/regress", "a classifier or a tagger"),
+        ("format-1/choose", "a classifier or a tagger"),
         ("format-2/unfinished-probe", "--resume"),
         ("random-bert", "no run folder"),
     ],

@@ -35,11 +35,3 @@ def test_no_promise_rests_on_picks(model, rows):
     drawn = [row | {"chosen_by": "random"} for row in rows[30:]]
     with pytest.warns(match="Leaving out 30 rows that suggest or label picked"):
         assert model.calibrate(picked(rows[:30]) + drawn, target=0.8)["examples"] == 50
-
-
-@pytest.mark.filterwarnings("ignore:Every text")
-def test_an_int8_export_asks_for_its_threshold_to_be_tested(model, rows, tmp_path):
-    model.calibrate(rows, target=0.8)
-    with pytest.warns(match="accuracy of 0.8 is kept, but it was not tested"):
-        model.export(tmp_path / "int8", format="onnx", precision="int8")
-    assert foretell.calibrate(tmp_path / "int8", rows, target=0.8, new_rows=True)["target"] == 0.8

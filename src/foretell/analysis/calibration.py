@@ -1,28 +1,33 @@
-"""The lowest threshold at which a classifier's answers reach an accuracy, with 90% confidence.
+"""The lowest threshold at which a target share of a model's answers is right, with 90% confidence.
 
-This is Learn then Test (Angelopoulos et al., 2021), with exact binomial tests in a fixed sequence.
-Shapes: N rows, C classes, T thresholds.
+This is Learn then Test (Angelopoulos et al., 2021), with binomial tests in a fixed sequence. They
+are exact for a classifier. Where a text has several answers, as it has entities, those fail
+together. The tests then count the effective sample size (Korn and Graubard, 1998).
+Shapes: N rows, C classes, A answers, T thresholds.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foretell.errors import InputError
-from foretell.metrics.intervals import Values
+from foretell.metrics.intervals import Values, effective_size
 from foretell.metrics.scores import Flags
+from foretell.predict.detections import Detections, measure_of
 from foretell.predict.gate import Gate, fit_score
 from foretell.runs.learned import Fingerprints
 
 CONFIDENCE = 0.9
 LEAST_STEP = 0.0001  # between thresholds
-RISK = (1 - CONFIDENCE) / 2  # of a false promise, for each of the two scores that are tested
+RISK = (1 - CONFIDENCE) / 2  # of a false promise, for each of the two sequences of tests
 _THRESHOLDS = np.arange(9999, -1, -1) / 10_000
+_SUREST_SHARE = 0.25  # of the answers, at which the second sequence for a precision starts
 
 
 class Traffic(NamedTuple):
@@ -36,7 +41,7 @@ class Traffic(NamedTuple):
 
 class Calibration(NamedTuple):
     gate: Gate
-    answered: Flags  # of the new rows, each by a score that was not fitted to it
+    answered: Flags  # the new rows' answers, each by a score that was not fitted to it
     accuracy_bound: float  # Clopper and Pearson's lower bound, at the level of the tests
 
 
@@ -56,8 +61,10 @@ class Counts(NamedTuple):
 
 class _Candidate(NamedTuple):
     gate: Gate  # whose threshold is the lowest that it may have
-    scores: Values  # of the new rows
-    tests: list[Counts]
+    scores: Values  # of the new rows' answers
+    tests: list[Counts]  # the first is of those answers
+    evidence: NDArray[np.intp]  # [T], the independent answers that there are, if all are right
+    start: int | None = None  # the tests begin near this threshold, or else at the most promising
 
 
 def require_enough(texts: int, target: float) -> None:
@@ -71,8 +78,37 @@ def require_enough(texts: int, target: float) -> None:
 
 def calibrated(traffic: Traffic, target: float, abstains: Sequence[int] = ()) -> Calibration:
     """Return the gate that answers most rows. It never answers with a class that `abstains`."""
-    candidates = _candidates(traffic, list(abstains))
+    return _best(_candidates(traffic, list(abstains)), target, len(traffic.right), "an accuracy")
 
+
+def calibrated_precision(
+    found: Detections, keys: Fingerprints, is_new: Flags, target: float
+) -> Calibration:
+    """Return the gate that keeps most answers. `keys` and `is_new` [N] are as in `Traffic`."""
+    new = found.of_rows(is_new)
+    _, texts, copies = np.unique(keys[is_new], return_inverse=True, return_counts=True)
+    texts = texts[new.rows]  # [A]
+    weightings = [np.ones(len(texts))]
+    if (copies > 1).any():  # they may be common texts, or only a file that was pasted twice
+        weightings.append(1 / copies[texts])
+    by_text, sizes = zip(*(_effective(new, texts, each) for each in weightings), strict=True)
+    # Rows that the model has learned cannot support a promise, but they can break it.
+    tests = [Counts.of(new.scores, new.right), Counts.of(found.scores, found.right), *by_text]
+    candidate = _Candidate(Gate(found.least_threshold), new.scores, tests, np.min(sizes, axis=0))
+    # Scores that are too sure promise a margin where there is none, so a second test starts high.
+    start = int(tests[0].answered.searchsorted(_SUREST_SHARE * len(new.scores)))
+    candidates = [candidate, candidate._replace(start=start)]
+    return _best(candidates, target, len(keys), measure_of(found.kind))
+
+
+def lowest_threshold(scores: Values, right: Flags, target: float, risk: float) -> float | None:
+    """Test one given score, on rows that have no copies."""
+    rows = Counts.of(scores, right)
+    at = _last_passed(_Candidate(Gate(0), scores, [rows], rows.answered), target, risk)
+    return None if at is None else float(_THRESHOLDS[at])
+
+
+def _best(candidates: list[_Candidate], target: float, rows: int, measure: str) -> Calibration:
     def passing(aim: float) -> list[tuple[_Candidate, int]]:
         found = ((candidate, _last_passed(candidate, aim, RISK)) for candidate in candidates)
         return [(candidate, at) for candidate, at in found if at is not None]
@@ -86,15 +122,9 @@ def calibrated(traffic: Traffic, target: float, abstains: Sequence[int] = ()) ->
     reachable = next(filter(passing, aims), None)
     advice = f"They support --target {reachable}. For more, label" if reachable else "Label"
     raise InputError(
-        f"On these {len(traffic.right):,} rows, no threshold reaches an accuracy of {target} with "
+        f"On these {rows:,} rows, no threshold reaches {measure} of {target} with "
         f"{CONFIDENCE:.0%} confidence. {advice} more rows, or improve the model."
     )
-
-
-def lowest_threshold(scores: Values, right: Flags, target: float, risk: float) -> float | None:
-    """Test one given score, on rows that have no copies."""
-    at = _last_passed(_Candidate(Gate(0), scores, [Counts.of(scores, right)]), target, risk)
-    return None if at is None else float(_THRESHOLDS[at])
 
 
 def _candidates(traffic: Traffic, abstains: list[int]) -> list[_Candidate]:
@@ -114,8 +144,8 @@ def _candidates(traffic: Traffic, abstains: list[int]) -> list[_Candidate]:
         new_rows = Counts.of(scores, right)
         # Rows that the model has learned cannot support a promise, but they can break it.
         all_rows = Counts.of(gate.scores(traffic.logits), traffic.right)
-        tests = [new_rows, all_rows, _per_text(new_rows, scores, right, keys)]
-        candidates.append(_Candidate(gate, scores, tests))
+        texts = _per_text(new_rows, scores, right, keys)
+        candidates.append(_Candidate(gate, scores, [new_rows, all_rows, texts], texts.answered))
     return candidates
 
 
@@ -134,6 +164,29 @@ def _per_text(rows: Counts, scores: Values, right: Flags, keys: Fingerprints) ->
     return Counts(answered, np.ceil(np.maximum(of_texts, of_rows) - 1e-9).astype(np.intp))
 
 
+def _effective(
+    found: Detections, texts: NDArray[np.intp], weights: Values
+) -> tuple[Counts, NDArray[np.intp]]:
+    """Return how many independent answers these are worth, with the same share of mistakes.
+
+    Each answer [A] is of one of the `texts`, and only different texts are taken as independent.
+    Also return Kish's size [T], which is their worth if all are right, and depends on no label.
+    """
+    order = np.argsort(-found.scores, kind="stable")
+    texts, weights, is_right = texts[order], weights[order], found.right[order]
+    given, right = np.zeros((2, texts.max(initial=0) + 1))  # in each text, so far
+    ends, places = np.unique(_at_least(found.scores), return_inverse=True)
+    sizes, mistakes, kish_sizes = np.zeros((3, len(ends)), np.intp)
+    for at, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
+        np.add.at(given, texts[start:end], weights[start:end])
+        np.add.at(right, texts[start:end], weights[start:end] * is_right[start:end])
+        if total := given.sum():
+            sizes[at] = math.floor(min(total, effective_size(right, given)) + 1e-9)
+            mistakes[at] = math.ceil(sizes[at] * (1 - right.sum() / total) - 1e-9)
+            kish_sizes[at] = math.floor(total**2 / (given @ given) + 1e-9)
+    return Counts(sizes[places], mistakes[places]), kish_sizes[places]
+
+
 def _at_least(scores: Values) -> NDArray[np.intp]:
     """Return how many of the scores reach each threshold [T]."""
     return len(scores) - np.sort(scores).searchsorted(_THRESHOLDS)
@@ -141,13 +194,16 @@ def _at_least(scores: Values) -> NDArray[np.intp]:
 
 def _last_passed(candidate: _Candidate, target: float, risk: float) -> int | None:
     """Test ever lower thresholds until one fails, and return the index of the last that passed."""
-    gate, scores, tests = candidate
+    gate, scores, tests, evidence, start = candidate
     stop = np.count_nonzero(gate.threshold <= _THRESHOLDS)
-    # The tests start where the scores promise the widest margin, in standard errors.
-    rows, evidence = tests[0].answered, tests[-1].answered
-    expected = np.append(0, np.sort(scores)[::-1].cumsum())[rows] / rows.clip(1)
-    margins = (expected - target) * np.sqrt(evidence)
-    first = int(np.where(target**evidence <= risk, margins, -np.inf)[:stop].argmax())
+    # No label has a say in where the tests start, or the first would be the best of many.
+    if start is None:  # where the scores promise the widest margin, in standard errors
+        rows = tests[0].answered
+        expected = np.append(0, np.sort(scores)[::-1].cumsum())[rows] / rows.clip(1)
+        preference = (expected - target) * np.sqrt(evidence)
+    else:
+        preference = -np.abs(np.arange(len(_THRESHOLDS)) - start)
+    first = int(np.where(target**evidence <= risk, preference, -np.inf)[:stop].argmax())
     # Many thresholds answer the same rows, so only those where a count changes need a test.
     changes = np.diff(np.array(tests)[:, :, first:stop], prepend=-1).any(axis=(0, 1))
     for at in (first + np.flatnonzero(changes)).tolist():

@@ -15,8 +15,10 @@ from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.metrics.intervals import Interval, Values, Z, t_quantile
 from foretell.metrics.scores import COSTS, Shares, with_interval
-from foretell.predict.codec import quoted
+from foretell.predict.codec import Codec, quoted
+from foretell.predict.labels import MultiLabel
 from foretell.predict.predictor import Predictor
+from foretell.predict.text import TextCodec
 from foretell.runs.learned import seen_rows
 
 _MOST_EXACT = 1000  # rows that differ; the test on more is normal
@@ -57,8 +59,7 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
     if codec.task == "regress":
         return Trial(codec.shares(items, outputs), rows, *facts, complete=complete)
     single = codec.metric == "accuracy" and codec.task != "tag"
-    # As in eval, a calibrated model's best guess counts.
-    threshold = 0 if single and names.reading.none_label is None else None
+    threshold = _before_calibrating(codec) if names.reading.none_label is None else None
     results = codec.decode(codec.inputs(items), outputs, threshold).results()
     answers = [
         Answer(item, true, answered(item, result, names))
@@ -67,6 +68,13 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
     shares = _shares(codec.metric, answers, single, set())
     calibrated = list(map(model.was_calibrated_on, items))
     return Trial(shares, [rows, wanted], *facts, answers, single, calibrated, complete)
+
+
+def _before_calibrating(codec: Codec[Any, Any]) -> float:
+    """Return the threshold at which a model gives its best guesses, whatever it has stored."""
+    if isinstance(codec, TextCodec) and isinstance(codec.label_type, MultiLabel):
+        return float(codec.label_type.threshold)
+    return 0
 
 
 def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:

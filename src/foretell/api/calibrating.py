@@ -1,9 +1,9 @@
-"""A promised accuracy: finding a classifier's threshold, and storing it in its folder."""
+"""A promised accuracy or precision: finding a model's threshold, and storing it in its folder."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from foretell.analysis.calibration import (
     LEAST_STEP,
     Traffic,
     calibrated,
+    calibrated_precision,
     require_enough,
 )
 from foretell.api.data import check_data
@@ -22,78 +23,151 @@ from foretell.api.model import Model
 from foretell.changes import changed, leave_out, recorded
 from foretell.data.classes import listed, renamed
 from foretell.data.splits import checksum
-from foretell.data.text.records import Text
 from foretell.errors import InputError
 from foretell.files.picked import was_picked
 from foretell.limits import memory_remedy
-from foretell.metrics.scores import Flags
+from foretell.metrics.intervals import Values
+from foretell.metrics.scores import Flags, Metrics
 from foretell.options import Framing, Reading
 from foretell.options.group import PathName
-from foretell.options.tasks import Calibrate
-from foretell.predict.gate import Gate
-from foretell.predict.labels import ClassLabel, answer_metrics
+from foretell.options.tasks import EVALUATE, Calibrate, require_honoured
+from foretell.predict.codec import Codec
+from foretell.predict.detections import Detections, measure_of
+from foretell.predict.gate import Gate, stored_gate
+from foretell.predict.labels import ClassLabel, MultiLabel, answer_metrics
 from foretell.predict.predictor import Predictor
-from foretell.predict.text import Parts, TextCodec
+from foretell.predict.tagging import TagCodec
+from foretell.predict.text import TextCodec
 from foretell.progress import shown, warn
 from foretell.runs.description import is_run
-from foretell.runs.learned import Fingerprints, fingerprint
+from foretell.runs.learned import Fingerprints, row_fingerprint
+from foretell.runs.settings import cascade_of
+
+
+class _Sample(NamedTuple):
+    """Labelled rows like the traffic, and the model's output for each."""
+
+    rows: Sequence[Any]
+    outputs: list[Values]
+    keys: Fingerprints  # that copies share
+    is_new: Flags
+
+
+class _OneLabel:
+    """A promise of accuracy, from a classifier that gives a text one label or none."""
+
+    def __init__(self, label_type: ClassLabel, sample: _Sample, abstains: list[int]) -> None:
+        outputs, wanted = np.array(sample.outputs), label_type.classes_of(sample.rows)
+        right = label_type.likeliest(outputs) == wanted
+        self._traffic = Traffic(label_type.logits(outputs), right, sample.keys, sample.is_new)
+        self._wanted, self._abstains = wanted, abstains
+        self.measure = measure_of(None)
+
+    def calibrate(self, target: float) -> tuple[Gate, Metrics]:
+        traffic, is_new = self._traffic, self._traffic.is_new
+        gate, answered, bound = calibrated(traffic, target, self._abstains)
+        return gate, {
+            "score": "fitted" if gate.weights else "probability",
+            **answer_metrics(gate, answered, traffic.right[is_new], self._wanted[is_new]),
+            "accuracy_bound": bound,
+        }
+
+    def answers_at(self, gate: Gate) -> Flags:
+        """Return whether each answer that the gate lets through is right."""
+        return self._traffic.right[gate.scores(self._traffic.logits) >= gate.threshold]
+
+
+class _SeveralAnswers:
+    """A promise about entities, labels or tags, of which a text may have several."""
+
+    def __init__(self, found: Detections, sample: _Sample) -> None:
+        self._found, self._sample = found, sample
+        self.measure = measure_of(found.kind)
+
+    def calibrate(self, target: float) -> tuple[Gate, Metrics]:
+        found, sample = self._found, self._sample
+        gate, _, bound = calibrated_precision(found, sample.keys, sample.is_new, target)
+        return gate, {
+            "answers": found.kind,
+            "score": "confidence" if found.kind == "entities" else "probability",
+            **found.of_rows(sample.is_new).metrics(replace(gate, target=None)),
+            "accuracy_bound" if found.kind == "tags" else "precision_bound": bound,
+        }
+
+    def answers_at(self, gate: Gate) -> Flags:
+        return self._found.right[self._found.scores >= gate.threshold]
 
 
 @takes(Calibrate)
 def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
     """Find the lowest threshold at which a share `target` of the answers is right, and store it.
 
-    `model` is a classifier or its folder, and both get the threshold. Below it, `label` is None.
-    `data` is labelled rows like the real traffic. Return what `foretell calibrate --json` prints.
+    `model` is a classifier, a tagger or the folder of one, and both get the threshold. Below it,
+    `label` is None, and an entity or one of several labels is left out. `data` is labelled rows
+    like the real traffic. Return what `foretell calibrate --json` prints.
     """
     check_data(options, options.data)
     model, reading = model if isinstance(model, Model) else Model(model), options.part(Reading)
     with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
-        _require_finished_classifier(model)
-        predictor, rows = model._labelled(options.data, "classify", Framing(), reading)
-        codec = cast(TextCodec, predictor.codec)
-        target = cast(ClassLabel, codec.label_type)
-        require_known_names(codec, rows, reading)
-        abstains = _abstaining_classes(target.labels, reading)
-        if not predictor.learned.knows_training_rows("classify"):
-            _require_word(model, rows, has_word=options.new_rows)
+        _require_finished_labeller(model)
+        require_honoured(options, model.task, EVALUATE)
+        predictor, rows = model._labelled(options.data, model.task, Framing(), reading)
+        abstains = list[int]()
+        if isinstance(codec := predictor.codec, TextCodec):
+            require_known_names(codec, rows, reading)
+            abstains = _abstaining_classes(codec.label_type.labels, reading)
+        if not predictor.learned.knows_training_rows(model.task):
+            _require_new_rows(model, rows, is_confirmed=options.new_rows)
         rows = _without_picks(rows)
 
         # In an order of their own, so that the file's order cannot change even the rounding.
-        rows.sort(key=lambda row: (row.parts, row.target))
-        keys = np.array([fingerprint(row.text, "classify") for row in rows])
+        rows.sort(key=lambda row: ascii(row.content))
+        keys = np.array([row_fingerprint(row, model.task) for row in rows])
         is_new = _new_rows(predictor, rows)
         different_texts = len(set(keys[is_new]))
-        if target.gate is None:  # otherwise a refusal has to run the model, to test that gate
+        standing = stored_gate(model._task_settings)
+        if standing is None:  # otherwise a refusal has to run the model, to test that gate
             require_enough(different_texts, options.target)
-        outputs, wanted = np.array(predictor.outputs(rows)), target.classes_of(rows)
-        traffic = Traffic(target.logits(outputs), target.likeliest(outputs) == wanted, keys, is_new)
+        promise = _promise(codec, _Sample(rows, predictor.outputs(rows), keys, is_new), abstains)
         try:
             require_enough(different_texts, options.target)
-            gate, answered, bound = calibrated(traffic, options.target, abstains)
+            gate, metrics = promise.calibrate(options.target)
         except InputError as refusal:
-            raise InputError(f"{refusal}{_standing_promise(target.gate, traffic)}") from None
+            raise InputError(f"{refusal}{_standing_promise(standing, promise)}") from None
 
-        gate = replace(gate, none_label=reading.none_label)
+        gate = replace(gate, none_label=reading.none_label, precision=model._precision_in_use)
         _store(model, gate, keys)
-        if gate.threshold <= (LEAST_STEP if abstains else 0):
+        if isinstance(promise, _SeveralAnswers):
+            _warn_of_agreement(model, gate)
+        elif gate.threshold <= (LEAST_STEP if abstains else 0):
             _warn_of_no_threshold(gate)
         earlier = model._warn_of_earlier_folders()
-    wanted = wanted[is_new]
     return {
         "target": options.target,
         "confidence": CONFIDENCE,
-        "score": "fitted" if gate.weights else "probability",
-        "examples": len(wanted),
+        "examples": int(is_new.sum()),
         "different_texts": different_texts,
-        **answer_metrics(gate, answered, traffic.right[is_new], wanted),
-        "accuracy_bound": bound,
+        **metrics,
         **({"not_stored_in": earlier} if earlier else {}),
         **changes.as_result(),
     }
 
 
-def _without_picks(rows: Sequence[Text]) -> list[Text]:
+def _promise(
+    codec: Codec[Any, Any], sample: _Sample, abstains: list[int]
+) -> _OneLabel | _SeveralAnswers:
+    if isinstance(codec, TagCodec):
+        return _SeveralAnswers(codec.detections(sample.rows, sample.outputs), sample)
+    label_type = cast(TextCodec, codec).label_type
+    if isinstance(label_type, MultiLabel):
+        # A promise only holds labels back, so the threshold from training is the lowest.
+        least = round(float(label_type.threshold), 4)
+        found = label_type.detections(np.array(sample.outputs), sample.rows, least)
+        return _SeveralAnswers(found, sample)
+    return _OneLabel(cast(ClassLabel, label_type), sample, abstains)
+
+
+def _without_picks(rows: Sequence[Any]) -> list[Any]:
     """Rows that were picked as typical or as hard are easier or harder than the traffic."""
     picked = [row.record.where for row in rows if was_picked(row.record.cells)]
     if len(picked) == len(rows):
@@ -105,7 +179,7 @@ def _without_picks(rows: Sequence[Text]) -> list[Text]:
     return [row for row in rows if not was_picked(row.record.cells)]
 
 
-def _new_rows(predictor: Predictor[Text, Parts], rows: Sequence[Text]) -> Flags:
+def _new_rows(predictor: Predictor[Any, Any], rows: Sequence[Any]) -> Flags:
     """A text that the model read with no label is new: its label was never shown."""
     is_new = np.array([not predictor.has_learned(row, guessed=False) for row in rows])
     if count := int((~is_new).sum()):
@@ -144,12 +218,12 @@ def _abstaining_classes(labels: Sequence[str], reading: Reading) -> list[int]:
     return [at for at, name in enumerate(names) if name == reading.none_label]
 
 
-def _require_word(model: Model, rows: Sequence[Text], *, has_word: bool) -> None:
+def _require_new_rows(model: Model, rows: Sequence[Any], *, is_confirmed: bool) -> None:
     """With no record of a model's rows, only the user can say that these are new."""
     checksums = {} if model._export else model._checkpoint.origin.checksums
     if checksum(rows) == checksums.get("training data"):
         raise InputError("The model was trained on these rows. Give others.")
-    if not has_word:
+    if not is_confirmed:
         raise InputError(
             "It is not known which rows this model has learned from, since it or its base is an "
             "older run or an export. A promise holds only on rows that it has not learned. If all "
@@ -157,18 +231,27 @@ def _require_word(model: Model, rows: Sequence[Text], *, has_word: bool) -> None
         )
 
 
-def _standing_promise(gate: Gate | None, traffic: Traffic) -> str:
+def _standing_promise(gate: Gate | None, promise: _OneLabel | _SeveralAnswers) -> str:
     """Return what a refusal adds, where an earlier calibration is stored."""
-    if gate is None:
+    if gate is None or not gate.is_tested:
         return ""
-    answers = traffic.right[gate.scores(traffic.logits) >= gate.threshold]
+    answers = promise.answers_at(gate)
     outcome = f"gives {len(answers):,} answers"
     if len(answers):
         outcome += f", of which {answers.mean():.1%} are right"
     return (
-        f" Nothing was changed, so the earlier threshold for an accuracy of {gate.target} still "
-        f"applies. On these {len(traffic.right):,} rows it {outcome}."
+        f" Nothing was changed, so the earlier threshold for {promise.measure} of {gate.target} "
+        f"still applies. On these rows it {outcome}."
     )
+
+
+def _warn_of_agreement(model: Model, gate: Gate) -> None:
+    agreement = cascade_of(model._task_settings).agreement
+    if agreement is not None and gate.threshold:
+        warn(
+            f"The agreement of {agreement} with the teacher was not tested with this threshold, "
+            "which changes some answers. So it is not promised where the threshold applies."
+        )
 
 
 def _warn_of_no_threshold(gate: Gate) -> None:
@@ -182,7 +265,7 @@ def _warn_of_no_threshold(gate: Gate) -> None:
     )
 
 
-def _require_finished_classifier(model: Model) -> None:
+def _require_finished_labeller(model: Model) -> None:
     name = model._name or "This model"
     is_elsewhere = model._name and not is_run(Path(name).expanduser())
     if not model._export and (is_elsewhere or model._checkpoint.origin.exported):
@@ -190,10 +273,10 @@ def _require_finished_classifier(model: Model) -> None:
             f"{name} is no run folder, so it cannot store a threshold. "
             "Give a run, or an ONNX export."
         )
-    if model.task != "classify" or model._task_settings.get("multi_label"):
+    if model.task not in ("classify", "tag"):
         raise InputError(
-            f"calibrate needs a classifier that gives each text one label, and {name} is not one. "
-            "For several labels, choose or tag, pick a --threshold from the table that eval prints."
+            f"calibrate needs a classifier or a tagger, and {name} is neither. "
+            "For choose, pick a --threshold from the table that eval prints."
         )
     if not model._export and model.summary is None:
         raise InputError(f"The training of {name} has not finished. Finish it with --resume.")

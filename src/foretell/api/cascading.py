@@ -66,11 +66,9 @@ def cascade(model: Model, teacher: Callable[[], Teacher], flags: Json, options: 
         run, replaced = result._checkpoint, stored_settings(out) if is_run(out) else {}
         run.summary = search.summary(result, found) | changes.as_result()
         if found.students:
-            run.summary |= dropped_threshold(
-                run.task, run.task_settings, teacher=checkpoint.task_settings
-            )
+            run.summary |= dropped_threshold(run.task, teacher=checkpoint.task_settings)
         if not run.task_settings.get("calibration") and "dropped_threshold" not in run.summary:
-            run.summary |= dropped_threshold(run.task, run.task_settings, overwritten_run=replaced)
+            run.summary |= dropped_threshold(run.task, overwritten_run=replaced)
         runs.save(out, run, result._log)
         shutil.rmtree(work, ignore_errors=True)
         if options.out is not None:

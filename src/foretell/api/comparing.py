@@ -95,7 +95,7 @@ def _trial(model: Model, task: str, asked: AnyEvaluate, labels: Names) -> Trial:
         documents = Documents(asked.data, labels.reading, remembered=language.text_column)
         return language_trial(language, list(documents))
     if labels.reading.none_label is not None:  # only then does a stored threshold apply
-        model._require_calibrated_framing(asked.part(Framing), "leave out --none-label")
+        model._require_as_calibrated(asked.part(Framing), "leave out --none-label")
     data = model._with_class_names(asked.data, task)
     predictor = model._predictor(task, asked.part(Framing), labelled=(data, labels.reading))
     return labelling_trial(predictor, data, labels)

@@ -15,7 +15,7 @@ from foretell.checkpoints.folder import Checkpoint
 from foretell.checks import refuse
 from foretell.errors import InputError
 from foretell.files.run_files import WEIGHTS
-from foretell.options import Framing, Reading, Training
+from foretell.options import Reading, Training
 from foretell.options.distilling import Distill
 from foretell.options.group import PathName
 from foretell.options.reading import Classes, Numbers
@@ -23,6 +23,7 @@ from foretell.options.tasks import EVALUATE, require_honoured
 from foretell.runs.origin import given_flags
 from foretell.tasks.distill import recipe
 from foretell.tasks.distill.students import needs_attention
+from foretell.tasks.spec import restored
 from foretell.training.dropped_threshold import noting_dropped_threshold
 from foretell.training.job import Job
 
@@ -62,7 +63,8 @@ def distill(model: PathName | Model, options: Distill) -> Model:
 
 
 def _teacher(model: Model, options: Distill) -> recipe.Teacher:
-    labelling, items = model._labelling(model.task, Framing()), list[Any]()
+    # A student learns all of the teacher's answers, whatever a stored threshold holds back.
+    labelling, items = restored(model._checkpoint, calibration=None), list[Any]()
     if options.data is not None:
         data = model._with_class_names(options.data, model.task)
         items = labelling.codec.labelled(data, options.part(Reading))

@@ -93,8 +93,7 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
         )
     out, reading = options.out, options.part(Reading)
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
-        ungated = {"calibration": None} if model.task == "classify" else {}
-        task = restored(model._checkpoint, **ungated)  # so that every row has a guess
+        task = restored(model._checkpoint, calibration=None)  # so that every row has a guess
         if model.task == "tag" and not task.finds_entities:
             raise InputError("suggest needs a tagger of entities. Train one on spans or BIO tags.")
         pool = rereadable(options.unlabelled)

@@ -20,6 +20,7 @@ from foretell.options import Device, Framing, Precision, Reading
 from foretell.options.group import PathName
 from foretell.options.training import DECODER
 from foretell.options.wording import in_python
+from foretell.predict.gate import stored_gate
 from foretell.predict.predictor import Predictor
 from foretell.progress import warn
 from foretell.runs.onnx_folder import is_onnx_export
@@ -125,14 +126,50 @@ class Loaded:
 
     def _untested(self, framing: Framing) -> str | None:
         """Return any option that makes a cascade run otherwise than when it was tested."""
+        if name := self._changed_reading(framing):
+            return f"{flag(name)} {getattr(framing, name)}"
+        precision = self._precision_in_use
+        return None if precision in (None, "fp32") else f"--precision {precision}"
+
+    def _require_as_calibrated(self, framing: Framing, remedy: str | None = None) -> None:
+        """A stored threshold keeps its promise only where texts are read and computed as then."""
+        stored, model = self._task_settings, self._name or "This model"
+        if not (gate := stored_gate(stored)):
+            return
+        usual = 0.5 if stored.get("multi_label") else 0
+        remedy = remedy or f"set the stored threshold aside with --threshold {usual}"
+        if name := self._changed_reading(framing):
+            raise InputError(
+                f"{model} was calibrated with {flag(name)} {stored[name]}, so its promise does not "
+                f"hold with {getattr(framing, name)}. Leave that out, or {remedy}."
+            )
+        if not gate.is_tested:
+            raise InputError(
+                f"{model} computes in another precision than its run was calibrated in, so its "
+                f"promise is untested. Calibrate it on the same rows, with --target {gate.target} "
+                f"and --new-rows, or {remedy}."
+            )
+        if gate.precision and self._precision_in_use not in (None, gate.precision):
+            raise InputError(
+                f"{model} was calibrated in {gate.precision}, so its promise is untested in "
+                f"{self._precision_in_use}. Give --precision {gate.precision}, calibrate it again "
+                f"with --precision {self._precision_in_use}, or {remedy}."
+            )
+
+    def _changed_reading(self, framing: Framing) -> str | None:
+        """Return the name of any option that makes the model read other tokens than usual."""
         for name in "max_tokens", "long":
-            if (asked := getattr(framing, name)) not in (None, self._task_settings.get(name)):
-                return f"{flag(name)} {asked}"
-        if self._held:
-            for transformer in self._held.transformers:
-                if transformer.precision != "fp32":
-                    return f"--precision {transformer.precision}"
+            if getattr(framing, name) not in (None, self._task_settings.get(name)):
+                return name
         return None
+
+    @property
+    def _precision_in_use(self) -> str | None:
+        """That of its least exact stage. An ONNX export has None, since it offers no choice."""
+        if self._export:
+            return None
+        precisions = (transformer.precision for transformer in self._checkpoint.transformers)
+        return next((precision for precision in precisions if precision != "fp32"), "fp32")
 
     def _labelling(
         self, task: str, framing: Framing, labelled: tuple[Source, Reading] | None = None
@@ -200,8 +237,7 @@ class Loaded:
             f"{self._name or 'This model'} is an encoder: its attention is bidirectional, so it "
             "cannot score text, write it or answer zero-shot. "
             f"Give a language model such as {DECODER} in its place, or {own}."
-            + " A head that another library trained is not read."
-            * (self.task == "lm")
+            + (" A head that another library trained is not read." if self.task == "lm" else "")
         )
 
     @cached_property

@@ -19,7 +19,7 @@ from foretell.api.data import check_data
 from foretell.api.keywords import takes
 from foretell.api.loaded import LESS_MEMORY, Loaded
 from foretell.changes import recorded
-from foretell.checks import flag, refuse_unused
+from foretell.checks import refuse_unused
 from foretell.data.choose.records import read_questions
 from foretell.data.text.records import Text
 from foretell.errors import InputError
@@ -46,7 +46,9 @@ from foretell.options.tasks import (
 from foretell.options.wording import in_python
 from foretell.predict.answers import FLAGS, Answers, ClassAnswers
 from foretell.predict.choice import ChoiceAnswers
+from foretell.predict.gate import stored_gate
 from foretell.predict.predictor import Predictor
+from foretell.predict.tagging import TagCodec
 from foretell.predict.text import TextCodec
 from foretell.progress import notify, shown, warn
 from foretell.runs.description import is_run
@@ -79,7 +81,7 @@ class Predicting(Loaded):
                     metrics |= {"group_by": column, "groups": groups}
             else:
                 if options.threshold is None:
-                    self._require_calibrated_framing(framing)
+                    self._require_as_calibrated(framing)
                 predictor, items = self._labelled(data, task, framing, reading)
                 settings = predictor.codec.stored()
                 if task == "classify":
@@ -87,6 +89,8 @@ class Predicting(Loaded):
                     self._require_known_names(codec, items, reading)
                     if options.threshold is not None:
                         codec.label_type.use_threshold(options.threshold)
+                elif task == "tag" and options.threshold is not None:
+                    cast(TagCodec, predictor.codec).use_threshold(options.threshold)
                 predictor = self._at_threshold(predictor, options.threshold)
                 _warn_of_picks(predictor, items)
                 metrics = evaluation(predictor, items, column, ALL_MISTAKES if path else None)
@@ -140,7 +144,9 @@ class Predicting(Loaded):
             raise InputError(
                 f"A model for {task} gives no probability for each class. Use predict."
             )
-        found = cast(Iterator[ClassAnswers | ChoiceAnswers], self._answers(task, asked))
+        found = cast(
+            Iterator[ClassAnswers | ChoiceAnswers], self._answers(task, asked, gives_labels=False)
+        )
         parts = [answers.probabilities for answers in found]
         width = max((part.shape[1] for part in parts), default=len(self.labels))
         joined, row = np.zeros((sum(map(len, parts)), width)), 0
@@ -164,14 +170,16 @@ class Predicting(Loaded):
         for answers in self._answers(task, options):
             yield from answers.results(options.top_k)
 
-    def _answers(self, task: str, options: AnyPredict) -> Iterator[Answers]:
+    def _answers(
+        self, task: str, options: AnyPredict, *, gives_labels: bool = True
+    ) -> Iterator[Answers]:
         """Yield the answers a chunk at a time, and write any `out` after the last."""
         data, reading, threshold = options.data, options.part(Reading), options.threshold
         saving = columns_saved_to(options.out)
         with shown(options.progress), saving as add, memory_remedy(LESS_MEMORY):
             framing = options.part(Framing)
-            if threshold is None:
-                self._require_calibrated_framing(framing)
+            if threshold is None and gives_labels:
+                self._require_as_calibrated(framing)
             predictor = self._at_threshold(self._kept_predictor(task, framing), threshold)
             if options.explain:
                 chunks = explained(predictor, data, reading, threshold)
@@ -198,14 +206,17 @@ class Predicting(Loaded):
     ) -> Predictor[Any, Any]:
         """A threshold decides which labels or entities an answer holds, so it changes agreement."""
         agreement, settings = predictor.cascade.agreement, self._task_settings
-        if threshold is None or agreement is None:
+        if agreement is None:
             return predictor
-        if not (settings.get("multi_label") or (self.task == "tag" and threshold > 0)):
+        gate = stored_gate(settings)
+        in_use = gate.threshold if gate and threshold is None else threshold
+        if in_use is None or not (settings.get("multi_label") or (self.task == "tag" and in_use)):
             return predictor
-        warn(
-            f"The agreement of {agreement} with the teacher was not tested with --threshold "
-            f"{threshold}, which changes some answers. So it is not promised here."
-        )
+        if threshold is not None:  # of a stored one, calibrate has said so
+            warn(
+                f"The agreement of {agreement} with the teacher was not tested with --threshold "
+                f"{threshold}, which changes some answers. So it is not promised here."
+            )
         return replace(predictor, cascade=cascade_of(without_promise(settings)))
 
     def _checked(self, options: AnyEvaluate | AnyPredict) -> str:
@@ -231,18 +242,6 @@ class Predicting(Loaded):
         if task == "lm" or self.task == "lm" or (task != self.task and task in _ZERO_SHOT):
             self._require_decoder()
         return task
-
-    def _require_calibrated_framing(
-        self, framing: Framing, remedy: str = "set the stored threshold aside with --threshold 0"
-    ) -> None:
-        """A stored threshold keeps its promise only for texts that are read as they were then."""
-        stored = self._task_settings
-        for name in ("max_tokens", "long") if stored.get("calibration") else ():
-            if (asked := getattr(framing, name)) not in (None, stored[name]):
-                raise InputError(
-                    f"{self._name or 'This model'} was calibrated with {flag(name)} {stored[name]}"
-                    f", so its promise does not hold with {asked}. Leave that out, or {remedy}."
-                )
 
     def _require_known_names(self, codec: TextCodec, texts: list[Text], reading: Reading) -> None:
         """The --none-label that the model was calibrated with is known, even if no row has it."""

@@ -59,6 +59,8 @@ def serve(
                 "regress, choose or tag."
             )
         require_honoured(Unsure(threshold=threshold), model.task, PREDICT)
+        if threshold is None:
+            model._require_as_calibrated(Framing())
         # The whole path would say too much.
         name = model._name and os.path.basename(os.path.abspath(model._name))
         predictor = model._at_threshold(model._predictor(model.task, Framing()), threshold)

@@ -59,6 +59,7 @@ class Tagger(Model):
     """Finds entities, or labels each word or character."""
 
     _TASK = "tag"
+    calibrate = calibrating.calibrate
     evaluate = narrowed(tasks.EvaluateTag)(Model.evaluate)
     predict = _giving(list[TagResult], tasks.PredictTag)(Model.predict)
     predict_each = _giving(Iterator[TagResult], tasks.PredictTag)(Model.predict_each)

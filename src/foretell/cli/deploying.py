@@ -15,10 +15,10 @@ from foretell.options.tasks import Calibrate, Unsure
 
 @flags(Calibrate, Loading)
 def calibrate(run: str, /, *data: Path, json: Json = False, **options: Any) -> None:
-    """Store the threshold at which a classifier's answers reach an accuracy.
+    """Store the threshold at which a model's answers reach an accuracy or a precision.
 
     Args:
-        run: The run folder of a classifier.
+        run: The run folder of a classifier or a tagger, or its ONNX export.
         data: Labelled rows like the real traffic, which the model has not learned from.
     """
     if not data:
@@ -43,7 +43,7 @@ def export(
         precision: For onnx and gguf, int8 is smaller and quicker.
     """
     foretell.Model(model, device="cpu").export(folder, format=format, precision=precision)
-    sizes = {it.name: it.stat().st_size for it in sorted(folder.expanduser().iterdir())}
+    sizes = {file.name: file.stat().st_size for file in sorted(folder.expanduser().iterdir())}
     print_text(f"Wrote {model} to {folder} as {format}, {decimal(sum(sizes.values()))} in all:")
     for name, size in sizes.items():
         print_text(f"{decimal(size):>12}  {name}")

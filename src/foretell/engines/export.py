@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import msgspec
 
-from foretell.checks import refuse
 from foretell.engines.onnx import OnnxEngine
 from foretell.errors import InputError
 from foretell.files.run_files import STUDENTS, TOKENIZER
@@ -37,7 +36,7 @@ from foretell.runs.onnx_folder import (
     replace_graph_description,
 )
 from foretell.runs.schema import Json
-from foretell.runs.settings import FIXED_BY_TRAINING, TagSettings, TextSettings, cascade_of
+from foretell.runs.settings import TagSettings, TextSettings, cascade_of, changed_settings
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
 
@@ -102,10 +101,7 @@ class _Stage:
             tagging = msgspec.convert(task_settings, TagSettings)
             gate = stored_gate(task_settings)
             return TagCodec(self._tokenizer, template, tagging, is_encoder=True, gate=gate)
-        given = framing.given()
-        changed = [name for name in given if given[name] != task_settings.get(name)]
-        fixed = [name for name in changed if name in FIXED_BY_TRAINING]
-        refuse(framing, fixed, "was fixed when this model was trained. Train anew")
+        given = changed_settings(framing, task_settings.get)
         settings = msgspec.convert(task_settings | given, TextSettings)
         if settings.max_tokens > stored.context:
             raise InputError(f"--max-tokens must be at most {stored.context:,} for this model.")

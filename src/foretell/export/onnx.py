@@ -14,6 +14,7 @@ from foretell.export.card import opening
 from foretell.export.transformers import post_processor
 from foretell.files.run_files import STUDENTS, TOKENIZER
 from foretell.options import ExportPrecision
+from foretell.predict.gate import stored_gate
 from foretell.progress import warn
 from foretell.runs import atomic, schema
 from foretell.runs.onnx_folder import CONFIG, GRAPH, GraphDescription, config_text
@@ -71,21 +72,24 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
 
 
 def _settings_in(precision: ExportPrecision, checkpoint: Checkpoint) -> Json:
-    if precision != "fp32" and (calibration := checkpoint.task_settings.get("calibration")):
+    """A promise does not carry over to arithmetic that it was not tested in."""
+    settings, gate = checkpoint.task_settings, stored_gate(checkpoint.task_settings)
+    if gate and (precision != "fp32" or gate.precision not in (None, "fp32")):
         warn(
-            f"The threshold for an accuracy of {calibration['target']} is kept, but it was not "
-            f"tested on this export, and {precision} changes some answers. To promise that "
-            "accuracy, calibrate the export on the same rows, with --new-rows."
+            f"The threshold was not tested in this export's {precision}, which changes some "
+            "answers. So the export refuses to predict until you calibrate it: give it the same "
+            f"rows, with --target {gate.target} and --new-rows."
         )
-    agreement = cascade_of(checkpoint.task_settings).agreement
+        settings = settings | {"calibration": settings["calibration"] | {"is_tested": False}}
+    agreement = cascade_of(settings).agreement
     if precision == "fp32" or agreement is None:
-        return checkpoint.task_settings
+        return settings
     warn(
         f"The agreement of {agreement} with the teacher was tested in fp32, and {precision} "
         "changes some answers, so this export does not promise it. See what that costs with "
         "foretell compare, or keep the promise with --precision fp32."
     )
-    return without_promise(checkpoint.task_settings)
+    return without_promise(settings)
 
 
 def _inputs(checkpoint: Checkpoint, model: Export) -> list[str]:

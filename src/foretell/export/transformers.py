@@ -39,6 +39,10 @@ _MECHANISMS = {
     "positions": "{positions} positions",
     "norm": "{norm} norm",
 }
+_NO_THRESHOLD = (
+    "It was calibrated: Foretell leaves out each answer below {threshold}. The code here cannot "
+    "apply that, so the promise does not hold. The ONNX export and `foretell.load` apply it."
+)
 
 
 def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "fp32") -> None:
@@ -61,6 +65,8 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
             "This tagger finds entities that overlap, and transformers gives a word only one tag. "
             "Use --format onnx."
         )
+    if isinstance(task, Tagging) and (gate := task.codec.gate):
+        model = replace(model, notes=[*model.notes, _NO_THRESHOLD.format(threshold=gate.threshold)])
     family = _family_of(backbone)
     backend, tokens = exported_tokenizer(backbone, model)
     weights = {

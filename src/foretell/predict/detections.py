@@ -49,3 +49,8 @@ class Detections(NamedTuple):
         if gate.target is not None:
             metrics["calibration"] = {"target": gate.target, "answers": self.kind}
         return metrics
+
+
+def measure_of(kind: Kind | None) -> str:
+    """Return what is promised of these answers. None stands for a classifier's one label."""
+    return "a precision" if kind in ("entities", "labels") else "an accuracy"

@@ -40,6 +40,7 @@ from foretell.options import Reading
 from foretell.predict.answers import Answers, LabelSetAnswers, OneClassAnswers, ValueAnswers
 from foretell.predict.arrays import log_softmax, sigmoid, softmax
 from foretell.predict.codec import quoted
+from foretell.predict.detections import Detections
 from foretell.predict.gate import Gate
 from foretell.runs.schema import Json
 from foretell.tokens.ragged import Ids
@@ -57,6 +58,7 @@ class ClassSettings(msgspec.Struct):
 class MultiLabelSettings(msgspec.Struct):
     labels: list[str]
     label_separator: str | None
+    calibration: Gate | None = None
 
 
 class NumberSettings(msgspec.Struct):
@@ -70,6 +72,7 @@ class LabelType(ABC):
     metric: ClassVar[str]
     problem_type: ClassVar[str]  # as transformers names it
     FITTED: ClassVar[tuple[str, ...]] = ("temperature",)  # the numbers that training sets
+    gate: Gate | None = None  # no part of `settings`, so a model that is trained further has none
 
     def __init__(self, labels: list[str]) -> None:
         self.labels = labels  # one for each output
@@ -85,7 +88,7 @@ class LabelType(ABC):
 
     def with_targets(self, texts: Sequence[Text], reading: Reading) -> list[Text]:
         targets = self.parse(texts, reading)
-        return [replace(text, target=it) for text, it in zip(texts, targets, strict=True)]
+        return [replace(text, target=target) for text, target in zip(texts, targets, strict=True)]
 
     @abstractmethod
     def parse(self, texts: Sequence[Text], reading: Reading) -> Sequence[Any]:
@@ -108,7 +111,7 @@ class LabelType(ABC):
 
     def use_threshold(self, threshold: float) -> None:
         """Measure as if `answers` were given it."""
-        raise NotImplementedError
+        self.gate = Gate(threshold)
 
     def logits(self, outputs: Values) -> Values:
         return outputs / float(self.temperature)
@@ -124,7 +127,7 @@ class ClassLabel(LabelType):
 
     def __init__(self, labels: list[str], gate: Gate | None = None) -> None:
         super().__init__(labels)
-        self.gate = gate  # no part of `settings`, so a model that is trained further has none
+        self.gate = gate
 
     def parse(self, texts: Sequence[Text], reading: Reading) -> list[int]:
         refuse(
@@ -136,7 +139,10 @@ class ClassLabel(LabelType):
         names, targets = zip(*self._targets().items(), strict=True)
         advice = " If it means no class, eval and calibrate take it as --none-label."
         classes = Classes(names, exact=reading.label_kind == "text", advice=advice)
-        return [targets[classes.index(renamed(reading, it.label), it.record.where)] for it in texts]
+        return [
+            targets[classes.index(renamed(reading, text.label), text.record.where)]
+            for text in texts
+        ]
 
     def _targets(self) -> dict[str, int]:
         """Return the target for each name. Classes that are renamed alike share one."""
@@ -165,9 +171,6 @@ class ClassLabel(LabelType):
             return self.likeliest(outputs)
         return np.where(self._answered(outputs), self.likeliest(outputs), NO_CLASS)
 
-    def use_threshold(self, threshold: float) -> None:
-        self.gate = Gate(threshold)
-
     def scores(self, outputs: Values) -> Values:
         return softmax(self.logits(outputs))
 
@@ -177,7 +180,10 @@ class ClassLabel(LabelType):
         right, is_wanted = self.likeliest(outputs) == wanted, self._classes() == wanted[:, None]
         log_probs = np.where(is_wanted, log_softmax(self.logits(outputs)), -np.inf)  # [N, C]
         losses = -np.logaddexp.reduce(log_probs[is_wanted.any(axis=1)], axis=1)
-        names = [*(renamed(self.reading, it) for it in self.labels), self.reading.none_label or ""]
+        names = [
+            *(renamed(self.reading, name) for name in self.labels),
+            self.reading.none_label or "",
+        ]
         badness = (confidence + answered) * (predicted != wanted)  # those that go out come first
         return {
             "loss": float(losses.mean()) if len(losses) else None,
@@ -223,11 +229,12 @@ class MultiLabel(LabelType):
     task, metric, problem_type = "classify", "micro_f1", "multi_label_classification"
     FITTED = "temperature", "threshold"
 
-    def __init__(self, labels: list[str], separator: str | None = None) -> None:
+    def __init__(
+        self, labels: list[str], separator: str | None = None, gate: Gate | None = None
+    ) -> None:
         super().__init__(labels)
-        self.separator = separator
-        self.threshold: SupportsFloat = 0.5
-        self._given_threshold: float | None = None
+        self.separator, self.gate = separator, gate
+        self.threshold: SupportsFloat = 0.5  # for the best F1. A gate's takes its place.
 
     def settings(self) -> Json:
         return {"labels": self.labels, "multi_label": True, "label_separator": self.separator}
@@ -247,7 +254,11 @@ class MultiLabel(LabelType):
         classes = Classes(names, exact=reading.label_kind == "text")
         sets = label_sets(texts, reading, self.labels + names)
         return [
-            tuple(sorted({classes.index(renamed(reading, it), text.record.where) for it in labels}))
+            tuple(
+                sorted(
+                    {classes.index(renamed(reading, name), text.record.where) for name in labels}
+                )
+            )
             for text, labels in zip(texts, sets, strict=True)
         ]
 
@@ -257,19 +268,24 @@ class MultiLabel(LabelType):
             row[list(text.target)] = True
         return wanted
 
-    def use_threshold(self, threshold: float) -> None:
-        self._given_threshold = threshold
-
     @property
-    def _threshold_in_use(self) -> float:
-        return float(self.threshold) if self._given_threshold is None else self._given_threshold
+    def threshold_in_use(self) -> float:
+        return self.gate.threshold if self.gate else float(self.threshold)
+
+    def detections(self, outputs: Values, texts: Sequence[Text], least: float) -> Detections:
+        """Return each label that a text is given with at `least` this probability."""
+        probabilities, wanted = self.scores(outputs), self.sets_of(texts)
+        given = np.nonzero(probabilities >= least)
+        return Detections(
+            "labels", probabilities[given], wanted[given], given[0], wanted.sum(axis=1), least
+        )
 
     def scores(self, outputs: Values) -> Values:
         return sigmoid(self.logits(outputs))
 
     def metrics(self, outputs: Values, texts: Sequence[Text], mistakes: int = MISTAKES) -> Metrics:
-        probabilities, wanted = self.scores(outputs), self.sets_of(texts)
-        predicted = probabilities >= self._threshold_in_use
+        probabilities, wanted, gate = self.scores(outputs), self.sets_of(texts), self.gate
+        predicted = probabilities >= self.threshold_in_use
         badness = (np.abs(probabilities - wanted) * (predicted != wanted)).sum(axis=1)
         losses = np.logaddexp(0, self.logits(outputs) * np.where(wanted, -1, 1))  # [N, C]
         return {
@@ -277,7 +293,8 @@ class MultiLabel(LabelType):
             **label_set_metrics(self.labels, wanted, predicted),
             **detection_metrics(probabilities.flatten(), wanted.flatten(), int(wanted.sum())),
             "temperature": float(self.temperature),
-            "threshold": self._threshold_in_use,
+            "threshold": self.threshold_in_use,
+            **(self.detections(outputs, texts, gate.threshold).metrics(gate) if gate else {}),
             "mistakes": [
                 mistake
                 | {
@@ -291,10 +308,10 @@ class MultiLabel(LabelType):
         }
 
     def shares(self, outputs: Values, texts: Sequence[Text]) -> Shares:
-        return micro_f1(self.sets_of(texts), self.scores(outputs) >= self._threshold_in_use)
+        return micro_f1(self.sets_of(texts), self.scores(outputs) >= self.threshold_in_use)
 
     def answers(self, outputs: Values, is_empty: Flags, threshold: float | None) -> Answers:
-        least = self._threshold_in_use if threshold is None else threshold
+        least = self.threshold_in_use if threshold is None else threshold
         return LabelSetAnswers(self.labels, self.logits(outputs), is_empty, least)
 
     def _named(self, chosen: Flags) -> list[str]:
@@ -358,7 +375,7 @@ def restore_label_type(
     """Make whichever of the three types a run's settings describe."""
     if stored.get("multi_label"):
         sets = msgspec.convert(stored, MultiLabelSettings)
-        return several(sets.labels, sets.label_separator)
+        return several(sets.labels, sets.label_separator, sets.calibration)
     if "labels" in stored:
         classes = msgspec.convert(stored, ClassSettings)
         return one_class(classes.labels, classes.calibration)
@@ -368,15 +385,15 @@ def restore_label_type(
 
 def answer_metrics(gate: Gate, answered: Flags, right: Flags, wanted: Ids) -> Metrics:
     """`routed` is the share of the rows in a class that get that class. The arrays are [N]."""
-    figures: Metrics = {"threshold": float(gate.threshold)}
+    metrics: Metrics = {"threshold": float(gate.threshold)}
     for name, parts, wholes in (
         ("answered", answered, np.ones(len(answered))),
         ("answered_accuracy", answered & right, answered),
         ("routed", answered & right & (wanted != NO_CLASS), wanted != NO_CLASS),
     ):
-        figures |= with_interval(Shares(name, parts, wholes))
-        figures[name] = figures[name] if wholes.any() else None
-    return figures
+        metrics |= with_interval(Shares(name, parts, wholes))
+        metrics[name] = metrics[name] if wholes.any() else None
+    return metrics
 
 
 def is_unfilled(text: Text) -> bool:

@@ -1,11 +1,13 @@
 """How each task's model reads a row. A run stores these in `task_settings`."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct, convert
 
+from foretell.checks import refuse
 from foretell.files.columns import Columns
-from foretell.options import Long
+from foretell.options import Framing, Long
 from foretell.runs.schema import Json
 
 # How an option gets its score:
@@ -15,7 +17,7 @@ from foretell.runs.schema import Json
 #   paired      a linear head on an encoder's mean state, over the context and the option
 Readout = Literal["likelihood", "pooled", "gpt1", "paired"]
 
-FIXED_BY_TRAINING = "prompt", "label_words", "classes", "pair_order"  # of the `Framing` options
+_FIXED_BY_TRAINING = "prompt", "label_words", "classes", "pair_order"  # of the `Framing` options
 UNCHANGED = 1.0, 0.0  # the slope and the shift that leave a confidence as it is
 
 
@@ -93,6 +95,15 @@ class CascadeSettings(Struct, kw_only=True, frozen=True):
     agreement: float | None = None  # with the teacher, if that is promised
     passed_on: float = 0.0  # the share of traffic that reached the last stage
     texts: int = 1  # the different texts that measured it
+
+
+def changed_settings(framing: Framing, trained_with: Callable[[str], object]) -> Json:
+    """Return the settings that a call replaces. Refuse a new value for one that training fixed."""
+    given = framing.given()
+    fixed = {name: given.pop(name) for name in _FIXED_BY_TRAINING if name in given}
+    changed = [name for name, value in fixed.items() if value != trained_with(name)]
+    refuse(framing, changed, "was fixed when this model was trained. Train anew")
+    return given
 
 
 def cascade_of(task_settings: Json) -> CascadeSettings:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from foretell.checkpoints.folder import Checkpoint
 from foretell.checkpoints.loading import StoredModel
-from foretell.checks import flag, refuse
+from foretell.checks import flag
 from foretell.data.splits import Labelled, Past
 from foretell.errors import InputError
 from foretell.files.in_memory import with_class_names
@@ -22,7 +22,7 @@ from foretell.options.tasks import WITH_CLASSES
 from foretell.runs.description import DAMAGE
 from foretell.runs.learned import Learned
 from foretell.runs.schema import Decisions, Json
-from foretell.runs.settings import FIXED_BY_TRAINING
+from foretell.runs.settings import changed_settings
 from foretell.tasks import spec_of
 from foretell.tasks.resuming import rows_it_lacked, was_plain_text, with_its_classes
 from foretell.tokens.template import Template
@@ -156,12 +156,8 @@ def asked_of(
         if (zero_shot := spec_of(task).zero_shot) is None:
             raise InputError(f"--task {task} needs a model that was trained for it.")
         return zero_shot(replace(checkpoint.backbone, depth=0), framing, labelled)
-    given = {name: value for name, value in vars(framing).items() if value is not None}
-    fixed = {name: given.pop(name) for name in FIXED_BY_TRAINING if name in given}
-    trained_with = checkpoint.origin.flags
-    changed = [name for name, value in fixed.items() if value != trained_with.get(flag(name))]
-    refuse(framing, changed, "was fixed when this model was trained. Train anew")
-    return restored(checkpoint, **given)
+    flags = checkpoint.origin.flags
+    return restored(checkpoint, **changed_settings(framing, lambda name: flags.get(flag(name))))
 
 
 @contextmanager

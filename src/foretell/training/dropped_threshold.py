@@ -20,21 +20,21 @@ def stored_settings(model: PathName | None) -> Json:
 
 
 def noting_dropped_threshold(job: Job, **earlier: Json) -> Job:
-    dropped = dropped_threshold(job.task.name, job.task.settings(), **earlier)
+    dropped = dropped_threshold(job.task.name, **earlier)
     return replace(job, facts=job.facts | dropped)
 
 
-def dropped_threshold(task: str, own: Json, **earlier: Json) -> Json:
+def dropped_threshold(task: str, **earlier: Json) -> Json:
     """Warn if one of the `earlier` task settings holds a threshold. Return what the summary gains.
 
     Each keyword says whose settings those are, such as `base`.
     """
-    can_have_one = task == "classify" and not own.get("multi_label")
     for role, settings in earlier.items():
-        if can_have_one and (calibration := settings.get("calibration")):
+        earlier_task = "tag" if "per" in settings else "classify"  # no other has a threshold
+        if task == earlier_task and (calibration := settings.get("calibration")):
             dropped = {"of": role.replace("_", " "), "target": calibration["target"]}
             warn(
-                f"The new model has no threshold, so it answers every text. That of the "
+                f"The new model has no threshold, so it holds no answer back. That of the "
                 f"{dropped['of']} does not carry over. To get one, calibrate the new model on "
                 f"labelled rows that it has not learned, with --target {dropped['target']}."
             )

@@ -42,7 +42,7 @@ def export(task: TextModel) -> Export:
         notes.append("Foretell read each pair in both orders, and averaged the outputs.")
     settings: dict[str, Any] = {"problem_type": task.target.problem_type}
     if isinstance(task.target, SeveralLabels):
-        settings["threshold"] = threshold = round(float(task.target.threshold), 2)
+        settings["threshold"] = threshold = round(task.target.threshold_in_use, 4)
         notes.append(f"A text has each label whose probability is at least {threshold}.")
     if isinstance(task.target, OneClass) and (gate := task.target.gate):
         settings |= {"threshold": gate.threshold, "score_weights": gate.weights}
