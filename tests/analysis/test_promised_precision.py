@@ -322,3 +322,31 @@ def test_an_earlier_run_needs_new_rows(name, tmp_path):
         model.calibrate(rows, target=0.8)
     threshold = model.calibrate(rows, target=0.8, new_rows=True)["threshold"]
     assert foretell.load(run).evaluate(rows)["threshold"] == threshold
+
+
+def overlapping(count, seed):
+    """Each text is a sentence, with a colour inside it. Blue is marked only six times in ten."""
+    rows = []
+    for row in rows_for("entities", count, seed):
+        text = " ".join(["the", *row["tokens"]])
+        marked = (word for word, tag in zip(*row.values(), strict=True) if tag != "O")
+        spans = [[text.index(word), text.index(word) + len(word), "colour"] for word in marked]
+        rows.append({"text": text, "spans": [[0, len(text), "sentence"], *spans]})
+    return rows
+
+
+def test_entities_that_overlap_keep_the_promise_too():
+    model, rows = foretell.train("tag", overlapping(200, 0), **TUNING), overlapping(200, 2)
+    before = model.evaluate(rows)
+    threshold = model.calibrate(overlapping(300, 1), target=0.97)["threshold"]
+    found = [result["entities"] for result in model.predict(texts_of(rows))]
+    right = [
+        [entity["start"], entity["end"], entity["label"]] in row["spans"]
+        for entities, row in zip(found, rows, strict=True)
+        for entity in entities
+    ]
+    assert min(entity["confidence"] for entities in found for entity in entities) >= threshold
+    after = model.evaluate(rows)
+    assert before["entity_precision"] < 0.97 <= np.mean(right) == after["entity_precision"]
+    assert after["entity_recall"] == sum(right) / sum(len(row["spans"]) for row in rows)
+    assert 0.3 < after["inner_recall"] < before["inner_recall"]
