@@ -32,7 +32,7 @@ function spelledOut(labels) {
   const box = drawn("\u{10ffff}"); // never to be a character
   const code = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
   const lacking = (character) => drawn(character) === box && box !== drawn("a");
-  return labels.map((label) => label.replace(/\P{ASCII}/gu, (it) => (lacking(it) ? code(it) : it)));
+  return labels.map((label) => label.replace(/\P{ASCII}/gu, (char) => (lacking(char) ? code(char) : char)));
 }
 
 const palette = Array.from({ length: 256 }, (_, byte) => {
