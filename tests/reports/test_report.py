@@ -279,7 +279,7 @@ def test_a_model_that_may_be_no_better_than_the_baseline_says_so(evaluation):
 
 @pytest.mark.parametrize(
     ("weights", "whose"),
-    [("probe", "of the linear probe"), ("earlier", "of the model before its last pass")],
+    [("probe", "of the model before fine-tuning"), ("earlier", "of the model before its last pass")],
 )
 def test_figures_of_other_weights_say_so_and_advise_no_threshold(report, weights, whose):
     valid = answers((0.85, 100, 0), (0.55, 0, 10))
