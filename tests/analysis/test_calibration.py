@@ -48,7 +48,7 @@ def test_the_promise_is_kept_nine_times_in_ten_and_more_is_answered_than_by_prob
         with suppress(InputError):
             gate = calibrated(distinct(logits, right), 0.85).gate
             answered, by_probability = (
-                it.scores(traffic) >= it.threshold for it in (gate, Gate(plain))
+                rule.scores(traffic) >= rule.threshold for rule in (gate, Gate(plain))
             )
             found.append([chances[answered].mean(), (answered.sum() - by_probability.sum()) / 5000])
     accuracies, gains = np.array(found).T
@@ -144,8 +144,8 @@ def test_a_score_for_2000_classes_is_small_and_reads_the_columns_that_it_was_fit
 def test_the_threshold_and_the_bound_are_those_of_exact_binomial_tests():
     scores, right = np.linspace(0.999, 0.801, 500), np.ones(500, bool)
     right[3] = right[50::50] = right[300::3] = False  # the first would fail a test of few rows
-    tests = (stats.binom.cdf(int((~right[:it]).sum()), it, 0.1) for it in range(200, 501))
-    count = 199 + next(at for at, p in enumerate(tests) if p > 0.05)
+    tests = (stats.binom.cdf(int((~right[:count]).sum()), count, 0.1) for count in range(200, 501))
+    count = 199 + next(index for index, p in enumerate(tests) if p > 0.05)
     threshold = lowest_threshold(scores, right, 0.9, 0.05)
     assert count > 300 and threshold - 1.01e-4 < scores[count] < threshold
     hits, alike = int(right[:count].sum()), np.tile([5.0, 0.0], (count, 1))
@@ -182,7 +182,7 @@ def traffic(count, seed):
 
 
 KNOWN, NEW = traffic(300, 1), traffic(500, 2)
-TEXTS = [it["text"] for it in NEW]
+TEXTS = [row["text"] for row in NEW]
 
 
 @pytest.fixture(scope="module")
@@ -201,12 +201,12 @@ def run(trained, tmp_path_factory):
 
 
 def labels(answers):
-    return [it["label"] for it in answers]
+    return [answer["label"] for answer in answers]
 
 
 def served(monkeypatch, run, texts, **options):
     apps = []
-    monkeypatch.setattr("foretell.server.connections.local_only", lambda it, _: apps.append(it))
+    monkeypatch.setattr("foretell.server.connections.local_only", lambda app, _: apps.append(app))
     monkeypatch.setattr("foretell.server.connections.Server.run", lambda *_: None)
     foretell.serve(run, port=0, **options)
     return TestClient(apps[0]).post("/predict", json={"texts": texts}).json()
@@ -239,8 +239,8 @@ def test_every_route_makes_the_same_decisions(run, tmp_path, monkeypatch, comman
     assert 50 < labels(ours).count(None) < 450
     for theirs in routes:
         assert labels(theirs) == labels(ours)
-        assert [it["score"] for it in theirs] == pytest.approx(
-            [it["score"] for it in ours], abs=1e-4
+        assert [answer["score"] for answer in theirs] == pytest.approx(
+            [answer["score"] for answer in ours], abs=1e-4
         )
     assert "cannot apply" in " ".join((tmp_path / "transformers/README.md").read_text().split())
 
@@ -258,7 +258,7 @@ def test_a_given_threshold_is_on_the_probability(run, trained, monkeypatch):
 
 def test_eval_counts_the_decisions_of_predict(run, trained, command, tmp_path):
     model, wanted = foretell.load(run), np.array(labels(NEW))
-    given = np.array([it or "none" for it in labels(model.predict(TEXTS))])
+    given = np.array([label or "none" for label in labels(model.predict(TEXTS))])
     data, page = write_jsonl(tmp_path / "new.jsonl", NEW), tmp_path / "page.html"
     asked = "eval", run, data, "--none-label", "none", "--group-by", "label"
     figures, right = command(*asked, "--report", page, "--json").json, given == wanted
@@ -281,17 +281,17 @@ def test_eval_counts_the_decisions_of_predict(run, trained, command, tmp_path):
 
 def test_compare_counts_the_best_guess_unless_a_label_means_no_class(run, trained):
     rows = NEW[:300]  # each has a class
-    rows += [it | {"label": "red"} for it in NEW[-60:]]  # with no colour, so that it abstains
+    rows += [row | {"label": "red"} for row in NEW[-60:]]  # with no colour, so that it abstains
     plain, gated = foretell.compare(rows, trained, run)["models"]
     assert gated["accuracy"] == plain["accuracy"]
     assert "unanswered" not in plain and "unanswered" not in gated
 
     rows += NEW[-90:-60]
     result = foretell.compare(rows, trained, run, none_label="none")
-    taught = {it["text"] for it in colour_texts(90) + KNOWN}
-    unseen = [it for it in rows if it["text"] not in taught]
-    given = labels(foretell.load(run).predict([it["text"] for it in unseen]))
-    silent = sum(a is None and it["label"] != "none" for a, it in zip(given, unseen, strict=True))
+    taught = {row["text"] for row in colour_texts(90) + KNOWN}
+    unseen = [row for row in rows if row["text"] not in taught]
+    given = labels(foretell.load(run).predict([row["text"] for row in unseen]))
+    silent = sum(a is None and row["label"] != "none" for a, row in zip(given, unseen, strict=True))
     plain, gated = result["models"]
     assert result["unseen_examples"] == len(unseen)
     assert gated["unanswered"] == silent > 0 and "unanswered" not in plain
@@ -299,7 +299,7 @@ def test_compare_counts_the_best_guess_unless_a_label_means_no_class(run, traine
 
 @pytest.mark.parametrize("none", ["", "NULL", "-1"])
 def test_the_label_of_no_class_may_look_like_a_gap(trained, none):
-    rows = [it | {"label": it["label"].replace("none", none)} for it in NEW[::10]]
+    rows = [row | {"label": row["label"].replace("none", none)} for row in NEW[::10]]
     figures = foretell.load(trained).evaluate(rows, none_label=none, skip_unlabelled=True)
     assert (figures["examples"], figures["classes"][none]["support"]) == (50, 16)
 
@@ -307,7 +307,9 @@ def test_the_label_of_no_class_may_look_like_a_gap(trained, none):
 def test_rename_applies_to_the_data_and_to_the_model(trained):
     model, rows = foretell.load(trained), NEW[:60]
     plain = model.evaluate(rows)
-    mixed = [it | {"label": "ruby"} if it["label"] == "red" else it for it in rows[:30]] + rows[30:]
+    mixed = [row | {"label": "ruby"} if row["label"] == "red" else row for row in rows[:30]] + rows[
+        30:
+    ]
     figures = model.evaluate(mixed, rename=["red=ruby"])
     assert figures["classes"]["ruby"] == plain["classes"]["red"]
     assert figures["loss"] == plain["loss"]
@@ -319,19 +321,21 @@ def test_rename_applies_to_the_data_and_to_the_model(trained):
 
 def test_the_command_uses_each_new_row_and_leaves_the_weights_alone(trained, command, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
-    before = {it.name: it.stat().st_mtime_ns for it in run.iterdir()}
+    before = {file.name: file.stat().st_mtime_ns for file in run.iterdir()}
     rows = [
-        it | {"text": f"{it['text']} {WORDS[at % 17]} {WORDS[at // 17]} a"}
-        for at, it in enumerate(KNOWN[20:])
+        row | {"text": f"{row['text']} {WORDS[index % 17]} {WORDS[index // 17]} a"}
+        for index, row in enumerate(KNOWN[20:])
     ]
-    copies = [it | {"text": it["text"].upper()} for it in rows[:7]]
+    copies = [row | {"text": row["text"].upper()} for row in rows[:7]]
     data = write_jsonl(tmp_path / "rows.jsonl", rows + copies + colour_texts(5))
     asked = "calibrate", run, data, "--target", 0.8, "--none-label", "none"
     result = command(*asked, "--json").json
     assert (result["examples"], result["data_changes"]) == (287, {"rows_left_out": 5})
     assert result["different_texts"] == 280
     assert 0.8 <= result["accuracy_bound"] < result["answered_accuracy"]
-    rewritten = {it.name for it in run.iterdir() if it.stat().st_mtime_ns != before[it.name]}
+    rewritten = {
+        file.name for file in run.iterdir() if file.stat().st_mtime_ns != before[file.name]
+    }
     assert rewritten == {"foretell.json", "learned.safetensors"}
     again = command(*asked)
     assert f"threshold of {result['threshold']:g} " in again.out and "at least 80%" in again.out
@@ -342,11 +346,15 @@ def test_the_command_uses_each_new_row_and_leaves_the_weights_alone(trained, com
 def test_a_refusal_says_what_would_do_and_changes_nothing(run, tmp_path):
     model = foretell.load(run := shutil.copytree(run, tmp_path / "run"))
     before, answers = (run / "foretell.json").read_bytes(), model.predict(TEXTS)
-    sure = sorted(NEW[:300], key=lambda it: -answers[NEW.index(it)]["probabilities"][it["label"]])
-    sure = [it for it in {it["text"]: it for it in sure}.values() if len(it["text"].split()) > 3]
+    sure = sorted(
+        NEW[:300], key=lambda row: -answers[NEW.index(row)]["probabilities"][row["label"]]
+    )
+    sure = [
+        row for row in {row["text"]: row for row in sure}.values() if len(row["text"].split()) > 3
+    ]
     with pytest.raises(InputError, match="at least 29 different texts .* has 28"):
         model.calibrate(sure[:28], target=0.9)
-    noisy = [it | {"label": "none"} if at % 4 == 0 else it for at, it in enumerate(KNOWN)]
+    noisy = [row | {"label": "none"} if index % 4 == 0 else row for index, row in enumerate(KNOWN)]
     with pytest.raises(InputError, match="They support target=") as refusal:
         model.calibrate(noisy, none_label="none")
     assert (run / "foretell.json").read_bytes() == before
@@ -382,7 +390,10 @@ def test_suggest_still_guesses(run, tmp_path):
 def test_a_run_of_an_earlier_format_can_be_calibrated(name, command, tmp_path):
     model = foretell.load(run := shutil.copytree(FIXTURES / name, tmp_path / "run"))
     before = model.predict(TEXTS[:200])
-    rows = [{"text": text, "label": it["label"]} for text, it in zip(TEXTS, before, strict=False)]
+    rows = [
+        {"text": text, "label": answer["label"]}
+        for text, answer in zip(TEXTS, before, strict=False)
+    ]
     with pytest.raises(InputError, match="not known which rows .* new_rows=True"):
         model.calibrate(rows)
     data = write_jsonl(tmp_path / "rows.jsonl", rows)

@@ -67,7 +67,7 @@ CASES = [
 
 
 def small(task):
-    return {name: it for name, it in SMALL.items() if name in TRAIN[task].options}
+    return {name: value for name, value in SMALL.items() if name in TRAIN[task].options}
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,7 @@ def files(tmp_path_factory):
         foretell.train(task, data, out=folder / task, steps=3, **small(task))
         # So young a model hardly reads its text, and then no flag would change its answer.
         weights = load((path := folder / task / "model.safetensors").read_bytes())
-        blocks = {name: it for name, it in weights.items() if name.startswith("blocks.")}
+        blocks = {name: weight for name, weight in weights.items() if name.startswith("blocks.")}
         if task == "tag":  # it would find no entity, since those are rare
             weights["head.bias"] = torch.zeros_like(weights["head.bias"])
         torch.manual_seed(0)
@@ -134,7 +134,9 @@ def test_no_flag_is_silently_ignored(files, name, task, capsys, monkeypatch, tmp
 
     plain, faults = outcome(), {}
     parameters = inspect.signature(function).parameters.values()
-    options = {it.name for it in parameters if it.kind == it.KEYWORD_ONLY} - {*HOW}
+    options = {
+        parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY
+    } - {*HOW}
     # The data has no gap and no decimal mark, and a prediction is JSON already.
     options -= {"skip_unlabelled", "decimal"} & TRAIN[task].options.keys()
     options -= {"train": {"json", "out", "help_all"}, "predict": {"json"}}.get(name, set())

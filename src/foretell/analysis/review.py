@@ -37,7 +37,7 @@ from foretell.tasks.text.probe import best_ridge, out_of_fold
 from foretell.tasks.text.targets import OneClass, SeveralLabels, Target
 from foretell.training.devices import pick_device
 
-_LOWER = 2 / 3  # of the layers; for some tasks, a probe gains by reading there as well
+_LOWER_DEPTH = 2 / 3  # of the layers; for some tasks, a probe gains by reading there as well
 _LEAST_PENALTY = 100  # with less, a probe learns each wrong label and excuses the rows like it
 _RARE = 2  # rows; a probe that is kept from one of so few has hardly seen their class
 
@@ -64,18 +64,20 @@ def review_texts(source: Source, options: Training, reading: Reading) -> Review:
     )
     scores, suggested = judge(*_states(data, options), target, len(texts))
     ranks, others = [(score, score) for score in scores], {}
-    for at, (other, winner, is_backed) in _conflicts(texts, suggested).items():
-        others[at], suggested[at] = places[other], winner
-        ranks[at] = ranks[at] if is_backed else (1.0, scores[at])
+    for index, (other, winner, is_backed) in _conflicts(texts, suggested).items():
+        others[index], suggested[index] = places[other], winner
+        ranks[index] = ranks[index] if is_backed else (1.0, scores[index])
     if others:
         notify(
             f"{len(others):,} rows have the text of another row but a different label, "
             f"such as rows {places[min(others)]} and {others[min(others)]}."
         )
     verdicts = []
-    for at in sorted(range(len(texts)), key=ranks.__getitem__, reverse=True):
-        given, found = _named(target, texts[at].target), _named(target, suggested[at])
-        verdicts.append(Verdict(places[at], texts[at], given, found, ranks[at][0], others.get(at)))
+    for index in sorted(range(len(texts)), key=ranks.__getitem__, reverse=True):
+        given, found = _named(target, texts[index].target), _named(target, suggested[index])
+        verdicts.append(
+            Verdict(places[index], texts[index], given, found, ranks[index][0], others.get(index))
+        )
     return Review(verdicts, skipped)
 
 
@@ -96,9 +98,9 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
         return read_sequences(source, own, labels=labels, per=per, spans=spans and not labels)
 
     places, skipped = _numbered(items, reading, read)
-    backbone = load_backbone(str(bases.for_words([it.raw for it in items], options).base))
+    backbone = load_backbone(str(bases.for_words([item.raw for item in items], options).base))
     task = Tagging(
-        replace(backbone, depth=round(backbone.depth * _LOWER)),
+        replace(backbone, depth=round(backbone.depth * _LOWER_DEPTH)),
         labels=labels,
         per="word",
         look_ahead=not backbone.is_encoder,
@@ -107,25 +109,31 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
         iob1=uses_iob1(items),
     ).to(pick_device(options.device))
     examples = task.encode(items)
-    states = torch.cat([it.cpu() for _, it in sorted(task.head_inputs(examples))])  # [words, W]
+    states = torch.cat(
+        [state.cpu() for _, state in sorted(task.head_inputs(examples))]
+    )  # [words, W]
     # Each word has its sentence for a text, so that they share a fold.
     words = [
-        Text((it.item.text,), "", it.item.record, tag) for it in examples for tag in it.targets
+        Text((example.item.text,), "", example.item.record, tag)
+        for example in examples
+        for tag in example.targets
     ]
     target = OneClass(labels)
     outputs = out_of_fold(states, words, target, _LEAST_PENALTY, len(words), seed=0)
     target.calibrate(outputs, words)
     probabilities = torch.from_numpy(target.scores(outputs.numpy()))
-    verdicts, each = [], probabilities.split([len(it.targets) for it in examples])
-    for row, example, shares in zip(places, examples, each, strict=True):
+    verdicts, by_example = [], probabilities.split([len(example.targets) for example in examples])
+    for row, example, word_probabilities in zip(places, examples, by_example, strict=True):
         best = [
-            labels[at]
-            for at in best_tags(labels, shares.log().numpy(), iob1=task.codec.settings.iob1)
+            labels[index]
+            for index in best_tags(
+                labels, word_probabilities.log().numpy(), iob1=task.codec.settings.iob1
+            )
         ]
-        given, found = (_entities(example.split, it) for it in (example.split.labels, best))
-        doubt = 1 - float(shares[range(len(best)), example.targets].min())
+        given, found = (_entities(example.split, tags) for tags in (example.split.labels, best))
+        doubt = 1 - float(word_probabilities[range(len(best)), example.targets].min())
         verdicts.append(Verdict(row, example.item, given, found, doubt))
-    return Review(sorted(verdicts, key=lambda it: -it.score), skipped)
+    return Review(sorted(verdicts, key=lambda verdict: -verdict.score), skipped)
 
 
 def judge(
@@ -143,27 +151,37 @@ def judge(
     target.calibrate(outputs, own)
     logits, given = outputs / float(target.temperature), target.as_vectors(own).bool()  # [N, C]
     rare = given & (given.sum(dim=0) <= _RARE)
-    if names := [target.labels[at] for at in rare.any(dim=0).nonzero()[:, 0]]:
+    if names := [target.labels[index] for index in rare.any(dim=0).nonzero()[:, 0]]:
         notify(f"Too few rows have {listed(names)} to learn from. Check the spelling of these.")
     if isinstance(target, SeveralLabels):
         # The worst label decides. Over all of them, small doubts would add up in any long text.
         yes = (logits - target.threshold.logit()).sigmoid().masked_fill(rare, 1)
         scores, chosen = (given.double() - yes).abs().amax(dim=1), (yes >= 0.5).numpy()
         return scores.tolist(), [tuple(row.nonzero()[0].tolist()) for row in chosen]
-    shares = logits.softmax(dim=1)
+    probabilities = logits.softmax(dim=1)
     # A rare class is improbable whatever the text, so ask only how well one other class fits.
-    rival = shares.masked_fill(given, 0).amax(dim=1)
-    return rival.where(rare.any(dim=1), 1 - shares[given]).tolist(), shares.argmax(dim=1).tolist()
+    rival = probabilities.masked_fill(given, 0).amax(dim=1)
+    return rival.where(rare.any(dim=1), 1 - probabilities[given]).tolist(), probabilities.argmax(
+        dim=1
+    ).tolist()
 
 
 def to_edit(found: Review) -> list[Editable]:
     """Return every row: the doubtful first, and last those that training leaves out."""
-    columns = {tuple(it.item.record.fields["label"]) for it in found.verdicts}
-    is_mixed = len(columns) > 1 and any(it[1:] for it in columns)  # files differ in 0/1 columns
+    columns = {tuple(verdict.item.record.fields["label"]) for verdict in found.verdicts}
+    is_mixed = len(columns) > 1 and any(
+        names[1:] for names in columns
+    )  # files differ in 0/1 columns
     rows = []
-    for it in found.verdicts:
-        added = _added(it.row, it.suggested, round(it.score, 4), it.same_text_as)
-        rows.append(editable(it.item, {"labels": it.label} if is_mixed else _labels_of(it), added))
+    for verdict in found.verdicts:
+        added = _added(
+            verdict.row, verdict.suggested, round(verdict.score, 4), verdict.same_text_as
+        )
+        rows.append(
+            editable(
+                verdict.item, {"labels": verdict.label} if is_mixed else _labels_of(verdict), added
+            )
+        )
     for number, item in found.skipped.items():
         cells = {name: item.record.cells.get(name) for name in rows[0].fields["label"]}
         undecided = {name: None for name in cells if is_argilla_question(name, item.record.cells)}
@@ -199,18 +217,18 @@ def _numbered(
     """
 
     def by_place(own: Reading, labels: bool) -> dict[str, Any]:
-        return quietly(lambda: {it.record.where: it for it in read(own, labels)}) or {}
+        return quietly(lambda: {item.record.where: item for item in read(own, labels)}) or {}
 
     labelled, every = by_place(reading, True), by_place(reading, False)
     # Without labels, a .txt table is read as lines, of which its header is one.
-    texts = {at: it.record.fields["text"] for at, it in every.items()}
-    alike = all(texts.get(at) == it.record.fields["text"] for at, it in labelled.items())
+    texts = {where: item.record.fields["text"] for where, item in every.items()}
+    alike = all(texts.get(where) == item.record.fields["text"] for where, item in labelled.items())
     rows = every | labelled if alike else labelled
     # A row keeps its number in the file, whatever --where passes over.
     whole = by_place(replace(reading, where=None), False) if reading.where else {}
     order = whole if whole.keys() >= rows.keys() else rows
     numbers = {where: number for number, where in enumerate(order, 1) if where in rows}
-    places = [numbers.pop(it.record.where) for it in used]
+    places = [numbers.pop(item.record.where) for item in used]
     return places, {number: rows[where] for where, number in numbers.items()}
 
 
@@ -232,11 +250,13 @@ def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:
     backbone = load_backbone(str(bases.for_texts(texts, options, paired=paired).base))
     task = TextModel(backbone, data.target, paired=paired).to(device)
     encoded = data.encoded(task, hold_out=False)
-    top, lower = backbone.depth, round(backbone.depth * _LOWER)
+    top, lower = backbone.depth, round(backbone.depth * _LOWER_DEPTH)
     pooled = Features(backbone, encoded, {top, lower}).read().pooled
-    target, examples = data.target.cpu(), [it.item for it in encoded.all]
+    target, examples = data.target.cpu(), [example.item for example in encoded.all]
     readings = pooled(top), torch.cat([pooled(lower), pooled(top)], dim=1)
-    return min(readings, key=lambda it: best_ridge(it, examples, target, len(texts))), examples
+    return min(
+        readings, key=lambda states: best_ridge(states, examples, target, len(texts))
+    ), examples
 
 
 def _conflicts(texts: Sequence[Text], suggested: Sequence[Any]) -> dict[int, tuple[int, Any, bool]]:
@@ -246,20 +266,22 @@ def _conflicts(texts: Sequence[Text], suggested: Sequence[Any]) -> dict[int, tup
     whether most of the copies back its own.
     """
     copies, found = defaultdict(list), {}
-    for at, text in enumerate(texts):
-        copies[sameness(text)].append(at)
+    for index, text in enumerate(texts):
+        copies[sameness(text)].append(index)
     for group in copies.values():
-        votes = Counter(texts[at].target for at in group)
+        votes = Counter(texts[index].target for index in group)
         if len(votes) > 1:
             winner = max(votes, key=lambda label: (votes[label], label == suggested[group[0]]))
-            firsts = {texts[at].target: at for at in reversed(group)}
-            for at in group:
-                other = min(first for label, first in firsts.items() if label != texts[at].target)
-                found[at] = other, winner, 2 * votes[texts[at].target] > len(group)
+            firsts = {texts[index].target: index for index in reversed(group)}
+            for index in group:
+                other = min(
+                    first for label, first in firsts.items() if label != texts[index].target
+                )
+                found[index] = other, winner, 2 * votes[texts[index].target] > len(group)
     return found
 
 
 def _named(target: Target, indices: int | tuple[int, ...]) -> str | list[str]:
     if isinstance(indices, tuple):
-        return [target.labels[at] for at in indices]
+        return [target.labels[index] for index in indices]
     return target.labels[indices]

@@ -58,16 +58,18 @@ def compare(
 
     `models` are folders or hub names, one by one or in a list, and are loaded one at a time.
     """
-    given = [it for each in models for it in (each if isinstance(each, list | tuple) else [each])]
-    names = [os.fspath(it) for it in given if isinstance(it, str | os.PathLike)]
+    given = [
+        model for each in models for model in (each if isinstance(each, list | tuple) else [each])
+    ]
+    names = [os.fspath(model) for model in given if isinstance(model, str | os.PathLike)]
     if len(names) < max(2, len(given)):
         raise InputError("Give two or more models to compare, each by its folder or hub name.")
     check_data(options, data)
     path = None if options.report is None else check_report(options.report)
     asked, trials = options.part(AnyEvaluate, rereadable(data)), []
     rivals = [
-        Model(it, device=options.device, precision=options.precision, threads=options.threads)
-        for it in names
+        Model(name, device=options.device, precision=options.precision, threads=options.threads)
+        for name in names
     ]
     with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
         task, settings = _one_task(rivals, asked)
@@ -79,7 +81,7 @@ def compare(
             require_alike(names, trials)
         result = comparison(names, trials, labels.classes) | changes.as_result()
         if path:
-            purposes = [purpose(task, its_settings) for its_settings in settings]
+            purposes = [purpose(task, own) for own in settings]
             write_page(
                 path, "comparison.html", result=result, data=name_of(data), purposes=purposes
             )
@@ -111,7 +113,7 @@ def _one_task(models: Sequence[Model], asked: AnyEvaluate) -> tuple[str, list[di
         several = settings[-1].get("multi_label")
         tasks[f"{task} with several labels" if several else task] = model._name
     if len(tasks) > 1:
-        kinds = " and ".join(f"{name} is for {its}" for its, name in tasks.items())
+        kinds = " and ".join(f"{name} is for {kind}" for kind, name in tasks.items())
         raise InputError(
             f"The models have different tasks: {kinds}. Compare models of one task, "
             "or have a language model answer zero-shot with --task."

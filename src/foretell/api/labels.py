@@ -49,7 +49,7 @@ def review(data: Source, options: Review) -> list[dict[str, Any]]:
         task = options.task or ("tag" if holds_tags(data, reading) else "classify")
         judged = reviewing.review_tags if task == "tag" else reviewing.review_texts
         found = judged(data, training, reading)
-        agreed = sum(it.label == it.suggested for it in found.verdicts)
+        agreed = sum(verdict.label == verdict.suggested for verdict in found.verdicts)
         notify(
             f"A probe that did not see them agrees with {agreed:,} of the {len(found.verdicts):,} "
             "rows. Where it does not, either may be wrong."
@@ -58,13 +58,13 @@ def review(data: Source, options: Review) -> list[dict[str, Any]]:
             _save(reviewing.to_edit(found), out, add, reading, task)
     return [
         {
-            "row": it.row,
-            "text": text_of(it.item),
-            "label": it.label,
-            "suggested": it.suggested,
-            "score": it.score,
+            "row": verdict.row,
+            "text": text_of(verdict.item),
+            "label": verdict.label,
+            "suggested": verdict.suggested,
+            "score": verdict.score,
         }
-        for it in found.verdicts
+        for verdict in found.verdicts
     ]
 
 
@@ -96,22 +96,24 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
         task = restored(model._checkpoint, calibration=None)  # so that every row has a guess
         if model.task == "tag" and not task.finds_entities:
             raise InputError("suggest needs a tagger of entities. Train one on spans or BIO tags.")
-        pool = rereadable(options.unlabelled)
-        chosen = suggesting.suggest(task, pool, options.count, reading)
+        unlabelled = rereadable(options.unlabelled)
+        chosen = suggesting.suggest(task, unlabelled, options.count, reading)
         if reading.where:  # a row keeps its number in the file
-            every = enumerate(task.codec.read(pool, replace(reading, where=None)), 1)
+            every = enumerate(task.codec.read(unlabelled, replace(reading, where=None)), 1)
             numbers = {item.record.where: number for number, item in every}
             chosen = [pick._replace(row=numbers[pick.item.record.where]) for pick in chosen]
         if out is not None:
             _save(suggesting.to_edit(task, chosen), out, add, Reading(), model.task)
-    return [{"row": it.row, "text": text_of(it.item), CHOSEN_BY: BY_UNCERTAINTY} for it in chosen]
+    return [
+        {"row": pick.row, "text": text_of(pick.item), CHOSEN_BY: BY_UNCERTAINTY} for pick in chosen
+    ]
 
 
 def _suggest_first(model: Model, options: Suggest) -> list[dict[str, Any]]:
     out, most = options.out, max(MOST_TEXTS, SHORTLIST * options.count)
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
-        pool = rereadable(options.unlabelled)
-        inbox = read_inbox(pool, options.part(Reading), "classify", most=most, paired=None)
+        unlabelled = rereadable(options.unlabelled)
+        inbox = read_inbox(unlabelled, options.part(Reading), "classify", most=most, paired=None)
         encoder = Encoder(model._checkpoint.backbone, "classify")
         chosen = suggesting.first_rows(inbox, encoder, options.count)
         if out is not None:

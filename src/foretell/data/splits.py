@@ -21,7 +21,7 @@ from foretell.runs.learned import Learned, fingerprint, without_punctuation
 from foretell.runs.validation import Rows
 from foretell.tokens.tree import Sized
 
-_SHARE, _MOST = 0.1, 1000
+_HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.1, 1000
 _FOLDS = 10
 _FEWEST_SAMPLED = 20
 
@@ -97,7 +97,7 @@ class Labelled(Generic[Item]):
     @cached_property
     def unscored(self) -> Learned:
         """The rows that cannot measure the model: those of base runs, and those picked as hard."""
-        picked = [] if self.past.scores_picked else [self.train[at] for at in self.picked]
+        picked = [] if self.past.scores_picked else [self.train[index] for index in self.picked]
         return self.learned(picked)
 
     def encoded_split(self, task: Any) -> Split[Any]:
@@ -115,9 +115,9 @@ class Labelled(Generic[Item]):
         """Without validation data, a share of the training data is held out."""
         if self.valid is not None:
             kept = unseen(self.keys(self.valid), self.keys(self.train), self.past)
-            return Split(self.train, [self.valid[at] for at in kept])
+            return Split(self.train, [self.valid[index] for index in kept])
         parts = hold_out(self._groups(), self.seed, self.name, self.unscored, self.strata)
-        return Split(*([self.train[at] for at in part] for part in parts))
+        return Split(*([self.train[index] for index in part] for part in parts))
 
     def _groups(self) -> Sequence[int]:
         if self.past.copies_together:
@@ -132,7 +132,7 @@ def unseen(valid: Sequence[int], train: Iterable[int], past: Past) -> list[int]:
     seen = past.learned.with_own(
         train if past.punctuation_counts else map(without_punctuation, train)
     )
-    kept = [at for at, key in enumerate(valid) if key not in seen]
+    kept = [index for index, key in enumerate(valid) if key not in seen]
     where = "the training data"
     if any(key in past.learned for key in valid):
         where += " or the base run's"
@@ -145,7 +145,7 @@ def unseen(valid: Sequence[int], train: Iterable[int], past: Past) -> list[int]:
         message = f"Leaving out {count:,} of {len(valid):,} validation texts that are in {where}."
         changed("rows_left_out", count, message)
     near = set(without_punctuation(seen.own).tolist())
-    if count := sum(without_punctuation(valid[at]) in near for at in kept):
+    if count := sum(without_punctuation(valid[index]) in near for index in kept):
         notify(
             f"{count:,} validation texts differ from a training text only in punctuation, "
             "or in a feature column."
@@ -175,7 +175,7 @@ def hold_out(
     by_stratum = defaultdict(list)
     for at in np.random.default_rng(seed).permutation(len(groups)).tolist():
         by_stratum[strata[groups[at][0]] if strata else None].append(groups[at])
-    share, split = share or min(_SHARE, _MOST / len(keys)), Split[int]([], [])
+    share, split = share or min(_HELD_OUT_FRACTION, _MOST_HELD_OUT / len(keys)), Split[int]([], [])
     for members in by_stratum.values():
         new = [group for group in members if not any(keys[at] in learned for at in group)]
         room, held = max(1, round(sum(map(len, members)) * share)), set[int]()
@@ -199,7 +199,7 @@ def folds(keys: Sequence[int], strata: Sequence[Any], seed: int) -> list[int]:
     """Return each row's fold. Strata are spread evenly, and near-copies share a fold."""
     keys = _group_keys(keys)
     shuffled = np.random.default_rng(seed).permutation(len(keys)).tolist()
-    distinct = dict.fromkeys(keys[at] for at in sorted(shuffled, key=strata.__getitem__))
+    distinct = dict.fromkeys(keys[index] for index in sorted(shuffled, key=strata.__getitem__))
     places = {key: place for place, key in enumerate(distinct)}
     return [places[key] % _FOLDS for key in keys]
 
@@ -212,17 +212,19 @@ def _group_keys(keys: Sequence[int]) -> Sequence[int]:
 
 def first_copies(keys: Sequence[int]) -> list[int]:
     """Return the index of the first row with each key."""
-    return sorted({key: at for at, key in reversed([*enumerate(keys)])}.values())
+    return sorted({key: index for index, key in reversed([*enumerate(keys)])}.values())
 
 
 def sampled(examples: Sequence[Sized], tokens: int) -> list[int]:
     """Return the indices of a fixed sample of about so many tokens."""
-    count = max(_FEWEST_SAMPLED, tokens * len(examples) // sum(it.size for it in examples))
+    count = max(
+        _FEWEST_SAMPLED, tokens * len(examples) // sum(example.size for example in examples)
+    )
     return np.random.default_rng(0).permutation(len(examples))[:count].tolist()
 
 
 def sample_of(examples: Sequence[Example], tokens: int) -> list[Example]:
-    return [examples[at] for at in sampled(examples, tokens)]
+    return [examples[index] for index in sampled(examples, tokens)]
 
 
 def checksum(items: Iterable[Record]) -> int:

@@ -61,7 +61,7 @@ class Padded(nn.Module):
         gather = (mask.flatten().cumsum(0) - 1).clamp(min=0)  # [B * L]
         positions = (mask.cumsum(1) - 1).clamp(min=0)  # [B, L]
         segments = torch.zeros_like(ids) if segments is None else segments
-        flat = [it.flatten().index_select(0, scatter) for it in (ids, positions, segments)]
+        flat = [padded.flatten().index_select(0, scatter) for padded in (ids, positions, segments)]
         rows = Rows(count, length, False, gather, scatter, filled[:, None, None])
         previous = gather.index_select(0, scatter) - flat[1].clamp(max=1)  # n-grams read it
         batch = Batch(flat[0], flat[1], flat[2], previous, offsets=[], rows=rows)
@@ -85,8 +85,12 @@ class Padded(nn.Module):
             weights = weights * (positions == 0)[:, :, None]
         elif self.transformer.distance_bias is not None:
             weights = weights * self.transformer.bias_at(positions).movedim(0, -1).exp()
-        shares = weights / weights.sum(dim=1, keepdim=True)
-        return (hidden.unflatten(2, (shares.size(2), -1)) * shares[..., None]).sum(dim=1).flatten(1)
+        normalised = weights / weights.sum(dim=1, keepdim=True)
+        return (
+            (hidden.unflatten(2, (normalised.size(2), -1)) * normalised[..., None])
+            .sum(dim=1)
+            .flatten(1)
+        )
 
 
 def write_graph(path: Path, model: Padded, inputs: list[str], precision: ExportPrecision) -> None:
@@ -179,7 +183,10 @@ class _Tape:
         self.nodes: list[ir.Node] = []
 
     def __call__(self, operator: str, *operands: Any, domain: str = "", **given: int) -> ir.Value:
-        inputs = [it if isinstance(it, ir.Value) else self._constant(it) for it in operands]
+        inputs = [
+            operand if isinstance(operand, ir.Value) else self._constant(operand)
+            for operand in operands
+        ]
         self.nodes.append(ir.node(operator, inputs, given, domain=domain))
         return self.nodes[-1].outputs[0]
 
@@ -193,7 +200,9 @@ class _Tape:
 
 def _int8_product(add: _Tape, inputs: Any, *bias: Any) -> ir.Value:
     """As `Int8Product`: rotate, scale each token, and multiply whole numbers."""
-    weight, rotation, scales = (it.numpy() for it in prepared_for_int8(torch.tensor(add.matrix)))
+    weight, rotation, scales = (
+        tensor.numpy() for tensor in prepared_for_int8(torch.tensor(add.matrix))
+    )
     step, zero = np.float32(1 / 127), np.uint8(128)
     levels, zeros = np.rint(weight.T / scales).astype(np.int8), []  # [I, O]
     if len(levels) < _NARROW:

@@ -132,7 +132,9 @@ def _family_of(backbone: Backbone) -> Family:
         return [name for name, value in asdict(config).items() if theirs[name] != value]
 
     decoders = [family for family in families().values() if family.language_model]
-    nearest = min(decoders, key=lambda it: (len(differences(it)), it.kind != backbone.family))
+    nearest = min(
+        decoders, key=lambda family: (len(differences(family)), family.kind != backbone.family)
+    )
     if names := differences(nearest):
         lacking = (_MECHANISMS.get(name, name).format(**asdict(config)) for name in names)
         raise InputError(
@@ -175,7 +177,7 @@ def exported_tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.To
         "model_input_names": inputs,
     }
     if backbone.is_encoder:
-        pads = (it for it in ("[PAD]", "<pad>") if backend.token_to_id(it) is not None)
+        pads = (token for token in ("[PAD]", "<pad>") if backend.token_to_id(token) is not None)
         settings["pad_token"] = next(pads, backend.id_to_token(1))  # RoBERTa counts positions by it
     elif (
         model.labels
@@ -186,7 +188,7 @@ def exported_tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.To
         # transformers tokenises a template's output as one text, control tokens and all.
         settings |= {"chat_template": tokenizer.chat["template"], "split_special_tokens": False}
         named = tokenizer.chat.get("tokens", {}).items()
-        settings |= {name: it for name, it in named if backend.token_to_id(it) is not None}
+        settings |= {name: token for name, token in named if backend.token_to_id(token) is not None}
     if model.head == "sequence":
         breaks = normalizers.Replace(tokenizers.Regex(f"(?i){LINE_BREAK.pattern}"), "\n")
         own = [backend.normalizer] if backend.normalizer else []

@@ -120,7 +120,7 @@ class Matching(Group, heading=COLUMNS):
         super().__post_init__()
         if self.rename is not None and not isinstance(self.rename, Mapping):
             given = [self.rename] if isinstance(self.rename, str) else self.rename
-            names = {old: new for old, _, new in (it.partition("=") for it in given)}
+            names = {old: new for old, _, new in (rule.partition("=") for rule in given)}
             if not all([*names, *names.values()]) or len(names) < len(set(given)):
                 raise InputError(f"--rename takes OLD=NEW, once for each OLD, not {list(given)}.")
             object.__setattr__(self, "rename", names)

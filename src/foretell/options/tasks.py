@@ -108,9 +108,11 @@ def require_honoured(options: Group, task: str, kinds: ByTask) -> None:
     """Refuse an option, or a value of one, that only other tasks have."""
     check_choice("The task", task, Task)
     for name, value in options.given().items():
-        having = {it: kind.options[name] for it, kind in kinds.items() if name in kind.options}
-        choices = {it: get_args(choices_of(field)) for it, field in having.items()}
-        takers = [it for it in having if not choices[it] or value in choices[it]]
+        having = {
+            other: kind.options[name] for other, kind in kinds.items() if name in kind.options
+        }
+        choices = {other: get_args(choices_of(field)) for other, field in having.items()}
+        takers = [other for other in having if not choices[other] or value in choices[other]]
         if having and task not in takers:
             given = flag_of(options.options[name]) + (f" {value}" if task in having else "")
             raise InputError(

@@ -62,17 +62,22 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
     """Return what the templates show of the metrics, which were measured with these `weights`."""
     classes, confusion = metrics.get("classes", {}), metrics.get("confusion", {})
-    supports = {label: it["support"] for label, it in classes.items()}
+    supports = {label: scores["support"] for label, scores in classes.items()}
     if "entity_types" in metrics:
         classes, (supports, confusion) = metrics["entity_types"], _by_type(confusion)
     pairs, bins = confused_pairs(confusion), metrics.get("reliability", [])
-    sides = [it[side] for it in bins for side in ("predicted", "actual")]
+    sides = [point[side] for point in bins for side in ("predicted", "actual")]
     topics: list[Topic] = [(label,) for label in classes]
-    topics += [(it["label"], it["predicted"]) for it in pairs[:ALL_MISTAKES]]
-    numbers, mistakes = {it: at for at, it in enumerate(topics)}, metrics.get("mistakes", [])
-    about = [sorted(numbers[it] for it in _topics(each) if it in numbers) for each in mistakes]
-    counts = Counter(number for each in about for number in each)
-    wanted = sum(it["support"] for it in classes.values())
+    topics += [(pair["label"], pair["predicted"]) for pair in pairs[:ALL_MISTAKES]]
+    numbers, mistakes = (
+        {topic: index for index, topic in enumerate(topics)},
+        metrics.get("mistakes", []),
+    )
+    about = [
+        sorted(numbers[topic] for topic in _topics(entry) if topic in numbers) for entry in mistakes
+    ]
+    counts = Counter(number for entry in about for number in entry)
+    wanted = sum(scores["support"] for scores in classes.values())
     return {
         "metrics": metrics,
         "result": metrics,  # as seen.txt, which the terminal shares, names it
@@ -82,10 +87,12 @@ def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
         "classes": _weakest(classes),
         "confusions": pairs,
         "matrix": _matrix(supports, confusion, pairs) if confusion else None,
-        "thresholds": [_with_interval(it, wanted) for it in metrics.get("thresholds", [])],
+        "thresholds": [_with_interval(row, wanted) for row in metrics.get("thresholds", [])],
         "is_student": "agreement" in metrics,
         "mistakes": list(zip(mistakes, about, strict=True)),
-        "topics": {it: (at, counts[at]) for it, at in numbers.items() if counts[at]},
+        "topics": {
+            topic: (index, counts[index]) for topic, index in numbers.items() if counts[index]
+        },
         "axis": Axis.covering(sides if sides and "mae" in metrics else [0, 1]),
         "pieces": pieces,
     }
@@ -119,8 +126,10 @@ def _topics(mistake: Row) -> set[Topic]:
     """Return the classes and the confused pairs that a mistake counts under."""
     if "spans" in mistake:
         true, found = mistake["spans"], mistake["predicted_spans"]
-        wrong = [it["label"] for it in true + found if it not in true or it not in found]
-        pairs = set(zip(*(_characters(mistake["text"], it) for it in (true, found)), strict=True))
+        wrong = [span["label"] for span in true + found if span not in true or span not in found]
+        pairs = set(
+            zip(*(_characters(mistake["text"], spans) for spans in (true, found)), strict=True)
+        )
     else:
         missed = mistake.get("missed", [mistake["label"]])
         extra = mistake.get("extra", [mistake["predicted"]])
@@ -151,7 +160,9 @@ def _matrix(supports: dict[str, int], confusion: Confusion, pairs: list[Row]) ->
             errors.update(dict.fromkeys(both, pair["count"]))
         left, labels = [label for label, _ in errors.most_common(_MOST_CLASSES)], []
         while left:
-            ties = [sum(between[frozenset([it, near])] for near in labels[-3:]) for it in left]
+            ties = [
+                sum(between[frozenset([label, near])] for near in labels[-3:]) for label in left
+            ]
             labels.append(left.pop(ties.index(max(ties))))
-    counts = [[confusion.get(true, {}).get(it, 0) for it in labels] for true in labels]
+    counts = [[confusion.get(true, {}).get(label, 0) for label in labels] for true in labels]
     return Matrix(labels, counts, [supports[label] for label in labels])
