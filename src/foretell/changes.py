@@ -54,7 +54,8 @@ def leave_out(places: Sequence[str], what: str) -> None:
 @contextmanager
 def recorded() -> Iterator[Changes]:
     """Collect the changes that are reported inside the block."""
-    token = _recording.set(changes := Changes())
+    changes = Changes()
+    token = _recording.set(changes)
     try:
         yield changes
     finally:

@@ -38,8 +38,8 @@ from foretell.tasks.text.targets import OneClass, SeveralLabels, Target
 from foretell.training.devices import pick_device
 
 _LOWER_DEPTH = 2 / 3  # of the layers; for some tasks, a probe gains by reading there as well
-_LEAST_PENALTY = 100  # with less, a probe learns each wrong label and excuses the rows like it
-_RARE = 2  # rows; a probe that is kept from one of so few has hardly seen their class
+_LEAST_PENALTY = 100  # with less, a probe fits wrong labels, and so passes the rows like them
+_RARE = 2  # rows; a probe that holds out one of so few has hardly seen their class
 
 
 class Verdict(NamedTuple):
@@ -109,9 +109,8 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
         iob1=uses_iob1(items),
     ).to(pick_device(options.device))
     examples = task.encode(items)
-    states = torch.cat(
-        [state.cpu() for _, state in sorted(task.head_inputs(examples))]
-    )  # [words, W]
+    by_index = sorted(task.head_inputs(examples))
+    states = torch.cat([state.cpu() for _, state in by_index])  # [words, W]
     # Each word has its sentence for a text, so that they share a fold.
     words = [
         Text((example.item.text,), "", example.item.record, tag)
@@ -124,12 +123,8 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
     probabilities = torch.from_numpy(target.scores(outputs.numpy()))
     verdicts, by_example = [], probabilities.split([len(example.targets) for example in examples])
     for row, example, word_probabilities in zip(places, examples, by_example, strict=True):
-        best = [
-            labels[index]
-            for index in best_tags(
-                labels, word_probabilities.log().numpy(), iob1=task.codec.settings.iob1
-            )
-        ]
+        log_probs = word_probabilities.log().numpy()
+        best = [labels[tag] for tag in best_tags(labels, log_probs, iob1=task.codec.settings.iob1)]
         given, found = (_entities(example.split, tags) for tags in (example.split.labels, best))
         doubt = 1 - float(word_probabilities[range(len(best)), example.targets].min())
         verdicts.append(Verdict(row, example.item, given, found, doubt))
@@ -161,27 +156,22 @@ def judge(
     probabilities = logits.softmax(dim=1)
     # A rare class is improbable whatever the text, so ask only how well one other class fits.
     rival = probabilities.masked_fill(given, 0).amax(dim=1)
-    return rival.where(rare.any(dim=1), 1 - probabilities[given]).tolist(), probabilities.argmax(
-        dim=1
-    ).tolist()
+    doubts = rival.where(rare.any(dim=1), 1 - probabilities[given])
+    return doubts.tolist(), probabilities.argmax(dim=1).tolist()
 
 
 def to_edit(found: Review) -> list[Editable]:
     """Return every row: the doubtful first, and last those that training leaves out."""
     columns = {tuple(verdict.item.record.fields["label"]) for verdict in found.verdicts}
-    is_mixed = len(columns) > 1 and any(
-        names[1:] for names in columns
-    )  # files differ in 0/1 columns
+    # Files may differ in their 0/1 columns.
+    is_mixed = len(columns) > 1 and any(len(names) > 1 for names in columns)
     rows = []
     for verdict in found.verdicts:
         added = _added(
             verdict.row, verdict.suggested, round(verdict.score, 4), verdict.same_text_as
         )
-        rows.append(
-            editable(
-                verdict.item, {"labels": verdict.label} if is_mixed else _labels_of(verdict), added
-            )
-        )
+        labels = {"labels": verdict.label} if is_mixed else _labels_of(verdict)
+        rows.append(editable(verdict.item, labels, added))
     for number, item in found.skipped.items():
         cells = {name: item.record.cells.get(name) for name in rows[0].fields["label"]}
         undecided = {name: None for name in cells if is_argilla_question(name, item.record.cells)}
@@ -192,10 +182,12 @@ def to_edit(found: Review) -> list[Editable]:
 
 
 def _labels_of(verdict: Verdict) -> dict[str, Any]:
-    if isinstance(item := verdict.item, Tagged):
+    item = verdict.item
+    if isinstance(item, Tagged):
         spans = [_quoted(item, *span) for span in item.spans or ()]
         return {marks_column(item): spans if item.from_spans else item.labels}
-    (column, value), *others = (labels := item.record.fields["label"]).items()
+    labels = item.record.fields["label"]
+    (column, value), *others = labels.items()
     # Several labels need no flag as a list, and one label is plain text.
     if not others and (isinstance(verdict.label, list) or isinstance(value, list)):
         return {column: verdict.label}
@@ -254,9 +246,8 @@ def _states(data: Texts, options: Training) -> tuple[Tensor, list[Text]]:
     pooled = Features(backbone, encoded, {top, lower}).read().pooled
     target, examples = data.target.cpu(), [example.item for example in encoded.all]
     readings = pooled(top), torch.cat([pooled(lower), pooled(top)], dim=1)
-    return min(
-        readings, key=lambda states: best_ridge(states, examples, target, len(texts))
-    ), examples
+    best = min(readings, key=lambda states: best_ridge(states, examples, target, len(texts)))
+    return best, examples
 
 
 def _conflicts(texts: Sequence[Text], suggested: Sequence[Any]) -> dict[int, tuple[int, Any, bool]]:

@@ -58,9 +58,9 @@ def compare(
 
     `models` are folders or hub names, one by one or in a list, and are loaded one at a time.
     """
-    given = [
-        model for each in models for model in (each if isinstance(each, list | tuple) else [each])
-    ]
+    given: list[object] = []
+    for model in models:
+        given += model if isinstance(model, list | tuple) else [model]
     names = [os.fspath(model) for model in given if isinstance(model, str | os.PathLike)]
     if len(names) < max(2, len(given)):
         raise InputError("Give two or more models to compare, each by its folder or hub name.")

@@ -40,7 +40,8 @@ def review(data: Source, options: Review) -> list[dict[str, Any]]:
     Of a sentence, `label` and `suggested` list entities by `start`, `end`, `text` and `label`.
     `data` is as in `train`. `out` gets all of the rows in that order, to correct and train on.
     """
-    check_data(options, data := as_files(data))
+    data = as_files(data)
+    check_data(options, data)
     if options.base == "scratch":
         raise InputError("review needs a trained model. Give one as --base, or leave it out.")
     out, training, reading = options.out, options.part(Training), options.part(Reading)
@@ -93,7 +94,7 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
         )
     out, reading = options.out, options.part(Reading)
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
-        task = restored(model._checkpoint, calibration=None)  # so that every row has a guess
+        task = restored(model._checkpoint, calibration=None)  # so that every row has a prediction
         if model.task == "tag" and not task.finds_entities:
             raise InputError("suggest needs a tagger of entities. Train one on spans or BIO tags.")
         unlabelled = rereadable(options.unlabelled)

@@ -70,7 +70,8 @@ class Predicting(Loaded):
         column = None if options.group_by is None else str(options.group_by)
         data, framing, reading = options.data, options.part(Framing), options.part(Reading)
         with shown(options.progress), memory_remedy(LESS_MEMORY), recorded() as changes:
-            if (task := self._checked(options)) == "lm":
+            task = self._checked(options)
+            if task == "lm":
                 model, settings = self._language_model(), self._task_settings
                 windowing = {"window": options.window, "stride": options.stride}
                 if column is None:
@@ -140,7 +141,8 @@ class Predicting(Loaded):
         """
         refuse_unused(options, ["threshold"], "it changes no probability")
         asked = options.part(AnyPredict, options.data)
-        if (task := self._checked(asked)) not in ("classify", "choose"):
+        task = self._checked(asked)
+        if task not in ("classify", "choose"):
             raise InputError(
                 f"A model for {task} gives no probability for each class. Use predict."
             )

@@ -23,7 +23,7 @@ def calibrate(run: str, /, *data: Path, json: Json = False, **options: Any) -> N
     """
     if not data:
         raise InputError("Give one or more files of labelled rows after the run.")
-    model, source = named(foretell.Model, run, options), list(data) if data[1:] else data[0]
+    model, source = named(foretell.Model, run, options), list(data) if len(data) > 1 else data[0]
     print_calibration(foretell.calibrate(model, source, **options), as_json=json)
 
 

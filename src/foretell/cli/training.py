@@ -65,7 +65,7 @@ _add("lm", "Learn to write or reply; from scratch, unless --base is given.", "bo
 
 def explain_foreign_flag(error: CycloptsError) -> str | None:
     """Name the tasks that have a flag, where the parser would offer one that is spelt alike."""
-    command, task, *_ = *(error.command_chain or ()), None, None
+    command, task = [*(error.command_chain or ()), None, None][:2]
     if isinstance(error, UnknownOptionError) and command == "train" and task in TRAIN:
         flag = (error.token.keyword or error.token.value).partition("=")[0]
         tasks = [name for name in TRAIN if flag in map(flag_of, TRAIN[name].options.values())]

@@ -73,7 +73,7 @@ class Labelled(Generic[Item]):
     reading: Reading
     seed: int
     strata: Sequence[str] = ()  # each training record's class, if it has one
-    picked: Sequence[int] = ()  # the training records that `suggest` picked, which no figure counts
+    picked: Sequence[int] = ()  # the training records that `suggest` picked, which no metric counts
     past: Past = field(default_factory=Past)
     _examples: Split[Any] | None = None
 
@@ -112,7 +112,7 @@ class Labelled(Generic[Item]):
 
     @cached_property
     def split(self) -> Split[Item]:
-        """Without validation data, a share of the training data is held out."""
+        """Without validation data, a fraction of the training data is held out."""
         if self.valid is not None:
             kept = unseen(self.keys(self.valid), self.keys(self.train), self.past)
             return Split(self.train, [self.valid[index] for index in kept])
@@ -161,14 +161,15 @@ def hold_out(
     strata: Sequence[Hashable] = (),
     share: float | None = None,
 ) -> Split[int]:
-    """Return the indices to train on and to validate on, with a like share of each stratum.
+    """Return the indices to train on and to validate on, with the same fraction of each stratum.
 
     Near-copies stay together. Rows that are `learned` already are never held out.
     """
     copies = defaultdict(list)
     for index, key in enumerate(_group_keys(keys)):
         copies[key].append(index)
-    if len(groups := list(copies.values())) < 2:
+    groups = list(copies.values())
+    if len(groups) < 2:
         raise InputError(
             f"{name} has only one distinct record, too few to split. Add more, or give --valid."
         )
@@ -185,12 +186,13 @@ def hold_out(
             if len(group) <= room and len(held) < len(members) - 1:
                 held.add(group[0])
                 room -= len(group)
-        if not held and new and members[1:]:
+        if not held and new and len(members) > 1:
             held.add(min(new, key=len)[0])
         for group in members:
             (split.valid if group[0] in held else split.train).extend(group)
     notify(f"Holding out {len(split.valid):,} of {len(keys):,} records to validate.")
-    if lone := [repr(name) for name, members in by_stratum.items() if strata and not members[1:]]:
+    lone = [repr(name) for name, members in by_stratum.items() if len(members) == 1]
+    if strata and lone:
         notify(f"No metric covers a class with only one example: {', '.join(lone[:10])}.")
     return split
 
@@ -217,9 +219,8 @@ def first_copies(keys: Sequence[int]) -> list[int]:
 
 def sampled(examples: Sequence[Sized], tokens: int) -> list[int]:
     """Return the indices of a fixed sample of about so many tokens."""
-    count = max(
-        _FEWEST_SAMPLED, tokens * len(examples) // sum(example.size for example in examples)
-    )
+    total = sum(example.size for example in examples)
+    count = max(_FEWEST_SAMPLED, tokens * len(examples) // total)
     return np.random.default_rng(0).permutation(len(examples))[:count].tolist()
 
 

@@ -123,7 +123,7 @@ def _example(settings: Json) -> str:
     """Return a row for the card's code. The names of the user's columns never go there."""
     if settings.get("features"):
         return "table"
-    if (settings.get("columns") or {}).get("text", [])[1:]:
+    if len((settings.get("columns") or {}).get("text", [])) > 1:
         return "row"
     return '("One text.", "The other.")' if settings.get("paired") else '"Some text."'
 

@@ -86,11 +86,8 @@ class Padded(nn.Module):
         elif self.transformer.distance_bias is not None:
             weights = weights * self.transformer.bias_at(positions).movedim(0, -1).exp()
         normalised = weights / weights.sum(dim=1, keepdim=True)
-        return (
-            (hidden.unflatten(2, (normalised.size(2), -1)) * normalised[..., None])
-            .sum(dim=1)
-            .flatten(1)
-        )
+        by_head = hidden.unflatten(2, (normalised.size(2), -1))  # [B, L, H, W / H]
+        return (by_head * normalised[..., None]).sum(dim=1).flatten(1)
 
 
 def write_graph(path: Path, model: Padded, inputs: list[str], precision: ExportPrecision) -> None:
@@ -200,9 +197,8 @@ class _Tape:
 
 def _int8_product(add: _Tape, inputs: Any, *bias: Any) -> ir.Value:
     """As `Int8Product`: rotate, scale each token, and multiply whole numbers."""
-    weight, rotation, scales = (
-        tensor.numpy() for tensor in prepared_for_int8(torch.tensor(add.matrix))
-    )
+    prepared = prepared_for_int8(torch.tensor(add.matrix))
+    weight, rotation, scales = (tensor.numpy() for tensor in prepared)
     step, zero = np.float32(1 / 127), np.uint8(128)
     levels, zeros = np.rint(weight.T / scales).astype(np.int8), []  # [I, O]
     if len(levels) < _NARROW:

@@ -95,7 +95,7 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         settings["pad_token_id"] = backend.token_to_id(tokens["pad_token"])
         settings["id2label"] = dict(enumerate(model.labels))
         settings["label2id"] = {label: index for index, label in enumerate(model.labels)}
-    elif (ends := _ends(backbone.tokenizer))[1:]:
+    elif len(ends := _ends(backbone.tokenizer)) > 1:
         settings["eos_token_id"] = ends
     texts = {
         "config.json": json.dumps(settings, indent=2) + "\n",
@@ -167,7 +167,8 @@ def exported_tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.To
     """Return a tokenizer that prepares a text as we do, and its settings."""
     tokenizer = backbone.tokenizer
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())  # a copy to change
-    inputs = ["input_ids", *["token_type_ids"] * model.template.segmented, "attention_mask"]
+    segments = ["token_type_ids"] if model.template.segmented else []
+    inputs = ["input_ids", *segments, "attention_mask"]
     settings: dict[str, Any] = {
         "model_max_length": model.max_tokens,
         "eos_token": backend.id_to_token(tokenizer.end),
@@ -179,16 +180,16 @@ def exported_tokenizer(backbone: Backbone, model: Export) -> tuple[tokenizers.To
     if backbone.is_encoder:
         pads = (token for token in ("[PAD]", "<pad>") if backend.token_to_id(token) is not None)
         settings["pad_token"] = next(pads, backend.id_to_token(1))  # RoBERTa counts positions by it
-    elif (
-        model.labels
-    ):  # transformers reads the last token that is not padding, so no text may hold it
+    elif model.labels:
+        # transformers reads the last token that is not padding, so no text may hold it.
         backend.add_special_tokens([_PAD])
         settings["pad_token"] = _PAD
     if model.head == "lm" and tokenizer.chat:
         # transformers tokenises a template's output as one text, control tokens and all.
         settings |= {"chat_template": tokenizer.chat["template"], "split_special_tokens": False}
-        named = tokenizer.chat.get("tokens", {}).items()
-        settings |= {name: token for name, token in named if backend.token_to_id(token) is not None}
+        for name, token in tokenizer.chat.get("tokens", {}).items():
+            if backend.token_to_id(token) is not None:
+                settings[name] = token
     if model.head == "sequence":
         breaks = normalizers.Replace(tokenizers.Regex(f"(?i){LINE_BREAK.pattern}"), "\n")
         own = [backend.normalizer] if backend.normalizer else []

@@ -69,14 +69,10 @@ def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
     sides = [point[side] for point in bins for side in ("predicted", "actual")]
     topics: list[Topic] = [(label,) for label in classes]
     topics += [(pair["label"], pair["predicted"]) for pair in pairs[:ALL_MISTAKES]]
-    numbers, mistakes = (
-        {topic: index for index, topic in enumerate(topics)},
-        metrics.get("mistakes", []),
-    )
-    about = [
-        sorted(numbers[topic] for topic in _topics(entry) if topic in numbers) for entry in mistakes
-    ]
-    counts = Counter(number for entry in about for number in entry)
+    numbers = {topic: number for number, topic in enumerate(topics)}
+    mistakes = metrics.get("mistakes", [])
+    about = [sorted(map(numbers.__getitem__, _topics(row) & numbers.keys())) for row in mistakes]
+    counts = Counter(number for listed in about for number in listed)
     wanted = sum(scores["support"] for scores in classes.values())
     return {
         "metrics": metrics,
@@ -156,13 +152,13 @@ def _matrix(supports: dict[str, int], confusion: Confusion, pairs: list[Row]) ->
         between: Counter[frozenset[str]] = Counter()
         errors = Counter(dict.fromkeys(labels, 0))
         for pair in pairs:
-            between[both := frozenset([pair["label"], pair["predicted"]])] += pair["count"]
+            both = frozenset([pair["label"], pair["predicted"]])
+            between[both] += pair["count"]
             errors.update(dict.fromkeys(both, pair["count"]))
         left, labels = [label for label, _ in errors.most_common(_MOST_CLASSES)], []
         while left:
-            ties = [
-                sum(between[frozenset([label, near])] for near in labels[-3:]) for label in left
-            ]
+            last = labels[-3:]
+            ties = [sum(between[frozenset([label, near])] for near in last) for label in left]
             labels.append(left.pop(ties.index(max(ties))))
     counts = [[confusion.get(true, {}).get(label, 0) for label in labels] for true in labels]
     return Matrix(labels, counts, [supports[label] for label in labels])
