@@ -4,10 +4,11 @@ import signal
 import time
 
 import pytest
-from conftest import records_for, write_jsonl
+from conftest import prose, records_for, write_jsonl
 
 import foretell
 from foretell.nn.transformer import Transformer
+from foretell.tasks.distill.recipe import Teacher
 
 SECONDS = 20
 
@@ -73,3 +74,42 @@ def test_a_resumed_run_validates_on_the_same_rows(encoders, clock, before_step, 
         foretell.train("classify", rows, out=tmp_path, **options)
     resumed = foretell.train("classify", rows, out=tmp_path, resume=True, **options).summary
     assert resumed["valid"]["examples"] == whole["valid"]["examples"]
+
+
+def replies(count, seed):
+    return [{"prompt": prose(3, seed + at), "completion": prose(3, -seed - at)} for at in range(count)]
+
+
+@pytest.mark.parametrize("layout", ["one text", "lines", "replies"])
+def test_a_language_model_is_validated_within_its_time(layout, publish, clock):
+    train, valid = [prose(3000)], [prose(30_000, seed=1)]
+    if layout == "replies":
+        train, valid = replies(100, 1), replies(1000, 1000)
+    options = {"base": publish("llama", max_position_embeddings=64).folder, "lines": layout == "lines", "time": f"{SECONDS}s"}
+    summary = foretell.train("lm", train, valid=valid, batch_size=4, **options).summary
+    assert SECONDS / 2 < clock[0] <= SECONDS * 1.05 and summary["seconds"] > SECONDS / 3
+    assert summary["valid"]["examples"] < summary["valid"]["sampled_from"]
+    assert "a random sample of" in summary["validation"]
+
+
+def test_a_language_model_with_time_enough_scores_its_whole_validation_text(published, clock):
+    options = {"valid": [prose(200, seed=1)], "base": published["llama"].folder, "time": "10s"}
+    model = foretell.train("lm", [prose(3000)], **options)
+    assert clock[0] <= 10.5
+    assert model.evaluate(options["valid"]).items() >= model.summary["valid"].items()
+
+
+def test_a_student_is_validated_within_its_time(encoders, clock, monkeypatch):
+    base, labelled = encoders["bert"].folder, Teacher.outputs
+    teacher = foretell.train("classify", records_for("classify", 40), base=base, steps=1)
+
+    def off_the_clock(*arguments):
+        before, outputs = clock[0], labelled(*arguments)
+        clock[0] = before
+        return outputs
+
+    monkeypatch.setattr(Teacher, "outputs", off_the_clock)
+    texts, clock[0] = [prose(12, seed) for seed in range(1500)], 0
+    summary = foretell.distill(teacher, unlabelled=texts, base=base, time=f"{SECONDS}s").summary
+    assert SECONDS / 2 < clock[0] <= SECONDS * 1.1  # the teacher is timed too
+    assert summary["valid"]["examples"] < summary["valid"]["sampled_from"]

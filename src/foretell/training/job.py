@@ -24,7 +24,8 @@ class Job:
     specimen: str  # a validation text, for the report
     validated_on: Rows
     rows: int | None = None  # that the main stage can learn from, unless it reads running text
-    evaluate: Callable[[], Metrics] | None = None  # when validation reads only a sample of the data
+    # Where validation reads only a sample, this measures the given share of the data at the end.
+    evaluate: Callable[[float], Metrics] | None = None
     finish: Callable[[History], None] = lambda _: None  # changes the model after the last step
 
     @property
@@ -40,7 +41,10 @@ class Job:
         """Return what `train --json` prints, given the history of each stage."""
         main, probe = histories[self.main], self.decisions.probe
         seconds = sum(history.position.seconds for history in histories)
-        valid = self.evaluate() if self.evaluate else main.best or self._cross_validated(main)
+        if self.evaluate:
+            valid = self.evaluate(main.final_share)
+        else:
+            valid = main.best or self._cross_validated(main)
         validation = self._validation(histories, valid.get("examples", 0))
         # Rows of one added class, say, tell nothing of how the model does on all of the others.
         present = sum(metrics["support"] > 0 for metrics in valid.get("classes", {}).values())

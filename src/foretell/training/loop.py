@@ -44,6 +44,7 @@ class Stage(NamedTuple):
     # With no rows to validate on, this says whether training did harm, and is to be undone.
     has_harmed: Callable[[Swap], bool] | None = None
     validates_in_time: bool = False  # whether a budget of seconds covers validation too
+    final_tokens: int = 0  # of validation data, which the job reads after the last step
     sampled_from: int = 0  # the number of validation rows, if `valid` is only a sample of them
 
 
@@ -160,7 +161,9 @@ def validation_metrics(stage: Stage, history: History) -> Metrics:
     metrics = stage.task.validate(stage.valid, outputs)
     scalars = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     history.record(valid=scalars)
-    return metrics | ({"sampled_from": stage.sampled_from} if stage.sampled_from else {})
+    if not stage.sampled_from:
+        return metrics
+    return {"examples": len(stage.valid), **metrics, "sampled_from": stage.sampled_from}
 
 
 def epoch_order(
@@ -185,7 +188,12 @@ def epoch_order(
 def _within_time(stage: Stage, history: History) -> Stage:
     checks_before = int(stage.begin is not None)
     valid, plan = within_time(
-        stage.task, stage.valid, stage.plan, history, checks_before=checks_before
+        stage.task,
+        stage.valid,
+        stage.plan,
+        history,
+        checks_before=checks_before,
+        final_tokens=stage.final_tokens,
     )
     if len(valid) == len(stage.valid):
         return stage._replace(plan=plan)

@@ -15,6 +15,7 @@ from foretell.checkpoints.loading import StoredModel
 from foretell.data.splits import Past, checksum, hold_out
 from foretell.errors import InputError
 from foretell.files.tables import name_of
+from foretell.metrics.scores import Metrics
 from foretell.options import Reading, Training
 from foretell.options.distilling import Distill
 from foretell.predict.predictor import Predictor
@@ -27,9 +28,11 @@ from foretell.tasks.distill.coverage import require_classes_taught, untaught_cla
 from foretell.tasks.distill.objective import Distilling, Lesson, answer_of
 from foretell.tasks.spec import restored
 from foretell.tasks.text.targets import SeveralLabels
+from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
+from foretell.training.validation_time import sample_of_share
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -125,15 +128,26 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
 
     costs: dict[str, Json] = {"teacher": {}, "student": {}}
 
-    def finish(_: object) -> None:
+    def finish(history: History) -> None:
+        timed = sample_of_share(held_items, history.final_share)[:_TIMED]
         student.backbone.halve_tables()
-        task.calibrate(valid)
+        task.calibrate(sample_of_share(valid, history.final_share))
         costs["student"]["megabytes"] = sum(weight.nbytes for weight in student.parameters()) / 1e6
         student.transformer.float()  # as it is once loaded
-        costs["student"]["texts_per_second"] = speed(student.predictor(), held_items[:_TIMED])
-        costs["teacher"].update(source.costs(held_items))
+        costs["student"]["texts_per_second"] = speed(student.predictor(), timed)
+        costs["teacher"].update(source.costs(timed))
         student.backbone.halve_tables()
 
+    def evaluate(share: float) -> Metrics:
+        chosen = sample_of_share(valid, share)
+        sampled = {"sampled_from": len(valid)} if len(chosen) < len(valid) else {}
+        return task.measure(chosen) | sampled
+
+    # At the end, the held-out texts calibrate the student, time it, and measure it.
+    final_tokens = sum(lesson.size for lesson in [*valid, *valid[:_TIMED], *valid])
+    stage = Stage(
+        task, lambda _: train, valid, plan, validates_in_time=True, final_tokens=final_tokens
+    )
     facts: dict[str, Any] = {
         "size": options.size,
         "examples": len(train),
@@ -142,7 +156,7 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
     if untaught := untaught_classes(teacher, lessons, given):
         facts["untaught_classes"] = untaught
     return Job(
-        stages=[Stage(task, lambda _: train, valid, plan)],
+        stages=[stage],
         base=base,
         base_revision=stored.origin.base_revision if stored else student.backbone.revision,
         decisions=decisions,
@@ -150,7 +164,7 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
         facts=facts | costs,
         specimen=items[held[0]].text if student.backbone.depth else "",
         validated_on="held_out",
-        evaluate=lambda: task.measure(valid),
+        evaluate=evaluate,
         finish=finish,
     )
 

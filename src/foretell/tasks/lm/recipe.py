@@ -1,6 +1,7 @@
 """Language modelling on running text, from scratch or continuing from a trained model."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -17,6 +18,7 @@ from foretell.files.columns import columns_to_remember
 from foretell.files.documents import Document, Documents
 from foretell.files.tables import Source
 from foretell.inference.windows import Window, require_causal
+from foretell.metrics.scores import Metrics
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.progress import notify
@@ -33,10 +35,12 @@ from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
+from foretell.training.validation_time import sample_of_share
 
 _BATCH_TOKENS = 1024  # when continuing from a trained model
 _CHECK_TOKENS = 2048, 65_536  # the least and most that one validation reads
 _MIXING_TOKENS = 32_768  # of validation text, which choose the weight of the counts
+_PASSAGE = re.compile(r"(?s).{1,2000}\S{0,100}")  # of validation text, where time is short
 _COMMON = 10  # occurrences that make a character fit to start a text
 _CHAT_NOTE = (
     "Lay a conversation out with `apply_chat_template`. Unlike Foretell, transformers reads a "
@@ -52,6 +56,7 @@ class _Data:
     checksums: dict[str, int]
     text_column: list[str]
     seed: int
+    is_timed: bool  # whether --time was given, which covers validation too
     past: Past = field(default_factory=Past)
     _corpora: tuple[Corpus, Corpus] | None = None
 
@@ -104,7 +109,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
     if given is not None:
         checksums["validation data"] = Survey.of(given, lines=options.lines).checksum
     column = columns_to_remember(reading).get("text", [])
-    return _Data(documents, given, survey, checksums, column, options.seed)
+    return _Data(documents, given, survey, checksums, column, options.seed, bool(options.seconds))
 
 
 def _build(data: _Data, options: Training) -> Start[LanguageModelling]:
@@ -145,21 +150,49 @@ def _schedule(start: Start[LanguageModelling], data: _Data) -> Job:
         own.append(survey.mark(data.seed))
     task.learned = data.past.learned.with_own(own)
 
-    def finish(_: History) -> None:
-        if order := start.decisions.count_order:
-            mixing.mix_in(task.backbone, corpus, order, _sample(valid, window, _MIXING_TOKENS))
+    order = start.decisions.count_order
+    mixing_tokens = min(valid.size, _MIXING_TOKENS) if order else 0
 
+    def finish(history: History) -> None:
+        if order:
+            windows = _sample(valid, window, mixing_tokens * history.final_share)
+            mixing.mix_in(task.backbone, corpus, order, windows)
+
+    def evaluate(share: float) -> Metrics:
+        if share == 1:
+            return task.evaluate_documents(data.valid)
+        passages = data.valid if task.lines else list(_passages(data.valid))
+        chosen = sample_of_share(passages, share, fewest=1)
+        if len(chosen) == len(passages):
+            return task.evaluate_documents(data.valid)
+        return task.evaluate_documents(chosen) | {"sampled_from": len(passages)}
+
+    stage = Stage(
+        task,
+        partial(CorpusWindows, corpus, window),
+        sample,
+        plan,
+        validates_in_time=data.is_timed,
+        final_tokens=2 * valid.size + mixing_tokens,  # scoring windows overlap by half
+    )
     return Job(
-        stages=[Stage(task, partial(CorpusWindows, corpus, window), sample, plan)],
+        stages=[stage],
         base=start.base,
         decisions=start.decisions,
         checksums=data.checksums,
         facts={"examples": len(survey.lengths)},
         specimen=tokenizer.decode((sample or CorpusWindows(corpus, window))[0].tokens[1:].tolist()),
         validated_on="none" if not sample else "held_out" if data.given is None else "valid",
-        evaluate=(lambda: task.evaluate_documents(data.valid)) if sample else None,
+        evaluate=evaluate if sample else None,
         finish=finish,
     )
+
+
+def _passages(documents: Iterable[Document]) -> Iterator[Document]:
+    """Cut long documents between words, so that a sample can be drawn from even one."""
+    for document in documents:
+        for piece in document.pieces():
+            yield from map(Document, _PASSAGE.findall(piece))
 
 
 def _export(task: LanguageModelling) -> Export:
@@ -203,7 +236,7 @@ def preliminary_stage(
     window = plan.window or backbone.transformer.config.context
     draw = partial(CorpusWindows, corpus, window)
     sample = _sample(valid, window, _checked_tokens(valid, corpus.size))
-    return Stage(LanguageModelling(backbone), draw, sample, plan)
+    return Stage(LanguageModelling(backbone), draw, sample, plan, validates_in_time=True)
 
 
 def _new_tokenizer(documents: Documents, survey: Survey, options: Training) -> Tokenizer:

@@ -12,6 +12,7 @@ from foretell.data.splits import Labelled, Split
 from foretell.files.documents import Documents
 from foretell.files.tables import Source
 from foretell.inference.windows import window_size
+from foretell.metrics.scores import Metrics
 from foretell.models.backbone import Backbone
 from foretell.options import Reading, Training
 from foretell.progress import notify
@@ -31,6 +32,7 @@ from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, plain_chat
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
+from foretell.training.validation_time import sample_of_share
 
 _BATCH = 4, 16  # the fewest and most records
 _STEPS, _MOST_EPOCHS = 300, 3  # to aim for, when no budget is given
@@ -40,6 +42,7 @@ _CHECKED_RECORDS, _MOST_CHECKS = 200, 6
 
 @dataclass(kw_only=True)
 class _Data(Labelled[Conversation]):
+    is_timed: bool  # whether --time was given, which covers validation too
     _grouped: list[list[Group]] = field(default_factory=list)
 
     def keys(self, items: Sequence[Conversation]) -> list[int]:
@@ -82,6 +85,7 @@ def _read(train: Source, valid: Source | None, options: Training, reading: Readi
         facts={},
         reading=reading,
         seed=options.seed,
+        is_timed=bool(options.seconds),
     )
 
 
@@ -147,8 +151,23 @@ def _schedule(start: Start[Replying], data: _Data) -> Job:
     task = Replying(backbone, plan.window or backbone.transformer.config.context)
     task.learned = data.learned(data.split.train)
     groups, valid = data.groups(task, start.decisions.batch_records or plan.batch_size)
+
+    def evaluate(share: float) -> Metrics:
+        chosen = sample_of_share(valid, share, fewest=1)
+        if len(chosen) == len(valid):
+            return task.evaluate(valid)
+        return task.evaluate(chosen) | {"sampled_from": sum(len(group.members) for group in valid)}
+
+    stage = Stage(
+        task,
+        lambda _: groups,
+        _sample(valid),
+        plan,
+        validates_in_time=data.is_timed,
+        final_tokens=sum(group.size for group in valid),
+    )
     return Job(
-        stages=[Stage(task, lambda _: groups, _sample(valid), plan)],
+        stages=[stage],
         base=start.base,
         decisions=start.decisions,
         checksums=data.checksums,
@@ -156,7 +175,7 @@ def _schedule(start: Start[Replying], data: _Data) -> Job:
         specimen=(data.split.valid or data.train)[0].text,
         validated_on=data.validated_on,
         rows=len(data.split.train),
-        evaluate=(lambda: task.evaluate(valid)) if valid else None,
+        evaluate=evaluate if valid else None,
     )
 
 
