@@ -65,7 +65,7 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
         Answer(item, true, answered(item, result, names))
         for item, true, result in zip(items, wanted, results, strict=True)
     ]
-    shares = _shares(codec.metric, answers, single, set())
+    shares = _ratio(codec.metric, answers, single, set())
     calibrated = list(map(model.was_calibrated_on, items))
     return Trial(shares, [rows, wanted], *facts, answers, single, calibrated, complete)
 
@@ -103,22 +103,22 @@ def comparison(
     kept = ~np.any([trained, *(trial.calibrated for trial in trials if trial.calibrated)], axis=0)
     complete = all(trial.complete for trial in trials)
     unseen = [Shares(metric, *(side[kept] for side in trial.shares.arrays)) for trial in trials]
-    answers = [list(compress(it.answers, kept.tolist())) for it in trials]
-    labels = [_labels(it.wanted) for it in answers[0]]
-    lacking = [set() if it is None else set().union(*labels) - it for it in classes]
+    answers = [list(compress(trial.answers, kept.tolist())) for trial in trials]
+    labels = [_labels(answer.wanted) for answer in answers[0]]
+    lacking = [set() if known is None else set().union(*labels) - known for known in classes]
     left, models, differences = int(kept.sum()), [], []
     for name, trial, own, rows, lacks in zip(names, trials, unseen, answers, lacking, strict=True):
-        figures = {"model": name, **with_interval(trial.shares)}
+        entry = {"model": name, **with_interval(trial.shares)}
         if left < count:
             rest = {"examples": left} | (with_interval(own) if left else {})
-            figures["unseen" if complete else "rest"] = rest
-        if lacked := sum(not lacks.isdisjoint(it) for it in labels):
-            figures["lacks"] = {"classes": sorted(lacks), "rows": lacked}
-        if single and (silent := sum(bool(it.wanted and not it.found) for it in rows)):
-            figures["unanswered"] = silent
+            entry["unseen" if complete else "rest"] = rest
+        if lacked := sum(not lacks.isdisjoint(names) for names in labels):
+            entry["lacks"] = {"classes": sorted(lacks), "rows": lacked}
+        if single and (silent := sum(bool(answer.wanted and not answer.found) for answer in rows)):
+            entry["unanswered"] = silent
         size = {"parameters": trial.parameters, "megabytes": trial.megabytes}
-        models.append(figures | size | {"examples_per_second": count / trial.seconds})
-    shared = [_shares(metric, it, single, set().union(*lacking)) for it in answers]
+        models.append(entry | size | {"examples_per_second": count / trial.seconds})
+    shared = [_ratio(metric, own, single, set().union(*lacking)) for own in answers]
     for old, new in combinations(range(len(names)), 2):
         pair = {"model": names[new], "baseline": names[old]}
         found: dict[str, Any] = pair | _difference(unseen[new], unseen[old], **pair)
@@ -138,12 +138,18 @@ def _labels(marks: Marks) -> set[str]:
     return {label for *_, label in marks}
 
 
-def _shares(metric: str, answers: list[Answer], single: bool, without: set[str]) -> Shares:
+def _ratio(metric: str, answers: list[Answer], single: bool, without: set[str]) -> Shares:
     """Return the accuracy or the micro F1, as if the data had none of the classes `without`."""
     if single:
-        right = [it.wanted == it.found for it in answers if without.isdisjoint(_labels(it.wanted))]
+        right = [
+            answer.wanted == answer.found
+            for answer in answers
+            if without.isdisjoint(_labels(answer.wanted))
+        ]
         return Shares(metric, np.array(right), np.ones(len(right)))
-    sides = [[{it for it in side if it[2] not in without} for side in row[1:]] for row in answers]
+    sides = [
+        [{mark for mark in side if mark[2] not in without} for side in row[1:]] for row in answers
+    ]
     parts = np.array([2 * len(true & found) for true, found in sides])
     return Shares(metric, parts, np.array([len(true) + len(found) for true, found in sides]))
 
@@ -167,18 +173,25 @@ def _changes(olds: list[Answer], news: list[Answer], single: bool, named: bool) 
             row = quoted(item.record, *getattr(item, "parts", [item.text]))
             for key, marks in ("label", true), ("baseline", old), ("model", new):
                 shown = sorted(marks - (true & old & new) if raw else marks)
-                names = [f"[{raw[start:end]}]({it})" if raw else it for start, end, it in shown]
+                names = [
+                    f"[{raw[start:end]}]({label})" if raw else label for start, end, label in shown
+                ]
                 row[key] = next(iter(names), None) if single else names
             row["classes"] = sorted(_labels(old ^ new)) if named else []
             rows["mended" if gain > 0 else "broken" if gain < 0 else "still_wrong"].append(row)
-    counts = Counter((name, kind) for kind in rows for it in rows[kind] for name in it["classes"])
-    wanted, classes = [it.wanted for it in olds], []
-    before, after = (span_types(wanted, [it.found for it in each]) for each in (olds, news))
-    for name, it in (before | after).items() if named else ():
-        was, now = (each[name]["f1"] if name in each else 0.0 for each in (before, after))
-        figures = {"support": it["support"], "baseline": was, "model": now, "difference": now - was}
-        classes.append({"label": name} | figures | {kind: counts[name, kind] for kind in rows})
-    return {"classes": sorted(classes, key=lambda it: it["difference"])} | rows
+    counts = Counter((name, kind) for kind in rows for row in rows[kind] for name in row["classes"])
+    wanted, classes = [answer.wanted for answer in olds], []
+    before, after = (span_types(wanted, [answer.found for answer in side]) for side in (olds, news))
+    for name, scores in (before | after).items() if named else ():
+        was, now = (side[name]["f1"] if name in side else 0.0 for side in (before, after))
+        metrics = {
+            "support": scores["support"],
+            "baseline": was,
+            "model": now,
+            "difference": now - was,
+        }
+        classes.append({"label": name} | metrics | {kind: counts[name, kind] for kind in rows})
+    return {"classes": sorted(classes, key=lambda scores: scores["difference"])} | rows
 
 
 def _f1(true: Marks, found: Marks) -> float:

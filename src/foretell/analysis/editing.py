@@ -58,8 +58,12 @@ def editable(item: Text | Tagged, labels: Row, added: Row) -> Editable:
 
 def for_training(rows: Sequence[Editable], out: Path, task: str) -> list[Row]:
     """Join each row's cells, its fields and our columns, so that training needs no column flags."""
-    widest = (max((it.fields.get(name, {}) for it in rows), key=len) for name in rows[0].fields)
-    names = {field: list(it) for field, it in zip(rows[0].fields, widest, strict=True) if it}
+    widest = (max((row.fields.get(name, {}) for row in rows), key=len) for name in rows[0].fields)
+    names = {
+        field: list(columns)
+        for field, columns in zip(rows[0].fields, widest, strict=True)
+        if columns
+    }
     joined = [_joined(row, names) for row in rows]
     first = dict.fromkeys(name for row in joined for name in row) | dict(joined[0])
     read = [name for columns in names.values() for name in columns] + [GUESS]
@@ -88,10 +92,10 @@ def next_step(rows: Sequence[Editable], out: Path, reading: Reading, task: str) 
             f"be wrong. Then train {task} on your training data and this file together."
         )
     flags = " --label-kind text" * (reading.label_kind == "text")
-    if any(it.added["doubt"] is None and any(it.fields["text"].values()) for it in rows):
+    if any(row.added["doubt"] is None and any(row.fields["text"].values()) for row in rows):
         flags += " --skip-unlabelled"
     labels = [value for row in rows for value in row.fields["label"].values()]
-    lengths = [len(it) for it in labels if isinstance(it, list)]
+    lengths = [len(label) for label in labels if isinstance(label, list)]
     if task != "tag" and isinstance(rows[0].added[GUESS], list) and max(lengths, default=2) < 2:
         flags += " --multi-label"  # no row has two, so nothing in the file says so
     return f"Correct the labels in {where}, and train {task} on it{flags and ' with' + flags}."
@@ -112,6 +116,6 @@ def _joined(row: Editable, names: Mapping[str, list[str]]) -> Row:
 
 def _found_without_flags(row: Row, task: str) -> dict[str, list[str]]:
     if task == "tag":
-        return {it.name: list(map(".".join, it.find(row))) for it in tag_fields(Reading())}
+        return {field.name: list(map(".".join, field.find(row))) for field in tag_fields(Reading())}
     fields = next(read_texts([row], Reading(), labels=True)).record.fields
     return {field: list(columns) for field, columns in fields.items() if columns}

@@ -87,8 +87,8 @@ def _removals(codec: TextCodec, parts: Parts) -> Removals:
         np.concatenate([places[places >= 0] for places in traced.places]),
         minlength=sum(map(len, traced.spans)),
     )
-    words = [it for it in _words(parts, traced) if reads[it.first : it.stop].any()]
-    affordable = _MOST_TOKENS // (reads.max(initial=1) * max(it.size for it in traced.trees))
+    words = [word for word in _words(parts, traced) if reads[word.first : word.stop].any()]
+    affordable = _MOST_TOKENS // (reads.max(initial=1) * max(tree.size for tree in traced.trees))
     if len(words) > affordable:
         notify("In a long text, --explain weighs several words at a time.")
         words = _in_runs(words, max(1, affordable), reads)
@@ -96,13 +96,13 @@ def _removals(codec: TextCodec, parts: Parts) -> Removals:
     for index, word in enumerate(words):
         owners[word.first : word.stop] = index
     trees, changes = list(traced.trees), []
-    for at, (tree, places) in enumerate(zip(traced.trees, traced.places, strict=True)):
+    for tree_index, (tree, places) in enumerate(zip(traced.trees, traced.places, strict=True)):
         own = owners[places.clip(-1)]
         for index in np.unique(own[own >= 0]).tolist():
             kept = own != index
             in_second = int(kept[len(kept) - tree.second_segment :].sum())
             trees.append(Tree(tree.trunk[kept], second_segment=in_second))
-            changes.append((index, at))
+            changes.append((index, tree_index))
     return Removals(words, trees, changes)
 
 
@@ -127,8 +127,8 @@ def _words(texts: Sequence[str], traced: Traced) -> list[Word]:
 def _in_runs(words: list[Word], count: int, reads: Ids) -> list[Word]:
     """Join the words into about `count` runs, none of which crosses a cut or leaves its text."""
     runs: list[Word] = []
-    for at, word in enumerate(words):
-        starts_one = at * count // len(words) != (at - 1) * count // len(words)
+    for index, word in enumerate(words):
+        starts_one = index * count // len(words) != (index - 1) * count // len(words)
         if starts_one or word.part != runs[-1].part or not reads[runs[-1].stop]:
             runs.append(word)
         else:

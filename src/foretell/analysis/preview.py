@@ -81,7 +81,9 @@ def _show_column(column: FeatureColumn, values: Sequence[Any]) -> None:
 
 
 def _classes(text: Text, names: Sequence[str]) -> list[str]:
-    return [names[at] for at in (text.target if isinstance(text.target, tuple) else [text.target])]
+    return [
+        names[index] for index in (text.target if isinstance(text.target, tuple) else [text.target])
+    ]
 
 
 def _show_counts(title: str, counts: Counter[Any]) -> None:

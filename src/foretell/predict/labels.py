@@ -146,7 +146,7 @@ class ClassLabel(LabelType):
 
     def _targets(self) -> dict[str, int]:
         """Return the target for each name. Classes that are renamed alike share one."""
-        targets = {renamed(self.reading, name): at for at, name in enumerate(self.labels)}
+        targets = {renamed(self.reading, name): index for index, name in enumerate(self.labels)}
         return targets | ({} if (none := self.reading.none_label) is None else {none: NO_CLASS})
 
     def _classes(self) -> Ids:
@@ -406,4 +406,6 @@ def is_unfilled(text: Text) -> bool:
 
 
 def _worst(badness: Values, texts: Sequence[Text], most: int) -> list[tuple[int, dict[str, Any]]]:
-    return [(at, quoted(texts[at].record, *texts[at].parts)) for at in worst(badness, most)]
+    return [
+        (index, quoted(texts[index].record, *texts[index].parts)) for index in worst(badness, most)
+    ]

@@ -67,7 +67,10 @@ class Predictor(Generic[Item, Input]):
         """Return each row's output. All are encoded first, which finds any that cannot be."""
         tally, inputs = Tally(self.stages[0].codec), self.codec.inputs(items)
         size = self._rows_at_once
-        chunks = [Routing(self.stages, inputs[at : at + size]) for at in range(0, len(items), size)]
+        chunks = [
+            Routing(self.stages, inputs[start : start + size])
+            for start in range(0, len(items), size)
+        ]
         for routing in chunks:
             tally.add(routing.first)
         tally.report()
@@ -124,8 +127,8 @@ def _finished_in_view(
 ) -> Routing[Input]:
     """These rows follow so many that are `done`."""
 
-    def show(share: float) -> None:
-        rows = done + len(routing.inputs) - (1 - share) * len(routing.tokenised.inputs)
+    def show(fraction: float) -> None:
+        rows = done + len(routing.inputs) - (1 - fraction) * len(routing.tokenised.inputs)
         update(rows / total if total else 0, "" if total else f"{rows:,.0f} rows")
 
     _finished(routing, show)

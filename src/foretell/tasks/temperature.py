@@ -15,8 +15,10 @@ def fit_temperature(logits: Tensor, targets: Tensor, weights: Tensor | None = No
     """
 
     def loss(index: int) -> float:
-        scaled, doubt = logits / _TEMPERATURES[index], 1 / (len(targets) + 1)
-        losses = functional.cross_entropy(scaled, targets, reduction="none", label_smoothing=doubt)
+        scaled, smoothing = logits / _TEMPERATURES[index], 1 / (len(targets) + 1)
+        losses = functional.cross_entropy(
+            scaled, targets, reduction="none", label_smoothing=smoothing
+        )
         return float((losses if weights is None else losses * weights).mean())
 
     low, high = 0, len(_TEMPERATURES) - 1

@@ -26,7 +26,7 @@ from foretell.training import ranks
 from foretell.training.devices import pick_device
 
 _OVERLAP = 64  # tokens on each side of a window, but at most a quarter of it
-_DEEP, _LOWER = 12, 3 / 4  # an encoder of so many layers may be read this far up
+_DEEP, _LOWER_DEPTH = 12, 3 / 4  # an encoder of so many layers may be read this far up
 
 
 def _read(
@@ -52,7 +52,7 @@ def _read(
         facts=facts,
         reading=reading,
         seed=options.seed,
-        picked=[at for at, tagged in enumerate(sequences) if was_picked(tagged.record.cells)],
+        picked=[index for index, tagged in enumerate(sequences) if was_picked(tagged.record.cells)],
     )
 
 
@@ -75,7 +75,7 @@ def _build(data: Labelled[Tagged], options: Training) -> Start[Tagging]:
     grain = grain_for(data.train, options.grain, exact=not options.grain)
     levels = levels_for(data.train)
     if per == "word":
-        choice = bases.for_words([it.raw for it in data.split.train], options)
+        choice = bases.for_words([item.raw for item in data.split.train], options)
     else:
         choice = bases.Choice(bases.named(options, None))
     bases.require_classes_kept(choice.base, "tag", labels, _kind)
@@ -101,7 +101,7 @@ def _build(data: Labelled[Tagged], options: Training) -> Start[Tagging]:
         train = data.encoded_split(task).train
         if task.finds_entities:
             task.start_from_counts(train)
-        lower = max(round(backbone.depth * _LOWER), options.freeze or 0)
+        lower = max(round(backbone.depth * _LOWER_DEPTH), options.freeze or 0)
         if backbone.is_encoder and backbone.depth >= max(_DEEP, lower + 1) and not options.depth:
             task.to(pick_device(options.device))
             depths = lower, backbone.depth
