@@ -71,7 +71,7 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
 
 
 def _before_calibrating(codec: Codec[Any, Any]) -> float:
-    """Return the threshold at which a model gives its best guesses, whatever it has stored."""
+    """Return the threshold for a model's best predictions, whatever it has stored."""
     if isinstance(codec, TextCodec) and isinstance(codec.label_type, MultiLabel):
         return float(codec.label_type.threshold)
     return 0
@@ -114,7 +114,8 @@ def comparison(
             entry["unseen" if complete else "rest"] = rest
         if lacked := sum(not lacks.isdisjoint(names) for names in labels):
             entry["lacks"] = {"classes": sorted(lacks), "rows": lacked}
-        if single and (silent := sum(bool(answer.wanted and not answer.found) for answer in rows)):
+        silent = sum(bool(answer.wanted and not answer.found) for answer in rows) if single else 0
+        if silent:
             entry["unanswered"] = silent
         size = {"parameters": trial.parameters, "megabytes": trial.megabytes}
         models.append(entry | size | {"examples_per_second": count / trial.seconds})
@@ -141,21 +142,21 @@ def _labels(marks: Marks) -> set[str]:
 def _ratio(metric: str, answers: list[Answer], single: bool, without: set[str]) -> Shares:
     """Return the accuracy or the micro F1, as if the data had none of the classes `without`."""
     if single:
-        right = [
-            answer.wanted == answer.found
-            for answer in answers
-            if without.isdisjoint(_labels(answer.wanted))
-        ]
+        kept = (answer for answer in answers if without.isdisjoint(_labels(answer.wanted)))
+        right = [answer.wanted == answer.found for answer in kept]
         return Shares(metric, np.array(right), np.ones(len(right)))
-    sides = [
-        [{mark for mark in side if mark[2] not in without} for side in row[1:]] for row in answers
-    ]
+
+    def counted(marks: Marks) -> Marks:
+        return {(start, end, label) for start, end, label in marks if label not in without}
+
+    sides = [(counted(answer.wanted), counted(answer.found)) for answer in answers]
     parts = np.array([2 * len(true & found) for true, found in sides])
     return Shares(metric, parts, np.array([len(true) + len(found) for true, found in sides]))
 
 
 def _difference(new: Shares, old: Shares, model: str, baseline: str) -> dict[str, Any]:
-    low, high = (interval := paired_interval(new, old)) or (0, 0)
+    interval = paired_interval(new, old)
+    low, high = interval or (0, 0)
     higher, lower = (baseline, model) if new.metric in COSTS else (model, baseline)
     return {
         "difference": new.value - old.value if len(new.parts) else None,
@@ -181,7 +182,8 @@ def _changes(olds: list[Answer], news: list[Answer], single: bool, named: bool) 
             rows["mended" if gain > 0 else "broken" if gain < 0 else "still_wrong"].append(row)
     counts = Counter((name, kind) for kind in rows for row in rows[kind] for name in row["classes"])
     wanted, classes = [answer.wanted for answer in olds], []
-    before, after = (span_types(wanted, [answer.found for answer in side]) for side in (olds, news))
+    before = span_types(wanted, [answer.found for answer in olds])
+    after = span_types(wanted, [answer.found for answer in news])
     for name, scores in (before | after).items() if named else ():
         was, now = (side[name]["f1"] if name in side else 0.0 for side in (before, after))
         metrics = {
@@ -200,7 +202,8 @@ def _f1(true: Marks, found: Marks) -> float:
 
 def paired_interval(new: Shares, old: Shares) -> Interval:
     """Return the 95% interval of a difference. It holds 0 unless a permutation test rules 0 out."""
-    if (count := len(new.parts)) < 2:
+    count = len(new.parts)
+    if count < 2:
         return None
     rows = new.value - old.value + _influence(new) - _influence(old)
     if new.metric in COSTS:  # paired t
@@ -223,7 +226,8 @@ def _influence(shares: Shares) -> Values:
 
 def _sign_flip_p(gains: Values) -> float:
     """Return how often random signs give a sum as far from 0. For ±1, this is the sign test."""
-    if not len(gains := gains[np.abs(gains) > 0]):
+    gains = gains[np.abs(gains) > 0]
+    if not len(gains):
         return 1
     sizes = np.abs(gains)
     if len(gains) > _MOST_EXACT:

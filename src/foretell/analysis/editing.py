@@ -58,12 +58,10 @@ def editable(item: Text | Tagged, labels: Row, added: Row) -> Editable:
 
 def for_training(rows: Sequence[Editable], out: Path, task: str) -> list[Row]:
     """Join each row's cells, its fields and our columns, so that training needs no column flags."""
-    widest = (max((row.fields.get(name, {}) for row in rows), key=len) for name in rows[0].fields)
-    names = {
-        field: list(columns)
-        for field, columns in zip(rows[0].fields, widest, strict=True)
-        if columns
-    }
+    names = {}
+    for field in rows[0].fields:
+        if widest := max((row.fields.get(field, {}) for row in rows), key=len):
+            names[field] = list(widest)
     joined = [_joined(row, names) for row in rows]
     first = dict.fromkeys(name for row in joined for name in row) | dict(joined[0])
     read = [name for columns in names.values() for name in columns] + [GUESS]
@@ -91,14 +89,15 @@ def next_step(rows: Sequence[Editable], out: Path, reading: Reading, task: str) 
             f"Fill in the labels in {where}. The model's labels are under {GUESS}, and many will "
             f"be wrong. Then train {task} on your training data and this file together."
         )
-    flags = " --label-kind text" * (reading.label_kind == "text")
+    flags = " --label-kind text" if reading.label_kind == "text" else ""
     if any(row.added["doubt"] is None and any(row.fields["text"].values()) for row in rows):
         flags += " --skip-unlabelled"
     labels = [value for row in rows for value in row.fields["label"].values()]
     lengths = [len(label) for label in labels if isinstance(label, list)]
     if task != "tag" and isinstance(rows[0].added[GUESS], list) and max(lengths, default=2) < 2:
         flags += " --multi-label"  # no row has two, so nothing in the file says so
-    return f"Correct the labels in {where}, and train {task} on it{flags and ' with' + flags}."
+    with_flags = f" with{flags}" if flags else ""
+    return f"Correct the labels in {where}, and train {task} on it{with_flags}."
 
 
 def _joined(row: Editable, names: Mapping[str, list[str]]) -> Row:

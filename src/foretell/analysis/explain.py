@@ -88,7 +88,8 @@ def _removals(codec: TextCodec, parts: Parts) -> Removals:
         minlength=sum(map(len, traced.spans)),
     )
     words = [word for word in _words(parts, traced) if reads[word.first : word.stop].any()]
-    affordable = _MOST_TOKENS // (reads.max(initial=1) * max(tree.size for tree in traced.trees))
+    longest = max(tree.size for tree in traced.trees)
+    affordable = _MOST_TOKENS // (reads.max(initial=1) * longest)
     if len(words) > affordable:
         notify("In a long text, --explain weighs several words at a time.")
         words = _in_runs(words, max(1, affordable), reads)
@@ -158,7 +159,7 @@ def _described(texts: Parts, words: list[Word], effects: list[float]) -> list[di
     for word, effect in zip(words, effects, strict=True):
         start, last = origins[word.part][[word.start, word.end - 1]].tolist()
         text = texts[word.part][start : last + 1]
-        where = {"part": ("text", "pair")[word.part]} if texts[1:] else {}
+        where = {"part": ("text", "pair")[word.part]} if len(texts) > 1 else {}
         described.append({"text": text, "start": start, "end": last + 1, "effect": effect, **where})
     return described
 

@@ -81,9 +81,8 @@ def _show_column(column: FeatureColumn, values: Sequence[Any]) -> None:
 
 
 def _classes(text: Text, names: Sequence[str]) -> list[str]:
-    return [
-        names[index] for index in (text.target if isinstance(text.target, tuple) else [text.target])
-    ]
+    indices = text.target if isinstance(text.target, tuple) else [text.target]
+    return [names[index] for index in indices]
 
 
 def _show_counts(title: str, counts: Counter[Any]) -> None:
@@ -101,7 +100,8 @@ def _show_counts(title: str, counts: Counter[Any]) -> None:
 def _quoted(value: Any) -> str:
     """`repr` spells out line breaks, and whatever a terminal would obey or hide."""
     if isinstance(value, list):
-        return f"[{', '.join(map(_quoted, value[:_ITEMS]))}{', ...' if value[_ITEMS:] else ''}]"
+        more = ", ..." if len(value) > _ITEMS else ""
+        return f"[{', '.join(map(_quoted, value[:_ITEMS]))}{more}]"
     if isinstance(value, str):
-        return repr(value[:_CHARACTERS]) + ("..." if value[_CHARACTERS:] else "")
+        return repr(value[:_CHARACTERS]) + ("..." if len(value) > _CHARACTERS else "")
     return "missing" if value is None else f"{value:.15g}"

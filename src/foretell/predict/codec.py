@@ -126,10 +126,11 @@ class Codec(ABC, Generic[Item, Input]):
                     if count == room or characters >= _CHARACTERS_AT_ONCE:
                         yield Chunk(tables, inputs)
                         tables, inputs, characters = [], [], 0
-                    if unused := unused[count:]:
+                    unused = unused[count:]
+                    if unused:
                         table, lengths = table[count:], lengths[count:]
         except NoRecords as empty:
-            if paths_of(source)[1:]:  # among other files, it is likelier a mistake
+            if len(paths_of(source)) > 1:  # among other files, it is likelier a mistake
                 raise
             tables = [Table(dict.fromkeys(empty.columns, ()), ())]
         if tables:

@@ -147,7 +147,9 @@ class ClassLabel(LabelType):
     def _targets(self) -> dict[str, int]:
         """Return the target for each name. Classes that are renamed alike share one."""
         targets = {renamed(self.reading, name): index for index, name in enumerate(self.labels)}
-        return targets | ({} if (none := self.reading.none_label) is None else {none: NO_CLASS})
+        if self.reading.none_label is not None:
+            targets[self.reading.none_label] = NO_CLASS
+        return targets
 
     def _classes(self) -> Ids:
         """Return the target that each output stands for [C]."""
@@ -253,14 +255,11 @@ class MultiLabel(LabelType):
             raise InputError("--rename cannot join two of several labels. Give each its own name.")
         classes = Classes(names, exact=reading.label_kind == "text")
         sets = label_sets(texts, reading, self.labels + names)
-        return [
-            tuple(
-                sorted(
-                    {classes.index(renamed(reading, name), text.record.where) for name in labels}
-                )
-            )
-            for text, labels in zip(texts, sets, strict=True)
-        ]
+        targets = []
+        for text, labels in zip(texts, sets, strict=True):
+            indices = {classes.index(renamed(reading, name), text.record.where) for name in labels}
+            targets.append(tuple(sorted(indices)))
+        return targets
 
     def sets_of(self, texts: Sequence[Text]) -> Flags:
         wanted = np.zeros((len(texts), len(self.labels)), bool)
@@ -384,7 +383,10 @@ def restore_label_type(
 
 
 def answer_metrics(gate: Gate, answered: Flags, right: Flags, wanted: Ids) -> Metrics:
-    """`routed` is the share of the rows in a class that get that class. The arrays are [N]."""
+    """Return the coverage (`answered`) and the accuracy within it. The arrays are [N].
+
+    `routed` is the fraction of the rows in a class that get that class.
+    """
     metrics: Metrics = {"threshold": float(gate.threshold)}
     for name, parts, wholes in (
         ("answered", answered, np.ones(len(answered))),

@@ -67,10 +67,8 @@ class Predictor(Generic[Item, Input]):
         """Return each row's output. All are encoded first, which finds any that cannot be."""
         tally, inputs = Tally(self.stages[0].codec), self.codec.inputs(items)
         size = self._rows_at_once
-        chunks = [
-            Routing(self.stages, inputs[start : start + size])
-            for start in range(0, len(items), size)
-        ]
+        starts = range(0, len(items), size)
+        chunks = [Routing(self.stages, inputs[start : start + size]) for start in starts]
         for routing in chunks:
             tally.add(routing.first)
         tally.report()

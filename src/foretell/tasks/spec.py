@@ -99,7 +99,8 @@ def prepare(
     if task in WITH_CLASSES and not ("0" in labels and all(map(str.isdigit, labels))):
         train, valid = with_class_names(train), with_class_names(valid)
     as_text = replace(reading, text_column=["text"]) if stored and was_plain_text(stored) else None
-    recipe = spec.recipe_for(train := rereadable(train), as_text or reading)
+    train = rereadable(train)
+    recipe = spec.recipe_for(train, as_text or reading)
     options = with_its_classes(stored, options, reading) if stored else options
     data = recipe.read(train, valid, options, reading)
     if stored and isinstance(data, Labelled) and (places := rows_it_lacked(stored, data)):
@@ -114,7 +115,8 @@ def prepare(
         )
         with _sound_description():
             plans = [Plan.from_stored(plan) for plan in origin.plans]
-            [plan.stage for plan in plans].index("main")
+            if not any(plan.stage == "main" for plan in plans):
+                raise ValueError("it has no main stage")
         start = Start(restored(stored), plans, origin.base, origin.decisions)
         return replace(recipe.schedule(start, data), base_revision=origin.base_revision)
     data.past = Past(task, _learned_by(options.base, data).passed_on())

@@ -109,7 +109,7 @@ def _build(data: Labelled[Tagged], options: Training) -> Start[Tagging]:
             notify(f"The head reads layer {backbone.depth}, where these tags are clearest.")
         return task
 
-    tokens = "char", " " * (per == "word")
+    tokens = "char", " " if per == "word" else ""
     start = fine_tuning.build(choice, data, options, make_task, tokens=tokens)
     return start._replace(plans=fine_tuning.with_all_rows(start.plans[0], data))
 
