@@ -36,7 +36,7 @@ def test_spare_tokens_change_no_state_and_no_gradient(preset, sizes):
     model, random = tiny(preset), np.random.default_rng(0)
     batch = pack([Tree(random.integers(20, size=size)) for size in sizes])
     results = []
-    for each in batch, batch.with_spare_tokens(7):
+    for each in batch, batch.with_padding(7):
         hidden = model(each)[: sum(sizes)]
         results.append(
             [hidden, *torch.autograd.grad(hidden.sin().sum(), model.blocks.parameters())]

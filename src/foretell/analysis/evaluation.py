@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from foretell.analysis.groups import figures_of, groups_of
+from foretell.analysis.groups import groups_of, scalar_metrics
 from foretell.metrics.scores import Metrics
 from foretell.predict.cascade import PassedOn
 from foretell.predict.predictor import Predictor
@@ -29,7 +29,7 @@ def evaluation(
 
     def metrics_of(rows: Sequence[int]) -> Metrics:
         own = [items[index] for index in rows], [outputs[index] for index in rows]
-        return figures_of(codec.metrics(*own, 0)) if rows else {"examples": 0}
+        return scalar_metrics(codec.metrics(*own, 0)) if rows else {"examples": 0}
 
     metrics = codec.metrics(items, outputs, mistakes or codec.usual_mistakes)
     metrics |= passed_on.as_result()

@@ -79,7 +79,7 @@ def language_by_group(
             by_group[name] = {"examples": len(indices)}
             with suppress(InputError):  # all rows have passed, so these can only be empty
                 rows = [records[index].cells for index in indices]
-                by_group[name] = figures_of(
+                by_group[name] = scalar_metrics(
                     Context().run(task.evaluate, rows, reading, **windowing)
                 )
             update(len(by_group) / len(groups), "")
@@ -90,7 +90,7 @@ def _field(column: str) -> Field:
     return Field("group", "--group-by", (column,), (), sparse=True)
 
 
-def figures_of(metrics: Metrics) -> Metrics:
+def scalar_metrics(metrics: Metrics) -> Metrics:
     """Keep the scalar metrics and their intervals."""
     return {
         name: value

@@ -6,7 +6,7 @@ from typing import TypedDict
 from foretell.annotation.learner import Learner
 from foretell.annotation.probe import Probe
 from foretell.annotation.rows import Row
-from foretell.metrics.intervals import share_interval
+from foretell.metrics.intervals import proportion_interval
 
 _SIZES = [round(first * 10**power) for power in (1, 2, 3) for first in (1, 1.5, 2, 3, 4, 5.5, 7.5)]
 
@@ -36,7 +36,7 @@ class Curve:
         for size, probe in probes.items():
             if probe:
                 parts, wholes = probe.shares(test, self._learner.encoder.states)
-                if interval := share_interval(parts, wholes):
+                if interval := proportion_interval(parts, wholes):
                     value = float(parts.sum() / wholes.sum())
                     points.append({"labels": size, "value": value, "interval": interval})
         return points

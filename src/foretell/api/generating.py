@@ -10,7 +10,7 @@ from foretell.checks import refuse_unused
 from foretell.errors import InputError
 from foretell.inference.chat import Chat
 from foretell.inference.sampling import Generated, Sampler, Sampling, continuation, prompt_tokens
-from foretell.options.calls import Drawing, Generate, GenerateOne, GenerateSeveral
+from foretell.options.calls import Generate, GenerateOne, GenerateSeveral, SamplingOptions
 from foretell.progress import warn
 from foretell.tokens.chat import ChatTemplate
 
@@ -41,8 +41,8 @@ class Generating(Loaded):
         """
         return self._pieces(options)
 
-    @takes(Drawing)
-    def chat(self, options: Drawing) -> Chat:
+    @takes(SamplingOptions)
+    def chat(self, options: SamplingOptions) -> Chat:
         """Start a conversation. Its `send` takes a message and returns the reply."""
         return self._chat(_sampling(options), options.system)
 
@@ -74,7 +74,7 @@ class Generating(Loaded):
         return ChatTemplate(tokenizer)
 
 
-def _sampling(options: Drawing) -> Sampling:
+def _sampling(options: SamplingOptions) -> Sampling:
     if options.temperature == 0:
         refuse_unused(options, ["top_k", "top_p"], "--temperature 0 takes the likeliest token")
     return Sampling(

@@ -17,7 +17,7 @@ from foretell.errors import InputError
 from foretell.installs import needs_extra
 from foretell.options import Device, Framing, Precision
 from foretell.options.group import PathName
-from foretell.options.tasks import PREDICT, Unsure, require_honoured
+from foretell.options.tasks import PREDICT, Threshold, require_honoured
 from foretell.progress import notify, shown
 
 _SWITCH_SECONDS = 5e-5
@@ -58,7 +58,7 @@ def serve(
                 "A language model predicts no labels. Serve a run that was trained for classify, "
                 "regress, choose or tag."
             )
-        require_honoured(Unsure(threshold=threshold), model.task, PREDICT)
+        require_honoured(Threshold(threshold=threshold), model.task, PREDICT)
         if threshold is None:
             model._require_as_calibrated(Framing())
         # The whole path would say too much.

@@ -76,11 +76,11 @@ class StoredModel:
             warn(f"The training of {name} has not finished. This is its last checkpoint.")
         return checkpoint
 
-    def backbone(self, trained_share: float = 0.0) -> Backbone:
+    def backbone(self, trained_fraction: float = 0.0) -> Backbone:
         """Return the backbone with all layers, if there is memory to train that fraction."""
         stored_bytes = 4 if self._run else self._published.weight_bytes
-        bytes_per_weight = stored_bytes + trained_share * (_BYTES_IN_TRAINING - stored_bytes)
-        remedy = "Give --lora 16, or" if trained_share else "Free some, or"
+        bytes_per_weight = stored_bytes + trained_fraction * (_BYTES_IN_TRAINING - stored_bytes)
+        remedy = "Give --lora 16, or" if trained_fraction else "Free some, or"
         what = f"Training {self._files.name}, of {self.config.weights:,} weights,"
         if not torch.cuda.is_available():  # a GPU's memory is checked when the model gets there
             require_memory(

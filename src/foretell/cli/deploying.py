@@ -10,7 +10,7 @@ from foretell.cli.flags import Json, ModelName, flags, named
 from foretell.cli.printing import print_calibration, print_text
 from foretell.errors import InputError
 from foretell.options.calls import ExportPrecision, Format, Loading
-from foretell.options.tasks import Calibrate, Unsure
+from foretell.options.tasks import Calibrate, Threshold
 
 
 @flags(Calibrate, Loading)
@@ -49,7 +49,7 @@ def export(
         print_text(f"{decimal(size):>12}  {name}")
 
 
-@flags(Unsure, Loading)
+@flags(Threshold, Loading)
 def serve(
     model: ModelName, /, *, host: str = "127.0.0.1", port: int = 8000, **options: Any
 ) -> None:

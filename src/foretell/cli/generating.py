@@ -11,7 +11,7 @@ import foretell
 from foretell.cli.flags import Json, ModelName, flags, named
 from foretell.cli.printing import print_json, print_text
 from foretell.errors import InputError
-from foretell.options.calls import Drawing, Generate, Loading
+from foretell.options.calls import Generate, Loading, SamplingOptions
 from foretell.progress import notify
 
 
@@ -31,7 +31,7 @@ def generate(model: ModelName, prompt: str = "", /, *, json: Json = False, **opt
         print_json({"text": texts, "cut": texts.cut})
 
 
-@flags(Drawing, Loading)
+@flags(SamplingOptions, Loading)
 def chat(model: ModelName, /, **options: Any) -> None:
     """Talk with a model. Each line that is typed or piped in is a message."""
     conversation = named(foretell.LanguageModel, model, options).chat(**options)

@@ -12,7 +12,7 @@ from foretell.cli.printing import print_comparison, print_predictions, print_res
 from foretell.errors import InputError
 from foretell.options.calls import Loading
 from foretell.options.tasks import AnyEvaluate, AnyPredict, Compare
-from foretell.options.training import Placing
+from foretell.options.training import DeviceOptions
 
 
 @flags(AnyEvaluate, Loading)
@@ -69,7 +69,7 @@ def predict(
         raise
 
 
-@flags(Placing)
+@flags(DeviceOptions)
 def attention(
     model: ModelName,
     text: str,

@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foretell.models.backbone import Backbone
-from foretell.nn.batch import Batch, Rows
+from foretell.nn.batch import Batch, RowLayout
 from foretell.nn.precision import prepared_for_int8
 from foretell.options import ExportPrecision
 from foretell.tasks.spec import Export
@@ -62,7 +62,7 @@ class Padded(nn.Module):
         positions = (mask.cumsum(1) - 1).clamp(min=0)  # [B, L]
         segments = torch.zeros_like(ids) if segments is None else segments
         flat = [padded.flatten().index_select(0, scatter) for padded in (ids, positions, segments)]
-        rows = Rows(count, length, False, gather, scatter, filled[:, None, None])
+        rows = RowLayout(count, length, False, gather, scatter, filled[:, None, None])
         previous = gather.index_select(0, scatter) - flat[1].clamp(max=1)  # n-grams read it
         batch = Batch(flat[0], flat[1], flat[2], previous, offsets=[], rows=rows)
 

@@ -38,7 +38,7 @@ def effective_size(parts: Values, wholes: Values) -> float:
     return float(wholes.sum() ** 2 / squares / spread)
 
 
-def share_interval(parts: Values, wholes: Values) -> Interval:
+def proportion_interval(parts: Values, wholes: Values) -> Interval:
     """For an accuracy or an F1. With one answer in each row, it is Wilson's."""
     if not wholes.any():
         return None

@@ -16,7 +16,7 @@ from foretell.metrics.intervals import (
     cost_interval,
     effective_size,
     macro_interval,
-    share_interval,
+    proportion_interval,
     wilson_interval,
 )
 
@@ -50,7 +50,7 @@ class Shares(NamedTuple):
 
 
 def intervals(shares: Shares) -> dict[str, Interval]:
-    method = cost_interval if shares.metric in COSTS else share_interval
+    method = cost_interval if shares.metric in COSTS else proportion_interval
     return {f"{shares.metric}_interval": method(*shares.arrays)}
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from foretell.nn.batch import Rows, as_bias
+from foretell.nn.batch import RowLayout, as_bias
 from foretell.nn.cache import LayerCache
 from foretell.nn.dropout import dropout
 from foretell.nn.positions import distance_scores
@@ -24,7 +24,7 @@ def attend(
     query: Tensor,  # [T, H, D]
     key: Tensor,  # [T, G, D]
     value: Tensor,  # [T, G, D]
-    rows: Rows,
+    rows: RowLayout,
     distances: tuple[Tensor, Tensor] | None = None,
     cache: LayerCache | None = None,
     dropout_rate: float = 0.0,
@@ -76,7 +76,7 @@ def attend(
     return slots if rows.scatter is None else slots.index_select(0, rows.scatter)
 
 
-def _to_rows(flat: Tensor, rows: Rows) -> Tensor:
+def _to_rows(flat: Tensor, rows: RowLayout) -> Tensor:
     """Lay heads [T, H, D] out as [B, H, L, D]."""
     slots = flat if rows.gather is None else flat.index_select(0, rows.gather)
     return slots.view(rows.count, rows.length, *flat.shape[1:]).transpose(1, 2)

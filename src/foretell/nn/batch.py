@@ -27,7 +27,7 @@ from foretell.tokens.tree import Tree
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowLayout:
     """How the flat tokens lie in one short row per example, which is where attention runs."""
 
     count: int
@@ -38,7 +38,7 @@ class Rows:
     # [B, 1, L, L], or what broadcasts to it: who sees whom, or a bias to add to the scores.
     visible: Tensor | None = None  # None when `causal` alone says it
 
-    def with_bias(self, bias: Tensor) -> "Rows":
+    def with_bias(self, bias: Tensor) -> "RowLayout":
         """Return these rows with a bias [B or 1, H or 1, L, L] on the scores of the keys seen."""
         if self.visible is not None:
             bias = bias + as_bias(self.visible).to(bias.dtype)
@@ -56,9 +56,9 @@ class Batch:
     segments: Tensor  # [T]
     previous: Tensor  # [T] the token before, along the tree; an example's first names itself
     offsets: list[int]  # [B] where each example starts
-    rows: Rows
+    rows: RowLayout
 
-    def with_spare_tokens(self, count: int) -> "Batch":
+    def with_padding(self, count: int) -> "Batch":
         """Return this batch with padding tokens at its end, which no token attends to."""
         every, rows = torch.arange(len(self.tokens), device=self.tokens.device), self.rows
         gather = every if rows.gather is None else rows.gather
@@ -105,7 +105,7 @@ def pack(
         visible = tensor((key <= query) & (query < ends[key]) & filled[:, None])[:, None]
     elif ragged and not causal:
         visible = tensor(filled)[:, None, None]
-    rows = Rows(
+    rows = RowLayout(
         count=len(trees),
         length=length,
         causal=causal,

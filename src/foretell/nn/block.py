@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foretell.nn.attention import attend
-from foretell.nn.batch import Batch, Rows
+from foretell.nn.batch import Batch, RowLayout
 from foretell.nn.cache import LayerCache
 from foretell.nn.config import Config
 from foretell.nn.dropout import dropout
@@ -26,7 +26,7 @@ class Pass:
     """What blocks share during one forward pass."""
 
     batch: Batch
-    rows: Rows  # the batch's, with any bias or local window
+    rows: RowLayout  # the batch's, with any bias or local window
     rope: Tensor | None  # [T, 1, D / 2]
     relative: RelativePositions | None
     dropout: float

@@ -116,7 +116,7 @@ class Transformer(nn.Module):
         )
         if padding:
             hidden = functional.pad(hidden, (0, 0, 0, padding))
-            hidden = self.run(layers, hidden, batch.with_spare_tokens(padding), None, rows, weights)
+            hidden = self.run(layers, hidden, batch.with_padding(padding), None, rows, weights)
             return hidden[:-padding] if rows is None else hidden
         passes: dict[bool, Pass] = {}  # one for global blocks, and one for local ones
         limit = self.recompute_above + (_TOKEN_MULTIPLE if in_bf16 else 0)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from foretell.options.group import Group, PathName, Source, option
 from foretell.options.reading import Classes, Context, Files, Pairs, Text
-from foretell.options.training import Base, Placing
+from foretell.options.training import Base, DeviceOptions
 
 Unit = Literal["line", "word", "token"]
 Format = Literal["transformers", "onnx", "gguf"]
@@ -23,11 +23,11 @@ class Data(Progress):
     data: Source = field(kw_only=False)
 
 
-class Rows(Group):
+class OutputFile(Group):
     out: PathName | None = option("A new .csv, .tsv, .jsonl or .json file for the results.")
 
 
-class Loading(Placing, heading="Hardware"):
+class Loading(DeviceOptions, heading="Hardware"):
     precision: Precision = option("bf16 and int8 are quicker and less exact.", "fp32")
     threads: int | None = option("The most threads to compute on. By default, one a core.", least=1)
 
@@ -39,7 +39,7 @@ class Windows(Group, heading="Long text"):
     stride: int | None = option("Tokens between the starts of windows. By default half a window.")
 
 
-class Items(Rows):
+class Items(OutputFile):
     by: Unit | None = option("Also score each of these. By default words, if items are needed.")
     trailing_space: bool = option(
         "Score a word with the space after it, and not the one before (Pimentel and Meister "
@@ -58,7 +58,7 @@ class ScoreFile(Items, Windows, Text, Context, Files, Data):
     context: str = field(default="", kw_only=False)
 
 
-class Drawing(Group):
+class SamplingOptions(Group):
     system: str | None = option("A system message, to come before the user's.")
     stop: Sequence[str] | None = option("End before this text. There may be several.")
     max_tokens: int = option("The most tokens in a reply.", 500)
@@ -68,7 +68,7 @@ class Drawing(Group):
     seed: int | None = option("The same seed gives the same text.")
 
 
-class Generate(Drawing):
+class Generate(SamplingOptions):
     prompt: str = field(default="", kw_only=False)
     max_tokens: int = option("The most tokens to write.", 200)
     reply: bool = option("Lay the prompt out as a user's message, and give only the answer.", False)
@@ -83,16 +83,16 @@ class GenerateSeveral(Generate):
     samples: int = field()
 
 
-class Review(Base, Rows, Pairs, Classes, Files, Placing, Progress):
+class Review(Base, OutputFile, Pairs, Classes, Files, DeviceOptions, Progress):
     task: Literal["classify", "tag"] | None = option("What the labels are, if not found rightly.")
 
 
-class Suggest(Rows, Pairs, Files, Placing, Progress):
+class Suggest(OutputFile, Pairs, Files, DeviceOptions, Progress):
     unlabelled: Source = field(kw_only=False)
     count: int = option("How many rows to pick.", 50, least=1)
 
 
-class Label(Text, Files, Placing, Progress):
+class Label(Text, Files, DeviceOptions, Progress):
     out: PathName = option(
         "The .csv, .tsv, .jsonl or .json file for the labels. Rows that are drawn at random go "
         "beside it, with -test in the name.",

@@ -81,7 +81,7 @@ class Answers(Labels, heading=COLUMNS):
     label_kind: Literal["index", "letter", "text"] | None = option("How a label names its answer.")
 
 
-class Gaps(Labels, heading=COLUMNS):
+class MissingLabels(Labels, heading=COLUMNS):
     skip_unlabelled: bool = option("Leave out the rows that have no label.", False)
 
 
@@ -89,7 +89,7 @@ class Decimals(Group, heading=COLUMNS):
     decimal: Literal["point", "comma"] | None = option("The numbers' decimal mark, if in doubt.")
 
 
-class Numbers(Gaps, Decimals): ...
+class Numbers(MissingLabels, Decimals): ...
 
 
 class Features(Decimals, heading=COLUMNS):
@@ -101,7 +101,7 @@ class Features(Decimals, heading=COLUMNS):
     weight_column: str | None = option("The column that says how much each row counts.")
 
 
-class LabelSets(Gaps, heading=COLUMNS):
+class LabelSets(MissingLabels, heading=COLUMNS):
     multi_label: bool = option("A text may have several labels, or none.", False)
     label_separator: str | None = option("What stands between several labels in one cell.")
 

@@ -159,11 +159,11 @@ class Scratch(Group, heading="From scratch"):
     heads: int | None = option("Attention heads in a block.", least=1)
 
 
-class Placing(Group, heading="Hardware"):
+class DeviceOptions(Group, heading="Hardware"):
     device: Device = option("Where to compute.", "auto")
 
 
-class Hardware(Placing, heading="Hardware"):
+class Hardware(DeviceOptions, heading="Hardware"):
     precision: Literal["auto", "fp32", "bf16"] = option("auto is bf16 where it is quick.", "auto")
     compile: bool = option("Use torch.compile, which pays in long runs on a GPU.", False)
     micro_batch_tokens: int | None = option("Tokens in one pass; fewer need less memory.", least=1)

@@ -157,7 +157,7 @@ def weighted_sum(losses: Losses, plan: Plan) -> Tensor:
 
 def validation_metrics(stage: Stage, history: History) -> Metrics:
     """Calibrate and measure the present weights, and log the metrics."""
-    outputs = ranks.shared_out(stage.task.infer, stage.valid)
+    outputs = ranks.map_across_ranks(stage.task.infer, stage.valid)
     metrics = stage.task.validate(stage.valid, outputs)
     scalars = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     history.record(valid=scalars)

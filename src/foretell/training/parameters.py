@@ -69,7 +69,7 @@ class Unfreezing:
         self._wrapped: dict[int, nn.Module] = {}
 
     def model(self, spent: float) -> nn.Module:
-        waiting = math.ceil(self._trained_blocks * self._plan.frozen_share(spent))
+        waiting = math.ceil(self._trained_blocks * self._plan.frozen_fraction(spent))
         if waiting not in self._wrapped:
             self._wrapped.clear()  # DistributedDataParallel is tied to one set of trained weights
             freeze(self._model, self._plan.freeze + waiting)

@@ -103,7 +103,7 @@ class Plan:
         height = min(1.0, spent / self.warmup) * min(1.0, (1 - spent) / self.cooldown)
         return self.floor + (1 - self.floor) * height
 
-    def frozen_share(self, spent: float) -> float:
+    def frozen_fraction(self, spent: float) -> float:
         """Return the fraction of the trainable blocks that gradual unfreezing has yet to reach."""
         if not self.unfreeze:
             return 0.0

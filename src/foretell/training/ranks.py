@@ -59,7 +59,7 @@ def summed(values: dict[str, float]) -> dict[str, float]:
     return dict(zip(values, totals.tolist(), strict=True))
 
 
-def from_each(own: Result) -> list[Result]:
+def all_gather(own: Result) -> list[Result]:
     """Return every rank's value."""
     values: list[Any] = [own] * count()
     if count() > 1:
@@ -67,12 +67,12 @@ def from_each(own: Result) -> list[Result]:
     return values
 
 
-def shared_out(
+def map_across_ranks(
     work: Callable[[Sequence[Given]], list[Result]], items: Sequence[Given]
 ) -> list[Result]:
     """Work on each item once, on some rank, and give every rank all the results in order."""
     ranks = count()
-    parts = from_each(work(items[index() :: ranks]))
+    parts = all_gather(work(items[index() :: ranks]))
     return [parts[number % ranks][number // ranks] for number in range(len(items))]
 
 

@@ -209,7 +209,7 @@ def _origin(job: Job, flags: Json, earlier: runs.Checkpoint | None, out: Path) -
         origin.refuse_to_resume(out, changes, _IF_GUESSED if "data has changed" in changes else "")
     leaders = ranks.on_leader(lambda: (flags, checksums))
     own = origin.changed_flags(leaders[0], flags) or origin.changed_data(leaders[1], checksums)
-    for rank, changes in enumerate(ranks.from_each(own)):
+    for rank, changes in enumerate(ranks.all_gather(own)):
         if changes:
             raise InputError(
                 f"Between rank 0 and rank {rank}, {changes}. "

@@ -297,7 +297,7 @@ def test_ulmfit_trains_a_language_model_first_then_unfreezes_from_the_top(publis
     assert (settings["unfreeze"], settings["floor"], settings["warmup"]) == (True, 1 / 32, 0.1)
 
     plan = replace(PLAN, unfreeze=True)
-    assert [round(3 * plan.frozen_share(index / 8)) for index in range(6)] == [3, 2, 1, 0, 0, 0]
+    assert [round(3 * plan.frozen_fraction(index / 8)) for index in range(6)] == [3, 2, 1, 0, 0, 0]
     foretell.train(
         "classify", colour_texts(40), out=tmp_path / "b", base=base, unfreeze=True, steps=1
     )

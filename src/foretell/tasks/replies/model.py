@@ -107,7 +107,7 @@ def _common_prefix_length(first: Ids, second: Ids) -> int:
     return int(np.append(same, False).argmin())
 
 
-def laid_out(
+def transcripts_of(
     conversations: Sequence[Conversation], tokenizer: Tokenizer
 ) -> list[tuple[str, Transcript]]:
     """Return the transcripts, each with its conversation's place."""
@@ -127,7 +127,7 @@ def window_for(
     conversations: Sequence[Conversation], tokenizer: Tokenizer, least: int, most: int
 ) -> int:
     """Return the window that holds every conversation, as far as `most` allows."""
-    found = laid_out(conversations, tokenizer)
+    found = transcripts_of(conversations, tokenizer)
     longest = max((len(transcript.tokens) for _, transcript in found), default=0)
     return min(max(least, longest - 1), most)  # a last token is never read
 
@@ -145,7 +145,7 @@ class Replying(Objective[Group]):
     def encode(self, conversations: Sequence[Conversation]) -> list[Transcript]:
         """Lay the conversations out. None is cut, so one that is too long is an error."""
         tokenizer, limit = self.backbone.tokenizer, self.transformer.config.context
-        found = laid_out(conversations, tokenizer)
+        found = transcripts_of(conversations, tokenizer)
         sizes = [(len(transcript.tokens) - 1, where) for where, transcript in found]
         if long := [(size, where) for size, where in sizes if size > self.window]:
             needed, where = max(long)

@@ -24,7 +24,7 @@ from foretell.tasks.replies.model import (
     Group,
     Replying,
     grouped,
-    laid_out,
+    transcripts_of,
     window_for,
 )
 from foretell.tasks.spec import Recipe, Start
@@ -139,7 +139,9 @@ def _from_scratch(data: _Data, options: Training) -> tuple[Backbone, Plan]:
     messages = (message for record in data.train for message in record.messages)
     texts = [PLAIN_WORDS, *(message["content"] for message in messages)]
     tokenizer = scratch.make_tokenizer(texts, sum(map(len, texts)), options)
-    lengths = [len(transcript.tokens) for _, transcript in laid_out(data.split.train, tokenizer)]
+    lengths = [
+        len(transcript.tokens) for _, transcript in transcripts_of(data.split.train, tokenizer)
+    ]
     longest = window_for(data.split.valid, tokenizer, max(lengths), _LONGEST_CONTEXT)
     roomy = min(_LONGEST_CONTEXT, 64 * (int(longest * 1.25) // 64 + 1))
     sizing = replace(options, context=options.context or roomy, lines=True)
