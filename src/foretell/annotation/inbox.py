@@ -40,7 +40,8 @@ def read_inbox(
     copies = Counter[int]()
     texts, rows = _Lowest(most), _Lowest(_MOST_RANDOM)
     for number, item in numbered(lambda own: read_items(source, own, task, paired=paired), reading):
-        if (text := text_of(item)).strip():
+        text = text_of(item)
+        if text.strip():
             key = key_of(text)
             copies[key] += 1
             ranks = _rank(seed, key, 0), _rank(seed, key, copies[key])

@@ -39,7 +39,8 @@ class Copying(Loaded):
     _folder: ModelFolder | None = None  # that it was loaded from
 
     def _read(self) -> None:
-        if self._name and (path := Path(self._name).expanduser()).is_dir():
+        path = Path(self._name).expanduser()
+        if self._name and path.is_dir():
             self._folder = self._folder or ModelFolder(path)
         super()._read()
 

@@ -25,7 +25,9 @@ def generate(model: ModelName, prompt: str = "", /, *, json: Json = False, **opt
     loaded = named(foretell.LanguageModel, model, options)
     if not json:
         _print_as_drawn(loaded.stream(prompt, **options), "" if options.get("reply") else prompt)
-    elif isinstance(texts := loaded.generate(prompt, **options), list):
+        return
+    texts = loaded.generate(prompt, **options)
+    if isinstance(texts, list):
         print_json([{"text": text, "cut": text.cut} for text in texts])
     else:
         print_json({"text": texts, "cut": texts.cut})

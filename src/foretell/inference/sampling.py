@@ -1,4 +1,4 @@
-"""Drawing text from a model: a token at a time, for any number of samples at once."""
+"""Sampling text from a model: a token at a time, for any number of samples at once."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace

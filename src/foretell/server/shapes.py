@@ -63,7 +63,8 @@ def _example(codec: Codec[Any, Any]) -> str | dict[str, Any]:
         return "Some text."
     paired, columns = codec.stored()["paired"], codec.columns or {}
     values = {column.name: _column_schema(column)["examples"][0] for column in _features(codec)}
-    if len(firsts := columns.get("text", ["text"])) > 1 or values:  # one string would be refused
+    firsts = columns.get("text", ["text"])
+    if len(firsts) > 1 or values:  # one string would be refused
         seconds = columns.get("pair", ["text_pair"] if paired else [])
         return dict.fromkeys(firsts + seconds, "Some text.") | values
     return {"text": "One text.", "text_pair": "The other."} if paired else "Some text."

@@ -91,7 +91,8 @@ def fit(stage: Stage, state: State, save: Callable[[State], None] = lambda _: No
         batches, stopwatch = _batches(stage, history.position), Stopwatch()
         with stopwatch.paused() if history.position.steps else nullcontext():  # it counts once
             _keep_frozen(stage)
-        while budget.spent(before := history.position) < 1:
+        while budget.spent(history.position) < 1:
+            before = history.position
             (examples, epochs), step = next(batches), int(before.steps) + 1
             model = unfreezing.model(budget.spent(before))
             seed_dropout(device, hash((plan.seed, step, ranks.index())))

@@ -138,7 +138,8 @@ class _Run:
         base, depth = self._job.base, max(stage.task.backbone.depth for stage in self._stages)
         if not base or depth == self._task.transformer.config.layers:
             return None
-        if is_run(folder := Path(base).expanduser()):
+        folder = Path(base).expanduser()
+        if is_run(folder):
             return None
         if folder.is_dir():
             base = str(folder.resolve())

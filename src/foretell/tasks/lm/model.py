@@ -76,7 +76,8 @@ class LanguageModelling(Objective[Window]):
     def evaluate(
         self, source: Source, reading: Reading, window: int | None = None, stride: int | None = None
     ) -> Metrics:
-        if not holds_replies(documents := self.documents(source, reading)):
+        documents = self.documents(source, reading)
+        if not holds_replies(documents):
             learned = list(map(self.has_learned, documents))
             measure = partial(self.evaluate_documents, window=window, stride=stride)
             return self._with_unseen(measure, documents, learned)
