@@ -169,6 +169,16 @@ def test_a_stored_threshold_holds_until_the_next_fit(form):
     assert not pd.isna(fitted.predict(new["text"])).any()
 
 
+def test_a_calibrated_model_of_a_matrix_is_scored():
+    fitted = TextClassifier(**TINY).fit(TEXTS, HELD[:, [0, 1, 3]])
+    labels = [[fitted.model_.labels[at] for at in places] for places in ([0], [0, 1], [2])]
+    texts = [f"{COLOURS[at % 3]} " * 12 + prose(3, at) for at in range(90)]
+    rows = [{"text": text, "label": labels[at % 3]} for at, text in enumerate(texts)]
+    fitted.model_.calibrate(rows, target=0.7)
+    right = (fitted.predict(TEXTS) == HELD[:, [0, 1, 3]]).all(axis=1)
+    assert fitted.score(TEXTS, HELD[:, [0, 1, 3]]) == right.mean() > 0
+
+
 @pytest.mark.parametrize("rows", [0, 8])
 def test_classes_need_no_rows(rows):
     classes = {name: f"{name} " * 6 for name in sorted(COLOURS[:3])}

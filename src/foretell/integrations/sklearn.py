@@ -265,7 +265,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             self._fit(X, y, sample_weight)
         if had_threshold:
             warn(
-                "The refitted model has no threshold, so it answers every text. To get one, call "
+                "The refitted model has no threshold, so it holds no answer back. To get one, call "
                 "model_.calibrate on labelled rows that it has not learned."
             )
         return self
@@ -388,7 +388,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy. Of several labels, all must be right. No answer is a wrong one."""
         several = getattr(self, "_form", None) == "lists"
-        if not (several or self._has_threshold()):
+        if not (several or (self._has_threshold() and self._form == "one")):
             return super().score(X, y, sample_weight)
         cells = np.asarray(y, dtype=object)
         pairs = zip(self.predict(X), cells if several else column_or_1d(cells), strict=True)

@@ -234,6 +234,16 @@ def test_a_words_effect_is_measured_with_the_rows_values(classifier):
     assert explained["words"][0]["effect"] == pytest.approx(whole - part, abs=1e-5)
 
 
+def test_calibrate_counts_rows_that_share_a_text(classifier):
+    rows, calibrated = as_classes(table(200, seed=2)), copy.deepcopy(classifier)
+    rows["text"] = [" ".join(text.split()[:8] + ["cat", "dog"]) for text in rows.text]
+    result = calibrated.calibrate(rows.assign(noise=range(200)), target=0.7)
+    assert (
+        result["examples"] == 200
+        and calibrated.evaluate(rows.assign(noise=range(200)))["learned_rows"] == 200
+    )
+
+
 def test_suggest_and_compare_read_the_columns(classifier, tmp_path):
     unlabelled = TEST.drop(columns="label").assign(text="red cat")
     picked = foretell.suggest(classifier, unlabelled, count=5, out=tmp_path / "next.csv")

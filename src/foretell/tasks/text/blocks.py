@@ -14,7 +14,7 @@ from torch import Tensor
 
 _SIGNAL_TO_NOISE = torch.logspace(-3, 4, 15, dtype=torch.double)  # that a block may be given
 _ROUNDS = 2
-_STANDARD_ERRORS = 1.0  # by which a block must lower the error, or luck would keep some noise
+_STANDARD_ERRORS = 0.5  # by which a block must lower the error, or luck would keep some noise
 
 
 class Block(NamedTuple):

@@ -32,8 +32,8 @@ class TableProbe:
         weights = torch.tensor([row.weight for row in texts])
         ridge = BlockRidge([*others, standardised(text)[0]], target.as_vectors(texts), weights)
         (*self._others, self._text), error = ridge.search()
-        # Squared error curves by 2, and cross-entropy by about the variance that is left.
-        self._curvature = 2 if isinstance(target, Number) else max(error, 1e-3)
+        # Squared error curves by 2, and cross-entropy by about twice the variance that is left.
+        self._curvature = 2 if isinstance(target, Number) else 2 * max(error, 1e-3)
 
     def fit(self, rows: Rows) -> Probe:
         return self._fit(rows, self._text.penalty * self._curvature)
