@@ -171,6 +171,18 @@ def test_a_row_number_in_a_sorted_file_gives_the_label_away():
     assert model.summary["leaking_columns"] == ["id"]
 
 
+def test_a_row_of_totals_is_no_example():
+    total = pd.DataFrame([{"price": TRAIN.price.sum(), "label": TRAIN.label.sum()}])
+    with pytest.raises(InputError, match="Record 151 seems to sum up the rows above"):
+        foretell.train("regress", pd.concat([TRAIN, total]), feature_column="price", **TINY)
+
+
+def test_a_column_in_which_no_value_recurs_does_no_harm():
+    rows = TRAIN.assign(id=[f"A-{number}" for number in range(len(TRAIN))])
+    model = foretell.train("regress", rows, feature_column="id", **TINY)
+    assert [part["used"] for part in model.summary["contributions"]] == [True, False]
+
+
 def test_a_row_is_its_text_and_its_values(model, run, tmp_path):
     assert model.evaluate(TRAIN)["learned_rows"] == len(TRAIN)
     other_prices = TRAIN.assign(price=TRAIN.price + 1)

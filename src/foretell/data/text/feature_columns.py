@@ -4,6 +4,7 @@ Shapes: N rows, F features of all columns together.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -28,14 +29,19 @@ _WHOLE = re.compile(r"0*(\d+?)(\.0+)?")
 
 
 @dataclass(frozen=True)
+class _Named(Field):
+    def missing(self, where: str, columns: Iterable[str]) -> InputError:
+        remedy = "Check --feature-column. In JSON, write null for a missing value."
+        return InputError(super().missing(where, columns).problem, remedy)
+
+
+@dataclass(frozen=True)
 class _Trained(Field):
     """A model knows its columns by name, never by position."""
 
     def find(self, cells: Cells) -> list[Address]:
-        return super().find(cells) if not self._numbered_absent(cells) else []
-
-    def _numbered_absent(self, columns: Cells) -> list[str]:
-        return [name for name in self.given if name.isdecimal() and name not in columns]
+        is_by_position = any(name.isdecimal() and name not in cells for name in self.given)
+        return [] if is_by_position else super().find(cells)
 
     def missing(self, where: str, columns: Iterable[str]) -> InputError:
         names = ", ".join(map(repr, self.given))
@@ -47,7 +53,7 @@ class _Trained(Field):
 
 def fields_to_train(reading: Reading) -> list[Field]:
     names = tuple(name for name, _ in _named(reading))
-    return [Field(FEATURES, "--feature-column", names, ())] if names else []
+    return [_Named(FEATURES, "--feature-column", names, ())] if names else []
 
 
 def fields_of(columns: Sequence[FeatureColumn]) -> list[Field]:
@@ -89,7 +95,8 @@ def _column(cells: Sequence[Cell], kind: str | None, decimal: DecimalMark | None
         raise InputError(f"{name!r} is empty in every row. Leave it out of --feature-column.")
     if kind == "category" or (kind is None and not _seem_numbers(distinct)):
         counts = Counter(map(_category, cells)).most_common(_MOST_CATEGORIES)
-        return CategoryColumn(name, tuple(value for value, rows in counts if rows >= _LEAST_ROWS))
+        common = [value for value, rows in counts if value and rows >= _LEAST_ROWS]
+        return CategoryColumn(name, (*common, ""))
     written = find_format(cells, decimal)
     try:
         values = np.array([read_number(cell, written) for cell in cells if cell.text])
@@ -122,7 +129,8 @@ def _cells(record: Record) -> list[Cell]:
 def _category(cell: Cell) -> str:
     """pandas and spreadsheets turn 007 into 7, and 7 into 7.0. A missing value is a category."""
     whole = _WHOLE.fullmatch(cell.text)
-    return whole[1] if whole else " ".join(cell.text.casefold().split())
+    plain = unicodedata.normalize("NFC", cell.text.casefold())
+    return whole[1] if whole else " ".join(plain.split())
 
 
 def values_in(
@@ -176,6 +184,6 @@ def unknown_categories(
     counts = Counter[str]()
     for at, column in enumerate(columns):
         if isinstance(column, CategoryColumn):
-            known = {"", *column.categories}
+            known = set(column.categories)
             counts[column.name] = sum(row[at] not in known for row in rows)
     return +counts

@@ -77,7 +77,9 @@ def read_number(cell: Cell, usual: NumberFormat, decimal: DecimalMark | None = N
         raise cell.error("is not a number", "Correct it, or leave the cell empty.")
     if unit != usual.unit and (unit or usual.unit == "%"):  # 12% may be saved as 12 or as 0.12
         own = f"are in {usual.unit!r}" if usual.unit else "have no unit"
-        raise cell.error(f"is unlike the column's numbers, which {own}", "Write it as they are.")
+        raise cell.error(
+            f"is unlike the column's numbers, which {own}", "Write it in the same way."
+        )
     remedy = "Say which marks decimals, with --decimal comma or --decimal point."
     if mark := decimal or usual.decimal:
         if mark not in values:

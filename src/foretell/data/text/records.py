@@ -53,6 +53,7 @@ LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
 NO_VALUE = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)|nan|NaN|<NA>|NULL|\\N")
 _NO_NUMBER = re.compile(r"n/?a|none|null|[-?]|-?inf", re.IGNORECASE)  # among words, maybe a class
 _SUMMARY = re.compile(r"((grand )?total|sum|average|mean):?", re.IGNORECASE)
+_FEWEST_SUMMED = 5  # rows; of fewer, one may be the sum of the others by chance
 FEATURES = "feature"  # the field that holds a table's other columns
 
 Value = float | str | None  # of a feature column: a number, a category, or a missing number
@@ -221,7 +222,8 @@ def usable(
         is_example = classes and sum(text.label == last.label for text in texts) > 1
         if not paths_of(as_files(source)):  # rows in memory come in any order, as in a fold
             is_example |= not _may_sum_up(last, above, classes=classes)
-        if texts[1:] and _SUMMARY.fullmatch(last.text.strip()) and not is_example:
+        is_named_total = _SUMMARY.fullmatch(last.text.strip()) and not is_example
+        if texts[1:] and (is_named_total or _is_total_with_no_text(last, above)):
             raise InputError(f"{last.record.where} seems to sum up the rows above. Remove it.")
     if halves := [text for text in texts if text.paired and not all(text.parts)]:
         notify(f"{len(halves):,} pairs have one empty text, from {halves[0].record.where} on.")
@@ -232,6 +234,17 @@ def usable(
         )
     refuse_reviewed_twice(texts)
     return texts
+
+
+def _is_total_with_no_text(last: Text, above: list[Text]) -> bool:
+    """Beside feature columns a row needs no text, so a row of totals would be learned from."""
+    if any(last.parts) or len(above) < _FEWEST_SUMMED:
+        return False
+    try:
+        total, *values = (float(text.label) for text in (last, *above))
+    except ValueError:
+        return False
+    return total > max(values) and isclose(total, sum(values), rel_tol=0.01)
 
 
 def _may_sum_up(last: Text, above: list[Text], *, classes: bool) -> bool:

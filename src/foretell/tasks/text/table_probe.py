@@ -6,6 +6,7 @@ Shapes: N rows, W width of the text's state, F features of the columns, C output
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from foretell.data.splits import first_copies
@@ -17,6 +18,7 @@ from foretell.tasks.text.blocks import BlockRidge
 from foretell.tasks.text.probe import Probe, Rows, fit_probe
 from foretell.tasks.text.targets import Number, Target
 
+_ENOUGH_TO_CHOOSE = 10_000  # rows; of more, a sample of that size decides the penalties
 _ITERATIONS = 150  # penalties of very different sizes take more than one penalty does
 
 
@@ -27,7 +29,9 @@ class TableProbe:
         widths = [column.width for column in columns]
         self._widths = [rows.states.size(1) - sum(widths), *widths]
         # Each copy of a row would give the others away.
-        states, texts = rows.at(first_copies(list(map(row_fingerprint, rows.texts))))
+        distinct = first_copies(list(map(row_fingerprint, rows.texts)))
+        sample = np.random.default_rng(0).permutation(distinct)[:_ENOUGH_TO_CHOOSE]
+        states, texts = rows.at(sample.tolist())
         text, *others = states.split(self._widths, dim=1)
         weights = torch.tensor([row.weight for row in texts])
         ridge = BlockRidge([*others, standardised(text)[0]], target.as_vectors(texts), weights)
