@@ -46,6 +46,7 @@ def test_a_table_is_what_the_csv_module_writes(tmp_path, suffix, delimiter, coun
 def test_json_is_what_the_json_module_writes(tmp_path):
     rows = [*ragged_rows(), {"list": [1, {"a": "é"}], "formula": "=1+1"}]
     lines = [json.dumps(row, ensure_ascii=False, default=str) for row in rows]
+    lines = [line.replace("NaN", "null").replace("-Infinity", "null") for line in lines]  # no JSON
     assert saved(tmp_path / "out.jsonl", rows) == "\n".join(lines) + "\n"
     assert saved(tmp_path / "out.json", rows) == "[" + ",\n".join(lines) + "]\n"
 

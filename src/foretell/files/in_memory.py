@@ -10,6 +10,7 @@ from typing import Any
 
 from foretell.errors import InputError
 from foretell.files.by_column import MOST_ROWS, ByColumn, Table, tables_of
+from foretell.files.nanoseconds import arrow_cells, polars_cells
 from foretell.files.parquet import naming_classes, with_names
 
 _GAPS = "None", "nan", "NaT", "<NA>"
@@ -81,7 +82,14 @@ def columns_of(frame: Any) -> dict[str, Any]:
 
 def _cells(column: Any, start: int) -> list[Any]:
     part = getattr(column, "iloc", column)[start : start + MOST_ROWS]
-    return plain_cells(part.to_pylist() if hasattr(part, "to_pylist") else part.to_list())
+    if hasattr(part, "to_pylist"):
+        cells, kind = arrow_cells(part), part.type
+    else:
+        cells = polars_cells(part) if hasattr(part, "to_physical") else part.to_list()
+        kind = part.dtype
+    if "map<" in str(kind):  # Arrow takes a map's items back only as the tuples that it gave
+        return [cell if isinstance(cell, list | dict) else None for cell in cells]
+    return plain_cells(cells)
 
 
 def plain_cells(cells: list[Any]) -> list[Any]:

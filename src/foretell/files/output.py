@@ -29,7 +29,7 @@ _ESCAPED = "backslashreplace"  # half of a surrogate pair
 _BETWEEN_LINES = b"\xff"  # which UTF-8 never holds
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
-_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_strict_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
 
 
 class Format(Protocol):
@@ -220,6 +220,16 @@ class _Json:
         if _are_floats(column):
             return [[key] * len(column), msgspec.json.encode(column)[1:-1].decode().split(",")]
         return [["" if value is UNSET else key + _to_json(value) for value in column]]
+
+
+def _to_json(value: Any) -> str:
+    """JSON has no NaN or infinity, so they become null, however deep they lie."""
+    try:
+        return _strict_json(value)
+    except ValueError:
+        return _strict_json(
+            json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+        )
 
 
 def _are_floats(column: Sequence[Any]) -> bool:

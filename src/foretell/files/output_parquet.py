@@ -10,7 +10,7 @@ from msgspec import UNSET
 from foretell.errors import InputError
 from foretell.files.in_memory import columns_of, is_frame
 from foretell.files.output import Block, Blocks, Row, Types, as_text
-from foretell.files.tables import Source, as_path, suffix_of
+from foretell.files.tables import Source, paths_of, suffix_of
 
 _ROW_GROUP_BYTES = 2**24
 _MISFITS = (
@@ -22,13 +22,19 @@ _MISFITS = (
 
 
 def types_in(source: Source) -> Row:
-    """Return the Arrow type of each column of a Parquet file or a frame."""
+    """Return the Arrow type of each column of a frame, or of Parquet files that agree on it."""
     import pyarrow.parquet
 
-    if (path := as_path(source)) and suffix_of(path) == ".parquet" and path.is_file():
+    types, disputed = dict[str, Any](), set[str]()
+    for path in paths_of(source):
+        if suffix_of(path) != ".parquet" or not path.is_file():
+            return {}
         with path.open("rb") as stream:
-            return {field.name: field.type for field in pyarrow.parquet.read_schema(stream)}
-    types = {}
+            for field in pyarrow.parquet.read_schema(stream):
+                if types.setdefault(field.name, field.type) != field.type:
+                    disputed.add(field.name)
+    if types:
+        return {name: kind for name, kind in types.items() if name not in disputed}
     for name, column in columns_of(source).items() if is_frame(source) else ():
         empty = getattr(column, "iloc", column)[:0]
         empty = empty.to_arrow() if hasattr(empty, "to_arrow") else empty

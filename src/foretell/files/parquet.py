@@ -9,6 +9,7 @@ from typing import Any
 
 from foretell.errors import InputError
 from foretell.files.by_column import MOST_ROWS, Table
+from foretell.files.nanoseconds import arrow_cells
 from foretell.files.text import reading
 
 
@@ -36,9 +37,10 @@ def parquet_tables(path: Path) -> Iterator[Table]:
             names = _class_names(file.schema_arrow) if isinstance(path, ParquetWithNames) else {}
             for batch in file.iter_batches(MOST_ROWS):
                 start, stop = stop, stop + len(batch)
-                yield Table(
-                    with_names(batch.to_pydict(), names), range(start, stop), f"{path} row "
+                columns = dict(
+                    zip(batch.schema.names, map(arrow_cells, batch.columns), strict=True)
                 )
+                yield Table(with_names(columns, names), range(start, stop), f"{path} row ")
             if stop == 1:
                 yield Table(dict.fromkeys(file.schema_arrow.names, ()), ())
     except pyarrow.ArrowException as error:
