@@ -166,18 +166,16 @@ def schedule(start: Start[TextModel], data: Texts) -> Job:
         task.learned = task.learned.with_own([*task.learned.own.tolist(), *guessed])
         checksums = job.checksums | {"unlabelled text": checksum(data.pool)}
         job = replace(job, checksums=checksums, facts=job.facts | {"unlabelled": probe.unlabelled})
-    if not probe.figures:
-        return job
 
     def finish(history: History) -> None:
         """The temperature came from held-out folds. It follows the growth of the logits since."""
         if probe.sharpness and history.position.steps and not history.undone:
             outputs = torch.stack(task.infer(sample_of(encoded.train, SAMPLE_TOKENS)))
             growth = task.target.sharpness(outputs) / probe.sharpness
-            temperature = probe.figures["temperature"] * growth**_GROWTH_CARRIED_OVER
-            task.target.temperature.fill_(temperature)
+            temperature = probe.figures.get("temperature", float(task.target.temperature))
+            task.target.temperature.fill_(temperature * growth**_GROWTH_CARRIED_OVER)
 
-    return replace(job, validated_on="folds", finish=finish)
+    return replace(job, validated_on="folds" if probe.figures else job.validated_on, finish=finish)
 
 
 def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> list[EncodedText]:

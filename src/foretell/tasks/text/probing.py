@@ -47,6 +47,7 @@ SAMPLE_TOKENS = 4000  # of the training rows, on which the probe and the tuned m
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
 _ENOUGH_TO_PROBE = 300_000  # tokens; of far more, one epoch of fine-tuning makes better use
+_ENOUGH_FOR_TEMPERATURE = 100  # rows; with fewer, those that were picked help to fit it
 _VALIDATION_SHARE = 0.1  # of --time, in which the probe reads validation rows
 
 
@@ -89,11 +90,14 @@ def probe_encoder(
     )
     new = scorable(data, train.texts)
     held = valid if encoded.valid else train.at(new)
+    tempering = _for_temperature(data, train.texts, new)
+    scored: slice | list[int] = slice(None) if encoded.valid else new
 
     def held_out_outputs(fit: Fit, probe: Probe) -> Tensor:
-        if encoded.valid or not new:
+        """Return those of the validation rows, or else of all training rows."""
+        if encoded.valid or not tempering:
             return probe(held.states).double()
-        return cross_validated(fit, rows, target, count, options.seed)[new]
+        return cross_validated(fit, rows, target, count, options.seed)
 
     outputs = held_out_outputs(fit, probe := fit(rows))
     if data.pool:
@@ -112,26 +116,24 @@ def probe_encoder(
         theirs = held_out_outputs(lambda some: training.fit(seeds(some))[0], guessing)
         mismatch = Mismatch.of(probe(pool.states), guesses, seeds(rows), target)
         wanted = target.wanted(held.texts)
-        right = outputs.argmax(dim=1) == wanted, theirs.argmax(dim=1) == wanted
+        right = outputs[scored].argmax(dim=1) == wanted, theirs[scored].argmax(dim=1) == wanted
         if not (reason := reason_to_drop(*right, count / len(target.labels), mismatch)):
             places = {id(text): at for at, text in enumerate(data.pool)}
             guesses = {places[id(pool.texts[at])]: label for at, label in guesses.items()}
             probe, outputs, record = guessing, theirs, replace(record, guesses=guesses)
         use = {"read": len(pool.texts), "used": len(record.guesses), "reason": reason}
         record = replace(record, unlabelled=use)
-    if held.texts:
+    if encoded.valid and held.texts:
         target.calibrate(outputs, held.texts)
-    if held.texts and not encoded.valid:
-        sample = {id(it.item) for it in sample_of(encoded.train, SAMPLE_TOKENS)}
+    elif not encoded.valid and tempering:
+        target.calibrate(outputs[tempering], [train.texts[at] for at in tempering])
+        sample = {id(example.item) for example in sample_of(encoded.train, SAMPLE_TOKENS)}
         chosen = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
-        record = replace(
-            record,
-            figures={
-                "examples": len(new),
-                **target.metrics(outputs.numpy(), held.texts, ALL_MISTAKES),
-            },
-            sharpness=target.sharpness(probe(train.states[chosen])),
-        )
+        record = replace(record, sharpness=target.sharpness(probe(train.states[chosen])))
+    outputs = outputs[scored]
+    if held.texts and not encoded.valid:
+        metrics = target.metrics(outputs.numpy(), held.texts, ALL_MISTAKES)
+        record = replace(record, figures={"examples": len(new), **metrics})
     heads = as_head(task, probe), as_head(task, fit_loosely(rows))
     return Found(depth, *heads, outputs, record, table)
 
@@ -140,6 +142,14 @@ def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
     """A figure counts each text once, and none that a base run learned or `suggest` picked."""
     keys = data.keys(texts)
     return [at for at in first_copies(keys) if keys[at] not in data.unscored]
+
+
+def _for_temperature(data: Texts, texts: Sequence[Text], scored: list[int]) -> list[int]:
+    """Rows were picked without their labels, so they can still show how sure to be of a text."""
+    if len(scored) >= _ENOUGH_FOR_TEMPERATURE:
+        return scored
+    keys = data.keys(texts)
+    return [at for at in first_copies(keys) if keys[at] not in data.past.learned]
 
 
 def fitting(
