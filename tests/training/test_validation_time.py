@@ -77,7 +77,9 @@ def test_a_resumed_run_validates_on_the_same_rows(encoders, clock, before_step, 
 
 
 def replies(count, seed):
-    return [{"prompt": prose(3, seed + at), "completion": prose(3, -seed - at)} for at in range(count)]
+    return [
+        {"prompt": prose(3, seed + at), "completion": prose(3, -seed - at)} for at in range(count)
+    ]
 
 
 @pytest.mark.parametrize("layout", ["one text", "lines", "replies"])
@@ -85,7 +87,11 @@ def test_a_language_model_is_validated_within_its_time(layout, publish, clock):
     train, valid = [prose(3000)], [prose(30_000, seed=1)]
     if layout == "replies":
         train, valid = replies(100, 1), replies(1000, 1000)
-    options = {"base": publish("llama", max_position_embeddings=64).folder, "lines": layout == "lines", "time": f"{SECONDS}s"}
+    options = {
+        "base": publish("llama", max_position_embeddings=64).folder,
+        "lines": layout == "lines",
+        "time": f"{SECONDS}s",
+    }
     summary = foretell.train("lm", train, valid=valid, batch_size=4, **options).summary
     assert SECONDS / 2 < clock[0] <= SECONDS * 1.05 and summary["seconds"] > SECONDS / 3
     assert summary["valid"]["examples"] < summary["valid"]["sampled_from"]

@@ -225,7 +225,7 @@ def _split(
     )
     keys = traffic.keys.tolist()
     places = [at for at in first_copies(keys) if not tests[at] and keys[at] not in labelled]
-    texts = recipe.split([traffic.items[at] for at in places], options)
+    texts = recipe.split([traffic.items[at] for at in places], teacher.model.name, options)
     chooses = np.isin(traffic.keys, [keys[places[at]] for at in texts.held])
     notify(f"Keeping {int(tests.sum()):,} other texts to test the agreement.")
     lengths = np.array([len(item.text) for item in traffic.items])

@@ -53,7 +53,7 @@ def distill(model: PathName | Model, options: Distill) -> Model:
 
     def job(stored: Checkpoint | None) -> Job:
         source = _teacher(teacher, options)
-        texts = recipe.split(recipe.distinct_texts(source, options, stored), options)
+        texts = recipe.split(recipe.distinct_texts(source, options, stored), task, options, stored)
         student = recipe.prepare(source, texts, options, stored)
         if stored and stored.summary:  # it has finished, and may have a threshold of its own
             return student

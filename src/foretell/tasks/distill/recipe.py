@@ -20,7 +20,7 @@ from foretell.options import Reading, Training
 from foretell.options.distilling import Distill
 from foretell.predict.predictor import Predictor
 from foretell.progress import notify
-from foretell.runs.learned import GUESSED, Learned, fingerprint
+from foretell.runs.learned import GUESSED, Learned, fingerprint, without_punctuation
 from foretell.runs.schema import Decisions, Json
 from foretell.tasks import bases, spec_of
 from foretell.tasks.distill import students
@@ -80,11 +80,27 @@ class Base(NamedTuple):
     stored: StoredModel
 
 
-def split(items: list[Any], options: Distill) -> Texts:
-    keys = [fingerprint(item.text) for item in items]
+def split(items: list[Any], task: str, options: Distill, stored: Checkpoint | None = None) -> Texts:
+    """Hold out only texts that the student's base, or the `stored` student, has not learned."""
+    keys, name = [fingerprint(item.text) for item in items], name_of(options.unlabelled)
     share = min(0.1, _MOST_HELD_OUT / len(items))
-    name = name_of(options.unlabelled)
-    return Texts(items, *hold_out(keys, options.seed, name, Learned(), share=share))
+    kept, held = hold_out(keys, options.seed, name, Learned(), share=share)
+    learned = Learned(stored.learned.own) if stored else _learned_by_base(options)
+    known = {
+        without_punctuation(keys[index])
+        for index in held
+        if any(fingerprint(items[index].text, kind) in learned for kind in (task, GUESSED))
+    }
+    kept += [index for index in held if without_punctuation(keys[index]) in known]
+    held = [index for index in held if without_punctuation(keys[index]) not in known]
+    if not held:
+        raise InputError(
+            f"--base has learned all texts of {name} that could measure the student. "
+            "Add new texts, or leave out --base."
+        )
+    if known:
+        notify(f"Only {len(held):,} of those are new to the base, and measure the student.")
+    return Texts(items, kept, held)
 
 
 def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint | None) -> Job:
@@ -171,10 +187,13 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
 
 def inherited(teacher: Any, options: Distill) -> Learned:
     """Return what a student has learned before its first step, through its teacher or its base."""
-    is_named = options.base not in (None, "scratch")
-    of_base = StoredModel(str(options.base)).learned() if is_named else Learned()
-    records = teacher.learned.passed_on(), of_base.passed_on()
+    records = teacher.learned.passed_on(), _learned_by_base(options).passed_on()
     return Learned(inherited=np.union1d(*(record.inherited for record in records)))
+
+
+def _learned_by_base(options: Distill) -> Learned:
+    is_named = options.base not in (None, "scratch")
+    return StoredModel(str(options.base)).learned() if is_named else Learned()
 
 
 def checksums(teacher: Teacher, items: Sequence[Any]) -> dict[str, int]:
