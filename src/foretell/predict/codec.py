@@ -189,12 +189,13 @@ class Tally:
                 f"In {self.rows:,} texts, {count:,} characters or words are not in the model's "
                 "vocabulary, and are read as unknown.",
             )
-        for column, count in self.unknown_categories.items():
+        if count := self.unknown_categories.total():
+            columns = (f"{cells:,} in {name!r}" for name, cells in self.unknown_categories.items())
             changed(
                 "unknown_categories",
                 count,
-                f"In {count:,} of {self.rows:,} rows, {column!r} has a category that was rare or "
-                "absent in training. It counts as an average one.",
+                f"In {self.rows:,} rows, categories that were rare or absent in training count as "
+                f"average ones: {', '.join(columns)}.",
             )
 
 

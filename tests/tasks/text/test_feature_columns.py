@@ -129,7 +129,7 @@ def test_missing_values_unknown_categories_and_empty_texts_are_answered(model):
     )
     assert value(price=1e9) == pytest.approx(value(price=TRAIN.price.max()))
     assert value(shop=" NORTH") == value(shop="North")
-    with pytest.warns(match="1 of 1 rows, 'shop' has a category that was rare or absent"):
+    with pytest.warns(match="rare or absent in training count as average ones: 1 in 'shop'"):
         assert value(shop="North") < value(shop="West") == value(shop=None) < value(shop="East")
     assert value(text="", shop="East") - value(text="", shop="North") == pytest.approx(4, abs=0.3)
     assert model.evaluate(TEST.assign(shop="West"))["data_changes"] == {"unknown_categories": 60}

@@ -70,13 +70,8 @@ def probe_encoder(
     )
     with precision():
         features = _read_at_best_depth(task, encoded, frozen, options)
-    train, names, valid = (
-        Rows(task.with_features(*part), part.texts)
-        for part in _rows(encoded, features, task.backbone.depth)
-    )
-    depth, table = task.backbone.depth, None
-    if data.features:
-        table = TableProbe(train, target, data.features)
+    train, names, valid = _rows(task, encoded, features, depth := task.backbone.depth)
+    table = TableProbe(train, target, data.features) if data.features else None
     rows, fit, fit_loosely = fitting(train, names, target, bool(data.classes), table)
     count = len(train.texts)
     read_all = bool(features.counts[: len(encoded.train) + len(encoded.names)].all())
@@ -197,7 +192,7 @@ def _read_pool(task: TextModel, data: Texts, seconds_left: float | None) -> Rows
     features = Features(backbone, pool, [backbone.depth], kept).read(seconds)
     if backbone.frozen:
         backbone.frozen.take_over(features.frozen[backbone.frozen.layers])
-    return _rows(pool, features, backbone.depth)[0]
+    return _rows(task, pool, features, backbone.depth)[0]
 
 
 def _read_at_best_depth(
@@ -216,11 +211,14 @@ def _read_at_best_depth(
     kept = set() if options.dropout else set(map(frozen, depths)) - {0}
     features = Features(backbone, encoded, depths, kept)
 
+    def error_at(depth: int) -> float:
+        rows = _rows(task, encoded, features, depth)[0]
+        if columns := task.codec.settings.features:
+            return TableProbe(rows, task.target, columns).error
+        return best_ridge(*rows, task.target, len(rows.texts)).error
+
     def best() -> int:
-        if len(depths) == 1:
-            return min(depths)
-        rows = {depth: _rows(encoded, features, depth)[0] for depth in sorted(depths)}
-        return min(rows, key=lambda it: best_ridge(*rows[it], task.target, len(rows[it].texts)))
+        return min(depths) if len(depths) == 1 else min(sorted(depths), key=error_at)
 
     if len(depths) > 1 and sum(it.size for it in encoded.all) > 3 * _ENOUGH_TO_CHOOSE:
         features.read(seconds and seconds / 5, only=sampled(encoded.train, _ENOUGH_TO_CHOOSE))
@@ -262,14 +260,15 @@ def _read_some_validation_rows(features: Features, encoded: Encoded, seconds: fl
         features.read(only=more)
 
 
-def _rows(encoded: Encoded, features: Features, depth: int) -> list[Rows]:
+def _rows(task: TextModel, encoded: Encoded, features: Features, depth: int) -> list[Rows]:
     """Return those of the training rows, class names and validation rows that were read."""
     sizes = list(map(len, encoded))
     pooled, was_read = features.pooled(depth).split(sizes), (features.counts > 0).split(sizes)
-    return [
-        Rows(states[read], [examples[at].item for at in read.nonzero()[:, 0].tolist()])
-        for examples, states, read in zip(encoded, pooled, was_read, strict=True)
-    ]
+    parts = []
+    for examples, states, read in zip(encoded, pooled, was_read, strict=True):
+        texts = [examples[at].item for at in read.nonzero()[:, 0].tolist()]
+        parts.append(Rows(task.with_features(states[read], texts), texts))
+    return parts
 
 
 def as_head(task: TextModel, probe: Probe) -> Weights:

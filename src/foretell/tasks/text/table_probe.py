@@ -35,9 +35,9 @@ class TableProbe:
         text, *others = states.split(self._widths, dim=1)
         weights = torch.tensor([row.weight for row in texts])
         ridge = BlockRidge([*others, standardised(text)[0]], target.as_vectors(texts), weights)
-        (*self._others, self._text), error = ridge.search()
+        (*self._others, self._text), self.error = ridge.search()
         # Squared error curves by 2, and cross-entropy by about twice the variance that is left.
-        self._curvature = 2 if isinstance(target, Number) else 2 * max(error, 1e-3)
+        self._curvature = 2 if isinstance(target, Number) else 2 * max(self.error, 1e-3)
 
     def fit(self, rows: Rows) -> Probe:
         return self._fit(rows, self._text.penalty * self._curvature)
