@@ -128,10 +128,10 @@ class _Search:
         predictor, items, own, agrees = _predictor(student), self._traffic.items, [], []
         self._teacher.outputs(items)  # all at once, under one progress bar
         for start in range(0, len(items), ROWS_AT_ONCE):
-            some = items[start : start + ROWS_AT_ONCE]
-            routing = predictor.routed(predictor.codec.inputs(some))
+            chunk = items[start : start + ROWS_AT_ONCE]
+            routing = predictor.routed(predictor.codec.inputs(chunk))
             own.append(margins(predictor.codec, routing.first, routing.outputs))
-            pairs = zip(routing.answers().results(), self._teacher.answers(some), strict=True)
+            pairs = zip(routing.answers().results(), self._teacher.answers(chunk), strict=True)
             agrees += [answer_of(ours) == theirs for ours, theirs in pairs]
         return np.concatenate(own), np.array(agrees)
 
@@ -169,25 +169,27 @@ class _Search:
         teacher, predictor = self._teacher, _predictor(result)
         tested = np.flatnonzero(self._sample.tests)
         tested = tested[first_copies(self._sample.keys[tested].tolist())]
-        items = [self._traffic.items[at] for at in tested]
+        items = [self._traffic.items[index] for index in tested]
         ours = predictor.answers(predictor.codec.inputs(items)).results()
         theirs = teacher.answers(items) if found.students else list(map(answer_of, ours))
-        each = {size: model.summary or {} for size, model in self._trained.items()}
+        summaries = {size: model.summary or {} for size, model in self._trained.items()}
         names = [student.name for student in found.students]
-        megabytes = sum(each[name]["student"]["megabytes"] for name in names)
-        shares = -np.diff([*found.reached, 0])
+        megabytes = sum(summaries[name]["student"]["megabytes"] for name in names)
+        fractions = -np.diff([*found.reached, 0])
         return {
             "cascade": {
                 "agreement": self._target,
                 "confidence": CONFIDENCE,
-                "stages": dict(zip([*names, "teacher"], shares.tolist(), strict=False)),
+                "stages": dict(zip([*names, "teacher"], fractions.tolist(), strict=False)),
                 "passed_on": predictor.cascade.passed_on,
-                "students_tried": {size: own["valid"]["agreement"] for size, own in each.items()},
+                "students_tried": {
+                    size: own["valid"]["agreement"] for size, own in summaries.items()
+                },
             },
             "examples": len(self._texts.kept) + len(teacher.labelled),
             "labelled": len(teacher.labelled),
-            "steps": sum(own["steps"] for own in each.values()),
-            "seconds": sum(own["seconds"] for own in each.values()),
+            "steps": sum(own["steps"] for own in summaries.values()),
+            "seconds": sum(own["seconds"] for own in summaries.values()),
             "teacher": teacher.costs(items),
             "student": {
                 "megabytes": megabytes + teacher.megabytes * found.has_teacher,
@@ -199,7 +201,9 @@ class _Search:
                 "The promise allows for that."
             ),
             "valid_of": {"weights": "saved", "rows": "held_out"},
-            "settings": (each[names[0]] if names else self._checkpoint.summary or {})["settings"],
+            "settings": (summaries[names[0]] if names else self._checkpoint.summary or {})[
+                "settings"
+            ],
         }
 
 
@@ -224,9 +228,11 @@ def _split(
         options.seed,
     )
     keys = traffic.keys.tolist()
-    places = [at for at in first_copies(keys) if not tests[at] and keys[at] not in labelled]
-    texts = recipe.split([traffic.items[at] for at in places], teacher.model.name, options)
-    chooses = np.isin(traffic.keys, [keys[places[at]] for at in texts.held])
+    places = [
+        index for index in first_copies(keys) if not tests[index] and keys[index] not in labelled
+    ]
+    texts = recipe.split([traffic.items[index] for index in places], teacher.model.name, options)
+    chooses = np.isin(traffic.keys, [keys[places[index]] for index in texts.held])
     notify(f"Keeping {int(tests.sum()):,} other texts to test the agreement.")
     lengths = np.array([len(item.text) for item in traffic.items])
     return texts, Sample(traffic.rows, traffic.keys, chooses, tests, lengths)

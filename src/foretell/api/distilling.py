@@ -68,7 +68,7 @@ def _teacher(model: Model, options: Distill) -> recipe.Teacher:
     if options.data is not None:
         data = model._with_class_names(options.data, model.task)
         items = labelling.codec.labelled(data, options.part(Reading))
-    size = sum(it.nbytes for it in labelling.parameters())
+    size = sum(weight.nbytes for weight in labelling.parameters())
     if model._name and (file := Path(model._name, WEIGHTS).expanduser()).exists():
         size = file.stat().st_size  # which may be in half precision
     return recipe.Teacher(labelling, model._name or None, size / 1e6, items)
@@ -83,7 +83,7 @@ def _check(teacher: Model, options: Distill) -> None:
     require_honoured(options, teacher.task, EVALUATE)
     if options.data is None:
         refuse(options, Classes.options | Numbers.options, "needs labelled data. Give some")
-    folders = [os.path.expanduser(it) for it in (teacher._name, options.out) if it]
+    folders = [os.path.expanduser(name) for name in (teacher._name, options.out) if name]
     if folders[1:] and all(map(os.path.exists, folders)) and os.path.samefile(*folders):
         raise InputError(f"{options.out} holds the teacher. Choose another --out.")
     settings = teacher._checkpoint.task_settings

@@ -13,7 +13,7 @@ from foretell.files.by_column import MOST_ROWS, ByColumn, Table, tables_of
 from foretell.files.nanoseconds import arrow_cells, polars_cells
 from foretell.files.parquet import naming_classes, with_names
 
-_GAPS = "None", "nan", "NaT", "<NA>"
+_MISSING = "None", "nan", "NaT", "<NA>"
 _PLAIN = {str, int, bool, type(None)}
 
 
@@ -25,12 +25,12 @@ def tables_in(source: Any) -> Iterator[Table]:
             yield Table(cells, range(1, len(source) + 1)[start : start + MOST_ROWS], "Record ")
         return
     items, stop = plain_items(source), 1
-    while some := list(islice(items, MOST_ROWS)):
-        start, stop = stop, stop + len(some)
-        if {str}.issuperset(map(type, some)):
-            yield Table({"text": some}, range(start, stop), "Record ")
+    while chunk := list(islice(items, MOST_ROWS)):
+        start, stop = stop, stop + len(chunk)
+        if {str}.issuperset(map(type, chunk)):
+            yield Table({"text": chunk}, range(start, stop), "Record ")
         else:
-            rows = ({"text": row} if type(row) is str else row for row in some)
+            rows = ({"text": row} if type(row) is str else row for row in chunk)
             yield from tables_of(enumerate(rows, start), "Record ")
 
 
@@ -44,7 +44,9 @@ def with_class_names(source: Any) -> Any:
     features = (source.features if _is_dataset(source) else None) or {}
     # A list of classes has them as its `feature`.
     kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}
-    names = {column: dict(enumerate(it.names)) for column, it in kinds.items() if _has_names(it)}
+    names = {
+        column: dict(enumerate(kind.names)) for column, kind in kinds.items() if _has_names(kind)
+    }
     if not names:
         return naming_classes(source)
     return [with_names(row, names) for row in plain_items(source)]
@@ -69,7 +71,7 @@ def _has_names(feature: Any) -> bool:
 def columns_of(frame: Any) -> dict[str, Any]:
     if hasattr(frame, "itertuples"):  # pandas, whose names may have levels
         levels = (name if isinstance(name, tuple) else [name] for name in frame.columns)
-        names = [".".join(filter(None, map(str, each))) for each in levels]
+        names = [".".join(filter(None, map(str, parts))) for parts in levels]
         columns = [column for _, column in frame.items()]
     elif hasattr(frame, "iter_columns"):  # Polars
         names, columns = frame.columns, frame.get_columns()
@@ -103,7 +105,9 @@ def plain_items(source: Any) -> Iterator[Any]:
             raise InputError(f"Give one split of the dataset, such as data[{splits[0]!r}].")
         raise InputError("Give a list of dicts, one for each record, not a single dict.")
     if _is_column(column := source):
-        source = chain.from_iterable(_cells(column, at) for at in range(0, len(column), MOST_ROWS))
+        source = chain.from_iterable(
+            _cells(column, index) for index in range(0, len(column), MOST_ROWS)
+        )
     if not isinstance(source, Iterable):
         raise InputError(f"The data must be a path or rows, not {type(source).__name__}.")
     return (item if type(item) is str else _row(item) for item in source)
@@ -128,4 +132,4 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return None if not isinstance(value, str) and str(value) in _GAPS else value
+    return None if not isinstance(value, str) and str(value) in _MISSING else value
