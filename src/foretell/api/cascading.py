@@ -140,7 +140,9 @@ class _Search:
         models = [self._trained[student.name] for student in found.students]
         stages = [model._checkpoint for model in models]
         learned = (stages or [self._checkpoint])[0].learned  # all students learn the same texts
-        *earlier, last = stages + [deepcopy(self._checkpoint)] * found.has_teacher
+        if found.has_teacher:
+            stages.append(deepcopy(self._checkpoint))
+        *earlier, last = stages
         settings = CascadeSettings(
             margins=found.margins,
             agreement=self._target,
@@ -165,7 +167,7 @@ class _Search:
         return result
 
     def summary(self, result: Model, found: Found) -> Json:
-        """The figures are the whole cascade's. Its first student gives the details of training."""
+        """The metrics are the whole cascade's. Its first student gives the details of training."""
         teacher, predictor = self._teacher, _predictor(result)
         tested = np.flatnonzero(self._sample.tests)
         tested = tested[first_copies(self._sample.keys[tested].tolist())]
@@ -175,6 +177,8 @@ class _Search:
         summaries = {size: model.summary or {} for size, model in self._trained.items()}
         names = [student.name for student in found.students]
         megabytes = sum(summaries[name]["student"]["megabytes"] for name in names)
+        if found.has_teacher:
+            megabytes += teacher.megabytes
         fractions = -np.diff([*found.reached, 0])
         return {
             "cascade": {
@@ -192,7 +196,7 @@ class _Search:
             "seconds": sum(own["seconds"] for own in summaries.values()),
             "teacher": teacher.costs(items),
             "student": {
-                "megabytes": megabytes + teacher.megabytes * found.has_teacher,
+                "megabytes": megabytes,
                 "texts_per_second": recipe.speed(predictor, items),
             },
             "valid": whole_agreement(items, theirs, ours),

@@ -84,7 +84,7 @@ def _check(teacher: Model, options: Distill) -> None:
     if options.data is None:
         refuse(options, Classes.options | Numbers.options, "needs labelled data. Give some")
     folders = [os.path.expanduser(name) for name in (teacher._name, options.out) if name]
-    if folders[1:] and all(map(os.path.exists, folders)) and os.path.samefile(*folders):
+    if len(folders) == 2 and all(map(os.path.exists, folders)) and os.path.samefile(*folders):
         raise InputError(f"{options.out} holds the teacher. Choose another --out.")
     settings = teacher._checkpoint.task_settings
     if settings.get("per") == "character":

@@ -65,7 +65,8 @@ class Loaded:
         self._written: list[Path] = []  # the folders that `save` and `export` have made of it
         self._export: OnnxExport | None = None
         limit_threads(threads)
-        if self._name and is_onnx_export(folder := Path(os.path.expanduser(self._name))):
+        folder = Path(os.path.expanduser(self._name))
+        if self._name and is_onnx_export(folder):
             _refuse_hardware(self._name, device, precision)
             self._export = OnnxExport(folder, threads)
         else:

@@ -44,9 +44,8 @@ def with_class_names(source: Any) -> Any:
     features = (source.features if _is_dataset(source) else None) or {}
     # A list of classes has them as its `feature`.
     kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}
-    names = {
-        column: dict(enumerate(kind.names)) for column, kind in kinds.items() if _has_names(kind)
-    }
+    labelled = {column: kind for column, kind in kinds.items() if _has_names(kind)}
+    names = {column: dict(enumerate(kind.names)) for column, kind in labelled.items()}
     if not names:
         return naming_classes(source)
     return [with_names(row, names) for row in plain_items(source)]
@@ -104,10 +103,9 @@ def plain_items(source: Any) -> Iterator[Any]:
         if splits := [name for name, value in source.items() if _is_dataset(value)]:
             raise InputError(f"Give one split of the dataset, such as data[{splits[0]!r}].")
         raise InputError("Give a list of dicts, one for each record, not a single dict.")
-    if _is_column(column := source):
-        source = chain.from_iterable(
-            _cells(column, index) for index in range(0, len(column), MOST_ROWS)
-        )
+    if _is_column(source):
+        column, starts = source, range(0, len(source), MOST_ROWS)
+        source = chain.from_iterable(_cells(column, start) for start in starts)
     if not isinstance(source, Iterable):
         raise InputError(f"The data must be a path or rows, not {type(source).__name__}.")
     return (item if type(item) is str else _row(item) for item in source)

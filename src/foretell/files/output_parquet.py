@@ -13,12 +13,8 @@ from foretell.files.output import Block, Blocks, Row, Types, as_text
 from foretell.files.tables import Source, paths_of, suffix_of
 
 _ROW_GROUP_BYTES = 2**24
-_MISFITS = (
-    ValueError,
-    TypeError,
-    OverflowError,
-    NotImplementedError,
-)  # Arrow's errors are among them
+# Arrow's errors are among these.
+_MISFITS = ValueError, TypeError, OverflowError, NotImplementedError
 
 
 def types_in(source: Source) -> Row:
@@ -65,7 +61,8 @@ class Parquet:
         table = arrow.table({name: self._array(name, values) for name, values in block.items()})
         for field in table.schema:
             self._types[field.name].add(field.type)
-        with arrow.ipc.new_stream(sink := arrow.BufferOutputStream(), table.schema) as stream:
+        sink = arrow.BufferOutputStream()
+        with arrow.ipc.new_stream(sink, table.schema) as stream:
             stream.write(table)
         return bytes(sink.getvalue())
 
@@ -81,7 +78,8 @@ class Parquet:
             for table in tables():
                 columns = [self._converted(table, field.name, field.type) for field in schema]
                 group.append(arrow.table(columns, schema=schema))
-                if (size := size + table.nbytes) > _ROW_GROUP_BYTES:
+                size += table.nbytes
+                if size > _ROW_GROUP_BYTES:
                     writer.write(arrow.concat_tables(group))
                     group, size = [], 0
             if group:
@@ -105,8 +103,9 @@ class Parquet:
         with suppress(*_MISFITS):
             schemas = [arrow.schema({name: kind}) for kind in sorted(self._types[name], key=str)]
             common = arrow.unify_schemas(schemas, promote_options="permissive").field(0).type
-            for table in tables if schemas[1:] else ():
-                self._converted(table, name, common)  # which refuses to round a large integer
+            if len(schemas) > 1:
+                for table in tables:
+                    self._converted(table, name, common)  # which refuses to round a large integer
             if "struct<>" not in str(common):  # Parquet has no object without keys
                 return common
         return arrow.string()

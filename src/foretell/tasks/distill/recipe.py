@@ -273,7 +273,8 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
         # a threshold fits only the model that it was calibrated on
         own = {"max_tokens": window, "prompt": "", "calibration": None}
     student = spec_of(teacher.name).restore(backbone, teacher.settings() | own)
-    if isinstance(target := getattr(teacher, "target", None), SeveralLabels):
+    target = getattr(teacher, "target", None)
+    if isinstance(target, SeveralLabels):
         student.target.threshold.copy_(target.threshold)
     return student, choice
 
