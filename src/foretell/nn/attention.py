@@ -116,4 +116,4 @@ def _attend_explicitly(
     probabilities = scores.softmax(dim=-1)
     if weights is not None:
         weights.append(probabilities)
-    return dropout(probabilities, dropout_rate) @ value
+    return dropout(probabilities, dropout_rate).type_as(value) @ value
