@@ -21,7 +21,7 @@ _USUAL_FLAGS = "--out --valid --base --time --epochs --lr --resume --json --help
 _USUAL_FLAGS_OF = {
     "classify": "--text-column --label-column --feature-column --classes --unlabelled",
     "regress": "--text-column --label-column --feature-column --pair-column",
-    "tag": "--batch-size --text-column --label-column",
+    "tag": "--batch-size --text-column --label-column --unlabelled",
     "choose": "--batch-size --context-column --choice-column --label-column",
     "lm": "--batch-size --text-column --lines --lora",
 }

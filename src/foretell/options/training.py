@@ -128,18 +128,21 @@ class Pieces(Group, heading=TUNING):
     )
 
 
-class FirstStage(Group, heading=TUNING):
-    lm_epochs: float | None = option(
-        "First train as a language model for this many passes.", least=0, most=LARGEST
-    )
+class Unlabelled(Group, heading=TUNING):
     unlabelled: PathName | Sequence[str] | None = option(
-        "Texts with no labels. An encoder self-trains on them; a decoder learns to predict them."
+        "Texts with no labels, to self-train on. A decoder that classifies learns to predict them."
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.unlabelled, Sequence | os.PathLike | None):
             raise InputError("unlabelled takes a path, or a list of texts.")
+
+
+class FirstStage(Unlabelled, heading=TUNING):
+    lm_epochs: float | None = option(
+        "First train as a language model for this many passes.", least=0, most=LARGEST
+    )
 
 
 class Ulmfit(FirstStage, heading=TUNING):

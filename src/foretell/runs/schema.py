@@ -30,11 +30,20 @@ class Probed:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PseudoLabels:
+    """What a first tagger found in the unlabelled texts."""
+
+    spans: list[list[tuple[int, int, str]]]  # of each text: a start, an end and a type
+    seconds: float  # that its training and marking took
+
+
+@dataclass(frozen=True, kw_only=True)
 class Decisions:
     """What a recipe decided before the first step, apart from its plans."""
 
     base_reason: str | None = None  # why this base, if the user named none
     probe: Probed | None = None
+    pseudo_labels: PseudoLabels | None = None
     batch_records: int | None = None  # for replies, whose plan counts groups of records
     copies_together: bool = True  # whether the split keeps the copies of a text on one side
     punctuation_counts: bool = True  # whether texts that differ only in it are different texts

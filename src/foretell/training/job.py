@@ -39,7 +39,8 @@ class Job:
 
     def summary(self, histories: Sequence[History], settings: Json) -> Metrics:
         """Return what `train --json` prints, given the history of each stage."""
-        main, probe = histories[self.main], self.decisions.probe
+        main = histories[self.main]
+        before_training = self.decisions.probe or self.decisions.pseudo_labels
         seconds = sum(history.position.seconds for history in histories)
         if self.evaluate:
             valid = self.evaluate(main.final_share)
@@ -57,7 +58,7 @@ class Job:
             **({} if self.rows is None else {"rows_used": self._rows_used(histories, self.rows)}),
             "steps": sum(history.position.steps for history in histories),
             "epochs": main.position.epochs,
-            "seconds": seconds + (probe.seconds if probe else 0),
+            "seconds": seconds + (before_training.seconds if before_training else 0),
             "tokens_per_second": sum(history.tokens for history in histories) / (seconds or 1),
             "best_step": int(main.position.steps) if is_last_kept else main.best_step,
             "valid": valid,

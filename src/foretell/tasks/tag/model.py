@@ -175,6 +175,10 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             codec.decoder, _golds(examples), arrays, mistakes or codec.usual_mistakes
         )
 
+    def replaces(self, later: Metrics, best: Metrics, *, trained: bool) -> bool:
+        """A tagger is validated before its first step only in self-training, so it is trained."""
+        return super().replaces(later, best, trained=True)
+
     def validate(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Metrics:
         if not (self.finds_entities and all(output.isfinite().all() for output in outputs)):
             return super().validate(examples, outputs)

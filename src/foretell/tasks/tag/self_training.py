@@ -1,0 +1,131 @@
+"""Self-training: a first tagger marks the entities in unlabelled texts, and a second learns them.
+
+The second starts from the base again. The run begins with the first one's weights, so validation
+returns to those if the pseudo-labels do harm.
+"""
+
+import time
+from dataclasses import replace
+
+import torch
+
+from foretell.data.tag.levels import outermost
+from foretell.data.tag.records import Tagged
+from foretell.data.tag.words import Span, tags_for
+from foretell.options import Training
+from foretell.progress import notify
+from foretell.runs.learned import GUESSED, fingerprint
+from foretell.runs.schema import Json, PseudoLabels
+from foretell.tasks import fine_tuning
+from foretell.tasks.spec import Start
+from foretell.tasks.tag.data import Sentences
+from foretell.tasks.tag.model import EncodedSequence, Tagging
+from foretell.training import loop, ranks
+from foretell.training.devices import autocast, fitted_to, pick_device
+from foretell.training.history import History
+from foretell.training.job import Job
+from foretell.training.optimisers import State
+from foretell.training.plan import Budget, Plan
+
+_TEACHER_SHARE = 1 / 3  # of a budget in seconds or steps
+_LABELLED_SHARE = 1 / 3  # of an epoch's sentences, at least: given labels are repeated up to that
+
+
+def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> Start[Tagging]:
+    """Train the first tagger, record its pseudo-labels, and plan the training of the second."""
+    task, (plan,), began = start.task, start.plans, time.perf_counter()
+    own_budget, budget_left = _parted(plan.budget)
+    notify("Training a first tagger, to mark the entities in the unlabelled texts.")
+    own_plan = replace(plan, budget=own_budget, checks=1)
+    own_plan = fitted_to(task.to(pick_device(options.device)).transformer, own_plan, options)
+    (stage,) = fine_tuning.schedule(start._replace(plans=[own_plan]), data).stages
+    loop.set_up(task, own_plan)
+    state = State(task, own_plan)
+    data.untrained = {name: tensor.detach().clone() for name, tensor in state.changing.items()}
+    loop.fit(stage._replace(valid=[]), state)
+    task.backbone.frozen = None  # it lacks the unlabelled texts
+
+    with autocast(task.transformer.device, bf16=own_plan.bf16):
+        spans = ranks.on_leader(lambda: _entities(task, task.encode(data.unlabelled)))
+    seconds = ranks.on_leader(lambda: time.perf_counter() - began)
+    pseudo_labels = PseudoLabels(spans=spans, seconds=seconds)
+    if budget_left.seconds:  # marking the texts took some too
+        budget_left = replace(budget_left, seconds=max(1e-3, (plan.budget.seconds or 0) - seconds))
+    sizes = [example.size for example in _examples(task, data, pseudo_labels)]
+    plan = _student_plan(replace(plan, budget=budget_left), task, sizes, options)
+    decisions = replace(start.decisions, pseudo_labels=pseudo_labels)
+    return start._replace(plans=[plan], decisions=decisions)
+
+
+def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
+    """Let the main stage learn from the pseudo-labels too. They enter no metric."""
+    pseudo_labels, (main, *later) = job.decisions.pseudo_labels, job.stages
+    assert pseudo_labels is not None
+    examples, learned_without = _examples(task, data, pseudo_labels), task.learned
+    marked = [fingerprint(item.text, GUESSED) for item in data.unlabelled]
+    task.learned = task.learned.with_own([*task.learned.own.tolist(), *marked])
+    use: Json = {"read": len(marked), "used": len(marked), "reason": None}
+
+    @torch.no_grad()
+    def return_to_base() -> None:
+        tensors = dict(task.named_parameters()) | dict(task.named_buffers())
+        for name, untrained in data.untrained.items():
+            tensors[name].copy_(untrained)
+        data.untrained = {}
+
+    def finish(history: History) -> None:
+        if history.best and not history.best_step:
+            task.learned = learned_without
+            use.update(used=0, reason="The tagger that learned from them did worse in validation.")
+
+    distinct = {id(example): example for example in [*examples, *main.valid]}
+    main = main._replace(
+        draw=lambda _: examples,
+        repeated=list(distinct.values()) if main.repeated else [],
+        begin=return_to_base,
+    )
+    return replace(
+        job,
+        stages=[main, *later],
+        facts=job.facts | {"unlabelled": use},
+        finish=finish,
+    )
+
+
+def _parted(budget: Budget) -> tuple[Budget, Budget]:
+    """Return the budgets of the two taggers. They share time and steps, but not epochs."""
+    if budget.seconds:
+        return Budget(seconds=budget.seconds * _TEACHER_SHARE), budget
+    if budget.steps:
+        steps = max(1, int(budget.steps * _TEACHER_SHARE))
+        return Budget(steps=steps), Budget(steps=max(1, budget.steps - steps))
+    return budget, budget
+
+
+def _student_plan(plan: Plan, task: Tagging, sizes: list[int], options: Training) -> Plan:
+    """More sentences take larger batches and fewer epochs. One check compares the two taggers."""
+    usual = fine_tuning.plan_for(task.backbone, sizes, options)
+    budget = plan.budget if Budget.asked(options) else usual.budget
+    return replace(plan, budget=budget, batch_size=usual.batch_size, checks=1)
+
+
+def _entities(task: Tagging, examples: list[EncodedSequence]) -> list[list[tuple[int, int, str]]]:
+    decoder, outputs = task.codec.decoder, task.infer(examples)
+    return [
+        decoder.decode(example.split, logits.numpy()).spans
+        for example, logits in zip(examples, outputs, strict=True)
+    ]
+
+
+def _examples(task: Tagging, data: Sentences, pseudo_labels: PseudoLabels) -> list[EncodedSequence]:
+    """Return what one epoch reads."""
+    # If a resumed run is given other texts, their checksum refuses it.
+    pairs = zip(task.encode_quietly(data.unlabelled), pseudo_labels.spans, strict=False)
+    marked = [_marked(example.split, [Span(*span) for span in spans]) for example, spans in pairs]
+    labelled = data.encoded_split(task).train
+    wanted = len(marked) * _LABELLED_SHARE / (1 - _LABELLED_SHARE)
+    return labelled * max(1, round(wanted / len(labelled))) + task.encode_quietly(marked)
+
+
+def _marked(item: Tagged, spans: list[Span]) -> Tagged:
+    return replace(item, labels=tags_for(outermost(spans), item.offsets), spans=spans)

@@ -1,0 +1,147 @@
+"""Unlabelled text for a tagger."""
+
+import random
+
+import pytest
+import torch
+from conftest import COLOURS, write_jsonl
+from safetensors.torch import load_file
+
+import foretell
+from foretell.errors import InputError, Stopped
+from foretell.runs.description import read_description
+from foretell.tasks.tag import data, self_training
+from foretell.training.saving import Saver
+
+FILLERS = "the a sat ran flew on under quickly and then it slept".split()
+
+
+def sentences(count, seed):
+    """Each has a colour inside a pet, between other words."""
+    draw, rows = random.Random(seed), []
+    for _ in range(count):
+        before, after = (" ".join(draw.choices(FILLERS, k=4)) for _ in range(2))
+        colour, start = draw.choice(COLOURS), len(before) + 1
+        end = start + len(colour)
+        spans = [[start, end + 5, "pet"], [start, end, "colour"]]
+        rows.append({"text": f"{before} {colour} bird {after}", "spans": spans})
+    return rows
+
+
+TRAIN, VALID, HIDDEN = sentences(40, 0), sentences(110, 1), sentences(30, 2)
+TEXTS = [row["text"] for row in HIDDEN]
+
+
+@pytest.fixture
+def options(encoders):
+    return {"base": encoders["bert"].folder, "steps": 120, "lr": 5e-3, "valid": VALID}
+
+
+def stored_spans(run):
+    return read_description(run)["origin"].decisions.pseudo_labels.spans
+
+
+def test_the_second_tagger_learns_what_the_first_marked(options, tmp_path, monkeypatch):
+    """The first is made to call every "it" a pet, which no labelled sentence does."""
+    usual = self_training._entities
+
+    def with_it(task, examples):
+        extra = [
+            [
+                (*at, "pet")
+                for at, word in zip(split.offsets, split.units, strict=True)
+                if word == "it"
+            ]
+            for split in (example.split for example in examples)
+        ]
+        return [
+            sorted(found + more) for found, more in zip(usual(task, examples), extra, strict=True)
+        ]
+
+    monkeypatch.setattr(self_training, "_entities", with_it)
+    train, valid = (
+        [row for row in rows if "it" not in row["text"].split()] for rows in (TRAIN, VALID)
+    )
+    texts = [f"it {text}" for text in TEXTS]
+    model = foretell.train("tag", train, unlabelled=texts, **options | {"valid": valid})
+    assert model.summary["unlabelled"] == {"read": 30, "used": 30, "reason": None}
+    assert model.summary["valid"]["examples"] == len(valid)
+    (prediction,) = model.predict(["it sat on a red bird then"])
+    assert [entity["text"] for entity in prediction["entities"]] == ["it", "red bird", "red"]
+    assert (
+        model.evaluate([row | {"text": f"it {row['text']}", "spans": []} for row in HIDDEN])[
+            "learned_rows"
+        ]
+        == 30
+    )
+
+
+def test_harmful_pseudo_labels_are_dropped(options, monkeypatch):
+    def wrong(task, examples):
+        return [[(*at, "pet") for at in example.split.offsets] for example in examples]
+
+    monkeypatch.setattr(self_training, "_entities", wrong)
+    model = foretell.train("tag", TRAIN, unlabelled=TEXTS, **options)
+    assert model.summary["unlabelled"]["used"] == 0
+    assert "worse" in model.summary["unlabelled"]["reason"]
+    result = model.evaluate(HIDDEN)
+    assert result["entity_f1"] > 0.95 and result["learned_rows"] == 0
+
+
+def test_only_new_texts_are_read_and_never_their_labels(options, tmp_path):
+    wrong = [row | {"spans": [[0, 1, "other"]]} for row in HIDDEN]
+    path = write_jsonl(tmp_path / "texts.jsonl", wrong + wrong + TRAIN + VALID)
+    model = foretell.train("tag", TRAIN, unlabelled=path, out=tmp_path / "run", **options)
+    assert model.summary["unlabelled"]["read"] == 30
+    truth = sorted(sorted(map(tuple, row["spans"])) for row in HIDDEN)
+    assert sorted(map(sorted, stored_spans(tmp_path / "run"))) == truth
+
+
+def test_tags_of_words_take_raw_lines(command, options, tmp_path):
+    def tagged(row):
+        words = row["text"].split()
+        return {
+            "tokens": words,
+            "labels": ["S-colour" if word in COLOURS else "O" for word in words],
+        }
+
+    train = write_jsonl(tmp_path / "train.jsonl", list(map(tagged, TRAIN)))
+    (texts := tmp_path / "texts.txt").write_text("".join(f"{text}.\n" for text in TEXTS))
+    flags = "--base", options["base"], "--steps", 90, "--lr", 5e-3, "--out", tmp_path / "run"
+    result = command("train", "tag", train, "--unlabelled", texts, *flags)
+    assert "30 of 30 unlabelled texts" in " ".join(result.out.split())
+    assert {label for spans in stored_spans(tmp_path / "run") for *_, label in spans} == {"colour"}
+    assert foretell.load(tmp_path / "run").evaluate(list(map(tagged, VALID)))["entity_f1"] > 0.95
+
+
+def test_it_resumes_to_the_same_weights_on_the_same_texts(options, tmp_path, monkeypatch):
+    options, usual = options | {"steps": 30, "valid": None}, Saver.save_if_due
+
+    def stop(saver, state, **keywords):
+        saver._signal = 2 * (state.history.position.steps == 9)
+        usual(saver, state, **keywords)
+
+    def train(name, texts=TEXTS, **more):
+        foretell.train("tag", TRAIN, unlabelled=texts, out=tmp_path / name, **options, **more)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(Saver, "save_if_due", stop)
+        train("parted")
+    for other in None, TEXTS[1:]:
+        with pytest.raises(InputError, match="unlabelled text has changed"):
+            train("parted", other, resume=True)
+    train("parted", resume=True)
+    train("whole")
+    weights = (load_file(tmp_path / name / "model.safetensors") for name in ("parted", "whole"))
+    torch.testing.assert_close(*weights, atol=1e-6, rtol=0)
+
+
+def test_what_cannot_be_used_is_refused(options, monkeypatch):
+    with pytest.raises(InputError, match="no text that is not labelled"):
+        foretell.train("tag", TRAIN, unlabelled=[TRAIN[0]["text"], ""], **options)
+    parts_of_speech = [{"tokens": [word, "ran"], "labels": ["NOUN", "VERB"]} for word in FILLERS]
+    with pytest.raises(InputError, match="is for entities"):
+        foretell.train("tag", parts_of_speech, unlabelled=TEXTS, base=options["base"])
+    monkeypatch.setattr(data, "_MOST_CHARACTERS", 10)
+    with pytest.raises(InputError, match="Split them"):
+        foretell.train("tag", TRAIN, unlabelled=TEXTS, **options)
