@@ -1,128 +1,189 @@
-"""Whether calibrate keeps its promise on BANKING77-OOS, and whether every route applies it alike.
+"""Whether calibrate keeps its promise. Each model runs once, and its outputs are split many times.
 
-RUN is a classifier that was trained on out-of-scope/train.jsonl. It is copied, and not changed.
+out-of-scope RUN    A classifier that was trained on out-of-scope/train.jsonl.
+entities RUN FILE   A tagger, and a file in DATA that it has not learned.
+inbox               A model learns Banking77's class names and 2,000 unlabelled texts. Samples of
+                    those calibrate it, and 2,000 others are the traffic. Then the two swap.
 """
 
-import json
-import re
-import shutil
-import subprocess
-import sys
-import tempfile
-import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import harness
 import numpy as np
-from onnx_parity import in_the_runtime
+from harness import Row
 
 import foretell
-from foretell.analysis.calibration import CONFIDENCE, Traffic, calibrated, lowest_threshold
+from foretell.analysis.calibration import (
+    CONFIDENCE,
+    RISK,
+    Traffic,
+    calibrated,
+    calibrated_precision,
+    lowest_threshold,
+)
+from foretell.options import Framing, Reading
 from foretell.predict.gate import Gate
 from foretell.runs.learned import fingerprint, without_punctuation
 
-TARGET, SPLITS, TEXTS = 0.9, 100, 500
+TARGET, SPLITS = 0.9, 100
+INBOX_BASE, INBOX_TEXTS, INBOX_SAMPLE = "sentence-transformers/all-MiniLM-L6-v2", 2000, 300
+
+# From the rows [N] to calibrate on: the share of right answers on the others, and their recall.
+Trial = Callable[[np.ndarray], tuple[float, float] | None]
 
 
-def rows_of(data: Path, split: str) -> list[dict]:
-    files = (data / "out-of-scope" / f"{split}{kind}.jsonl" for kind in ("", "-near", "-far"))
-    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+def halves(count: int) -> Iterator[np.ndarray]:
+    random = np.random.default_rng(0)
+    for _ in range(SPLITS):
+        yield np.isin(np.arange(count), random.permutation(count)[: count // 2])
 
 
-def relabelled(data: Path, rows: list[dict]) -> list[dict]:
+def report(name: str, trial: Trial, splits: Iterator[np.ndarray], target: float = TARGET) -> None:
+    """The means are of the splits that were not refused."""
+    outcomes = []
+    for is_known in splits:
+        with suppress(foretell.InputError):
+            outcomes += filter(None, [trial(is_known)])
+    result: Row = {"refused": SPLITS - len(outcomes)}
+    if outcomes:
+        right, recall = np.transpose(outcomes)
+        result |= {
+            "met": int((right >= target).sum()),
+            "right": right.mean(),
+            "recall": recall.mean(),
+        }
+    harness.show(name, result)
+
+
+def traffic_of(answers: list[Row], rows: list[Row]) -> Traffic:
+    # These are the logits up to a constant, which no score depends on.
+    logits = np.log([list(answer["probabilities"].values()) for answer in answers])
+    right = [answer["label"] == row["label"] for answer, row in zip(answers, rows, strict=True)]
+    keys = [fingerprint(row["text"], "classify") for row in rows]
+    return Traffic(logits, np.array(right), np.array(keys), np.ones(len(rows), bool))
+
+
+def part(traffic: Traffic, rows: np.ndarray) -> Traffic:
+    return Traffic(*(array[rows] for array in traffic))
+
+
+def routed(gate: Gate, traffic: Traffic, in_scope: int) -> tuple[float, float]:
+    given = traffic.right[gate.scores(traffic.logits) >= gate.threshold]
+    return given.mean(), given.sum() / in_scope
+
+
+def relabelled(data: Path, rows: list[Row]) -> list[Row]:
     """Give each banking message the label that Banking77's own test file has for it."""
-    lines = (data / "few-labels/banking77/test.jsonl").read_bytes().splitlines()
-    own = {
-        without_punctuation(fingerprint(it["text"])): it["label"] for it in map(json.loads, lines)
-    }
-    classes = {it["label"] for it in rows}
-    labels = [own.get(without_punctuation(fingerprint(it["text"])), it["label"]) for it in rows]
-    labels = [it if it in classes else "none" for it in labels]
-    changed = sum(it["label"] != label for it, label in zip(rows, labels, strict=True))
-    print(f"With Banking77's labels, which differ in {changed} rows:")
-    return [it | {"label": label} for it, label in zip(rows, labels, strict=True)]
+
+    def key(row: Row) -> int:
+        return without_punctuation(fingerprint(row["text"]))
+
+    published = harness.read_rows(data / "few-labels/banking77/test.jsonl")
+    own, classes = {key(row): row["label"] for row in published}, {row["label"] for row in rows}
+    labels = [own.get(key(row), row["label"]) for row in rows]
+    return [
+        row | {"label": label if label in classes else "none"}
+        for row, label in zip(rows, labels, strict=True)
+    ]
 
 
-def calibrate(traffic: Traffic) -> Gate | None:
-    try:
-        return calibrated(traffic, TARGET).gate
-    except foretell.InputError:
-        return None
+def out_of_scope(data: Path, run: Path) -> None:
+    files = (data / f"out-of-scope/test{kind}.jsonl" for kind in ("", "-near", "-far"))
+    rows = [row for file in files for row in harness.read_rows(file)]
+    answers = foretell.load(run).predict([row["text"] for row in rows], threshold=0)
+    corrected = relabelled(data, rows)
+    print(f"Banking77's labels differ in {sum(map(dict.__ne__, rows, corrected))} rows.")
+    routing("labels as in the files", answers, rows)
+    routing("Banking77's labels", answers, corrected)
 
 
-def top_probability(traffic: Traffic) -> Gate | None:
-    threshold = lowest_threshold(
-        Gate(0).scores(traffic.logits), traffic.right, TARGET, 1 - CONFIDENCE
-    )
-    return None if threshold is None else Gate(threshold)
+def routing(name: str, answers: list[Row], rows: list[Row]) -> None:
+    traffic = traffic_of(answers, rows)
+    in_scope = np.array([row["label"] != "none" for row in rows])
+
+    def ours(is_known: np.ndarray) -> tuple[float, float]:
+        gate = calibrated(part(traffic, is_known), TARGET).gate
+        return routed(gate, part(traffic, ~is_known), in_scope[~is_known].sum())
+
+    def top_probability(is_known: np.ndarray) -> tuple[float, float] | None:
+        known = part(traffic, is_known)
+        least = lowest_threshold(Gate(0).scores(known.logits), known.right, TARGET, 1 - CONFIDENCE)
+        if least is None:
+            return None
+        return routed(Gate(least), part(traffic, ~is_known), in_scope[~is_known].sum())
+
+    report(f"{name}, calibrate", ours, halves(len(rows)))
+    report(f"{name}, the top probability", top_probability, halves(len(rows)))
 
 
-def promise(answers: list[dict], rows: list[dict]) -> None:
-    """Half of the rows calibrate, and half are the traffic. A refusal meets and routes nothing."""
-    shares = np.array([list(it["probabilities"].values()) for it in answers])
-    logits = np.log(shares)  # up to a constant, which no score depends on
-    right = np.array([a["label"] == b["label"] for a, b in zip(answers, rows, strict=True)])
-    keys = np.array([fingerprint(row["text"], "classify") for row in rows])
-    in_scope = np.array([it["label"] != "none" for it in rows])
-    for method in calibrate, top_probability:
-        figures, random = [], np.random.default_rng(0)
-        for _ in range(SPLITS):
-            known, traffic = np.array_split(random.permutation(len(rows)), 2)
-            is_new = np.ones(len(known), bool)
-            if gate := method(Traffic(logits[known], right[known], keys[known], is_new)):
-                given = right[traffic][gate.scores(logits[traffic]) >= gate.threshold]
-                figures.append([given.mean(), given.sum() / in_scope[traffic].sum()])
-        if not figures:
-            print(f"{method.__name__}: refused in all {SPLITS}")
-            continue
-        accuracy, routed = np.transpose(figures)
-        print(
-            f"{method.__name__}: met in {(accuracy >= TARGET).sum()} of {SPLITS}, refused in "
-            f"{SPLITS - len(figures)}; accuracy {accuracy.mean():.3f}; routed "
-            f"{routed.sum() / SPLITS:.3f}, or {routed.mean():.3f} where it did not refuse",
-            flush=True,
+def entities(file: Path, run: Path) -> None:
+    predictor, rows = foretell.load(run)._labelled(file, "tag", Framing(), Reading())
+    rows = [row for row in rows if not predictor.has_learned(row)]
+    found = predictor.codec.detections(rows, predictor.outputs(rows))
+    keys = np.array([fingerprint(row.text, "tag") for row in rows])
+    harness.show("no threshold", {"texts": len(rows), **found.metrics(Gate(0))})
+
+    def on_the_rest(threshold: float, is_known: np.ndarray) -> tuple[float, float]:
+        metrics = found.of_rows(~is_known).metrics(Gate(threshold))
+        return metrics["entity_precision"], metrics["entity_recall"]
+
+    def ours(is_known: np.ndarray) -> tuple[float, float]:
+        known, is_new = found.of_rows(is_known), np.ones(is_known.sum(), bool)
+        gate = calibrated_precision(known, keys[is_known], is_new, TARGET).gate
+        return on_the_rest(gate.threshold, is_known)
+
+    def binomial(is_known: np.ndarray) -> tuple[float, float] | None:
+        known = found.of_rows(is_known)
+        least = lowest_threshold(known.scores, known.right, TARGET, RISK)
+        return None if least is None else on_the_rest(least, is_known)
+
+    report("calibrate", ours, halves(len(rows)))
+    report("entities taken as independent", binomial, halves(len(rows)))
+
+
+def inbox(data: Path) -> None:
+    pool = harness.read_rows(data / "few-labels/banking77/pool.jsonl")
+    pool = np.random.default_rng(0).permutation(pool).tolist()
+    classes = sorted({row["label"] for row in pool})
+    parts = pool[:INBOX_TEXTS], pool[INBOX_TEXTS : 2 * INBOX_TEXTS]
+    for read, unread in parts, parts[::-1]:
+        unlabelled = [row["text"] for row in read]
+        model = foretell.train("classify", classes=classes, unlabelled=unlabelled, base=INBOX_BASE)
+        known, traffic = (
+            traffic_of(model.predict([row["text"] for row in rows]), rows)
+            for rows in (read, unread)
         )
+        harness.show("accuracy", {"read": known.right.mean(), "unread": traffic.right.mean()})
+        for target in 0.75, 0.8:
+            samples_of_inbox(known, traffic, target)
 
 
-def served(run: Path, texts: list[str]) -> list[dict]:
-    command = [sys.executable, "-m", "foretell", "serve", run, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            found = (re.search(r"http://[\d.:]+", line) for line in server.stderr)
-            address, body = next(filter(None, found))[0], json.dumps({"texts": texts}).encode()
-            with urllib.request.urlopen(f"{address}/predict", body) as reply:
-                return json.load(reply)
-        finally:
-            server.terminate()
+def samples_of_inbox(known: Traffic, traffic: Traffic, target: float) -> None:
+    def trial(rows: np.ndarray) -> tuple[float, float]:
+        return routed(calibrated(part(known, rows), target).gate, traffic, INBOX_TEXTS)
 
-
-def agreement(run: Path, known: list[dict], texts: list[str], python: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        copy, export = shutil.copytree(run, Path(scratch, "run")), Path(scratch, "onnx")
-        print(json.dumps(foretell.calibrate(copy, known, target=TARGET, none_label="none")))
-        model = foretell.load(copy)
-        ours = model.predict(texts)
-        print(f"predict: no label for {sum(it['label'] is None for it in ours)}", flush=True)
-        model.export(export, format="onnx")
-        others = {"serve": served(copy, texts), "onnx": in_the_runtime(python, export, texts)}
-    for name, theirs in others.items():
-        pairs = list(zip(ours, theirs, strict=True))
-        same = sum(a["label"] == b["label"] for a, b in pairs)
-        gap = max(abs(a["score"] - b["score"]) for a, b in pairs)
-        print(f"{name}: {same} of {len(texts)} decisions the same; scores differ by {gap:.1e}")
+    random = np.random.default_rng(0)
+    samples = (random.choice(INBOX_TEXTS, INBOX_SAMPLE, replace=False) for _ in range(SPLITS))
+    report(f"target {target}", trial, samples, target)
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("run", type=Path)
-    parser.add_argument("python", type=Path, help="an interpreter as for onnx_parity.py")
+    cases = parser.add_subparsers(dest="case", required=True)
+    cases.add_parser("out-of-scope").add_argument("run", type=Path)
+    tagging = cases.add_parser("entities")
+    tagging.add_argument("run", type=Path)
+    tagging.add_argument("file", type=Path)
+    cases.add_parser("inbox")
     given = parser.parse_args()
-    rows = rows_of(given.data, "test")
-    answers = foretell.load(given.run).predict([it["text"] for it in rows], threshold=0)
-    promise(answers, rows)
-    promise(answers, relabelled(given.data, rows))
-    texts = [it["text"] for it in np.random.default_rng(0).permutation(rows)[:TEXTS]]
-    agreement(given.run, rows_of(given.data, "valid"), texts, given.python)
+    if given.case == "out-of-scope":
+        out_of_scope(given.data, given.run)
+    elif given.case == "entities":
+        entities(given.data / given.file, given.run)
+    else:
+        inbox(given.data)
 
 
 if __name__ == "__main__":
