@@ -75,7 +75,7 @@ def is_english(texts: Sequence[str]) -> bool:
         try:  # it skips words in capitals
             votes[langdetect.detect(text.lower() if text.isupper() else text)] += 1
         except langdetect.LangDetectException:  # a script that it does not know, or no letters
-            votes["other"] += any(it.isalpha() and not it.isascii() for it in text)
+            votes["other"] += any(char.isalpha() and not char.isascii() for char in text)
     return votes.pop("en", 0) >= 3 * max(votes.values(), default=0)
 
 
@@ -96,7 +96,7 @@ def opened(base: str, options: Training) -> StoredModel:
 def loaded(stored: StoredModel, texts: Sequence[str], options: Training, share: float) -> Backbone:
     """Load a base that can read these texts, if there is room to train a `share` of its blocks."""
     tokenizer, config, sample = stored.tokenizer(), stored.config, _sample(texts)
-    if 2 * sum(tokenizer.knows_none(tokenizer.encode(it)) for it in sample) > len(sample):
+    if 2 * sum(tokenizer.knows_none(tokenizer.encode(text)) for text in sample) > len(sample):
         raise InputError(
             "The base model's vocabulary has none of the words in most of these texts. "
             "Give --base scratch, which learns a vocabulary from them, or a --base that was "

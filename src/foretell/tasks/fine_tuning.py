@@ -66,12 +66,12 @@ def build(
     The head reads a decoder at its `top`, or else lower down. A new model's `tokens` are of a kind,
     and learned from texts with a prefix. A task makes its own `changes` to the plan.
     """
-    texts, new_plan = [it.text for it in data.split.train], None
+    texts, new_plan = [item.text for item in data.split.train], None
     if choice.base:
         backbone = bases.loaded(bases.opened(choice.base, options), texts, options, share=1 / 3)
     else:
         backbone, new_plan = scratch.for_labels(
-            [tokens[1] + it for it in texts], tokens[0], options
+            [tokens[1] + text for text in texts], tokens[0], options
         )
     if options.attention:
         transformer = backbone.transformer
@@ -93,7 +93,7 @@ def build(
 
 
 def schedule(start: Start[Labeller], data: Labelled[Any]) -> Job:
-    task, (plan,) = start.task, [it for it in start.plans if it.stage == "main"]
+    task, (plan,) = start.task, [plan for plan in start.plans if plan.stage == "main"]
     task.backbone.with_lm_loss = plan.lm_weight > 0
     train, valid = data.encoded_split(task)
     epochs = _epochs(task.backbone, plan, [example.size for example in train])
@@ -112,7 +112,7 @@ def job_for(main: Stage, start: Start[Labeller], data: Labelled[Any], split: Spl
         decisions=start.decisions,
         checksums=data.checksums,
         facts=data.facts | ({"picked_rows": len(data.picked)} if is_any_picked else {}),
-        specimen=next((it.text for it in split.valid + split.train), ""),
+        specimen=next((item.text for item in split.valid + split.train), ""),
         validated_on=data.validated_on if split.valid else "none",
         rows=len(split.train),
     )
@@ -132,11 +132,11 @@ def with_all_rows(main: Plan, data: Labelled[Any]) -> list[Plan]:
 
 
 def after_and_before(task: Objective[Any], examples: Sequence[Any], swap: Swap) -> list[Metrics]:
-    figures = []
+    metrics = []
     for _ in "after", "before":
-        figures.append(task.measure(examples))
+        metrics.append(task.measure(examples))
         swap()
-    return figures
+    return metrics
 
 
 def _all_rows_stage(main: Stage, plan: Plan) -> Stage:
@@ -145,7 +145,7 @@ def _all_rows_stage(main: Stage, plan: Plan) -> Stage:
     def draw(random: np.random.Generator) -> list[Any]:
         """As many other rows go with them, so that those are not forgotten."""
         others = main.draw(random)
-        return [*held, *(others[at] for at in random.permutation(len(others))[: len(held)])]
+        return [*held, *(others[index] for index in random.permutation(len(others))[: len(held)])]
 
     def has_harmed(swap: Swap) -> bool:
         """A model must do no worse on rows that it has learned than it did before."""

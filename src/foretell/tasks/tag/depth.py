@@ -24,13 +24,13 @@ def best_depth(task: Tagging, examples: Sequence[EncodedSequence], depths: Colle
         windows.append(
             example._replace(trees=example.trees[:1], rows=example.rows[:1], targets=targets)
         )
-    tags = torch.tensor([tag for it in windows for tag in it.targets])
+    tags = torch.tensor([tag for window in windows for tag in window.targets])
     wanted, errors = functional.one_hot(tags, len(task.labels)), {}
     task.keep_frozen(windows, min(depths))
     for depth in sorted(depths):
         task.backbone.depth = depth
         read = dict(task.head_inputs(windows))
-        states = torch.cat([read[at] for at in range(len(windows))]).cpu()  # [words, width]
+        states = torch.cat([read[index] for index in range(len(windows))]).cpu()  # [words, width]
         errors[depth] = least_error(states, wanted, len(states)).error
     task.backbone.frozen = None
     return min(errors, key=errors.__getitem__)
