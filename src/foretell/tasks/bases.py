@@ -39,7 +39,7 @@ def named(options: Training, default: str | None) -> str | None:
     """Return the model to start from, or None for training from scratch."""
     base = options.base or default
     if base is None or base == "scratch":
-        needing = ["recipe"] * (options.recipe == "ulmfit")
+        needing = ["recipe"] if options.recipe == "ulmfit" else []
         needing += ["freeze", "lora", "unfreeze", "layer_decay"]
         refuse(options, needing, "needs a trained model. Give --base")
         return None
@@ -96,7 +96,8 @@ def opened(base: str, options: Training) -> StoredModel:
 def loaded(stored: StoredModel, texts: Sequence[str], options: Training, share: float) -> Backbone:
     """Load a base that can read these texts, if there is room to train a `share` of its blocks."""
     tokenizer, config, sample = stored.tokenizer(), stored.config, _sample(texts)
-    if 2 * sum(tokenizer.knows_none(tokenizer.encode(text)) for text in sample) > len(sample):
+    unknown = sum(tokenizer.knows_none(tokenizer.encode(text)) for text in sample)
+    if 2 * unknown > len(sample):
         raise InputError(
             "The base model's vocabulary has none of the words in most of these texts. "
             "Give --base scratch, which learns a vocabulary from them, or a --base that was "

@@ -70,9 +70,8 @@ def build(
     if choice.base:
         backbone = bases.loaded(bases.opened(choice.base, options), texts, options, share=1 / 3)
     else:
-        backbone, new_plan = scratch.for_labels(
-            [tokens[1] + text for text in texts], tokens[0], options
-        )
+        kind, prefix = tokens
+        backbone, new_plan = scratch.for_labels([prefix + text for text in texts], kind, options)
     if options.attention:
         transformer = backbone.transformer
         transformer.config = replace(transformer.config, causal=options.attention == "causal")
@@ -104,7 +103,7 @@ def schedule(start: Start[Labeller], data: Labelled[Any]) -> Job:
 def job_for(main: Stage, start: Start[Labeller], data: Labelled[Any], split: Split[Any]) -> Job:
     """Return the job whose main stage this is, with any stage that takes in the held-out rows."""
     later = [_all_rows_stage(main, plan) for plan in start.plans if plan.stage == "all rows"]
-    main.task.learned = data.learned(split.train + split.valid * bool(later))
+    main.task.learned = data.learned(split.train + split.valid if later else split.train)
     is_any_picked = data.picked and not data.past.scores_picked
     return Job(
         stages=[main._replace(validates_in_time=True), *later],
@@ -170,9 +169,6 @@ def _depth(backbone: Backbone, options: Training, *, top: bool) -> int:
 
 def _epochs(backbone: Backbone, plan: Plan, sizes: Sequence[int]) -> float:
     """Estimate how many the budget allows."""
-    config, tokens, batches = (
-        backbone.transformer.config,
-        sum(sizes),
-        -(-len(sizes) // plan.batch_size),
-    )
+    config, tokens = backbone.transformer.config, sum(sizes)
+    batches = -(-len(sizes) // plan.batch_size)
     return scratch.planned_tokens(config, plan.budget, tokens, tokens // batches) / tokens
