@@ -77,10 +77,10 @@ def classified(labels):
 
 @pytest.fixture
 def report(tmp_path):
-    def write(task="choose", valid=None, log=None, specimen=SPECIMEN, summary=(), **changes):
+    def write(task="choose", valid=None, log=None, sample_text=SPECIMEN, summary=(), **changes):
         run = checkpoint(task, valid or {}, **changes)
         run.summary.update(summary)
-        write_report(tmp_path, run, make_log(300) if log is None else log, specimen)
+        write_report(tmp_path, run, make_log(300) if log is None else log, sample_text)
         return (tmp_path / "report.html").read_text(encoding="utf-8")
 
     return write
@@ -141,14 +141,14 @@ def test_a_regression_gets_its_mistakes(report):
 
 
 @pytest.mark.parametrize(("context", "tokens"), [(64, 33), (8, 8), (2, 2)])
-def test_attention_covers_the_start_of_any_specimen(report, context, tokens):
-    page = report(specimen="a" * 10**6, context=context)
+def test_attention_covers_the_start_of_any_sample_text(report, context, tokens):
+    page = report(sample_text="a" * 10**6, context=context)
     assert re.search(r'"tokens": \[(.*?)\]', page)[1].count(",") == tokens - 1
 
 
-@pytest.mark.parametrize(("specimen", "context"), [("", 32), (" \n", 32), ("a", 1)])
-def test_attention_is_left_out_when_there_is_nothing_to_read(report, specimen, context):
-    assert "Attention" not in words(report(specimen=specimen, context=context))
+@pytest.mark.parametrize(("sample_text", "context"), [("", 32), (" \n", 32), ("a", 1)])
+def test_attention_is_left_out_when_there_is_nothing_to_read(report, sample_text, context):
+    assert "Attention" not in words(report(sample_text=sample_text, context=context))
 
 
 @pytest.mark.parametrize("steps", [0, 1])
@@ -279,7 +279,10 @@ def test_a_model_that_may_be_no_better_than_the_baseline_says_so(evaluation):
 
 @pytest.mark.parametrize(
     ("weights", "whose"),
-    [("probe", "of the model before fine-tuning"), ("earlier", "of the model before its last pass")],
+    [
+        ("probe", "of the model before fine-tuning"),
+        ("earlier", "of the model before its last pass"),
+    ],
 )
 def test_figures_of_other_weights_say_so_and_advise_no_threshold(report, weights, whose):
     valid = answers((0.85, 100, 0), (0.55, 0, 10))

@@ -120,7 +120,7 @@ def require_known_names(codec: TextCodec, texts: list[Text], reading: Reading) -
             )
 
 
-def answered(item: Any, result: dict[str, Any], names: Names) -> Marks:
+def predicted_marks(item: Any, result: dict[str, Any], names: Names) -> Marks:
     """`result` is what `predict` gives for the item."""
     if "entities" in result:
         return names.marks(

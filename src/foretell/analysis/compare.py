@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foretell.analysis.answers import Marks, Names, answered, labelled_rows
+from foretell.analysis.answers import Marks, Names, labelled_rows, predicted_marks
 from foretell.data.tag.entities import span_types
 from foretell.errors import InputError
 from foretell.files.tables import Source
@@ -62,7 +62,7 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
     threshold = _before_calibrating(codec) if names.reading.none_label is None else None
     results = codec.decode(codec.inputs(items), outputs, threshold).results()
     answers = [
-        Answer(item, true, answered(item, result, names))
+        Answer(item, true, predicted_marks(item, result, names))
         for item, true, result in zip(items, wanted, results, strict=True)
     ]
     shares = _ratio(codec.metric, answers, single, set())

@@ -110,18 +110,22 @@ def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Edit
         labels = dict(_cell(cells, name) for name in columns)
         if all(_is_among(missing, value) for value in labels.values()):
             labels = dict.fromkeys(labels)
-        guess = result["labels" if "labels" in result else "label"]
-        rows.append(editable(candidate.item, labels, {"row": candidate.row, GUESS: guess}))
+        suggestion = result["labels" if "labels" in result else "label"]
+        rows.append(editable(candidate.item, labels, {"row": candidate.row, GUESS: suggestion}))
     return rows
 
 
 def _spans_to_edit(task: Tagging, chosen: Candidate) -> Editable:
     """A predicted entity has the form of a span, so that a person can copy it."""
     found = task.answers([chosen.item], [chosen.output]).results()[0]["entities"]
-    guess = [{name: entity[name] for name in ("start", "end", "text", "label")} for entity in found]
+    suggestion = [
+        {name: entity[name] for name in ("start", "end", "text", "label")} for entity in found
+    ]
     given = chosen.item.record.cells.get("spans")
     spans = {"spans": None if _is_among({"", "[]"}, given) else given}
-    return editable(replace(chosen.item, from_spans=True), spans, {"row": chosen.row, GUESS: guess})
+    return editable(
+        replace(chosen.item, from_spans=True), spans, {"row": chosen.row, GUESS: suggestion}
+    )
 
 
 def _cell(cells: Cells, name: str) -> tuple[str, Any]:

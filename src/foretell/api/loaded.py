@@ -61,7 +61,7 @@ class Loaded:
         else:
             raise InputError(f"Name a model by its folder or hub name, not by {model!r:.80}.")
         self._log: list[dict[str, Any]] = []
-        self._specimen = ""  # a text for the report's attention maps
+        self._sample_text = ""  # a text for the report's attention maps
         self._written: list[Path] = []  # the folders that `save` and `export` have made of it
         self._export: OnnxExport | None = None
         limit_threads(threads)

@@ -137,7 +137,7 @@ class Model(Predicting, Copying):
                 raise InputError(f"{path} already holds a run. Choose another folder.")
             runs.check_destination(path, replace=False)
             runs.save(path, checkpoint, self._log)
-            write_report(path, checkpoint, self._log, self._specimen)
+            write_report(path, checkpoint, self._log, self._sample_text)
         self._written.append(path.resolve())
 
     @in_python()

@@ -59,7 +59,7 @@ def trained(task: str, job: Prepare, flags: Json, options: tasks.AnyTrain | Dist
     model = class_for(task)(options.out or "", device=options.device)
 
     def report(folder: Path, checkpoint: Checkpoint, log: list[dict[str, Any]], text: str) -> None:
-        model._log, model._specimen = log, text
+        model._log, model._sample_text = log, text
         if options.out is not None:
             write_report(folder, checkpoint, log, text)
 

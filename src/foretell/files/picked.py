@@ -13,10 +13,10 @@ def was_picked(cells: Cells) -> bool:
     if cells.get(CHOSEN_BY) in (BY_DIVERSITY, BY_UNCERTAINTY):
         return True
     if _is_filled(cells.get("doubt")):  # `review` has the same columns, and renames earlier ones
-        number, guess = cells.get("input_row"), cells.get(f"input_{GUESS}")
+        number, suggestion = cells.get("input_row"), cells.get(f"input_{GUESS}")
     else:
-        number, guess = cells.get("row"), cells.get(GUESS)
-    return _is_filled(number) and _is_filled(guess)
+        number, suggestion = cells.get("row"), cells.get(GUESS)
+    return _is_filled(number) and _is_filled(suggestion)
 
 
 def _is_filled(value: Any) -> bool:

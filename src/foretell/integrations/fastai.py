@@ -132,7 +132,7 @@ class ForetellLearner(Learner):
             task.transformer.merge_adapters()
             checkpoint = replace(task.checkpoint(), summary=summary, origin=origin)
             runs.save(folder, checkpoint, history.log)
-            write_report(folder, checkpoint, history.log, job.specimen)
+            write_report(folder, checkpoint, history.log, job.sample_text)
         return load(folder, device="cpu")  # a copy, which further training leaves alone
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:

@@ -15,11 +15,11 @@ from foretell.reports.purpose import purpose
 from foretell.reports.results import results
 from foretell.runs import atomic
 
-_SPECIMEN_TOKENS = 32
+_SAMPLE_TOKENS = 32
 
 
-def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specimen: str) -> None:
-    """Write the report, or replace it. It shows attention over the start of `specimen`."""
+def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], sample_text: str) -> None:
+    """Write the report, or replace it. It shows attention over the start of `sample_text`."""
     summary, transformer = dict(checkpoint.summary or {}), checkpoint.backbone.transformer
     valid, settings = summary.pop("valid", {}), summary.pop("settings", {})
     choices, validation = summary.pop("choices", {}), summary.pop("validation", None)
@@ -40,7 +40,7 @@ def write_report(folder: Path, checkpoint: Checkpoint, log: list[Entry], specime
         valid_rows=valid_of.get("rows"),
         charts=charts(log, summary.get("best_step")),
         samples=_samples(checkpoint, weights) if does.kind == "lm" else [],
-        maps=_specimen_maps(checkpoint, specimen),
+        maps=_sample_maps(checkpoint, sample_text),
         settings={
             "Run": summary,
             "Choices": choices,
@@ -64,10 +64,10 @@ def _samples(checkpoint: Checkpoint, weights: int) -> list[str]:
     return ["".join(continuation(*parts, "", sampling)) for sampling in ways]
 
 
-def _specimen_maps(checkpoint: Checkpoint, specimen: str) -> Maps | None:
+def _sample_maps(checkpoint: Checkpoint, sample_text: str) -> Maps | None:
     backbone = checkpoint.backbone
-    first = min(_SPECIMEN_TOKENS, backbone.template.room(backbone.transformer.config.context))
-    texts = specimen.split("\n", 1) if checkpoint.task_settings.get("paired") else [specimen]
+    first = min(_SAMPLE_TOKENS, backbone.template.room(backbone.transformer.config.context))
+    texts = sample_text.split("\n", 1) if checkpoint.task_settings.get("paired") else [sample_text]
     texts = [text[: 100 * first] for text in texts]
     if not all(text.strip() and len(backbone.tokenizer.encode(text)) for text in texts):
         return None

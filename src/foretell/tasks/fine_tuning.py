@@ -111,7 +111,7 @@ def job_for(main: Stage, start: Start[Labeller], data: Labelled[Any], split: Spl
         decisions=start.decisions,
         checksums=data.checksums,
         facts=data.facts | ({"picked_rows": len(data.picked)} if is_any_picked else {}),
-        specimen=next((item.text for item in split.valid + split.train), ""),
+        sample_text=next((item.text for item in split.valid + split.train), ""),
         validated_on=data.validated_on if split.valid else "none",
         rows=len(split.train),
     )

@@ -21,7 +21,7 @@ class Job:
     decisions: Decisions
     checksums: dict[str, int]
     facts: Metrics  # about the data, for the summary
-    specimen: str  # a validation text, for the report
+    sample_text: str  # a validation text, for the report
     validated_on: Rows
     rows: int | None = None  # that the main stage can learn from, unless it reads running text
     # Where validation reads only a sample, this measures the given share of the data at the end.

@@ -73,7 +73,7 @@ def train_run(
         else:
             checkpoint, log = run.train(), run.log()
         if checkpoint is not earlier or not (out / run_files.REPORT).exists():
-            ranks.on_leader(lambda: report(out, checkpoint, log, job.specimen))
+            ranks.on_leader(lambda: report(out, checkpoint, log, job.sample_text))
     notify(f"The run is in {out}, and its report is {out / run_files.REPORT}.")
     assert checkpoint.summary is not None
     if mistakes := checkpoint.summary["valid"].get("mistakes"):

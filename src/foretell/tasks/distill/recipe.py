@@ -178,7 +178,7 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
         decisions=decisions,
         checksums=checksums(source, items),
         facts=facts | costs,
-        specimen=items[held[0]].text if student.backbone.depth else "",
+        sample_text=items[held[0]].text if student.backbone.depth else "",
         validated_on="held_out",
         evaluate=evaluate,
         finish=finish,

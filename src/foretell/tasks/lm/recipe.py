@@ -181,7 +181,9 @@ def _schedule(start: Start[LanguageModelling], data: _Data) -> Job:
         decisions=start.decisions,
         checksums=data.checksums,
         facts={"examples": len(survey.lengths)},
-        specimen=tokenizer.decode((sample or CorpusWindows(corpus, window))[0].tokens[1:].tolist()),
+        sample_text=tokenizer.decode(
+            (sample or CorpusWindows(corpus, window))[0].tokens[1:].tolist()
+        ),
         validated_on="none" if not sample else "held_out" if data.given is None else "valid",
         evaluate=evaluate if sample else None,
         finish=finish,

@@ -174,7 +174,7 @@ def _schedule(start: Start[Replying], data: _Data) -> Job:
         decisions=start.decisions,
         checksums=data.checksums,
         facts={"examples": len(data.split.train)},
-        specimen=(data.split.valid or data.train)[0].text,
+        sample_text=(data.split.valid or data.train)[0].text,
         validated_on=data.validated_on,
         rows=len(data.split.train),
         evaluate=evaluate if valid else None,
