@@ -277,14 +277,14 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
     def _fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
         held, descriptions = self._read_labels(y)
         weights = _checked_weights(sample_weight, len(held))
-        names, several = [str(it).strip() for it in self.classes_], self._form != "one"
+        names, several = [str(label).strip() for label in self.classes_], self._form != "one"
         # `train` strips names, needs them to differ, and takes a list of 0 and 1 for a vector.
         if not all(names) or len(set(names)) < len(names) or (several and names == ["0", "1"]):
             names = [f"{name} #{at}".strip() for at, name in enumerate(names)]
         self._names, self._mean = names, np.full(len(names), 1 / len(names))
         if len(held):
             self._mean = np.average(held, axis=0, weights=weights)
-        named = [list(compress(names, it)) for it in held]
+        named = [list(compress(names, row)) for row in held]
         labels = named if several else [name for (name,) in named]
         name_of = dict(zip(self.classes_.tolist(), names, strict=True))
         options = {"label_kind": "text", "multi_label": several}
@@ -309,7 +309,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         if self.classes is None:
             return {}
         if isinstance(self.classes, str | os.PathLike):
-            listed = {it.label: it.parts[1] for it in read_classes(self.classes)}
+            listed = {entry.label: entry.parts[1] for entry in read_classes(self.classes)}
             if len(labels) and labels.dtype.kind in "iuf":  # a file spells numbers as text
                 with suppress(ValueError):
                     numbers = np.array([*listed], labels.dtype).tolist()
@@ -338,7 +338,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             self.classes_ = np.asarray(getattr(y, "columns", range(cells.shape[1])))
             return cells.astype(bool), {}
         is_column = cells.ndim and len(cells) and getattr(y, "ndim", 1) == 1
-        if is_column and all(isinstance(it, list | tuple | Set | np.ndarray) for it in cells):
+        if is_column and all(isinstance(cell, list | tuple | Set | np.ndarray) for cell in cells):
             held = (binarizer := MultiLabelBinarizer()).fit_transform(cells)
             self._form, self.classes_ = "lists", binarizer.classes_
             return held.astype(bool), {}
@@ -351,7 +351,9 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         self._form, self.classes_ = "one", np.unique([*descriptions] or labels)
         self._labels = self.classes_
         if hasattr(own := getattr(y, "array", y), "categories"):
-            own = own.add_categories([it for it in self.classes_ if it not in own.categories])
+            own = own.add_categories(
+                [label for label in self.classes_ if label not in own.categories]
+            )
             self._labels = type(own)(self.classes_, dtype=own.dtype)
         return labels[:, None] == self.classes_, descriptions
 
@@ -382,7 +384,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             row[[index[name] for name in names]] = True
         held[is_empty] = self._mean > 0.5
         if self._form == "lists":
-            return np.fromiter((self.classes_[it].tolist() for it in held), object)
+            return np.fromiter((self.classes_[row].tolist() for row in held), object)
         return (self._sparse or np.asarray)(held.astype(self._dtype))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

@@ -13,7 +13,7 @@ from torch.nn import functional
 import foretell
 from foretell.data.text.records import Text
 from foretell.files.tables import Record
-from foretell.tasks.text.probe import Rows, nearest_mean
+from foretell.tasks.text.probe import TextStates, nearest_mean
 from foretell.tasks.text.probing import fitting
 from foretell.tasks.text.targets import OneClass
 
@@ -136,7 +136,7 @@ def test_what_all_real_texts_share_favours_no_class(with_rows, seed):
 
     def as_rows(states, classes):
         texts = [Text((str(at),), "", Record("", {}, {}), int(c)) for at, c in enumerate(classes)]
-        return Rows(states, texts)
+        return TextStates(states, texts)
 
     meanings, style = directions(10), directions(1)
     names = as_rows(meanings + 0.8 * directions(10), range(10))

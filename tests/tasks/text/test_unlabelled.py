@@ -19,7 +19,7 @@ from foretell.options import Reading
 from foretell.runs.learned import fingerprint
 from foretell.tasks.text import probing, unlabelled
 from foretell.tasks.text.neighbours import Neighbours
-from foretell.tasks.text.probe import Rows, nearest_mean
+from foretell.tasks.text.probe import TextStates, nearest_mean
 from foretell.tasks.text.self_training import SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import OneClass
 
@@ -128,7 +128,7 @@ def test_self_training_mends_a_probe_whose_few_examples_are_off_centre():
     generator, target = torch.Generator().manual_seed(0), OneClass(list("abcd"))
     centres, truth = torch.randn(4, 32, generator=generator), torch.arange(404) % 4
     states = centres[truth] + 1.8 * torch.randn(404, 32, generator=generator)
-    rows = Rows(
+    rows = TextStates(
         states, [Text((str(index),), "", Record("", {}, {}), index % 4) for index in range(404)]
     )
     given, pool = rows.at([0, 1, 2, 3]), rows.at([*range(4, 404)])

@@ -23,10 +23,15 @@ def find_classes(texts: Sequence[Text], name: str, *, literal: bool) -> list[str
     if len(keys) > max(1, _MOSTLY_DISTINCT * len(texts)):
         numeric = all(map(NUMBER.fullmatch, keys))
         joined = any(seems_several(key, keys) for key in keys)
+        remedies = ["Set --label-column"]
+        if numeric:
+            remedies.append("train regress")
+        if joined:
+            remedies.append("--label-separator if a cell holds several labels")
+        rows = "nearly every row" if len(keys) < len(texts) else "every row"
         raise InputError(
-            f"{what} has a different value in {'nearly ' * (len(keys) < len(texts))}every row, so "
-            f"it holds no classes. Set --label-column{', or train regress' * numeric}"
-            f"{', or --label-separator if a cell holds several labels' * joined}."
+            f"{what} has a different value in {rows}, so it holds no classes. "
+            f"{', or '.join(remedies)}."
         )
     for key, text in reversed(keys.items()):
         if not literal and seems_several(key, keys):

@@ -19,7 +19,7 @@ _LIKELY_SEPARATORS = ",#"  # which a name may hold too
 # With the words for true and false in Excel's commoner languages.
 _YES = r"1([.,]0+)?(e\+0+)?|y|yes|t|true|x|[✓✔☑✅]\ufe0f?|ja|wahr|oui|vrai|s[ií]|verdadero"
 _NO = r"|-|0([.,]0+)?(e\+0+)?|n|no|f|false|nein|falsch|non|faux|falso|☐"
-_SHARE = re.compile(r"0?\.\d+|[01](\.0*)?|\d(\.\d+)?e-\d+|true|false")
+_PROBABILITY = re.compile(r"0?\.\d+|[01](\.0*)?|\d(\.\d+)?e-\d+|true|false")
 _IN_BRACKETS = re.compile(r"\[.*\]|\{.*\}|\(['\"].*\)", re.DOTALL)
 
 
@@ -102,8 +102,10 @@ def _require_names(texts: Sequence[Text], sets: Sequence[list[str]]) -> None:
     """Neither [0, 1] nor the votes of three annotators is a set of labels."""
     rows = [(text.record.where, names) for text, names in zip(texts, sets, strict=True) if names]
     lengths = {len(names) for _, names in rows}
-    shares = all(_SHARE.fullmatch(class_key(name)) for _, names in rows for name in names)
-    if shares and len(lengths) == 1 and lengths != {1}:
+    are_numbers = all(
+        _PROBABILITY.fullmatch(class_key(name)) for _, names in rows for name in names
+    )
+    if are_numbers and len(lengths) == 1 and lengths != {1}:
         raise InputError(
             f"{rows[0][0]} has a list of 0s and 1s, or of shares, which names no labels. Write the "
             "labels' names, or give each label a column and repeat --label-column."

@@ -64,7 +64,9 @@ def spoken_name(label: str, *, signs: bool = True) -> str:
         return ""
     parts = _WORD_WITH_SIGNS.findall(spaced) if signs else parts
     # Capitals among small letters are an abbreviation.
-    return " ".join(it if it.isupper() and not label.isupper() else it.lower() for it in parts)
+    return " ".join(
+        part if part.isupper() and not label.isupper() else part.lower() for part in parts
+    )
 
 
 def _unmarked(name: str) -> str:

@@ -250,10 +250,12 @@ def _is_total_with_no_text(last: Text, above: list[Text]) -> bool:
 def _may_sum_up(last: Text, above: list[Text], *, classes: bool) -> bool:
     """Whether its label is the sum or the mean of those above, or among classes any number."""
     try:
-        total, *values = (float(it.label) for it in (last, *([] if classes else above)))
+        total, *values = (float(text.label) for text in (last, *([] if classes else above)))
     except ValueError:
         return False
-    return classes or any(isclose(total * it, sum(values), rel_tol=0.01) for it in (1, len(above)))
+    return classes or any(
+        isclose(total * rows, sum(values), rel_tol=0.01) for rows in (1, len(above))
+    )
 
 
 def require_one_label(texts: Iterable[Text]) -> None:
@@ -276,36 +278,39 @@ def marks_of_no_class(texts: Sequence[Text]) -> set[str]:
     labels = {text.label for text in texts if text.label}
     marks = {label for label in labels if re.fullmatch(r"-1([.,]0+)?", label)}
     others = labels - marks
-    scale = any(it.startswith("-") for it in others) or all(
-        re.fullmatch(r"\+?(0([.,]\d+)?|1([.,]0+)?)", it) for it in others
+    scale = any(label.startswith("-") for label in others) or all(
+        re.fullmatch(r"\+?(0([.,]\d+)?|1([.,]0+)?)", label) for label in others
     )
     return set() if scale else marks
 
 
 def _labelled(texts: list[Text], options: Reading, *, classes: bool) -> list[Text]:
     if not classes:
-        texts = [replace(it, label="[]") if _says_no_labels(it.record) else it for it in texts]
-    gaps = {""}
+        texts = [
+            replace(text, label="[]") if _says_no_labels(text.record) else text for text in texts
+        ]
+    missing = {""}
     if options.label_kind != "text":
-        gaps |= {text.label for text in texts if NO_VALUE.fullmatch(text.label)}
-        words = {it.label for it in texts if not NUMBER.fullmatch(it.label)} - gaps
-        gaps |= words if all(map(_NO_NUMBER.fullmatch, words)) else set()
+        missing |= {text.label for text in texts if NO_VALUE.fullmatch(text.label)}
+        words = {text.label for text in texts if not NUMBER.fullmatch(text.label)} - missing
+        missing |= words if all(map(_NO_NUMBER.fullmatch, words)) else set()
         if classes and options.skip_unlabelled:
-            gaps |= marks_of_no_class([text for text in texts if text.label not in gaps])
-    gaps = {it for it in gaps if it != options.none_label}
-    unlabelled = [text for text in texts if text.label in gaps]
+            missing |= marks_of_no_class([text for text in texts if text.label not in missing])
+    missing = {mark for mark in missing if mark != options.none_label}
+    unlabelled = [text for text in texts if text.label in missing]
     if unlabelled and not options.skip_unlabelled:
         first = unlabelled[0]
-        is_list = [] in first.record.fields["label"].values()
+        remedy = "Fill it in, or leave such rows out with --skip-unlabelled."
+        if [] in first.record.fields["label"].values():
+            remedy += " If no label is an answer too, add --multi-label."
+        if classes and first.label:
+            remedy += " If it is a class, add --label-kind text."
         raise InputError(
             f"{first.record.where} has no label{first.label and f', only {first.label}'} "
-            f"({len(unlabelled):,} of {len(texts):,} rows have none). "
-            "Fill it in, or leave such rows out with --skip-unlabelled."
-            + " If no label is an answer too, add --multi-label." * is_list
-            + " If it is a class, add --label-kind text." * bool(classes and first.label)
+            f"({len(unlabelled):,} of {len(texts):,} rows have none). {remedy}"
         )
     leave_out([text.record.where for text in unlabelled], "rows with no label")
-    return [text for text in texts if text.label not in gaps]
+    return [text for text in texts if text.label not in missing]
 
 
 def _tables(source: Source, fields: list[Field], options: Reading, split: str) -> Iterator[Table]:
@@ -363,15 +368,15 @@ def _as_labels(record: Record, column: str, value: Any) -> Any:
     if found.keys() == {"choices"}:  # Label Studio
         return list(as_list(found["choices"]))
     # spaCy says of each label whether it holds. A single one that does not is no class.
-    if all(it in (0, 1, None) for it in found.values()) and list(found.values()) != [0]:
+    if all(holds in (0, 1, None) for holds in found.values()) and list(found.values()) != [0]:
         return [name for name, holds in found.items() if holds]
-    part = f"--label-column {column}.{next(iter(found))}"
+    part = f", or name a part, as in --label-column {column}.{next(iter(found))}"
     raise InputError(
         f"{record.where}: {column} holds an object, {str(found)[:80]}. Put the label there, or 1 "
-        "or 0 for each label" + f", or name a part, as in {part}" * (found is value) + "."
+        f"or 0 for each label{part if found is value else ''}."
     )
 
 
 def _are_several(record: Record) -> bool:
     values = list(record.fields.get("label", {}).values())
-    return len(values) > 1 or any(isinstance(it, list) and len(it) > 1 for it in values)
+    return len(values) > 1 or any(isinstance(value, list) and len(value) > 1 for value in values)

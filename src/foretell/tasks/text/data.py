@@ -59,7 +59,7 @@ class Texts(Labelled[Text]):
     class_weights: Sequence[float] = ()  # in the loss, if the user gave each class its own
     starting_head: Weights = field(default_factory=dict)  # fine-tuning starts from it
     _encoded: Encoded | None = None
-    _pool: list[EncodedText] = field(default_factory=list)
+    _unlabelled: list[EncodedText] = field(default_factory=list)
 
     @property
     def paired(self) -> bool:
@@ -75,7 +75,7 @@ class Texts(Labelled[Text]):
         return super().keys(items)
 
     @cached_property
-    def pool(self) -> list[Text]:
+    def unlabelled_texts(self) -> list[Text]:
         """The unlabelled texts, as an encoder's self-training reads them."""
         if self.unlabelled is None:
             return []
@@ -97,9 +97,9 @@ class Texts(Labelled[Text]):
             features=self.features,
         )
 
-    def encoded_pool(self, task: TextModel) -> list[EncodedText]:
-        self._pool = self._pool or task.encode(self.pool)
-        return self._pool
+    def encoded_unlabelled(self, task: TextModel) -> list[EncodedText]:
+        self._unlabelled = self._unlabelled or task.encode(self.unlabelled_texts)
+        return self._unlabelled
 
     def encoded(self, task: TextModel, *, hold_out: bool) -> Encoded:
         """Return the same examples each time, since frozen states are kept by example."""
@@ -115,7 +115,9 @@ class Texts(Labelled[Text]):
             ):
                 # At random, or in a file whose labels alternate the order would give them away.
                 swaps = np.random.default_rng(self.seed).permutation(len(examples)) % 2
-                examples = [_in_one_order(it, swapped=swaps[at]) for at, it in enumerate(examples)]
+                examples = [
+                    _in_one_order(pair, swapped=swaps[at]) for at, pair in enumerate(examples)
+                ]
             self._encoded = Encoded(examples, named, task.encode(valid))
         return self._encoded
 
@@ -152,7 +154,8 @@ def _among(
     if has_several_labels(rows, reading):
         raise InputError("--classes is for one label a text, and this data has several. Drop it.")
     texts = rows and usable(rows, reading, source, classes=True)
-    listed, used = {class_key(it.label) for it in classes}, {class_key(it.label) for it in texts}
+    listed = {class_key(entry.label) for entry in classes}
+    used = {class_key(text.label) for text in texts}
     for text in texts:
         if class_key(text.label).isdecimal() and not any(map(str.isdecimal, listed)):
             raise InputError(
@@ -165,13 +168,14 @@ def _among(
                 f"{text.record.where} has the label {text.label[:80]!r}, which --classes does not "
                 "list. Correct it, or add it there."
             )
-    for it in classes:
-        if not any(it.parts) and class_key(it.label) not in used:
+    for entry in classes:
+        if not any(entry.parts) and class_key(entry.label) not in used:
             raise InputError(
-                f"{it.record.where}: the class {it.label[:80]!r} has no rows, and its name is no "
-                "words. Give it a description, in a table with the columns label and description."
+                f"{entry.record.where}: the class {entry.label[:80]!r} has no rows, and its name "
+                "is no words. Give it a description, in a table with the columns label and "
+                "description."
             )
-    return texts, OneClass([it.label for it in classes])
+    return texts, OneClass([entry.label for entry in classes])
 
 
 def find_number(rows: list[Text], source: Source, reading: Reading) -> tuple[list[Text], Target]:
@@ -213,7 +217,7 @@ def read_data(
     others = fields_to_train(reading) + weight_fields(reading, required=True)
     read = partial(read_texts, options=reading, labels=True)
     rows = [] if has_none else list(read(train, split="train", others=others))
-    if len(labels := {it.label for it in rows}) == 1:  # perhaps a class to add to a run's own
+    if len(labels := {row.label for row in rows}) == 1:  # perhaps a class to add to a run's own
         bases.require_classes_kept(bases.named(options, None), "classify", labels)
     texts, target = (
         _among(classes, rows, train, reading) if classes else find_target(rows, train, reading)
@@ -249,6 +253,7 @@ def read_data(
             f"{name!r} gives the label away: it alone tells the label of nearly every row. "
             "Unless it is known before the label is, leave it out of --feature-column."
         )
+    strata = [target.labels[text.target] for text in texts] if isinstance(target, OneClass) else ()
     return Texts(
         name=name_of(train),
         train=texts,
@@ -256,7 +261,7 @@ def read_data(
         facts=facts,
         reading=reading,
         seed=options.seed,
-        strata=[target.labels[it.target] for it in texts] if isinstance(target, OneClass) else (),
+        strata=strata,
         picked=[at for at, text in enumerate(texts) if was_picked(text.record.cells)],
         target=target,
         balanced=options.class_weights == "balanced",

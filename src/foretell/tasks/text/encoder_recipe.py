@@ -21,10 +21,10 @@ from foretell.runs.schema import Decisions, Probed
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
 from foretell.tasks.text.data import Encoded, Texts
+from foretell.tasks.text.hold_out_estimate import hold_out_estimate
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.named_classes import leans_on_names, require_sentence_vectors
 from foretell.tasks.text.probing import SAMPLE_TOKENS, probe_encoder
-from foretell.tasks.text.rehearsal import rehearse
 from foretell.tasks.text.targets import OneClass, SeveralLabels
 from foretell.training import ranks
 from foretell.training.devices import fitted_to, pick_device
@@ -37,7 +37,7 @@ LEARNING_RATE = 5e-5  # for up to four classes, at width 768
 _VERY_FEW = 400  # rows; with fewer, two epochs are too few steps
 _FEW = 2000  # rows; with fewer, none can be spared to validate the fine-tuning itself
 _ENOUGH_TOKENS = 400_000  # past this many, no epoch is added
-_MOST_GUESSES = 4000  # that fine-tuning reads, which bounds its time; the probe has seen all
+_MOST_PSEUDO_LABELS = 4000  # that fine-tuning reads, which bounds its time; the probe has seen all
 _GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows than on new ones
 
 
@@ -52,7 +52,7 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
 
     # 1. The budget. Time that the probe took is gone, and an epoch takes about as long again.
     # Less than half an epoch adds only noise.
-    # With guessed labels, one epoch reads each of those once and the given ones as often as usual.
+    # With pseudo-labels, one epoch reads each of those once and the given ones as often as usual.
     usual = 1 if probe.guesses else _usual_epochs(task, encoded)
     has_rows = rows or probe.guesses  # class names alone are nothing to fine-tune on
     budget = Budget.asked(options) or (Budget(epochs=usual) if has_rows else Budget(steps=0))
@@ -96,9 +96,8 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
 def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextModel]:
     """Choose the depth, set the head to the probe, and plan the fine-tuning."""
     by_folds = data.valid is None and len(data.train) < _FEW and not data.paired
-    texts = [
-        it.text for it in (data.train if by_folds else data.split.train) + data.pool if it.text
-    ]
+    labelled = data.train if by_folds else data.split.train
+    texts = [row.text for row in labelled + data.unlabelled_texts if row.text]
     stored = bases.opened(str(choice.base), options)
     has_bare_name = len(data.classes) > len({text.target for text in data.train})
     if has_bare_name and stored.sentences().modules:  # other folders do not say what they are for
@@ -128,12 +127,12 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextMod
         1 if probe.guesses else max(_usual_epochs(task, encoded), 2)
     )
     data.starting_head = found.looser_head if is_long else found.head
-    # A rehearsal takes a third as long again, which a limit on time or steps has no room for.
+    # A hold-out estimate adds a third to the time, for which a limit on time or steps has no room.
     if by_folds and plan.budget.epochs and not (plan.budget.seconds or probe.guesses):
         fitted = fitted_to(task.transformer, plan, options)
-        figures = rehearse(task, data, encoded, fitted, found)
+        estimate = hold_out_estimate(task, data, encoded, fitted, found)
         seconds = ranks.on_leader(lambda: time.perf_counter() - began)
-        probe = replace(probe, rehearsed=figures, seconds=seconds)
+        probe = replace(probe, rehearsed=estimate, seconds=seconds)
     plans = [plan] if by_folds else fine_tuning.with_all_rows(plan, data)
     return Start(task, plans, choice.base, Decisions(base_reason=choice.reason, probe=probe))
 
@@ -141,8 +140,8 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextMod
 def schedule(start: Start[TextModel], data: Texts) -> Job:
     task, probe = start.task, start.decisions.probe
     assert probe is not None
-    if probe.guesses and max(probe.guesses) >= len(data.pool):  # the checksum will refuse this
-        probe = replace(probe, guesses={})
+    if probe.guesses and max(probe.guesses) >= len(data.unlabelled_texts):
+        probe = replace(probe, guesses={})  # the texts have changed, which the checksum will refuse
     encoded = _encoded(task, data, hold_out=not probe.by_folds)
     examples = _examples(task, data, encoded, probe)
     main = Stage(
@@ -162,9 +161,11 @@ def schedule(start: Start[TextModel], data: Texts) -> Job:
     if probe.contributions:
         job = replace(job, facts=job.facts | {"contributions": probe.contributions})
     if probe.unlabelled:
-        guessed = (fingerprint(data.pool[at].text, GUESSED) for at in probe.guesses)
-        task.learned = task.learned.with_own([*task.learned.own.tolist(), *guessed])
-        checksums = job.checksums | {"unlabelled text": checksum(data.pool)}
+        pseudo_labelled = (
+            fingerprint(data.unlabelled_texts[at].text, GUESSED) for at in probe.guesses
+        )
+        task.learned = task.learned.with_own([*task.learned.own.tolist(), *pseudo_labelled])
+        checksums = job.checksums | {"unlabelled text": checksum(data.unlabelled_texts)}
         job = replace(job, checksums=checksums, facts=job.facts | {"unlabelled": probe.unlabelled})
 
     def finish(history: History) -> None:
@@ -180,13 +181,13 @@ def schedule(start: Start[TextModel], data: Texts) -> Job:
 
 def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> list[EncodedText]:
     """Return what one epoch reads."""
-    given = encoded.train + encoded.names * probe.class_names
+    given = encoded.train + encoded.names if probe.class_names else encoded.train
     if not probe.guesses:
         return given
-    pool = data.encoded_pool(task)
+    unlabelled = data.encoded_unlabelled(task)
     return given * _usual_epochs(task, encoded) + [
-        pool[at]._replace(item=replace(pool[at].item, target=label))
-        for at, label in sorted(probe.guesses.items())[:_MOST_GUESSES]  # the pool is in hash order
+        unlabelled[at]._replace(item=replace(unlabelled[at].item, target=label))
+        for at, label in sorted(probe.guesses.items())[:_MOST_PSEUDO_LABELS]  # in hash order
     ]
 
 
@@ -197,13 +198,15 @@ def _has_harmed(task: TextModel, train: Sequence[EncodedText], probe: Probed, sw
     probe gets on rows that it never saw than to what it gets on these.
     """
     sample, metric = sample_of(train, SAMPLE_TOKENS // 2), str(task.metric)
-    tuned, untuned = (it[metric] or 0 for it in fine_tuning.after_and_before(task, sample, swap))
+    tuned, untuned = (
+        metrics[metric] or 0 for metrics in fine_tuning.after_and_before(task, sample, swap)
+    )
     return not tuned >= min(untuned, (untuned + (probe.figures.get(metric) or 0)) / 2)
 
 
 def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:
     encoded = data.encoded(task, hold_out=hold_out)
-    texts = [it.item for it in encoded.train]
+    texts = [example.item for example in encoded.train]
     if data.classes and leans_on_names(texts, encoded.names, task.target):
         texts = []  # a class with only a name is not rare, so it gets no more weight
     task.target.weigh(texts, balanced=data.balanced, given=data.class_weights)
@@ -215,9 +218,8 @@ def _usual_epochs(task: TextModel, encoded: Encoded) -> int:
         return 1
     two_suffice = isinstance(task.target, OneClass) and len(encoded.train) >= _VERY_FEW
     most = 5 if isinstance(task.target, SeveralLabels) else 2 if two_suffice else 3
-    return int(
-        np.clip(round(_ENOUGH_TOKENS / max(1, sum(it.size for it in encoded.train))), 1, most)
-    )
+    tokens = max(1, sum(example.size for example in encoded.train))
+    return int(np.clip(round(_ENOUGH_TOKENS / tokens), 1, most))
 
 
 def _epochs(plan: Plan, rows: int, probe: Probed) -> float:

@@ -36,7 +36,9 @@ class Features:
         examples, width = encoded.all, backbone.transformer.config.width
         self._backbone, self._encoded = backbone, encoded
         self._trees = [tree for example in examples for tree in example.trees]
-        self._owners = torch.tensor([at for at, it in enumerate(examples) for _ in it.trees])
+        self._owners = torch.tensor(
+            [at for at, example in enumerate(examples) for _ in example.trees]
+        )
         self._is_read = torch.zeros(len(self._trees), dtype=torch.bool)
         self._sums = {depth: torch.zeros(len(examples), width) for depth in depths}
         self.frozen = frozen_states(frozen_layers, self._trees, width)  # by the number of layers
@@ -51,7 +53,9 @@ class Features:
 
     def keep_only(self, depth: int, frozen_layers: int) -> None:
         self._sums = {depth: self._sums[depth]}
-        self.frozen = {layers: it for layers, it in self.frozen.items() if layers == frozen_layers}
+        self.frozen = {
+            layers: states for layers, states in self.frozen.items() if layers == frozen_layers
+        }
 
     def read(self, seconds: float | None = None, only: Sequence[int] | None = None) -> Self:
         """Read all that is left, or `only` these examples.

@@ -149,7 +149,9 @@ class TextModel(Labelling[Text, EncodedText]):
         return torch.cat([states, torch.from_numpy(features).to(states)], dim=1)
 
     def outputs(self, examples: Sequence[EncodedText]) -> tuple[Sequence[Tensor], Losses]:
-        states, losses = self.backbone.pooled([tree for it in examples for tree in it.trees])
+        states, losses = self.backbone.pooled(
+            [tree for example in examples for tree in example.trees]
+        )
         owners = [example.item for example in examples for _ in example.trees]
         outputs = self.head(self.with_features(states, owners))
         if len(outputs) == len(examples):  # each has one sequence
@@ -163,7 +165,7 @@ class TextModel(Labelling[Text, EncodedText]):
         return self.target.loss(stacked, wanted, row_weights(texts))
 
     def totals(self, examples: Sequence[EncodedText]) -> dict[str, float]:
-        return {"loss": len(examples), "lm_loss": sum(len(it.trees) for it in examples)}
+        return {"loss": len(examples), "lm_loss": sum(len(example.trees) for example in examples)}
 
     def validate(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Metrics:
         self.target.calibrate(*_stacked(outputs, examples))

@@ -16,7 +16,7 @@ from torch.nn import functional
 from foretell.data.text.records import Text
 from foretell.errors import InputError
 from foretell.models.sentences import SentenceSettings
-from foretell.tasks.text.probe import Rows
+from foretell.tasks.text.probe import TextStates
 from foretell.tasks.text.targets import Target
 
 _ROWS_FOR_HALF_TRUST = 3  # at least
@@ -50,24 +50,24 @@ def leans_on_names(texts: Sequence[Text], names: Sized, target: Target) -> bool:
     return bool(texts and len(names) and (counts.min() == 0 or is_uneven))
 
 
-def prototypes(train: Rows, names: Rows, target: Target) -> Rows:
+def prototypes(train: TextStates, names: TextStates, target: Target) -> TextStates:
     """Return one example of each class: its name, moved by what sets its rows apart."""
     named, residuals, trust = _compared(train, names, target)
     # What all texts share is known less well from few classes, and one class teaches nothing else.
     trust = trust * (1 - 1 / trust.count_nonzero().clamp(min=1))
     vectors = named + trust.where(named.any(dim=1), 1)[:, None] * residuals
     states = functional.normalize(vectors) * names.states.norm(dim=1).mean()
-    return Rows(states, [replace(names.texts[0], target=at) for at in range(len(states))])
+    return TextStates(states, [replace(names.texts[0], target=at) for at in range(len(states))])
 
 
-def rows_outweigh_names(train: Rows, names: Rows, target: Target) -> bool:
+def rows_outweigh_names(train: TextStates, names: TextStates, target: Target) -> bool:
     """Whether nearly every class is better known from its rows than from its name."""
     named, _, trust = _compared(train, names, target)
     is_known = (trust > _ENOUGH_TRUST) | ~named.any(dim=1)
     return float(is_known.float().mean()) > _NEARLY_ALL
 
 
-def with_stand_ins(train: Rows, names: Rows, target: Target) -> Rows:
+def with_stand_ins(train: TextStates, names: TextStates, target: Target) -> TextStates:
     """Give each class that has no rows some of the others', moved from their name to its own."""
     named, classes = _name_vectors(train, names, target), target.wanted(train.texts)
     counts = classes.bincount(minlength=len(named))
@@ -77,10 +77,12 @@ def with_stand_ins(train: Rows, names: Rows, target: Target) -> Rows:
     states = train.states[drawn]
     moves = (named[lacking] - named[classes[drawn]]) * states.norm(dim=1, keepdim=True)
     texts = [replace(names.texts[0], target=at) for at in lacking.tolist()]
-    return train.joined(Rows(states + _TOWARDS_NAME * moves, texts))
+    return train.joined(TextStates(states + _TOWARDS_NAME * moves, texts))
 
 
-def _compared(train: Rows, names: Rows, target: Target) -> tuple[Tensor, Tensor, Tensor]:
+def _compared(
+    train: TextStates, names: TextStates, target: Target
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return the names [C, W], how each class's rows differ from its name, and the trust in that.
 
     Trust [C] runs from 0 to 1, by empirical Bayes: rows that vary much say little.
@@ -100,7 +102,7 @@ def _compared(train: Rows, names: Rows, target: Target) -> tuple[Tensor, Tensor,
     return named, residuals, counts / (counts + half_trust) * both
 
 
-def _name_vectors(train: Rows, names: Rows, target: Target) -> Tensor:
+def _name_vectors(train: TextStates, names: TextStates, target: Target) -> Tensor:
     """Return each name's direction [C, W], as long as its part in a text's unit vector, or zero."""
     sums = target.as_vectors(names.texts).T @ functional.normalize(names.states)
     directions = functional.normalize(sums)

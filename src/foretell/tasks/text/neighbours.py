@@ -22,7 +22,7 @@ class Neighbours:
         self._ends, self._degrees = ends[starts.argsort(stable=True)], starts.bincount()
 
     def spread(self, states: Tensor, labels: Tensor) -> Tensor:
-        """Return each text's shares of the classes [U, C], from one-hot labels [N, C]."""
+        """Return each text's probabilities of the classes [U, C], from one-hot labels [N, C]."""
         entries = self._nearest(functional.normalize(states), _ENTRIES).flatten()
         # A label adds to its own class and drains the others, so each class sums to zero.
         flows = (labels - labels.mean(dim=0)).repeat_interleave(_ENTRIES, dim=0)

@@ -29,15 +29,17 @@ class Probe(NamedTuple):
         return functional.linear(states, self.weight, self.bias)
 
 
-class Rows(NamedTuple):
+class TextStates(NamedTuple):
+    """Some texts, each with what a head reads of it."""
+
     states: Tensor  # [N, W]
     texts: list[Text]
 
-    def joined(self, other: "Rows") -> "Rows":
-        return Rows(torch.cat([self.states, other.states]), self.texts + other.texts)
+    def joined(self, other: "TextStates") -> "TextStates":
+        return TextStates(torch.cat([self.states, other.states]), self.texts + other.texts)
 
-    def at(self, indices: list[int]) -> "Rows":
-        return Rows(self.states[indices], [self.texts[index] for index in indices])
+    def at(self, indices: list[int]) -> "TextStates":
+        return TextStates(self.states[indices], [self.texts[index] for index in indices])
 
 
 def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: int) -> Ridge:
@@ -45,7 +47,7 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
 
     Only the first copy of a text counts, since each would give the others away.
     """
-    firsts = first_copies([fingerprint(it.text) for it in texts[:scored]])
+    firsts = first_copies([fingerprint(text.text) for text in texts[:scored]])
     kept = [*firsts, *range(scored, len(texts))]
     distinct = [texts[at] for at in kept]
     wanted = target.as_vectors(distinct).double()
@@ -88,7 +90,7 @@ def fit_probe(
     return Probe(unscaled, bias.detach() - unscaled @ mean)
 
 
-def nearest_mean(rows: Rows, target: Target) -> Probe:
+def nearest_mean(rows: TextStates, target: Target) -> Probe:
     """Score each class by the cosine to the mean of its rows. It suits one or two rows a class."""
     members = target.as_vectors(rows.texts).T * torch.tensor([text.weight for text in rows.texts])
     means = functional.normalize(members @ functional.normalize(rows.states))
@@ -98,16 +100,18 @@ def nearest_mean(rows: Rows, target: Target) -> Probe:
 def out_of_fold(
     states: Tensor, texts: Sequence[Text], target: Target, penalty: float, scored: int, seed: int
 ) -> Tensor:
-    rows = Rows(states, list(texts))
-    return cross_validated(lambda it: fit_probe(*it, target, penalty), rows, target, scored, seed)
+    rows = TextStates(states, list(texts))
+    return cross_validated(
+        lambda some: fit_probe(*some, target, penalty), rows, target, scored, seed
+    )
 
 
 def cross_validated(
-    fit: Callable[[Rows], Probe], rows: Rows, target: Target, scored: int, seed: int
+    fit: Callable[[TextStates], Probe], rows: TextStates, target: Target, scored: int, seed: int
 ) -> Tensor:
     """Return outputs [scored, C] for the first rows, each from a probe that did not see it."""
     own = rows.texts[:scored]
-    places = folds(list(map(row_fingerprint, own)), [it.target for it in own], seed)
+    places = folds(list(map(row_fingerprint, own)), [text.target for text in own], seed)
     fold_of = np.append(places, [-1] * (len(rows.texts) - scored))
     outputs = torch.zeros(len(rows.texts), len(target.labels))
     for fold in np.unique(places):

@@ -1,4 +1,4 @@
-"""Probing an encoder: where to read it, the probe that becomes its head, and that probe's figures.
+"""Probing an encoder: where to read it, the probe that becomes its head, and that probe's metrics.
 
 Shapes: N texts, W width, C outputs.
 """
@@ -29,7 +29,7 @@ from foretell.tasks.text.named_classes import (
 )
 from foretell.tasks.text.probe import (
     Probe,
-    Rows,
+    TextStates,
     best_ridge,
     cross_validated,
     fit_probe,
@@ -41,7 +41,7 @@ from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16
 from foretell.training.validation_time import FEWEST_ROWS, sampling_order
 
-Fit = Callable[[Rows], Probe]
+Fit = Callable[[TextStates], Probe]
 
 SAMPLE_TOKENS = 4000  # of the training rows, on which the probe and the tuned model are compared
 _DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
@@ -55,7 +55,7 @@ class Found(NamedTuple):
     depth: int
     head: Weights
     looser_head: Weights  # the best probe fits its rows so well that they have little left to teach
-    outputs: Tensor  # [N, C] for the rows that its figures count, each from a fit without it
+    outputs: Tensor  # [N, C] for the rows that its metrics count, each from a fit without it
     record: Probed
     table: TableProbe | None  # if there are feature columns
 
@@ -78,11 +78,9 @@ def probe_encoder(
     record = Probed(by_folds=False, class_names=rows is not train, rows=None if read_all else count)
     if table:
         record = replace(record, contributions=table.contributions())
-    notify(
-        f"Fitting a linear probe after layer {depth}"
-        + ", with the class names as examples" * record.class_names
-        + ("." if read_all else f", on a sample of {count:,} rows.")
-    )
+    with_names = ", with the class names as examples" if record.class_names else ""
+    on_sample = "" if read_all else f", on a sample of {count:,} rows"
+    notify(f"Fitting a linear probe after layer {depth}{with_names}{on_sample}.")
     new = scorable(data, train.texts)
     held = valid if encoded.valid else train.at(new)
     tempering = _for_temperature(data, train.texts, new)
@@ -95,28 +93,30 @@ def probe_encoder(
         return cross_validated(fit, rows, target, count, options.seed)
 
     outputs = held_out_outputs(fit, probe := fit(rows))
-    if data.pool:
+    if data.unlabelled_texts:
         with precision():
-            pool = _read_pool(
+            unlabelled = _read_unlabelled(
                 task, data, options.seconds and options.seconds - (time.perf_counter() - began)
             )
         is_uneven = bool(data.classes) and leans_on_names(train.texts, names.texts, target)
 
-        def seeds(some: Rows) -> Rows:
+        def seeds(some: TextStates) -> TextStates:
             return prototypes(*_apart(some, names), target) if is_uneven else some
 
         mostly_names = is_uneven or count < len(target.labels)
-        training = SelfTraining(pool, seeds(rows), target, mostly_names=mostly_names)
-        guessing, guesses = training.fit(seeds(rows))
-        theirs = held_out_outputs(lambda some: training.fit(seeds(some))[0], guessing)
-        mismatch = Mismatch.of(probe(pool.states), guesses, seeds(rows), target)
+        training = SelfTraining(unlabelled, seeds(rows), target, mostly_names=mostly_names)
+        self_trained, pseudo_labels = training.fit(seeds(rows))
+        theirs = held_out_outputs(lambda some: training.fit(seeds(some))[0], self_trained)
+        mismatch = Mismatch.of(probe(unlabelled.states), pseudo_labels, seeds(rows), target)
         wanted = target.wanted(held.texts)
         right = outputs[scored].argmax(dim=1) == wanted, theirs[scored].argmax(dim=1) == wanted
         if not (reason := reason_to_drop(*right, count / len(target.labels), mismatch)):
-            places = {id(text): at for at, text in enumerate(data.pool)}
-            guesses = {places[id(pool.texts[at])]: label for at, label in guesses.items()}
-            probe, outputs, record = guessing, theirs, replace(record, guesses=guesses)
-        use = {"read": len(pool.texts), "used": len(record.guesses), "reason": reason}
+            places = {id(text): at for at, text in enumerate(data.unlabelled_texts)}
+            pseudo_labels = {
+                places[id(unlabelled.texts[at])]: label for at, label in pseudo_labels.items()
+            }
+            probe, outputs, record = self_trained, theirs, replace(record, guesses=pseudo_labels)
+        use = {"read": len(unlabelled.texts), "used": len(record.guesses), "reason": reason}
         record = replace(record, unlabelled=use)
     if encoded.valid and held.texts:
         target.calibrate(outputs, held.texts)
@@ -134,7 +134,7 @@ def probe_encoder(
 
 
 def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
-    """A figure counts each text once, and none that a base run learned or `suggest` picked."""
+    """A metric counts each text once, and none that a base run learned or `suggest` picked."""
     keys = data.keys(texts)
     return [at for at in first_copies(keys) if keys[at] not in data.unscored]
 
@@ -148,8 +148,12 @@ def _for_temperature(data: Texts, texts: Sequence[Text], scored: list[int]) -> l
 
 
 def fitting(
-    train: Rows, names: Rows, target: Target, must_name: bool, table: TableProbe | None = None
-) -> tuple[Rows, Fit, Fit]:
+    train: TextStates,
+    names: TextStates,
+    target: Target,
+    must_name: bool,
+    table: TableProbe | None = None,
+) -> tuple[TextStates, Fit, Fit]:
     """Return the rows to fit a probe to, how to fit the best one, and how to fit a looser one."""
     if table:
         return train, table.fit, table.fit_loosely
@@ -166,12 +170,12 @@ def fitting(
     loose = target.starting_penalty(ridge.penalty)
     return (
         rows,
-        lambda it: fit_probe(*it, target, ridge.penalty),
-        lambda it: fit_probe(*it, target, loose),
+        lambda some: fit_probe(*some, target, ridge.penalty),
+        lambda some: fit_probe(*some, target, loose),
     )
 
 
-def _fit_beside_names(train: Rows, names: Rows, target: Target) -> Fit:
+def _fit_beside_names(train: TextStates, names: TextStates, target: Target) -> Fit:
     """Where nearly every class has enough rows, a fitted probe beats the classes' prototypes."""
     if not rows_outweigh_names(train, names, target):
         return lambda rows: nearest_mean(prototypes(*_apart(rows, names), target), target)
@@ -179,20 +183,20 @@ def _fit_beside_names(train: Rows, names: Rows, target: Target) -> Fit:
     return lambda rows: fit_probe(*with_stand_ins(*_apart(rows, names), target), target, penalty)
 
 
-def _apart(rows: Rows, names: Rows) -> tuple[Rows, Rows]:
+def _apart(rows: TextStates, names: TextStates) -> tuple[TextStates, TextStates]:
     """Return the labelled rows, and the names that follow them."""
     return rows.at([*range(len(rows.texts) - len(names.texts))]), names
 
 
-def _read_pool(task: TextModel, data: Texts, seconds_left: float | None) -> Rows:
+def _read_unlabelled(task: TextModel, data: Texts, seconds_left: float | None) -> TextStates:
     """Read the unlabelled texts at the chosen depth, in at most half of any time that is left."""
-    backbone, pool = task.backbone, Encoded(data.encoded_pool(task), [], [])
+    backbone, unlabelled = task.backbone, Encoded(data.encoded_unlabelled(task), [], [])
     kept = [backbone.frozen.layers] if backbone.frozen else []
     seconds = seconds_left and max(seconds_left / 2, 1e-3)
-    features = Features(backbone, pool, [backbone.depth], kept).read(seconds)
+    features = Features(backbone, unlabelled, [backbone.depth], kept).read(seconds)
     if backbone.frozen:
         backbone.frozen.take_over(features.frozen[backbone.frozen.layers])
-    return _rows(task, pool, features, backbone.depth)[0]
+    return _rows(task, unlabelled, features, backbone.depth)[0]
 
 
 def _read_at_best_depth(
@@ -220,7 +224,7 @@ def _read_at_best_depth(
     def best() -> int:
         return min(depths) if len(depths) == 1 else min(sorted(depths), key=error_at)
 
-    if len(depths) > 1 and sum(it.size for it in encoded.all) > 3 * _ENOUGH_TO_CHOOSE:
+    if len(depths) > 1 and sum(example.size for example in encoded.all) > 3 * _ENOUGH_TO_CHOOSE:
         features.read(seconds and seconds / 5, only=sampled(encoded.train, _ENOUGH_TO_CHOOSE))
         depths = {depth := best()}
         features.keep_only(depth, frozen(depth))
@@ -260,14 +264,14 @@ def _read_some_validation_rows(features: Features, encoded: Encoded, seconds: fl
         features.read(only=more)
 
 
-def _rows(task: TextModel, encoded: Encoded, features: Features, depth: int) -> list[Rows]:
+def _rows(task: TextModel, encoded: Encoded, features: Features, depth: int) -> list[TextStates]:
     """Return those of the training rows, class names and validation rows that were read."""
     sizes = list(map(len, encoded))
     pooled, was_read = features.pooled(depth).split(sizes), (features.counts > 0).split(sizes)
     parts = []
     for examples, states, read in zip(encoded, pooled, was_read, strict=True):
         texts = [examples[at].item for at in read.nonzero()[:, 0].tolist()]
-        parts.append(Rows(task.with_features(states[read], texts), texts))
+        parts.append(TextStates(task.with_features(states[read], texts), texts))
     return parts
 
 

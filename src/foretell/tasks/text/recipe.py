@@ -19,11 +19,11 @@ from foretell.training.job import Job
 def _build(data: Texts, options: Training) -> Start[TextModel]:
     texts = [text.text for text in data.train if text.text]
     if data.classes and not texts:  # one name says little about its language, so join them
-        names = ". ".join(part for it in data.classes for part in it.parts)
-        texts = [text.text for text in data.pool] or [names]
+        names = ". ".join(part for entry in data.classes for part in entry.parts)
+        texts = [text.text for text in data.unlabelled_texts] or [names]
     choice = bases.for_texts(texts, options, paired=data.paired)
     # A name alone cannot stand in for the rows that a base run learned a class from.
-    with_rows = {it.label for it in data.train} if data.classes else data.target.labels
+    with_rows = {text.label for text in data.train} if data.classes else data.target.labels
     bases.require_classes_kept(choice.base, data.target.task, with_rows)
     if choice.base and options.max_tokens:
         refuse_unused(options, ["context"], "--max-tokens says how much is read")

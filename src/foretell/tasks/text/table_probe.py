@@ -15,7 +15,7 @@ from foretell.runs.schema import Json
 from foretell.runs.settings import FeatureColumn, NumberColumn
 from foretell.tasks.ridge import standardised
 from foretell.tasks.text.blocks import BlockRidge
-from foretell.tasks.text.probe import Probe, Rows, fit_probe
+from foretell.tasks.text.probe import Probe, TextStates, fit_probe
 from foretell.tasks.text.targets import Number, Target
 
 _ENOUGH_TO_CHOOSE = 10_000  # rows; of more, a sample of that size decides the penalties
@@ -23,7 +23,7 @@ _ITERATIONS = 150  # penalties of very different sizes take more than one penalt
 
 
 class TableProbe:
-    def __init__(self, rows: Rows, target: Target, columns: Sequence[FeatureColumn]) -> None:
+    def __init__(self, rows: TextStates, target: Target, columns: Sequence[FeatureColumn]) -> None:
         """Choose the penalties on rows whose states [N, W + F] end with the features."""
         self._target, self._columns = target, columns
         widths = [column.width for column in columns]
@@ -39,14 +39,14 @@ class TableProbe:
         # Squared error curves by 2, and cross-entropy by about twice the variance that is left.
         self._curvature = 2 if isinstance(target, Number) else 2 * max(self.error, 1e-3)
 
-    def fit(self, rows: Rows) -> Probe:
+    def fit(self, rows: TextStates) -> Probe:
         return self._fit(rows, self._text.penalty * self._curvature)
 
-    def fit_loosely(self, rows: Rows) -> Probe:
+    def fit_loosely(self, rows: TextStates) -> Probe:
         """Fine-tuning changes only the text's part, so only that is left with more to learn."""
         return self._fit(rows, self._target.starting_penalty(self._text.penalty * self._curvature))
 
-    def _fit(self, rows: Rows, on_text: float) -> Probe:
+    def _fit(self, rows: TextStates, on_text: float) -> Probe:
         """To scale a feature by 1 / sqrt(p) under a penalty of 1 is to give it the penalty p."""
         penalties = torch.tensor(
             [on_text, *(own.penalty * self._curvature for own in self._others)]

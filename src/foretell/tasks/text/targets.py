@@ -112,7 +112,7 @@ class OneClass(Target, ClassLabel):
 
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
         # Unlike macro F1, this mean also counts a class that is predicted but is in no row.
-        scores = (it["f1"] for it in metrics["classes"].values())
+        scores = (of_class["f1"] for of_class in metrics["classes"].values())
         return fmean(scores) if self.balanced else metrics["accuracy"], -metrics["loss"]
 
 

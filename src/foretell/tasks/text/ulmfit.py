@@ -35,7 +35,9 @@ def with_recipe(options: Training) -> Training:
     usual: dict[str, Any] = {"lm_epochs": 1.0} if options.unlabelled else {}
     if options.recipe == "ulmfit":
         options, usual = replace(options, unfreeze=True), _RECIPE
-    options = replace(options, **{it: usual[it] for it in usual if getattr(options, it) is None})
+    options = replace(
+        options, **{name: usual[name] for name in usual if getattr(options, name) is None}
+    )
     if not options.lm_epochs:
         refuse(options, ["unlabelled"], "is for the language-model stage. Raise --lm-epochs")
     return options
@@ -67,4 +69,4 @@ def lm_stage(backbone: Backbone, plan: Plan, split: Split[Text], more: Unlabelle
         (Document(text.text) for text in split.train),
         (Document(tidied(piece)) for document in more.documents for piece in document.pieces()),
     )
-    return lm.preliminary_stage(backbone, plan, texts, [Document(it.text) for it in split.valid])
+    return lm.preliminary_stage(backbone, plan, texts, [Document(row.text) for row in split.valid])

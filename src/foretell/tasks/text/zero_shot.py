@@ -20,7 +20,7 @@ from foretell.tasks.text.decoder_recipe import CATEGORY
 from foretell.tasks.text.features import Features
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.named_classes import require_sentence_vectors
-from foretell.tasks.text.probe import Rows, nearest_mean
+from foretell.tasks.text.probe import TextStates, nearest_mean
 from foretell.tasks.text.targets import OneClass
 from foretell.tasks.text.unlabelled import as_examples
 
@@ -29,20 +29,24 @@ def zero_shot(
     backbone: Backbone, framing: Framing, labelled: tuple[Source, Reading] | None
 ) -> TextModel:
     """The classes are those of --classes or --label-words, and those in any labelled data."""
-    seen = [it.label for it in read_texts(*labelled, labels=True) if it.label] if labelled else []
+    seen = (
+        [row.label for row in read_texts(*labelled, labels=True) if row.label] if labelled else []
+    )
     encoding = labelled[1].encoding if labelled else None
     classes = [] if framing.classes is None else read_classes(framing.classes, encoding)
     if classes:
         refuse_unused(framing, ["label_words"], "--classes names the classes")
-    if not (labels := [it.label for it in classes]):
+    if not (labels := [entry.label for entry in classes]):
         named = list(label_words(framing.label_words))
         if seen and set(map(class_key, seen)).isdisjoint(map(class_key, named)):
             named = []  # they cannot be these classes, so `words_for` will refuse them
         exact = labelled is not None and labelled[1].label_kind == "text"
-        named = [it for it in named if class_key(it) not in map(class_key, set(seen))]
+        named = [name for name in named if class_key(name) not in map(class_key, set(seen))]
         labels = class_names(seen + named, "The data", exact=exact) if seen or named else []
     words = words_for(labels, framing.label_words)
-    parts = [it.parts for it in classes] or [(it,) for it in words or map(spoken_name, labels)]
+    parts = [entry.parts for entry in classes] or [
+        (entry,) for entry in words or map(spoken_name, labels)
+    ]
     if not labels or not (all(map(any, parts)) if backbone.is_encoder else words):
         raise InputError(
             "Zero-shot classification needs a word for each class. "
@@ -69,5 +73,5 @@ def _start_from_names(task: TextModel, phrases: Sequence[Sequence[str]]) -> None
     texts = as_examples(Text(tuple(parts), "", record) for parts in phrases)
     depth, encoded = task.backbone.depth, Encoded(task.encode(texts), [], [])
     states = Features(task.backbone, encoded, [depth]).read().pooled(depth)
-    probe = nearest_mean(Rows(states, texts), task.target)
+    probe = nearest_mean(TextStates(states, texts), task.target)
     task.head.weight.copy_(probe.weight)

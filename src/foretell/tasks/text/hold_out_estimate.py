@@ -18,55 +18,59 @@ from foretell.runs.schema import Json
 from foretell.tasks.text.data import Encoded, Texts
 from foretell.tasks.text.features import head_inputs
 from foretell.tasks.text.model import EncodedText, TextModel
-from foretell.tasks.text.probe import Rows, cross_validated
+from foretell.tasks.text.probe import TextStates, cross_validated
 from foretell.tasks.text.probing import Found, as_head, fitting, scorable
 from foretell.training import loop
 from foretell.training.optimisers import State
 from foretell.training.plan import Plan
 
-_FEWEST_ROWS = 200  # half of fewer would say less about the model than the probe's figure does
+_FEWEST_ROWS = 200  # half of fewer would say less about the model than the probe's metrics do
 
 
-def rehearse(task: TextModel, data: Texts, encoded: Encoded, plan: Plan, probed: Found) -> Json:
-    """Return the figures, if there are enough rows for any, and leave the task as it was."""
-    rows, target = [it.item for it in encoded.train], task.target
+def hold_out_estimate(
+    task: TextModel, data: Texts, encoded: Encoded, plan: Plan, probed: Found
+) -> Json:
+    """Return the metrics, if there are enough rows for any, and leave the task as it was."""
+    rows, target = [example.item for example in encoded.train], task.target
     if len(scored := scorable(data, rows)) < _FEWEST_ROWS:
         return {}
-    fold_of = folds(data.keys(rows), [it.target for it in rows], plan.seed)
+    fold_of = folds(data.keys(rows), [row.target for row in rows], plan.seed)
     is_held = [fold_of[at] % 2 == 1 for at in scored]
     held = [encoded.train[at] for at in compress(scored, is_held)]
-    texts = [it.item for it in held]
+    texts = [example.item for example in held]
     of_probe = target.metrics(probed.outputs[is_held].numpy(), texts, 0)
-    learned = [it for it, fold in zip(encoded.train, fold_of, strict=True) if not fold % 2]
+    learned = [
+        example for example, fold in zip(encoded.train, fold_of, strict=True) if not fold % 2
+    ]
     notify(f"Training a trial model on {len(learned):,} rows, to measure it on the others.")
 
     loop.set_up(task, plan)
     state, must_name = State(task, plan), bool(data.classes)
-    before = {name: it.detach().clone() for name, it in state.changing.items()}
+    before = {name: weight.detach().clone() for name, weight in state.changing.items()}
     untuned = _read(task, learned, encoded.names)
     start, _, fit_loosely = fitting(*untuned, target, must_name, probed.table)
     task.head.load_state_dict(as_head(task, fit_loosely(start)))
-    examples = learned + encoded.names * (len(start.texts) > len(learned))
+    examples = learned + encoded.names if len(start.texts) > len(learned) else learned
     loop.fit(loop.Stage(task, lambda _: examples, [], plan, encoded.all), state)
 
     read = _read(task, held + learned, encoded.names)
     tuned, fit, _ = fitting(*read, target, must_name, probed.table)
     outputs = cross_validated(fit, tuned, target, len(held), plan.seed)
     target.calibrate(outputs, texts)
-    figures = target.metrics(outputs.numpy(), texts, ALL_MISTAKES)
-    for name, it in before.items():
-        state.changing[name].data.copy_(it)
-    return {"examples": len(held), **figures, **widened(figures, of_probe)}
+    metrics = target.metrics(outputs.numpy(), texts, ALL_MISTAKES)
+    for name, weight in before.items():
+        state.changing[name].data.copy_(weight)
+    return {"examples": len(held), **metrics, **widened(metrics, of_probe)}
 
 
-def widened(figures: Json, of_probe: Json) -> Json:
+def widened(metrics: Json, of_probe: Json) -> Json:
     """Return intervals that also cover the saved model, which is fine-tuned on twice the rows.
 
     The second half is worth no more than the first: errors fall by at most the same factor again.
     """
     intervals = {}
-    for name, value in figures.items():
-        if (ends := figures.get(f"{name}_interval")) and of_probe[name] is not None:
+    for name, value in metrics.items():
+        if (ends := metrics.get(f"{name}_interval")) and of_probe[name] is not None:
             perfect = 0 if name in (*COSTS, "rmse") else 1
             error, before = abs(perfect - value), abs(perfect - of_probe[name])
             factor = error / before if error < before else 1
@@ -77,10 +81,10 @@ def widened(figures: Json, of_probe: Json) -> Json:
 
 def _read(
     task: TextModel, rows: Sequence[EncodedText], names: Sequence[EncodedText]
-) -> tuple[Rows, Rows]:
+) -> tuple[TextStates, TextStates]:
     examples = [*rows, *names]
     states = torch.empty(len(examples), task.head.matrix.size(1))
     for batch, each in head_inputs(task, examples):
         states[batch] = each.cpu()
-    both = Rows(states, [it.item for it in examples])
+    both = TextStates(states, [example.item for example in examples])
     return both.at([*range(len(rows))]), both.at([*range(len(rows), len(examples))])
