@@ -68,7 +68,7 @@ def within_time(
         count = history.best["examples"] if "sampled_from" in history.best else len(valid)
     left = seconds - min(allowed, passes * one_pass * count / len(valid))
     if history.position.seconds < budget:  # a resumed run still ends with a check
-        left = max(left, 1.01 * history.position.seconds)
+        left = min(budget, max(left, 1.01 * history.position.seconds))
     plan = replace(plan, checks=checks, budget=replace(plan.budget, seconds=left))
     return [valid[at] for at in sorted(order[:count])], plan
 
