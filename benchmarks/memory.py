@@ -1,7 +1,6 @@
-"""Peak memory and time of training on very long examples, or on very many options."""
+"""Peak memory of training on very long examples, or on very many options."""
 
-import gzip
-import json
+import argparse
 import random
 import tempfile
 from pathlib import Path
@@ -9,24 +8,6 @@ from pathlib import Path
 import harness
 
 TINY = "--base scratch --tokenizer char --layers 1 --width 32 --heads 2 --steps 3".split()
-
-
-def reviews(data: Path) -> list[dict[str, str]]:
-    with gzip.open(data / "imdb" / "train.jsonl.gz", "rt", encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
-
-
-def long_reviews(data: Path, scratch: Path) -> None:
-    """A decoder on reviews that fill 1,024 tokens: a batch of 32, then one of 2."""
-    longest = sorted(reviews(data), key=lambda review: -len(review["text"]))
-    train, valid = (
-        harness.write_rows(scratch / "a.jsonl", longest[:34]),
-        harness.write_rows(scratch / "b.jsonl", longest[34:35]),
-    )
-    given = "--valid", valid, "--max-tokens", 1024, "--batch-size", 32, "--steps", 2
-    given += "--base", "HuggingFaceTB/SmolLM2-135M"
-    run = harness.foretell("train", "classify", train, "--out", scratch / "run", *given)
-    harness.show("long reviews", run, "peak_mb", "tokens_per_second")
 
 
 def made_up_words(count: int, seed: int = 0) -> list[str]:
@@ -41,10 +22,10 @@ def train_tiny(name: str, task: str, records: list[dict], scratch: Path, *flags:
         harness.write_rows(scratch / "b.jsonl", records[-1:]),
     )
     given = "--valid", valid, "--out", scratch / "run", "--overwrite", *TINY, *flags
-    harness.show(name, harness.foretell("train", task, train, *given), "peak_mb", "seconds")
+    harness.show(name, harness.foretell("train", task, train, *given), "peak_mb")
 
 
-def long_sentence(_: Path, scratch: Path) -> None:
+def long_sentence(scratch: Path) -> None:
     sentences = (made_up_words(count, seed) for seed, count in enumerate([50_000, 9, 9, 9]))
     records = [
         {"tokens": words, "labels": ["B-x" if word[0] == "a" else "O" for word in words]}
@@ -53,14 +34,14 @@ def long_sentence(_: Path, scratch: Path) -> None:
     train_tiny("50,000 words", "tag", records, scratch)
 
 
-def long_cell(_: Path, scratch: Path) -> None:
+def long_cell(scratch: Path) -> None:
     counts = enumerate([100_000, 9, 9, 9, 9])
     texts = (" ".join(made_up_words(count, seed))[:500_000] for seed, count in counts)
     records = [{"text": text, "label": "ab"[at % 2]} for at, text in enumerate(texts)]
     train_tiny("500,000 characters", "classify", records, scratch, "--long", "windows")
 
 
-def many_options(_: Path, scratch: Path) -> None:
+def many_options(scratch: Path) -> None:
     for count in 100, 1000:
         options = [f"{word} {at}" for at, word in enumerate(made_up_words(count))]
         records = [
@@ -71,14 +52,10 @@ def many_options(_: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    every = long_reviews, long_sentence, long_cell, many_options
-    cases = {case.__name__: case for case in every}
-    parser = harness.parser(__doc__)
-    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
-    arguments = parser.parse_args()
-    for name in arguments.cases:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    for case in long_sentence, long_cell, many_options:
         with tempfile.TemporaryDirectory() as scratch:
-            cases[name](arguments.data, Path(scratch))
+            case(Path(scratch))
 
 
 if __name__ == "__main__":

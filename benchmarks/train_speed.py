@@ -3,9 +3,9 @@
 Both sides train the same weights on the same batches, with clipping and fused AdamW. Each batch
 holds examples of like length, so the peer pads very little. Both split a large batch into passes.
 
-banking77, imdb  All of an encoder, as a classifier with no dropout.
-storycloze       All of GPT-2, with half the language-model loss added and dropout 0.1.
-e2e              LoRA of rank 16 on every matrix in the blocks, with the loss on replies alone.
+banking77   All of an encoder, as a classifier with no dropout.
+storycloze  All of GPT-2, with half the language-model loss added and dropout 0.1.
+e2e         LoRA of rank 16 on every matrix in the blocks, with the loss on replies alone.
 """
 
 import argparse
@@ -160,7 +160,6 @@ def replier(file: Path, base: str, batch_size: int) -> tuple[Work, Callable[[], 
 ENCODER = "sentence-transformers/all-mpnet-base-v2"
 CASES = {  # the kind of model, its training file and base, the batch size, and the timed steps
     "banking77": (classifier, "few-labels/banking77/train.jsonl", ENCODER, 16, 8),
-    "imdb": (classifier, "imdb/train-1k.jsonl.gz", "FacebookAI/roberta-base", 4, 4),
     "storycloze": (chooser, "storycloze/train.csv", "openai-community/gpt2", 8, 3),
     "e2e": (replier, "e2e/train.jsonl", "HuggingFaceTB/SmolLM2-135M", 16, 4),
 }
