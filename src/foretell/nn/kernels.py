@@ -15,6 +15,8 @@ _ONE_TEXT = 48  # rows; with more, MKL's copy of the weights pays for itself
 _VECTOR = 8  # floats in an AVX2 register
 _CPU_HAS: Any = getattr(torch.cpu, "get_capabilities", dict)()  # not in every version
 _IS_AMD = bool(_CPU_HAS.get("sse4a"))  # which no other maker has
+_HAS_AVX512 = bool(_CPU_HAS.get("avx512_f"))
+_ROW_MULTIPLE = 16  # oneDNN builds and keeps a kernel for each shape, so there should be few
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -23,10 +25,20 @@ def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
         return _by_columns(inputs, weight, bias)
     is_plain = inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_grad_enabled()
     if _IS_AMD and is_plain and not torch.compiler.is_compiling():  # an export cannot count rows
-        suits = weight.is_contiguous() and weight.numel() >= _LARGE_MATRIX
-        if suits and 1 < inputs.size(0) <= _ONE_TEXT and torch.backends.mkldnn.is_available():
-            return _by_rows(inputs, weight, bias)
+        if weight.numel() >= _LARGE_MATRIX and torch.backends.mkldnn.is_available():
+            if weight.is_contiguous() and 1 < inputs.size(0) <= _ONE_TEXT:
+                return _by_rows(inputs, weight, bias)
+            if _HAS_AVX512 and inputs.size(0) > _ONE_TEXT:
+                return _with_avx512(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
+
+
+def _with_avx512(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """On AMD's processors, oneDNN uses these instructions. MKL takes twice as long."""
+    rows = inputs.size(0)
+    padded = functional.pad(inputs, (0, 0, 0, -rows % _ROW_MULTIPLE))
+    outputs = torch.ops.mkldnn._linear_pointwise(padded, weight, bias, "none", [], "")
+    return outputs[:rows].detach()  # an adapter adds to it in place, which a view would forbid
 
 
 def _by_rows(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
