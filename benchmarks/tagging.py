@@ -27,7 +27,7 @@ def documents(path: Path) -> list[Document]:
     if path.suffix == ".jsonl":
         rows = map(json.loads, path.read_bytes().splitlines())
         return [
-            (row["text"], [(it["start"], it["end"], it["label"]) for it in row["spans"]])
+            (row["text"], [(span["start"], span["end"], span["label"]) for span in row["spans"]])
             for row in rows
         ]
     found, text, spans = [], "", []
@@ -64,58 +64,29 @@ def with_spacy(train: Path, test: Path) -> dict[str, Any]:
             nlp.update(batch, drop=0.1)
     seconds, right, total = time.perf_counter() - started, 0, 0
     for text, wanted in documents(test):
-        found = {(it.start_char, it.end_char, it.label_) for it in nlp(text).ents}
+        found = {(span.start_char, span.end_char, span.label_) for span in nlp(text).ents}
         right, total = right + len(found & {*wanted}), total + len(found) + len(wanted)
     return {"entity_f1": 2 * right / total, "seconds": seconds}
 
 
-def counted(lines: Path, task: str, scratch: Path) -> Path:
-    """Label each character with how often it occurs before, or anywhere else, up to 2."""
-    path = scratch / f"{lines.stem}.jsonl"
-    with path.open("w", encoding="utf-8") as file:
-        for text in lines.read_text("utf-8").splitlines():
-            before = [text[:at].count(letter) for at, letter in enumerate(text)]
-            counts = before if task == "before" else [text.count(letter) - 1 for letter in text]
-            labels = "".join(str(min(2, count)) for count in counts)
-            file.write(json.dumps({"text": text, "labels": labels}) + "\n")
-    return path
-
-
-def calibration_error(result: dict[str, Any]) -> float:
-    """The mean gap between confidence and the share that is right, over the bins of `eval`."""
-    bins = result["reliability"]
-    gaps = sum(it["count"] * abs(it["predicted"] - it["actual"]) for it in bins)
-    return gaps / max(1, sum(it["count"] for it in bins))
+def with_foretell(train: Path, test: Path, flags: list[str]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "run")
+        run = harness.foretell("train", "tag", train, "--out", out, *flags)
+        own = {"seconds": run["seconds"], "reported": harness.reported(run, "entity_f1")}
+        return harness.foretell("eval", out, test) | own
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    tasks = ["before", "before-after", *ENTITIES]
-    parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
+    parser.add_argument("--tasks", nargs="+", choices=ENTITIES, default=list(ENTITIES))
     parser.add_argument("--spacy", action="store_true")
     arguments, flags = parser.parse_known_args()
-    if arguments.spacy:
-        for task in filter(ENTITIES.get, arguments.tasks):
-            result = with_spacy(*(arguments.data / it for it in ENTITIES[task]))
-            harness.show(task, result, "entity_f1", "seconds")
-        return
     for task in arguments.tasks:
-        with tempfile.TemporaryDirectory() as scratch:
-            train, test = (
-                arguments.data / ENTITIES[task][at]
-                if task in ENTITIES
-                else counted(
-                    arguments.data / f"course/lettercounting-{it}.txt", task, Path(scratch)
-                )
-                for at, it in enumerate(("train", "dev"))
-            )
-            run = harness.foretell("train", "tag", train, "--out", Path(scratch, "run"), *flags)
-            result = harness.foretell("eval", Path(scratch, "run"), test)
-        result |= {"seconds": run["seconds"], "calibration_error": calibration_error(result)}
-        result["reported"] = harness.reported(run, "entity_f1" if task in ENTITIES else "accuracy")
-        entity = (f"entity_{name}" for name in ("precision", "recall", "f1"))
-        shown = "calibration_error", "reported", "seconds"
-        harness.show(task, result, "examples", "accuracy", *entity, *shown)
+        train, test = (arguments.data / name for name in ENTITIES[task])
+        result = with_spacy(train, test) if arguments.spacy else with_foretell(train, test, flags)
+        metrics = "entity_precision", "entity_recall", "entity_f1", "entity_f1_interval"
+        harness.show(task, result, *metrics, "inner_recall", "reported", "seconds")
 
 
 if __name__ == "__main__":
