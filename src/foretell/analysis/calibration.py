@@ -104,19 +104,19 @@ def calibrated_precision(
 def lowest_threshold(scores: Values, right: Flags, target: float, risk: float) -> float | None:
     """Test one given score, on rows that have no copies."""
     rows = Counts.of(scores, right)
-    at = _last_passed(_Candidate(Gate(0), scores, [rows], rows.answered), target, risk)
-    return None if at is None else float(_THRESHOLDS[at])
+    index = _last_passed(_Candidate(Gate(0), scores, [rows], rows.answered), target, risk)
+    return None if index is None else float(_THRESHOLDS[index])
 
 
 def _best(candidates: list[_Candidate], target: float, rows: int, measure: str) -> Calibration:
     def passing(aim: float) -> list[tuple[_Candidate, int]]:
         found = ((candidate, _last_passed(candidate, aim, RISK)) for candidate in candidates)
-        return [(candidate, at) for candidate, at in found if at is not None]
+        return [(candidate, index) for candidate, index in found if index is not None]
 
     if passed := passing(target):
-        best, at = max(passed, key=lambda pair: pair[0].tests[0].answered[pair[1]])
-        gate = replace(best.gate, threshold=float(_THRESHOLDS[at]), target=target)
-        bound = min(_accuracy_bound(test, at) for test in best.tests)
+        best, index = max(passed, key=lambda pair: pair[0].tests[0].answered[pair[1]])
+        gate = replace(best.gate, threshold=float(_THRESHOLDS[index]), target=target)
+        bound = min(_accuracy_bound(test, index) for test in best.tests)
         return Calibration(gate, best.scores >= gate.threshold, bound)
     aims = (percent / 100 for percent in range(int(100 * target), 0, -1))
     reachable = next(filter(passing, aims), None)
@@ -177,13 +177,13 @@ def _effective(
     given, right = np.zeros((2, texts.max(initial=0) + 1))  # in each text, so far
     ends, places = np.unique(_at_least(found.scores), return_inverse=True)
     sizes, mistakes, kish_sizes = np.zeros((3, len(ends)), np.intp)
-    for at, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
+    for index, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
         np.add.at(given, texts[start:end], weights[start:end])
         np.add.at(right, texts[start:end], weights[start:end] * is_right[start:end])
         if total := given.sum():
-            sizes[at] = math.floor(min(total, effective_size(right, given)) + 1e-9)
-            mistakes[at] = math.ceil(sizes[at] * (1 - right.sum() / total) - 1e-9)
-            kish_sizes[at] = math.floor(total**2 / (given @ given) + 1e-9)
+            sizes[index] = math.floor(min(total, effective_size(right, given)) + 1e-9)
+            mistakes[index] = math.ceil(sizes[index] * (1 - right.sum() / total) - 1e-9)
+            kish_sizes[index] = math.floor(total**2 / (given @ given) + 1e-9)
     return Counts(sizes[places], mistakes[places]), kish_sizes[places]
 
 
@@ -206,9 +206,9 @@ def _last_passed(candidate: _Candidate, target: float, risk: float) -> int | Non
     first = int(np.where(target**evidence <= risk, preference, -np.inf)[:stop].argmax())
     # Many thresholds answer the same rows, so only those where a count changes need a test.
     changes = np.diff(np.array(tests)[:, :, first:stop], prepend=-1).any(axis=(0, 1))
-    for at in (first + np.flatnonzero(changes)).tolist():
-        if any(test.p_value(at, target) > risk for test in tests):
-            return None if at == first else at - 1
+    for index in (first + np.flatnonzero(changes)).tolist():
+        if any(test.p_value(index, target) > risk for test in tests):
+            return None if index == first else index - 1
     return int(stop) - 1
 
 

@@ -215,7 +215,7 @@ def _abstaining_classes(labels: Sequence[str], reading: Reading) -> list[int]:
                 "them apart, so a promise would not hold for those. Leave that out, or give the "
                 "classes one label in the training data and train again."
             )
-    return [at for at, name in enumerate(names) if name == reading.none_label]
+    return [index for index, name in enumerate(names) if name == reading.none_label]
 
 
 def _require_new_rows(model: Model, rows: Sequence[Any], *, is_confirmed: bool) -> None:

@@ -280,7 +280,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         names, several = [str(label).strip() for label in self.classes_], self._form != "one"
         # `train` strips names, needs them to differ, and takes a list of 0 and 1 for a vector.
         if not all(names) or len(set(names)) < len(names) or (several and names == ["0", "1"]):
-            names = [f"{name} #{at}".strip() for at, name in enumerate(names)]
+            names = [f"{name} #{index}".strip() for index, name in enumerate(names)]
         self._names, self._mean = names, np.full(len(names), 1 / len(names))
         if len(held):
             self._mean = np.average(held, axis=0, weights=weights)

@@ -133,7 +133,9 @@ class TextCodec(Codec[Text, Parts]):
         for count in np.unique(counts[counts > 0]).tolist():
             rows = np.flatnonzero(counts == count)
             own = inputs if len(rows) == len(inputs) else [inputs[row] for row in rows.tolist()]
-            texts = [self.tokenizer.encode_many([row[at] for row in own]) for at in range(count)]
+            texts = [
+                self.tokenizer.encode_many([row[index] for row in own]) for index in range(count)
+            ]
             groups.append(self._fitted(texts, rows))
             if self.settings.long != "windows":
                 room = self.template.room(self.window, count)

@@ -28,7 +28,7 @@ def sampling_order(count: int) -> list[int]:
 def sample_of_share(rows: Sequence[Row], share: float, fewest: int = FEWEST_ROWS) -> list[Row]:
     """Return a random share of the rows, in their order."""
     count = max(fewest, int(share * len(rows)))
-    return [rows[at] for at in sorted(sampling_order(len(rows))[:count])]
+    return [rows[index] for index in sorted(sampling_order(len(rows))[:count])]
 
 
 def within_time(
@@ -49,7 +49,7 @@ def within_time(
         return valid, plan
     order, began, budget = sampling_order(len(valid)), time.perf_counter(), plan.budget.seconds
     # The last rows are timed, since a probe may have kept the frozen states of the first.
-    timed = [valid[at] for at in order[::-1]]
+    timed = [valid[index] for index in order[::-1]]
     one_pass = ranks.on_leader(lambda: _seconds_to_read(task, timed, budget * _TIMING_SHARE))
     timing = ranks.on_leader(lambda: time.perf_counter() - began)
     seconds = max(budget / 2, budget - timing)
@@ -70,7 +70,7 @@ def within_time(
     if history.position.seconds < budget:  # a resumed run still ends with a check
         left = min(budget, max(left, 1.01 * history.position.seconds))
     plan = replace(plan, checks=checks, budget=replace(plan.budget, seconds=left))
-    return [valid[at] for at in sorted(order[:count])], plan
+    return [valid[index] for index in sorted(order[:count])], plan
 
 
 def _seconds_to_read(task: Objective[Any], examples: Sequence[Any], enough: float) -> float:

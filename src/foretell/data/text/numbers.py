@@ -28,10 +28,10 @@ def _in_one_way(
     readings = {mark: [_value(text, mark) for text in texts] for mark in marks}
     fitting = [mark for mark in marks if None not in readings[mark]]
     if not fitting:
-        at = min(readings.values(), key=lambda numbers: numbers.count(None)).index(None)
-        mixed = any(numbers[at] is not None for numbers in readings.values())
+        index = min(readings.values(), key=lambda numbers: numbers.count(None)).index(None)
+        mixed = any(numbers[index] is not None for numbers in readings.values())
         raise InputError(
-            f"{texts[at].record.where}: the label {texts[at].label[:80]!r} is not a number"
+            f"{texts[index].record.where}: the label {texts[index].label[:80]!r} is not a number"
             + (" with the other rows' decimal mark" if mixed else "")
             + ". Correct it, or train classify."
         )

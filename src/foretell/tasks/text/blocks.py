@@ -39,34 +39,38 @@ class BlockRidge:
         none = [math.inf] * len(self._blocks)
         penalties = list(none)
         for _ in range(_ROUNDS):
-            for at in range(len(penalties)):
-                penalties[at] = self._best_penalty(at, penalties)
+            for index in range(len(penalties)):
+                penalties[index] = self._best_penalty(index, penalties)
         found, variance = [], max(float(self._errors(0, none, [math.inf]).mean()), 1e-12)
-        for at, penalty in enumerate(penalties):
-            alone = float(self._errors(at, none, self._candidates(at)).mean(dim=1).min())
-            without, error = self._errors(at, penalties, [math.inf, penalty]).mean(dim=1).tolist()
+        for index, penalty in enumerate(penalties):
+            alone = float(self._errors(index, none, self._candidates(index)).mean(dim=1).min())
+            without, error = (
+                self._errors(index, penalties, [math.inf, penalty]).mean(dim=1).tolist()
+            )
             found.append(Block(penalty, 1 - alone / variance, (without - error) / variance))
         return found, error
 
-    def _candidates(self, at: int) -> list[float]:
+    def _candidates(self, index: int) -> list[float]:
         """Return the penalties to try for a block, the infinite one first."""
-        variance = float(self._blocks[at].square().sum()) / len(self._wanted)
+        variance = float(self._blocks[index].square().sum()) / len(self._wanted)
         return [math.inf, *((variance / _SIGNAL_TO_NOISE).tolist() if variance > 1e-12 else [])]
 
-    def _best_penalty(self, at: int, penalties: Sequence[float]) -> float:
-        errors = self._errors(at, penalties, candidates := self._candidates(at))
+    def _best_penalty(self, index: int, penalties: Sequence[float]) -> float:
+        errors = self._errors(index, penalties, candidates := self._candidates(index))
         best = int(errors.mean(dim=1).argmin())
         gains = errors[0] - errors[best]  # [N]
         is_clear = gains.mean() > _STANDARD_ERRORS * gains.std(correction=0) / math.sqrt(len(gains))
         return candidates[best] if is_clear else math.inf
 
-    def _errors(self, at: int, penalties: Sequence[float], candidates: Sequence[float]) -> Tensor:
+    def _errors(
+        self, index: int, penalties: Sequence[float], candidates: Sequence[float]
+    ) -> Tensor:
         """Return each row's leave-one-out error [P, N], for these penalties on one block."""
-        block, wanted = self._blocks[at], self._wanted
+        block, wanted = self._blocks[index], self._wanted
         others = [
             features / math.sqrt(penalty)
             for other, (features, penalty) in enumerate(zip(self._blocks, penalties, strict=True))
-            if other != at and penalty < math.inf
+            if other != index and penalty < math.inf
         ]
         design = torch.cat([block[:, :0], *others], dim=1)  # [N, D], each with a penalty of 1
         root = torch.linalg.cholesky(design.T @ design + torch.eye(design.size(1)))

@@ -116,7 +116,7 @@ class Texts(Labelled[Text]):
                 # At random, or in a file whose labels alternate the order would give them away.
                 swaps = np.random.default_rng(self.seed).permutation(len(examples)) % 2
                 examples = [
-                    _in_one_order(pair, swapped=swaps[at]) for at, pair in enumerate(examples)
+                    _in_one_order(pair, swapped=swaps[index]) for index, pair in enumerate(examples)
                 ]
             self._encoded = Encoded(examples, named, task.encode(valid))
         return self._encoded
@@ -128,7 +128,11 @@ class Texts(Labelled[Text]):
         labels = [] if isinstance(target, Number) else target.labels
         spoken = enumerate(spoken_name(name, signs=self.past.punctuation_counts) for name in labels)
         several = isinstance(target, SeveralLabels)
-        return [Text((name,), "", record, (at,) if several else at) for at, name in spoken if name]
+        return [
+            Text((name,), "", record, (index,) if several else index)
+            for index, name in spoken
+            if name
+        ]
 
 
 def _in_one_order(example: EncodedText, *, swapped: int) -> EncodedText:
@@ -147,7 +151,7 @@ def find_labels(rows: list[Text], source: Source, reading: Reading) -> tuple[lis
     return texts, SeveralLabels(names, reading.label_separator)
 
 
-def _among(
+def _with_listed_classes(
     classes: list[Text], rows: list[Text], source: Source, reading: Reading
 ) -> tuple[list[Text], Target]:
     """With --classes, any number of rows will do, and each class needs only something to go by."""
@@ -220,7 +224,9 @@ def read_data(
     if len(labels := {row.label for row in rows}) == 1:  # perhaps a class to add to a run's own
         bases.require_classes_kept(bases.named(options, None), "classify", labels)
     texts, target = (
-        _among(classes, rows, train, reading) if classes else find_target(rows, train, reading)
+        _with_listed_classes(classes, rows, train, reading)
+        if classes
+        else find_target(rows, train, reading)
     )
     if reading.weight_column is not None:  # a class whose rows all weigh nothing is no class
         texts, target = find_target(weighted(texts, reading), train, reading)
@@ -262,7 +268,7 @@ def read_data(
         reading=reading,
         seed=options.seed,
         strata=strata,
-        picked=[at for at, text in enumerate(texts) if was_picked(text.record.cells)],
+        picked=[index for index, text in enumerate(texts) if was_picked(text.record.cells)],
         target=target,
         balanced=options.class_weights == "balanced",
         class_weights=_class_weights(options.class_weights, target.labels),

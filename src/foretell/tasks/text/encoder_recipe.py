@@ -53,15 +53,15 @@ def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training
     # 1. The budget. Time that the probe took is gone, and an epoch takes about as long again.
     # Less than half an epoch adds only noise.
     # With pseudo-labels, one epoch reads each of those once and the given ones as often as usual.
-    usual = 1 if probe.guesses else _usual_epochs(task, encoded)
+    default = 1 if probe.guesses else _default_epochs(task, encoded)
     has_rows = rows or probe.guesses  # class names alone are nothing to fine-tune on
-    budget = Budget.asked(options) or (Budget(epochs=usual) if has_rows else Budget(steps=0))
+    budget = Budget.asked(options) or (Budget(epochs=default) if has_rows else Budget(steps=0))
     left = options.seconds and max(options.seconds - probe.seconds, 1e-3)
     # With no step to take, the time that is left still bounds the validation.
     no_steps = Budget(seconds=left if encoded.valid else None, steps=0)
     if left:
         is_worthwhile = left > max(1e-3, probe.seconds / 2 if probe.rows is None else 0)
-        budget = Budget(seconds=left, epochs=2 * usual) if is_worthwhile else no_steps
+        budget = Budget(seconds=left, epochs=2 * default) if is_worthwhile else no_steps
     texts = [example.item for example in encoded.train]
     if options.classes is not None and leans_on_names(texts, encoded.names, target):
         notify(
@@ -124,7 +124,7 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextMod
     plan = replace(plan, checks=int(np.clip(round(epochs), 1, 10)))
     # A looser probe leaves more to learn, but a short budget would not make up for it.
     is_long = probe.rows is None and epochs >= (
-        1 if probe.guesses else max(_usual_epochs(task, encoded), 2)
+        1 if probe.guesses else max(_default_epochs(task, encoded), 2)
     )
     data.starting_head = found.looser_head if is_long else found.head
     # A hold-out estimate adds a third to the time, for which a limit on time or steps has no room.
@@ -162,7 +162,7 @@ def schedule(start: Start[TextModel], data: Texts) -> Job:
         job = replace(job, facts=job.facts | {"contributions": probe.contributions})
     if probe.unlabelled:
         pseudo_labelled = (
-            fingerprint(data.unlabelled_texts[at].text, GUESSED) for at in probe.guesses
+            fingerprint(data.unlabelled_texts[index].text, GUESSED) for index in probe.guesses
         )
         task.learned = task.learned.with_own([*task.learned.own.tolist(), *pseudo_labelled])
         checksums = job.checksums | {"unlabelled text": checksum(data.unlabelled_texts)}
@@ -185,9 +185,9 @@ def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> 
     if not probe.guesses:
         return given
     unlabelled = data.encoded_unlabelled(task)
-    return given * _usual_epochs(task, encoded) + [
-        unlabelled[at]._replace(item=replace(unlabelled[at].item, target=label))
-        for at, label in sorted(probe.guesses.items())[:_MOST_PSEUDO_LABELS]  # in hash order
+    return given * _default_epochs(task, encoded) + [
+        unlabelled[index]._replace(item=replace(unlabelled[index].item, target=label))
+        for index, label in sorted(probe.guesses.items())[:_MOST_PSEUDO_LABELS]  # in hash order
     ]
 
 
@@ -213,7 +213,7 @@ def _encoded(task: TextModel, data: Texts, *, hold_out: bool) -> Encoded:
     return encoded
 
 
-def _usual_epochs(task: TextModel, encoded: Encoded) -> int:
+def _default_epochs(task: TextModel, encoded: Encoded) -> int:
     if task.codec.settings.paired and len(encoded.train) >= _FEW:  # their base compares texts
         return 1
     two_suffice = isinstance(task.target, OneClass) and len(encoded.train) >= _VERY_FEW

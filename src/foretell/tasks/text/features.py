@@ -37,7 +37,7 @@ class Features:
         self._backbone, self._encoded = backbone, encoded
         self._trees = [tree for example in examples for tree in example.trees]
         self._owners = torch.tensor(
-            [at for at, example in enumerate(examples) for _ in example.trees]
+            [index for index, example in enumerate(examples) for _ in example.trees]
         )
         self._is_read = torch.zeros(len(self._trees), dtype=torch.bool)
         self._sums = {depth: torch.zeros(len(examples), width) for depth in depths}
@@ -88,7 +88,7 @@ class Features:
 
     def _sweep(self, is_chosen: Tensor, spent: Callable[[], float]) -> None:
         places = is_chosen.nonzero()[:, 0]
-        trees = [self._trees[at] for at in places.tolist()]
+        trees = [self._trees[index] for index in places.tolist()]
         for indices, means in self._backbone.sweep(trees, self.frozen, self._sums, spent):
             for depth, sums in self._sums.items():
                 sums.index_add_(0, self._owners[places[indices]], means[depth])
@@ -97,11 +97,11 @@ class Features:
 
 def first_of_each_class(encoded: Encoded) -> list[int]:
     rows = defaultdict(list)
-    for at, example in enumerate(encoded.train):
+    for index, example in enumerate(encoded.train):
         target = example.item.target
         for label in () if isinstance(target, float) else np.atleast_1d(target).tolist():
-            rows[label].append(at)
-    return [at for each in rows.values() for at in each[:_LEAST_OF_A_CLASS]]
+            rows[label].append(index)
+    return [index for indices in rows.values() for index in indices[:_LEAST_OF_A_CLASS]]
 
 
 @torch.no_grad()
@@ -111,7 +111,7 @@ def head_inputs(
     """Yield each batch's indices, with what the model's own head would read of each text."""
     backbone = task.backbone
     for batch in micro_batches(examples, inference_tokens(backbone.transformer.eval().device)):
-        states, _ = backbone.pooled([tree for at in batch for tree in examples[at].trees])
-        each = states.split([len(examples[at].trees) for at in batch])
-        means = torch.stack([windows.mean(dim=0) for windows in each])
-        yield batch, task.with_features(means, [examples[at].item for at in batch])
+        states, _ = backbone.pooled([tree for index in batch for tree in examples[index].trees])
+        by_example = states.split([len(examples[index].trees) for index in batch])
+        means = torch.stack([windows.mean(dim=0) for windows in by_example])
+        yield batch, task.with_features(means, [examples[index].item for index in batch])

@@ -35,8 +35,8 @@ def hold_out_estimate(
     if len(scored := scorable(data, rows)) < _FEWEST_ROWS:
         return {}
     fold_of = folds(data.keys(rows), [row.target for row in rows], plan.seed)
-    is_held = [fold_of[at] % 2 == 1 for at in scored]
-    held = [encoded.train[at] for at in compress(scored, is_held)]
+    is_held = [fold_of[index] % 2 == 1 for index in scored]
+    held = [encoded.train[index] for index in compress(scored, is_held)]
     texts = [example.item for example in held]
     of_probe = target.metrics(probed.outputs[is_held].numpy(), texts, 0)
     learned = [
@@ -84,7 +84,7 @@ def _read(
 ) -> tuple[TextStates, TextStates]:
     examples = [*rows, *names]
     states = torch.empty(len(examples), task.head.matrix.size(1))
-    for batch, each in head_inputs(task, examples):
-        states[batch] = each.cpu()
+    for batch, inputs in head_inputs(task, examples):
+        states[batch] = inputs.cpu()
     both = TextStates(states, [example.item for example in examples])
     return both.at([*range(len(rows))]), both.at([*range(len(rows), len(examples))])

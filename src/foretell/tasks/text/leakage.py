@@ -28,12 +28,12 @@ def leaking_columns(
     if len(firsts) < _LEAST_ROWS:
         return []
     # Shuffled, or rows of one value would be neighbours as they are in the file.
-    rows = [texts[at] for at in np.random.default_rng(0).permutation(firsts)]
+    rows = [texts[index] for index in np.random.default_rng(0).permutation(firsts)]
     labels = target.as_vectors(rows)  # [N, C]
     return [
         column.name
-        for at, column in enumerate(columns)
-        if _neighbours_tell(labels[_order([row.values[at] for row in rows])], target)
+        for index, column in enumerate(columns)
+        if _neighbours_tell(labels[_order([row.values[index] for row in rows])], target)
     ]
 
 

@@ -30,7 +30,7 @@ from foretell.tasks.text.targets import Target, restore_target, row_weights
 from foretell.tokens.packed import Packed
 from foretell.tokens.tree import Tree
 
-_USUAL_MAX_TOKENS = 512
+_DEFAULT_MAX_TOKENS = 512
 
 
 class EncodedText(NamedTuple):
@@ -88,7 +88,7 @@ class TextModel(Labelling[Text, EncodedText]):
         config, template = backbone.transformer.config, backbone.template
         self.name, self.metric = target.task, target.metric
         self.head = Head(backbone, target, sum(column.width for column in features))
-        asked = max_tokens or min(config.context, _USUAL_MAX_TOKENS)
+        asked = max_tokens or min(config.context, _DEFAULT_MAX_TOKENS)
         settings = TextSettings(
             prompt=prompt,
             paired=paired,
@@ -156,8 +156,8 @@ class TextModel(Labelling[Text, EncodedText]):
         outputs = self.head(self.with_features(states, owners))
         if len(outputs) == len(examples):  # each has one sequence
             return outputs.unbind(), losses
-        each = outputs.split([len(example.trees) for example in examples])
-        return [sequences.mean(dim=0) for sequences in each], losses
+        by_example = outputs.split([len(example.trees) for example in examples])
+        return [sequences.mean(dim=0) for sequences in by_example], losses
 
     def loss(self, examples: Sequence[EncodedText], outputs: Sequence[Tensor]) -> Tensor:
         stacked, texts = _stacked(outputs, examples)

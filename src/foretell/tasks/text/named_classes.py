@@ -57,7 +57,9 @@ def prototypes(train: TextStates, names: TextStates, target: Target) -> TextStat
     trust = trust * (1 - 1 / trust.count_nonzero().clamp(min=1))
     vectors = named + trust.where(named.any(dim=1), 1)[:, None] * residuals
     states = functional.normalize(vectors) * names.states.norm(dim=1).mean()
-    return TextStates(states, [replace(names.texts[0], target=at) for at in range(len(states))])
+    return TextStates(
+        states, [replace(names.texts[0], target=index) for index in range(len(states))]
+    )
 
 
 def rows_outweigh_names(train: TextStates, names: TextStates, target: Target) -> bool:
@@ -71,12 +73,12 @@ def with_stand_ins(train: TextStates, names: TextStates, target: Target) -> Text
     """Give each class that has no rows some of the others', moved from their name to its own."""
     named, classes = _name_vectors(train, names, target), target.wanted(train.texts)
     counts = classes.bincount(minlength=len(named))
-    each = len(classes) // int(counts.count_nonzero())
-    lacking = (counts == 0).nonzero()[:, 0].repeat_interleave(each)
+    per_class = len(classes) // int(counts.count_nonzero())
+    lacking = (counts == 0).nonzero()[:, 0].repeat_interleave(per_class)
     drawn = torch.randint(len(classes), lacking.shape, generator=torch.Generator().manual_seed(0))
     states = train.states[drawn]
     moves = (named[lacking] - named[classes[drawn]]) * states.norm(dim=1, keepdim=True)
-    texts = [replace(names.texts[0], target=at) for at in lacking.tolist()]
+    texts = [replace(names.texts[0], target=index) for index in lacking.tolist()]
     return train.joined(TextStates(states + _TOWARDS_NAME * moves, texts))
 
 
@@ -94,8 +96,8 @@ def _compared(
     shared = weights @ (means - named) / weights.sum().clamp(min=1e-9)  # what any real text has
     residuals, both = means - named - shared, weights > 0
     half_trust = float(_ROWS_FOR_HALF_TRUST)
-    if both.sum() > 1 and (spare := len(units) - int(counts.count_nonzero())):
-        noise = (units - labels @ means).square().sum() / spare
+    if both.sum() > 1 and (degrees_of_freedom := len(units) - int(counts.count_nonzero())):
+        noise = (units - labels @ means).square().sum() / degrees_of_freedom
         spread = residuals[both].square().sum() / (both.sum() - 1)
         signal = spread - (noise / counts[both]).mean()
         half_trust = max(half_trust, float(noise / signal.clamp(min=1e-9)))

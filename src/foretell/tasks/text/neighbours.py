@@ -35,4 +35,6 @@ class Neighbours:
         return weights / weights.sum(dim=1, keepdim=True)
 
     def _nearest(self, units: Tensor, count: int) -> Tensor:
-        return torch.cat([(some @ self._units.T).topk(count).indices for some in units.split(1024)])
+        return torch.cat(
+            [(chunk @ self._units.T).topk(count).indices for chunk in units.split(1024)]
+        )

@@ -49,7 +49,7 @@ def best_ridge(states: Tensor, texts: Sequence[Text], target: Target, scored: in
     """
     firsts = first_copies([fingerprint(text.text) for text in texts[:scored]])
     kept = [*firsts, *range(scored, len(texts))]
-    distinct = [texts[at] for at in kept]
+    distinct = [texts[index] for index in kept]
     wanted = target.as_vectors(distinct).double()
     error, penalty = least_error(states[kept], wanted, len(firsts), row_weights(distinct))
     # Squared error curves by 2, and cross-entropy by about the variance of a class's indicator.
@@ -102,7 +102,7 @@ def out_of_fold(
 ) -> Tensor:
     rows = TextStates(states, list(texts))
     return cross_validated(
-        lambda some: fit_probe(*some, target, penalty), rows, target, scored, seed
+        lambda subset: fit_probe(*subset, target, penalty), rows, target, scored, seed
     )
 
 

@@ -100,20 +100,20 @@ def probe_encoder(
             )
         is_uneven = bool(data.classes) and leans_on_names(train.texts, names.texts, target)
 
-        def seeds(some: TextStates) -> TextStates:
-            return prototypes(*_apart(some, names), target) if is_uneven else some
+        def seeds(subset: TextStates) -> TextStates:
+            return prototypes(*_apart(subset, names), target) if is_uneven else subset
 
         mostly_names = is_uneven or count < len(target.labels)
         training = SelfTraining(unlabelled, seeds(rows), target, mostly_names=mostly_names)
         self_trained, pseudo_labels = training.fit(seeds(rows))
-        theirs = held_out_outputs(lambda some: training.fit(seeds(some))[0], self_trained)
+        theirs = held_out_outputs(lambda subset: training.fit(seeds(subset))[0], self_trained)
         mismatch = Mismatch.of(probe(unlabelled.states), pseudo_labels, seeds(rows), target)
         wanted = target.wanted(held.texts)
         right = outputs[scored].argmax(dim=1) == wanted, theirs[scored].argmax(dim=1) == wanted
         if not (reason := reason_to_drop(*right, count / len(target.labels), mismatch)):
-            places = {id(text): at for at, text in enumerate(data.unlabelled_texts)}
+            places = {id(text): index for index, text in enumerate(data.unlabelled_texts)}
             pseudo_labels = {
-                places[id(unlabelled.texts[at])]: label for at, label in pseudo_labels.items()
+                places[id(unlabelled.texts[index])]: label for index, label in pseudo_labels.items()
             }
             probe, outputs, record = self_trained, theirs, replace(record, guesses=pseudo_labels)
         use = {"read": len(unlabelled.texts), "used": len(record.guesses), "reason": reason}
@@ -121,9 +121,11 @@ def probe_encoder(
     if encoded.valid and held.texts:
         target.calibrate(outputs, held.texts)
     elif not encoded.valid and tempering:
-        target.calibrate(outputs[tempering], [train.texts[at] for at in tempering])
+        target.calibrate(outputs[tempering], [train.texts[index] for index in tempering])
         sample = {id(example.item) for example in sample_of(encoded.train, SAMPLE_TOKENS)}
-        chosen = [at for at, text in enumerate(train.texts) if id(text) in sample] or slice(count)
+        chosen = [index for index, text in enumerate(train.texts) if id(text) in sample] or slice(
+            count
+        )
         record = replace(record, sharpness=target.sharpness(probe(train.states[chosen])))
     outputs = outputs[scored]
     if held.texts and not encoded.valid:
@@ -136,7 +138,7 @@ def probe_encoder(
 def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
     """A metric counts each text once, and none that a base run learned or `suggest` picked."""
     keys = data.keys(texts)
-    return [at for at in first_copies(keys) if keys[at] not in data.unscored]
+    return [index for index in first_copies(keys) if keys[index] not in data.unscored]
 
 
 def _for_temperature(data: Texts, texts: Sequence[Text], scored: list[int]) -> list[int]:
@@ -144,7 +146,7 @@ def _for_temperature(data: Texts, texts: Sequence[Text], scored: list[int]) -> l
     if len(scored) >= _ENOUGH_FOR_TEMPERATURE:
         return scored
     keys = data.keys(texts)
-    return [at for at in first_copies(keys) if keys[at] not in data.past.learned]
+    return [index for index in first_copies(keys) if keys[index] not in data.past.learned]
 
 
 def fitting(
@@ -170,8 +172,8 @@ def fitting(
     loose = target.starting_penalty(ridge.penalty)
     return (
         rows,
-        lambda some: fit_probe(*some, target, ridge.penalty),
-        lambda some: fit_probe(*some, target, loose),
+        lambda subset: fit_probe(*subset, target, ridge.penalty),
+        lambda subset: fit_probe(*subset, target, loose),
     )
 
 
@@ -204,14 +206,14 @@ def _read_at_best_depth(
 ) -> Features:
     """Set the backbone's depth, and leave it with the states of the layers that stay frozen."""
     backbone, layers, began = task.backbone, task.transformer.config.layers, time.perf_counter()
-    usual = {max(round(layers * share), options.freeze or 1) for share in _DEPTHS}
+    candidates = {max(round(layers * share), options.freeze or 1) for share in _DEPTHS}
     texts = [example.item for example in encoded.train]
     needs_names = options.classes is not None and (
         len(encoded.names) > len(texts) or leans_on_names(texts, encoded.names, task.target)
     )
     if needs_names or len(texts) < 2:
-        usual = {layers}  # only at its top does a sentence encoder put texts near their names
-    depths, seconds = {options.depth} if options.depth else usual, options.seconds
+        candidates = {layers}  # only at its top does a sentence encoder put texts near their names
+    depths, seconds = {options.depth} if options.depth else candidates, options.seconds
     kept = set() if options.dropout else set(map(frozen, depths)) - {0}
     features = Features(backbone, encoded, depths, kept)
 
@@ -257,7 +259,10 @@ def _read_some_validation_rows(features: Features, encoded: Encoded, seconds: fl
     if not encoded.valid:
         return
     first = len(encoded.train) + len(encoded.names)
-    order, began = [first + at for at in sampling_order(len(encoded.valid))], time.perf_counter()
+    order, began = (
+        [first + index for index in sampling_order(len(encoded.valid))],
+        time.perf_counter(),
+    )
     features.read(only=order[:FEWEST_ROWS])
     count = int(FEWEST_ROWS * seconds / max(time.perf_counter() - began, 1e-9))
     if more := order[FEWEST_ROWS:count]:
@@ -270,7 +275,7 @@ def _rows(task: TextModel, encoded: Encoded, features: Features, depth: int) -> 
     pooled, was_read = features.pooled(depth).split(sizes), (features.counts > 0).split(sizes)
     parts = []
     for examples, states, read in zip(encoded, pooled, was_read, strict=True):
-        texts = [examples[at].item for at in read.nonzero()[:, 0].tolist()]
+        texts = [examples[index].item for index in read.nonzero()[:, 0].tolist()]
         parts.append(TextStates(task.with_features(states[read], texts), texts))
     return parts
 

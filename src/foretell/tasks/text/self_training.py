@@ -64,8 +64,8 @@ class SelfTraining:
             pseudo_labels = self._surest(probabilities, labels.mean(dim=0), share)
             states, texts = self._unlabelled.at(list(pseudo_labels))
             texts = [
-                replace(text, target=at)
-                for text, at in zip(texts, pseudo_labels.values(), strict=True)
+                replace(text, target=index)
+                for text, index in zip(texts, pseudo_labels.values(), strict=True)
             ]
             probe = self._probe(given.joined(TextStates(states, texts)))
         weight = probe.weight @ self._axes.T  # [C, W]
@@ -108,14 +108,14 @@ class Mismatch(NamedTuple):
     ) -> "Mismatch":
         """`plain` holds the logits [U, C] of the probe that read no unlabelled text."""
         prior = target.as_vectors(given.texts).mean(dim=0)
-        shares = plain.argmax(dim=1).bincount(minlength=len(prior)) / len(plain)
-        imbalance = (shares - prior).abs().sum() / 2 / (1 - prior.min())
+        fractions = plain.argmax(dim=1).bincount(minlength=len(prior)) / len(plain)
+        imbalance = (fractions - prior).abs().sum() / 2 / (1 - prior.min())
         logits, labels = plain[list(pseudo_labels)], torch.tensor([*pseudo_labels.values()])
         below_best = logits.amax(dim=1, keepdim=True) - logits
         lead = below_best.sum() / (len(prior) - 1)  # over the mean of the other classes
         regret = below_best.gather(1, labels[:, None]).sum() / lead.clamp(min=1e-9)
-        at = int((shares - prior).argmax())
-        return cls(float(imbalance), float(regret), target.labels[at], float(shares[at]))
+        index = int((fractions - prior).argmax())
+        return cls(float(imbalance), float(regret), target.labels[index], float(fractions[index]))
 
 
 def reason_to_drop(

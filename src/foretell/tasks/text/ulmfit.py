@@ -32,11 +32,11 @@ class Unlabelled(NamedTuple):
 
 def with_recipe(options: Training) -> Training:
     """The recipe is a set of options, and those that the user gave win."""
-    usual: dict[str, Any] = {"lm_epochs": 1.0} if options.unlabelled else {}
+    defaults: dict[str, Any] = {"lm_epochs": 1.0} if options.unlabelled else {}
     if options.recipe == "ulmfit":
-        options, usual = replace(options, unfreeze=True), _RECIPE
+        options, defaults = replace(options, unfreeze=True), _RECIPE
     options = replace(
-        options, **{name: usual[name] for name in usual if getattr(options, name) is None}
+        options, **{name: defaults[name] for name in defaults if getattr(options, name) is None}
     )
     if not options.lm_epochs:
         refuse(options, ["unlabelled"], "is for the language-model stage. Raise --lm-epochs")

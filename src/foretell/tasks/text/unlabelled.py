@@ -16,9 +16,9 @@ _MOST_TEXTS, _MOST_CHARACTERS = 8000, 600_000  # about 150,000 tokens
 def as_examples(classes: Iterable[Text]) -> list[Text]:
     """A class's name is one example of it, and its description another."""
     return [
-        replace(it, parts=(part,), target=at)
-        for at, it in enumerate(classes)
-        for part in filter(None, it.parts)
+        replace(entry, parts=(part,), target=index)
+        for index, entry in enumerate(classes)
+        for part in filter(None, entry.parts)
     ]
 
 
