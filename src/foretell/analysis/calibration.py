@@ -133,7 +133,8 @@ def _candidates(traffic: Traffic, abstains: list[int]) -> list[_Candidate]:
     logits, right, keys = traffic.logits[is_new], traffic.right[is_new], traffic.keys[is_new]
     plain = Gate(LEAST_STEP if abstains else 0.0, abstains=abstains)
     scored = [(plain, plain.scores(logits))]
-    if (gives_class := ~np.isin(logits.argmax(axis=1), abstains)).any():
+    gives_class = ~np.isin(logits.argmax(axis=1), abstains)
+    if gives_class.any():
         fitted = fit_score(logits[gives_class], right[gives_class], keys[gives_class])
         scores = np.zeros(len(right))
         scores[gives_class] = fitted.out_of_fold

@@ -113,7 +113,8 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
         require_honoured(options, model.task, EVALUATE)
         predictor, rows = model._labelled(options.data, model.task, Framing(), reading)
         abstains = list[int]()
-        if isinstance(codec := predictor.codec, TextCodec):
+        codec = predictor.codec
+        if isinstance(codec, TextCodec):
             require_known_names(codec, rows, reading)
             abstains = _abstaining_classes(codec.label_type.labels, reading)
         if not predictor.learned.knows_training_rows(model.task):
@@ -207,8 +208,8 @@ def _store(model: Model, gate: Gate, keys: Fingerprints) -> None:
 def _abstaining_classes(labels: Sequence[str], reading: Reading) -> list[int]:
     """Return the model's classes that mean no class. No others may share a name."""
     names = [renamed(reading, label) for label in labels]
-    for name in set(names) - {reading.none_label} if reading.rename else ():
-        if names.count(name) > 1:
+    for name in set(names) - {reading.none_label}:
+        if reading.rename and names.count(name) > 1:
             joined = [label for label in labels if renamed(reading, label) == name]
             raise InputError(
                 f"--rename joins the model's classes {listed(joined)}, but its predictions tell "

@@ -255,7 +255,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
     label_words: str | Mapping[str, str] | None = None
 
     def __sklearn_tags__(self) -> Tags:
-        (tags := super().__sklearn_tags__()).classifier_tags.multi_label = True
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
         return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -332,25 +333,30 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         Return which labels each text has [N, C], and the descriptions of any listed classes.
         """
         self._sparse = type(y) if sparse.issparse(y) else None
-        cells = np.asarray(y := y.toarray() if self._sparse else y, dtype=object)
+        if self._sparse:
+            y = y.toarray()
+        cells = np.asarray(y, dtype=object)
         if cells.ndim == 2 and cells.shape[1] > 1 and set(cells.flat) <= {0, 1}:
             self._form, self._dtype = "matrix", np.asarray(y).dtype
             self.classes_ = np.asarray(getattr(y, "columns", range(cells.shape[1])))
             return cells.astype(bool), {}
         is_column = cells.ndim and len(cells) and getattr(y, "ndim", 1) == 1
         if is_column and all(isinstance(cell, list | tuple | Set | np.ndarray) for cell in cells):
-            held = (binarizer := MultiLabelBinarizer()).fit_transform(cells)
+            binarizer = MultiLabelBinarizer()
+            held = binarizer.fit_transform(cells)
             self._form, self.classes_ = "lists", binarizer.classes_
             return held.astype(bool), {}
         if cells.ndim and any(cell is None for cell in plain_cells(list(cells.flat))):
             raise _Unusable("Input y contains NaN or None. Leave those rows out, or label them.")
-        check_classification_targets(labels := column_or_1d(np.asarray(y), warn=True))
+        labels = column_or_1d(np.asarray(y), warn=True)
+        check_classification_targets(labels)
         descriptions = self._descriptions(labels)
         if not (descriptions or len(labels)):
             raise _Unusable("X and y are empty. Give labelled texts, or set classes.")
         self._form, self.classes_ = "one", np.unique([*descriptions] or labels)
         self._labels = self.classes_
-        if hasattr(own := getattr(y, "array", y), "categories"):
+        own = getattr(y, "array", y)
+        if hasattr(own, "categories"):
             own = own.add_categories(
                 [label for label in self.classes_ if label not in own.categories]
             )
@@ -375,7 +381,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         if self._form == "one":
             commonest = repeat(self._mean.argmax())
             labels = self._labels[np.fromiter(map(index.get, found, commonest), np.int64)]
-            if self._has_threshold() and any(unsure := [name is None for name in found]):
+            unsure = [name is None for name in found]
+            if self._has_threshold() and any(unsure):
                 labels = labels.astype(object) if isinstance(labels, np.ndarray) else labels
                 labels[unsure] = None
             return labels

@@ -126,7 +126,8 @@ def _logistic(
     seen = (folds != np.arange(_FOLDS + 1)[:, None]) * row_weights  # [K + 1, N]; the last sees all
     weights, ridge = np.zeros((len(seen), features.shape[1])), np.eye(features.shape[1])
     for _ in range(100):
-        chances = sigmoid(odds := prior + weights @ features.T)
+        odds = prior + weights @ features.T
+        chances = sigmoid(odds)
         errors, variances = seen * (chances - right), seen * chances * (1 - chances)
         curvature = features.T * variances[:, None] @ features + penalty * ridge  # [K + 1, F, F]
         gradients = errors @ features + penalty * weights

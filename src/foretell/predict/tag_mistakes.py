@@ -46,12 +46,13 @@ def pieces(text: str, spans: Spans) -> list[str | Mark]:
         return int(mark.span["end"])
 
     for span in sorted(spans, key=lambda span: (span["start"], -span["end"])):
-        while opened[1:] and opened[-1].span["end"] <= span["start"]:
+        while len(opened) > 1 and opened[-1].span["end"] <= span["start"]:
             done = close_last()
         if span["end"] > opened[-1].span["end"] or len(opened) > _DEEPEST:
             crossing += [" + ", Mark(span, [text[span["start"] : span["end"]]])]
         else:
-            opened[-1].pieces.extend([text[done : span["start"]], mark := Mark(span, [])])
+            mark = Mark(span, [])
+            opened[-1].pieces.extend([text[done : span["start"]], mark])
             opened.append(mark)
             done = span["start"]
     while opened:

@@ -156,7 +156,9 @@ class TagCodec(Codec[Tagged, Tagged]):
         """Yield each window, and the tokens [U, 1 or 2] that the head reads for its units."""
         look_ahead, overlap = self.settings.look_ahead, max(0, self.settings.overlap)
         for held, tagged in _window_bounds([len(ids) for ids in units], room, overlap):
-            window = units[held] + [np.array([self.tokenizer.end])] * look_ahead
+            window = units[held]
+            if look_ahead:
+                window.append(np.array([self.tokenizer.end]))
             bounds = np.cumsum([len(self._template.start), *map(len, window)])
             read = bounds[:-1] if self._is_encoder else bounds[1:] - 1
             read = np.column_stack([read[:-1], read[1:]] if look_ahead else [read])

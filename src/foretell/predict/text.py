@@ -192,7 +192,8 @@ class TextCodec(Codec[Text, Parts]):
         if np.all(counts == 1) and len(logits):
             return logits
         means = np.full((len(counts), len(self.label_type.labels)), np.nan)
-        if len(rows := np.flatnonzero(counts)):
+        rows = np.flatnonzero(counts)
+        if len(rows):
             firsts = (counts.cumsum() - counts)[rows]
             means[rows] = np.add.reduceat(logits, firsts) / counts[rows, None]
         return means

@@ -21,10 +21,11 @@ class Probed:
     class_names: bool  # whether each class's name is an example of it
     rows: int | None = None  # that it learned from, if the time did not allow all
     seconds: float = 0.0
-    figures: Json = field(default_factory=dict)  # of the cross-validation
-    rehearsed: Json = field(default_factory=dict)  # the figures of fine-tuning on half of the rows
+    figures: Json = field(default_factory=dict)  # the cross-validation's metrics
+    # the hold-out estimate: metrics after fine-tuning on half of the rows
+    rehearsed: Json = field(default_factory=dict)
     sharpness: float = 0.0  # of its logits on the rows that it learned from
-    guesses: dict[int, int] = field(default_factory=dict)  # classes, by the unlabelled text's index
+    guesses: dict[int, int] = field(default_factory=dict)  # pseudo-labels, by the text's index
     unlabelled: Json | None = None  # how many texts were read and used, or why none was
     contributions: list[Json] = field(default_factory=list)  # of the text and each feature column
 

@@ -67,7 +67,7 @@ def test_a_column_for_each_label(tmp_path):
         (["a b", "a", "b"], "--label-separator"),
         ([[0, 1, 0], [1, 1, 0]], "list of 0s and 1s"),
         ([[0, 1], [1, 0], None], "list of 0s and 1s"),
-        (["[0.9, 0.1]", "[0.25, 0.75]"], "or of shares"),
+        (["[0.9, 0.1]", "[0.25, 0.75]"], "or of probabilities"),
         (["1;0", "0;1"], "list of 0s and 1s"),
         ([["a", "a", "b"], ["b", "b"], ["a", "b"]], "votes"),
     ],

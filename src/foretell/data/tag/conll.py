@@ -49,7 +49,7 @@ def blocks_of_columns(file: TextFile) -> list[list[str]]:
     lines = islice(file.all_lines(), _SAMPLE_LINES)
     rows = [_cells(line) for line in lines if not line.startswith(("#", "-DOCSTART-", " \t"))]
     last = next(filter(None, reversed(rows)), [""])
-    if last[1:] and parse_tag(last[-1]):  # so lines of another width at the top are a title
+    if len(last) > 1 and parse_tag(last[-1]):  # so lines of another width at the top are a title
         rows = list(dropwhile(lambda row: len(row) != len(last), rows))
         alike = [row for row in rows if len(row) in (0, len(last))]
         rows = alike if 4 * len(alike) >= 3 * len(rows) else rows  # reading names the faulty lines
@@ -118,7 +118,7 @@ def _rows(file: TextFile) -> Iterator[Row]:
         if len(cells) == width - 1 and _SPACE_TOKEN.match(line):
             if cells[-1] in last_cells or parse_tag(cells[-1]):  # and not an indented word
                 cells = [" ", *cells]
-        if width > 1 and cells[width:] and "\t" not in line and not delimiter:
+        if width > 1 and len(cells) > width and "\t" not in line and not delimiter:
             label = " ".join(cells[width - 1 :])
             if is_one_tag(label) and cells[width - 1] not in last_cells:
                 cells[width - 1 :] = [label]

@@ -32,7 +32,7 @@ def find_columns(
         changed("rows_left_out", above - 1, starts)
     elif above:
         notify(starts)
-    if not fields[1:]:
+    if len(fields) < 2:
         return line, [token]
     label = _asked_for(name, fields[1], names, len(columns))
     if label is None and numbered and len(columns) == UNIVERSAL_WIDTH:
@@ -79,7 +79,7 @@ def _asked_for(name: str, field: Field, names: list[str], width: int) -> int | N
         return names.index(found[0][0])
     if not field.given:
         return None
-    if field.given[1:] or field.given[0] not in map(str, range(1, width + 1)):
+    if len(field.given) > 1 or field.given[0] not in map(str, range(1, width + 1)):
         raise InputError(f"{name} has {width} columns. Give {field.flag} one number from 1.")
     return int(field.given[0]) - 1
 

@@ -13,7 +13,7 @@ from foretell.files.tables import TABLE_SUFFIXES, Record, Source, as_path, name_
 from foretell.files.text import TextFile
 from foretell.progress import notify
 
-RARE = 0.1  # a smaller share of the spans is taken for slips of the mouse
+RARE = 0.1  # a smaller fraction of the spans is taken for slips of the mouse
 
 _CODE_POINTS, _UTF_16, _GRAPHEMES = "code points", "UTF-16 units", "grapheme clusters"
 _LENGTHS: dict[str, Callable[[str], int]] = {
@@ -171,7 +171,10 @@ def _code_point_finder(text: str, unit: Unit) -> Callable[[int], int | None]:
     piece = r"\X" if unit.name == _GRAPHEMES else r"\r?\n|." if unit.line_break else r"(?s)."
     pieces = regex.findall(piece, text)
     length = _LENGTHS[unit.name]
-    lengths = ((piece.endswith("\n") and unit.line_break) or length(piece) for piece in pieces)
+    lengths = (
+        unit.line_break if unit.line_break and piece.endswith("\n") else length(piece)
+        for piece in pieces
+    )
     offsets, indices = accumulate(lengths, initial=0), accumulate(map(len, pieces), initial=0)
     return dict(zip(offsets, indices, strict=True)).get
 

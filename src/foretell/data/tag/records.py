@@ -108,7 +108,8 @@ def read_sequences(
         for item in _sequences(file, tag_fields(own, remembered)[: 1 + labels], own, per, spans)
     )
     if labels:
-        refuse_reviewed_twice(labelled := list(items))
+        labelled = list(items)
+        refuse_reviewed_twice(labelled)
         yield from labelled if per else _in_one_scheme(labelled)
     else:
         yield from items
@@ -147,7 +148,8 @@ def _in_one_scheme(items: list[Tagged]) -> list[Tagged]:
 
     Tags cannot hold entities that overlap, so if any do, all of the files get spans.
     """
-    if len(files := by_file(items)) < 2:
+    files = by_file(items)
+    if len(files) < 2:
         return items
     kinds, schemes = set(), set()
     for file in files:
@@ -283,7 +285,9 @@ def _tagged(record: Record, per: Per) -> Tagged:
     units = _items(record, "text", per)
     labels = _items(record, "label", per) if "label" in record.fields else []
     if per == "character" and labels and len(labels) != len(units):  # a list, written as text
-        labels = listed if (listed := _items(record, "label", "word"))[1:] else labels
+        listed = _items(record, "label", "word")
+        if len(listed) > 1:
+            labels = listed
     column, value = _value(record, "text")
     if per == "word" and isinstance(value, str) and value.split() == units:
         offsets = [match.span() for match in re.finditer(r"\S+", value)]
@@ -322,7 +326,7 @@ def _records(
     path = as_path(source)
     if path is None or suffix_of(path) in TABLE_SUFFIXES - {".tsv", ".tab"}:
         return read_records(source, fields, options)
-    if fields[1:]:  # with labels
+    if len(fields) > 1:  # with labels
         refuse_other_format(path)
     file = TextFile(path, options.encoding)
     if (form := _format_of(file, fields, options, per)) == "table":

@@ -88,7 +88,8 @@ def _looks_unfinished(done: list[tuple[Marked, list[Span]]], tail: list[Marked])
     chance = prod((empty + count) / (len(done) + count) for count in range(1, len(tail) + 1))
     names = {row.text[start:end] for row, spans in done for start, end, _ in spans}
     opening = " ".join(row.text for row in tail[:100])
-    if chance < 0.05 and any(_stands_in(opening, name) for name in names if name[2:]):  # unmarked
+    long_names = (name for name in names if len(name) > 2)
+    if chance < 0.05 and any(_stands_in(opening, name) for name in long_names):  # unmarked
         return True
     stated = "spans" in tail[0].record.cells  # in our own layout, an empty list means no entity
     return not stated and chance < (0.05 if len(tail) > len(done) else 0.001)

@@ -86,7 +86,8 @@ def _description_column(records: list[Record]) -> str:
 def _records(source: Source | Mapping[str, str], reading: Reading) -> Iterator[Record]:
     path, name = as_path(source), name_of(source)
     if path and suffix_of(path) in (".txt", ""):
-        if is_plain(file := TextFile(path, reading.encoding), _NAME, reading):
+        file = TextFile(path, reading.encoding)
+        if is_plain(file, _NAME, reading):
             return line_records(file, [_NAME])
         if any(first_line_names(file) == {header} for header in _HEADERS_OR_CLASSES):
             raise InputError(

@@ -54,7 +54,8 @@ def seems_several(key: str, keys: Container[str]) -> bool:
 
     def parts(separators: str) -> list[str]:
         pieces = (piece.strip(" '\"[]") for piece in re.split(f"[{separators}]", key))
-        return several if len(several := list(filter(None, pieces))) > 1 else []
+        several = list(filter(None, pieces))
+        return several if len(several) > 1 else []
 
     if parts(";|") or _PLAINLY_SEVERAL.search(key):
         return True

@@ -33,4 +33,4 @@ def fasttext_rows(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
                 "ends a label. Put one after each, as in: __label__billing __label__urgent My text."
             )
         open_quote = where if text.startswith('"') and text.count('"') % 2 else ""
-        yield where, {"text": text, "label": labels if labels[1:] else "".join(labels)}
+        yield where, {"text": text, "label": labels if len(labels) > 1 else "".join(labels)}

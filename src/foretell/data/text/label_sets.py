@@ -107,7 +107,7 @@ def _require_names(texts: Sequence[Text], sets: Sequence[list[str]]) -> None:
     )
     if are_numbers and len(lengths) == 1 and lengths != {1}:
         raise InputError(
-            f"{rows[0][0]} has a list of 0s and 1s, or of shares, which names no labels. Write the "
+            f"{rows[0][0]} has a list of 0s and 1s, or of probabilities, which names no labels. Write the "
             "labels' names, or give each label a column and repeat --label-column."
         )
     repeating = [where for where, names in rows if len(set(names)) < len(names)]
@@ -140,7 +140,8 @@ def _find_separator(texts: Sequence[Text], known: Sequence[str]) -> str | None:
     names |= cells.keys()
 
     def divided(separator: str) -> dict[str, list[str]]:
-        return {cell: pieces for cell in cells if len(pieces := _split(cell, separator)) > 1}
+        split = {cell: _split(cell, separator) for cell in cells}
+        return {cell: pieces for cell, pieces in split.items() if len(pieces) > 1}
 
     present = [each for each in _PLAIN_SEPARATORS + _LIKELY_SEPARATORS if divided(each)]
     if len(present) == 1:

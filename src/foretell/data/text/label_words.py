@@ -74,6 +74,7 @@ def _unmarked(name: str) -> str:
 
 
 def _as_word(name: str) -> str:
-    if not _WORDS.fullmatch(name := _unmarked(name)):
+    name = _unmarked(name)
+    if not _WORDS.fullmatch(name):
         return ""
     return (name.lower() if name.isupper() else name).replace("_", " ")

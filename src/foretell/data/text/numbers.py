@@ -17,7 +17,7 @@ MARKS: dict[DecimalMark, tuple[str, str]] = {"point": (".", ","), "comma": (",",
 def read_numbers(texts: Sequence[Text], options: Reading, usual: str | None = None) -> list[float]:
     """Read the labels in the one way that fits them all, or else each file's in its own."""
     files, marks = by_file(texts), [options.decimal] if options.decimal else list(MARKS)
-    joined = quietly(lambda: _in_one_way(texts, marks, usual)) if files[1:] else None
+    joined = quietly(lambda: _in_one_way(texts, marks, usual)) if len(files) > 1 else None
     return joined or [number for file in files for number in _in_one_way(file, marks, usual)]
 
 

@@ -223,7 +223,7 @@ def usable(
         if not paths_of(as_files(source)):  # rows in memory come in any order, as in a fold
             is_example |= not _may_sum_up(last, above, classes=classes)
         is_named_total = _SUMMARY.fullmatch(last.text.strip()) and not is_example
-        if texts[1:] and (is_named_total or _is_total_with_no_text(last, above)):
+        if len(texts) > 1 and (is_named_total or _is_total_with_no_text(last, above)):
             raise InputError(f"{last.record.where} seems to sum up the rows above. Remove it.")
     if halves := [text for text in texts if text.paired and not all(text.parts)]:
         notify(f"{len(halves):,} pairs have one empty text, from {halves[0].record.where} on.")
@@ -322,10 +322,12 @@ def _tables(source: Source, fields: list[Field], options: Reading, split: str) -
         return read_tables(source, fields, options)
     as_table = options.no_header or options.delimiter or any(field.given for field in fields)
     if path and not as_table and suffix_of(path) not in TABLE_SUFFIXES - {".tsv", ".tab"}:
-        if is_fasttext(file := TextFile(path, options.encoding)):
+        file = TextFile(path, options.encoding)
+        if is_fasttext(file):
             return with_fields(tables_of(fasttext_rows(file)), fields, str(path))
     if path and not labels and suffix_of(path) == ".txt":
-        if is_plain(file := TextFile(path, options.encoding), fields[0], options):
+        file = TextFile(path, options.encoding)
+        if is_plain(file, fields[0], options):
             return line_tables(file, fields)
     return read_tables(source, fields, options)
 

@@ -48,7 +48,8 @@ def fit_curve(confidence: Tensor, right: Tensor) -> Tensor:
         slope, shift = curve()
         found = (confidence.logit(eps=1e-12) * slope + shift).sigmoid()
         total = functional.binary_cross_entropy(found, wanted, reduction="sum")
-        (total := total + change.square().sum() / 2).backward()
+        total = total + change.square().sum() / 2
+        total.backward()
         return total.detach()
 
     optimiser.step(loss)

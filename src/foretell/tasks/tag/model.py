@@ -190,7 +190,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             lowered = [logits - decoder.is_outside * balance for logits in plain[:some]]
             return tag_shares(decoder, golds[:some], lowered)
 
-        self.balance.fill_(balance := fit_balance(shares_with))
+        balance = fit_balance(shares_with)
+        self.balance.fill_(balance)
         balanced = [logits - decoder.is_outside * balance for logits in plain]
         predicted = decode_all(decoder, golds, balanced)
         scores = np.concatenate([decoded.scores for decoded in predicted])

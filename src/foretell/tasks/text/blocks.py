@@ -19,8 +19,8 @@ _STANDARD_ERRORS = 0.5  # by which a block must lower the error, or luck would k
 
 class Block(NamedTuple):
     penalty: float  # on its squared weights
-    alone: float  # the share of the labels' variance that it explains by itself
-    adds: float  # the share that the other blocks leave unexplained without it
+    alone: float  # the fraction of the labels' variance that it explains by itself
+    adds: float  # the fraction that the other blocks leave unexplained without it
 
 
 class BlockRidge:
@@ -56,7 +56,8 @@ class BlockRidge:
         return [math.inf, *((variance / _SIGNAL_TO_NOISE).tolist() if variance > 1e-12 else [])]
 
     def _best_penalty(self, index: int, penalties: Sequence[float]) -> float:
-        errors = self._errors(index, penalties, candidates := self._candidates(index))
+        candidates = self._candidates(index)
+        errors = self._errors(index, penalties, candidates)
         best = int(errors.mean(dim=1).argmin())
         gains = errors[0] - errors[best]  # [N]
         is_clear = gains.mean() > _STANDARD_ERRORS * gains.std(correction=0) / math.sqrt(len(gains))

@@ -221,7 +221,8 @@ def read_data(
     others = fields_to_train(reading) + weight_fields(reading, required=True)
     read = partial(read_texts, options=reading, labels=True)
     rows = [] if has_none else list(read(train, split="train", others=others))
-    if len(labels := {row.label for row in rows}) == 1:  # perhaps a class to add to a run's own
+    labels = {row.label for row in rows}
+    if len(labels) == 1:  # perhaps a class to add to a run's own
         bases.require_classes_kept(bases.named(options, None), "classify", labels)
     texts, target = (
         _with_listed_classes(classes, rows, train, reading)

@@ -43,11 +43,8 @@ _GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows th
 
 def plan_for(task: TextModel, encoded: Encoded, probe: Probed, options: Training) -> Plan:
     """Return the whole plan for fine-tuning from the probe."""
-    target, rows, batch_size = (
-        task.target,
-        len(encoded.train),
-        options.batch_size or (32 if probe.guesses else 16),
-    )
+    target, rows = task.target, len(encoded.train)
+    batch_size = options.batch_size or (32 if probe.guesses else 16)
     several = isinstance(target, SeveralLabels)
 
     # 1. The budget. Time that the probe took is gone, and an epoch takes about as long again.
@@ -116,16 +113,12 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextMod
     task.head.load_state_dict(found.head)
 
     plan = plan_for(task, encoded, probe, options).adjusted(options)
-    epochs = _epochs(
-        plan,
-        len(_examples(task, data, encoded, probe)) if probe.guesses else len(encoded.train) or 1,
-        probe,
-    )
+    rows = len(_examples(task, data, encoded, probe)) if probe.guesses else len(encoded.train) or 1
+    epochs = _epochs(plan, rows, probe)
     plan = replace(plan, checks=int(np.clip(round(epochs), 1, 10)))
-    # A looser probe leaves more to learn, but a short budget would not make up for it.
-    is_long = probe.rows is None and epochs >= (
-        1 if probe.guesses else max(_default_epochs(task, encoded), 2)
-    )
+    # A more regularised probe leaves more to learn, but a short budget would not make up for it.
+    enough_epochs = 1 if probe.guesses else max(_default_epochs(task, encoded), 2)
+    is_long = probe.rows is None and epochs >= enough_epochs
     data.starting_head = found.looser_head if is_long else found.head
     # A hold-out estimate adds a third to the time, for which a limit on time or steps has no room.
     if by_folds and plan.budget.epochs and not (plan.budget.seconds or probe.guesses):

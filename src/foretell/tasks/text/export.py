@@ -36,7 +36,8 @@ def export(task: TextModel) -> Export:
             task.backbone.tokenizer.decode(task.codec.template.end), ensure_ascii=False
         )
         notes.append(f"This prompt follows each text:\n\n    {prompt}")
-    if len(columns := (framing.columns or {}).get("text", [])) > 1:
+    columns = (framing.columns or {}).get("text", [])
+    if len(columns) > 1:
         notes.append(f"The text was {len(columns)} columns, joined by line breaks.")
     if framing.paired and framing.pair_order == "both":
         notes.append("Foretell read each pair in both orders, and averaged the outputs.")

@@ -19,7 +19,7 @@ from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tokens.tree import micro_batches
 
-_LEAST_TEXTS, _LEAST_OF_A_CLASS = 20, 2  # to train on that are read, however short the time
+_LEAST_TEXTS, _LEAST_OF_A_CLASS = 20, 2  # training rows that are read, however short the time
 _ENOUGH_TOKENS, _ENOUGH_OF_A_CLASS = 100_000, 200  # past both, fine-tuning uses the time better
 
 

@@ -32,7 +32,8 @@ def hold_out_estimate(
 ) -> Json:
     """Return the metrics, if there are enough rows for any, and leave the task as it was."""
     rows, target = [example.item for example in encoded.train], task.target
-    if len(scored := scorable(data, rows)) < _FEWEST_ROWS:
+    scored = scorable(data, rows)
+    if len(scored) < _FEWEST_ROWS:
         return {}
     fold_of = folds(data.keys(rows), [row.target for row in rows], plan.seed)
     is_held = [fold_of[index] % 2 == 1 for index in scored]
@@ -66,7 +67,8 @@ def hold_out_estimate(
 def widened(metrics: Json, of_probe: Json) -> Json:
     """Return intervals that also cover the saved model, which is fine-tuned on twice the rows.
 
-    The second half is worth no more than the first: errors fall by at most the same factor again.
+    Fine-tuning on half of the rows cut the probe's error by some factor. The other half is assumed
+    to cut it by at most that factor again.
     """
     intervals = {}
     for name, value in metrics.items():

@@ -12,7 +12,7 @@ from foretell.runs.settings import FeatureColumn
 from foretell.tasks.text.targets import SeveralLabels, Target
 
 _LEAST_ROWS, _LEAST_OF_A_LABEL = 30, 10  # fewer could line up by chance
-_MOST_ERROR = 0.02  # as a share of the labels' variance
+_MOST_ERROR = 0.02  # as a fraction of the labels' variance
 
 
 def leaking_columns(

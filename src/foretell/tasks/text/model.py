@@ -123,8 +123,8 @@ class TextModel(Labelling[Text, EncodedText]):
         matrix = self.eval().transformer.output_matrix
         # [C, W], in fp32 even where the matrix is frozen in half precision
         rows = torch.stack([matrix[torch.from_numpy(ids)].float().mean(dim=0) for ids in tokens])
-        # Common words are likelier whatever the text says. So remove the direction that the prompt
-        # gives with no text at all, after which no text favours no class.
+        # Common words are likelier whatever the text says. So remove the direction of the state
+        # that the prompt gives with no text. An empty text then gives every class the same score.
         (state,), _ = self.backbone.pooled([self.codec.template.join(np.empty(0, dtype=np.int64))])
         direction = functional.normalize(state, dim=0)
         rows -= rows.mean(dim=0)

@@ -96,7 +96,8 @@ def _compared(
     shared = weights @ (means - named) / weights.sum().clamp(min=1e-9)  # what any real text has
     residuals, both = means - named - shared, weights > 0
     half_trust = float(_ROWS_FOR_HALF_TRUST)
-    if both.sum() > 1 and (degrees_of_freedom := len(units) - int(counts.count_nonzero())):
+    degrees_of_freedom = len(units) - int(counts.count_nonzero())
+    if both.sum() > 1 and degrees_of_freedom:
         noise = (units - labels @ means).square().sum() / degrees_of_freedom
         spread = residuals[both].square().sum() / (both.sum() - 1)
         signal = spread - (noise / counts[both]).mean()

@@ -35,6 +35,5 @@ class Neighbours:
         return weights / weights.sum(dim=1, keepdim=True)
 
     def _nearest(self, units: Tensor, count: int) -> Tensor:
-        return torch.cat(
-            [(chunk @ self._units.T).topk(count).indices for chunk in units.split(1024)]
-        )
+        cosines = (chunk @ self._units.T for chunk in units.split(1024))
+        return torch.cat([part.topk(count).indices for part in cosines])

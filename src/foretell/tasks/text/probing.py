@@ -44,7 +44,7 @@ from foretell.training.validation_time import FEWEST_ROWS, sampling_order
 Fit = Callable[[TextStates], Probe]
 
 SAMPLE_TOKENS = 4000  # of the training rows, on which the probe and the tuned model are compared
-_DEPTHS = 2 / 3, 5 / 6, 1  # the shares of the layers at which a probe may read
+_DEPTHS = 2 / 3, 5 / 6, 1  # the fractions of the layers at which a probe may read
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
 _ENOUGH_TO_PROBE = 300_000  # tokens; of far more, one epoch of fine-tuning makes better use
 _ENOUGH_FOR_TEMPERATURE = 100  # rows; with fewer, those that were picked help to fit it
@@ -54,7 +54,7 @@ _VALIDATION_SHARE = 0.1  # of --time, in which the probe reads validation rows
 class Found(NamedTuple):
     depth: int
     head: Weights
-    looser_head: Weights  # the best probe fits its rows so well that they have little left to teach
+    looser_head: Weights  # more regularised; the best probe leaves fine-tuning too little to learn
     outputs: Tensor  # [N, C] for the rows that its metrics count, each from a fit without it
     record: Probed
     table: TableProbe | None  # if there are feature columns
@@ -70,7 +70,8 @@ def probe_encoder(
     )
     with precision():
         features = _read_at_best_depth(task, encoded, frozen, options)
-    train, names, valid = _rows(task, encoded, features, depth := task.backbone.depth)
+    depth = task.backbone.depth
+    train, names, valid = _rows(task, encoded, features, depth)
     table = TableProbe(train, target, data.features) if data.features else None
     rows, fit, fit_loosely = fitting(train, names, target, bool(data.classes), table)
     count = len(train.texts)
@@ -92,7 +93,8 @@ def probe_encoder(
             return probe(held.states).double()
         return cross_validated(fit, rows, target, count, options.seed)
 
-    outputs = held_out_outputs(fit, probe := fit(rows))
+    probe = fit(rows)
+    outputs = held_out_outputs(fit, probe)
     if data.unlabelled_texts:
         with precision():
             unlabelled = _read_unlabelled(
@@ -142,7 +144,7 @@ def scorable(data: Texts, texts: Sequence[Text]) -> list[int]:
 
 
 def _for_temperature(data: Texts, texts: Sequence[Text], scored: list[int]) -> list[int]:
-    """Rows were picked without their labels, so they can still show how sure to be of a text."""
+    """Return the rows to fit the temperature on. Picked rows will do: no label chose them."""
     if len(scored) >= _ENOUGH_FOR_TEMPERATURE:
         return scored
     keys = data.keys(texts)
@@ -228,7 +230,8 @@ def _read_at_best_depth(
 
     if len(depths) > 1 and sum(example.size for example in encoded.all) > 3 * _ENOUGH_TO_CHOOSE:
         features.read(seconds and seconds / 5, only=sampled(encoded.train, _ENOUGH_TO_CHOOSE))
-        depths = {depth := best()}
+        depth = best()
+        depths = {depth}
         features.keep_only(depth, frozen(depth))
     if seconds:  # the probe needs the rest of the time
         own = range(len(encoded.train) + len(encoded.names))

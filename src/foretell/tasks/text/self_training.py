@@ -63,10 +63,8 @@ class SelfTraining:
                 probabilities = (probabilities + spread) / 2
             pseudo_labels = self._surest(probabilities, labels.mean(dim=0), share)
             states, texts = self._unlabelled.at(list(pseudo_labels))
-            texts = [
-                replace(text, target=index)
-                for text, index in zip(texts, pseudo_labels.values(), strict=True)
-            ]
+            pairs = zip(texts, pseudo_labels.values(), strict=True)
+            texts = [replace(text, target=label) for text, label in pairs]
             probe = self._probe(given.joined(TextStates(states, texts)))
         weight = probe.weight @ self._axes.T  # [C, W]
         return Probe(weight, probe.bias - weight @ self._mean), pseudo_labels
@@ -98,8 +96,8 @@ class Mismatch(NamedTuple):
     """
 
     imbalance: float = 0.0  # from 0, if the classes are as common as expected, to 1
-    regret: float = 0.0  # the share of the plain probe's lead that the pseudo-labels give up
-    commonest: str = ""  # the class that most exceeds its expected share
+    regret: float = 0.0  # the fraction of the plain probe's lead that the pseudo-labels give up
+    commonest: str = ""  # the class that most exceeds its expected frequency
     share: float = 0.0  # of the texts that the plain probe gives to it
 
     @classmethod

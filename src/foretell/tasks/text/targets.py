@@ -27,7 +27,7 @@ from foretell.predict.labels import (
 from foretell.runs.schema import Json
 from foretell.tasks.temperature import fit_temperature
 
-_MIN_CLASS_WEIGHT = 1 / 5  # a class's total weight in the loss, as a share of the commonest's
+_MIN_CLASS_WEIGHT = 1 / 5  # a class's total weight in the loss, as a fraction of the commonest's
 
 
 class Target(LabelType, nn.Module):

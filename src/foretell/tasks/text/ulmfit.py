@@ -58,7 +58,8 @@ def with_lm_stage(main: Plan, backbone: Backbone, options: Training) -> list[Pla
     own, left = main.budget.parted(_LM_SHARE, epochs=options.lm_epochs or 0)
     if not own.epochs or own.steps == 0:
         return [main]
-    require_causal(config := backbone.transformer.config)
+    config = backbone.transformer.config
+    require_causal(config)
     window = min(config.context, next_token.WINDOW)
     first = replace(main, stage="lm", budget=own, unfreeze=False, checks=1, window=window)
     return [first, replace(main, budget=left)]

@@ -44,9 +44,8 @@ def zero_shot(
         named = [name for name in named if class_key(name) not in map(class_key, set(seen))]
         labels = class_names(seen + named, "The data", exact=exact) if seen or named else []
     words = words_for(labels, framing.label_words)
-    parts = [entry.parts for entry in classes] or [
-        (entry,) for entry in words or map(spoken_name, labels)
-    ]
+    phrases = words or map(spoken_name, labels)
+    parts = [entry.parts for entry in classes] or [(phrase,) for phrase in phrases]
     if not labels or not (all(map(any, parts)) if backbone.is_encoder else words):
         raise InputError(
             "Zero-shot classification needs a word for each class. "
