@@ -55,8 +55,8 @@ class Counts(NamedTuple):
     def of(cls, scores: Values, right: Flags) -> "Counts":
         return cls(_at_least(scores), _at_least(scores[~right]))
 
-    def p_value(self, at: int, accuracy: float) -> float:
-        return p_value(int(self.wrong[at]), int(self.answered[at]), accuracy)
+    def p_value(self, index: int, accuracy: float) -> float:
+        return p_value(int(self.wrong[index]), int(self.answered[index]), accuracy)
 
 
 class _Candidate(NamedTuple):
@@ -213,10 +213,10 @@ def _last_passed(candidate: _Candidate, target: float, risk: float) -> int | Non
     return int(stop) - 1
 
 
-def _accuracy_bound(test: Counts, at: int) -> float:
+def _accuracy_bound(test: Counts, index: int) -> float:
     low, high = 0.0, 1.0
     while low < (middle := (low + high) / 2) < high:
-        low, high = (middle, high) if test.p_value(at, middle) <= RISK else (low, middle)
+        low, high = (middle, high) if test.p_value(index, middle) <= RISK else (low, middle)
     return low
 
 

@@ -54,4 +54,4 @@ def _count_letters(text: str, out: Path) -> None:
 
 
 def _earlier_copies(line: str) -> str:
-    return "".join(str(min(2, line[:at].count(letter))) for at, letter in enumerate(line))
+    return "".join(str(min(2, line[:index].count(letter))) for index, letter in enumerate(line))

@@ -174,11 +174,11 @@ def hold_out(
             f"{name} has only one distinct record, too few to split. Add more, or give --valid."
         )
     by_stratum = defaultdict(list)
-    for at in np.random.default_rng(seed).permutation(len(groups)).tolist():
-        by_stratum[strata[groups[at][0]] if strata else None].append(groups[at])
+    for index in np.random.default_rng(seed).permutation(len(groups)).tolist():
+        by_stratum[strata[groups[index][0]] if strata else None].append(groups[index])
     share, split = share or min(_HELD_OUT_FRACTION, _MOST_HELD_OUT / len(keys)), Split[int]([], [])
     for members in by_stratum.values():
-        new = [group for group in members if not any(keys[at] in learned for at in group)]
+        new = [group for group in members if not any(keys[index] in learned for index in group)]
         room, held = max(1, round(sum(map(len, members)) * share)), set[int]()
         if len(new) < len(members):  # half of what is new must be left to learn from
             room = min(room, max(1, sum(map(len, new)) // 2))

@@ -69,8 +69,8 @@ def _sorted(fingerprints: Iterable[int] = ()) -> Fingerprints:
 
 
 def _holds(fingerprints: Fingerprints, wanted: int) -> bool:
-    at = fingerprints.searchsorted(wanted)
-    return bool(at < len(fingerprints) and fingerprints[at] == wanted)
+    index = fingerprints.searchsorted(wanted)
+    return bool(index < len(fingerprints) and fingerprints[index] == wanted)
 
 
 @dataclass(frozen=True, eq=False)

@@ -91,7 +91,7 @@ def _threshold(codec: Codec[Any, Any], given: float | None) -> dict[str, Any] | 
     target = getattr(codec, "label_type", None)
     if gate := getattr(target, "gate", None):
         stored = {"value": gate.threshold, "stored": True, "fitted": bool(gate.weights)}
-        return stored | {"no_class": [codec.stored()["labels"][at] for at in gate.abstains]}
+        return stored | {"no_class": [codec.stored()["labels"][index] for index in gate.abstains]}
     if isinstance(target, MultiLabel):
         return {"value": float(target.threshold), "stored": True, "fitted": False}
     return None

@@ -157,7 +157,7 @@ def vectors(
     rows: Sequence[Sequence[Value]], columns: Sequence[FeatureColumn]
 ) -> NDArray[np.float32]:
     """Return the features [N, F]: each column's, side by side."""
-    blocks = [_block([row[at] for row in rows], column) for at, column in enumerate(columns)]
+    blocks = [_block([row[index] for row in rows], column) for index, column in enumerate(columns)]
     return np.concatenate([np.empty((len(rows), 0)), *blocks], axis=1, dtype=np.float32)
 
 
@@ -168,7 +168,7 @@ def _block(values: Sequence[Value], column: FeatureColumn) -> NDArray[np.float64
     can bend its effect, and no outlier goes past the last. A flag says if the number is missing.
     """
     if isinstance(column, CategoryColumn):
-        places = {category: at for at, category in enumerate(column.categories)}
+        places = {category: index for index, category in enumerate(column.categories)}
         found = np.array([places.get(str(value), -1) for value in values])  # [N]
         return (found[:, None] == np.arange(column.width)).astype(float)
     numbers, knots = np.array(values, float)[:, None], np.array(column.knots)  # None becomes NaN
@@ -182,8 +182,8 @@ def unknown_categories(
 ) -> Counter[str]:
     """Count each column's cells that hold a category for which it has no feature."""
     counts = Counter[str]()
-    for at, column in enumerate(columns):
+    for index, column in enumerate(columns):
         if isinstance(column, CategoryColumn):
             known = set(column.categories)
-            counts[column.name] = sum(row[at] not in known for row in rows)
+            counts[column.name] = sum(row[index] not in known for row in rows)
     return +counts
