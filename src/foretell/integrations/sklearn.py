@@ -377,7 +377,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         Once `model_` is calibrated, a text below its threshold gets None, or NaN in a Categorical.
         """
         found, is_empty = self._predicted(X, "predict_labels")
-        index = {name: at for at, name in enumerate(self._names)}
+        index = {name: column for column, name in enumerate(self._names)}
         if self._form == "one":
             commonest = repeat(self._mean.argmax())
             labels = self._labels[np.fromiter(map(index.get, found, commonest), np.int64)]

@@ -111,10 +111,8 @@ def _parse(item: Any, record: Record) -> list[Written]:
         is_open = quote is not None or "start_offset" in named
     match values:
         case [start, end, str() | int() | [str(), *_] as given]:
-            labels = [given] if isinstance(given, str | int) else given
-            labels = [
-                str(label).strip() if isinstance(label, str | int) else "" for label in labels
-            ]
+            names = [given] if isinstance(given, str | int) else given
+            labels = [str(name).strip() if isinstance(name, str | int) else "" for name in names]
             start, end = (record.string(offset, "a span").strip() for offset in (start, end))
             whole = all(
                 offset.removeprefix("-").isdecimal() and len(offset) < 19 for offset in (start, end)

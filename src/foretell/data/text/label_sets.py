@@ -107,8 +107,8 @@ def _require_names(texts: Sequence[Text], sets: Sequence[list[str]]) -> None:
     )
     if are_numbers and len(lengths) == 1 and lengths != {1}:
         raise InputError(
-            f"{rows[0][0]} has a list of 0s and 1s, or of probabilities, which names no labels. Write the "
-            "labels' names, or give each label a column and repeat --label-column."
+            f"{rows[0][0]} has a list of 0s and 1s, or of probabilities, which names no labels. "
+            "Write the labels' names, or give each label a column and repeat --label-column."
         )
     repeating = [where for where, names in rows if len(set(names)) < len(names)]
     if len(repeating) > max(1, sum(len(names) > 1 for _, names in rows) / 4):

@@ -89,4 +89,4 @@ def _read(
     for batch, inputs in head_inputs(task, examples):
         states[batch] = inputs.cpu()
     both = TextStates(states, [example.item for example in examples])
-    return both.at([*range(len(rows))]), both.at([*range(len(rows), len(examples))])
+    return both.take([*range(len(rows))]), both.take([*range(len(rows), len(examples))])

@@ -38,7 +38,7 @@ class TextStates(NamedTuple):
     def joined(self, other: "TextStates") -> "TextStates":
         return TextStates(torch.cat([self.states, other.states]), self.texts + other.texts)
 
-    def at(self, indices: list[int]) -> "TextStates":
+    def take(self, indices: list[int]) -> "TextStates":
         return TextStates(self.states[indices], [self.texts[index] for index in indices])
 
 
@@ -117,5 +117,5 @@ def cross_validated(
     for fold in np.unique(places):
         held, kept = fold_of == fold, np.flatnonzero(fold_of != fold).tolist()
         if len(kept) > 1:
-            outputs[held] = fit(rows.at(kept))(rows.states[held])
+            outputs[held] = fit(rows.take(kept))(rows.states[held])
     return outputs[:scored].double()

@@ -83,7 +83,7 @@ def probe_encoder(
     on_sample = "" if read_all else f", on a sample of {count:,} rows"
     notify(f"Fitting a linear probe after layer {depth}{with_names}{on_sample}.")
     new = scorable(data, train.texts)
-    held = valid if encoded.valid else train.at(new)
+    held = valid if encoded.valid else train.take(new)
     tempering = _for_temperature(data, train.texts, new)
     scored: slice | list[int] = slice(None) if encoded.valid else new
 
@@ -189,7 +189,7 @@ def _fit_beside_names(train: TextStates, names: TextStates, target: Target) -> F
 
 def _apart(rows: TextStates, names: TextStates) -> tuple[TextStates, TextStates]:
     """Return the labelled rows, and the names that follow them."""
-    return rows.at([*range(len(rows.texts) - len(names.texts))]), names
+    return rows.take([*range(len(rows.texts) - len(names.texts))]), names
 
 
 def _read_unlabelled(task: TextModel, data: Texts, seconds_left: float | None) -> TextStates:

@@ -53,7 +53,7 @@ class SelfTraining:
     def fit(self, labelled: TextStates) -> tuple[Probe, dict[int, int]]:
         """Return the last probe, and the pseudo-labels that it learned, by the text's index."""
         own = self._projected(labelled)
-        given = own.at([*range(len(own.texts))] * _LABEL_WEIGHT)
+        given = own.take([*range(len(own.texts))] * _LABEL_WEIGHT)
         labels = self._target.as_vectors(own.texts)  # [N, C]
         spread = self._neighbours.spread(own.states, labels) if self._neighbours else None
         probe = self._probe(given)
@@ -62,7 +62,7 @@ class SelfTraining:
             if spread is not None:  # a probe alone cuts through clusters that have few labels
                 probabilities = (probabilities + spread) / 2
             pseudo_labels = self._surest(probabilities, labels.mean(dim=0), share)
-            states, texts = self._unlabelled.at(list(pseudo_labels))
+            states, texts = self._unlabelled.take(list(pseudo_labels))
             pairs = zip(texts, pseudo_labels.values(), strict=True)
             texts = [replace(text, target=label) for text, label in pairs]
             probe = self._probe(given.joined(TextStates(states, texts)))

@@ -31,7 +31,7 @@ class TableProbe:
         # Each copy of a row would give the others away.
         distinct = first_copies(list(map(row_fingerprint, rows.texts)))
         sample = np.random.default_rng(0).permutation(distinct)[:_ENOUGH_TO_CHOOSE]
-        states, texts = rows.at(sample.tolist())
+        states, texts = rows.take(sample.tolist())
         text, *others = states.split(self._widths, dim=1)
         weights = torch.tensor([row.weight for row in texts])
         ridge = BlockRidge([*others, standardised(text)[0]], target.as_vectors(texts), weights)
