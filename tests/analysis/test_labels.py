@@ -109,10 +109,10 @@ def test_scores_are_scikit_learns_out_of_fold_probabilities():
     folds, logits = np.array(splits.folds(keys, wanted.tolist(), 0)), np.zeros((45, 3))
     for held in (folds == fold for fold in set(folds)):
         scaled = preprocessing.StandardScaler().fit(states[~held]).transform(states)
-        probe = linear_model.LogisticRegression(C=1 / reviewing._LEAST_PENALTY, tol=1e-8)
+        probe = linear_model.LogisticRegression(C=1 / reviewing._MIN_PENALTY, tol=1e-8)
         logits[held] = probe.fit(scaled[~held], wanted[~held]).decision_function(scaled[held])
-    shares = (torch.tensor(logits) / data.target.temperature).softmax(dim=1)
-    assert scores == pytest.approx((1 - shares[range(45), wanted]).tolist(), abs=0.01)
+    probabilities = (torch.tensor(logits) / data.target.temperature).softmax(dim=1)
+    assert scores == pytest.approx((1 - probabilities[range(45), wanted]).tolist(), abs=0.01)
 
 
 def test_copies_with_different_labels_come_first(base, tmp_path):
@@ -290,7 +290,7 @@ def test_representatives_are_those_of_plain_greedy_facility_location(seed):
 
 @pytest.mark.parametrize("count", [1, 4, 23, 99])
 def test_a_long_shortlist_is_dealt_into_parts_that_avoid_each_other(count, monkeypatch):
-    monkeypatch.setattr(picking, "_MOST_COMPARED", 12)
+    monkeypatch.setattr(picking, "_MAX_COMPARED", 12)
     kinds = torch.arange(23) // 6
     picked = picking.representatives(torch.eye(4)[kinds], torch.ones(23), count)
     assert len(set(picked)) == len(picked) == min(count, 23)
@@ -300,8 +300,10 @@ def test_a_long_shortlist_is_dealt_into_parts_that_avoid_each_other(count, monke
 def test_suggestions_are_among_the_rows_that_predict_is_least_sure_of(run, monkeypatch):
     monkeypatch.setattr(suggesting, "_TEXTS_AT_ONCE", 7)
     model, pool = foretell.load(run), list({row["text"]: 0 for row in colour_texts(60, 1)})
-    shares = np.sort([list(result["probabilities"].values()) for result in model.predict(pool)])
-    least_sure = (shares[:, -1] - shares[:, -2]).argsort() + 1
+    probabilities = np.sort(
+        [list(result["probabilities"].values()) for result in model.predict(pool)]
+    )
+    least_sure = (probabilities[:, -1] - probabilities[:, -2]).argsort() + 1
     found = suggest(model, iter(pool), count=2)
     assert len(found) == 2 and found == suggest(run, pool, count=2)
     assert all(

@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import foretell
 from foretell import InputError
 from foretell.analysis.calibration import Traffic, calibrated
-from foretell.runs.learned import GUESSED, fingerprint
+from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.tasks.text import probing
 
 pytestmark = pytest.mark.filterwarnings("ignore:Every text will", "ignore:Leaving out")
@@ -262,7 +262,7 @@ def test_rows_that_were_read_unlabelled_serve_and_keep_the_promise(monkeypatch, 
     unlabelled, run = [row["text"] for row in inbox], tmp_path / "run"
     model = foretell.train("classify", few, unlabelled=unlabelled, out=run, **TUNING)
     learned = model._checkpoint.learned
-    assert sum(fingerprint(text, GUESSED) in learned for text in unlabelled) > 300
+    assert sum(fingerprint(text, PSEUDO_LABELLED) in learned for text in unlabelled) > 300
 
     def answers(rows):
         given = model.predict([row["text"] for row in rows], threshold=0)

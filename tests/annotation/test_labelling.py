@@ -231,11 +231,11 @@ def test_other_files_other_copies_and_other_sites_are_refused(start, command, ba
 
 
 def test_the_page_opens_before_a_large_inbox_is_read(start, monkeypatch):
-    for name, value in ("_FIRST_SECONDS", 1e-9), ("_LEAST_FIRST", 5), ("_LEAST_OPEN", 10):
+    for name, value in ("_FIRST_SECONDS", 1e-9), ("_MIN_FIRST", 5), ("_MIN_OPEN", 10):
         monkeypatch.setattr(learner, name, value)
     monkeypatch.setattr(learner, "_PICKS", 4)
     monkeypatch.setattr(learner, "_WORDS_AT_ONCE", 50)
-    monkeypatch.setattr(learner, "_MOST_WORDS", {"classify": 1})
+    monkeypatch.setattr(learner, "_MAX_WORDS", {"classify": 1})
     with start(coloured(70)) as job:
         assert not job.state["all_read"]
         assert sum(group["size"] for group in job.get("groups")) == 70

@@ -72,7 +72,7 @@ def test_rows_of_any_shape(tmp_path, monkeypatch):
     refused = []
     for seed in range(100):
         draw = random.Random(seed)
-        monkeypatch.setattr(by_column, "MOST_ROWS", draw.choice([1, 5, 256]))
+        monkeypatch.setattr(by_column, "MAX_ROWS", draw.choice([1, 5, 256]))
         rows, columns = random_rows(draw), draw.choice(COLUMNS)
         check(rows, [(f"Record {at}", row) for at, row in enumerate(rows, 1)], columns)
         path = write_jsonl(tmp_path / "a.jsonl", rows)

@@ -54,9 +54,11 @@ def test_the_model_is_the_one_that_train_gives_with_the_classes_names():
     fitted = TextClassifier(**options).fit(frame[["text"]], frame["label"])
     expected = foretell.train("classify", rows, **options).predict(TEXTS)
     assert fitted.model_.predict(TEXTS) == expected
-    shares = [[result["probabilities"][name] for name in fitted.classes_] for result in expected]
+    probabilities = [
+        [result["probabilities"][name] for name in fitted.classes_] for result in expected
+    ]
     for texts in TEXTS, np.array(TEXTS), pd.Series(TEXTS, index=KINDS):
-        assert pickle.loads(pickle.dumps(fitted)).predict_proba(texts).tolist() == shares
+        assert pickle.loads(pickle.dumps(fitted)).predict_proba(texts).tolist() == probabilities
 
 
 @pytest.mark.parametrize("form", [np.bool_, sparse.csr_matrix, sparse.coo_array, pd.DataFrame])

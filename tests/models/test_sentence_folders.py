@@ -39,7 +39,7 @@ def with_prompt(prompt):
     return {"prompts": {"query": prompt, "passage": "then "}, "default_prompt_name": "query"}
 
 
-def shares(predictions):
+def probabilities(predictions):
     return np.array([list(result["probabilities"].values()) for result in predictions])
 
 
@@ -63,10 +63,12 @@ def test_runs_and_exports_keep_the_case_prompt_and_pooling(encoders, tmp_path, f
 
     run, new = tmp_path / "run", tmp_path / "new"
     trained = foretell.train("classify", colour_texts(12), base=base, out=run, steps=1, depth=2)
-    ours, capitals = shares(trained.predict(TEXTS)), [text.upper() for text in TEXTS]
+    ours, capitals = probabilities(trained.predict(TEXTS)), [text.upper() for text in TEXTS]
     trained.export(new)
     for folder in run, new:
-        np.testing.assert_allclose(shares(foretell.load(folder).predict(capitals)), ours, atol=1e-6)
+        np.testing.assert_allclose(
+            probabilities(foretell.load(folder).predict(capitals)), ours, atol=1e-6
+        )
     peer = transformers.AutoModelForSequenceClassification.from_pretrained(new)
     inputs = transformers.AutoTokenizer.from_pretrained(new)(
         capitals, padding=True, return_tensors="pt"

@@ -16,12 +16,12 @@ import foretell
 from foretell.cli.printing import print_predictions, print_result
 from foretell.progress import shared_folder
 from foretell.reports.results import write_evaluation
-from foretell.runs.learned import GUESSED, fingerprint
+from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.tasks.distill import recipe
 
 BERT = str(FIXTURES / "random-bert")
 SMALL = {"base": "scratch", "layers": 1, "width": 16}
-POOL = list(dict.fromkeys(row["text"] for row in colour_texts(260, seed=1)))
+UNLABELLED = list(dict.fromkeys(row["text"] for row in colour_texts(260, seed=1)))
 
 
 def read(path):
@@ -325,20 +325,20 @@ def test_rows_that_may_have_been_seen_are_never_called_new(
 def test_a_students_report_sets_it_beside_its_teacher(
     kind, classifier, command, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(recipe, "_LEAST_TEXTS", 100)
+    monkeypatch.setattr(recipe, "_MIN_TEXTS", 100)
     teacher, run = classifier, tmp_path / "student"
     if kind != "classify":
         budget = {"base": BERT, "steps": 25, "lr": 3e-3, "freeze": 0, "out": tmp_path / "teacher"}
         foretell.train(TASK_OF.get(kind, kind), of_kind(kind, 60), **budget)
         teacher = budget["out"]
     if kind == "classify":
-        pool = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in POOL])
+        pool = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in UNLABELLED])
         given = "--unlabelled", pool, "--base", BERT, "--steps", 1, "--out", run
         assert f"student of {teacher} from" in " ".join(
             command("distill", teacher, *given).out.split()
         )
     else:
-        foretell.distill(teacher, unlabelled=POOL, base=BERT, steps=1, out=run)
+        foretell.distill(teacher, unlabelled=UNLABELLED, base=BERT, steps=1, out=run)
     student, page = foretell.load(run), read(run / "report.html")
     summary = student.summary
     assert f"learned to answer as its teacher {teacher} does." in page
@@ -355,7 +355,7 @@ def test_a_students_report_sets_it_beside_its_teacher(
 
     key = {"classify": "label", "regress": "value"}.get(kind, "labels")
     learned = student._checkpoint.learned
-    held_out = [text for text in POOL if fingerprint(text, GUESSED) not in learned]
+    held_out = [text for text in UNLABELLED if fingerprint(text, PSEUDO_LABELLED) not in learned]
     sides = (model.predict(held_out) for model in (student, foretell.load(teacher)))
     differing = [text for text, a, b in zip(held_out, *sides, strict=True) if a[key] != b[key]]
     listed = page.partition("Disagreements")[2].partition("Curves")[0]

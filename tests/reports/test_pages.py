@@ -11,7 +11,7 @@ import foretell
 from foretell.analysis.compare import Answer, Trial, comparison
 from foretell.data.text.records import Text
 from foretell.files.tables import Record
-from foretell.metrics.scores import Shares, class_metrics
+from foretell.metrics.scores import Ratio, class_metrics
 from foretell.reports.attention import Attention
 from foretell.reports.results import write_evaluation, write_page
 from foretell.reports.run import write_report
@@ -262,7 +262,7 @@ def test_a_comparison_leads_from_a_class_to_its_rows(visit, tmp_path):
         sides = ([{(0, 0, names[index])} for index in side] for side in ("aabbcc", labels))
         found = list(map(Answer, items, *sides))
         right = np.array([row.wanted == row.found for row in found])
-        return Trial(Shares("accuracy", right, np.ones(6)), [], [False] * 6, 1, 1, 1, found, True)
+        return Trial(Ratio("accuracy", right, np.ones(6)), [], [False] * 6, 1, 1, 1, found, True)
 
     names, models = {"a": MARKUP, "b": "broken", "c": "c"}, ["old" + MARKUP, "new", "newer"]
     classes = [{MARKUP, "broken"}, None, None]

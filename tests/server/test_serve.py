@@ -344,7 +344,7 @@ def test_any_host_is_answered_beyond_loopback(models, monkeypatch, address, stat
 
 
 def test_headers_that_never_end_are_cut_off_and_slow_answers_are_not(task, monkeypatch):
-    monkeypatch.setattr(requests, "MOST_SECONDS", 0.2)
+    monkeypatch.setattr(requests, "MAX_SECONDS", 0.2)
     gate, _ = gated(task)
     half = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
     with serving(task) as client, ThreadPoolExecutor(1) as pool:
@@ -363,7 +363,7 @@ def test_headers_that_never_end_are_cut_off_and_slow_answers_are_not(task, monke
         assert slow.result().status_code == 200
 
 
-@pytest.mark.parametrize(("limit", "most"), [("MOST_REQUESTS", 2), ("MOST_WAITING_BYTES", 40)])
+@pytest.mark.parametrize(("limit", "most"), [("MAX_REQUESTS", 2), ("MAX_WAITING_BYTES", 40)])
 def test_a_full_queue_gets_503_and_recovers(task, monkeypatch, limit, most):
     monkeypatch.setattr(requests, limit, most)
     gate, _ = gated(task)
@@ -434,7 +434,7 @@ def begun(port, length):
 
 
 def test_a_body_that_never_comes_frees_its_place(task, monkeypatch):
-    monkeypatch.setattr(requests, "MOST_SECONDS", 0.1)
+    monkeypatch.setattr(requests, "MAX_SECONDS", 0.1)
     with serving(task) as client:
         begun(client.base_url.port, 99).close()
         assert begun(client.base_url.port, 10**9).getresponse().status == 413

@@ -7,7 +7,7 @@ from scipy import stats
 from foretell.analysis.compare import paired_interval
 from foretell.metrics.intervals import t_quantile
 from foretell.metrics.scores import (
-    Shares,
+    Ratio,
     class_metrics,
     correlations,
     error_metrics,
@@ -21,9 +21,9 @@ from foretell.tasks.text.targets import OneClass
 ROWS = 5000
 
 
-def shares(metric, parts, wholes=None):
+def ratio(metric, parts, wholes=None):
     wholes = np.ones(len(parts)) if wholes is None else wholes
-    return Shares(metric, np.array(parts), np.array(wholes))
+    return Ratio(metric, np.array(parts), np.array(wholes))
 
 
 def entities(draw, skill):
@@ -63,11 +63,11 @@ def text_figures(log_probs, tokens, sizes):
 POPULATIONS = {
     "entities": (
         lambda draw: entities(draw, (3, 2)),
-        lambda *args: with_interval(shares("entity_f1", *args)),
+        lambda *args: with_interval(ratio("entity_f1", *args)),
     ),
     "easy entities": (
         lambda draw: entities(draw, (4, 0.3)),
-        lambda *args: with_interval(shares("entity_f1", *args)),
+        lambda *args: with_interval(ratio("entity_f1", *args)),
     ),
     "classes": (classes, lambda a, b: class_metrics("abc", a.tolist(), b.tolist())),
     "labels": (label_sets, lambda *args: label_set_metrics("abcd", *map(np.array, args))),
@@ -96,12 +96,12 @@ def test_intervals_cover_the_truth_and_are_not_far_too_wide(kind, count):
 @pytest.mark.parametrize(("right", "total"), [(0, 1), (10, 10), (0, 12), (1, 15), (830, 1000)])
 def test_one_answer_in_each_row_gives_scipys_wilson(right, total):
     expected = stats.binomtest(right, total).proportion_ci(method="wilson")
-    found = intervals(shares("accuracy", np.arange(total) < right))
+    found = intervals(ratio("accuracy", np.arange(total) < right))
     assert found == {"accuracy_interval": pytest.approx(list(expected), abs=1e-6)}
 
 
 def test_a_perfect_score_keeps_an_open_interval():
-    assert intervals(shares("entity_f1", [6] * 10, [6] * 10))["entity_f1_interval"][0] < 0.75
+    assert intervals(ratio("entity_f1", [6] * 10, [6] * 10))["entity_f1_interval"][0] < 0.75
     assert class_metrics("ab", [0, 1] * 5, [0, 1] * 5)["macro_f1_interval"][0] < 0.75
     low, high = correlations(np.arange(10.0), np.arange(10.0) ** 2)["spearman_interval"]
     assert low < 0.95 and high == pytest.approx(1)
@@ -116,7 +116,7 @@ def test_tags_in_one_sentence_are_not_independent():
 
 
 def test_too_few_rows_give_no_interval():
-    assert intervals(shares("entity_f1", [0, 0], [0, 0])) == {"entity_f1_interval": None}
+    assert intervals(ratio("entity_f1", [0, 0], [0, 0])) == {"entity_f1_interval": None}
     assert error_metrics(np.ones(1))["rmse_interval"] is None
     assert correlations(np.arange(3.0), np.array([0.0, 2, 1]))["pearson_interval"] is None
 
@@ -139,7 +139,7 @@ def test_balanced_training_counts_a_predicted_class_that_no_row_has():
     target = OneClass(["a", "b"])
     target.balanced, figures = True, class_metrics("ab", [0, 0], [0, 1]) | {"loss": 1}
     assert figures["macro_f1"] == pytest.approx(2 / 3)
-    assert target.merit(figures) == pytest.approx((1 / 3, -1))
+    assert target.selection_score(figures) == pytest.approx((1 / 3, -1))
 
 
 @pytest.mark.parametrize("ties", [0, 300])
@@ -147,7 +147,7 @@ def test_the_verdict_on_accuracy_is_the_exact_sign_tests(ties):
     few = [(wins, losses) for wins in range(2, 20) for losses in range(7)]
     for wins, losses in *few, (645, 576), (645, 575), (576, 645), (575, 645):
         new, old = np.repeat([[1, 0, 1], [0, 1, 1]], [wins, losses, ties], axis=1)
-        low, high = paired_interval(shares("accuracy", new), shares("accuracy", old))
+        low, high = paired_interval(ratio("accuracy", new), ratio("accuracy", old))
         assert -1 <= low <= (wins - losses) / len(new) <= high <= 1
         assert (low > 0 or high < 0) == (stats.binomtest(wins, wins + losses).pvalue <= 0.05)
 
@@ -155,17 +155,17 @@ def test_the_verdict_on_accuracy_is_the_exact_sign_tests(ties):
 @pytest.mark.parametrize("metric", ["mae", "bits_per_byte", "micro_f1", "entity_f1"])
 def test_five_wins_tell_nothing_by_any_metric(metric):
     for count in 2, 5:
-        new, old = (shares(metric, [part] * count, [4] * count) for part in (4, 1))
+        new, old = (ratio(metric, [part] * count, [4] * count) for part in (4, 1))
         low, high = paired_interval(new, old)
         assert low <= 0 <= high
-    assert paired_interval(*(shares(metric, [part] * 9, [4] * 9) for part in (4, 1)))[0] > 0
+    assert paired_interval(*(ratio(metric, [part] * 9, [4] * 9) for part in (4, 1)))[0] > 0
 
 
 @pytest.mark.parametrize("count", [10, 200, 50_000])
 def test_the_interval_of_a_difference_in_mae_is_scipys_paired_t(count):
     new, old = np.random.default_rng(count).exponential(size=(2, count))
     expected = stats.ttest_rel(new, old).confidence_interval()
-    found = paired_interval(shares("mae", new), shares("mae", old))
+    found = paired_interval(ratio("mae", new), ratio("mae", old))
     assert found == pytest.approx(list(expected), abs=1e-6)
 
 
@@ -181,5 +181,5 @@ def test_the_interval_of_a_difference_in_f1_is_near_scipys_paired_bootstrap():
         return a.sum(axis) / b.sum(axis) - c.sum(axis) / d.sum(axis)
 
     expected = stats.bootstrap(sums, difference, paired=True, method="percentile", rng=draw)
-    found = paired_interval(shares("micro_f1", *sums[:2]), shares("micro_f1", *sums[2:]))
+    found = paired_interval(ratio("micro_f1", *sums[:2]), ratio("micro_f1", *sums[2:]))
     assert found == pytest.approx(list(expected.confidence_interval), abs=1e-3)

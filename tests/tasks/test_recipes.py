@@ -96,7 +96,7 @@ def test_a_run_takes_the_steps_that_were_asked_for(
 )
 def test_few_rows_do_not_choose_the_epoch_by_luck(examples, accuracy, trained, kept):
     class Task:
-        metric, merit = "accuracy", Objective.merit
+        metric, selection_score = "accuracy", Objective.selection_score
 
     best = {"accuracy": 0.7, "accuracy_interval": [0.45, 0.9], "loss": 1}
     later = {"examples": examples, "accuracy": accuracy, "loss": 1}

@@ -24,10 +24,10 @@ from foretell.predict.gate import Gate, fit_score
 from foretell.runs.learned import Fingerprints
 
 CONFIDENCE = 0.9
-LEAST_STEP = 0.0001  # between thresholds
+MIN_STEP = 0.0001  # between thresholds
 RISK = (1 - CONFIDENCE) / 2  # of a false promise, for each of the two sequences of tests
 _THRESHOLDS = np.arange(9999, -1, -1) / 10_000
-_SUREST_SHARE = 0.25  # of the answers, at which the second sequence for a precision starts
+_SUREST_FRACTION = 0.25  # of the answers, at which the second sequence for a precision starts
 
 
 class Traffic(NamedTuple):
@@ -96,7 +96,7 @@ def calibrated_precision(
     tests = [Counts.of(new.scores, new.right), Counts.of(found.scores, found.right), *by_text]
     candidate = _Candidate(Gate(found.least_threshold), new.scores, tests, np.min(sizes, axis=0))
     # Scores that are too sure promise a margin where there is none, so a second test starts high.
-    start = int(tests[0].answered.searchsorted(_SUREST_SHARE * len(new.scores)))
+    start = int(tests[0].answered.searchsorted(_SUREST_FRACTION * len(new.scores)))
     candidates = [candidate, candidate._replace(start=start)]
     return _best(candidates, target, len(keys), measure_of(found.kind))
 
@@ -131,7 +131,7 @@ def _candidates(traffic: Traffic, abstains: list[int]) -> list[_Candidate]:
     """Return the top probability and a fitted score, each with the tests that it must pass."""
     is_new = traffic.is_new
     logits, right, keys = traffic.logits[is_new], traffic.right[is_new], traffic.keys[is_new]
-    plain = Gate(LEAST_STEP if abstains else 0.0, abstains=abstains)
+    plain = Gate(MIN_STEP if abstains else 0.0, abstains=abstains)
     scored = [(plain, plain.scores(logits))]
     gives_class = ~np.isin(logits.argmax(axis=1), abstains)
     if gives_class.any():

@@ -14,14 +14,14 @@ from foretell.data.tag.entities import span_types
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.metrics.intervals import Interval, Values, Z, t_quantile
-from foretell.metrics.scores import COSTS, Shares, with_interval
+from foretell.metrics.scores import COSTS, Ratio, with_interval
 from foretell.predict.codec import Codec, quoted
 from foretell.predict.labels import MultiLabel
 from foretell.predict.predictor import Predictor
 from foretell.predict.text import TextCodec
 from foretell.runs.learned import seen_rows
 
-_MOST_EXACT = 1000  # rows that differ; the test on more is normal
+_MAX_EXACT = 1000  # rows that differ; the test on more is normal
 _STEPS = 32  # to which the exact test rounds a gain of average size
 _WARM_UP = 4  # examples; the first pass also pages the weights in
 
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 class Trial(NamedTuple):
     """All that is kept of a model once it has read the data."""
 
-    shares: Shares
+    ratio: Ratio
     rows: list[Any]  # what stands for each, to check that all models read the same
     learned: list[bool]  # whether the model was trained on each
     seconds: float
@@ -57,7 +57,7 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
     facts = list(map(model.has_learned, items)), seconds, *model.size()
     complete = model.learned.is_complete(codec.task)
     if codec.task == "regress":
-        return Trial(codec.shares(items, outputs), rows, *facts, complete=complete)
+        return Trial(codec.ratio(items, outputs), rows, *facts, complete=complete)
     single = codec.metric == "accuracy" and codec.task != "tag"
     threshold = _before_calibrating(codec) if names.reading.none_label is None else None
     results = codec.decode(codec.inputs(items), outputs, threshold).results()
@@ -65,9 +65,9 @@ def labelling_trial(model: Predictor[Any, Any], data: Source, names: Names) -> T
         Answer(item, true, predicted_marks(item, result, names))
         for item, true, result in zip(items, wanted, results, strict=True)
     ]
-    shares = _ratio(codec.metric, answers, single, set())
+    ratio = _ratio(codec.metric, answers, single, set())
     calibrated = list(map(model.was_calibrated_on, items))
-    return Trial(shares, [rows, wanted], *facts, answers, single, calibrated, complete)
+    return Trial(ratio, [rows, wanted], *facts, answers, single, calibrated, complete)
 
 
 def _before_calibrating(codec: Codec[Any, Any]) -> float:
@@ -80,10 +80,10 @@ def _before_calibrating(codec: Codec[Any, Any]) -> float:
 def require_alike(names: Sequence[str], trials: Sequence[Trial]) -> None:
     """Refuse the latest trial if it cannot be paired with the first."""
     first, last, both = trials[0], trials[-1], f"{names[0]} and {names[len(trials) - 1]}"
-    if first.shares.metric != last.shares.metric:
+    if first.ratio.metric != last.ratio.metric:
         raise InputError(
-            f"{both} are measured differently, by {first.shares.metric} and "
-            f"{last.shares.metric}. Compare models of one kind."
+            f"{both} are measured differently, by {first.ratio.metric} and "
+            f"{last.ratio.metric}. Compare models of one kind."
         )
     if first.rows != last.rows:
         raise InputError(
@@ -98,17 +98,17 @@ def comparison(
     names: Sequence[str], trials: Sequence[Trial], classes: Sequence[set[str] | None]
 ) -> dict[str, Any]:
     """A row that any model has seen counts in no difference. Each model has its `classes`."""
-    metric, count, single = trials[0].shares.metric, len(trials[0].learned), trials[0].single
+    metric, count, single = trials[0].ratio.metric, len(trials[0].learned), trials[0].single
     trained = np.any([trial.learned for trial in trials], axis=0)  # [N]
     kept = ~np.any([trained, *(trial.calibrated for trial in trials if trial.calibrated)], axis=0)
     complete = all(trial.complete for trial in trials)
-    unseen = [Shares(metric, *(side[kept] for side in trial.shares.arrays)) for trial in trials]
+    unseen = [Ratio(metric, *(side[kept] for side in trial.ratio.arrays)) for trial in trials]
     answers = [list(compress(trial.answers, kept.tolist())) for trial in trials]
     labels = [_labels(answer.wanted) for answer in answers[0]]
     lacking = [set() if known is None else set().union(*labels) - known for known in classes]
     left, models, differences = int(kept.sum()), [], []
     for name, trial, own, rows, lacks in zip(names, trials, unseen, answers, lacking, strict=True):
-        entry = {"model": name, **with_interval(trial.shares)}
+        entry = {"model": name, **with_interval(trial.ratio)}
         if left < count:
             rest = {"examples": left} | (with_interval(own) if left else {})
             entry["unseen" if complete else "rest"] = rest
@@ -139,22 +139,22 @@ def _labels(marks: Marks) -> set[str]:
     return {label for *_, label in marks}
 
 
-def _ratio(metric: str, answers: list[Answer], single: bool, without: set[str]) -> Shares:
+def _ratio(metric: str, answers: list[Answer], single: bool, without: set[str]) -> Ratio:
     """Return the accuracy or the micro F1, as if the data had none of the classes `without`."""
     if single:
         kept = (answer for answer in answers if without.isdisjoint(_labels(answer.wanted)))
         right = [answer.wanted == answer.found for answer in kept]
-        return Shares(metric, np.array(right), np.ones(len(right)))
+        return Ratio(metric, np.array(right), np.ones(len(right)))
 
     def counted(marks: Marks) -> Marks:
         return {(start, end, label) for start, end, label in marks if label not in without}
 
     sides = [(counted(answer.wanted), counted(answer.found)) for answer in answers]
     parts = np.array([2 * len(true & found) for true, found in sides])
-    return Shares(metric, parts, np.array([len(true) + len(found) for true, found in sides]))
+    return Ratio(metric, parts, np.array([len(true) + len(found) for true, found in sides]))
 
 
-def _difference(new: Shares, old: Shares, model: str, baseline: str) -> dict[str, Any]:
+def _difference(new: Ratio, old: Ratio, model: str, baseline: str) -> dict[str, Any]:
     interval = paired_interval(new, old)
     low, high = interval or (0, 0)
     higher, lower = (baseline, model) if new.metric in COSTS else (model, baseline)
@@ -200,7 +200,7 @@ def _f1(true: Marks, found: Marks) -> float:
     return 1 if true == found else 2 * len(true & found) / (len(true) + len(found))
 
 
-def paired_interval(new: Shares, old: Shares) -> Interval:
+def paired_interval(new: Ratio, old: Ratio) -> Interval:
     """Return the 95% interval of a difference. It holds 0 unless a permutation test rules 0 out."""
     count = len(new.parts)
     if count < 2:
@@ -218,10 +218,10 @@ def paired_interval(new: Shares, old: Shares) -> Interval:
     return [low, high] if _sign_flip_p(gains) <= 0.05 else [min(low, 0.0), max(high, 0.0)]
 
 
-def _influence(shares: Shares) -> Values:
+def _influence(ratio: Ratio) -> Values:
     """Return how far each row pulls the metric: the delta method for a ratio."""
-    parts, wholes = shares.arrays
-    return (parts - shares.value * wholes) / (float(wholes.mean()) or 1)
+    parts, wholes = ratio.arrays
+    return (parts - ratio.value * wholes) / (float(wholes.mean()) or 1)
 
 
 def _sign_flip_p(gains: Values) -> float:
@@ -230,7 +230,7 @@ def _sign_flip_p(gains: Values) -> float:
     if not len(gains):
         return 1
     sizes = np.abs(gains)
-    if len(gains) > _MOST_EXACT:
+    if len(gains) > _MAX_EXACT:
         return math.erfc((abs(gains.sum()) - sizes.min()) / math.sqrt(2 * gains @ gains))
     steps, chances = np.ceil(_STEPS * sizes / sizes.mean()).astype(int), np.ones(1)
     for step in steps:  # chances[k] is that of the positive steps adding up to k

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from foretell.data.tag.records import Tagged, tag_fields
 from foretell.data.text.records import FEATURES, LABEL_NAMES, Text, read_texts
-from foretell.files.columns import CHOSEN_BY, GUESS, is_note, note, plain_name
+from foretell.files.columns import CHOSEN_BY, SUGGESTED_LABEL, is_note, note, plain_name
 from foretell.files.exports import correction_names
 from foretell.files.label_studio import is_export
 from foretell.files.output import Row, beside, is_formula
@@ -64,7 +64,7 @@ def for_training(rows: Sequence[Editable], out: Path, task: str) -> list[Row]:
             names[field] = list(widest)
     joined = [_joined(row, names) for row in rows]
     first = dict.fromkeys(name for row in joined for name in row) | dict(joined[0])
-    read = [name for columns in names.values() for name in columns] + [GUESS]
+    read = [name for columns in names.values() for name in columns] + [SUGGESTED_LABEL]
     values = (row.get(name) for row in joined for name in read)
     is_guarded = out.suffix.lower() in (".csv", ".tsv") and any(map(is_formula, values))
     if quietly(lambda: _found_without_flags(first, task)) == names and not is_guarded:
@@ -86,15 +86,19 @@ def next_step(rows: Sequence[Editable], out: Path, reading: Reading, task: str) 
         return f"Fill in the labels in {where}. Then train {task} on it."
     if "doubt" not in rows[0].added:
         return (
-            f"Fill in the labels in {where}. The model's labels are under {GUESS}, and many will "
-            f"be wrong. Then train {task} on your training data and this file together."
+            f"Fill in the labels in {where}. The model's labels are under {SUGGESTED_LABEL}, and "
+            f"many will be wrong. Then train {task} on your training data and this file together."
         )
     flags = " --label-kind text" if reading.label_kind == "text" else ""
     if any(row.added["doubt"] is None and any(row.fields["text"].values()) for row in rows):
         flags += " --skip-unlabelled"
     labels = [value for row in rows for value in row.fields["label"].values()]
     lengths = [len(label) for label in labels if isinstance(label, list)]
-    if task != "tag" and isinstance(rows[0].added[GUESS], list) and max(lengths, default=2) < 2:
+    if (
+        task != "tag"
+        and isinstance(rows[0].added[SUGGESTED_LABEL], list)
+        and max(lengths, default=2) < 2
+    ):
         flags += " --multi-label"  # no row has two, so nothing in the file says so
     with_flags = f" with{flags}" if flags else ""
     return f"Correct the labels in {where}, and train {task} on it{with_flags}."

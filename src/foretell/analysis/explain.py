@@ -26,7 +26,7 @@ from foretell.tokens.packed import Packed
 from foretell.tokens.ragged import Ids
 from foretell.tokens.tree import Tree
 
-_MOST_TOKENS = 16_384  # that are read to explain one text, besides two passes over its windows
+_MAX_TOKENS = 16_384  # that are read to explain one text, besides two passes over its windows
 _TEXTS_AT_ONCE = 16
 
 
@@ -89,7 +89,7 @@ def _removals(codec: TextCodec, parts: Parts) -> Removals:
     )
     words = [word for word in _words(parts, traced) if reads[word.first : word.stop].any()]
     longest = max(tree.size for tree in traced.trees)
-    affordable = _MOST_TOKENS // (reads.max(initial=1) * longest)
+    affordable = _MAX_TOKENS // (reads.max(initial=1) * longest)
     if len(words) > affordable:
         notify("In a long text, --explain weighs several words at a time.")
         words = _in_runs(words, max(1, affordable), reads)

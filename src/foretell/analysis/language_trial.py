@@ -10,7 +10,7 @@ from foretell.engines.torch import size_of
 from foretell.files.documents import Document
 from foretell.inference.scoring import Scorer
 from foretell.inference.windows import Window, score_windows
-from foretell.metrics.scores import Shares
+from foretell.metrics.scores import Ratio
 from foretell.tasks.lm.model import LanguageModelling
 
 
@@ -26,6 +26,6 @@ def language_trial(task: LanguageModelling, documents: Sequence[Document]) -> Tr
     items = [item for _, items in scorer.itemise(lines, "line") for item in items]
     seconds = time.perf_counter() - began
     bits = np.array([item.surprisal_bits for item in items])
-    shares = Shares("bits_per_byte", bits, np.array([len(item.text.encode()) for item in items]))
+    ratio = Ratio("bits_per_byte", bits, np.array([len(item.text.encode()) for item in items]))
     texts, complete = [item.text for item in items], task.learned.is_complete("lm")
-    return Trial(shares, texts, learned, seconds, *size_of(task), complete=complete)
+    return Trial(ratio, texts, learned, seconds, *size_of(task), complete=complete)

@@ -20,7 +20,7 @@ from foretell.data.tag.levels import by_level, in_reading_order
 from foretell.data.tag.records import Per, Tagged, marks_column, read_sequences
 from foretell.data.text.records import Text, read_texts
 from foretell.errors import InputError
-from foretell.files.columns import GUESS
+from foretell.files.columns import SUGGESTED_LABEL
 from foretell.files.exports import is_argilla_question
 from foretell.files.several import quietly
 from foretell.files.tables import Source
@@ -38,7 +38,7 @@ from foretell.tasks.text.targets import OneClass, SeveralLabels, Target
 from foretell.training.devices import pick_device
 
 _LOWER_DEPTH = 2 / 3  # of the layers; for some tasks, a probe gains by reading there as well
-_LEAST_PENALTY = 100  # with less, a probe fits wrong labels, and so passes the rows like them
+_MIN_PENALTY = 100  # with less, a probe fits wrong labels, and so passes the rows like them
 _RARE = 2  # rows; a probe that holds out one of so few has hardly seen their class
 
 
@@ -118,7 +118,7 @@ def review_tags(source: Source, options: Training, reading: Reading) -> Review:
         for tag in example.targets
     ]
     target = OneClass(labels)
-    outputs = out_of_fold(states, words, target, _LEAST_PENALTY, len(words), seed=0)
+    outputs = out_of_fold(states, words, target, _MIN_PENALTY, len(words), seed=0)
     target.calibrate(outputs, words)
     probabilities = torch.from_numpy(target.scores(outputs.numpy()))
     verdicts, by_example = [], probabilities.split([len(example.targets) for example in examples])
@@ -141,7 +141,7 @@ def judge(
     """
     own = texts[:count]
     target.weigh(own, balanced=False)
-    penalty = max(best_ridge(states, texts, target, count).penalty, _LEAST_PENALTY)
+    penalty = max(best_ridge(states, texts, target, count).penalty, _MIN_PENALTY)
     outputs = out_of_fold(states, texts, target, penalty, count, seed=0)
     target.calibrate(outputs, own)
     logits, given = outputs / float(target.temperature), target.as_vectors(own).bool()  # [N, C]
@@ -197,7 +197,7 @@ def _labels_of(verdict: Verdict) -> dict[str, Any]:
 
 def _added(row: int, suggested: Any = None, doubt: Any = None, other: Any = None) -> dict[str, Any]:
     """None of these names is one that a text or a label is looked for under, as "score" is."""
-    return {"row": row, GUESS: suggested, "doubt": doubt, "same_text_as": other}
+    return {"row": row, SUGGESTED_LABEL: suggested, "doubt": doubt, "same_text_as": other}
 
 
 def _numbered(

@@ -35,7 +35,7 @@ class Curve:
             self._probes = {size: (train[:size], probe) for size, probe in probes.items()}
         for size, probe in probes.items():
             if probe:
-                parts, wholes = probe.shares(test, self._learner.encoder.states)
+                parts, wholes = probe.ratio(test, self._learner.encoder.states)
                 if interval := proportion_interval(parts, wholes):
                     value = float(parts.sum() / wholes.sum())
                     points.append({"labels": size, "value": value, "interval": interval})

@@ -18,8 +18,8 @@ from foretell.nn.batch import inference_tokens
 from foretell.tasks.tag.model import Tagging
 from foretell.tokens.tree import micro_batches
 
-_MOST_TOKENS, _MOST_WORDS = 256, 512  # the opening of a text that is read, for classes and entities
-_MOST_CHARACTERS = 10_000
+_MAX_TOKENS, _MAX_WORDS = 256, 512  # the opening of a text that is read, for classes and entities
+_MAX_CHARACTERS = 10_000
 _TAGGER_DEPTH = 2 / 3  # of the layers, where a word's type is clearest
 _OVERLAP = 16
 
@@ -64,8 +64,8 @@ class Encoder:
 
     def _text_states(self, texts: list[str]) -> list[tuple[int, Tensor]]:
         backbone, found = self._backbone, list[tuple[int, Tensor]]()
-        room = backbone.template.room(int(min(_MOST_TOKENS, backbone.transformer.config.context)))
-        encoded = (backbone.tokenizer.encode(text[:_MOST_CHARACTERS]) for text in texts)
+        room = backbone.template.room(int(min(_MAX_TOKENS, backbone.transformer.config.context)))
+        encoded = (backbone.tokenizer.encode(text[:_MAX_CHARACTERS]) for text in texts)
         trees = [backbone.template.join(ids[:room]) for ids in encoded]
         for batch in micro_batches(trees, inference_tokens(backbone.transformer.device)):
             states, _ = backbone.pooled([trees[index] for index in batch])
@@ -74,7 +74,7 @@ class Encoder:
 
 
 def words_read(text: str) -> Offsets:
-    return split_words(text[:_MOST_CHARACTERS])[:_MOST_WORDS]
+    return split_words(text[:_MAX_CHARACTERS])[:_MAX_WORDS]
 
 
 def _word_states(tagger: Tagging, texts: list[str]) -> list[tuple[int, Tensor]]:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from foretell.annotation.picking import directions_of, representatives
 from foretell.data.tag.words import split_words
 
-_MOST_GROUPS, _ROUNDS, _ENOUGH_TO_START = 36, 8, 1000
+_MAX_GROUPS, _ROUNDS, _ENOUGH_TO_START = 36, 8, 1000
 _WORDS, _EXAMPLES, _OPENING = 4, 3, 240
 _ENOUGH_FOR_WORDS = 150  # texts of each group
 
@@ -33,7 +33,7 @@ def find_groups(
 
     Each text stands for so many `rows`. The sizes are scaled to add up to `total`.
     """
-    count = min(_MOST_GROUPS, math.ceil(math.sqrt(len(texts) / 2)))
+    count = min(_MAX_GROUPS, math.ceil(math.sqrt(len(texts) / 2)))
     directions, first = directions_of(vectors), vectors[:_ENOUGH_TO_START]
     centres = directions[representatives(first, torch.ones(len(first)), count)]  # [G, W]
     for _ in range(_ROUNDS):

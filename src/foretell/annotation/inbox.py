@@ -14,8 +14,8 @@ from foretell.files.tables import Source, name_of
 from foretell.options import Reading
 
 RANDOM_EVERY = 5  # one row in so many is drawn at random
-MOST_TEXTS = 20_000  # to pick from
-_MOST_RANDOM = 1000
+MAX_TEXTS = 20_000  # to pick from
+_MAX_RANDOM = 1000
 
 _Item = TypeVar("_Item", bound=Item)
 
@@ -33,12 +33,12 @@ def read_inbox(
     task: Task,
     *,
     seed: int = 0,
-    most: int = MOST_TEXTS,
+    most: int = MAX_TEXTS,
     paired: bool | None = False,
 ) -> Inbox:
     """Each row's place in the order follows from its text, so it holds when the file grows."""
     copies = Counter[int]()
-    texts, rows = _Lowest(most), _Lowest(_MOST_RANDOM)
+    texts, rows = _Lowest(most), _Lowest(_MAX_RANDOM)
     for number, item in numbered(lambda own: read_items(source, own, task, paired=paired), reading):
         text = text_of(item)
         if text.strip():

@@ -21,10 +21,10 @@ from foretell.files.picked import BY_DIVERSITY, BY_UNCERTAINTY
 from foretell.progress import track
 
 # The page opens after this many seconds of reading, and no fewer than this many texts.
-_FIRST_SECONDS, _LEAST_FIRST = 10, 50
+_FIRST_SECONDS, _MIN_FIRST = 10, 50
 _WORDS_AT_ONCE = 500
-_MOST_WORDS = {"classify": 400_000, "tag": 120_000}  # a tagger keeps a state for each
-_LEAST_OPEN = 500  # texts to pick from, which are read even past that
+_MAX_WORDS = {"classify": 400_000, "tag": 120_000}  # a tagger keeps a state for each
+_MIN_OPEN = 500  # texts to pick from, which are read even past that
 _ENOUGH_FOR_DIVERSITY = 2000  # texts
 _PICKS = 30  # so that there are enough until the next round is done
 # The first labels are picked for diversity alone, since a probe on fewer knows too little.
@@ -57,7 +57,7 @@ class Learner:
             self.encoder.read([row.text for row in (*labels.train, *labels.test)])
             while self.is_reading:
                 left = deadline - time.monotonic()
-                if left <= 0 and len(self._open(labels)) >= _LEAST_FIRST:
+                if left <= 0 and len(self._open(labels)) >= _MIN_FIRST:
                     break
                 self._read_more()
                 update(max(self.texts_read / len(self.inbox.texts), 1 - left / _FIRST_SECONDS), "")
@@ -93,7 +93,7 @@ class Learner:
     def is_reading(self) -> bool:
         labels = self._labels
         used = len(self._reserved) + len(labels.train) + len(labels.notes.skipped)
-        has_room = self._words_read < _MOST_WORDS[self.task] or self.texts_read < used + _LEAST_OPEN
+        has_room = self._words_read < _MAX_WORDS[self.task] or self.texts_read < used + _MIN_OPEN
         return self.texts_read < len(self.inbox.texts) and has_room
 
     def groups(self) -> list[Group]:

@@ -14,8 +14,8 @@ from torch.nn import functional
 from foretell.tasks.ridge import standardised
 
 SHORTLIST = 10  # rows for each that is asked for
-_LEAST_SHORTLIST = 500  # where labelled texts are known, so that many are like one of those
-_MOST_COMPARED = 4000  # rows with each other
+_MIN_SHORTLIST = 500  # where labelled texts are known, so that many are like one of those
+_MAX_COMPARED = 4000  # rows with each other
 
 
 def most_typical(vectors: Tensor, count: int, labelled: Tensor | None = None) -> list[int]:
@@ -27,7 +27,7 @@ def most_informative(
     vectors: Tensor, uncertainty: Tensor, count: int, labelled: Tensor | None = None
 ) -> list[int]:
     """Pick the rows that best cover those with the most `uncertainty` [N]."""
-    size = min(len(vectors), max(_LEAST_SHORTLIST, SHORTLIST * count))
+    size = min(len(vectors), max(_MIN_SHORTLIST, SHORTLIST * count))
     weights, shortlist = uncertainty.topk(size)
     return shortlist[representatives(vectors[shortlist], weights, count, labelled)].tolist()
 
@@ -41,7 +41,7 @@ def representatives(
     """
     every = directions_of(vectors if labelled is None else torch.cat([vectors, labelled]))
     directions, known = every[: len(vectors)], every[len(vectors) :]
-    count, parts = min(count, len(vectors)), -(-len(vectors) // _MOST_COMPARED)
+    count, parts = min(count, len(vectors)), -(-len(vectors) // _MAX_COMPARED)
     picked: list[int] = []
     for part in range(parts):
         own = directions[part::parts]

@@ -21,7 +21,7 @@ from foretell.tasks.ridge import least_error
 States = Mapping[str, Tensor]  # [U, W] by text
 Penalties = dict[int, float]  # by the number of units, rounded up
 
-_FEW, _ENOUGH_FOR_PENALTY, _MOST_UNITS = 64, 1500, 25_000
+_FEW, _ENOUGH_FOR_PENALTY, _MAX_UNITS = 64, 1500, 25_000
 _TEXTS_AT_ONCE = 256
 _INVERSE_TEMPERATURE = 10  # turns a word's scores into log-probabilities
 _OUTSIDE_PENALTY = 0.3  # ridge shrinks towards the commonest tag, and so would miss entities
@@ -33,7 +33,7 @@ class Probe(ABC):
 
     def _fit(self, states: Tensor, wanted: Tensor, penalties: Penalties) -> None:
         """Choosing the penalty costs more than the fit, so it is redone as the units double."""
-        states, wanted = states[-_MOST_UNITS:].to(torch.float32, copy=True), wanted[-_MOST_UNITS:]
+        states, wanted = states[-_MAX_UNITS:].to(torch.float32, copy=True), wanted[-_MAX_UNITS:]
         sample = slice(_ENOUGH_FOR_PENALTY)
         count = len(states[sample])
         size = count if count < _FEW else 2 ** count.bit_length()
@@ -66,7 +66,7 @@ class Probe(ABC):
     def _uncertainty(self, scores: Tensor, sizes: list[int]) -> Tensor: ...
 
     @abstractmethod
-    def shares(self, rows: Sequence[Row], states: States) -> tuple[Values, Values]:
+    def ratio(self, rows: Sequence[Row], states: States) -> tuple[Values, Values]:
         """Return each row's numerator and denominator of the metric."""
 
 
@@ -98,7 +98,7 @@ class ClassProbe(Probe):
             return (1 - (2 * scores - 1).abs().amin(dim=1)).clamp(min=0)
         return 1 - _margins(scores)
 
-    def shares(self, rows: Sequence[Row], states: States) -> tuple[Values, Values]:
+    def ratio(self, rows: Sequence[Row], states: States) -> tuple[Values, Values]:
         scores = self.scores(torch.cat([states[row.text] for row in rows]))
         given = (scores == scores.amax(dim=1, keepdim=True)) | ((scores > 0.5) & self._several)
         right = [
@@ -131,7 +131,7 @@ class EntityProbe(Probe):
         """The least sure word decides."""
         return 1 - torch.segment_reduce(_margins(scores), "min", lengths=torch.tensor(sizes))
 
-    def shares(self, rows: Sequence[Row], states: States) -> tuple[Values, Values]:
+    def ratio(self, rows: Sequence[Row], states: States) -> tuple[Values, Values]:
         pairs = [(set(row.spans), set(self.entities(row.text, states[row.text]))) for row in rows]
         counts = [(2 * len(true & found), len(true) + len(found)) for true, found in pairs]
         parts, wholes = np.array(counts, float).T

@@ -17,7 +17,7 @@ from foretell.data.tag.words import Span, split_words
 from foretell.errors import InputError
 from foretell.files.picked import AT_RANDOM
 
-_MOST_UNDONE = 200
+_MAX_UNDONE = 200
 
 
 class Outdated(InputError):
@@ -35,7 +35,7 @@ class Session:
 
     def __init__(self, store: Store, learner: Learner) -> None:
         self.store, self.learner = store, learner
-        self._steps = deque[_Step](maxlen=_MOST_UNDONE)
+        self._steps = deque[_Step](maxlen=_MAX_UNDONE)
         self._show(self._next())
 
     @property

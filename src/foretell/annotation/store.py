@@ -39,7 +39,7 @@ from foretell.data.tag.records import read_sequences
 from foretell.data.tag.words import Span
 from foretell.data.text.records import Text, read_texts
 from foretell.errors import InputError
-from foretell.files.columns import CHOSEN_BY, GUESS, as_list
+from foretell.files.columns import CHOSEN_BY, SUGGESTED_LABEL, as_list
 from foretell.files.destinations import patiently, writing
 from foretell.files.output import rows_saved_to
 from foretell.files.picked import AT_RANDOM
@@ -184,7 +184,7 @@ class Store:
         except InputError as error:
             raise InputError(f"{path} already exists, and cannot be continued. {error}") from None
         column, first = LABEL_COLUMNS[self.task], items[0].record.cells
-        if not {"row", CHOSEN_BY, column} <= first.keys() or GUESS in first:
+        if not {"row", CHOSEN_BY, column} <= first.keys() or SUGGESTED_LABEL in first:
             raise InputError(
                 f"{path} already exists, and is no file of foretell label --task {self.task}. "
                 "Choose another --out."

@@ -23,7 +23,7 @@ from foretell.annotation.picking import SHORTLIST, most_typical, representatives
 from foretell.annotation.rows import Row
 from foretell.data.text.records import LABEL_NAMES
 from foretell.errors import InputError
-from foretell.files.columns import GUESS, Cells, Field, plain_name, value_at
+from foretell.files.columns import SUGGESTED_LABEL, Cells, Field, plain_name, value_at
 from foretell.files.picked import BY_DIVERSITY
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
@@ -111,7 +111,9 @@ def to_edit(task: TextModel | Tagging, chosen: Sequence[Candidate]) -> list[Edit
         if all(_is_among(missing, value) for value in labels.values()):
             labels = dict.fromkeys(labels)
         suggestion = result["labels" if "labels" in result else "label"]
-        rows.append(editable(candidate.item, labels, {"row": candidate.row, GUESS: suggestion}))
+        rows.append(
+            editable(candidate.item, labels, {"row": candidate.row, SUGGESTED_LABEL: suggestion})
+        )
     return rows
 
 
@@ -124,7 +126,9 @@ def _spans_to_edit(task: Tagging, chosen: Candidate) -> Editable:
     given = chosen.item.record.cells.get("spans")
     spans = {"spans": None if _is_among({"", "[]"}, given) else given}
     return editable(
-        replace(chosen.item, from_spans=True), spans, {"row": chosen.row, GUESS: suggestion}
+        replace(chosen.item, from_spans=True),
+        spans,
+        {"row": chosen.row, SUGGESTED_LABEL: suggestion},
     )
 
 
@@ -157,7 +161,7 @@ def _distinct(task: Any, unlabelled: Source, reading: Reading) -> Iterator[tuple
         digest = hashlib.blake2b(ascii(sameness(item)).encode(), digest_size=12).digest()
         if item.text.strip() and digest not in seen:
             seen.add(digest)
-            yield row, item, model.has_learned(item, guessed=False)
+            yield row, item, model.has_learned(item, pseudo_labelled=False)
 
 
 def _candidates(task: Any, rows: Iterator[tuple[int, Any]], total: int) -> Iterator[Candidate]:

@@ -10,7 +10,7 @@ import numpy as np
 from foretell.analysis.answers import require_known_names
 from foretell.analysis.calibration import (
     CONFIDENCE,
-    LEAST_STEP,
+    MIN_STEP,
     Traffic,
     calibrated,
     calibrated_precision,
@@ -140,7 +140,7 @@ def calibrate(model: PathName | Model, options: Calibrate) -> dict[str, Any]:
         _store(model, gate, keys)
         if isinstance(promise, _SeveralAnswers):
             _warn_of_agreement(model, gate)
-        elif gate.threshold <= (LEAST_STEP if abstains else 0):
+        elif gate.threshold <= (MIN_STEP if abstains else 0):
             _warn_of_no_threshold(gate)
         earlier = model._warn_of_earlier_folders()
     return {
@@ -182,7 +182,7 @@ def _without_picks(rows: Sequence[Any]) -> list[Any]:
 
 def _new_rows(predictor: Predictor[Any, Any], rows: Sequence[Any]) -> Flags:
     """A text that the model read with no label is new: its label was never shown."""
-    is_new = np.array([not predictor.has_learned(row, guessed=False) for row in rows])
+    is_new = np.array([not predictor.has_learned(row, pseudo_labelled=False) for row in rows])
     if count := int((~is_new).sum()):
         message = f"Leaving out {count:,} rows that the model has learned, except as a last check."
         changed("rows_left_out", count, message)

@@ -9,7 +9,7 @@ from foretell.analysis import review as reviewing
 from foretell.analysis.editing import Editable, for_training, next_step
 from foretell.annotation import suggest as suggesting
 from foretell.annotation.encoder import Encoder
-from foretell.annotation.inbox import MOST_TEXTS, read_inbox
+from foretell.annotation.inbox import MAX_TEXTS, read_inbox
 from foretell.annotation.picking import SHORTLIST
 from foretell.annotation.rows import text_of
 from foretell.api.data import check_data
@@ -18,7 +18,7 @@ from foretell.api.model import Model
 from foretell.checks import refuse_unused
 from foretell.data.tag.records import holds_tags
 from foretell.errors import InputError
-from foretell.files.columns import CHOSEN_BY, GUESS
+from foretell.files.columns import CHOSEN_BY, SUGGESTED_LABEL
 from foretell.files.in_memory import with_class_names
 from foretell.files.output import Row, rows_saved_to
 from foretell.files.picked import BY_UNCERTAINTY
@@ -111,14 +111,17 @@ def suggest(model: PathName | Model, options: Suggest) -> list[dict[str, Any]]:
 
 
 def _suggest_first(model: Model, options: Suggest) -> list[dict[str, Any]]:
-    out, most = options.out, max(MOST_TEXTS, SHORTLIST * options.count)
+    out, most = options.out, max(MAX_TEXTS, SHORTLIST * options.count)
     with shown(options.progress), rows_saved_to(out) as add, memory_remedy("Lower --count"):
         unlabelled = rereadable(options.unlabelled)
         inbox = read_inbox(unlabelled, options.part(Reading), "classify", most=most, paired=None)
         encoder = Encoder(model._checkpoint.backbone, "classify")
         chosen = suggesting.first_rows(inbox, encoder, options.count)
         if out is not None:
-            rows = [row.source._replace(added={**row.source.added, GUESS: None}) for row in chosen]
+            rows = [
+                row.source._replace(added={**row.source.added, SUGGESTED_LABEL: None})
+                for row in chosen
+            ]
             _save(rows, out, add, Reading(), "classify")
     return [{"row": row.number, "text": row.text, CHOSEN_BY: row.chosen_by} for row in chosen]
 

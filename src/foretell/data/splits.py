@@ -18,12 +18,12 @@ from foretell.errors import InputError
 from foretell.options import Reading
 from foretell.progress import notify
 from foretell.runs.learned import Learned, fingerprint, without_punctuation
-from foretell.runs.validation import Rows
+from foretell.runs.validation import ValidatedOn
 from foretell.tokens.tree import Sized
 
-_HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.1, 1000
+_HELD_OUT_FRACTION, _MAX_HELD_OUT = 0.1, 1000
 _FOLDS = 10
-_FEWEST_SAMPLED = 20
+_MIN_SAMPLED = 20
 
 
 class Record(Protocol):
@@ -83,7 +83,7 @@ class Labelled(Generic[Item]):
         return {name: checksum(items) for name, items in files.items() if items is not None}
 
     @property
-    def validated_on(self) -> Rows:
+    def validated_on(self) -> ValidatedOn:
         return "none" if not self.split.valid else "held_out" if self.valid is None else "valid"
 
     def keys(self, items: Sequence[Item]) -> list[int]:
@@ -159,7 +159,7 @@ def hold_out(
     name: str,
     learned: Learned,
     strata: Sequence[Hashable] = (),
-    share: float | None = None,
+    fraction: float | None = None,
 ) -> Split[int]:
     """Return the indices to train on and to validate on, with the same fraction of each stratum.
 
@@ -176,10 +176,13 @@ def hold_out(
     by_stratum = defaultdict(list)
     for index in np.random.default_rng(seed).permutation(len(groups)).tolist():
         by_stratum[strata[groups[index][0]] if strata else None].append(groups[index])
-    share, split = share or min(_HELD_OUT_FRACTION, _MOST_HELD_OUT / len(keys)), Split[int]([], [])
+    fraction, split = (
+        fraction or min(_HELD_OUT_FRACTION, _MAX_HELD_OUT / len(keys)),
+        Split[int]([], []),
+    )
     for members in by_stratum.values():
         new = [group for group in members if not any(keys[index] in learned for index in group)]
-        room, held = max(1, round(sum(map(len, members)) * share)), set[int]()
+        room, held = max(1, round(sum(map(len, members)) * fraction)), set[int]()
         if len(new) < len(members):  # half of what is new must be left to learn from
             room = min(room, max(1, sum(map(len, new)) // 2))
         for group in new:
@@ -220,7 +223,7 @@ def first_copies(keys: Sequence[int]) -> list[int]:
 def sampled(examples: Sequence[Sized], tokens: int) -> list[int]:
     """Return the indices of a fixed sample of about so many tokens."""
     total = sum(example.size for example in examples)
-    count = max(_FEWEST_SAMPLED, tokens * len(examples) // total)
+    count = max(_MIN_SAMPLED, tokens * len(examples) // total)
     return np.random.default_rng(0).permutation(len(examples))[:count].tolist()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from foretell.errors import InputError
 
-MOST_ROWS = 256  # few enough that they are freed before the garbage collector looks at them
+MAX_ROWS = 256  # few enough that they are freed before the garbage collector looks at them
 _CHARACTERS = 2**20  # a table of long texts has fewer rows
 
 ByColumn = dict[str, Sequence[Any]]
@@ -63,7 +63,7 @@ def by_column(
         columns: ByColumn = dict(zip(names, zip(*cells, strict=True), strict=True))
         yield Table(columns, numbers, place)
         characters = 1 + sum(map(length_hint, chain(*columns.values())))
-        chunk = list(islice(rows, min(MOST_ROWS, 1 + len(chunk) * _CHARACTERS // characters)))
+        chunk = list(islice(rows, min(MAX_ROWS, 1 + len(chunk) * _CHARACTERS // characters)))
 
 
 def tables_of(rows: Iterable[tuple[Any, Any]], place: str = "") -> Iterator[Table]:

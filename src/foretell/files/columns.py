@@ -29,7 +29,9 @@ _OPTIONS = {  # the option that names each field's columns
     "choices": "choice_column",
     "label": "label_column",
 }
-GUESS = "suggested_label"  # the column in which `suggest` and `review` write the model's answer
+SUGGESTED_LABEL = (
+    "suggested_label"  # the column in which `suggest` and `review` write the model's answer
+)
 CHOSEN_BY = "chosen_by"  # in which `label`, and `suggest` with no model, say how a row was chosen
 _NOTE = "foretell --"  # starts the name of an empty column that holds a file's own column flags
 
@@ -127,7 +129,7 @@ def note(columns: Columns) -> str:
 
 def is_ours(cells: Cells) -> bool:
     """Whether the row has the columns that `label`, `suggest` and `review` add."""
-    return "row" in cells and (GUESS in cells or CHOSEN_BY in cells)
+    return "row" in cells and (SUGGESTED_LABEL in cells or CHOSEN_BY in cells)
 
 
 def is_prodigys(cells: Cells) -> bool:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from foretell.errors import InputError
-from foretell.files.by_column import MOST_ROWS, ByColumn, Table, tables_of
+from foretell.files.by_column import MAX_ROWS, ByColumn, Table, tables_of
 from foretell.files.nanoseconds import arrow_cells, polars_cells
 from foretell.files.parquet import naming_classes, with_names
 
@@ -20,12 +20,12 @@ _PLAIN = {str, int, bool, type(None)}
 def tables_in(source: Any) -> Iterator[Table]:
     if is_frame(source):
         columns = columns_of(source)
-        for start in range(0, max(1, len(source)), MOST_ROWS):
+        for start in range(0, max(1, len(source)), MAX_ROWS):
             cells: ByColumn = {name: _cells(column, start) for name, column in columns.items()}
-            yield Table(cells, range(1, len(source) + 1)[start : start + MOST_ROWS], "Record ")
+            yield Table(cells, range(1, len(source) + 1)[start : start + MAX_ROWS], "Record ")
         return
     items, stop = plain_items(source), 1
-    while chunk := list(islice(items, MOST_ROWS)):
+    while chunk := list(islice(items, MAX_ROWS)):
         start, stop = stop, stop + len(chunk)
         if {str}.issuperset(map(type, chunk)):
             yield Table({"text": chunk}, range(start, stop), "Record ")
@@ -82,7 +82,7 @@ def columns_of(frame: Any) -> dict[str, Any]:
 
 
 def _cells(column: Any, start: int) -> list[Any]:
-    part = getattr(column, "iloc", column)[start : start + MOST_ROWS]
+    part = getattr(column, "iloc", column)[start : start + MAX_ROWS]
     if hasattr(part, "to_pylist"):
         cells, kind = arrow_cells(part), part.type
     else:
@@ -104,7 +104,7 @@ def plain_items(source: Any) -> Iterator[Any]:
             raise InputError(f"Give one split of the dataset, such as data[{splits[0]!r}].")
         raise InputError("Give a list of dicts, one for each record, not a single dict.")
     if _is_column(source):
-        column, starts = source, range(0, len(source), MOST_ROWS)
+        column, starts = source, range(0, len(source), MAX_ROWS)
         source = chain.from_iterable(_cells(column, start) for start in starts)
     if not isinstance(source, Iterable):
         raise InputError(f"The data must be a path or rows, not {type(source).__name__}.")

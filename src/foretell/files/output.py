@@ -15,7 +15,7 @@ from typing import IO, Any, Protocol
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from foretell.files.by_column import MOST_ROWS, Table, tables_of
+from foretell.files.by_column import MAX_ROWS, Table, tables_of
 from foretell.files.destinations import check_new_file, check_writable, needing_room, new_file
 from foretell.progress import notify
 
@@ -82,7 +82,7 @@ def rows_saved_to(out: str | os.PathLike[str] | None) -> Iterator[Callable[[Row]
 
         def add(row: Row) -> None:
             rows.append(row)
-            if len(rows) == MOST_ROWS:
+            if len(rows) == MAX_ROWS:
                 flush()
 
         yield add
@@ -131,7 +131,7 @@ def _format_of(suffix: str) -> Format:
 class _Delimited:
     """A new column comes last, so the lines of earlier blocks only lack empty cells."""
 
-    rows_at_once = MOST_ROWS  # whose cells stay in the processor's cache
+    rows_at_once = MAX_ROWS  # whose cells stay in the processor's cache
 
     def __init__(self, delimiter: str) -> None:
         self._delimiter, self._guarded = delimiter, 0
@@ -194,7 +194,7 @@ class _Delimited:
 
 
 class _Json:
-    rows_at_once = MOST_ROWS
+    rows_at_once = MAX_ROWS
 
     def __init__(self, *, as_list: bool) -> None:
         self._as_list = as_list

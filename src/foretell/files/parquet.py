@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from foretell.errors import InputError
-from foretell.files.by_column import MOST_ROWS, Table
+from foretell.files.by_column import MAX_ROWS, Table
 from foretell.files.nanoseconds import arrow_cells
 from foretell.files.text import reading
 
@@ -35,7 +35,7 @@ def parquet_tables(path: Path) -> Iterator[Table]:
         with reading(path), path.open("rb") as stream:
             file, stop = pyarrow.parquet.ParquetFile(stream), 1
             names = _class_names(file.schema_arrow) if isinstance(path, ParquetWithNames) else {}
-            for batch in file.iter_batches(MOST_ROWS):
+            for batch in file.iter_batches(MAX_ROWS):
                 start, stop = stop, stop + len(batch)
                 columns = dict(
                     zip(batch.schema.names, map(arrow_cells, batch.columns), strict=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from foretell.files.columns import CHOSEN_BY, GUESS, Cells
+from foretell.files.columns import CHOSEN_BY, SUGGESTED_LABEL, Cells
 
 # How a row was chosen.
 BY_DIVERSITY, BY_UNCERTAINTY, AT_RANDOM = "diversity", "uncertainty", "random"
@@ -13,9 +13,9 @@ def was_picked(cells: Cells) -> bool:
     if cells.get(CHOSEN_BY) in (BY_DIVERSITY, BY_UNCERTAINTY):
         return True
     if _is_filled(cells.get("doubt")):  # `review` has the same columns, and renames earlier ones
-        number, suggestion = cells.get("input_row"), cells.get(f"input_{GUESS}")
+        number, suggestion = cells.get("input_row"), cells.get(f"input_{SUGGESTED_LABEL}")
     else:
-        number, suggestion = cells.get("row"), cells.get(GUESS)
+        number, suggestion = cells.get("row"), cells.get(SUGGESTED_LABEL)
     return _is_filled(number) and _is_filled(suggestion)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from foretell.errors import InputError
-from foretell.files.columns import GUESS, Field, is_ours, references
+from foretell.files.columns import SUGGESTED_LABEL, Field, is_ours, references
 from foretell.files.tables import (
     TABLE_SUFFIXES,
     Source,
@@ -125,7 +125,7 @@ def _with_matches(files: list[tuple[Source, Reading]]) -> list[tuple[Source, Rea
 def _fitted(path: Path, options: Reading) -> Reading:
     """A file from `suggest` or `review` takes no flag that was meant for the other files."""
     own = replace(options, no_header=False, delimiter=None)
-    fields = [Field("column", "", (GUESS,), ())]
+    fields = [Field("column", "", (SUGGESTED_LABEL,), ())]
     first = quietly(lambda: next(located_rows(path, fields, own), None))
     cells = first[1] if first else None
     if not isinstance(cells, dict) or not is_ours(cells):

@@ -24,14 +24,14 @@ MISTAKES, ALL_MISTAKES = 10, 5000  # that a result lists, and that a report does
 _THRESHOLDS = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 _BINS = 10  # of a reliability curve
 _LISTED = 10  # weakest classes, and confused pairs
-COSTS = "mae", "bits_per_byte"  # lower is better; any other `Shares` lie between 0 and 1
+COSTS = "mae", "bits_per_byte"  # lower is better; any other `Ratio` lie between 0 and 1
 
 Metrics = dict[str, Any]
 Flags = NDArray[np.bool_]
 Confusion = dict[str, dict[str, int]]  # true label, predicted label, count
 
 
-class Shares(NamedTuple):
+class Ratio(NamedTuple):
     """A metric as a sum of parts over a sum of wholes, one of each for every row."""
 
     metric: str
@@ -49,13 +49,13 @@ class Shares(NamedTuple):
         return float(parts.sum() / (wholes.sum() or 1))
 
 
-def intervals(shares: Shares) -> dict[str, Interval]:
-    method = cost_interval if shares.metric in COSTS else proportion_interval
-    return {f"{shares.metric}_interval": method(*shares.arrays)}
+def intervals(ratio: Ratio) -> dict[str, Interval]:
+    method = cost_interval if ratio.metric in COSTS else proportion_interval
+    return {f"{ratio.metric}_interval": method(*ratio.arrays)}
 
 
-def with_interval(shares: Shares) -> dict[str, Any]:
-    return {shares.metric: shares.value, **intervals(shares)}
+def with_interval(ratio: Ratio) -> dict[str, Any]:
+    return {ratio.metric: ratio.value, **intervals(ratio)}
 
 
 def precision_recall_f1(right: int, predicted: int, wanted: int) -> dict[str, float]:
@@ -89,7 +89,7 @@ def class_metrics(
     wholes = np.array(lengths or [1] * len(wanted))
     rows = np.arange(len(wholes)).repeat(wholes)
     right = np.bincount(rows, np.equal(wanted, predicted), len(wholes))
-    accuracy = Shares("accuracy", right, wholes)
+    accuracy = Ratio("accuracy", right, wholes)
     return {
         **with_interval(accuracy),
         **_macro_f1(classes, accuracy),
@@ -126,17 +126,17 @@ def label_set_metrics(labels: Sequence[str], wanted: Flags, predicted: Flags) ->
     return {
         **with_interval(micro),
         **_macro_f1(classes, micro),
-        **with_interval(Shares("exact_match", exact, np.ones(len(exact)))),
+        **with_interval(Ratio("exact_match", exact, np.ones(len(exact)))),
         **_by_class(classes, confusion),
         "commonest_mistakes": sorted(errors, key=lambda error: -error["count"])[:_LISTED],
     }
 
 
-def micro_f1(wanted: Flags, predicted: Flags) -> Shares:
-    return Shares("micro_f1", 2 * (wanted & predicted).sum(1), wanted.sum(1) + predicted.sum(1))
+def micro_f1(wanted: Flags, predicted: Flags) -> Ratio:
+    return Ratio("micro_f1", 2 * (wanted & predicted).sum(1), wanted.sum(1) + predicted.sum(1))
 
 
-def _macro_f1(classes: dict[str, dict[str, float]], overall: Shares) -> dict[str, Any]:
+def _macro_f1(classes: dict[str, dict[str, float]], overall: Ratio) -> dict[str, Any]:
     """Average over the classes that the data has. Any other could only score 0."""
     present = [(row["f1"], row["support"]) for row in classes.values() if row["support"]]
     if not present:
@@ -256,7 +256,7 @@ def correlations(wanted: Values, predicted: Values) -> dict[str, Any]:
 
 def error_metrics(errors: Values) -> dict[str, Any]:
     """`errors` [N] are absolute."""
-    mae = Shares("mae", errors, np.ones(len(errors)))
+    mae = Ratio("mae", errors, np.ones(len(errors)))
     squared = cost_interval(mae.arrays[0] ** 2, mae.arrays[1])
     return {
         "rmse": math.sqrt(np.square(errors).mean()),

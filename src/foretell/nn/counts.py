@@ -28,7 +28,7 @@ _HASH_MASK = (1 << _LENGTH_SHIFT) - 1 - TOKEN_MASK
 _POWERS = np.full(_LONGEST_CONTEXT, 0x9E3779B97F4A7C15, np.uint64).cumprod().view(np.int64)
 _MULTIPLIERS = np.triu(_POWERS[:, None].repeat(_LONGEST_CONTEXT + 1, axis=1), k=1)
 _LENGTH_BITS = np.arange(_LONGEST_CONTEXT + 1) << _LENGTH_SHIFT
-_LEAST_BACKOFF = 1e-7  # rounding must not leave a token with no probability
+_MIN_BACKOFF = 1e-7  # rounding must not leave a token with no probability
 
 
 def context_keys(contexts: Integers, lengths: slice) -> Integers:
@@ -79,7 +79,7 @@ class Counts:
         """Return each token's probability [N, V] after contexts of at most C tokens."""
         keys = context_keys(contexts, slice(contexts.shape[1], 0, -1))  # the longest first
         starts, stops = self.keys.searchsorted(keys), self.keys.searchsorted(keys + TOKEN_MASK)
-        backoffs = np.maximum(1 - (self._sums[stops] - self._sums[starts]), _LEAST_BACKOFF)
+        backoffs = np.maximum(1 - (self._sums[stops] - self._sums[starts]), _MIN_BACKOFF)
         passed_on = backoffs.cumprod(axis=1)  # [N, C] what is left for still shorter contexts
         probabilities = passed_on[:, -1:].astype(np.float32) * self.unigrams
 

@@ -21,7 +21,7 @@ from foretell.progress import notify, warn
 from foretell.runs.settings import CascadeSettings
 from foretell.tokens.ragged import Ids, Ragged, ranges
 
-_LEAST_CHANGE, _STANDARD_ERRORS = 0.05, 3  # a change in the fraction passed on must exceed both
+_MIN_CHANGE, _STANDARD_ERRORS = 0.05, 3  # a change in the fraction passed on must exceed both
 
 
 class Stage(NamedTuple):
@@ -158,7 +158,7 @@ class PassedOn:
         # The expected fraction was measured too, and has an error of its own.
         variance = max(expected * (1 - expected), 1 / self.texts)
         error = math.sqrt(variance * (1 / self.texts + 1 / self.settings.texts))
-        if abs(fraction - expected) > max(_LEAST_CHANGE, _STANDARD_ERRORS * error):
+        if abs(fraction - expected) > max(_MIN_CHANGE, _STANDARD_ERRORS * error):
             warn(
                 f"{message} These texts are unlike those that it was made for, so its agreement "
                 "with the teacher may be lower. Distill the teacher again, on texts like these."

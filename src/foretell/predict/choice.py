@@ -16,7 +16,7 @@ from foretell.data.choose.records import Question, labelled, read_questions
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.metrics.intervals import Values
-from foretell.metrics.scores import Metrics, Shares, abstention_metrics, with_interval, worst
+from foretell.metrics.scores import Metrics, Ratio, abstention_metrics, with_interval, worst
 from foretell.options import Reading
 from foretell.predict.answers import AddedColumns, Answers, Missed, as_objects
 from foretell.predict.arrays import Objects, log_softmax, softmax
@@ -121,7 +121,7 @@ class ChoiceCodec(Codec[Question, Question]):
         metrics = {
             "examples": len(items),
             "loss": -float(log_softmax(scores)[np.arange(len(items)), labels].mean()),
-            **with_interval(self.shares(items, outputs)),
+            **with_interval(self.ratio(items, outputs)),
             "chance_baseline": sum(1 / len(item.choices) for item in items) / len(items),
             **abstention_metrics(confidence, predicted == labels),
             "mistakes": [
@@ -139,13 +139,13 @@ class ChoiceCodec(Codec[Question, Question]):
                 output.ravel() / [len(option) for option in self._tokens(item)[1]]
                 for item, output in zip(items, outputs, strict=True)
             ]
-            normalised = self.shares(items, per_token)._replace(metric="accuracy_normalised")
+            normalised = self.ratio(items, per_token)._replace(metric="accuracy_normalised")
             metrics |= with_interval(normalised)
         return metrics
 
-    def shares(self, items: Sequence[Question], outputs: Outputs) -> Shares:
+    def ratio(self, items: Sequence[Question], outputs: Outputs) -> Ratio:
         right = _by_question(outputs).argmax(axis=1) == [item.label for item in items]
-        return Shares("accuracy", right, np.ones(len(items)))
+        return Ratio("accuracy", right, np.ones(len(items)))
 
 
 class ChoiceAnswers(Answers):

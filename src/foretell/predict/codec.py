@@ -17,7 +17,7 @@ from foretell.files.by_column import NoRecords, Table, tables_of
 from foretell.files.columns import Columns
 from foretell.files.tables import Record, Source, paths_of
 from foretell.metrics.intervals import Values
-from foretell.metrics.scores import MISTAKES, Metrics, Shares
+from foretell.metrics.scores import MISTAKES, Metrics, Ratio
 from foretell.options import Reading
 from foretell.predict.answers import Answers, Missed
 from foretell.predict.engine import by_row
@@ -104,7 +104,7 @@ class Codec(ABC, Generic[Item, Input]):
         """Return the metrics of these outputs, with at most so many of the worst mistakes."""
 
     @abstractmethod
-    def shares(self, items: Sequence[Item], outputs: Outputs) -> Shares:
+    def ratio(self, items: Sequence[Item], outputs: Outputs) -> Ratio:
         """Return what each row adds to the main metric."""
 
     def chunks(self, source: Source, reading: Reading, size: int) -> Iterator[Chunk[Input]]:

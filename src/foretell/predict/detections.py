@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from foretell.metrics.intervals import Values
-from foretell.metrics.scores import Flags, Metrics, Shares, with_interval
+from foretell.metrics.scores import Flags, Metrics, Ratio, with_interval
 from foretell.predict.gate import Gate
 from foretell.tokens.ragged import Ids
 
@@ -45,7 +45,7 @@ class Detections(NamedTuple):
             ratios = {f"{prefix}precision": (right, given), f"{prefix}recall": (right, self.wanted)}
         metrics: Metrics = {"threshold": float(gate.threshold)}
         for name, (parts, wholes) in ratios.items():
-            metrics |= with_interval(Shares(name, parts, wholes))
+            metrics |= with_interval(Ratio(name, parts, wholes))
         if gate.target is not None:
             metrics["calibration"] = {"target": gate.target, "answers": self.kind}
         return metrics

@@ -21,8 +21,8 @@ Indices = NDArray[np.intp]
 
 _SHARED_PENALTY, _CLASS_PENALTY = 0.5, 0.05  # chosen on BANKING77-OOS's validation files
 _FOLDS = 10
-_LEAST_OF_A_CLASS = 3  # texts; a direction from fewer would be close to one text's own logits
-_MOST_WEIGHTS = 25_000  # in all directions together, since they are stored as JSON
+_MIN_OF_A_CLASS = 3  # texts; a direction from fewer would be close to one text's own logits
+_MAX_WEIGHTS = 25_000  # in all directions together, since they are stored as JSON
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ def fit_score(logits: Values, right: Flags, keys: Fingerprints) -> FittedScore:
     prior = np.zeros(len(right))
     shared, odds = _logistic(sureness, right, prior, _SHARED_PENALTY, folds, row_weights)
 
-    width, likeliest = min(classes, max(1, _MOST_WEIGHTS // classes)), logits.argmax(axis=1)
+    width, likeliest = min(classes, max(1, _MAX_WEIGHTS // classes)), logits.argmax(axis=1)
     directions, columns = np.zeros((classes, width)), np.tile(np.arange(width), (classes, 1))
     for label in np.unique(likeliest):
         rows = np.flatnonzero(likeliest == label)
-        if len(np.unique(keys[rows])) < _LEAST_OF_A_CLASS:
+        if len(np.unique(keys[rows])) < _MIN_OF_A_CLASS:
             continue
         # Of very many classes, a direction reads those whose logits are highest in its rows.
         columns[label] = np.sort(np.argsort(-row_weights[rows] @ profiles[rows])[:width])

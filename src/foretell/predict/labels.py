@@ -24,7 +24,7 @@ from foretell.metrics.scores import (
     MISTAKES,
     Flags,
     Metrics,
-    Shares,
+    Ratio,
     abstention_metrics,
     class_metrics,
     correlations,
@@ -103,7 +103,7 @@ class LabelType(ABC):
         """Return the metrics, with at most so many of the worst mistakes."""
 
     @abstractmethod
-    def shares(self, outputs: Values, texts: Sequence[Text]) -> Shares: ...
+    def ratio(self, outputs: Values, texts: Sequence[Text]) -> Ratio: ...
 
     @abstractmethod
     def answers(self, outputs: Values, is_empty: Flags, threshold: float | None) -> Answers:
@@ -217,9 +217,9 @@ class ClassLabel(LabelType):
         }
         return {"calibration": stored}
 
-    def shares(self, outputs: Values, texts: Sequence[Text]) -> Shares:
+    def ratio(self, outputs: Values, texts: Sequence[Text]) -> Ratio:
         right = self._predicted(outputs) == self.classes_of(texts)
-        return Shares("accuracy", right, np.ones(len(texts)))
+        return Ratio("accuracy", right, np.ones(len(texts)))
 
     def answers(self, outputs: Values, is_empty: Flags, threshold: float | None) -> Answers:
         return OneClassAnswers(self.labels, self.logits(outputs), is_empty, self.gate, threshold)
@@ -306,7 +306,7 @@ class MultiLabel(LabelType):
             ],
         }
 
-    def shares(self, outputs: Values, texts: Sequence[Text]) -> Shares:
+    def ratio(self, outputs: Values, texts: Sequence[Text]) -> Ratio:
         return micro_f1(self.sets_of(texts), self.scores(outputs) >= self.threshold_in_use)
 
     def answers(self, outputs: Values, is_empty: Flags, threshold: float | None) -> Answers:
@@ -354,9 +354,9 @@ class NumericLabel(LabelType):
             ],
         }
 
-    def shares(self, outputs: Values, texts: Sequence[Text]) -> Shares:
+    def ratio(self, outputs: Values, texts: Sequence[Text]) -> Ratio:
         errors = self.scores(outputs)[:, 0] - np.array([text.target for text in texts])
-        return Shares("mae", np.abs(errors), np.ones(len(texts)))
+        return Ratio("mae", np.abs(errors), np.ones(len(texts)))
 
     def scale_and_shift(self) -> tuple[float, float]:
         return self.deviation, self.mean
@@ -393,7 +393,7 @@ def answer_metrics(gate: Gate, answered: Flags, right: Flags, wanted: Ids) -> Me
         ("answered_accuracy", answered & right, answered),
         ("routed", answered & right & (wanted != NO_CLASS), wanted != NO_CLASS),
     ):
-        metrics |= with_interval(Shares(name, parts, wholes))
+        metrics |= with_interval(Ratio(name, parts, wholes))
         metrics[name] = metrics[name] if wholes.any() else None
     return metrics
 

@@ -14,7 +14,7 @@ from foretell.predict.cascade import PassedOn, Routing, Stage
 from foretell.predict.codec import Chunk, Codec, Input, Item, Tally
 from foretell.predict.engine import Engine, logits_of
 from foretell.progress import Update, track
-from foretell.runs.learned import GUESSED, Learned, row_fingerprint
+from foretell.runs.learned import PSEUDO_LABELLED, Learned, row_fingerprint
 from foretell.runs.settings import CascadeSettings
 
 ROWS_AT_ONCE = 512  # enough to find others of like length
@@ -80,12 +80,12 @@ class Predictor(Generic[Item, Input]):
                     passed_on.add(routing)
         return outputs
 
-    def has_learned(self, item: Item, *, guessed: bool = True) -> bool:
+    def has_learned(self, item: Item, *, pseudo_labelled: bool = True) -> bool:
         """Whether the run, or a run that it started from, was trained on this text or a copy.
 
-        A text that had only a pseudo-label counts too, unless `guessed` is turned off.
+        A text that had only a pseudo-label counts too, unless `pseudo_labelled` is turned off.
         """
-        kinds = [self.codec.task, GUESSED] if guessed else [self.codec.task]
+        kinds = [self.codec.task, PSEUDO_LABELLED] if pseudo_labelled else [self.codec.task]
         return any(row_fingerprint(item, kind) in self.learned for kind in kinds)
 
     def was_calibrated_on(self, item: Item) -> bool:

@@ -17,7 +17,7 @@ from foretell.predict.arrays import log_softmax, sigmoid, softmax
 from foretell.predict.results import Entity
 from foretell.runs.settings import TagSettings
 
-_LEAST_DOUBT = 1e-12  # keeps the log-odds of a certain tag finite
+_MIN_DOUBT = 1e-12  # keeps the log-odds of a certain tag finite
 
 
 class Decoded(NamedTuple):
@@ -78,7 +78,7 @@ class TagDecoder:
 
     def confidences(self, scores: Values) -> Values:
         """Return each entity's confidence [E], by the curve that was fitted to held-out rows."""
-        scores = scores.clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+        scores = scores.clip(_MIN_DOUBT, 1 - _MIN_DOUBT)
         slope, shift = self.settings.curve
         return sigmoid(np.log(scores / (1 - scores)) * slope + shift)
 

@@ -15,7 +15,7 @@ from foretell.metrics.intervals import Values
 from foretell.metrics.scores import (
     Flags,
     Metrics,
-    Shares,
+    Ratio,
     abstention_metrics,
     class_metrics,
     detection_metrics,
@@ -59,7 +59,7 @@ def tag_metrics(
     if gate and decoder.finds_entities:
         is_given = iter(detections.scores >= gate.threshold)
         found = [[entity for entity in row if next(is_given)] for row in found]
-    shares = _shares(decoder, true, found)
+    ratio = _ratio(decoder, true, found)
     if decoder.finds_entities:
         metrics |= span_metrics(true, found) | _inner_recall(true, found)
         metrics["entity_types"] = span_types(true, found)
@@ -70,16 +70,16 @@ def tag_metrics(
     return {
         **metrics,
         **class_metrics(decoder.labels, wanted, given, [len(gold.targets) for gold in golds]),
-        **intervals(shares),
+        **intervals(ratio),
         **thresholds,
         **(detections.metrics(gate) if gate else {}),
         "mistakes": worst_mistakes([gold.split for gold in golds], true, found, mistakes),
     }
 
 
-def tag_shares(decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]) -> Shares:
+def tag_ratio(decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]) -> Ratio:
     predicted = decode_all(decoder, golds, outputs)
-    return _shares(decoder, *spans_to_compare(decoder, golds, predicted))
+    return _ratio(decoder, *spans_to_compare(decoder, golds, predicted))
 
 
 def tag_detections(
@@ -136,7 +136,7 @@ def _inner_recall(true: Spans, found: Spans) -> Metrics:
         return {}
     right = [len(wanted.intersection(given)) for wanted, given in zip(nested, found, strict=True)]
     counts = np.array(list(map(len, nested)))
-    return with_interval(Shares("inner_recall", np.array(right), counts))
+    return with_interval(Ratio("inner_recall", np.array(right), counts))
 
 
 def _detections(
@@ -159,12 +159,12 @@ def _detections(
     )
 
 
-def _shares(decoder: TagDecoder, true: Spans, found: Spans) -> Shares:
+def _ratio(decoder: TagDecoder, true: Spans, found: Spans) -> Ratio:
     """Where each unit is a span, F1 is accuracy."""
     rows = list(zip(true, found, strict=True))
     parts = [2 * len({*wanted} & {*given}) for wanted, given in rows]
     wholes = [len(wanted) + len(given) for wanted, given in rows]
-    return Shares(decoder.metric, np.array(parts), np.array(wholes))
+    return Ratio(decoder.metric, np.array(parts), np.array(wholes))
 
 
 def _without(spans: list[Entity], others: list[Entity]) -> list[Entity]:

@@ -20,7 +20,7 @@ from foretell.data.tag.words import Span, tags_for
 from foretell.errors import InputError
 from foretell.files.tables import Source
 from foretell.metrics.intervals import Values
-from foretell.metrics.scores import Metrics, Shares
+from foretell.metrics.scores import Metrics, Ratio
 from foretell.options import Reading
 from foretell.predict.answers import AddedColumns, Answers, Missed, as_objects
 from foretell.predict.arrays import Objects, softmax
@@ -29,7 +29,7 @@ from foretell.predict.detections import Detections
 from foretell.predict.gate import Gate
 from foretell.predict.results import Entity
 from foretell.predict.tag_decoder import TagDecoder
-from foretell.predict.tag_metrics import Gold, tag_detections, tag_metrics, tag_shares
+from foretell.predict.tag_metrics import Gold, tag_detections, tag_metrics, tag_ratio
 from foretell.progress import warn
 from foretell.runs.schema import Json
 from foretell.runs.settings import TagSettings
@@ -199,8 +199,8 @@ class TagCodec(Codec[Tagged, Tagged]):
     def detections(self, items: Sequence[Tagged], outputs: Outputs) -> Detections:
         return tag_detections(self.decoder, list(map(self.gold, items)), list(outputs))
 
-    def shares(self, items: Sequence[Tagged], outputs: Outputs) -> Shares:
-        return tag_shares(self.decoder, list(map(self.gold, items)), list(outputs))
+    def ratio(self, items: Sequence[Tagged], outputs: Outputs) -> Ratio:
+        return tag_ratio(self.decoder, list(map(self.gold, items)), list(outputs))
 
 
 class TagAnswers(Answers):

@@ -23,7 +23,7 @@ from foretell.files.by_column import Table
 from foretell.files.several import each_file
 from foretell.files.tables import Source, records_in
 from foretell.metrics.intervals import Values
-from foretell.metrics.scores import Flags, Metrics, Shares
+from foretell.metrics.scores import Flags, Metrics, Ratio
 from foretell.options import Reading
 from foretell.predict.answers import Answers, Missed
 from foretell.predict.codec import Chunk, Codec, Outputs, Tokenised
@@ -207,8 +207,8 @@ class TextCodec(Codec[Text, Parts]):
         metrics = self.label_type.metrics(self._stacked(outputs), items, mistakes)
         return {"examples": len(items), **metrics}
 
-    def shares(self, items: Sequence[Text], outputs: Outputs) -> Shares:
-        return self.label_type.shares(self._stacked(outputs), items)
+    def ratio(self, items: Sequence[Text], outputs: Outputs) -> Ratio:
+        return self.label_type.ratio(self._stacked(outputs), items)
 
     def _stacked(self, outputs: Outputs) -> Values:
         return np.asarray(outputs, np.float64).reshape(-1, len(self.label_type.labels))

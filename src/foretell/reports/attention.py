@@ -31,8 +31,8 @@ from foretell.tokens.tree import Tree
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_TOKENS = 1024  # with the start token; 30 layers of 9 heads then hold 1.1 GB of weights
-_MOST_CHARACTERS = 100 * MOST_TOKENS  # a longer text is refused without being tokenised to its end
+MAX_TOKENS = 1024  # with the start token; 30 layers of 9 heads then hold 1.1 GB of weights
+_MAX_CHARACTERS = 100 * MAX_TOKENS  # a longer text is refused without being tokenised to its end
 SUFFIXES = (".png", ".svg", ".pdf", ".html", ".npz")
 
 
@@ -111,13 +111,13 @@ def attention_of(backbone: Backbone, text: str, *, first: int | None = None) -> 
     if not isinstance(text, str):
         raise InputError(f"Attention is shown for one string, not for a {type(text).__name__}.")
     config, tokenizer, template = backbone.transformer.config, backbone.tokenizer, backbone.template
-    ids, spans = tokenizer.encode_with_spans(text[:_MOST_CHARACTERS])
+    ids, spans = tokenizer.encode_with_spans(text[:_MAX_CHARACTERS])
     ids, tokens = ids[:first], token_texts(text, spans)[:first]
-    room = template.room(min(config.context, MOST_TOKENS))
-    is_cut = len(text) > _MOST_CHARACTERS
+    room = template.room(min(config.context, MAX_TOKENS))
+    is_cut = len(text) > _MAX_CHARACTERS
     if len(ids) > room or is_cut:
         size = f"{len(text):,} characters" if is_cut else f"{len(ids):,} tokens"
-        limit = "this model reads" if config.context < MOST_TOKENS else "attention is shown for"
+        limit = "this model reads" if config.context < MAX_TOKENS else "attention is shown for"
         raise InputError(
             f"The text has {size}, and {limit} at most {room:,} tokens after the start token. "
             "Give a shorter text."
@@ -141,11 +141,11 @@ def _as_classified(model: TextModel, texts: list[str], first: int | None) -> Att
     if not own:
         raise InputError("The text is empty. Give a few words for the model to read.")
     totals = np.cumsum([tree.size for tree in trees])
-    fitting = int(np.searchsorted(totals, MOST_TOKENS, side="right"))
+    fitting = int(np.searchsorted(totals, MAX_TOKENS, side="right"))
     if not fitting:
         raise InputError(
             f"The model reads {trees[0].size:,} tokens at once here, and attention is shown for at "
-            f"most {MOST_TOKENS:,}. Give a shorter text."
+            f"most {MAX_TOKENS:,}. Give a shorter text."
         )
     notes, read = [], np.count_nonzero(np.unique(np.concatenate(places)) >= 0)
     if model.codec.settings.paired and len(texts) == 1:

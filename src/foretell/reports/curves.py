@@ -9,7 +9,7 @@ Points = list[tuple[float, float]]  # (step, value)
 
 # These are on one scale.
 _SCORES = "accuracy", "micro_f1", "macro_f1", "entity_f1", "pearson", "spearman", "agreement"
-_MOST_POINTS = 500
+_MAX_POINTS = 500
 
 
 class Axis(NamedTuple):
@@ -69,7 +69,7 @@ def _points(log: list[Entry], name: str, *, valid: bool = False) -> Points:
         value = (entry.get("valid", {}) if valid else entry).get(name)
         if value is not None and math.isfinite(value):
             points.append((entry["step"], value))
-    return points[: -1 : len(points) // _MOST_POINTS + 1] + points[-1:]
+    return points[: -1 : len(points) // _MAX_POINTS + 1] + points[-1:]
 
 
 def _chart(title: str, lines: dict[str, Points], kept: int | None = None) -> Chart | None:

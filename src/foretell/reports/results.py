@@ -22,7 +22,7 @@ from foretell.reports.purpose import purpose
 Row = dict[str, Any]
 Topic = tuple[str, ...]  # what a mistake is about: a class, or a true and a predicted one
 
-_MOST_CLASSES = 80  # in a table, or on a side of the matrix: 12 pixels each, across a page
+_MAX_CLASSES = 80  # in a table, or on a side of the matrix: 12 pixels each, across a page
 
 
 class Matrix(NamedTuple):
@@ -78,7 +78,7 @@ def results(metrics: Metrics, weights: str | None = "saved") -> dict[str, Any]:
         "metrics": metrics,
         "result": metrics,  # as seen.txt, which the terminal shares, names it
         "weights": weights,
-        "most_rows": _MOST_CLASSES,
+        "most_rows": _MAX_CLASSES,
         "most_mistakes": ALL_MISTAKES,
         "classes": _weakest(classes),
         "confusions": pairs,
@@ -155,7 +155,7 @@ def _matrix(supports: dict[str, int], confusion: Confusion, pairs: list[Row]) ->
             both = frozenset([pair["label"], pair["predicted"]])
             between[both] += pair["count"]
             errors.update(dict.fromkeys(both, pair["count"]))
-        left, labels = [label for label, _ in errors.most_common(_MOST_CLASSES)], []
+        left, labels = [label for label, _ in errors.most_common(_MAX_CLASSES)], []
         while left:
             last = labels[-3:]
             ties = [sum(between[frozenset([label, near])] for near in last) for label in left]

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 Fingerprints = NDArray[np.int64]
 _Key = TypeVar("_Key", int, Fingerprints)
 
-GUESSED = "guessed"  # stands for the task, where a text was learned with a pseudo-label
+PSEUDO_LABELLED = "guessed"  # stands for the task, where a text was learned with a pseudo-label
 _SECOND_PART = 2**20 - 1
 _SPACING_AND_PUNCTUATION = regex.compile(r"[\s\p{P}\p{Cf}]+")
 _INVISIBLE = regex.compile(r"\p{Cf}+")

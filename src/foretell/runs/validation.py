@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from foretell.runs.schema import Json
 
 Weights = Literal["saved", "probe", "rehearsal", "earlier"]
-Rows = Literal["valid", "held_out", "folds", "none"]
+ValidatedOn = Literal["valid", "held_out", "folds", "none"]
 
-_MOST_NAMED = 5  # classes in one sentence
+_MAX_NAMED = 5  # classes in one sentence
 _MEASURED_ON = {
     "valid": "on {count:,} validation {examples}",
     "held_out": "on {count:,} held-out {examples}",
@@ -18,7 +18,7 @@ _MEASURED_ON = {
 
 class Validation(NamedTuple):
     weights: Weights
-    rows: Rows
+    rows: ValidatedOn
     examples: int = 0
     chose_weights: bool = False  # whether those rows also chose the step to keep
     undone: bool = False  # whether fine-tuning did worse than the probe
@@ -107,5 +107,5 @@ def _limits(metrics: Json, facts: Json) -> Iterator[str]:
 
 
 def _some(names: list[str]) -> str:
-    shown = ", ".join(repr(name[:80]) for name in names[:_MOST_NAMED])
-    return f"{shown} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else shown
+    shown = ", ".join(repr(name[:80]) for name in names[:_MAX_NAMED])
+    return f"{shown} and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else shown

@@ -49,7 +49,7 @@ class Connection(H11Protocol):
         super().on_response_complete()
 
     def _await_headers(self) -> None:
-        self._timer = self.loop.call_later(requests.MOST_SECONDS, self._close_if_idle)
+        self._timer = self.loop.call_later(requests.MAX_SECONDS, self._close_if_idle)
 
     def _close_if_idle(self) -> None:
         if self.cycle is None or self.cycle.response_complete:

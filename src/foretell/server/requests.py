@@ -10,17 +10,17 @@ from fastapi import HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
-MOST_TEXTS, MOST_BYTES, MOST_SECONDS = 1000, 2_000_000, 20  # for one body
-MOST_CHARACTERS = 400_000  # for one record, which is tokenised whole
-MOST_REQUESTS, MOST_WAITING_BYTES = 256, 16_000_000  # for all that are not yet answered
+MAX_TEXTS, MAX_BYTES, MAX_SECONDS = 1000, 2_000_000, 20  # for one body
+MAX_CHARACTERS = 400_000  # for one record, which is tokenised whole
+MAX_REQUESTS, MAX_WAITING_BYTES = 256, 16_000_000  # for all that are not yet answered
 _LONGEST_NAME = 200  # of a field; the reader keeps those that it has met
 
 REFUSALS = {
     400: "The body is not valid JSON.",
     403: "On loopback, the request names another Host, or comes from another site's page.",
-    408: f"The body took more than {MOST_SECONDS} seconds to arrive.",
-    413: f"The body has more than {MOST_BYTES:,} bytes or {MOST_TEXTS:,} texts, or a record has "
-    f"more than {MOST_CHARACTERS:,} characters.",
+    408: f"The body took more than {MAX_SECONDS} seconds to arrive.",
+    413: f"The body has more than {MAX_BYTES:,} bytes or {MAX_TEXTS:,} texts, or a record has "
+    f"more than {MAX_CHARACTERS:,} characters.",
     422: "The body or one of its records is not what this model reads.",
     503: "The queue is full. Try again shortly.",
 }
@@ -29,7 +29,7 @@ REFUSALS = {
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", cache_strings=False)  # or it keeps users' texts
 
-    texts: list[str | dict[str, Any]] = Field(min_length=1, max_length=MOST_TEXTS)
+    texts: list[str | dict[str, Any]] = Field(min_length=1, max_length=MAX_TEXTS)
     top_k: int | None = Field(
         None, ge=1, strict=True, description="Give only so many likeliest classes' probabilities."
     )
@@ -49,7 +49,7 @@ class Admission:
         self.requests += 1
         try:
             self._check_room()
-            async with asyncio.timeout(MOST_SECONDS):
+            async with asyncio.timeout(MAX_SECONDS):
                 async for chunk in request.stream():  # a chunked body states no length
                     body += chunk
                     self.size += len(chunk)
@@ -63,13 +63,13 @@ class Admission:
             self.size -= len(body)
 
     def _check_room(self) -> None:
-        if self.requests > MOST_REQUESTS or self.size > MOST_WAITING_BYTES:
+        if self.requests > MAX_REQUESTS or self.size > MAX_WAITING_BYTES:
             raise HTTPException(503, REFUSALS[503], {"Retry-After": "1"})
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise HTTPException(413, f"The body has more than {MOST_BYTES:,} bytes. Split it.")
+    if size > MAX_BYTES:
+        raise HTTPException(413, f"The body has more than {MAX_BYTES:,} bytes. Split it.")
 
 
 def parse(body: bytes) -> Body:
@@ -79,9 +79,9 @@ def parse(body: bytes) -> Body:
         raise _refusal(error) from None
     for number, record in enumerate(asked.texts, 1):
         values = list(_nested(record))
-        if sum(len(value) for value in values if isinstance(value, str)) > MOST_CHARACTERS:
+        if sum(len(value) for value in values if isinstance(value, str)) > MAX_CHARACTERS:
             raise HTTPException(
-                413, f"Record {number} has more than {MOST_CHARACTERS:,} characters. Split it."
+                413, f"Record {number} has more than {MAX_CHARACTERS:,} characters. Split it."
             )
         names = (name for value in values if isinstance(value, dict) for name in value)
         if any(len(name) > _LONGEST_NAME for name in names):
@@ -108,7 +108,7 @@ def _refusal(error: ValidationError) -> HTTPException:
         case "json_invalid", _, message:
             return HTTPException(400, f'{message}. Send {{"texts": [...]}} in UTF-8.')
         case "too_long", _, _:
-            return HTTPException(413, f"The body has more than {MOST_TEXTS:,} texts. Split it.")
+            return HTTPException(413, f"The body has more than {MAX_TEXTS:,} texts. Split it.")
         case _, ("texts", int(index), *_), _:
             return HTTPException(422, f"Record {index + 1} is neither a string nor an object.")
     place = repr(str(first["loc"][0])[:80]) if first["loc"] else "The body"

@@ -93,8 +93,10 @@ def opened(base: str, options: Training) -> StoredModel:
     return stored
 
 
-def loaded(stored: StoredModel, texts: Sequence[str], options: Training, share: float) -> Backbone:
-    """Load a base that can read these texts, if there is room to train a `share` of its blocks."""
+def loaded(
+    stored: StoredModel, texts: Sequence[str], options: Training, fraction: float
+) -> Backbone:
+    """Load a base that can read these texts, if there is room to train this fraction of it."""
     tokenizer, config, sample = stored.tokenizer(), stored.config, _sample(texts)
     unknown = sum(tokenizer.knows_none(tokenizer.encode(text)) for text in sample)
     if 2 * unknown > len(sample):
@@ -106,8 +108,8 @@ def loaded(stored: StoredModel, texts: Sequence[str], options: Training, share: 
     if options.freeze is not None or options.depth:
         depth = options.depth or config.layers
         frozen = depth // 2 if options.freeze is None else options.freeze
-        share = max(0, depth - frozen) / config.layers
-    of_all_weights = 1.0 if share == 1 else share * config.block_weights / config.weights
+        fraction = max(0, depth - frozen) / config.layers
+    of_all_weights = 1.0 if fraction == 1 else fraction * config.block_weights / config.weights
     return stored.backbone(0.0 if options.lora else of_all_weights)
 
 

@@ -24,7 +24,7 @@ from foretell.training.plan import Budget, Plan
 # At width 576; wider is slower. The decoder's was chosen on Story Cloze's validation file.
 ENCODER_LR, DECODER_LR = 1.2e-4, 2e-4
 _DEEP = 12  # layers from which a decoder's top is too tuned to the next token to be worth reading
-_MOST_EPOCHS = 10
+_MAX_EPOCHS = 10
 _ENCODER_STEPS, _DECODER_STEPS, _ENOUGH_TOKENS = 400, 250, 300_000  # past these, no epoch is added
 _TOKENS_TO_SEE_HARM = 8000
 
@@ -42,7 +42,7 @@ def plan_for(backbone: Backbone, sizes: Sequence[int], options: Training) -> Pla
     enough_steps = _ENCODER_STEPS if is_encoder else _DECODER_STEPS
     epochs = round(min(enough_steps / batches, _ENOUGH_TOKENS / sum(sizes)))
     return Plan(
-        budget=Budget(epochs=int(np.clip(epochs, 1, _MOST_EPOCHS))),
+        budget=Budget(epochs=int(np.clip(epochs, 1, _MAX_EPOCHS))),
         batch_size=batch_size,
         lr=(ENCODER_LR if is_encoder else DECODER_LR) * (576 / config.width) ** 0.5,
         head_lr_multiple=25,  # the head starts from nothing
@@ -68,7 +68,7 @@ def build(
     """
     texts, new_plan = [item.text for item in data.split.train], None
     if choice.base:
-        backbone = bases.loaded(bases.opened(choice.base, options), texts, options, share=1 / 3)
+        backbone = bases.loaded(bases.opened(choice.base, options), texts, options, fraction=1 / 3)
     else:
         kind, prefix = tokens
         backbone, new_plan = scratch.for_labels([prefix + text for text in texts], kind, options)
@@ -86,7 +86,7 @@ def build(
         raise InputError(
             "The language-model loss needs all layers. Drop --depth, or --lm-weight 0."
         )
-    checks = int(np.clip(round(_epochs(backbone, plan, sizes)), 1, 2 * _MOST_EPOCHS))
+    checks = int(np.clip(round(_epochs(backbone, plan, sizes)), 1, 2 * _MAX_EPOCHS))
     decisions = Decisions(base_reason=choice.reason)
     return Start(task, [replace(plan, checks=checks)], choice.base, decisions)
 
@@ -122,7 +122,7 @@ def with_all_rows(main: Plan, data: Labelled[Any]) -> list[Plan]:
     if data.valid is not None or not data.split.valid:
         return [main]
     epochs = max(1, (main.budget.epochs or 0) // 3)  # one reading would be lost among many
-    own, left = main.budget.parted(0.1 if main.budget.steps else 0.05, epochs)
+    own, left = main.budget.split(0.1 if main.budget.steps else 0.05, epochs)
     if own.steps:  # so that the two stages take just the steps that were asked for
         steps = min(own.steps, -(-2 * len(data.split.valid) // main.batch_size))
         own, left = Budget(steps=steps), replace(left, steps=(main.budget.steps or 0) - steps)
@@ -149,7 +149,9 @@ def _all_rows_stage(main: Stage, plan: Plan) -> Stage:
     def has_harmed(swap: Swap) -> bool:
         """A model must do no worse on rows that it has learned than it did before."""
         after, before = after_and_before(task, sample_of(held, _TOKENS_TO_SEE_HARM), swap)
-        return after["loss"] > before["loss"] and task.merit(after) < task.merit(before)
+        return after["loss"] > before["loss"] and task.selection_score(
+            after
+        ) < task.selection_score(before)
 
     return Stage(task, draw, [], plan, main.repeated, has_harmed=has_harmed)
 

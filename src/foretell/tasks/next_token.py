@@ -19,13 +19,13 @@ from foretell.training.plan import Budget, Plan
 LEARNING_RATE = 1e-4  # for continuing from a trained model, at width 576 and above
 WINDOW = 256  # tokens, where a trained model reads running text
 # Under a time budget. Examples are never cut anew, so they are learned by heart much sooner.
-_MOST_EPOCHS, MOST_EPOCHS_OF_EXAMPLES = 100, 12
+_MAX_EPOCHS, MAX_EPOCHS_OF_EXAMPLES = 100, 12
 
 
 def loaded(base: str, texts: Sequence[str], options: Training) -> Backbone:
     stored = StoredModel(base)
     require_causal(stored.config)
-    return bases.loaded(stored, texts, options, share=1)
+    return bases.loaded(stored, texts, options, fraction=1)
 
 
 def window_of(config: Config, options: Training) -> int:
@@ -44,7 +44,7 @@ def from_scratch(
     """Return a new model for so many tokens in so many passages, and its plan."""
     budget = Budget.asked(options) or Budget(seconds=float(np.clip(tokens // 5000, 20, 600)))
     if budget.seconds:
-        budget = replace(budget, epochs=MOST_EPOCHS_OF_EXAMPLES if options.lines else _MOST_EPOCHS)
+        budget = replace(budget, epochs=MAX_EPOCHS_OF_EXAMPLES if options.lines else _MAX_EPOCHS)
     example = max(1, tokens // passages)
     config, plan = scratch.size_model(len(tokenizer), tokens, budget, options, example=example)
     if tokens < 2 * config.context and not (options.lines and options.context):

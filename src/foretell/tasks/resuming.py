@@ -15,7 +15,7 @@ from foretell.files.columns import plain_name
 from foretell.files.tables import Record
 from foretell.options import Reading, Training
 
-_MOST_VALUES = 8  # in a column that said yes or no
+_MAX_VALUES = 8  # in a column that said yes or no
 # The columns that were tried, in order.
 _SECOND_TEXTS = "text_pair", "text2", "sentence2", "hypothesis", "question2", "#2 String"
 _CLASS_NAMES = "label", "class", "labels", "classes", "name", "text", "category", "intent"
@@ -93,7 +93,7 @@ def _filtered(items: Sequence[Any]) -> Iterator[tuple[str, list[Any]]]:
             for cell, item in zip(cells, items, strict=True)
         ]
         values = sorted({cell for cell, _ in rows})
-        if len(values) <= _MOST_VALUES:
+        if len(values) <= _MAX_VALUES:
             for value in values:
                 yield f"{column}={value}", [item for cell, item in rows if cell == value]
             for value in values:

@@ -25,9 +25,9 @@ LEARNING_RATE = 0.02  # Muon's, up to width 96
 _SHAPES = [(2, 64), (2, 96), (3, 96), (4, 96), (4, 128), (4, 192), (6, 256), (8, 384), (12, 768)]
 _TOKENS_PER_WEIGHT = 4  # trained on, at least; with fewer, a smaller model learns more
 _WEIGHTS_PER_CORPUS_TOKEN = 2  # at most
-_LEAST_STEPS_PER_EPOCH = 4
+_MIN_STEPS_PER_EPOCH = 4
 _MANY_CHARACTERS = 500_000  # from which 5-grams come often enough to learn
-_MOST_TABLE_WEIGHTS = 4_000_000  # for the n-grams of each length
+_MAX_TABLE_WEIGHTS = 4_000_000  # for the n-grams of each length
 _BPE_SAMPLE = 20_000_000  # characters
 
 
@@ -94,7 +94,7 @@ def size_model(
     def candidate(layers: int, width: int) -> tuple[Config, int, float]:
         context = options.context or (64 if layers < 4 else 128 if width < 256 else 256)
         row = min(context, example or context)
-        batch_tokens = min(16 * context, corpus_tokens / _LEAST_STEPS_PER_EPOCH)
+        batch_tokens = min(16 * context, corpus_tokens / _MIN_STEPS_PER_EPOCH)
         batch_size = options.batch_size or max(1, round(batch_tokens / row))
         config = _config(options.preset, vocab_size, context, layers, width)
         return config, batch_size, planned_tokens(config, budget, corpus_tokens, batch_size * row)
@@ -135,7 +135,7 @@ def with_ngrams(
     tokens = planned_tokens(config, plan.budget, corpus_tokens, plan.batch_size * config.context)
     passes, seen = max(1, tokens / corpus_tokens), min(tokens, corpus_tokens)
     longest = (5 if seen > _MANY_CHARACTERS or passes < 2 else 4) if characters else 2
-    rows = 2 ** round(math.log2(np.clip(seen / 4, 16, _MOST_TABLE_WEIGHTS / config.width)))
+    rows = 2 ** round(math.log2(np.clip(seen / 4, 16, _MAX_TABLE_WEIGHTS / config.width)))
     # Over many passes, a rate that stays high lets weight decay keep up with what is memorised.
     regularised = replace(
         plan,

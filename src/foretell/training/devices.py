@@ -20,7 +20,7 @@ from foretell.training.plan import Plan
 
 _WIDE_ENOUGH_FOR_BF16 = 192  # on a CPU; in a narrower model, casts cost more than bf16 saves
 _ADAPTED_AT_FULL_PASS = 112_000_000  # weights; about those in the blocks of a base-sized model
-_FEWEST_TOKENS = 256  # below this, a pass is spent on reading the weights
+_MIN_TOKENS = 256  # below this, a pass is spent on reading the weights
 
 
 def pick_device(name: Device, precision: str = "fp32") -> torch.device:
@@ -94,7 +94,7 @@ def _tokens_per_pass(transformer: Transformer, plan: Plan) -> int:
     adapted = config.block_weights * (config.layers - plan.freeze) // max(1, config.layers)
     if not plan.lora or adapted <= _ADAPTED_AT_FULL_PASS:
         return plan.micro_batch_tokens
-    return max(_FEWEST_TOKENS, plan.micro_batch_tokens * _ADAPTED_AT_FULL_PASS // adapted)
+    return max(_MIN_TOKENS, plan.micro_batch_tokens * _ADAPTED_AT_FULL_PASS // adapted)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 from foretell.metrics.scores import Metrics
 from foretell.runs.schema import Decisions, Json
-from foretell.runs.validation import Rows, Validation
+from foretell.runs.validation import ValidatedOn, Validation
 from foretell.training.history import History
 from foretell.training.loop import Stage
 from foretell.training.objective import Objective
@@ -22,7 +22,7 @@ class Job:
     checksums: dict[str, int]
     facts: Metrics  # about the data, for the summary
     sample_text: str  # a validation text, for the report
-    validated_on: Rows
+    validated_on: ValidatedOn
     rows: int | None = None  # that the main stage can learn from, unless it reads running text
     # Where validation reads only a sample, this measures the given share of the data at the end.
     evaluate: Callable[[float], Metrics] | None = None
@@ -43,7 +43,7 @@ class Job:
         before_training = self.decisions.probe or self.decisions.pseudo_labels
         seconds = sum(history.position.seconds for history in histories)
         if self.evaluate:
-            valid = self.evaluate(main.final_share)
+            valid = self.evaluate(main.final_fraction)
         else:
             valid = main.best or self._cross_validated(main)
         validation = self._validation(histories, valid.get("examples", 0))

@@ -60,7 +60,7 @@ class Objective(nn.Module, ABC, Generic[Example]):
         """Run this many frozen blocks on the examples now, and not again."""
         return None
 
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+    def selection_score(self, metrics: Metrics) -> tuple[float, ...]:
         """Return the key by which validations are compared. Higher is better."""
         if self.metric:
             return metrics[self.metric], -metrics["loss"]
@@ -75,7 +75,7 @@ class Objective(nn.Module, ABC, Generic[Example]):
         if trained and later.get("examples", _FEW_ROWS) < _FEW_ROWS:
             if interval := best.get(f"{self.metric}_interval"):
                 return (later[str(self.metric)] or 0) >= interval[0]
-        return self.merit(later) >= self.merit(best)
+        return self.selection_score(later) >= self.selection_score(best)
 
     def checkpoint(self) -> Checkpoint:
         head = self.head.state_dict()

@@ -31,7 +31,7 @@ class Budget:
         budget = cls(seconds=options.seconds, epochs=options.epochs, steps=options.steps)
         return None if budget == cls() else budget
 
-    def parted(self, fraction: float, epochs: float) -> tuple["Budget", "Budget"]:
+    def split(self, fraction: float, epochs: float) -> tuple["Budget", "Budget"]:
         """Split off this fraction of the budget, for at most `epochs`. Return it and the rest."""
         seconds = self.seconds and self.seconds * fraction
         part = Budget(

@@ -12,10 +12,10 @@ from foretell.training.history import History
 from foretell.training.objective import Objective
 from foretell.training.plan import Plan
 
-FEWEST_ROWS = 20  # that are validated on, however short the time
-_SHARE, _SHARE_WITHOUT_STEPS = 1 / 3, 0.8  # of the time, at most
-_FINAL_SHARE = 1 / 6  # of the time, at most, for what is measured after the last step
-_TIMED_TOKENS, _TIMING_SHARE = 512, 0.002  # more tokens are timed until that share is spent
+MIN_ROWS = 20  # that are validated on, however short the time
+_FRACTION, _FRACTION_WITHOUT_STEPS = 1 / 3, 0.8  # of the time, at most
+_FINAL_FRACTION = 1 / 6  # of the time, at most, for what is measured after the last step
+_TIMED_TOKENS, _TIMING_FRACTION = 512, 0.002  # more tokens are timed until that share is spent
 
 Row = TypeVar("Row")
 
@@ -25,9 +25,9 @@ def sampling_order(count: int) -> list[int]:
     return np.random.default_rng(0).permutation(count).tolist()
 
 
-def sample_of_share(rows: Sequence[Row], share: float, fewest: int = FEWEST_ROWS) -> list[Row]:
+def sample_of_fraction(rows: Sequence[Row], fraction: float, fewest: int = MIN_ROWS) -> list[Row]:
     """Return a random share of the rows, in their order."""
-    count = max(fewest, int(share * len(rows)))
+    count = max(fewest, int(fraction * len(rows)))
     return [rows[index] for index in sorted(sampling_order(len(rows))[:count])]
 
 
@@ -42,25 +42,25 @@ def within_time(
 ) -> tuple[Sequence[Any], Plan]:
     """Return the rows to validate on, and a plan that leaves the time for that.
 
-    It also leaves time for `history.final_share` of the `final_tokens`, which are read afterwards.
+    It also leaves time for `history.final_fraction` of the `final_tokens`, which are read afterwards.
     """
-    fewest = FEWEST_ROWS if task.metric else 1  # a language model's loss rests on every token
+    fewest = MIN_ROWS if task.metric else 1  # a language model's loss rests on every token
     if not (plan.budget.seconds and valid) or (len(valid) <= fewest and not final_tokens):
         return valid, plan
     order, began, budget = sampling_order(len(valid)), time.perf_counter(), plan.budget.seconds
     # The last rows are timed, since a probe may have kept the frozen states of the first.
     timed = [valid[index] for index in order[::-1]]
-    one_pass = ranks.on_leader(lambda: _seconds_to_read(task, timed, budget * _TIMING_SHARE))
+    one_pass = ranks.on_leader(lambda: _seconds_to_read(task, timed, budget * _TIMING_FRACTION))
     timing = ranks.on_leader(lambda: time.perf_counter() - began)
     seconds = max(budget / 2, budget - timing)
     if final_tokens:
         needed = one_pass * final_tokens / sum(example.size for example in valid)
-        history.final_share = min(1, seconds * _FINAL_SHARE / needed)
-        seconds -= history.final_share * needed
+        history.final_fraction = min(1, seconds * _FINAL_FRACTION / needed)
+        seconds -= history.final_fraction * needed
     if plan.budget.steps == 0:
-        checks, passes, allowed = plan.checks, 1, seconds * _SHARE_WITHOUT_STEPS
+        checks, passes, allowed = plan.checks, 1, seconds * _FRACTION_WITHOUT_STEPS
     else:
-        allowed = seconds * _SHARE
+        allowed = seconds * _FRACTION
         checks = int(np.clip(allowed / one_pass - checks_before, 1, plan.checks))
         passes = checks + checks_before
     count = int(np.clip(len(valid) * allowed / (passes * one_pass), fewest, len(valid)))

@@ -135,8 +135,8 @@ def test_minimal_pairs_are_whole_sentences_as_in_transformers(published, bpe, co
     assert 0 < accuracy < 1
     assert command("eval", folder, path, "--task", "choose", "--json").json["accuracy"] == accuracy
     predicted = command("predict", folder, path, "--task", "choose", "--json").json
-    shares = torch.tensor([result["probabilities"] for result in predicted])
-    torch.testing.assert_close(shares.log(), expected.log_softmax(1), atol=1e-3, rtol=0)
+    probabilities = torch.tensor([result["probabilities"] for result in predicted])
+    torch.testing.assert_close(probabilities.log(), expected.log_softmax(1), atol=1e-3, rtol=0)
 
 
 def test_a_pair_of_equal_sentences_has_no_answer():

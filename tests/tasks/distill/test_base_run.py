@@ -19,7 +19,7 @@ TEXTS = [row["text"] for row in KNOWN + NEW]
 
 @pytest.fixture(autouse=True)
 def few_texts_suffice(monkeypatch):
-    monkeypatch.setattr(recipe, "_LEAST_TEXTS", 100)
+    monkeypatch.setattr(recipe, "_MIN_TEXTS", 100)
 
 
 @pytest.fixture(scope="module")

@@ -16,12 +16,12 @@ from foretell.analysis import agreement
 from foretell.checkpoints.folder import load
 from foretell.errors import InputError, Stopped
 from foretell.options import Framing
-from foretell.runs.learned import GUESSED, fingerprint
+from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.server.routes import application
 from foretell.tasks.distill.traffic import read_traffic
 from foretell.training.saving import Saver
 
-POOL = list(dict.fromkeys(row["text"] for row in colour_texts(400, seed=1)))
+UNLABELLED = list(dict.fromkeys(row["text"] for row in colour_texts(400, seed=1)))
 NEW = colour_texts(90, seed=2)
 TEXTS = [row["text"] for row in NEW]
 
@@ -48,7 +48,7 @@ def teacher(deep, tmp_path_factory):
 @pytest.fixture(scope="module")
 def options(base):
     """So few steps leave a student in some doubt."""
-    return {"unlabelled": POOL, "base": base, "agreement": 0.95, "steps": 8, "size": "tiny"}
+    return {"unlabelled": UNLABELLED, "base": base, "agreement": 0.95, "steps": 8, "size": "tiny"}
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_the_command_tests_its_promise_on_texts_that_no_stage_has_learned(
     command, teacher, base, tmp_path
 ):
     taught = colour_texts(90)
-    rows = [{"text": text} for text in [*POOL, *POOL[:20], " "]] + taught
+    rows = [{"text": text} for text in [*UNLABELLED, *UNLABELLED[:20], " "]] + taught
     pool, out = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "run"
     flags = "--base", base, "--agreement", 0.95, "--steps", 8, "--out", out
     result = command("distill", teacher, "--unlabelled", pool, *flags)
@@ -130,13 +130,14 @@ def test_the_command_tests_its_promise_on_texts_that_no_stage_has_learned(
     learned = model._checkpoint.learned
     unseen = [
         text
-        for text in POOL
-        if not any(fingerprint(text, kind) in learned for kind in ("classify", GUESSED))
+        for text in UNLABELLED
+        if not any(fingerprint(text, kind) in learned for kind in ("classify", PSEUDO_LABELLED))
     ]
     tested = summary["valid"]["examples"]
     assert 150 < tested < len(unseen)  # the rest chose the students
     assert (
-        tested == len({*map(fingerprint, POOL)} - {fingerprint(row["text"]) for row in taught}) // 2
+        tested
+        == len({*map(fingerprint, UNLABELLED)} - {fingerprint(row["text"]) for row in taught}) // 2
     )
     same = model.predict_labels(unseen) == foretell.load(teacher).predict_labels(unseen)
     assert summary["valid"]["disagreements"] <= (~same).sum() <= 0.05 * len(unseen)
@@ -195,12 +196,12 @@ def test_every_way_of_running_it_gives_the_same_answers(cascade, teacher, tmp_pa
 
 @pytest.mark.parametrize("kind", ["several", "pairs", "tag"])
 def test_other_tasks_pass_on_whole_texts(deep, options, two_students, tmp_path, kind):
-    rows, pool = records_for("tag" if kind == "tag" else "classify", 30), POOL
+    rows, pool = records_for("tag" if kind == "tag" else "classify", 30), UNLABELLED
     if kind == "several":
         rows = [row | {"label": [row["label"], *["cat"] * ("cat" in row["text"])]} for row in rows]
     if kind == "pairs":
         rows = [row | {"text_pair": "a cat"} for row in rows]
-        pool = [{"text": text, "text_pair": "a cat"} for text in POOL]
+        pool = [{"text": text, "text_pair": "a cat"} for text in UNLABELLED]
     task = "tag" if kind == "tag" else "classify"
     teacher = foretell.train(task, rows, base=deep, steps=6, lr=3e-3, depth=4)
     own = {"unlabelled": pool, "size": "small", "out": tmp_path}
@@ -270,13 +271,15 @@ def test_what_cannot_be_promised_is_refused(teacher, cascade, deep, options, tmp
     regressor = foretell.train("regress", records_for("regress", 30), base=deep, steps=1)
     has_read = foretell.load(teacher)
     run = has_read._checkpoint
-    run.learned = run.learned.with_own(fingerprint(text, GUESSED) for text in POOL[50:])
+    run.learned = run.learned.with_own(
+        fingerprint(text, PSEUDO_LABELLED) for text in UNLABELLED[50:]
+    )
     unrecorded = foretell.load(teacher)
     unrecorded._checkpoint.learned = run.learned.unknown("classify")
     for model, own, message in (
         (regressor, {}, "two numbers"),
         (cascade, {}, "is a cascade"),
-        (teacher, {"unlabelled": POOL[:60] * 9}, "at least 118 different"),
+        (teacher, {"unlabelled": UNLABELLED[:60] * 9}, "at least 118 different"),
         (has_read, {}, "there are 50, besides"),
         (teacher, {"base": cascade, "agreement": 0.98}, "already learned"),
         (unrecorded, {}, "new_rows=True"),
@@ -300,8 +303,8 @@ def test_a_sample_of_traffic_keeps_a_common_texts_share():
 
 
 def test_a_poor_student_advises_a_cascade(command, teacher, base, tmp_path, monkeypatch):
-    monkeypatch.setattr("foretell.tasks.distill.recipe._LEAST_TEXTS", 100)
-    pool = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in POOL])
+    monkeypatch.setattr("foretell.tasks.distill.recipe._MIN_TEXTS", 100)
+    pool = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in UNLABELLED])
     for steps, is_advised in (1, True), (60, False):
         flags = "--base", base, "--size", "tiny", "--steps", steps, "--out", tmp_path / str(steps)
         result = command("distill", teacher, "--unlabelled", pool, *flags)

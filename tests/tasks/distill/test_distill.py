@@ -12,11 +12,11 @@ from conftest import colour_texts, records_for, write_jsonl
 import foretell
 from foretell.errors import InputError, Stopped
 from foretell.metrics.intervals import wilson_interval
-from foretell.runs.learned import GUESSED, fingerprint
+from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.tasks.distill import recipe, students
 from foretell.training.saving import Saver
 
-POOL = list(dict.fromkeys(row["text"] for row in colour_texts(220, seed=1)))
+UNLABELLED = list(dict.fromkeys(row["text"] for row in colour_texts(220, seed=1)))
 NEW = colour_texts(30, seed=2)
 SEVERAL = [row | {"label": [row["label"], *["cat"] * ("cat" in row["text"])]} for row in NEW]
 DATA = {"classify": NEW, "several": SEVERAL} | {
@@ -27,7 +27,7 @@ DATA = {"classify": NEW, "several": SEVERAL} | {
 @pytest.fixture(autouse=True, scope="module")
 def little_text():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recipe, "_LEAST_TEXTS", 100)
+        patch.setattr(recipe, "_MIN_TEXTS", 100)
         yield
 
 
@@ -49,7 +49,7 @@ def teacher(base, tmp_path_factory):
 @pytest.fixture(scope="module")
 def tiny(teacher, base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
-    foretell.distill(teacher, unlabelled=POOL, size="tiny", base=base, out=folder)
+    foretell.distill(teacher, unlabelled=UNLABELLED, size="tiny", base=base, out=folder)
     return folder
 
 
@@ -57,8 +57,8 @@ def held_out(student, task="classify"):
     learned = student._checkpoint.learned
     return [
         text
-        for text in POOL
-        if not any(fingerprint(text, kind) in learned for kind in (task, GUESSED))
+        for text in UNLABELLED
+        if not any(fingerprint(text, kind) in learned for kind in (task, PSEUDO_LABELLED))
     ]
 
 
@@ -66,7 +66,8 @@ def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
     command, teacher, base, tmp_path
 ):
     rows = [
-        {"message": text, "colour": "wrong"} for text in [*POOL, *map(str.upper, POOL[:7]), " "]
+        {"message": text, "colour": "wrong"}
+        for text in [*UNLABELLED, *map(str.upper, UNLABELLED[:7]), " "]
     ]
     pool, own = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "own.jsonl"
     write_jsonl(own, [{"message": "black and red", "colour": "red"}])
@@ -89,7 +90,7 @@ def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
     shutil.rmtree(tmp_path / "base")
     student = foretell.load(tmp_path / "run")
     assert student.summary["data_changes"] == {"rows_left_out": 8}
-    assert student.summary["examples"] + student.summary["valid"]["examples"] == len(POOL) + 1
+    assert student.summary["examples"] + student.summary["valid"]["examples"] == len(UNLABELLED) + 1
     assert student._checkpoint.task_settings == foretell.load(teacher)._checkpoint.task_settings
     new = [{"message": row["text"], "colour": row["label"]} for row in NEW]
     assert student.evaluate(new)["accuracy"] > 0.9
@@ -101,7 +102,7 @@ def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
 def test_agreement_is_that_of_the_saved_student_on_unseen_text(base, tmp_path, kind):
     task = kind.replace("several", "classify")
     teacher = foretell.train(task, DATA[kind], base=base, steps=12, lr=3e-3, depth=1)
-    foretell.distill(teacher, DATA[kind], unlabelled=POOL, base=base, steps=10, out=tmp_path)
+    foretell.distill(teacher, DATA[kind], unlabelled=UNLABELLED, base=base, steps=10, out=tmp_path)
     student = foretell.load(tmp_path)
     texts, valid = held_out(student, task), student.summary["valid"]
     ours, theirs = student.predict(texts), teacher.predict(texts)
@@ -135,7 +136,7 @@ def test_agreement_is_that_of_the_saved_student_on_unseen_text(base, tmp_path, k
 
 
 def test_no_other_temperature_brings_a_student_nearer_to_its_teacher(teacher, base):
-    student = foretell.distill(teacher, unlabelled=POOL, size="tiny", base=base, steps=20)
+    student = foretell.distill(teacher, unlabelled=UNLABELLED, size="tiny", base=base, steps=20)
     ours, theirs = (
         torch.tensor(
             [list(result["probabilities"].values()) for result in model.predict(held_out(student))]
@@ -159,11 +160,11 @@ def test_a_tiny_student_exports_to_onnx(tiny, tmp_path, monkeypatch):
     (student := foretell.load(tiny)).export(tmp_path / "new", format="onnx")
     tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "new" / "tokenizer.json"))
     tokenizer.enable_padding()
-    rows = tokenizer.encode_batch(POOL[:9])
+    rows = tokenizer.encode_batch(UNLABELLED[:9])
     inputs = {"input_ids": [row.ids for row in rows]}
     inputs["attention_mask"] = [row.attention_mask for row in rows]
     (logits,) = onnxruntime.InferenceSession(tmp_path / "new" / "model.onnx").run(None, inputs)
-    ours = [list(result["probabilities"].values()) for result in student.predict(POOL[:9])]
+    ours = [list(result["probabilities"].values()) for result in student.predict(UNLABELLED[:9])]
     np.testing.assert_allclose(torch.tensor(logits).softmax(1), ours, atol=1e-5)
 
 
@@ -176,7 +177,7 @@ def test_a_tiny_student_explains_and_embeds_and_refuses_what_needs_blocks(tiny, 
         len({(folder / "model.safetensors").read_bytes() for folder in (tmp_path / "copy", tiny)})
         == 1
     )
-    assert student.embed(POOL[:2]).shape == (2, 32)
+    assert student.embed(UNLABELLED[:2]).shape == (2, 32)
     for call, message in (
         (lambda: student.attention("red"), "no attention"),
         (lambda: student.export(tmp_path / "new"), "onnx"),
@@ -191,8 +192,8 @@ def test_a_large_vocabulary_is_learned_anew_and_a_large_pile_is_sampled(
 ):
     monkeypatch.setattr(students, "_TOKENS", 310)
     options = {"size": "tiny", "base": publish_encoder("xlm-roberta").folder, "max_texts": 100}
-    with pytest.warns(match=f"{len(POOL) - 100} rows .* past"):
-        foretell.distill(teacher, unlabelled=POOL, out=tmp_path, **options)
+    with pytest.warns(match=f"{len(UNLABELLED) - 100} rows .* past"):
+        foretell.distill(teacher, unlabelled=UNLABELLED, out=tmp_path, **options)
     student = foretell.load(tmp_path)
     assert len(student._checkpoint.backbone.tokenizer) <= 310
     assert student.summary["examples"] == 90
@@ -211,10 +212,10 @@ def test_a_stopped_student_resumes_to_the_same_weights(teacher, base, tiny, tmp_
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
         patch.setattr(Saver, "save_if_due", stop)
-        foretell.distill(teacher, unlabelled=POOL, **options)
+        foretell.distill(teacher, unlabelled=UNLABELLED, **options)
     with pytest.raises(InputError, match="the unlabelled text has changed"):
-        foretell.distill(teacher, unlabelled=POOL[1:], resume=True, **options)
-    foretell.distill(teacher, unlabelled=POOL, resume=True, **options)
+        foretell.distill(teacher, unlabelled=UNLABELLED[1:], resume=True, **options)
+    foretell.distill(teacher, unlabelled=UNLABELLED, resume=True, **options)
     assert len({(folder / "model.safetensors").read_bytes() for folder in (tmp_path, tiny)}) == 1
 
 
@@ -226,7 +227,11 @@ def test_what_cannot_work_is_refused_before_any_labelling(
     tagger = foretell.train("tag", DATA["tag"], base=base, steps=1)
     monkeypatch.setattr(recipe, "teacher_outputs", None)
     for model, options, message in (
-        (teacher, {"unlabelled": POOL[:60] * 3}, "60 different texts.* at least 100. Add 40 more"),
+        (
+            teacher,
+            {"unlabelled": UNLABELLED[:60] * 3},
+            "60 different texts.* at least 100. Add 40 more",
+        ),
         (teacher, {"max_texts": 5}, "max_texts=100"),
         (teacher, {"out": teacher, "overwrite": True}, "holds the teacher"),
         (teacher, {"label_column": ["a"]}, "needs labelled data"),
@@ -236,7 +241,7 @@ def test_what_cannot_work_is_refused_before_any_labelling(
         (base, {}, "needs a classifier, regressor or tagger"),
     ):
         with pytest.raises(InputError, match=message):
-            foretell.distill(model, **{"unlabelled": POOL} | options)
+            foretell.distill(model, **{"unlabelled": UNLABELLED} | options)
     pool = write_jsonl(tmp_path / "few.jsonl", NEW)
     result = command("distill", teacher, "--unlabelled", pool, "--out", tmp_path / "run")
     assert result.status == 2 and "at least 100" in result.err and not (tmp_path / "run").exists()
@@ -244,15 +249,15 @@ def test_what_cannot_work_is_refused_before_any_labelling(
 
 def test_a_student_does_not_inherit_its_teachers_threshold(teacher, base, tmp_path):
     shutil.copytree(teacher, folder := tmp_path / "teacher")
-    answers = foretell.load(folder).predict(POOL)
+    answers = foretell.load(folder).predict(UNLABELLED)
     rows = [
         {"message": text, "colour": answer["label"]}
-        for text, answer in zip(POOL, answers, strict=True)
+        for text, answer in zip(UNLABELLED, answers, strict=True)
     ]
     foretell.calibrate(folder, rows, target=0.9)
-    assert "score" in foretell.load(folder).predict(POOL[:1])[0]
-    student = foretell.distill(folder, unlabelled=POOL, size="tiny", base=base, steps=2)
-    assert all(result["label"] and "score" not in result for result in student.predict(POOL))
+    assert "score" in foretell.load(folder).predict(UNLABELLED[:1])[0]
+    student = foretell.distill(folder, unlabelled=UNLABELLED, size="tiny", base=base, steps=2)
+    assert all(result["label"] and "score" not in result for result in student.predict(UNLABELLED))
 
 
 def test_text_of_one_topic_is_refused_until_labelled_rows_cover_the_rest(
@@ -279,7 +284,9 @@ def test_the_agreement_names_a_class_that_had_no_text(base):
     rows = colour_texts(90)
     rows += [{"text": row["text"].replace("red", "black"), "label": "black"} for row in rows[::3]]
     teacher = foretell.train("classify", rows, base=base, steps=40, lr=3e-3, freeze=0, depth=1)
-    summary = foretell.distill(teacher, unlabelled=POOL, base=base, size="tiny", steps=2).summary
+    summary = foretell.distill(
+        teacher, unlabelled=UNLABELLED, base=base, size="tiny", steps=2
+    ).summary
     assert summary["untaught_classes"] == ["black"]
     assert "nothing of 'black'" in summary["validation"]
 
@@ -294,5 +301,5 @@ def test_a_refusal_comes_before_the_teacher_has_labelled_every_text(teacher, bas
     with pytest.raises(InputError, match="Among 150 texts"):
         foretell.distill(teacher, unlabelled=texts, base=base)
     assert counts == [150]
-    foretell.distill(teacher, unlabelled=POOL, base=base, size="tiny", steps=1)
-    assert sum(counts[1:]) == len(POOL)
+    foretell.distill(teacher, unlabelled=UNLABELLED, base=base, size="tiny", steps=1)
+    assert sum(counts[1:]) == len(UNLABELLED)

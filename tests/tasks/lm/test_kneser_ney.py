@@ -113,7 +113,7 @@ def test_the_table_spells_words_that_occur_once_but_does_not_tell_their_order():
 
 
 def test_a_long_text_is_counted_in_even_stretches_that_keep_to_their_passages(monkeypatch):
-    monkeypatch.setattr(mixing, "_MOST_TOKENS", 12)
+    monkeypatch.setattr(mixing, "_MAX_TOKENS", 12)
     monkeypatch.setattr(mixing, "_STRETCH", 4)
     texts = ["abcdefghijk", "lmnopqrstuvwxyzAB"]
     tokenizer = train_characters(texts)

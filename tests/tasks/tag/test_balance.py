@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from foretell.metrics.scores import Shares
+from foretell.metrics.scores import Ratio
 from foretell.predict.tag_decoder import TagDecoder
 from foretell.runs.settings import UNCHANGED, TagSettings
 from foretell.tasks.tag.balance import fit_balance, fit_curve
@@ -43,8 +43,8 @@ def test_no_entities_leave_the_confidence_as_it_is():
     [(1000, 0.02, 2), (1000, 0, 0), (10, 0.002, 0), (10, 0.1, 2), (3, 0.1, 0)],
 )
 def test_the_balance_moves_as_far_as_the_evidence_goes(entities, gain, expected):
-    def shares_with(balance):
+    def ratio_with(balance):
         wholes = np.full((entities,), 2.0)
-        return Shares("entity_f1", wholes * (0.7 - gain * np.abs(balance - 2)), wholes)
+        return Ratio("entity_f1", wholes * (0.7 - gain * np.abs(balance - 2)), wholes)
 
-    assert fit_balance(shares_with) == expected
+    assert fit_balance(ratio_with) == expected

@@ -19,7 +19,7 @@ from foretell.data.tag.levels import by_level, inner
 from foretell.data.tag.records import read_sequences
 from foretell.data.tag.words import Span
 from foretell.errors import Stopped
-from foretell.files.columns import GUESS
+from foretell.files.columns import SUGGESTED_LABEL
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.predict.tag_mistakes import pieces
@@ -153,7 +153,7 @@ def test_scores_equal_a_brute_force_count(bpe, levels):
     assert metrics["entity_precision"] == pytest.approx(len(right) / len(guessed))
     assert metrics["entity_recall"] == pytest.approx(len(right) / len(true))
     assert metrics["entity_f1"] == pytest.approx(2 * len(right) / (len(true) + len(guessed)))
-    assert metrics["entity_f1"] == pytest.approx(codec.shares(items, outputs).value)
+    assert metrics["entity_f1"] == pytest.approx(codec.ratio(items, outputs).value)
     assert metrics["inner_recall"] == pytest.approx(len(nested & guessed) / len(nested))
     assert metrics["inner_recall"] > 0
     for kind, scores in metrics["entity_types"].items():
@@ -252,7 +252,7 @@ def test_the_servers_page_marks_one_entity_inside_another(run, browser):
 
 
 def test_a_student_learns_every_level(run, encoders, monkeypatch):
-    monkeypatch.setattr("foretell.tasks.distill.recipe._LEAST_TEXTS", 100)
+    monkeypatch.setattr("foretell.tasks.distill.recipe._MIN_TEXTS", 100)
     usual = students.plan_for  # its rate suits a pretrained base
     monkeypatch.setattr(students, "plan_for", lambda *given: replace(usual(*given), lr=5e-3))
     pool = [row["text"] for row in records(250, seed=4, phrases=2)]
@@ -281,7 +281,7 @@ def test_review_and_suggest_write_every_span(run, encoders, tmp_path):
     out = tmp_path / "next.jsonl"
     foretell.suggest(run, unlabelled=[row["text"] for row in rows], count=3, out=out)
     picked = list(map(json.loads, out.read_bytes().splitlines()))
-    assert [found({"entities": row[GUESS]}) for row in picked] == [
+    assert [found({"entities": row[SUGGESTED_LABEL]}) for row in picked] == [
         saved[row["text"]] for row in picked
     ]
     assert len(picked) == 3

@@ -142,6 +142,6 @@ def test_what_cannot_be_used_is_refused(options, monkeypatch):
     parts_of_speech = [{"tokens": [word, "ran"], "labels": ["NOUN", "VERB"]} for word in FILLERS]
     with pytest.raises(InputError, match="is for entities"):
         foretell.train("tag", parts_of_speech, unlabelled=TEXTS, base=options["base"])
-    monkeypatch.setattr(data, "_MOST_CHARACTERS", 10)
+    monkeypatch.setattr(data, "_MAX_CHARACTERS", 10)
     with pytest.raises(InputError, match="Split them"):
         foretell.train("tag", TRAIN, unlabelled=TEXTS, **options)

@@ -21,5 +21,5 @@ def test_a_step_on_one_tag_moves_only_the_tags_of_its_type_or_role(form):
 def test_before_training_each_tag_is_as_likely_as_it_is_common():
     head = TagHead(4, ["B-city", "I-city", "O"], factored=True)
     head.start_from_counts([2] * 7 + [0] * 2)
-    shares = functional.softmax(head(torch.randn(1, 4)), dim=1)[0]
-    assert shares.tolist() == pytest.approx([3 / 12, 1 / 12, 8 / 12])
+    probabilities = functional.softmax(head(torch.randn(1, 4)), dim=1)[0]
+    assert probabilities.tolist() == pytest.approx([3 / 12, 1 / 12, 8 / 12])

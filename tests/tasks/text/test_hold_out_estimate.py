@@ -34,7 +34,7 @@ def test_a_rehearsal_leaves_the_saved_model_as_it_would_have_been(
     base, records, monkeypatch, never_undone, options
 ):
     rehearsed = foretell.train("classify", records, base=base, **options)
-    monkeypatch.setattr("foretell.tasks.text.hold_out_estimate._FEWEST_ROWS", 1000)
+    monkeypatch.setattr("foretell.tasks.text.hold_out_estimate._MIN_ROWS", 1000)
     plain = foretell.train("classify", records, base=base, **options)
     assert rehearsed.summary["valid_of"] == {"weights": "rehearsal", "rows": "folds"}
     assert plain.summary["valid_of"]["weights"] == "probe"

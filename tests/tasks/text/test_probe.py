@@ -94,19 +94,19 @@ def test_no_row_or_copy_of_it_is_scored_by_a_probe_that_saw_it():
 
 def test_figures_for_several_labels_agree_with_scikit_learn():
     random = np.random.default_rng(0)
-    wanted, shares = random.random((50, 4)) < 0.3, random.random((50, 4))
-    shares = (shares + 0.5 * wanted) / 1.5
-    found = label_set_metrics("abcd", wanted, shares > 0.5)
+    wanted, probabilities = random.random((50, 4)) < 0.3, random.random((50, 4))
+    probabilities = (probabilities + 0.5 * wanted) / 1.5
+    found = label_set_metrics("abcd", wanted, probabilities > 0.5)
     for kind in "micro", "macro":
         assert found[f"{kind}_f1"] == pytest.approx(
-            metrics.f1_score(wanted, shares > 0.5, average=kind)
+            metrics.f1_score(wanted, probabilities > 0.5, average=kind)
         )
-    assert found["exact_match"] == metrics.accuracy_score(wanted, shares > 0.5)
+    assert found["exact_match"] == metrics.accuracy_score(wanted, probabilities > 0.5)
     scores = {
-        step / 20: metrics.f1_score(wanted, shares >= step / 20, average="micro")
+        step / 20: metrics.f1_score(wanted, probabilities >= step / 20, average="micro")
         for step in range(1, 20)
     }
-    assert scores[fit_threshold(shares, wanted)] == max(scores.values())
+    assert scores[fit_threshold(probabilities, wanted)] == max(scores.values())
 
 
 @pytest.mark.parametrize(

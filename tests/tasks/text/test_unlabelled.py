@@ -24,7 +24,7 @@ from foretell.tasks.text.self_training import SelfTraining, reason_to_drop
 from foretell.tasks.text.targets import OneClass
 
 NAMES = list(COLOURS[:3])
-POOL = [row["text"] for row in colour_texts(90, seed=5)]
+UNLABELLED = [row["text"] for row in colour_texts(90, seed=5)]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def trusting(monkeypatch):
     monkeypatch.setattr(probing, "reason_to_drop", lambda *_: None)
 
 
-def probabilities(model, texts=POOL[:20]):
+def probabilities(model, texts=UNLABELLED[:20]):
     return torch.tensor([list(result["probabilities"].values()) for result in model.predict(texts)])
 
 
@@ -65,14 +65,16 @@ def test_names_alone_give_the_cosine_to_each_name(base):
         states = (reference(**tokenizer(text, return_tensors="pt"))[0][0] for text in texts)
         return functional.normalize(torch.stack([state.mean(0) for state in states]))
 
-    expected = [NAMES[index] for index in (embedded(POOL) @ embedded(NAMES).T).argmax(1)]
+    expected = [NAMES[index] for index in (embedded(UNLABELLED) @ embedded(NAMES).T).argmax(1)]
     assert len(set(expected)) == 3
     model = foretell.train("classify", classes=NAMES, base=base)
-    assert [result["label"] for result in model.predict(POOL)] == expected
+    assert [result["label"] for result in model.predict(UNLABELLED)] == expected
     assert "unknown" in model.summary["validation"] and not model.summary["valid"]
-    zero_shot = foretell.load(base).predict(POOL, task="classify", classes=NAMES)
+    zero_shot = foretell.load(base).predict(UNLABELLED, task="classify", classes=NAMES)
     assert [result["label"] for result in zero_shot] == expected
-    rows = [{"text": text, "label": label} for text, label in zip(POOL, expected, strict=True)]
+    rows = [
+        {"text": text, "label": label} for text, label in zip(UNLABELLED, expected, strict=True)
+    ]
     assert foretell.load(base).evaluate(rows, task="classify")["accuracy"] == 1
 
 
@@ -131,7 +133,7 @@ def test_self_training_mends_a_probe_whose_few_examples_are_off_centre():
     rows = TextStates(
         states, [Text((str(index),), "", Record("", {}, {}), index % 4) for index in range(404)]
     )
-    given, pool = rows.at([0, 1, 2, 3]), rows.at([*range(4, 404)])
+    given, pool = rows.take([0, 1, 2, 3]), rows.take([*range(4, 404)])
     probe, guesses = SelfTraining(pool, given, target).fit(given)
     before, after = (
         (head(states).argmax(1) == truth).float().mean()
@@ -146,9 +148,9 @@ def test_a_label_spreads_along_its_cluster_past_where_another_label_is_nearer():
     states = torch.stack([along, 0.25 * truth, torch.full((80,), 3.0)], dim=1)  # two parallel lines
     ends = states[[0, 79]]  # one label on each, at opposite ends
     assert (torch.cdist(states, ends).argmin(1) == truth).float().mean() < 0.6
-    shares = Neighbours(states, 6).spread(ends, torch.eye(2))
-    assert torch.equal(shares.argmax(1), truth)
-    assert torch.allclose(shares.sum(1), torch.ones(80))
+    spread = Neighbours(states, 6).spread(ends, torch.eye(2))
+    assert torch.equal(spread.argmax(1), truth)
+    assert torch.allclose(spread.sum(1), torch.ones(80))
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,7 @@ def test_guesses_are_kept_only_where_held_out_rows_allow(mended, broken, rows_a_
 def test_dropped_text_leaves_the_plain_run(base, monkeypatch):
     monkeypatch.setattr(probing, "reason_to_drop", lambda *_: "It did harm.")
     plain = foretell.train("classify", colour_texts(30), base=base)
-    dropped = foretell.train("classify", colour_texts(30), base=base, unlabelled=POOL)
+    dropped = foretell.train("classify", colour_texts(30), base=base, unlabelled=UNLABELLED)
     assert torch.equal(probabilities(plain), probabilities(dropped))
     assert dropped.summary["unlabelled"] | {"read": 0} == {
         "read": 0,
@@ -173,10 +175,12 @@ def test_dropped_text_leaves_the_plain_run(base, monkeypatch):
 
 
 def test_labels_in_the_unlabelled_file_change_nothing(base, trusting, tmp_path):
-    wrong = write_jsonl(tmp_path / "pool.jsonl", [{"text": text, "label": "red"} for text in POOL])
+    wrong = write_jsonl(
+        tmp_path / "pool.jsonl", [{"text": text, "label": "red"} for text in UNLABELLED]
+    )
     first, second, plain = (
         foretell.train("classify", colour_texts(30), base=base, unlabelled=texts)
-        for texts in (POOL, wrong, None)
+        for texts in (UNLABELLED, wrong, None)
     )
     assert torch.equal(probabilities(first), probabilities(second))
     assert not torch.equal(probabilities(first), probabilities(plain))
@@ -184,43 +188,46 @@ def test_labels_in_the_unlabelled_file_change_nothing(base, trusting, tmp_path):
 
 
 def test_a_guessed_text_flatters_no_figure_and_can_still_be_suggested(base, trusting):
-    model = foretell.train("classify", classes=NAMES, base=base, unlabelled=POOL)
+    model = foretell.train("classify", classes=NAMES, base=base, unlabelled=UNLABELLED)
     used, distinct = model.summary["unlabelled"]["used"], model.summary["unlabelled"]["read"]
     assert used > 50 and not model.summary["valid"]
     rows = list({row["text"]: row for row in colour_texts(90, seed=5)}.values())
     assert model.evaluate(rows)["learned_rows"] == used
-    assert len(foretell.suggest(model, POOL, count=distinct)) == distinct
+    assert len(foretell.suggest(model, UNLABELLED, count=distinct)) == distinct
 
 
 def test_validation_texts_are_never_guessed_at(base, trusting):
     valid = colour_texts(30, seed=5)  # the first of the pool
-    model = foretell.train("classify", classes=NAMES, base=base, unlabelled=POOL, valid=valid)
-    assert model.summary["unlabelled"]["read"] == len({*POOL} - {row["text"] for row in valid})
+    model = foretell.train("classify", classes=NAMES, base=base, unlabelled=UNLABELLED, valid=valid)
+    assert model.summary["unlabelled"]["read"] == len(
+        {*UNLABELLED} - {row["text"] for row in valid}
+    )
 
 
 def test_a_large_pile_is_sampled_whatever_its_order(monkeypatch):
-    monkeypatch.setattr(unlabelled, "_MOST_TEXTS", 10)
+    monkeypatch.setattr(unlabelled, "_MAX_TEXTS", 10)
     first, second = (
-        unlabelled.read_pool(texts, Reading(), {}, [], fingerprint) for texts in (POOL, POOL[::-1])
+        unlabelled.read_unlabelled_texts(texts, Reading(), {}, [], fingerprint)
+        for texts in (UNLABELLED, UNLABELLED[::-1])
     )
     assert [text.text for text in first] == [text.text for text in second] and len(first) == 10
 
 
 def test_an_interrupted_run_goes_on_with_the_same_guesses(base, trusting, before_step, tmp_path):
-    options = {"base": base, "unlabelled": POOL, "classes": NAMES, "steps": 6}
+    options = {"base": base, "unlabelled": UNLABELLED, "classes": NAMES, "steps": 6}
     whole = foretell.train("classify", colour_texts(15), **options)
     before_step(3, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         foretell.train("classify", colour_texts(15), out=tmp_path, **options)
     with pytest.raises(InputError, match="unlabelled text"):
-        changed = options | {"unlabelled": POOL[1:]}
+        changed = options | {"unlabelled": UNLABELLED[1:]}
         foretell.train("classify", colour_texts(15), out=tmp_path, resume=True, **changed)
     resumed = foretell.train("classify", colour_texts(15), out=tmp_path, resume=True, **options)
     assert torch.allclose(probabilities(whole), probabilities(resumed), atol=1e-5)
 
 
 def test_numbers_on_an_encoder_are_refused_with_a_remedy(base, published):
-    options = {"unlabelled": POOL, "steps": 2}
+    options = {"unlabelled": UNLABELLED, "steps": 2}
     with pytest.raises(InputError, match="needs one class for one text.*SmolLM2"):
         foretell.train("regress", records_for("regress", 30), base=base, **options)
     decoder = published["llama"].folder

@@ -16,7 +16,7 @@ from foretell.files.text import TextFile
 from foretell.progress import notify
 
 _SAMPLE_LINES = 1000
-_MOST_TITLE_LINES = 3
+_MAX_TITLE_LINES = 3
 _SAMPLE_ROWS = 20_000  # enough for a column of rare entities to show one
 _COMMENT = re.compile(r"#\s*new(doc|par)( id\b|\s*$)|#.* = ")
 _SPACE_TOKEN = re.compile(r" *\t\S|  \S")
@@ -85,7 +85,7 @@ def _csv_delimiter(lines: list[str]) -> str | None:
 
 def _title_lines(file: TextFile, delimiter: str | None, width: int, last_cells: set[str]) -> int:
     """Count the first lines, if a blank one follows them and none is like a token's."""
-    for count, line in enumerate(islice(file.all_lines(), _MOST_TITLE_LINES + 1)):
+    for count, line in enumerate(islice(file.all_lines(), _MAX_TITLE_LINES + 1)):
         if not (cells := _cells(line, delimiter)):
             if count:
                 notify(f"Passing over the title at the top of {file.path}.")

@@ -23,7 +23,7 @@ from foretell.runs.settings import CategoryColumn, DecimalMark, FeatureColumn, N
 
 _KINDS = "number", "category"  # that may follow a column's name, after a colon
 _PIECES = 8  # of the piecewise-linear curve that a number's effect may follow
-_LEAST_ROWS, _MOST_CATEGORIES = 2, 256  # a rarer category counts as an unknown one
+_MIN_ROWS, _MAX_CATEGORIES = 2, 256  # a rarer category counts as an unknown one
 _CODE = re.compile(r"0\d+")  # as in a postcode; a quantity has no leading zero
 _WHOLE = re.compile(r"0*(\d+?)(\.0+)?")
 
@@ -94,8 +94,8 @@ def _column(cells: Sequence[Cell], kind: str | None, decimal: DecimalMark | None
     if not (distinct := list({cell.text: cell for cell in cells if cell.text}.values())):
         raise InputError(f"{name!r} is empty in every row. Leave it out of --feature-column.")
     if kind == "category" or (kind is None and not _seem_numbers(distinct)):
-        counts = Counter(map(_category, cells)).most_common(_MOST_CATEGORIES)
-        common = [value for value, rows in counts if value and rows >= _LEAST_ROWS]
+        counts = Counter(map(_category, cells)).most_common(_MAX_CATEGORIES)
+        common = [value for value, rows in counts if value and rows >= _MIN_ROWS]
         return CategoryColumn(name, (*common, ""))
     written = find_format(cells, decimal)
     try:

@@ -53,7 +53,7 @@ LINE_BREAK = re.compile(r"<br\s{0,9}/?>|\r\n?", re.IGNORECASE)
 NO_VALUE = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)|nan|NaN|<NA>|NULL|\\N")
 _NO_NUMBER = re.compile(r"n/?a|none|null|[-?]|-?inf", re.IGNORECASE)  # among words, maybe a class
 _SUMMARY = re.compile(r"((grand )?total|sum|average|mean):?", re.IGNORECASE)
-_FEWEST_SUMMED = 5  # rows; of fewer, one may be the sum of the others by chance
+_MIN_SUMMED = 5  # rows; of fewer, one may be the sum of the others by chance
 FEATURES = "feature"  # the field that holds a table's other columns
 
 Value = float | str | None  # of a feature column: a number, a category, or a missing number
@@ -238,7 +238,7 @@ def usable(
 
 def _is_total_with_no_text(last: Text, above: list[Text]) -> bool:
     """Beside feature columns a row needs no text, so a row of totals would be learned from."""
-    if any(last.parts) or len(above) < _FEWEST_SUMMED:
+    if any(last.parts) or len(above) < _MIN_SUMMED:
         return False
     try:
         total, *values = (float(text.label) for text in (last, *above))

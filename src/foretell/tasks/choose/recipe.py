@@ -18,7 +18,7 @@ from foretell.training.plan import Budget, Plan
 
 # On Story Cloze's validation file, this base gains 4 points even with few of its layers trained.
 _BASE = "HuggingFaceTB/SmolLM2-360M"
-_TRAINED_WEIGHTS, _FEWEST_TRAINED = 50e6, 4  # of a decoder; and in layers
+_TRAINED_WEIGHTS, _MIN_TRAINED = 50e6, 4  # of a decoder; and in layers
 
 # The recipe differs from OpenAI's code on purpose:
 # - Options share the context's dropout noise, since the context is computed once.
@@ -77,7 +77,7 @@ def _with_few_layers_trained(plan: Plan, backbone: Backbone) -> Plan:
     if backbone.is_encoder or not plan.freeze:
         return plan
     config = backbone.transformer.config
-    trained = max(_FEWEST_TRAINED, round(_TRAINED_WEIGHTS * config.layers / config.block_weights))
+    trained = max(_MIN_TRAINED, round(_TRAINED_WEIGHTS * config.layers / config.block_weights))
     return replace(plan, freeze=max(plan.freeze, backbone.depth - trained))
 
 

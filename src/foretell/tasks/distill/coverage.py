@@ -12,8 +12,8 @@ from foretell.errors import InputError
 from foretell.tasks.distill.objective import Lesson
 from foretell.tasks.text.targets import Number, SeveralLabels
 
-_LEAST_TEXTS = 5  # of a class; the teacher's mistakes alone give a class one or two
-_MOST_UNTAUGHT = 1 / 4  # of the classes
+_MIN_TEXTS = 5  # of a class; the teacher's mistakes alone give a class one or two
+_MAX_UNTAUGHT = 1 / 4  # of the classes
 
 
 def untaught_classes(
@@ -37,16 +37,16 @@ def untaught_classes(
         return []
     texts, rows = counts(taught), counts(labelled)
     names = dict.fromkeys(name for name in classes if name is not None)
-    return [name for name in names if texts[name] < _LEAST_TEXTS and not rows[name]]
+    return [name for name in names if texts[name] < _MIN_TEXTS and not rows[name]]
 
 
 def require_classes_taught(
     teacher: Any, taught: Sequence[Lesson], labelled: Sequence[Lesson], source: str
 ) -> None:
     untaught, classes = untaught_classes(teacher, taught, labelled), {*_classes(teacher)} - {None}
-    if len(untaught) > _MOST_UNTAUGHT * len(classes):
+    if len(untaught) > _MAX_UNTAUGHT * len(classes):
         raise InputError(
-            f"Among {len(taught):,} texts of {source}, the teacher finds fewer than {_LEAST_TEXTS} "
+            f"Among {len(taught):,} texts of {source}, the teacher finds fewer than {_MIN_TEXTS} "
             f"for {len(untaught):,} of its {len(classes):,} classes, such as {untaught[0][:80]!r}. "
             "The student would never learn those. Add texts of those classes, or give labelled "
             "rows of them as the data, such as those that the teacher learned from."

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.metrics.scores import ALL_MISTAKES, Metrics, Shares, correlations, with_interval
+from foretell.metrics.scores import ALL_MISTAKES, Metrics, Ratio, correlations, with_interval
 from foretell.models.backbone import Losses
 from foretell.predict.codec import quoted
 from foretell.predict.tag_mistakes import worst_mistakes
@@ -104,14 +104,14 @@ class Distilling(Objective[Lesson]):
         else:  # an F1, which for one label is the share of texts that get the same
             pairs = list(zip(ours, theirs, strict=True))
             parts, wholes = np.array([[2 * len(a & b), len(a) + len(b)] for a, b in pairs]).T
-            metrics = with_interval(Shares("agreement", parts, wholes))
+            metrics = with_interval(Ratio("agreement", parts, wholes))
             metrics["disagreements"] = sum(a != b for a, b in pairs)
         meaning = next(meaning for key, meaning in _AGREEMENT.items() if key in results[0])
         mistakes = _disagreements(items, theirs, ours, results[0])
         metrics |= {"agreement_is": meaning, "mistakes": mistakes}
         return {"examples": len(lessons), "loss": loss, **metrics}
 
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+    def selection_score(self, metrics: Metrics) -> tuple[float, ...]:
         return (-metrics["loss"],)
 
     @torch.no_grad()
@@ -147,7 +147,7 @@ def whole_agreement(items: list[Any], theirs: list[Any], results: list[dict[str,
     same = np.array([a == b for a, b in zip(ours, theirs, strict=True)])
     return {
         "examples": len(items),
-        **with_interval(Shares("agreement", same, np.ones(len(same)))),
+        **with_interval(Ratio("agreement", same, np.ones(len(same)))),
         "disagreements": int((~same).sum()),
         "agreement_is": "the share of texts that get the teacher's whole answer",
         "mistakes": _disagreements(items, theirs, ours, results[0]),

@@ -20,7 +20,7 @@ from foretell.options import Reading, Training
 from foretell.options.distilling import Distill
 from foretell.predict.predictor import Predictor
 from foretell.progress import notify
-from foretell.runs.learned import GUESSED, Learned, fingerprint, without_punctuation
+from foretell.runs.learned import PSEUDO_LABELLED, Learned, fingerprint, without_punctuation
 from foretell.runs.schema import Decisions, Json
 from foretell.tasks import bases, spec_of
 from foretell.tasks.distill import students
@@ -32,13 +32,13 @@ from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
-from foretell.training.validation_time import sample_of_share
+from foretell.training.validation_time import sample_of_fraction
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_LEAST_TEXTS, _LEAST_PER_LABEL = 500, 20
+_MIN_TEXTS, _MIN_PER_LABEL = 500, 20
 _CHECKED_TEXTS, _CHECKED_PER_LABEL = 5000, 50  # that show whether each class has texts
-_MOST_HELD_OUT, _TIMED = 500, 200  # texts
+_MAX_HELD_OUT, _TIMED = 500, 200  # texts
 
 
 @dataclass
@@ -83,13 +83,13 @@ class Base(NamedTuple):
 def split(items: list[Any], task: str, options: Distill, stored: Checkpoint | None = None) -> Texts:
     """Hold out only texts that the student's base, or the `stored` student, has not learned."""
     keys, name = [fingerprint(item.text) for item in items], name_of(options.unlabelled)
-    share = min(0.1, _MOST_HELD_OUT / len(items))
-    kept, held = hold_out(keys, options.seed, name, Learned(), share=share)
+    fraction = min(0.1, _MAX_HELD_OUT / len(items))
+    kept, held = hold_out(keys, options.seed, name, Learned(), fraction=fraction)
     learned = Learned(stored.learned.own) if stored else _learned_by_base(options)
     known = {
         without_punctuation(keys[index])
         for index in held
-        if any(fingerprint(items[index].text, kind) in learned for kind in (task, GUESSED))
+        if any(fingerprint(items[index].text, kind) in learned for kind in (task, PSEUDO_LABELLED))
     }
     kept += [index for index in held if without_punctuation(keys[index]) in known]
     held = [index for index in held if without_punctuation(keys[index]) not in known]
@@ -134,7 +134,7 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
         lessons[index]._replace(answer=answer)
         for index, answer in zip(held, source.answers(held_items), strict=True)
     ]
-    learned = [fingerprint(items[index].text, GUESSED) for index in kept]
+    learned = [fingerprint(items[index].text, PSEUDO_LABELLED) for index in kept]
     learned += [fingerprint(item.text, task.name) for item in labelled]
     task.learned = (stored.learned if stored else inherited(teacher, options)).with_own(learned)
 
@@ -145,17 +145,17 @@ def prepare(source: Teacher, texts: Texts, options: Distill, stored: Checkpoint 
     costs: dict[str, Json] = {"teacher": {}, "student": {}}
 
     def finish(history: History) -> None:
-        timed = sample_of_share(held_items, history.final_share)[:_TIMED]
+        timed = sample_of_fraction(held_items, history.final_fraction)[:_TIMED]
         student.backbone.halve_tables()
-        task.calibrate(sample_of_share(valid, history.final_share))
+        task.calibrate(sample_of_fraction(valid, history.final_fraction))
         costs["student"]["megabytes"] = sum(weight.nbytes for weight in student.parameters()) / 1e6
         student.transformer.float()  # as it is once loaded
         costs["student"]["texts_per_second"] = speed(student.predictor(), timed)
         costs["teacher"].update(source.costs(timed))
         student.backbone.halve_tables()
 
-    def evaluate(share: float) -> Metrics:
-        chosen = sample_of_share(valid, share)
+    def evaluate(fraction: float) -> Metrics:
+        chosen = sample_of_fraction(valid, fraction)
         sampled = {"sampled_from": len(valid)} if len(chosen) < len(valid) else {}
         return task.measure(chosen) | sampled
 
@@ -227,7 +227,7 @@ def distinct_texts(teacher: Teacher, options: Distill, stored: Checkpoint | None
             found.setdefault(key, item)
         if len(found) > 2 * most:  # the lowest hashes are a fair sample, in any order of rows
             found = dict(sorted(found.items())[: most + 1])
-    needed = max(_LEAST_TEXTS, _LEAST_PER_LABEL * len(teacher.model.settings().get("labels", ())))
+    needed = max(_MIN_TEXTS, _MIN_PER_LABEL * len(teacher.model.settings().get("labels", ())))
     if most < needed:
         raise InputError(f"This student needs {needed:,} texts. Give --max-texts {needed} or more.")
     if len(found) < needed:
@@ -260,7 +260,7 @@ def student_base(texts: list[str], options: Distill) -> Base:
 def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any, bases.Choice]:
     """It has the teacher's labels, columns and ways of reading a text."""
     choice, base = student_base(texts, options)
-    backbone = students.cut(bases.loaded(base, texts, Training(), share=0), texts, options.size)
+    backbone = students.cut(bases.loaded(base, texts, Training(), fraction=0), texts, options.size)
     window = min(teacher.codec.window, backbone.transformer.config.context)
     if teacher.name == "tag":
         own = {

@@ -15,7 +15,7 @@ from foretell.tokens.ragged import Ids
 
 # The number of disagreements that the target should allow in the test set. With fewer, the
 # confidence bound is loose, and too many texts are passed to the teacher.
-_LEAST_ROOM, _MOST_ROOM = 30, 60
+_MIN_ROOM, _MAX_ROOM = 30, 60
 
 
 class Traffic(NamedTuple):
@@ -72,6 +72,6 @@ def kept_to_test(
             f"{others}. Add more, or lower --agreement. "
             "Several thousand give a much quicker model."
         )
-    least, most = (math.ceil(room / (1 - target)) for room in (_LEAST_ROOM, _MOST_ROOM))
+    least, most = (math.ceil(room / (1 - target)) for room in (_MIN_ROOM, _MAX_ROOM))
     count = min(max(needed, int(np.clip(distinct // 5, least, most))), len(new) // 2)
     return np.isin(groups, np.random.default_rng(seed).permutation(new)[:count])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from foretell.nn.counts import NO_TOKEN, TOKEN_MASK, Counts, Integers, context_keys
 
-_LEAST_DISCOUNT = 0.1
+_MIN_DISCOUNT = 0.1
 
 
 def count_ngrams(
@@ -71,4 +71,4 @@ def _discounts(counts: Integers) -> NDArray[np.float64]:
     having = np.bincount(counts.clip(max=5), minlength=6)[1:5].clip(min=1)  # a count of 1 to 4
     sizes, ratio = np.arange(1, 4), having[0] / (having[0] + 2 * having[1])
     estimates = sizes - (sizes + 1) * ratio * having[1:] / having[:-1]
-    return np.append(0, estimates.clip(_LEAST_DISCOUNT, sizes))
+    return np.append(0, estimates.clip(_MIN_DISCOUNT, sizes))

@@ -24,10 +24,10 @@ from foretell.tasks.lm.corpus import Corpus
 from foretell.tasks.lm.kneser_ney import count_ngrams
 
 _CHARACTER_ORDER, _SUBWORD_ORDER = 10, 5  # longer n-grams gained nothing on held-out text
-_MOST_TOKENS, _STRETCH = 1 << 22, 1 << 14  # that are counted, and in one stretch of a longer text
+_MAX_TOKENS, _STRETCH = 1 << 22, 1 << 14  # that are counted, and in one stretch of a longer text
 _WEIGHTS = np.arange(1, 100) / 100
-_LEAST_HELD_OUT = 200  # tokens; a weight that is chosen on fewer is mostly luck
-_LEAST_GAIN = 0.002  # nats for each token; less is not worth the table's size and time
+_MIN_HELD_OUT = 200  # tokens; a weight that is chosen on fewer is mostly luck
+_MIN_GAIN = 0.002  # nats for each token; less is not worth the table's size and time
 
 
 def is_allowed(config: Config) -> bool:
@@ -37,7 +37,7 @@ def is_allowed(config: Config) -> bool:
 
 def order_for(config: Config, characters: int, corpus: Corpus, valid: Corpus) -> int:
     """Return the length of the n-grams to count in a corpus of so many characters, or 0."""
-    if not is_allowed(config) or valid.size < _LEAST_HELD_OUT:
+    if not is_allowed(config) or valid.size < _MIN_HELD_OUT:
         return 0
     return _CHARACTER_ORDER if characters < 1.5 * corpus.size else _SUBWORD_ORDER
 
@@ -55,7 +55,7 @@ def mix_in(backbone: Backbone, corpus: Corpus, order: int, held: Sequence[Window
     )
     best, index = np.unravel_index(losses.argmin(), losses.shape)
     transformer.counts = None
-    if losses.min() < -np.log(own).mean() - _LEAST_GAIN:
+    if losses.min() < -np.log(own).mean() - _MIN_GAIN:
         transformer.counts = replace(candidates[best], weight=float(_WEIGHTS[index]))
     else:
         notify("The counts do not help on the validation text, so they are left out.")
@@ -64,10 +64,10 @@ def mix_in(backbone: Backbone, corpus: Corpus, order: int, held: Sequence[Window
 def _counted_part(corpus: Corpus) -> tuple[Integers, Integers]:
     """Return tokens and their positions in a passage. A long text gives evenly spread stretches."""
     size = len(corpus.tokens)
-    places = np.arange(min(size, _MOST_TOKENS))
+    places = np.arange(min(size, _MAX_TOKENS))
     firsts = np.zeros_like(places)  # where each token's stretch starts
-    if size > _MOST_TOKENS:
-        firsts = places // _STRETCH * (size // (_MOST_TOKENS // _STRETCH))
+    if size > _MAX_TOKENS:
+        firsts = places // _STRETCH * (size // (_MAX_TOKENS // _STRETCH))
         places = firsts + places % _STRETCH
     starts = corpus.spans[:, 0]
     firsts = np.maximum(firsts, starts[starts.searchsorted(places, side="right") - 1])

@@ -35,7 +35,7 @@ from foretell.training.history import History
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
-from foretell.training.validation_time import sample_of_share
+from foretell.training.validation_time import sample_of_fraction
 
 _BATCH_TOKENS = 1024  # when continuing from a trained model
 _CHECK_TOKENS = 2048, 65_536  # the least and most that one validation reads
@@ -155,14 +155,14 @@ def _schedule(start: Start[LanguageModelling], data: _Data) -> Job:
 
     def finish(history: History) -> None:
         if order:
-            windows = _sample(valid, window, mixing_tokens * history.final_share)
+            windows = _sample(valid, window, mixing_tokens * history.final_fraction)
             mixing.mix_in(task.backbone, corpus, order, windows)
 
-    def evaluate(share: float) -> Metrics:
-        if share == 1:
+    def evaluate(fraction: float) -> Metrics:
+        if fraction == 1:
             return task.evaluate_documents(data.valid)
         passages = data.valid if task.lines else list(_passages(data.valid))
-        chosen = sample_of_share(passages, share, fewest=1)
+        chosen = sample_of_fraction(passages, fraction, fewest=1)
         if len(chosen) == len(passages):
             return task.evaluate_documents(data.valid)
         return task.evaluate_documents(chosen) | {"sampled_from": len(passages)}

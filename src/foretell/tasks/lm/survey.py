@@ -18,7 +18,7 @@ from foretell.runs.learned import Fingerprints, fingerprint, without_punctuation
 
 _HELD_OUT_FRACTIONS = 0.04, 0.1  # of a long text, and of a short one
 _ENOUGH_HELD_OUT = 2000  # characters
-_MOST_HELD_OUT = 250_000
+_MAX_HELD_OUT = 250_000
 _HELD_OUT_STRETCHES = 8
 _MANY_DOCUMENTS = 20
 _SHORTEST_TO_SPLIT = 20  # characters
@@ -66,8 +66,8 @@ class Survey:
     def held_out_cuts(self, seed: int, name: str, past: Past) -> list[int]:
         """Return where held-out stretches start and stop, counted in characters over all text."""
         total, lengths = self.characters, self.lengths
-        share = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_FRACTIONS)
-        wanted = int(np.clip(total * share, 2, _MOST_HELD_OUT))
+        fraction = np.clip(_ENOUGH_HELD_OUT / total, *_HELD_OUT_FRACTIONS)
+        wanted = int(np.clip(total * fraction, 2, _MAX_HELD_OUT))
         too_short = np.count_nonzero(lengths) < 2 if self.lines else total < _SHORTEST_TO_SPLIT
         if too_short:
             least = "2 lines" if self.lines else f"{_SHORTEST_TO_SPLIT} characters"
@@ -82,7 +82,7 @@ class Survey:
         if self.lines or has_copies or (self.has_examples and are_short):
             count = int(np.clip(round(len(keys) * wanted / total), 1, len(keys) - 1))
             if past.copies_together:
-                held = hold_out(keys, seed, name, past.learned, share=count / len(keys)).valid
+                held = hold_out(keys, seed, name, past.learned, fraction=count / len(keys)).valid
                 chosen = filled[sorted(held)]
             else:
                 chosen = migrations.held_out_documents(filled, count, seed)

@@ -30,7 +30,7 @@ from foretell.tokens.tokenizer import Tokenizer
 from foretell.tokens.tree import Tree, micro_batches
 from foretell.training.objective import Objective
 
-MOST_BRANCHES = 16
+MAX_BRANCHES = 16
 _LONG_ROW = 1000  # tokens in a row at which attention costs about as much as all the rest
 
 
@@ -68,7 +68,7 @@ class Group:
         return np.concatenate(rows)
 
 
-def grouped(transcripts: Sequence[Transcript], most: int = MOST_BRANCHES) -> list[Group]:
+def grouped(transcripts: Sequence[Transcript], most: int = MAX_BRANCHES) -> list[Group]:
     """Sort by prompt, and cut into the runs of at most `most` that cost least to compute.
 
     A longer run reads its trunk for more conversations, but attention grows with its square.

@@ -20,7 +20,7 @@ from foretell.runs.learned import fingerprint
 from foretell.runs.schema import Decisions
 from foretell.tasks import bases, next_token, scratch
 from foretell.tasks.replies.model import (
-    MOST_BRANCHES,
+    MAX_BRANCHES,
     Group,
     Replying,
     grouped,
@@ -32,12 +32,12 @@ from foretell.tokens.chat import PLAIN_WORDS, ChatTemplate, plain_chat
 from foretell.training.job import Job
 from foretell.training.loop import Stage
 from foretell.training.plan import Budget, Plan
-from foretell.training.validation_time import sample_of_share
+from foretell.training.validation_time import sample_of_fraction
 
 _BATCH = 4, 16  # the fewest and most records
-_STEPS, _MOST_EPOCHS = 300, 3  # to aim for, when no budget is given
+_STEPS, _MAX_EPOCHS = 300, 3  # to aim for, when no budget is given
 _LONGEST_CONTEXT = 8192  # of a new model, unless --context says otherwise
-_CHECKED_RECORDS, _MOST_CHECKS = 200, 6
+_CHECKED_RECORDS, _MAX_CHECKS = 200, 6
 
 
 @dataclass(kw_only=True)
@@ -65,7 +65,7 @@ class _Data(Labelled[Conversation]):
         """Tokenise the training and the validation records, the first time only."""
         train, valid = self.split
         self._grouped = self._grouped or [
-            grouped(task.encode(train), min(batch_records, MOST_BRANCHES)),
+            grouped(task.encode(train), min(batch_records, MAX_BRANCHES)),
             grouped(task.encode(valid)) if valid else [],
         ]
         return self._grouped
@@ -115,7 +115,7 @@ def _build(data: _Data, options: Training) -> Start[Replying]:
     config, batch_tokens = task.transformer.config, size * tokens // len(groups)
     planned = scratch.planned_tokens(config, plan.budget, tokens, batch_tokens)
     # Validation is to take a small part of the work.
-    checks = int(np.clip(planned / 5 / max(1, checked), 1, _MOST_CHECKS))
+    checks = int(np.clip(planned / 5 / max(1, checked), 1, _MAX_CHECKS))
     plan = replace(plan, batch_size=size, window=task.window, checks=checks)
     return Start(task, [plan], base, Decisions(batch_records=batch_records))
 
@@ -124,10 +124,10 @@ def _plan_for(backbone: Backbone, split: Split[Conversation], options: Training)
     """For a trained model. Few records take smaller batches and more epochs."""
     records = len(split.train)
     batch = options.batch_size or int(np.clip(records // 32, *_BATCH))
-    epochs = int(np.clip(round(_STEPS * batch / records), 1, _MOST_EPOCHS))
+    epochs = int(np.clip(round(_STEPS * batch / records), 1, _MAX_EPOCHS))
     budget, config = Budget.asked(options) or Budget(epochs=epochs), backbone.transformer.config
     if budget.seconds:
-        budget = replace(budget, epochs=next_token.MOST_EPOCHS_OF_EXAMPLES)
+        budget = replace(budget, epochs=next_token.MAX_EPOCHS_OF_EXAMPLES)
     window = window_size(config, options.context)
     if not options.context and window < config.context:  # no conversation is ever cut
         window = window_for(split.train + split.valid, backbone.tokenizer, window, config.context)
@@ -154,8 +154,8 @@ def _schedule(start: Start[Replying], data: _Data) -> Job:
     task.learned = data.learned(data.split.train)
     groups, valid = data.groups(task, start.decisions.batch_records or plan.batch_size)
 
-    def evaluate(share: float) -> Metrics:
-        chosen = sample_of_share(valid, share, fewest=1)
+    def evaluate(fraction: float) -> Metrics:
+        chosen = sample_of_fraction(valid, fraction, fewest=1)
         if len(chosen) == len(valid):
             return task.evaluate(valid)
         return task.evaluate(chosen) | {"sampled_from": sum(len(group.members) for group in valid)}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretell.metrics.scores import Shares
+from foretell.metrics.scores import Ratio
 
 ENOUGH_TO_CALIBRATE = 100  # entities found; with fewer, the curve can be far off
 _BALANCES = np.arange(-4, 9) / 2
@@ -18,12 +18,12 @@ _DOUBT = 0.1  # standard errors of F1 that each unit of balance must gain
 _ENOUGH_ENTITIES = 10
 
 
-def fit_balance(shares_with: Callable[[float], Shares]) -> float:
+def fit_balance(ratio_with: Callable[[float], Ratio]) -> float:
     """Return how much to lower the logit of "no entity" for the best F1.
 
     F1 is jagged on few entities, so neighbours are averaged, and a larger change must earn more.
     """
-    f1 = {balance: shares_with(balance) for balance in _BALANCES.tolist()}
+    f1 = {balance: ratio_with(balance) for balance in _BALANCES.tolist()}
     scores = np.pad([ratio.value for ratio in f1.values()], 1, "edge")
     smooth = np.convolve(scores, [0.25, 0.5, 0.25], "valid")
     if (entities := float(f1[0].wholes.sum()) / 2) < _ENOUGH_ENTITIES:

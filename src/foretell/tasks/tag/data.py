@@ -19,7 +19,7 @@ from foretell.options import Reading, Training
 from foretell.predict.tagging import targets_of
 from foretell.tasks.tag.decisions import uses_iob1
 
-_MOST_TEXTS, _MOST_CHARACTERS = 4000, 400_000  # unlabelled; about 100,000 tokens
+_MAX_TEXTS, _MAX_CHARACTERS = 4000, 400_000  # unlabelled; about 100,000 tokens
 
 
 @dataclass(kw_only=True)
@@ -46,14 +46,14 @@ class Sentences(Labelled[Tagged]):
             spans=self.train[0].from_spans,
         )
         labelled = self.keys(self.train + (self.valid or []))
-        kept, room = [], _MOST_CHARACTERS
-        for item in new_texts(items, name_of(source), labelled, self.past.key, _MOST_TEXTS):
+        kept, room = [], _MAX_CHARACTERS
+        for item in new_texts(items, name_of(source), labelled, self.past.key, _MAX_TEXTS):
             if len(item.raw) <= room:
                 kept.append(item)
                 room -= len(item.raw)
         if not kept:
             raise InputError(
-                f"Each text in {name_of(source)} has over {_MOST_CHARACTERS:,} characters. "
+                f"Each text in {name_of(source)} has over {_MAX_CHARACTERS:,} characters. "
                 "Split them into paragraphs, one on each line."
             )
         return kept

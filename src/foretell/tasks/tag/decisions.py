@@ -13,7 +13,7 @@ from foretell.data.tag.words import Grain, Span, cutting, split_words
 from foretell.errors import InputError
 from foretell.progress import notify
 
-_ENOUGH_SPANS, _ENOUGH_SHARE = 10, 0.02  # for a level to be learned; either will do
+_ENOUGH_SPANS, _ENOUGH_FRACTION = 10, 0.02  # for a level to be learned; either will do
 
 
 def uses_iob1(sequences: Sequence[Tagged]) -> bool:
@@ -47,7 +47,7 @@ def levels_for(sequences: Sequence[Tagged]) -> int:
     counts = Counter[int]()
     for _, levels in rows:
         counts.update(dict(enumerate(map(len, levels))))
-    enough = min(_ENOUGH_SPANS, _ENOUGH_SHARE * counts.total())
+    enough = min(_ENOUGH_SPANS, _ENOUGH_FRACTION * counts.total())
     learned = 1 + max((level for level, count in counts.items() if count >= enough), default=0)
     if learned > 1:
         notify(f"Some spans overlap, so the model tags {learned} levels of entities.")

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from foretell.data.tag.schemes import OUTSIDE, parse_tag
 
-_OWN_SHARE = 0.5  # so that what is a tag's own moves more slowly than what it shares
+_OWN_FRACTION = 0.5  # so that what is a tag's own moves more slowly than what it shares
 
 
 class TagHead(nn.Linear):
@@ -34,7 +34,7 @@ class TagHead(nn.Linear):
         """The weights [L * C, W] of the plain linear head that this amounts to."""
         if self.shared is None:
             return self.weight
-        return _OWN_SHARE * self.weight + self._parts.to(self.shared) @ self.shared
+        return _OWN_FRACTION * self.weight + self._parts.to(self.shared) @ self.shared
 
     def forward(self, states: Tensor) -> Tensor:
         return functional.linear(states, self.matrix, self.bias)  # [U, L * C]

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from foretell.data.tag.records import Tagged
 from foretell.inference.windows import window_size
-from foretell.metrics.scores import Metrics, Shares
+from foretell.metrics.scores import Metrics, Ratio
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import inference_tokens
 from foretell.predict.gate import stored_gate
@@ -27,7 +27,7 @@ from foretell.predict.tag_metrics import (
     decode_all,
     spans_to_compare,
     tag_metrics,
-    tag_shares,
+    tag_ratio,
 )
 from foretell.predict.tagging import TagCodec
 from foretell.runs.schema import Json
@@ -186,11 +186,11 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         plain = [decoder.unbalanced(output.numpy()) for output in outputs]
         some = 1 + bisect_left([*accumulate(map(len, plain))], _ENOUGH_UNITS)
 
-        def shares_with(balance: float) -> Shares:
+        def ratio_with(balance: float) -> Ratio:
             lowered = [logits - decoder.is_outside * balance for logits in plain[:some]]
-            return tag_shares(decoder, golds[:some], lowered)
+            return tag_ratio(decoder, golds[:some], lowered)
 
-        balance = fit_balance(shares_with)
+        balance = fit_balance(ratio_with)
         self.balance.fill_(balance)
         balanced = [logits - decoder.is_outside * balance for logits in plain]
         predicted = decode_all(decoder, golds, balanced)

@@ -14,7 +14,7 @@ from foretell.data.tag.records import Tagged
 from foretell.data.tag.words import Span, tags_for
 from foretell.options import Training
 from foretell.progress import notify
-from foretell.runs.learned import GUESSED, fingerprint
+from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.runs.schema import Json, PseudoLabels
 from foretell.tasks import fine_tuning
 from foretell.tasks.spec import Start
@@ -27,8 +27,10 @@ from foretell.training.job import Job
 from foretell.training.optimisers import State
 from foretell.training.plan import Budget, Plan
 
-_TEACHER_SHARE = 1 / 3  # of a budget in seconds or steps
-_LABELLED_SHARE = 1 / 3  # of an epoch's sentences, at least: given labels are repeated up to that
+_TEACHER_FRACTION = 1 / 3  # of a budget in seconds or steps
+_LABELLED_FRACTION = (
+    1 / 3
+)  # of an epoch's sentences, at least: given labels are repeated up to that
 
 
 def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> Start[Tagging]:
@@ -62,7 +64,7 @@ def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
     pseudo_labels, (main, *later) = job.decisions.pseudo_labels, job.stages
     assert pseudo_labels is not None
     examples, learned_without = _examples(task, data, pseudo_labels), task.learned
-    marked = [fingerprint(item.text, GUESSED) for item in data.unlabelled]
+    marked = [fingerprint(item.text, PSEUDO_LABELLED) for item in data.unlabelled]
     task.learned = task.learned.with_own([*task.learned.own.tolist(), *marked])
     use: Json = {"read": len(marked), "used": len(marked), "reason": None}
 
@@ -95,9 +97,9 @@ def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
 def _parted(budget: Budget) -> tuple[Budget, Budget]:
     """Return the budgets of the two taggers. They share time and steps, but not epochs."""
     if budget.seconds:
-        return Budget(seconds=budget.seconds * _TEACHER_SHARE), budget
+        return Budget(seconds=budget.seconds * _TEACHER_FRACTION), budget
     if budget.steps:
-        steps = max(1, int(budget.steps * _TEACHER_SHARE))
+        steps = max(1, int(budget.steps * _TEACHER_FRACTION))
         return Budget(steps=steps), Budget(steps=max(1, budget.steps - steps))
     return budget, budget
 
@@ -123,7 +125,7 @@ def _examples(task: Tagging, data: Sentences, pseudo_labels: PseudoLabels) -> li
     pairs = zip(task.encode_quietly(data.unlabelled), pseudo_labels.spans, strict=False)
     marked = [_marked(example.split, [Span(*span) for span in spans]) for example, spans in pairs]
     labelled = data.encoded_split(task).train
-    wanted = len(marked) * _LABELLED_SHARE / (1 - _LABELLED_SHARE)
+    wanted = len(marked) * _LABELLED_FRACTION / (1 - _LABELLED_FRACTION)
     return labelled * max(1, round(wanted / len(labelled))) + task.encode_quietly(marked)
 
 

@@ -34,7 +34,7 @@ from foretell.tasks import bases
 from foretell.tasks.text.leakage import leaking_columns
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels, Target
-from foretell.tasks.text.unlabelled import as_examples, read_pool
+from foretell.tasks.text.unlabelled import as_examples, read_unlabelled_texts
 
 _ENOUGH_FOR_ONE_ORDER = 2000  # pairs; so many teach both orders with one reading of each
 
@@ -81,7 +81,9 @@ class Texts(Labelled[Text]):
             return []
         labelled = self.keys(self.train + (self.valid or []))
         columns = columns_to_remember(self.reading)
-        return read_pool(self.unlabelled, self.reading, columns, labelled, self.past.key)
+        return read_unlabelled_texts(
+            self.unlabelled, self.reading, columns, labelled, self.past.key
+        )
 
     def new_model(self, backbone: Backbone, options: Training, prompt: str = "") -> TextModel:
         is_number = isinstance(self.target, Number)

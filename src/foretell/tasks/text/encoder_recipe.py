@@ -16,7 +16,7 @@ import torch
 from foretell.data.splits import Split, checksum, sample_of
 from foretell.options import Training
 from foretell.progress import notify
-from foretell.runs.learned import GUESSED, fingerprint
+from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.runs.schema import Decisions, Probed
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
@@ -37,7 +37,7 @@ LEARNING_RATE = 5e-5  # for up to four classes, at width 768
 _VERY_FEW = 400  # rows; with fewer, two epochs are too few steps
 _FEW = 2000  # rows; with fewer, none can be spared to validate the fine-tuning itself
 _ENOUGH_TOKENS = 400_000  # past this many, no epoch is added
-_MOST_PSEUDO_LABELS = 4000  # that fine-tuning reads, which bounds its time; the probe has seen all
+_MAX_PSEUDO_LABELS = 4000  # that fine-tuning reads, which bounds its time; the probe has seen all
 _GROWTH_CARRIED_OVER = 0.75  # logits grow a little more on the training rows than on new ones
 
 
@@ -99,7 +99,7 @@ def build(choice: bases.Choice, data: Texts, options: Training) -> Start[TextMod
     has_bare_name = len(data.classes) > len({text.target for text in data.train})
     if has_bare_name and stored.sentences().modules:  # other folders do not say what they are for
         require_sentence_vectors(stored.sentences())
-    backbone = bases.loaded(stored, texts, options, share=1 / 3)
+    backbone = bases.loaded(stored, texts, options, fraction=1 / 3)
     task, began = data.new_model(backbone, options), time.perf_counter()
     encoded = _encoded(task.to(pick_device(options.device)), data, hold_out=not by_folds)
 
@@ -155,7 +155,8 @@ def schedule(start: Start[TextModel], data: Texts) -> Job:
         job = replace(job, facts=job.facts | {"contributions": probe.contributions})
     if probe.unlabelled:
         pseudo_labelled = (
-            fingerprint(data.unlabelled_texts[index].text, GUESSED) for index in probe.guesses
+            fingerprint(data.unlabelled_texts[index].text, PSEUDO_LABELLED)
+            for index in probe.guesses
         )
         task.learned = task.learned.with_own([*task.learned.own.tolist(), *pseudo_labelled])
         checksums = job.checksums | {"unlabelled text": checksum(data.unlabelled_texts)}
@@ -180,7 +181,7 @@ def _examples(task: TextModel, data: Texts, encoded: Encoded, probe: Probed) -> 
     unlabelled = data.encoded_unlabelled(task)
     return given * _default_epochs(task, encoded) + [
         unlabelled[index]._replace(item=replace(unlabelled[index].item, target=label))
-        for index, label in sorted(probe.guesses.items())[:_MOST_PSEUDO_LABELS]  # in hash order
+        for index, label in sorted(probe.guesses.items())[:_MAX_PSEUDO_LABELS]  # in hash order
     ]
 
 

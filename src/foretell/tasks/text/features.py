@@ -19,7 +19,7 @@ from foretell.tasks.text.data import Encoded
 from foretell.tasks.text.model import EncodedText, TextModel
 from foretell.tokens.tree import micro_batches
 
-_LEAST_TEXTS, _LEAST_OF_A_CLASS = 20, 2  # training rows that are read, however short the time
+_MIN_TEXTS, _MIN_OF_A_CLASS = 20, 2  # training rows that are read, however short the time
 _ENOUGH_TOKENS, _ENOUGH_OF_A_CLASS = 100_000, 200  # past both, fine-tuning uses the time better
 
 
@@ -66,7 +66,7 @@ class Features:
         owners, began = self._owners, time.perf_counter()
         is_wanted = ~self._is_read & (only is None or torch.isin(owners, torch.tensor(only)))
         firsts = first_of_each_class(self._encoded) if seconds else []
-        enough = _ENOUGH_OF_A_CLASS * max(2, len(firsts) // _LEAST_OF_A_CLASS)
+        enough = _ENOUGH_OF_A_CLASS * max(2, len(firsts) // _MIN_OF_A_CLASS)
         sizes = torch.tensor([tree.size for tree in self._trees]) * is_wanted
 
         def spent() -> float:
@@ -77,7 +77,7 @@ class Features:
                 return 0
             rows = int(self.counts[: len(self._encoded.train)].count_nonzero())
             of_enough = min(rows / enough, tokens / _ENOUGH_TOKENS)
-            return max(of_enough, min(2 * elapsed / max(seconds, 1e-9), rows / _LEAST_TEXTS))
+            return max(of_enough, min(2 * elapsed / max(seconds, 1e-9), rows / _MIN_TEXTS))
 
         train, names = len(self._encoded.train), len(self._encoded.names)
         first_names = range(train, train + names) if seconds else ()
@@ -101,7 +101,7 @@ def first_of_each_class(encoded: Encoded) -> list[int]:
         target = example.item.target
         for label in () if isinstance(target, float) else np.atleast_1d(target).tolist():
             rows[label].append(index)
-    return [index for indices in rows.values() for index in indices[:_LEAST_OF_A_CLASS]]
+    return [index for indices in rows.values() for index in indices[:_MIN_OF_A_CLASS]]
 
 
 @torch.no_grad()

@@ -24,7 +24,7 @@ from foretell.training import loop
 from foretell.training.optimisers import State
 from foretell.training.plan import Plan
 
-_FEWEST_ROWS = 200  # half of fewer would say less about the model than the probe's metrics do
+_MIN_ROWS = 200  # half of fewer would say less about the model than the probe's metrics do
 
 
 def hold_out_estimate(
@@ -33,7 +33,7 @@ def hold_out_estimate(
     """Return the metrics, if there are enough rows for any, and leave the task as it was."""
     rows, target = [example.item for example in encoded.train], task.target
     scored = scorable(data, rows)
-    if len(scored) < _FEWEST_ROWS:
+    if len(scored) < _MIN_ROWS:
         return {}
     fold_of = folds(data.keys(rows), [row.target for row in rows], plan.seed)
     is_held = [fold_of[index] % 2 == 1 for index in scored]

@@ -11,8 +11,8 @@ from foretell.runs.learned import row_fingerprint
 from foretell.runs.settings import FeatureColumn
 from foretell.tasks.text.targets import SeveralLabels, Target
 
-_LEAST_ROWS, _LEAST_OF_A_LABEL = 30, 10  # fewer could line up by chance
-_MOST_ERROR = 0.02  # as a fraction of the labels' variance
+_MIN_ROWS, _MIN_OF_A_LABEL = 30, 10  # fewer could line up by chance
+_MAX_ERROR = 0.02  # as a fraction of the labels' variance
 
 
 def leaking_columns(
@@ -25,7 +25,7 @@ def leaking_columns(
     if not columns:
         return []
     firsts = first_copies(list(map(row_fingerprint, texts)))
-    if len(firsts) < _LEAST_ROWS:
+    if len(firsts) < _MIN_ROWS:
         return []
     # Shuffled, or rows of one value would be neighbours as they are in the file.
     rows = [texts[index] for index in np.random.default_rng(0).permutation(firsts)]
@@ -46,6 +46,6 @@ def _neighbours_tell(labels: Tensor, target: Target) -> bool:
     errors = steps[1:].minimum(steps[:-1]).mean(dim=0)  # [C], by the better of two neighbours
     variances = labels.var(dim=0)
     if isinstance(target, SeveralLabels):  # to give one of them away is enough
-        is_common = variances * len(labels) >= _LEAST_OF_A_LABEL
-        return bool((is_common & (errors < _MOST_ERROR * variances)).any())
-    return bool(errors.sum() < _MOST_ERROR * variances.sum())
+        is_common = variances * len(labels) >= _MIN_OF_A_LABEL
+        return bool((is_common & (errors < _MAX_ERROR * variances)).any())
+    return bool(errors.sum() < _MAX_ERROR * variances.sum())

@@ -171,8 +171,8 @@ class TextModel(Labelling[Text, EncodedText]):
         self.target.calibrate(*_stacked(outputs, examples))
         return super().validate(examples, outputs)
 
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        return self.target.merit(metrics)
+    def selection_score(self, metrics: Metrics) -> tuple[float, ...]:
+        return self.target.selection_score(metrics)
 
 
 def _stacked(

@@ -22,7 +22,7 @@ from foretell.tasks.text.targets import Target
 _ROWS_FOR_HALF_TRUST = 3  # at least
 _ENOUGH_TRUST, _NEARLY_ALL = 0.6, 0.75  # in a class's rows, and the share of classes that have it
 _FAR_MORE = 4  # times the rows of the median class
-_LEAST_COSINE = 0.1  # between texts and their class's name, so that names always count
+_MIN_COSINE = 0.1  # between texts and their class's name, so that names always count
 _TOWARDS_NAME = 0.4  # of the way that a stand-in is moved
 
 
@@ -111,4 +111,4 @@ def _name_vectors(train: TextStates, names: TextStates, target: Target) -> Tenso
     directions = functional.normalize(sums)
     own = directions[target.wanted(train.texts)]  # [N, W]
     cosine = (functional.normalize(train.states) * own).sum() / own.any(dim=1).sum().clamp(min=1)
-    return directions * cosine.clamp(min=_LEAST_COSINE)
+    return directions * cosine.clamp(min=_MIN_COSINE)

@@ -39,7 +39,7 @@ from foretell.tasks.text.self_training import FEW_A_CLASS, Mismatch, SelfTrainin
 from foretell.tasks.text.table_probe import TableProbe
 from foretell.tasks.text.targets import Target
 from foretell.training.devices import autocast, trains_in_bf16
-from foretell.training.validation_time import FEWEST_ROWS, sampling_order
+from foretell.training.validation_time import MIN_ROWS, sampling_order
 
 Fit = Callable[[TextStates], Probe]
 
@@ -48,7 +48,7 @@ _DEPTHS = 2 / 3, 5 / 6, 1  # the fractions of the layers at which a probe may re
 _ENOUGH_TO_CHOOSE = 60_000  # tokens; of more, a sample of that size decides the depth
 _ENOUGH_TO_PROBE = 300_000  # tokens; of far more, one epoch of fine-tuning makes better use
 _ENOUGH_FOR_TEMPERATURE = 100  # rows; with fewer, those that were picked help to fit it
-_VALIDATION_SHARE = 0.1  # of --time, in which the probe reads validation rows
+_VALIDATION_FRACTION = 0.1  # of --time, in which the probe reads validation rows
 
 
 class Found(NamedTuple):
@@ -208,7 +208,7 @@ def _read_at_best_depth(
 ) -> Features:
     """Set the backbone's depth, and leave it with the states of the layers that stay frozen."""
     backbone, layers, began = task.backbone, task.transformer.config.layers, time.perf_counter()
-    candidates = {max(round(layers * share), options.freeze or 1) for share in _DEPTHS}
+    candidates = {max(round(layers * fraction), options.freeze or 1) for fraction in _DEPTHS}
     texts = [example.item for example in encoded.train]
     needs_names = options.classes is not None and (
         len(encoded.names) > len(texts) or leans_on_names(texts, encoded.names, task.target)
@@ -236,7 +236,7 @@ def _read_at_best_depth(
     if seconds:  # the probe needs the rest of the time
         own = range(len(encoded.train) + len(encoded.names))
         features.read(0.85 * seconds - (time.perf_counter() - began), only=own)
-        _read_some_validation_rows(features, encoded, seconds * _VALIDATION_SHARE)
+        _read_some_validation_rows(features, encoded, seconds * _VALIDATION_FRACTION)
     elif _sample_suffices(encoded, options) and not task.codec.settings.features:
         others = range(len(encoded.train), len(encoded.all))
         sample = sampled(encoded.train, _ENOUGH_TO_PROBE)
@@ -266,9 +266,9 @@ def _read_some_validation_rows(features: Features, encoded: Encoded, seconds: fl
         [first + index for index in sampling_order(len(encoded.valid))],
         time.perf_counter(),
     )
-    features.read(only=order[:FEWEST_ROWS])
-    count = int(FEWEST_ROWS * seconds / max(time.perf_counter() - began, 1e-9))
-    if more := order[FEWEST_ROWS:count]:
+    features.read(only=order[:MIN_ROWS])
+    count = int(MIN_ROWS * seconds / max(time.perf_counter() - began, 1e-9))
+    if more := order[MIN_ROWS:count]:
         features.read(only=more)
 
 

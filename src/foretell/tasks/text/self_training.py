@@ -17,11 +17,11 @@ from foretell.tasks.text.targets import Target
 
 FEW_A_CLASS = 4  # examples, names included; with fewer, class means beat a fitted probe
 _MANY_A_CLASS = 30  # with so many, fine-tuning alone gets far beyond the self-trained probe
-_SHARES = 0.3, 0.55, 0.8  # of each class's pseudo-labels that are learned from, round by round
+_FRACTIONS = 0.3, 0.55, 0.8  # of each class's pseudo-labels that are learned from, round by round
 _NEIGHBOURS, _DIRECTIONS = 8, 256
 _LABEL_WEIGHT = 3  # a given label counts as this many pseudo-labels
 _LENGTH, _PENALTY = 10, 3  # of a projected state, and on the probe's squared weights
-_MOST_IMBALANCE, _MOST_REGRET = 0.4, 0.08  # past either, self-training mostly does harm
+_MAX_IMBALANCE, _MAX_REGRET = 0.4, 0.08  # past either, self-training mostly does harm
 
 
 class SelfTraining:
@@ -57,11 +57,11 @@ class SelfTraining:
         labels = self._target.as_vectors(own.texts)  # [N, C]
         spread = self._neighbours.spread(own.states, labels) if self._neighbours else None
         probe = self._probe(given)
-        for share in _SHARES:
+        for fraction in _FRACTIONS:
             probabilities = probe(self._unlabelled.states).softmax(dim=1)  # [U, C]
             if spread is not None:  # a probe alone cuts through clusters that have few labels
                 probabilities = (probabilities + spread) / 2
-            pseudo_labels = self._surest(probabilities, labels.mean(dim=0), share)
+            pseudo_labels = self._surest(probabilities, labels.mean(dim=0), fraction)
             states, texts = self._unlabelled.take(list(pseudo_labels))
             pairs = zip(texts, pseudo_labels.values(), strict=True)
             texts = [replace(text, target=label) for text, label in pairs]
@@ -69,14 +69,14 @@ class SelfTraining:
         weight = probe.weight @ self._axes.T  # [C, W]
         return Probe(weight, probe.bias - weight @ self._mean), pseudo_labels
 
-    def _surest(self, probabilities: Tensor, prior: Tensor, share: float) -> dict[int, int]:
+    def _surest(self, probabilities: Tensor, prior: Tensor, fraction: float) -> dict[int, int]:
         # Left alone, a class that is predicted too often would grow with every round.
         evened = functional.normalize(probabilities * prior / probabilities.mean(dim=0), p=1)
         confidence, labels = evened.max(dim=1)
         order, pseudo_labels = confidence.argsort(descending=True, stable=True), dict[int, int]()
         for label in labels.unique().tolist():
             own = order[labels[order] == label].tolist()
-            pseudo_labels |= dict.fromkeys(own[: max(1, round(share * len(own)))], label)
+            pseudo_labels |= dict.fromkeys(own[: max(1, round(fraction * len(own)))], label)
         return pseudo_labels
 
     def _probe(self, rows: TextStates) -> Probe:
@@ -98,7 +98,7 @@ class Mismatch(NamedTuple):
     imbalance: float = 0.0  # from 0, if the classes are as common as expected, to 1
     regret: float = 0.0  # the fraction of the plain probe's lead that the pseudo-labels give up
     commonest: str = ""  # the class that most exceeds its expected frequency
-    share: float = 0.0  # of the texts that the plain probe gives to it
+    fraction: float = 0.0  # of the texts that the plain probe gives to it
 
     @classmethod
     def of(
@@ -120,12 +120,12 @@ def reason_to_drop(
     plain: Tensor, self_trained: Tensor, rows_a_class: float, mismatch: Mismatch | None = None
 ) -> str | None:
     """Judge self-training by the held-out rows [N] that each probe got right. None accepts it."""
-    if mismatch and mismatch.imbalance > _MOST_IMBALANCE:
+    if mismatch and mismatch.imbalance > _MAX_IMBALANCE:
         return (
-            f"Their classes are too uneven for safe pseudo-labels: {mismatch.share:.0%} of them "
+            f"Their classes are too uneven for safe pseudo-labels: {mismatch.fraction:.0%} of them "
             f"seem to be {mismatch.commonest[:80]!r}. Give a more even mix, or label some."
         )
-    if mismatch and mismatch.regret > _MOST_REGRET:
+    if mismatch and mismatch.regret > _MAX_REGRET:
         return "The pseudo-labels strayed too far from the given examples. Label more rows."
     gained, lost = int((self_trained & ~plain).sum()), int((plain & ~self_trained).sum())
     counts = f"of {len(plain):,} held-out rows, pseudo-labels made {gained} right and {lost} wrong"

@@ -75,7 +75,7 @@ class Target(LabelType, nn.Module):
         """Return a measure of confidence that grows with the logits, or 0 if there is none."""
         return 0.0
 
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+    def selection_score(self, metrics: Metrics) -> tuple[float, ...]:
         return metrics[self.metric], -metrics["loss"]
 
 
@@ -110,7 +110,7 @@ class OneClass(Target, ClassLabel):
     def calibrate(self, outputs: Tensor, texts: Sequence[Text]) -> None:
         self.temperature.fill_(fit_temperature(outputs, self.wanted(texts), row_weights(texts)))
 
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+    def selection_score(self, metrics: Metrics) -> tuple[float, ...]:
         # Unlike macro F1, this mean also counts a class that is predicted but is in no row.
         scores = (of_class["f1"] for of_class in metrics["classes"].values())
         return fmean(scores) if self.balanced else metrics["accuracy"], -metrics["loss"]
@@ -149,7 +149,7 @@ class Number(Target, NumericLabel):
     def losses(self, outputs: Tensor, wanted: Tensor) -> Tensor:
         return (outputs - wanted).square().sum(dim=1)
 
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+    def selection_score(self, metrics: Metrics) -> tuple[float, ...]:
         return (-metrics["loss"],)
 
 

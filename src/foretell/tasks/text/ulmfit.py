@@ -22,7 +22,7 @@ from foretell.training.plan import Plan
 
 # The paper divides the rate by 2.6 for each of an LSTM's three layers. Blocks are many more.
 _RECIPE = {"lm_epochs": 1.0, "layer_decay": 0.85, "schedule": "slanted"}
-_LM_SHARE = 1 / 3  # of a budget in seconds or steps
+_LM_FRACTION = 1 / 3  # of a budget in seconds or steps
 
 
 class Unlabelled(NamedTuple):
@@ -55,7 +55,7 @@ def read_unlabelled(data: Texts) -> Unlabelled:
 
 def with_lm_stage(main: Plan, backbone: Backbone, options: Training) -> list[Plan]:
     """Put a language-model stage first, if one is asked for, out of the same budget."""
-    own, left = main.budget.parted(_LM_SHARE, epochs=options.lm_epochs or 0)
+    own, left = main.budget.split(_LM_FRACTION, epochs=options.lm_epochs or 0)
     if not own.epochs or own.steps == 0:
         return [main]
     config = backbone.transformer.config

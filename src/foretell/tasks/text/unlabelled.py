@@ -10,7 +10,7 @@ from foretell.files.columns import Columns
 from foretell.files.tables import Source, name_of
 from foretell.options import Reading
 
-_MOST_TEXTS, _MOST_CHARACTERS = 8000, 600_000  # about 150,000 tokens
+_MAX_TEXTS, _MAX_CHARACTERS = 8000, 600_000  # about 150,000 tokens
 
 
 def as_examples(classes: Iterable[Text]) -> list[Text]:
@@ -22,7 +22,7 @@ def as_examples(classes: Iterable[Text]) -> list[Text]:
     ]
 
 
-def read_pool(
+def read_unlabelled_texts(
     source: Source,
     reading: Reading,
     columns: Columns,
@@ -32,6 +32,6 @@ def read_pool(
     """Return the texts to self-train on. Any labels in their file are never read."""
     form = Reading(encoding=reading.encoding, sheet=reading.sheet)
     rows = read_texts(source, form, labels=False, paired=False, remembered=columns)
-    texts = new_texts(rows, name_of(source), labelled, key_of, _MOST_TEXTS)
-    sizes = accumulate(min(len(text.text), _MOST_CHARACTERS // 300) for text in texts)
-    return texts[: sum(size <= _MOST_CHARACTERS for size in sizes)]
+    texts = new_texts(rows, name_of(source), labelled, key_of, _MAX_TEXTS)
+    sizes = accumulate(min(len(text.text), _MAX_CHARACTERS // 300) for text in texts)
+    return texts[: sum(size <= _MAX_CHARACTERS for size in sizes)]
