@@ -114,12 +114,12 @@ def test_a_job_of_classes(tab_on, encoders, tmp_path):
 
 
 def test_a_job_of_entities(tab_on, encoders, tmp_path):
-    # This encoder knows no digit, so it reads all texts alike and its guesses are certain.
+    # This encoder knows no digit, so it reads all texts alike and its suggestions are certain.
     texts = [f"👩‍👩‍👧 שלום red cat sat <b> on {at}" for at in range(1, 15)]
     out = tmp_path / "labels.jsonl"
     with job_on(texts, out, encoders["bert"].folder, task="tag") as job:
         page = tab_on(job)
-        marks, guesses = page.locator("mark:not(.guess)"), page.locator("mark.guess")
+        marks, suggestions = page.locator("mark:not(.suggested)"), page.locator("mark.suggested")
         # The text runs from right to left, so the left arrow leads to the next word.
         select = "Home", "ArrowLeft", "ArrowLeft", "Shift+ArrowLeft"
         press(page, "Enter", *select)
@@ -132,7 +132,7 @@ def test_a_job_of_entities(tab_on, encoders, tmp_path):
             has_labels(page, count)
             if count < 3:
                 press(page, *select, "1", "Home", *["ArrowLeft"] * 4, "2")
-        expect(guesses).to_have_count(2)
+        expect(suggestions).to_have_count(2)
         press(page, "a", "x")
         expect(page.locator("mark")).to_have_count(1)
         press(page, "u", "u", "y")
@@ -140,14 +140,14 @@ def test_a_job_of_entities(tab_on, encoders, tmp_path):
         press(page, "Enter")
         has_labels(page, 4)
         expect(page.locator("#random")).to_be_visible()
-        expect(guesses).to_have_count(0)
+        expect(suggestions).to_have_count(0)
         press(page, "u")
         has_labels(page, 3)
         expect(marks).to_have_count(2)
 
         page.reload()
-        expect(guesses).to_have_count(2)
-        press(page, "Enter")  # with guesses that nobody accepted
+        expect(suggestions).to_have_count(2)
+        press(page, "Enter")  # with suggestions that nobody accepted
         has_labels(page, 4)
         other = tab_on(job)
         other.locator(".word").nth(3).drag_to(other.locator(".word").nth(2))

@@ -50,9 +50,9 @@ def test_a_job_with_no_class_and_copies_ends_in_a_calibrated_model(start, comman
         shown = job.label(130, answer)
         drawn = [text["random"] for text in shown]
         assert drawn[:10] == ([False] * 4 + [True]) * 2 and sum(drawn) == 26
-        assert not any(text["guesses"] for text in shown if text["random"])
-        guessed = [text for text in shown[100:] if not text["random"]]
-        assert all(sorted(text["guesses"]) == ["green", "red"] for text in guessed)
+        assert not any(text["suggestions"] for text in shown if text["random"])
+        suggested = [text for text in shown[100:] if not text["random"]]
+        assert all(sorted(text["suggestions"]) == ["green", "red"] for text in suggested)
         curve, commands = job.get("progress")["curve"], job.commands()
 
     train, test = read_csv("labels.csv"), read_csv("labels-test.csv")
@@ -117,7 +117,7 @@ def test_entities_are_saved_as_spans_that_train(start, command, out):
             shown = job.label(count, answer)
             commands, saved = job.commands(), job.session.labels
             assert job.get("progress")["curve"]
-    assert any(text["guesses"] for text in shown) and len(saved.train + saved.test) == 25
+    assert any(text["suggestions"] for text in shown) and len(saved.train + saved.test) == 25
     found = {row.text[span.start : span.end] for row in saved.train for span in row.spans}
     assert found == {"red", "green"}
     trained = command(*commands[0], "--steps", 1, "--json").json
@@ -178,7 +178,7 @@ def test_edits_between_starts_and_while_it_runs_are_kept(start):
 def test_classes_are_given_renamed_merged_and_undone(start):
     Path("classes.txt").write_text("red\ngreen\nblue\nblack\n", encoding="utf-8")
     with start(coloured(30), classes="classes.txt") as job:
-        assert sorted(job.state["current"]["guesses"]) == sorted(COLOURS)
+        assert sorted(job.state["current"]["suggestions"]) == sorted(COLOURS)
         job.label(1)
         job.act("undo")
         assert not Path("labels.csv").exists()

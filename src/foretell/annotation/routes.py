@@ -1,6 +1,6 @@
 """The routes of the labelling page.
 
-    GET  /state      the text to label, with any guesses; the classes; and a `version`
+    GET  /state      the text to label, with any suggestions; the classes; and a `version`
     GET  /groups     groups of like texts
     GET  /progress   the learning curve, and the commands to train with
     POST /action     {"version": ..., "action": "label", "labels": ["billing"]}, or another below

@@ -143,7 +143,7 @@ class Session:
 
     def _change_classes(self, labels: Labels, description: str) -> None:
         self._change(labels, description, moves_on=False)
-        self.learner.caught_up()  # so that the guesses have the new names
+        self.learner.caught_up()  # so that the suggestions have the new names
 
     def _show(self, row: Row | None) -> None:
         self.current, self._version = row, secrets.token_hex(8)
@@ -202,15 +202,17 @@ class Session:
         """A random row is shown with no prediction, which would bias its label."""
         is_random, classes = row.chosen_by == AT_RANDOM, set(self.labels.classes)
         probe, states = self.learner.round.probe, self.learner.encoder.states.get(row.text)
-        guesses: list[Any] = []
+        suggestions: list[Any] = []
         if states is not None and not is_random:
             if isinstance(probe, ClassProbe):
-                guesses = [name for name in probe.ranked(states) if name in classes]
+                suggestions = [name for name in probe.ranked(states) if name in classes]
             elif isinstance(probe, EntityProbe):
-                guesses = [span for span in probe.entities(row.text, states) if span[2] in classes]
+                suggestions = [
+                    span for span in probe.entities(row.text, states) if span[2] in classes
+                ]
         words = split_words(row.text) if self.store.task == "tag" else []
         shown = {"row": str(row.number), "text": row.text, "words": words}
-        return shown | {"random": is_random, "guesses": guesses}
+        return shown | {"random": is_random, "suggestions": suggestions}
 
 
 def with_classes(labels: Labels, names: Sequence[str]) -> Labels:

@@ -95,7 +95,7 @@ def _print(template: str, result: Result, as_json: bool, **values: str) -> None:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    filters = _cell, _cut, _figures, _fits, _heading, _table, _tables, _wrapped
+    filters = _cell, _cut, _formatted, _fits, _heading, _table, _tables, _wrapped
     templates.filters |= {function.__name__.lstrip("_"): function for function in filters}
     templates.filters["shared_folder"] = shared_folder
     print(templates.get_template(template).render(values, result=result), end="")
@@ -140,7 +140,7 @@ def _with_entities(tokens: list[str], tags: list[str | None], entities: list[Res
     return _cell(marked + line[done:])
 
 
-def _figures(result: Result) -> dict[str, str]:
+def _formatted(result: Result) -> dict[str, str]:
     """Return each single value as text, with its interval if it has one."""
     metrics = {}
     for name, value in result.items():

@@ -42,7 +42,7 @@ def within_time(
 ) -> tuple[Sequence[Any], Plan]:
     """Return the rows to validate on, and a plan that leaves the time for that.
 
-    It also leaves time for `history.final_fraction` of the `final_tokens`, which are read afterwards.
+    It also leaves time for `history.final_fraction` of the `final_tokens`, read afterwards.
     """
     fewest = MIN_ROWS if task.metric else 1  # a language model's loss rests on every token
     if not (plan.budget.seconds and valid) or (len(valid) <= fewest and not final_tokens):

@@ -1,4 +1,4 @@
-// Marking entities in one text. A mark is {first, last, type, isGuess}, counted in words.
+// Marking entities in one text. A mark is {first, last, type, isSuggested}, counted in words.
 import { byId, make } from "./dom.js";
 
 const hues = new Map();
@@ -10,20 +10,20 @@ export function hueOf(name) {
 }
 
 export class Entities {
-  constructor({ text, words, guesses }, redraw) {
+  constructor({ text, words, suggestions }, redraw) {
     // The server counts code points, where a string here counts an emoji as two.
     this.characters = [...text];
     this.words = words;
     this.redraw = redraw;
-    this.marks = guesses.map(([start, end, type]) => ({
+    this.marks = suggestions.map(([start, end, type]) => ({
       first: words.findIndex((word) => word[0] === start),
       last: words.findIndex((word) => word[1] > end - 1),
       type,
-      isGuess: true,
+      isSuggested: true,
     }));
     this.earlier = [];
     this.anchor = this.cursor = 0;
-    this.selectGuess(0);
+    this.selectSuggestion(0);
   }
 
   get range() {
@@ -35,17 +35,17 @@ export class Entities {
     return this.marks.filter((mark) => mark.first <= last && mark.last >= first);
   }
 
-  get guesses() {
-    return this.marks.filter((mark) => mark.isGuess);
+  get suggestions() {
+    return this.marks.filter((mark) => mark.isSuggested);
   }
 
   get spans() {
-    const chosen = this.marks.filter((mark) => !mark.isGuess);
+    const chosen = this.marks.filter((mark) => !mark.isSuggested);
     return chosen.map(({ first, last, type }) => [this.words[first][0], this.words[last][1], type]);
   }
 
-  selectGuess(from) {
-    const next = this.guesses.find((mark) => mark.first >= from);
+  selectSuggestion(from) {
+    const next = this.suggestions.find((mark) => mark.first >= from);
     if (next) [this.anchor, this.cursor] = [next.first, next.last];
   }
 
@@ -56,19 +56,19 @@ export class Entities {
     this.marks = [...kept, ...added].sort((one, other) => one.first - other.first);
     const after = this.range[1] + 1;
     this.anchor = this.cursor = Math.min(after, this.words.length - 1);
-    if (removed.some((mark) => mark.isGuess)) this.selectGuess(after);
+    if (removed.some((mark) => mark.isSuggested)) this.selectSuggestion(after);
     this.isTapped = false;
     this.redraw();
   }
 
   assign(type) {
     const [first, last] = this.range;
-    this.change(this.touched, [{ first, last, type, isGuess: false }]);
+    this.change(this.touched, [{ first, last, type, isSuggested: false }]);
   }
 
   accept(marks) {
-    const guesses = marks.filter((mark) => mark.isGuess);
-    this.change(guesses, guesses.map((mark) => ({ ...mark, isGuess: false })));
+    const suggestions = marks.filter((mark) => mark.isSuggested);
+    this.change(suggestions, suggestions.map((mark) => ({ ...mark, isSuggested: false })));
   }
 
   undo() {
@@ -151,10 +151,10 @@ export class Entities {
   finish(element, mark) {
     const button = (sign, ariaLabel, onclick) =>
       make("button", { ariaLabel, title: ariaLabel, onclick, tabIndex: -1 }, sign);
-    element.className = mark.isGuess ? "guess" : "";
+    element.className = mark.isSuggested ? "suggested" : "";
     element.style.setProperty("--hue", hueOf(mark.type));
     const end = make("span", { className: "type" }, make("small", { dir: "auto" }, mark.type));
-    if (mark.isGuess) end.append(button("✓", "Accept", () => this.accept([mark])));
+    if (mark.isSuggested) end.append(button("✓", "Accept", () => this.accept([mark])));
     end.append(button("×", "Remove", () => this.change([mark], [])));
     element.append(end);
   }

@@ -12,7 +12,7 @@ let isSeveral = false;
 function names() {
   const known = state.classes.map(({ name }) => name);
   const drafted = isTagging ? draft.entities.marks.map(({ type }) => type) : draft.names;
-  return [...new Set([...(isTagging ? [] : state.current.guesses), ...known, ...drafted])];
+  return [...new Set([...(isTagging ? [] : state.current.suggestions), ...known, ...drafted])];
 }
 
 async function save(fields) {
@@ -78,7 +78,7 @@ function drawChoices() {
   const shown = all.filter((name, at) => at < KEYS || draft.names.includes(name));
   byId("choices").role = "group";
   byId("choices").replaceChildren(...shown.map(choice));
-  const isRanked = !isTagging && state.current.guesses.length;
+  const isRanked = !isTagging && state.current.suggestions.length;
   const order = isRanked ? "Likeliest first" : "In alphabetical order";
   const more = all.length > shown.length ? `; search for ${all.length - shown.length} more` : "";
   const none = `No ${isTagging ? "types" : "classes"} yet. Press N to name the first.`;
@@ -103,13 +103,13 @@ function choice(name, at) {
 
 function drawEntities() {
   const { entities } = draft;
-  const [count, guesses] = [entities.spans.length, entities.guesses.length];
+  const [count, suggestions] = [entities.spans.length, entities.suggestions.length];
   entities.draw();
   const what = count ? counted(count, "entity", "entities") : "with no entity";
-  const left = guesses ? `, without ${counted(guesses, "suggestion", "suggestions")}` : "";
+  const left = suggestions ? `, without ${counted(suggestions, "suggestion", "suggestions")}` : "";
   byId("save").lastChild.textContent = `Save ${what}${left}`;
-  byId("accept").hidden = byId("accept-all").hidden = !guesses;
-  byId("accept").disabled = !entities.touched.some((mark) => mark.isGuess);
+  byId("accept").hidden = byId("accept-all").hidden = !suggestions;
+  byId("accept").disabled = !entities.touched.some((mark) => mark.isSuggested);
   byId("remove").disabled = !entities.touched.length;
   byId("undo").disabled = !state.last && !entities.earlier.length;
 }

@@ -6,8 +6,8 @@ const data = JSON.parse(byId("attention").textContent);
 const tokens = spelledOut(data.tokens);
 const size = tokens.length;
 const [layerMenu, headMenu, directionMenu] = ["layer", "head", "direction"].map(byId);
-const MOST_LINKS = 5;
-const MOST_LABELS = 40;
+const MAX_LINKS = 5;
+const MAX_LABELS = 40;
 const LONG_TEXT = 100; // more tokens than this are set small, and may scroll
 
 let maps = []; // of the layer on show
@@ -94,7 +94,7 @@ function showHead() {
 
 // Label every token if there is room. If not, label some, and say where each one stands.
 function labelAxes() {
-  const room = Math.min(MOST_LABELS, byId("chart").clientWidth / 14 || MOST_LABELS);
+  const room = Math.min(MAX_LABELS, byId("chart").clientWidth / 14 || MAX_LABELS);
   const step = Math.ceil(size / room);
   for (const axis of [byId("queries"), byId("keys")]) {
     axis.replaceChildren();
@@ -127,7 +127,7 @@ function showToken(token, partner) {
   }
 
   const ranked = [...bytes.keys()].filter((at) => bytes[at]).sort((a, b) => bytes[b] - bytes[a]);
-  const others = partner === undefined ? ranked.slice(0, MOST_LINKS) : [partner];
+  const others = partner === undefined ? ranked.slice(0, MAX_LINKS) : [partner];
   const named = (at) => [element("bdi", {}, tokens[at]), element("small", {}, ` at ${at}`)];
   byId("readout").replaceChildren(
     element("div", {}, ...named(token), ` ${directionMenu.selectedOptions[0].text}`),

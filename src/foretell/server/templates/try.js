@@ -1,7 +1,7 @@
 // Users' text only ever becomes text nodes.
-const [form, answer, details] = ["form", "#answer", "details"].map((it) => document.querySelector(it));
-const MOST_BARS = 10;
-const UNREAD = {
+const [form, answer, details] = ["form", "#answer", "details"].map((selector) => document.querySelector(selector));
+const MAX_BARS = 10;
+const CAUTIONS = {
   shortened: "This is too long for the model, which read only part of it.",
   unknown: "The model knows none of these words, so its answer means little.",
 };
@@ -13,13 +13,13 @@ function element(tag, className, ...children) {
   return node;
 }
 
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const percent = (fraction) => `${(100 * fraction).toFixed(1)}%`;
 
-function bars(shares) {
-  const rows = shares.sort((a, b) => b[1] - a[1]).slice(0, MOST_BARS).map(([name, share]) => {
+function bars(probabilities) {
+  const rows = probabilities.sort((a, b) => b[1] - a[1]).slice(0, MAX_BARS).map(([name, probability]) => {
     const bar = element("div", "bar");
-    bar.style.width = percent(share);
-    return element("tr", "", ...[name, bar, percent(share)].map((it) => element("td", "", it)));
+    bar.style.width = percent(probability);
+    return element("tr", "", ...[name, bar, percent(probability)].map((cell) => element("td", "", cell)));
   });
   return element("table", "", ...rows);
 }
@@ -28,7 +28,7 @@ function tagged(text, { tokens, labels, entities }) {
   const line = element("p", "tagged");
   line.dir = "auto";
   if (!entities) {
-    tokens.forEach((it, at) => line.append(element("ruby", "", it, element("rt", "", labels[at] ?? "unsure"))));
+    tokens.forEach((token, index) => line.append(element("ruby", "", token, element("rt", "", labels[index] ?? "unsure"))));
     return line;
   }
   const characters = Array.from(text); // offsets count code points
@@ -78,21 +78,21 @@ function shown(record, result) {
   if (result.tokens) return [tagged(record.text, result)];
   if ("value" in result) return [verdict(result.value === null ? "No text" : +result.value.toPrecision(6))];
   const options = Array.isArray(result.probabilities) ? record.choices : null;
-  const shares = options?.map((it, at) => [it, result.probabilities[at]]) ?? Object.entries(result.probabilities);
-  if (!shares.length) return [verdict("No text")];
-  if (result.labels?.length === 0) return [verdict("No label"), reason(result), bars(shares)];
-  if (result.label === null) return [verdict("Unsure"), reason(result), bars(shares)];
+  const probabilities = options?.map((option, index) => [option, result.probabilities[index]]) ?? Object.entries(result.probabilities);
+  if (!probabilities.length) return [verdict("No text")];
+  if (result.labels?.length === 0) return [verdict("No label"), reason(result), bars(probabilities)];
+  if (result.label === null) return [verdict("Unsure"), reason(result), bars(probabilities)];
   const label = result.labels?.join(", ") ?? options?.[result.label] ?? result.label;
-  return [verdict(label), bars(shares)];
+  return [verdict(label), bars(probabilities)];
 }
 
-const cautions = (result) => Object.keys(UNREAD).filter((it) => result[it]).map((it) => element("p", "error", UNREAD[it]));
+const cautions = (result) => Object.keys(CAUTIONS).filter((key) => result[key]).map((key) => element("p", "error", CAUTIONS[key]));
 
-const valueOf = (field) => ("list" in field.dataset ? field.value.split("\n").filter((it) => it.trim()) : field.value);
+const valueOf = (field) => ("list" in field.dataset ? field.value.split("\n").filter((line) => line.trim()) : field.value);
 
 form.onsubmit = async (event) => {
   event.preventDefault();
-  const record = Object.fromEntries([...form.querySelectorAll("[data-name]")].map((it) => [it.dataset.name, valueOf(it)]));
+  const record = Object.fromEntries([...form.querySelectorAll("[data-name]")].map((field) => [field.dataset.name, valueOf(field)]));
   const turn = ++latest;
   answer.replaceChildren(element("p", "note", "Working…"));
   answer.classList.remove("stale");
