@@ -251,8 +251,8 @@ def test_a_given_threshold_is_on_the_probability(run, trained, monkeypatch):
         expected = plain.predict(texts := TEXTS[::10], threshold=threshold)
         assert model.predict(texts, threshold=threshold) == expected
         assert labels(served(monkeypatch, run, texts, threshold=threshold)) == labels(expected)
-        figures = model.evaluate(NEW[::10], none_label="none", threshold=threshold)
-        assert figures["answered"] == pytest.approx(1 - labels(expected).count(None) / 50)
+        metrics = model.evaluate(NEW[::10], none_label="none", threshold=threshold)
+        assert metrics["answered"] == pytest.approx(1 - labels(expected).count(None) / 50)
     assert model.predict(["", "red"])[0] == {"label": None, "score": None, "probabilities": {}}
 
 
@@ -261,13 +261,13 @@ def test_eval_counts_the_decisions_of_predict(run, trained, command, tmp_path):
     given = np.array([label or "none" for label in labels(model.predict(TEXTS))])
     data, page = write_jsonl(tmp_path / "new.jsonl", NEW), tmp_path / "page.html"
     asked = "eval", run, data, "--none-label", "none", "--group-by", "label"
-    figures, right = command(*asked, "--report", page, "--json").json, given == wanted
-    assert figures["accuracy"] == pytest.approx(right.mean())
-    assert figures["answered"] == pytest.approx((given != "none").mean())
-    assert figures["answered_accuracy"] == pytest.approx(right[given != "none"].mean())
-    assert figures["routed"] == pytest.approx(right[wanted != "none"].mean())
+    metrics, right = command(*asked, "--report", page, "--json").json, given == wanted
+    assert metrics["accuracy"] == pytest.approx(right.mean())
+    assert metrics["answered"] == pytest.approx((given != "none").mean())
+    assert metrics["answered_accuracy"] == pytest.approx(right[given != "none"].mean())
+    assert metrics["routed"] == pytest.approx(right[wanted != "none"].mean())
     interval = stats.binomtest(right[given != "none"].sum(), (given != "none").sum())
-    assert figures["answered_accuracy_interval"] == pytest.approx(
+    assert metrics["answered_accuracy_interval"] == pytest.approx(
         interval.proportion_ci(0.95, "wilson")
     )
     assert "answered accuracy" in command(*asked).out and "answered accuracy" in page.read_text()
@@ -300,8 +300,8 @@ def test_compare_counts_the_best_guess_unless_a_label_means_no_class(run, traine
 @pytest.mark.parametrize("none", ["", "NULL", "-1"])
 def test_the_label_of_no_class_may_look_like_a_gap(trained, none):
     rows = [row | {"label": row["label"].replace("none", none)} for row in NEW[::10]]
-    figures = foretell.load(trained).evaluate(rows, none_label=none, skip_unlabelled=True)
-    assert (figures["examples"], figures["classes"][none]["support"]) == (50, 16)
+    metrics = foretell.load(trained).evaluate(rows, none_label=none, skip_unlabelled=True)
+    assert (metrics["examples"], metrics["classes"][none]["support"]) == (50, 16)
 
 
 def test_rename_applies_to_the_data_and_to_the_model(trained):
@@ -310,9 +310,9 @@ def test_rename_applies_to_the_data_and_to_the_model(trained):
     mixed = [row | {"label": "ruby"} if row["label"] == "red" else row for row in rows[:30]] + rows[
         30:
     ]
-    figures = model.evaluate(mixed, rename=["red=ruby"])
-    assert figures["classes"]["ruby"] == plain["classes"]["red"]
-    assert figures["loss"] == plain["loss"]
+    metrics = model.evaluate(mixed, rename=["red=ruby"])
+    assert metrics["classes"]["ruby"] == plain["classes"]["red"]
+    assert metrics["loss"] == plain["loss"]
     joined = model.evaluate(rows, rename=dict.fromkeys(COLOURS[:3], "colour"))
     assert joined["accuracy"] == 1 and joined["loss"] == pytest.approx(0, abs=1e-9)
     with pytest.raises(InputError, match="OLD=NEW"):

@@ -110,14 +110,14 @@ def test_models_with_different_classes(runs, command, tmp_path, kind):
 def test_a_changed_row_has_both_answers_and_no_learned_row_is_one(runs):
     models, learned = runs("one"), rows("one", 48, COLOURS, 1)
     result = foretell.compare(data := learned + rows("one", 40, COLOURS, 2), models)
-    (pair,), guesses = (
+    (pair,), predictions = (
         result["differences"],
         [foretell.load(model).predict(data) for model in models],
     )
     assert sum(scores["support"] for scores in pair["classes"]) == result["unseen_examples"] < 60
     for row in pair["broken"] + pair["mended"]:
         index = [row["text"] for row in data].index(row["text"])
-        answers = [each[index]["label"] for each in (data, *guesses)]
+        answers = [each[index]["label"] for each in (data, *predictions)]
         assert [row["label"], row["baseline"], row["model"]] == answers
         assert row["where"].endswith(str(index + 1))
         assert not foretell.load(models[1]).evaluate([data[index]])["learned_rows"]

@@ -183,10 +183,12 @@ def test_a_group_has_the_figures_of_its_rows_alone(runs, published, command, tmp
     metrics = model.evaluate(data, task=task, group_by="meta.team")
     assert list(groups := metrics.pop("groups")) == ["a", "b"]
     assert metrics == model.evaluate(data, task=task) | {"group_by": "meta.team"}
-    for team, figures in groups.items():
+    for team, measured in groups.items():
         alone = model.evaluate([row for row in data if row["meta"]["team"] == team], task=task)
-        assert {"examples", "loss"} < figures.keys()
-        assert all(value == pytest.approx(alone[name], abs=1e-4) for name, value in figures.items())
+        assert {"examples", "loss"} < measured.keys()
+        assert all(
+            value == pytest.approx(alone[name], abs=1e-4) for name, value in measured.items()
+        )
     flags = "--group-by", "meta.team", "--report", (page := tmp_path / "page.html")
     arguments = "eval", folder, write_jsonl(tmp_path / "data.jsonl", data), *flags
     assert "\nmeta.team  examples" in command(*arguments, *["--task", task] * bool(task)).out
@@ -220,12 +222,12 @@ def test_macro_f1_is_over_the_classes_that_a_group_or_a_file_has(runs, command, 
         "groups"
     ]
     assert any(0 < scores["accuracy"] < 1 for scores in groups.values())
-    for label, figures in groups.items():
+    for label, measured in groups.items():
         own = [row for row in data if row["label"] == label]
         found = [result["label"] for result in model.predict(own)]
         expected = f1_score([label] * len(own), found, labels=[label], average="macro")
-        assert figures["macro_f1"] == model.evaluate(own)["macro_f1"] == pytest.approx(expected)
-        assert figures["macro_f1_interval"][0] <= expected <= figures["macro_f1_interval"][1]
+        assert measured["macro_f1"] == model.evaluate(own)["macro_f1"] == pytest.approx(expected)
+        assert measured["macro_f1_interval"][0] <= expected <= measured["macro_f1_interval"][1]
 
 
 HEADLINES = {
@@ -242,20 +244,20 @@ HEADLINES = {
 def test_every_headline_figure_has_an_interval(runs, command, tmp_path, kind):
     model, data = foretell.load(runs(kind)), rows(kind, 15, seed=1)
     printed = command("eval", runs(kind), write_jsonl(tmp_path / "a.jsonl", data), "--json").json
-    for figures in model.summary["valid"], model.evaluate(data[:1]):
-        assert {f"{name}_interval" for name in HEADLINES[kind]} <= figures.keys()
-    for figures in printed, model.evaluate(data):
+    for measured in model.summary["valid"], model.evaluate(data[:1]):
+        assert {f"{name}_interval" for name in HEADLINES[kind]} <= measured.keys()
+    for measured in printed, model.evaluate(data):
         for name in HEADLINES[kind]:
-            low, high = figures[f"{name}_interval"]
-            assert low <= figures[name] <= high and low < high
+            low, high = measured[f"{name}_interval"]
+            assert low <= measured[name] <= high and low < high
 
 
 def test_one_text_has_an_interval_over_its_windows_and_replies_over_conversations(published):
     model = foretell.load(published["gpt2"].folder)
     replies = [{"prompt": "the cat", "completion": prose(3, seed)} for seed in range(8)]
     for data in [prose(200)], replies:
-        low, high = (figures := model.evaluate(data))["perplexity_interval"]
-        assert low < figures["perplexity"] < high
+        low, high = (measured := model.evaluate(data))["perplexity_interval"]
+        assert low < measured["perplexity"] < high
     assert model.evaluate(["the cat"])["perplexity_interval"] is None
 
 

@@ -299,29 +299,31 @@ def test_a_long_shortlist_is_dealt_into_parts_that_avoid_each_other(count, monke
 
 def test_suggestions_are_among_the_rows_that_predict_is_least_sure_of(run, monkeypatch):
     monkeypatch.setattr(suggesting, "_TEXTS_AT_ONCE", 7)
-    model, pool = foretell.load(run), list({row["text"]: 0 for row in colour_texts(60, 1)})
+    model, unlabelled = foretell.load(run), list({row["text"]: 0 for row in colour_texts(60, 1)})
     probabilities = np.sort(
-        [list(result["probabilities"].values()) for result in model.predict(pool)]
+        [list(result["probabilities"].values()) for result in model.predict(unlabelled)]
     )
     least_sure = (probabilities[:, -1] - probabilities[:, -2]).argsort() + 1
-    found = suggest(model, iter(pool), count=2)
-    assert len(found) == 2 and found == suggest(run, pool, count=2)
+    found = suggest(model, iter(unlabelled), count=2)
+    assert len(found) == 2 and found == suggest(run, unlabelled, count=2)
     assert all(
-        row["row"] in least_sure[:20] and row["text"] == pool[row["row"] - 1] for row in found
+        row["row"] in least_sure[:20] and row["text"] == unlabelled[row["row"] - 1] for row in found
     )
     monkeypatch.setattr(suggesting, "SHORTLIST", 1)
-    assert {row["row"] for row in suggest(model, pool, count=5)} == set(least_sure[:5])
+    assert {row["row"] for row in suggest(model, unlabelled, count=5)} == set(least_sure[:5])
 
 
 def test_no_copy_or_empty_text_is_suggested(run, command, tmp_path):
-    (pool := tmp_path / "pool.txt").write_text("red cat\n\nRed  cat\nblue dog\n", encoding="utf-8")
-    result = command("suggest", run, pool, "--json")
+    (unlabelled := tmp_path / "pool.txt").write_text(
+        "red cat\n\nRed  cat\nblue dog\n", encoding="utf-8"
+    )
+    result = command("suggest", run, unlabelled, "--json")
     assert sorted(result.json, key=str) == [
         {"row": 1, "text": "red cat", "chosen_by": "uncertainty"},
         {"row": 4, "text": "blue dog", "chosen_by": "uncertainty"},
     ]
     assert "only 2 different texts" in result.err
-    assert "blue dog" in command("suggest", run, pool).out
+    assert "blue dog" in command("suggest", run, unlabelled).out
 
 
 @pytest.mark.parametrize(
@@ -336,7 +338,7 @@ def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, 
     truth, out = plain_texts(40), tmp_path / f"out.{written}"
     rows = [{"id": f"t{index}", "text": row["text"]} | more for index, row in enumerate(truth)]
     found = suggest(run, saved(tmp_path / f"a.{given}", rows), count=20, out=out)
-    edited, guesses = opened(out), foretell.load(run).predict([row["text"] for row in found])
+    edited, predictions = opened(out), foretell.load(run).predict([row["text"] for row in found])
     assert list(edited[0]) == [*rows[0] | {column: ""}, "row", "suggested_label"]
     assert [row["id"] for row in edited] == [f"t{row['row'] - 1}" for row in found]
     assert len(edited) == 10  # the model has learned the other 30
@@ -345,7 +347,7 @@ def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, 
         with pytest.raises(InputError, match="has no label"):
             refused(out)
     saved(out, edited := [row | {column: row["suggested_label"]} for row in edited])
-    assert as_trained(out) == as_trained([a | b for a, b in zip(found, guesses, strict=True)])
+    assert as_trained(out) == as_trained([a | b for a, b in zip(found, predictions, strict=True)])
     edited[0][column] = "black"
     merged = saved(
         out, edited + [edited[0] | {"text": row["text"], column: row["label"]} for row in truth[:3]]
@@ -356,14 +358,14 @@ def test_suggested_rows_are_edited_and_trained_on(given, written, more, column, 
 
 def test_suggest_keeps_the_labels_that_rows_have(run, tmp_path):
     new = plain_texts(33)[30:]
-    pool = [row | {"label": "black"} for row in new]
-    suggest(run, pool, out=tmp_path / "out.csv")
+    unlabelled = [row | {"label": "black"} for row in new]
+    suggest(run, unlabelled, out=tmp_path / "out.csv")
     assert {row["label"] for row in opened(tmp_path / "out.csv")} == {"black"}
-    pool = [
+    unlabelled = [
         {"text": row["text"], "Category": row["label"] * (index < 1)}
         for index, row in enumerate(new)
     ]
-    suggest(run, pool, out=(out := tmp_path / "some.csv"))
+    suggest(run, unlabelled, out=(out := tmp_path / "some.csv"))
     assert {row["row"]: row["Category"] for row in opened(out)} == {"1": "red", "2": "", "3": ""}
     assert "label" not in opened(out)[0]
 
@@ -375,11 +377,11 @@ def test_suggest_writes_the_columns_that_the_model_was_trained_from(layout, base
     rows, out = [make(**row) for row in plain_texts(30)], tmp_path / "out.csv"
     others = [make(**row) for row in plain_texts(60)[30:]]
     model = foretell.train("classify", others, out=tmp_path / "run", base=base, steps=1, **flags)
-    pool = [
+    unlabelled = [
         {name: row[name] for name in row if name in ("text", "what's up", *"ab")} for row in rows
     ]
     reading = {name: value for name, value in flags.items() if not name.startswith("label")}
-    suggest(model, pool, out=out, **reading)
+    suggest(model, unlabelled, out=out, **reading)
     edited, columns = opened(out), np.ravel(flags.get("label_column", "label")).tolist()
     assert not any(row[name] for row in edited for name in columns)
     for row in edited:
@@ -399,14 +401,19 @@ def test_an_unfilled_row_is_not_one_with_no_labels(layout, base, command, tmp_pa
     (make, flags), run = LAYOUTS[layout], tmp_path / "run"
     rows = [make(**row) for row in plain_texts(12)]
     model = foretell.train("classify", rows, out=run, base=base, steps=1, **flags)
-    pool = saved(tmp_path / "pool.csv", [{"text": row["text"]} for row in plain_texts(24)[12:]])
+    unlabelled = saved(
+        tmp_path / "pool.csv", [{"text": row["text"]} for row in plain_texts(24)[12:]]
+    )
     answers = [{"red": 1, "green": 0}, {"red": 0, "green": 1}, {"red": 0, "green": 0}]
     if layout == "separated":
         answers = [{"label": label} for label in ('["red", "black"]', '["green"]')] + [
             {"label": []}
         ]
     for out in tmp_path / "out.csv", tmp_path / "out.jsonl":
-        assert "your training data and this file" in command("suggest", run, pool, "--out", out).err
+        assert (
+            "your training data and this file"
+            in command("suggest", run, unlabelled, "--out", out).err
+        )
         assert command("eval", run, out).status == 2
         with pytest.raises(InputError):
             as_trained(out)
@@ -471,11 +478,11 @@ def test_suggest_skips_what_the_model_has_learned(run, command, tmp_path):
         for row in plain_texts(30)
         if fingerprint(row["text"], "classify") in task.learned
     ]
-    pool = saved(
+    unlabelled = saved(
         tmp_path / "a.csv",
         [{"text": text} for text in [known[0].upper() + ".", *known[1:5], "a dog"]],
     )
-    result = command("suggest", run, pool, "--json")
+    result = command("suggest", run, unlabelled, "--json")
     assert [row["row"] for row in result.json] == [6] and "Skipping 5 texts" in result.err
     with pytest.raises(InputError, match="has learned from every text"):
         suggest(run, known)
@@ -573,12 +580,12 @@ def test_suggested_sentences_are_filled_in_and_trained_on(written, base, command
     data, out = write_jsonl(tmp_path / "a.jsonl", sentences(12)), tmp_path / written
     model = foretell.train("tag", data, out=tmp_path / "run", base=base, steps=3, lr=0.01)
     texts = ["dog and red", "red tree slept", "it ran"]
-    pool = saved(tmp_path / "pool.csv", [{"text": text, "label": "spam"} for text in texts])
-    assert command("suggest", tmp_path / "run", pool, "--out", out).status == 0
+    unlabelled = saved(tmp_path / "pool.csv", [{"text": text, "label": "spam"} for text in texts])
+    assert command("suggest", tmp_path / "run", unlabelled, "--out", out).status == 0
     rows = sorted(opened(out), key=lambda row: int(row["row"]))
     for row, predicted in zip(rows, model.predict(texts), strict=True):
-        guesses = [entity | {"confidence": ANY} for entity in as_list(row["suggested_label"])]
-        assert not row["spans"] and guesses == predicted["entities"]
+        predictions = [entity | {"confidence": ANY} for entity in as_list(row["suggested_label"])]
+        assert not row["spans"] and predictions == predicted["entities"]
     for row, spans in zip(rows, ['[[8, 11, "COLOUR"]]', '[[0, 3, "COLOUR"]]', "[]"], strict=True):
         with pytest.raises(InputError, match="has no spans"):
             tags_trained([data, saved(out, rows)])

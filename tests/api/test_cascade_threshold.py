@@ -15,11 +15,11 @@ def test_another_threshold_is_promised_nothing(encoders, monkeypatch):
     rows = [{"text": row["text"], "labels": [row["label"], "any"]} for row in colour_texts(30)]
     rows[0]["labels"].pop()
     teacher = foretell.train("classify", rows, base=encoders["modernbert"].folder, steps=1, depth=4)
-    pool = [row["text"] for row in colour_texts(400, seed=1)]
+    unlabelled = [row["text"] for row in colour_texts(400, seed=1)]
     options = {"base": encoders["bert"].folder, "size": "tiny", "steps": 2}
-    model = foretell.distill(teacher, unlabelled=pool, agreement=0.5, **options)
+    model = foretell.distill(teacher, unlabelled=unlabelled, agreement=0.5, **options)
     with pytest.warns(match="not tested with threshold=0.9"):
         assert "promised_agreement" not in model.evaluate(rows, threshold=0.9)
     with pytest.warns(match="not promised here"):
-        model.predict(pool[:2], threshold=0.9)
+        model.predict(unlabelled[:2], threshold=0.9)
     assert model.evaluate(rows)["promised_agreement"] == 0.5

@@ -57,7 +57,7 @@ def loaded(name):
 
 
 def supports(result):
-    return {name: figures["support"] for name, figures in result["classes"].items()}
+    return {name: metrics["support"] for name, metrics in result["classes"].items()}
 
 
 @pytest.fixture(scope="module")

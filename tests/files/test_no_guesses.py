@@ -120,8 +120,8 @@ def models():
 
 def results(kind, model, source, **flags):
     answers = None if task_of(kind) == "lm" else model.predict(source, **flags)
-    figures = model.evaluate(source, **flags)
-    numbers = {name: value for name, value in figures.items() if isinstance(value, int | float)}
+    metrics = model.evaluate(source, **flags)
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     return as_read(kind, source, **flags), numbers, answers
 
 
@@ -185,8 +185,8 @@ def test_several_files_give_what_their_join_gives(kind, models, tmp_path):
         for order in 1, -1:
             joined = [row for part in parts[::order] for row in part]
             assert as_read(kind, files[::order]) == as_read(kind, joined)
-            figures, whole = (models[kind].evaluate(data) for data in (files[::order], joined))
-            assert figures["loss"] == pytest.approx(whole["loss"])
+            metrics, whole = (models[kind].evaluate(data) for data in (files[::order], joined))
+            assert metrics["loss"] == pytest.approx(whole["loss"])
 
 
 @pytest.mark.parametrize("name", ["col-use.csv", "col-status-rejected.csv"])
@@ -202,14 +202,14 @@ def test_a_later_file_corrects_nothing(train, order):
     names = ["repeat-jan.csv", "repeat-feb.csv"][::order]
     model, rows = train(*names), [row for name in names for row in table(INPUTS / name)]
     assert set(model.summary["labels"]) == {row["label"] for row in rows}
-    figures = model.evaluate([INPUTS / name for name in names])
-    assert (figures["examples"], figures["accuracy"]) == (22, model.evaluate(rows)["accuracy"])
+    metrics = model.evaluate([INPUTS / name for name in names])
+    assert (metrics["examples"], metrics["accuracy"]) == (22, model.evaluate(rows)["accuracy"])
 
 
 def test_a_file_for_each_annotator_keeps_every_label(train):
     names = "doccano-ann.jsonl", "doccano-bo.jsonl"
-    figures = train(*names).evaluate([INPUTS / name for name in names])
-    supports = {name: scores["support"] for name, scores in figures["classes"].items()}
+    metrics = train(*names).evaluate([INPUTS / name for name in names])
+    supports = {name: scores["support"] for name, scores in metrics["classes"].items()}
     assert supports == {"billing": 6, "delivery": 6, "login": 6, "urgent": 5}
 
 
@@ -295,8 +295,8 @@ def test_where_on_the_command_line(train, command, tmp_path):
     wanted = [index for index, row in enumerate(table(path), 1) if row["use"] == "yes"]
     assert train("col-use.csv", where="use=yes").summary["examples"] == len(wanted) < 24
     flags = "--where", "use=yes", "--json"
-    figures = command("eval", run, path, *flags, "--group-by", "label").json
-    assert figures["examples"] == len(wanted)
+    metrics = command("eval", run, path, *flags, "--group-by", "label").json
+    assert metrics["examples"] == len(wanted)
     assert len(command("predict", run, path, *flags).json) == len(wanted)
     others = set(range(1, 25)).difference(wanted)
     picks = command("suggest", run, path, "--where", "use=no", "--json").json

@@ -46,8 +46,8 @@ def test_two_files_are_read_as_the_whole(task, command, tmp_path):
         assert read(task, source).checksums == read(task, rows).checksums
     assert command("train", task, *parts, "--out", tmp_path / "run", *SCRATCH).status == 0
     whole = foretell.load(tmp_path / "run").evaluate(rows)
-    figures = json.loads(command("eval", tmp_path / "run", *parts, "--json").out)
-    assert (figures["examples"], figures["loss"]) == (len(rows), pytest.approx(whole["loss"]))
+    metrics = json.loads(command("eval", tmp_path / "run", *parts, "--json").out)
+    assert (metrics["examples"], metrics["loss"]) == (len(rows), pytest.approx(whole["loss"]))
 
 
 def test_strings_are_texts_where_no_labels_are_needed(files):

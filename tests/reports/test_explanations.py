@@ -194,8 +194,8 @@ def test_every_page_says_what_its_model_does(kind, sentence, evaluated, tmp_path
 def test_a_regressor_is_held_against_the_median(command, evaluated, tmp_path):
     def baseline(rows):
         labels = [row["label"] for row in rows]
-        guesses = DummyRegressor(strategy="median").fit(labels, labels).predict(labels)
-        return mean_absolute_error(labels, guesses)
+        predictions = DummyRegressor(strategy="median").fit(labels, labels).predict(labels)
+        return mean_absolute_error(labels, predictions)
 
     rows = [{"text": prose(9, index), "label": index**2} for index in range(40)]
     train, valid = (write_jsonl(tmp_path / f"{index}.jsonl", rows[index::2]) for index in (0, 1))
@@ -332,8 +332,8 @@ def test_a_students_report_sets_it_beside_its_teacher(
         foretell.train(TASK_OF.get(kind, kind), of_kind(kind, 60), **budget)
         teacher = budget["out"]
     if kind == "classify":
-        pool = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in UNLABELLED])
-        given = "--unlabelled", pool, "--base", BERT, "--steps", 1, "--out", run
+        unlabelled = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in UNLABELLED])
+        given = "--unlabelled", unlabelled, "--base", BERT, "--steps", 1, "--out", run
         assert f"student of {teacher} from" in " ".join(
             command("distill", teacher, *given).out.split()
         )

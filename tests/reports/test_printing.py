@@ -86,8 +86,8 @@ def test_eval_prints_a_matrix_only_if_it_fits(printed, monkeypatch, columns, fit
 def test_groups_keep_their_intervals_and_fit(printed, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     names = "pearson", "spearman", "rmse", "mae"
-    figures = dict.fromkeys(names, 0.5) | {f"{name}_interval": [0.25, 1] for name in names}
-    groups = {"a": figures, "b": figures | {"mae_interval": None}}
+    metrics = dict.fromkeys(names, 0.5) | {f"{name}_interval": [0.25, 1] for name in names}
+    groups = {"a": metrics, "b": metrics | {"mae_interval": None}}
     out = printed(print_result, {"examples": 2, "group_by": "team", "groups": groups})
     assert out.count("0.5000 (95%: 0.2500 to 1.0000)") == 7 and "interval" not in out
     assert max(map(len, out.splitlines())) <= 80 and out.count("\nteam ") == 2

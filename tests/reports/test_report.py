@@ -323,9 +323,9 @@ def test_an_evaluation_leads_with_the_rows_that_were_not_learned(evaluation):
 
 
 def test_any_interval_stands_beside_its_figure(evaluation):
-    figures = {"examples": 9, "mae": 0.5, "mae_interval": [0.25, 0.75]}
-    figures |= {"pearson": None, "pearson_interval": None}
-    shown = evaluation(figures | {"group_by": "team", "groups": {"a": figures}})
+    measured = {"examples": 9, "mae": 0.5, "mae_interval": [0.25, 0.75]}
+    measured |= {"pearson": None, "pearson_interval": None}
+    shown = evaluation(measured | {"group_by": "team", "groups": {"a": measured}})
     assert "mae 0.5 95%: 0.25 to 0.75 pearson – By team" in shown
     assert "group examples mae pearson a 9 0.500 (0.250 to 0.750) –" in shown
 

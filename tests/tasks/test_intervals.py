@@ -109,10 +109,10 @@ def test_a_perfect_score_keeps_an_open_interval():
 
 def test_tags_in_one_sentence_are_not_independent():
     wanted, predicted = [0, 1] * 50, [0, 1] * 40 + [1, 0] * 10
-    figures = class_metrics("ab", wanted, predicted, [10] * 10)
+    measured = class_metrics("ab", wanted, predicted, [10] * 10)
     expected = list(stats.binomtest(8, 10).proportion_ci(method="wilson"))
-    assert figures["accuracy_interval"] == pytest.approx(expected, abs=1e-6)
-    assert figures["macro_f1_interval"][0] <= expected[0] + 1e-6
+    assert measured["accuracy_interval"] == pytest.approx(expected, abs=1e-6)
+    assert measured["macro_f1_interval"][0] <= expected[0] + 1e-6
 
 
 def test_too_few_rows_give_no_interval():
@@ -137,9 +137,9 @@ def test_on_many_rows_the_intervals_are_scipys():
 
 def test_balanced_training_counts_a_predicted_class_that_no_row_has():
     target = OneClass(["a", "b"])
-    target.balanced, figures = True, class_metrics("ab", [0, 0], [0, 1]) | {"loss": 1}
-    assert figures["macro_f1"] == pytest.approx(2 / 3)
-    assert target.selection_score(figures) == pytest.approx((1 / 3, -1))
+    target.balanced, measured = True, class_metrics("ab", [0, 0], [0, 1]) | {"loss": 1}
+    assert measured["macro_f1"] == pytest.approx(2 / 3)
+    assert target.selection_score(measured) == pytest.approx((1 / 3, -1))
 
 
 @pytest.mark.parametrize("ties", [0, 300])
@@ -172,9 +172,9 @@ def test_the_interval_of_a_difference_in_mae_is_scipys_paired_t(count):
 def test_the_interval_of_a_difference_in_f1_is_near_scipys_paired_bootstrap():
     draw = np.random.default_rng(0)
     wanted = draw.random((1000, 6)) < 0.3
-    guesses = (wanted ^ (draw.random(wanted.shape) < noise) for noise in (0.1, 0.13))
+    predictions = (wanted ^ (draw.random(wanted.shape) < noise) for noise in (0.1, 0.13))
     sums = [
-        counts.sum(1) for each in guesses for counts in (2 * (wanted & each), 1 * wanted + each)
+        counts.sum(1) for each in predictions for counts in (2 * (wanted & each), 1 * wanted + each)
     ]
 
     def difference(a, b, c, d, axis):

@@ -98,8 +98,8 @@ def test_ranks_rehearse_together_and_get_one_processs_figures(runs, tmp_path):
     alone = foretell.train(out=tmp_path, **options["rehearsed"]).summary
     assert alone["valid_of"]["weights"] == "rehearsal"
     for rank in 0, 1:
-        figures = summary_of(folder / f"rehearsed.{rank}")["valid"]
-        assert figures["loss"] == pytest.approx(alone["valid"]["loss"], rel=0.02)
+        metrics = summary_of(folder / f"rehearsed.{rank}")["valid"]
+        assert metrics["loss"] == pytest.approx(alone["valid"]["loss"], rel=0.02)
 
 
 def test_a_run_that_one_of_two_ranks_stopped_resumes_on_one(runs):

@@ -118,9 +118,9 @@ def test_the_command_tests_its_promise_on_texts_that_no_stage_has_learned(
 ):
     taught = colour_texts(90)
     rows = [{"text": text} for text in [*UNLABELLED, *UNLABELLED[:20], " "]] + taught
-    pool, out = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "run"
+    unlabelled, out = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "run"
     flags = "--base", base, "--agreement", 0.95, "--steps", 8, "--out", out
-    result = command("distill", teacher, "--unlabelled", pool, *flags)
+    result = command("distill", teacher, "--unlabelled", unlabelled, *flags)
     assert result.status == 0, result.err
     assert "on at least 95% of texts like these" in " ".join(result.out.split())
     assert ".students" not in result.err and not (out / ".students").exists()
@@ -196,17 +196,17 @@ def test_every_way_of_running_it_gives_the_same_answers(cascade, teacher, tmp_pa
 
 @pytest.mark.parametrize("kind", ["several", "pairs", "tag"])
 def test_other_tasks_pass_on_whole_texts(deep, options, two_students, tmp_path, kind):
-    rows, pool = records_for("tag" if kind == "tag" else "classify", 30), UNLABELLED
+    rows, unlabelled = records_for("tag" if kind == "tag" else "classify", 30), UNLABELLED
     if kind == "several":
         rows = [row | {"label": [row["label"], *["cat"] * ("cat" in row["text"])]} for row in rows]
     if kind == "pairs":
         rows = [row | {"text_pair": "a cat"} for row in rows]
-        pool = [{"text": text, "text_pair": "a cat"} for text in UNLABELLED]
+        unlabelled = [{"text": text, "text_pair": "a cat"} for text in UNLABELLED]
     task = "tag" if kind == "tag" else "classify"
     teacher = foretell.train(task, rows, base=deep, steps=6, lr=3e-3, depth=4)
-    own = {"unlabelled": pool, "size": "small", "out": tmp_path}
+    own = {"unlabelled": unlabelled, "size": "small", "out": tmp_path}
     returned = foretell.distill(teacher, rows, **options | own)
-    inputs, key = pool[:60], "entities" if kind == "tag" else "probabilities"
+    inputs, key = unlabelled[:60], "entities" if kind == "tag" else "probabilities"
     results, student = foretell.load(tmp_path).predict(inputs), stages_of(tmp_path)[0]
     assert 10 < sum("passed_on" in result for result in results) < 50
     sides = zip(results, teacher.predict(inputs), student.predict(inputs), strict=True)
@@ -304,8 +304,8 @@ def test_a_sample_of_traffic_keeps_a_common_texts_share():
 
 def test_a_poor_student_advises_a_cascade(command, teacher, base, tmp_path, monkeypatch):
     monkeypatch.setattr("foretell.tasks.distill.recipe._MIN_TEXTS", 100)
-    pool = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in UNLABELLED])
+    unlabelled = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in UNLABELLED])
     for steps, is_advised in (1, True), (60, False):
         flags = "--base", base, "--size", "tiny", "--steps", steps, "--out", tmp_path / str(steps)
-        result = command("distill", teacher, "--unlabelled", pool, *flags)
+        result = command("distill", teacher, "--unlabelled", unlabelled, *flags)
         assert ("--agreement 0.97" in result.out) == is_advised

@@ -69,14 +69,14 @@ def test_the_command_learns_from_the_teacher_and_not_from_the_files_labels(
         {"message": text, "colour": "wrong"}
         for text in [*UNLABELLED, *map(str.upper, UNLABELLED[:7]), " "]
     ]
-    pool, own = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "own.jsonl"
+    unlabelled, own = write_jsonl(tmp_path / "pool.jsonl", rows), tmp_path / "own.jsonl"
     write_jsonl(own, [{"message": "black and red", "colour": "red"}])
     given = (
         "distill",
         teacher,
         own,
         "--unlabelled",
-        pool,
+        unlabelled,
         "--base",
         shutil.copytree(base, tmp_path / "base"),
     )
@@ -242,8 +242,8 @@ def test_what_cannot_work_is_refused_before_any_labelling(
     ):
         with pytest.raises(InputError, match=message):
             foretell.distill(model, **{"unlabelled": UNLABELLED} | options)
-    pool = write_jsonl(tmp_path / "few.jsonl", NEW)
-    result = command("distill", teacher, "--unlabelled", pool, "--out", tmp_path / "run")
+    unlabelled = write_jsonl(tmp_path / "few.jsonl", NEW)
+    result = command("distill", teacher, "--unlabelled", unlabelled, "--out", tmp_path / "run")
     assert result.status == 2 and "at least 100" in result.err and not (tmp_path / "run").exists()
 
 
@@ -266,8 +266,8 @@ def test_text_of_one_topic_is_refused_until_labelled_rows_cover_the_rest(
     texts = [row["text"] for row in colour_texts(600, seed=3) if row["label"] == "red"]
     answers = foretell.load(teacher).predict(texts)
     texts = [text for text, answer in zip(texts, answers, strict=True) if answer["label"] == "red"]
-    pool = write_jsonl(tmp_path / "pool.jsonl", [{"message": text} for text in texts])
-    flags = "--unlabelled", pool, "--base", base, "--size", "tiny", "--out", tmp_path / "run"
+    unlabelled = write_jsonl(tmp_path / "pool.jsonl", [{"message": text} for text in texts])
+    flags = "--unlabelled", unlabelled, "--base", base, "--size", "tiny", "--out", tmp_path / "run"
     result = command("distill", teacher, *flags)
     assert result.status == 2 and "2 of its 3 classes" in " ".join(result.err.split())
     with pytest.raises(InputError, match="give labelled rows"):

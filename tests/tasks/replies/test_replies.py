@@ -490,8 +490,8 @@ def test_a_model_from_scratch_learns_to_reply(tmp_path):
     found = model.evaluate(valid)
     assert found.pop("data_changes") == {}
     assert found.pop("learned_rows") == 0
-    figures = model.summary["valid"]
-    assert found == {name: pytest.approx(value, abs=1e-4) for name, value in figures.items()}
+    metrics = model.summary["valid"]
+    assert found == {name: pytest.approx(value, abs=1e-4) for name, value in metrics.items()}
     assert (
         tuple(model.generate(pair["prompt"], reply=True, temperature=0) for pair in PAIRS[:4])
         == COLOURS

@@ -255,9 +255,9 @@ def test_a_student_learns_every_level(run, encoders, monkeypatch):
     monkeypatch.setattr("foretell.tasks.distill.recipe._MIN_TEXTS", 100)
     usual = students.plan_for  # its rate suits a pretrained base
     monkeypatch.setattr(students, "plan_for", lambda *given: replace(usual(*given), lr=5e-3))
-    pool = [row["text"] for row in records(250, seed=4, phrases=2)]
+    unlabelled = [row["text"] for row in records(250, seed=4, phrases=2)]
     options = {"base": encoders["roberta"].folder, "size": "small", "steps": 120}
-    student = foretell.distill(run, data=records(20, seed=5), unlabelled=pool, **options)
+    student = foretell.distill(run, data=records(20, seed=5), unlabelled=unlabelled, **options)
     metrics = student.evaluate(records(20, seed=6, phrases=2))
     assert metrics["entity_f1"] > 0.9 and metrics["inner_recall"] > 0.9
 

@@ -64,10 +64,10 @@ def test_a_runs_interval_reaches_above_that_of_the_rehearsals_own_rows(base, rec
 
 
 def test_only_a_gain_over_the_probe_widens_an_interval_and_only_at_its_better_end():
-    figures = {"accuracy": 0.8, "macro_f1": 0.6, "mae": 2.0, "rmse": 3.0, "pearson": None}
-    figures |= {"accuracy_interval": [0.7, 0.9], "macro_f1_interval": [0.5, 0.7]}
-    figures |= {"mae_interval": [1.0, 4.0], "rmse_interval": [2.0, 5.0], "pearson_interval": None}
-    found = widened(figures, {"accuracy": 0.6, "macro_f1": 0.65, "mae": 8.0, "rmse": 6.0})
+    metrics = {"accuracy": 0.8, "macro_f1": 0.6, "mae": 2.0, "rmse": 3.0, "pearson": None}
+    metrics |= {"accuracy_interval": [0.7, 0.9], "macro_f1_interval": [0.5, 0.7]}
+    metrics |= {"mae_interval": [1.0, 4.0], "rmse_interval": [2.0, 5.0], "pearson_interval": None}
+    found = widened(metrics, {"accuracy": 0.6, "macro_f1": 0.65, "mae": 8.0, "rmse": 6.0})
     assert found == {
         "accuracy_interval": pytest.approx([0.7, 0.95]),
         "macro_f1_interval": [0.5, 0.7],

@@ -353,8 +353,8 @@ def test_several_labels_from_training_to_export(encoders, command, tmp_path):
     options = {"base": encoders["bert"].folder, "lr": 3e-3, "epochs": 6}
     model = foretell.train("classify", colour_sets(200), out=tmp_path / "run", **options)
     test = colour_sets(50, seed=1)
-    figures = foretell.load(tmp_path / "run").evaluate(test)
-    assert min(figures["micro_f1"], figures["macro_f1"], figures["exact_match"]) > 0.9
+    measured = foretell.load(tmp_path / "run").evaluate(test)
+    assert min(measured["micro_f1"], measured["macro_f1"], measured["exact_match"]) > 0.9
     texts = ["blue red the cat", "the dog", ""]
     predictions = model.predict(texts, out=tmp_path / "out.csv")
     assert [result["labels"] for result in predictions] == [["blue", "red"], [], []]
@@ -369,7 +369,7 @@ def test_several_labels_from_training_to_export(encoders, command, tmp_path):
     pipeline = transformers.pipeline("text-classification", tmp_path / "new", device="cpu")
     theirs = {result["label"]: result["score"] for result in pipeline(texts[0], top_k=None)}
     assert theirs == pytest.approx(predictions[0]["probabilities"], abs=1e-4)
-    assert pipeline.model.config.threshold == pytest.approx(figures["threshold"])
+    assert pipeline.model.config.threshold == pytest.approx(measured["threshold"])
 
 
 def test_lists_cells_and_columns_of_labels_give_one_model(base, tmp_path):

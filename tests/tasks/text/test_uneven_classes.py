@@ -107,8 +107,8 @@ def test_unlabelled_text_of_mostly_one_class_does_no_harm(train, names_alone):
 
 @pytest.mark.parametrize("counts", [[], [20, 20]])
 def test_an_even_mix_of_unlabelled_text_is_used(base, names_alone, counts):
-    rows, pool = messages(counts, seed=2), messages([40] * 4, seed=3)
-    model = foretell.train("classify", rows, classes=NAMES, base=base, unlabelled=pool)
+    rows, unlabelled = messages(counts, seed=2), messages([40] * 4, seed=3)
+    model = foretell.train("classify", rows, classes=NAMES, base=base, unlabelled=unlabelled)
     assert model.summary["unlabelled"]["used"] > 100
     assert model.evaluate(TEST)["accuracy"] >= names_alone - 0.02
 

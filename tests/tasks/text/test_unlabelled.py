@@ -133,13 +133,13 @@ def test_self_training_mends_a_probe_whose_few_examples_are_off_centre():
     rows = TextStates(
         states, [Text((str(index),), "", Record("", {}, {}), index % 4) for index in range(404)]
     )
-    given, pool = rows.take([0, 1, 2, 3]), rows.take([*range(4, 404)])
-    probe, guesses = SelfTraining(pool, given, target).fit(given)
+    given, unlabelled = rows.take([0, 1, 2, 3]), rows.take([*range(4, 404)])
+    probe, pseudo_labels = SelfTraining(unlabelled, given, target).fit(given)
     before, after = (
         (head(states).argmax(1) == truth).float().mean()
         for head in (nearest_mean(given, target), probe)
     )
-    assert after > before + 0.05 and len(guesses) == pytest.approx(320, abs=4)
+    assert after > before + 0.05 and len(pseudo_labels) == pytest.approx(320, abs=4)
 
 
 def test_a_label_spreads_along_its_cluster_past_where_another_label_is_nearer():
