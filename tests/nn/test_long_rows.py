@@ -1,5 +1,6 @@
 """DeBERTa's attention over long rows, which trains in bf16 on a CPU."""
 
+import pytest
 import torch
 from conftest import prose
 
@@ -7,10 +8,11 @@ from foretell.checkpoints.loading import load_backbone
 from foretell.nn import block
 
 
-def test_ragged_rows_in_bf16_are_as_close_to_fp32_as_short_rows_are(encoders, monkeypatch):
+@pytest.mark.parametrize("counts", [(120, 30), (110, 110), (126,)])
+def test_they_stay_nearly_as_close_to_fp32(encoders, monkeypatch, counts):
     backbone, kinds, attend = load_backbone(encoders["deberta-v2"].folder), set(), block.attend
     tokens = backbone.tokenizer.encode(prose(200))
-    batch = backbone.pack([backbone.template.join(tokens[:count]) for count in (120, 30)])
+    batch = backbone.pack([backbone.template.join(tokens[:count]) for count in counts])
     direction = torch.randn(len(batch.tokens), 32, generator=torch.Generator().manual_seed(0))
 
     def noting(query, *others):
@@ -31,7 +33,7 @@ def test_ragged_rows_in_bf16_are_as_close_to_fp32_as_short_rows_are(encoders, mo
     monkeypatch.setattr(block, "attend", noting)
     in_bf16 = errors()
     assert kinds == {torch.bfloat16}
-    monkeypatch.setattr(block, "_LONG_ROW", 1000)
+    monkeypatch.setattr("foretell.nn.transformer._LONG_ROW", 1000)
     assert (in_bf16 < 3 * errors()).all() and (in_bf16 < 0.1).all()
     assert torch.float32 in kinds
 

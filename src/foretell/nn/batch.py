@@ -44,6 +44,22 @@ class RowLayout:
             bias = bias + as_bias(self.visible).to(bias.dtype)
         return replace(self, visible=bias)
 
+    def lengthened(self, extra: int, device: torch.device) -> "RowLayout":
+        """Return these bidirectional rows with more slots at their ends, which no token sees."""
+        every = torch.arange(self.count * self.length, device=device)
+        gather = every if self.gather is None else self.gather
+        scatter = every if self.scatter is None else self.scatter
+        visible = self.visible
+        if visible is None:
+            visible = torch.ones(1, 1, 1, self.length, dtype=torch.bool, device=device)
+        return replace(
+            self,
+            length=self.length + extra,
+            gather=pad(gather.view(self.count, self.length), (0, extra)).flatten(),
+            scatter=scatter + scatter // self.length * extra,
+            visible=pad(visible, (0, extra)),
+        )
+
 
 def as_bias(visible: Tensor) -> Tensor:
     return torch.where(visible, 0.0, -torch.inf) if visible.dtype == torch.bool else visible

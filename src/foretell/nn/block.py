@@ -18,8 +18,6 @@ from foretell.nn.kernels import RMSNorm, squared_relu
 from foretell.nn.linear import Linear
 from foretell.nn.positions import RelativePositions, apply_rope
 
-_LONG_ROW = 96  # tokens; in shorter rows, building a bf16 kernel for each shape costs what it saves
-
 
 @dataclass(frozen=True)
 class Pass:
@@ -32,12 +30,7 @@ class Pass:
     dropout: float
     attention_dropout: float
     weights: list[Tensor] | None  # collects each block's attention weights
-
-
-def _attends_in_bf16(shared: Pass) -> bool:
-    """A CPU's fused attention is quicker in fp32, but it cannot fuse DeBERTa's three products."""
-    is_training_pass = torch.is_autocast_enabled("cpu")
-    return is_training_pass and shared.relative is not None and shared.rows.length >= _LONG_ROW
+    attends_in_bf16: bool  # even on a CPU
 
 
 def make_norm(config: Config) -> nn.Module:
@@ -81,7 +74,7 @@ class Attention(nn.Module):
         if self.mix is not None:
             inputs = self.mix(inputs, shared.batch, cache)
         heads = self.input(inputs).view(inputs.size(0), -1, self.head_dim)  # [T, H + 2 G, D]
-        if heads.is_cpu and not _attends_in_bf16(shared):
+        if heads.is_cpu and not shared.attends_in_bf16:  # otherwise fp32 is quicker there
             heads = heads.float()
         query, key, value = heads.split_with_sizes(self.head_counts, dim=1)
         if self.qk_norm:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foretell.nn.batch import Batch
+from foretell.nn.batch import Batch, RowLayout
 from foretell.nn.block import Block, Pass, make_norm
 from foretell.nn.cache import KVCache
 from foretell.nn.config import Config
@@ -28,7 +28,9 @@ from foretell.nn.precision import PRODUCTS
 from foretell.nn.recompute import recomputed
 from foretell.nn.vocabulary import centred
 
-_TOKEN_MULTIPLE = 16  # in bf16 on a CPU, where a kernel is built and kept for each shape
+# In bf16 on a CPU, a kernel is built and kept for each shape, so sizes are rounded up to these.
+_TOKEN_MULTIPLE, _LENGTH_MULTIPLE = 16, 32
+_LONG_ROW = 96  # tokens; in shorter rows, bf16 would save attention too little
 
 
 def _table(rows: int, width: int) -> nn.Parameter | None:
@@ -135,6 +137,8 @@ class Transformer(nn.Module):
         config, rows, rope, relative = self.config, batch.rows, None, None
         if config.positions == "rotary":
             rope = rope_table(batch.positions, config, local=local)
+        if attends_in_bf16 := self._attends_in_bf16(rows):
+            rows = rows.lengthened(-rows.length % _LENGTH_MULTIPLE, self.device)
         if self.relative_embedding is not None:
             table = self.relative_embedding_norm(self.relative_embedding.float())
             relative = relative_positions(table, rows.length, config)
@@ -145,7 +149,13 @@ class Transformer(nn.Module):
             far = distances(rows.length, self.device).abs() > config.local_reach
             rows = rows.with_bias(far[None, None] * -1e4)
         rates = (self.dropout, self.attention_dropout) if self.training else (0.0, 0.0)
-        return Pass(batch, rows, rope, relative, *rates, weights)
+        return Pass(batch, rows, rope, relative, *rates, weights, attends_in_bf16)
+
+    def _attends_in_bf16(self, rows: RowLayout) -> bool:
+        """A CPU's fused attention is quicker in fp32, but cannot fuse DeBERTa's three products."""
+        if self.relative_embedding is None or rows.causal or not torch.is_autocast_enabled("cpu"):
+            return False
+        return rows.length >= _LONG_ROW
 
     def bias_at(self, distances: Tensor) -> Tensor:
         """Return each head's attention bias [H, ...] for keys that lie so far after the query."""
