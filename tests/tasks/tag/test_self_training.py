@@ -145,3 +145,27 @@ def test_what_cannot_be_used_is_refused(options, monkeypatch):
     monkeypatch.setattr(data, "_MAX_CHARACTERS", 10)
     with pytest.raises(InputError, match="Split them"):
         foretell.train("tag", TRAIN, unlabelled=TEXTS, **options)
+
+
+def test_a_short_time_marks_only_some_texts(options, monkeypatch):
+    monkeypatch.setattr(self_training, "_MARKED_AT_ONCE", 4)
+    monkeypatch.setattr(self_training, "_MARKING_FRACTION", 1e-9)
+    model = foretell.train("tag", TRAIN, unlabelled=TEXTS, base=options["base"], time="0.1s")
+    use = model.summary["unlabelled"]
+    assert use["read"] == 4 and model.evaluate(HIDDEN)["learned_rows"] == use["used"]
+
+
+def test_a_new_model_keeps_its_own_batch_size():
+    options = {"base": "scratch", "steps": 3}
+    alone, taught = (
+        foretell.train("tag", TRAIN, unlabelled=texts, **options) for texts in (None, TEXTS)
+    )
+    assert taught.summary["settings"]["batch_size"] == alone.summary["settings"]["batch_size"]
+
+
+def test_each_file_of_a_folder_is_a_text(options, tmp_path):
+    for number, text in enumerate(TEXTS[:3]):
+        (tmp_path / f"{number}.txt").write_text(f"{text}\n{text}")
+    model = foretell.train("tag", TRAIN, unlabelled=tmp_path, base=options["base"], steps=2)
+    assert model.summary["unlabelled"]["read"] == 3
+    assert model.predict(tmp_path) == model.predict([f"{text}\n{text}" for text in TEXTS[:3]])

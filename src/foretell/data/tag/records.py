@@ -1,5 +1,6 @@
 """Sequences of characters or words that each have a label: for tag."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from foretell.files.columns import (
     value_at,
 )
 from foretell.files.delimited import first_line_names, is_plain
+from foretell.files.folders import class_folder_rows
 from foretell.files.layouts import refuse_other_format
 from foretell.files.several import by_file, each_file, quietly, refuse_reviewed_twice
 from foretell.files.tables import (
@@ -328,6 +330,9 @@ def _records(
         return read_records(source, fields, options)
     if len(fields) > 1:  # with labels
         refuse_other_format(path)
+    elif os.path.isdir(path):
+        rows = class_folder_rows(path, options.encoding, labels=False, split="test")
+        return as_records(rows, fields, str(path))
     file = TextFile(path, options.encoding)
     if (form := _format_of(file, fields, options, per)) == "table":
         return read_records(file, fields, options)
@@ -335,8 +340,8 @@ def _records(
     if form == "lines":
         return line_records(file, fields)
     refuse_unused(options, ["delimiter"], f"{path} is read as CoNLL, which shows its own")
-    rows = conll_rows(file, fields, no_header=options.no_header)
-    return as_records(rows, tag_fields(Reading())[: len(fields)], str(path))
+    sentences = conll_rows(file, fields, no_header=options.no_header)
+    return as_records(sentences, tag_fields(Reading())[: len(fields)], str(path))
 
 
 def _format_of(

@@ -13,6 +13,7 @@ from foretell.data.tag.levels import outermost
 from foretell.data.tag.records import Tagged
 from foretell.data.tag.words import Span, tags_for
 from foretell.options import Training
+from foretell.predict.tag_metrics import Spans
 from foretell.progress import notify
 from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.runs.schema import Json, PseudoLabels
@@ -28,9 +29,9 @@ from foretell.training.optimisers import State
 from foretell.training.plan import Budget, Plan
 
 _TEACHER_FRACTION = 1 / 3  # of a budget in seconds or steps
-_LABELLED_FRACTION = (
-    1 / 3
-)  # of an epoch's sentences, at least: given labels are repeated up to that
+_MARKING_FRACTION = 0.1  # of a budget in seconds; the second tagger could not learn from more
+_MARKED_AT_ONCE = 32  # texts, between looks at the clock
+_LABELLED_FRACTION = 1 / 3  # of an epoch's sentences, at least: those are repeated up to that
 
 
 def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> Start[Tagging]:
@@ -47,14 +48,17 @@ def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> S
     loop.fit(stage._replace(valid=[]), state)
     task.backbone.frozen = None  # it lacks the unlabelled texts
 
+    to_mark = plan.budget.seconds and plan.budget.seconds * _MARKING_FRACTION
     with autocast(task.transformer.device, bf16=own_plan.bf16):
-        spans = ranks.on_leader(lambda: _entities(task, task.encode(data.unlabelled)))
+        spans = ranks.on_leader(lambda: _entities_in_time(task, data.unlabelled, to_mark))
     seconds = ranks.on_leader(lambda: time.perf_counter() - began)
     pseudo_labels = PseudoLabels(spans=spans, seconds=seconds)
     if budget_left.seconds:  # marking the texts took some too
         budget_left = replace(budget_left, seconds=max(1e-3, (plan.budget.seconds or 0) - seconds))
-    sizes = [example.size for example in _examples(task, data, pseudo_labels)]
-    plan = _student_plan(replace(plan, budget=budget_left), task, sizes, options)
+    plan = replace(plan, budget=budget_left, checks=1)  # one check compares the two taggers
+    if start.base:  # a new model needs all of its epochs, and its rate suits its batch size
+        sizes = [example.size for example in _examples(task, data, pseudo_labels)]
+        plan = _student_plan(plan, task, sizes, options)
     decisions = replace(start.decisions, pseudo_labels=pseudo_labels)
     return start._replace(plans=[plan], decisions=decisions)
 
@@ -64,7 +68,8 @@ def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
     pseudo_labels, (main, *later) = job.decisions.pseudo_labels, job.stages
     assert pseudo_labels is not None
     examples, learned_without = _examples(task, data, pseudo_labels), task.learned
-    marked = [fingerprint(item.text, PSEUDO_LABELLED) for item in data.unlabelled]
+    read = data.unlabelled[: len(pseudo_labels.spans)]
+    marked = [fingerprint(item.text, PSEUDO_LABELLED) for item in read]
     task.learned = task.learned.with_own([*task.learned.own.tolist(), *marked])
     use: Json = {"read": len(marked), "used": len(marked), "reason": None}
 
@@ -105,13 +110,24 @@ def _parted(budget: Budget) -> tuple[Budget, Budget]:
 
 
 def _student_plan(plan: Plan, task: Tagging, sizes: list[int], options: Training) -> Plan:
-    """More sentences take larger batches and fewer epochs. One check compares the two taggers."""
+    """More sentences take larger batches and fewer epochs."""
     usual = fine_tuning.plan_for(task.backbone, sizes, options)
     budget = plan.budget if Budget.asked(options) else usual.budget
-    return replace(plan, budget=budget, batch_size=usual.batch_size, checks=1)
+    return replace(plan, budget=budget, batch_size=usual.batch_size)
 
 
-def _entities(task: Tagging, examples: list[EncodedSequence]) -> list[list[tuple[int, int, str]]]:
+def _entities_in_time(task: Tagging, items: list[Tagged], seconds: float | None) -> Spans:
+    """Mark as many of the first texts as the time allows. Those are a sample of all."""
+    spans: Spans = []
+    began, at_once = time.perf_counter(), _MARKED_AT_ONCE if seconds else len(items)
+    for first in range(0, len(items), at_once):
+        spans += _entities(task, task.encode(items[first : first + at_once]))
+        if seconds and time.perf_counter() - began >= seconds:
+            break
+    return spans
+
+
+def _entities(task: Tagging, examples: list[EncodedSequence]) -> Spans:
     decoder, outputs = task.codec.decoder, task.infer(examples)
     return [
         decoder.decode(example.split, logits.numpy()).spans
@@ -122,7 +138,8 @@ def _entities(task: Tagging, examples: list[EncodedSequence]) -> list[list[tuple
 def _examples(task: Tagging, data: Sentences, pseudo_labels: PseudoLabels) -> list[EncodedSequence]:
     """Return what one epoch reads."""
     # If a resumed run is given other texts, their checksum refuses it.
-    pairs = zip(task.encode_quietly(data.unlabelled), pseudo_labels.spans, strict=False)
+    read = task.encode_quietly(data.unlabelled[: len(pseudo_labels.spans)])
+    pairs = zip(read, pseudo_labels.spans, strict=False)
     marked = [_marked(example.split, [Span(*span) for span in spans]) for example, spans in pairs]
     labelled = data.encoded_split(task).train
     wanted = len(marked) * _LABELLED_FRACTION / (1 - _LABELLED_FRACTION)
