@@ -28,3 +28,11 @@ def test_only_one_epoch_leaves_rows_to_fine_tuning(
     probed = read_description(tmp_path)["origin"].decisions.probe.rows
     assert 20 <= probed < 100 if is_sampled else probed is None
     assert summary["rows_used"] == 302 and "black" in seen
+
+
+@pytest.mark.parametrize("options", [{"freeze": 2}, {"classes": ["red", "green", "blue", "black"]}])
+def test_the_probe_reads_every_row_where_no_layer_trains(encoders, tmp_path, monkeypatch, options):
+    monkeypatch.setattr(probing, "_ENOUGH_TO_PROBE", 300)
+    options = options | {"base": encoders["bert"].folder, "epochs": 1, "out": tmp_path}
+    foretell.train("classify", colour_texts(300), valid=colour_texts(30, seed=1), **options)
+    assert read_description(tmp_path)["origin"].decisions.probe.rows is None

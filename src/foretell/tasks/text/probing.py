@@ -237,7 +237,7 @@ def _read_at_best_depth(
         own = range(len(encoded.train) + len(encoded.names))
         features.read(0.85 * seconds - (time.perf_counter() - began), only=own)
         _read_some_validation_rows(features, encoded, seconds * _VALIDATION_FRACTION)
-    elif _sample_suffices(encoded, options) and not task.codec.settings.features:
+    elif frozen(max(depths)) < max(depths) and _sample_suffices(task, encoded, options):
         others = range(len(encoded.train), len(encoded.all))
         sample = sampled(encoded.train, _ENOUGH_TO_PROBE)
         features.read(only=[*first_of_each_class(encoded), *sample, *others])
@@ -248,11 +248,13 @@ def _read_at_best_depth(
     return features
 
 
-def _sample_suffices(encoded: Encoded, options: Training) -> bool:
+def _sample_suffices(task: TextModel, encoded: Encoded, options: Training) -> bool:
     """Whether one epoch will read every row anyway, and there are far more than a probe needs.
 
-    That does not hold for feature columns, which only the probe learns.
+    Only the probe learns feature columns, and with --classes fine-tuning may be skipped.
     """
+    if task.codec.settings.features or options.classes is not None:
+        return False
     is_one_epoch = options.epochs in (None, 1) and options.steps is None
     is_large = sum(example.size for example in encoded.train) > 3 * _ENOUGH_TO_PROBE
     return is_one_epoch and is_large and bool(encoded.valid) and options.unlabelled is None
