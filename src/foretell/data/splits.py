@@ -5,7 +5,7 @@ other punctuation too. They are different texts, but a split that is drawn here 
 """
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +23,7 @@ from foretell.tokens.tree import Sized
 
 _HELD_OUT_FRACTION, _MAX_HELD_OUT = 0.1, 1000
 _FOLDS = 10
+_MAX_VARIANTS, _MAX_VARIANT_FRACTION = 20, 0.05  # past both, the rows with one text are no group
 _MIN_SAMPLED = 20
 
 
@@ -210,9 +211,16 @@ def folds(keys: Sequence[int], strata: Sequence[Any], seed: int) -> list[int]:
 
 
 def _group_keys(keys: Sequence[int]) -> Sequence[int]:
-    """Near-copies form one group, unless punctuation is all that tells the rows apart."""
-    shared = [without_punctuation(key) for key in keys]
-    return shared if len(set(shared)) > 1 else keys
+    """Near-copies form one group, unless punctuation is all that tells the rows apart.
+
+    Nor does a text that fills much of a table, such as "No comment", or no metric would cover it.
+    """
+    variants = Counter(map(without_punctuation, set(keys)))
+    if len(variants) < 2:
+        return keys
+    most = max(_MAX_VARIANTS, _MAX_VARIANT_FRACTION * len(keys))
+    pairs = zip(keys, map(without_punctuation, keys), strict=True)
+    return [key if variants[shared] > most else shared for key, shared in pairs]
 
 
 def first_copies(keys: Sequence[int]) -> list[int]:

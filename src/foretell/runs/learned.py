@@ -5,7 +5,8 @@ A fingerprint has two parts. Copies of a text share both, and near-copies share 
     | 44 bits: the text without its punctuation | 20 bits: the text with it, never 0 |
 
 Where the second part is 0, the fingerprint stands for all near-copies. A table's feature columns
-go into the second part, so rows with one text and different values are near-copies.
+go into the second part, so rows with one text and different values are near-copies. In a row with
+no text, they go into both.
 """
 
 import hashlib
@@ -40,6 +41,7 @@ def fingerprint(text: str, task: str = "", values: Sequence[object] = ()) -> int
     punctuated = _SPACE_BESIDE_A_MARK.sub("", spaced).removesuffix(".").removesuffix("。")
     if values:
         punctuated += ascii(tuple(values))
+        letters = letters or punctuated
     return without_punctuation(_hash(letters, task)) | (_hash(punctuated, task) % _SECOND_PART + 1)
 
 

@@ -14,6 +14,8 @@ from sklearn.metrics import r2_score
 
 import foretell
 from foretell.errors import InputError
+from foretell.runs.learned import fingerprint
+from foretell.tasks.text import encoder_recipe
 from foretell.tasks.text.blocks import BlockRidge
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rare or absent")
@@ -198,6 +200,21 @@ def test_a_table_with_few_different_texts_learns_from_every_row():
     assert train.text.nunique() == 3
     model = foretell.train("regress", train, valid=valid, feature_column=COLUMNS, **TINY)
     assert model.summary["valid"]["examples"] == 60 and model.summary["valid"]["pearson"] > 0.97
+
+
+@pytest.mark.parametrize("filler", ["", "no comment"])
+def test_the_estimate_covers_a_text_that_fills_most_rows(filler, monkeypatch):
+    monkeypatch.setattr(encoder_recipe, "_FEW", 100)  # so that rows are held out
+    rows = table(400)
+    train, test = (
+        part.assign(text=part.text.mask(part.index % 10 < 7, filler)) for part in (rows, TEST)
+    )
+    model = foretell.train("regress", train, feature_column=COLUMNS, **TINY)
+    assert model.summary["valid"]["mae"] == pytest.approx(model.evaluate(test)["mae"], rel=0.4)
+
+
+def test_rows_with_no_text_are_told_apart_however_many_there_are():
+    assert len({fingerprint("", "regress", [price]) for price in range(5000)}) == 5000
 
 
 def test_a_stopped_run_ends_the_same_unless_a_value_has_changed(tmp_path, before_step):
