@@ -147,8 +147,8 @@ class Loaded:
         if not gate.is_tested:
             raise InputError(
                 f"{model} computes in another precision than its run was calibrated in, so its "
-                f"promise is untested. Calibrate it on the same rows, with --target {gate.target} "
-                f"and --new-rows, or {remedy}."
+                "promise is untested. Calibrate it on rows that the run has not learned, with "
+                f"--target {gate.target} and --new-rows, or {remedy}."
             )
         if gate.precision and self._precision_in_use not in (None, gate.precision):
             raise InputError(

@@ -77,8 +77,8 @@ def _settings_in(precision: ExportPrecision, checkpoint: Checkpoint) -> Json:
     if gate and (precision != "fp32" or gate.precision not in (None, "fp32")):
         warn(
             f"The threshold was not tested in this export's {precision}, which changes some "
-            "answers. So the export refuses to predict until you calibrate it: give it the same "
-            f"rows, with --target {gate.target} and --new-rows."
+            "answers. So the export refuses to predict until you calibrate it: give it rows that "
+            f"the run has not learned, with --target {gate.target} and --new-rows."
         )
         settings = settings | {"calibration": settings["calibration"] | {"is_tested": False}}
     agreement = cascade_of(settings).agreement
