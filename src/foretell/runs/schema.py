@@ -36,6 +36,7 @@ class PseudoLabels:
 
     spans: list[list[tuple[int, int, str]]]  # of each text: a start, an end and a type
     seconds: float  # that its training and marking took
+    epochs: float = 0.0  # that it made over the labelled rows
 
 
 @dataclass(frozen=True, kw_only=True)

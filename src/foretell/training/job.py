@@ -100,7 +100,9 @@ class Job:
     def _rows_used(self, histories: Sequence[History], rows: int) -> int:
         """A short budget ends before every row has been seen."""
         main, *later = histories[self.main :]
-        used, probe = math.ceil(min(1, main.position.epochs) * rows - 1e-9), self.decisions.probe
+        probe, pseudo_labels = self.decisions.probe, self.decisions.pseudo_labels
+        epochs = max(main.position.epochs, pseudo_labels.epochs if pseudo_labels else 0)
+        used = math.ceil(min(1, epochs) * rows - 1e-9)
         if probe:
             probed = rows if probe.rows is None else probe.rows
             used = probed if main.undone else max(used, probed)

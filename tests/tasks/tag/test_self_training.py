@@ -169,3 +169,9 @@ def test_each_file_of_a_folder_is_a_text(options, tmp_path):
     model = foretell.train("tag", TRAIN, unlabelled=tmp_path, base=options["base"], steps=2)
     assert model.summary["unlabelled"]["read"] == 3
     assert model.predict(tmp_path) == model.predict([f"{text}\n{text}" for text in TEXTS[:3]])
+
+
+def test_the_rows_that_the_first_tagger_read_count_as_used(options):
+    texts = [row["text"] for row in sentences(300, 3)]
+    summary = foretell.train("tag", TRAIN, unlabelled=texts, **options | {"steps": 30}).summary
+    assert summary["epochs"] < 1 and summary["rows_used"] == len(TRAIN)

@@ -52,7 +52,7 @@ def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> S
     with autocast(task.transformer.device, bf16=own_plan.bf16):
         spans = ranks.on_leader(lambda: _entities_in_time(task, data.unlabelled, to_mark))
     seconds = ranks.on_leader(lambda: time.perf_counter() - began)
-    pseudo_labels = PseudoLabels(spans=spans, seconds=seconds)
+    pseudo_labels = PseudoLabels(spans=spans, seconds=seconds, epochs=state.history.position.epochs)
     if budget_left.seconds:  # marking the texts took some too
         budget_left = replace(budget_left, seconds=max(1e-3, (plan.budget.seconds or 0) - seconds))
     plan = replace(plan, budget=budget_left, checks=1)  # one check compares the two taggers
