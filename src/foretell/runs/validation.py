@@ -73,7 +73,7 @@ class Validation(NamedTuple):
         if self.weights == "earlier":
             other_uses.append("were trained on afterwards")
         if other_uses:
-            return f"Measured {rows}, which also {' and '.join(other_uses)}."
+            return f"Measured {rows}, which {' and '.join(other_uses)}."
         return f"Measured {rows}."
 
     def _cautions(self) -> Iterator[str]:
