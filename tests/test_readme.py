@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from conftest import ROOT
+from conftest import ROOT, write_jsonl
 
 
 def blocks(page, language):
@@ -40,6 +40,49 @@ def test_the_examples_run_as_typed(command, clone):
     for code in blocks("README.md", "python") + blocks("docs/python.md", "python"):
         exec(code, {})
     assert "p_positive" in Path("runs/labelled.csv").read_text("utf-8")
+
+
+def typed_commands(page):
+    """Return the arguments of each `foretell` command in a page's shell blocks, in order."""
+    text = (ROOT / page).read_text("utf-8").replace("\\\n", "")
+    script = "".join(re.findall(r"```(?:sh|console)\n(.*?)```", text, re.DOTALL))
+    return list(map(shlex.split, re.findall(r"^(?:\$ )?foretell (.*)", script, re.MULTILINE)))
+
+
+def run_all(command, commands):
+    results = [command(*arguments) for arguments in commands]
+    assert [result.err for result in results if result.status] == []
+    return results
+
+
+def test_the_guide_to_tables_runs_as_typed(command, clone):
+    trained, _ = run_all(command, typed_commands("docs/tables.md"))
+    assert re.search(r"^age +number", trained.out, re.MULTILINE)
+    header, *rows = Path("runs/priced.csv").read_text("utf-8-sig").splitlines()
+    assert header == "description,age,seller,town,predicted_value" and len(rows) == 3
+
+
+def test_the_guide_to_shipping_runs_as_typed(command, clone):
+    pytest.importorskip("onnxscript")
+    *_, predicted = run_all(command, typed_commands("docs/shipping.md"))
+    (code,) = blocks("docs/shipping.md", "python")
+    exec(code, names := {})
+    assert names["labels"] == predicted.out.split()[:1]
+
+
+def test_the_guide_to_entities_runs_as_typed(command, clone):
+    """But the README's test trains on the letters, and the model's own entities calibrate it."""
+    *commands, calibrate, _ = typed_commands("docs/tagging.md")
+    trained, _, evaluated, _ = run_all(command, commands)
+    assert "2 levels" in trained.err and "inner recall" in evaluated.out
+    assert "predicted_entities" in Path("runs/found.csv").read_text("utf-8")
+
+    _, run, path = calibrate[:3]
+    rows = map(json.loads, Path(path).read_text("utf-8").splitlines())
+    found = zip(rows, command("predict", run, path, "--json").json, strict=True)
+    write_jsonl(Path(path), [row | {"spans": answer["entities"]} for row, answer in found])
+    (calibrated,) = run_all(command, [calibrate])
+    assert "at least 80% of the entities" in calibrated.out
 
 
 def label_as_the_model_answers(command, run, path):
