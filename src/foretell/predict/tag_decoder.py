@@ -3,6 +3,7 @@
 Shapes: U units, L levels of overlapping entities, C classes, E entities.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,9 +16,11 @@ from foretell.data.tag.schemes import OUTSIDE, parse_tag
 from foretell.metrics.intervals import Values
 from foretell.predict.arrays import log_softmax, sigmoid, softmax
 from foretell.predict.results import Entity
+from foretell.predict.tag_spans import span_probabilities
 from foretell.runs.settings import TagSettings
 
 _MIN_DOUBT = 1e-12  # keeps the log-odds of a certain tag finite
+_MAX_SUM = 0.9999  # two levels may both claim a span, which does not make it certain
 
 
 class Decoded(NamedTuple):
@@ -46,27 +49,35 @@ class TagDecoder:
         """The item must be in the units that the model tags."""
         if not item.units:
             return Decoded([], [], np.zeros(0))
-        best, scores = list[int](), dict[tags.Entity, float]()
-        for level in self.by_level(logits).swapaxes(0, 1):
-            best = tags.best_tags(self.labels, log_softmax(level), iob1=self.settings.iob1)
-            for entity, score in self._least_certain(best, level):
-                scores[entity] = max(score, scores.get(entity, 0))
-        found = in_reading_order(scores)
-        if self.settings.levels > 1:
-            best = self._tags_of(outermost(found), len(logits))
-        offsets = item.offsets
+        if self.settings.levels == 1:
+            best = tags.best_tags(self.labels, log_softmax(logits), iob1=self.settings.iob1)
+            scores = self._least_certain(best, logits)
+        else:
+            scores = self._likely_spans(logits)
+            best = self._tags_of(outermost(scores), len(logits))
+        found, offsets = in_reading_order(scores), item.offsets
         spans = [(offsets[first][0], offsets[stop - 1][1], kind) for first, stop, kind in found]
         return Decoded(best, self.scheme.spelled(spans), np.array([scores[key] for key in found]))
 
-    def _least_certain(
-        self, best: Sequence[int], logits: Values
-    ) -> list[tuple[tags.Entity, float]]:
+    def _least_certain(self, best: Sequence[int], logits: Values) -> dict[tags.Entity, float]:
         """Return each entity of these tags, with the probability of its least certain tag."""
         if not self.finds_entities:
-            return []
+            return {}
         found = list(tags.entities([self.labels[tag] for tag in best]))
         chosen = softmax(logits)[np.arange(len(best)), best].tolist() if found else []
-        return [(entity, min(chosen[entity[0] : entity[1]])) for entity in found]
+        return {entity: min(chosen[entity[0] : entity[1]]) for entity in found}
+
+    def _likely_spans(self, logits: Values) -> dict[tags.Entity, float]:
+        """Return the spans that are more likely than not to be an entity on some level.
+
+        A model may be sure of an entity and unsure whether another lies around it. Its probability
+        is then split between two levels, and the best tags of each would miss it.
+        """
+        summed = defaultdict[tags.Entity, float](float)
+        for level in self.by_level(logits).swapaxes(0, 1):
+            for span, probability in span_probabilities(self.labels, level).items():
+                summed[span] += probability
+        return {span: min(total, _MAX_SUM) for span, total in summed.items() if total > 0.5}
 
     def _tags_of(self, entities: Iterable[tags.Entity], units: int) -> list[int]:
         """A model with several levels learned from spans, so its tags are BIO."""

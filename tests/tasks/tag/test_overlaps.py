@@ -2,8 +2,9 @@
 
 import json
 import random
+from collections import Counter
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from starlette.testclient import TestClient
 import foretell
 from foretell.annotation.inbox import read_inbox
 from foretell.annotation.store import Labels, Store
+from foretell.data.tag.entities import entities as entities_of
 from foretell.data.tag.levels import by_level, inner
 from foretell.data.tag.records import read_sequences
 from foretell.data.tag.words import Span
@@ -23,6 +25,7 @@ from foretell.files.columns import SUGGESTED_LABEL
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.predict.tag_mistakes import pieces
+from foretell.predict.tag_spans import NEGLIGIBLE, span_probabilities
 from foretell.server.routes import application
 from foretell.tasks.distill import students
 from foretell.tasks.tag.model import Tagging
@@ -89,6 +92,32 @@ def test_levels_hold_every_entity_once_and_are_as_few_as_can_be():
         assert all(a[1] <= b[0] for level in levels for a, b in combinations(level, 2))
         assert len(levels) == max(1, *(sum(a <= at < b for a, b, _ in entities) for at in range(8)))
         assert set(inner(entities)) == {each for each in entities if is_inner(each, entities)}
+
+
+def test_a_spans_probability_is_that_of_all_the_sequences_that_hold_it():
+    labels, noise = ["B-x", "B-y", "I-x", "I-y", "O"], np.random.default_rng(0)
+    for units in [1, 2, 3, 4] * 3:
+        logits, weights, total = 2 * noise.normal(size=(units, 5)), Counter(), 0
+        for path in product(range(5), repeat=units):
+            tags = [labels[tag] for tag in path]
+            if all(tags[first][0] == "B" for first, *_ in entities_of(tags)):
+                weight = np.exp(logits[range(units), path].sum())
+                weights.update(dict.fromkeys(entities_of(tags), weight))
+                total += weight
+        given = span_probabilities(labels, logits)
+        assert given == pytest.approx({span: weights[span] / total for span in given})
+        assert given.keys() >= {span for span in weights if weights[span] / total > NEGLIGIBLE}
+    only_inside = np.tile(np.float32([0, -50, 900, -50, -50]), (3000, 1))
+    assert span_probabilities(labels[::2], only_inside[:, ::2])[0, 3000, "x"] == pytest.approx(1)
+
+
+def test_an_entity_is_found_when_only_its_level_is_in_doubt(bpe):
+    backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
+    codec = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=2).codec
+    logits = np.log([[0.4, 1e-9, 0.6] * 2])
+    (result,) = codec.decode(list(codec.read(["cat"], Reading())), [logits]).results()
+    assert result["labels"] == ["B-x"]
+    assert result["entities"][0]["confidence"] == pytest.approx(0.8)
 
 
 def test_every_layout_keeps_spans_that_overlap():
