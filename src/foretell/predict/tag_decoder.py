@@ -35,12 +35,17 @@ class TagDecoder:
         self.scheme = tags.Scheme(self.labels, iob1=settings.iob1)
         self.finds_entities = tags.is_bio(self.labels) or settings.iob1
         self.metric = "entity_f1" if self.finds_entities else "accuracy"
-        is_outside = [parse_tag(label) == OUTSIDE for label in self.labels]
-        self.is_outside = np.tile(is_outside, settings.levels)  # [L * C]
+        self._is_outside = np.array([parse_tag(label) == OUTSIDE for label in self.labels])  # [C]
+        self.penalties = self.penalties_for(settings.balance, settings.inner_balance)
+
+    def penalties_for(self, balance: float, inner_balance: float) -> Values:
+        """Return what these balances take off each logit [L * C]."""
+        of_levels = [balance] + [balance + inner_balance] * (self.settings.levels - 1)
+        return np.outer(of_levels, self._is_outside).ravel()
 
     def unbalanced(self, logits: Values) -> Values:
         """Return logits [U, L * C] as they were in training, without the fitted balance."""
-        return logits + self.is_outside * self.settings.balance
+        return logits + self.penalties
 
     def by_level(self, logits: Values) -> Values:
         return logits.reshape(len(logits), self.settings.levels, len(self.labels))  # [U, L, C]

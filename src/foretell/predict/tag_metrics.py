@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foretell.data.tag.entities import Entity, span_metrics, span_types
-from foretell.data.tag.levels import inner
+from foretell.data.tag.levels import inner, outermost
 from foretell.data.tag.records import Tagged
 from foretell.metrics.intervals import Values
 from foretell.metrics.scores import (
@@ -80,6 +80,17 @@ def tag_metrics(
 def tag_ratio(decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]) -> Ratio:
     predicted = decode_all(decoder, golds, outputs)
     return _ratio(decoder, *spans_to_compare(decoder, golds, predicted))
+
+
+def inner_levels_ratio(
+    decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]
+) -> Ratio:
+    """Return the F1 of all but the outermost entities."""
+    true, found = (
+        [_without(row, outermost(row)) for row in rows]
+        for rows in spans_to_compare(decoder, golds, decode_all(decoder, golds, outputs))
+    )
+    return _ratio(decoder, true, found)
 
 
 def tag_detections(

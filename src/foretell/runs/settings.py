@@ -78,6 +78,7 @@ class TagSettings(Struct, kw_only=True, frozen=True):
     levels: int = 1  # of overlapping entities; a unit has a tag on each
     columns: Columns | None = None
     balance: float = 0.0  # taken off the logit of "no entity", except in training
+    inner_balance: float = 0.0  # taken off it as well, on the levels after the first
     curve: tuple[float, float] = UNCHANGED  # from an entity's least certain tag to its confidence
 
 

@@ -149,6 +149,21 @@ def test_every_kind_of_overlap_is_learned_also_across_windows(run):
     assert list(map(found, predictions)) == [*map(marked, rows), set()]
 
 
+def test_timid_inner_levels_get_a_balance_of_their_own_that_is_stored(bpe):
+    backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
+    task = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=2)
+    rows = [record("red bird sat on it".split(), [(0, 2, "x"), (0, 1, "x")])] * 30
+    examples = task.encode_labelled(rows, Reading())
+    outer = [[9, 0, 0], [0, 9, 0], *[[0, -9, 0.2]] * 3]  # a shared balance would mark these
+    inside = [[0, -9, 2.2], *[[0, 0, 19]] * 4]
+    outputs = [torch.tensor(np.hstack([outer, inside]))] * len(rows)
+    assert task.metrics(examples, outputs)["inner_recall"] == 0
+    assert task.validate(examples, outputs)["entity_f1"] == 1
+    assert task.inner_balance > 0
+    again = Tagging.restore(backbone, task.settings())
+    assert again.metrics(examples, list(map(again.balanced, outputs)))["entity_f1"] == 1
+
+
 def test_labels_mark_the_outermost_and_a_threshold_only_removes(run):
     model, text = foretell.load(run), "the red bird sat on a dog mat tree then"
     (whole,) = model.predict([text])

@@ -17,7 +17,8 @@ from torch.nn import functional
 
 from foretell.data.tag.records import Tagged
 from foretell.inference.windows import window_size
-from foretell.metrics.scores import Metrics, Ratio
+from foretell.metrics.intervals import Values
+from foretell.metrics.scores import Metrics
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import inference_tokens
 from foretell.predict.gate import stored_gate
@@ -25,6 +26,7 @@ from foretell.predict.tag_metrics import (
     Gold,
     are_right,
     decode_all,
+    inner_levels_ratio,
     spans_to_compare,
     tag_metrics,
     tag_ratio,
@@ -63,6 +65,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     name = "tag"
     head: TagHead
     balance: Tensor
+    inner_balance: Tensor | None  # None where entities do not overlap
     curve: Tensor
 
     def __init__(self, backbone: Backbone, *, window: int | None = None, **settings: Any) -> None:
@@ -79,7 +82,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         # As buffers, these go with the weights that they were fitted to.
         self.register_buffer("balance", torch.tensor(own.balance, device=device))
         self.register_buffer("curve", torch.tensor(own.curve, device=device))
-        self._outside = torch.from_numpy(self._codec.decoder.is_outside)
+        inner_balance = torch.tensor(own.inner_balance, device=device) if own.levels > 1 else None
+        self.register_buffer("inner_balance", inner_balance)
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: Json) -> "Tagging":
@@ -89,6 +93,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def codec(self) -> TagCodec:
         """It follows the buffers, which change with each validation and each return to the best."""
         fitted = {"balance": float(self.balance), "curve": tuple(self.curve.tolist())}
+        if self.inner_balance is not None:
+            fitted["inner_balance"] = float(self.inner_balance)
         if (settings := replace(self._codec.settings, **fitted)) != self._codec.settings:
             self._codec = self._codec_for(settings)
         return self._codec
@@ -105,7 +111,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     def balanced(self, logits: Tensor) -> Tensor:
         """Apply the fitted balance to logits [..., L * C]."""
-        return logits - self._outside.to(logits) * float(self.balance)
+        return logits - torch.from_numpy(self.codec.decoder.penalties).to(logits)
 
     def per_tag(self, logits: Tensor) -> Tensor:
         """Return logits [U, L * C] with a row for each tag to choose: [U * L, C]."""
@@ -186,13 +192,21 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         plain = [decoder.unbalanced(output.numpy()) for output in outputs]
         some = 1 + bisect_left([*accumulate(map(len, plain))], _ENOUGH_UNITS)
 
-        def ratio_with(balance: float) -> Ratio:
-            lowered = [logits - decoder.is_outside * balance for logits in plain[:some]]
-            return tag_ratio(decoder, golds[:some], lowered)
+        def lowered(balance: float, inner_balance: float = 0) -> list[Values]:
+            penalties = decoder.penalties_for(balance, inner_balance)
+            return [logits - penalties for logits in plain[:some]]
 
-        balance = fit_balance(ratio_with)
+        balance = fit_balance(lambda tried: tag_ratio(decoder, golds[:some], lowered(tried)))
         self.balance.fill_(balance)
-        balanced = [logits - decoder.is_outside * balance for logits in plain]
+        if self.inner_balance is not None:
+            # Inner entities are few, so the F1 of all entities would hardly notice their loss.
+            self.inner_balance.fill_(
+                fit_balance(
+                    lambda tried: inner_levels_ratio(decoder, golds[:some], lowered(balance, tried))
+                )
+            )
+        penalties = self.codec.decoder.penalties
+        balanced = [logits - penalties for logits in plain]
         predicted = decode_all(decoder, golds, balanced)
         scores = np.concatenate([decoded.scores for decoded in predicted])
         right = are_right(*spans_to_compare(decoder, golds, predicted))
