@@ -77,16 +77,35 @@ def with_foretell(train: Path, test: Path, flags: list[str]) -> dict[str, Any]:
         return harness.foretell("eval", out, test) | own
 
 
+def nested_and_flat(folder: Path, flags: list[str]) -> None:
+    """Score a tagger of all of GENIA's entities, and one that learns only the outermost."""
+    from foretell.data.tag.levels import outermost
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in "train.jsonl", "valid.jsonl":
+            with Path(scratch, name).open("w", encoding="utf-8") as file:
+                for text, spans in documents(folder / name):
+                    print(json.dumps({"text": text, "spans": outermost(set(spans))}), file=file)
+        for name, source in ("nested", folder), ("flat", Path(scratch)):
+            own = ["--valid", str(source / "valid.jsonl"), *flags]
+            result = with_foretell(source / "train.jsonl", folder / "test.jsonl", own)
+            harness.show(name, result, "entity_f1", "entity_f1_interval", "inner_recall")
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=ENTITIES, default=list(ENTITIES))
     parser.add_argument("--spacy", action="store_true")
+    parser.add_argument("--nested", action="store_true", help="GENIA, in place of those tasks")
     arguments, flags = parser.parse_known_args()
+    if arguments.nested:
+        nested_and_flat(arguments.data / "entities/genia", flags)
+        return
     for task in arguments.tasks:
         train, test = (arguments.data / name for name in ENTITIES[task])
         result = with_spacy(train, test) if arguments.spacy else with_foretell(train, test, flags)
         metrics = "entity_precision", "entity_recall", "entity_f1", "entity_f1_interval"
-        harness.show(task, result, *metrics, "inner_recall", "reported", "seconds")
+        harness.show(task, result, *metrics, "reported", "seconds")
 
 
 if __name__ == "__main__":
