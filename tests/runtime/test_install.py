@@ -22,13 +22,27 @@ LIMIT = 230e6  # bytes, without the bytecode that Python can make for itself
 SERVE = "foretell-runtime[serve]"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 CLASSES = colour_texts(60)
+
+
+def with_nested_spans(text):
+    return {"text": f"red cat {text}", "spans": [[0, 7, "pet"], [0, 3, "colour"]]}
+
+
+def with_columns(text, index):
+    age, town = index % 7, ["York", "Bath", None][index % 3]
+    return {"text": text, "age": age, "town": town, "label": age + 3 * (town == "York")}
+
+
 TRAINING = {
     "classes": ("classify", CLASSES),
     "several labels": ("classify", [row | {"label": [row["label"], "any"]} for row in CLASSES]),
     "pairs": ("classify", [row | {"text_pair": prose(3, at)} for at, row in enumerate(CLASSES)]),
     "numbers": ("regress", [row | {"label": len(row["label"])} for row in CLASSES]),
     "entities": ("tag", records_for("tag", 60)),
+    "nested entities": ("tag", [with_nested_spans(row["text"]) for row in CLASSES]),
+    "table": ("regress", [with_columns(row["text"], index) for index, row in enumerate(CLASSES)]),
 }
+OWN_OPTIONS = {"table": {"feature_column": ["age", "town"]}}
 STORED = {"small": "small-student", "tiny": "tiny-student", "calibrated": "threshold-fitted"}
 
 
@@ -94,6 +108,7 @@ def model(request, tmp_path_factory):
         shutil.copytree(FIXTURES / "format-3" / STORED[request.param], folder / "run")
     else:
         options = {"base": FIXTURES / "random-bert", "depth": 1, "steps": 30, "lr": 1e-2}
+        options |= OWN_OPTIONS.get(request.param, {})
         foretell.train(task, rows, out=folder / "run", **options)
     foretell.load(folder / "run").export(folder / "export", format="onnx")
     write_jsonl(folder / "rows.jsonl", [row | {"half": at % 2} for at, row in enumerate(rows)])
@@ -129,13 +144,19 @@ def test_an_export_is_evaluated_as_its_run(installed, model):
     assert len(found["groups"]) == 2 and "half" in (model / "page.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("model", ["calibrated"], indirect=True)
+@pytest.mark.parametrize("model", ["calibrated", "table", "nested entities"], indirect=True)
 def test_an_export_is_served_and_a_run_is_refused(installed, model):
     original = foretell.load(model / "run")
     refusal = run(installed.command, "predict", "run", "rows.jsonl", status=2, cwd=model).stderr
     assert "run is a run folder, so it needs PyTorch, which foretell-runtime leaves out" in refusal
 
-    command, texts = [installed.command, "serve", "export", "--port", "0"], ["a red cat", "the mat"]
+    command = [installed.command, "serve", "export", "--port", "0"]
+    texts = ["red cat on a mat", "the mat"]
+    if "contributions" in original.summary:
+        texts = [
+            {"text": texts[0], "age": 3, "town": "York"},
+            {"text": "", "age": None, "town": "Ely"},
+        ]
     given = {"cwd": model, "env": ENVIRONMENT, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen(command, **given) as server:
         try:
