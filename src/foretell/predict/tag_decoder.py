@@ -21,6 +21,7 @@ from foretell.runs.settings import TagSettings
 
 _MIN_DOUBT = 1e-12  # keeps the log-odds of a certain tag finite
 _MAX_SUM = 0.9999  # two levels may both claim a span, which does not make it certain
+_INNERMOST_POWER = 4  # so that level alone must give a span 0.84; chosen on GENIA's validation file
 
 
 class Decoded(NamedTuple):
@@ -40,7 +41,8 @@ class TagDecoder:
 
     def penalties_for(self, balance: float, inner_balance: float) -> Values:
         """Return what these balances take off each logit [L * C]."""
-        of_levels = [balance] + [balance + inner_balance] * (self.settings.levels - 1)
+        of_levels = np.full(self.settings.levels, balance, float)
+        of_levels[1:-1] += inner_balance
         return np.outer(of_levels, self._is_outside).ravel()
 
     def unbalanced(self, logits: Values) -> Values:
@@ -79,9 +81,12 @@ class TagDecoder:
         is then split between two levels, and the best tags of each would miss it.
         """
         summed = defaultdict[tags.Entity, float](float)
-        for level in self.by_level(logits).swapaxes(0, 1):
+        *levels, innermost = self.by_level(logits).swapaxes(0, 1)
+        for level in levels:
             for span, probability in span_probabilities(self.labels, level).items():
                 summed[span] += probability
+        for span, probability in span_probabilities(self.labels, innermost).items():
+            summed[span] = max(summed[span], probability**_INNERMOST_POWER)
         return {span: min(total, _MAX_SUM) for span, total in summed.items() if total > 0.5}
 
     def _tags_of(self, entities: Iterable[tags.Entity], units: int) -> list[int]:

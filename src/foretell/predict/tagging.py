@@ -6,7 +6,7 @@ Shapes: U units.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ import numpy as np
 
 from foretell.data.classes import Classes
 from foretell.data.tag.entities import Scheme
-from foretell.data.tag.levels import by_level, outermost
+from foretell.data.tag.levels import by_level, innermost, outermost
 from foretell.data.tag.records import Tagged, filled, in_pieces, read_sequences, with_conll_words
 from foretell.data.tag.words import Span, tags_for
 from foretell.errors import InputError
@@ -99,9 +99,10 @@ class TagCodec(Codec[Tagged, Tagged]):
         scheme = self.decoder.scheme if self.decoder.finds_entities else None
         targets, inner_targets = targets_of(split, self._classes, scheme), []
         if self.settings.levels > 1:
-            levels = by_level(split.entities)
-            for level in range(1, self.settings.levels):
-                tags = tags_for(levels[level] if level < len(levels) else [], split.offsets)
+            count = self.settings.levels - 1  # the last level is the innermost entities
+            levels = (by_level(split.entities) + [[]] * count)[:count]
+            for spans in [*levels[1:], innermost(chain(*levels))]:
+                tags = tags_for(spans, split.offsets)
                 known = self.decoder.scheme.retagged(tags, drop_unknown=True)
                 inner_targets.append([self._classes.index(tag, item.record.where) for tag in known])
         return Gold(split, targets, inner_targets)

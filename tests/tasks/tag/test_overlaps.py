@@ -17,7 +17,7 @@ import foretell
 from foretell.annotation.inbox import read_inbox
 from foretell.annotation.store import Labels, Store
 from foretell.data.tag.entities import entities as entities_of
-from foretell.data.tag.levels import by_level, inner
+from foretell.data.tag.levels import by_level, inner, innermost
 from foretell.data.tag.records import read_sequences
 from foretell.data.tag.words import Span
 from foretell.errors import Stopped
@@ -113,11 +113,30 @@ def test_a_spans_probability_is_that_of_all_the_sequences_that_hold_it():
 
 def test_an_entity_is_found_when_only_its_level_is_in_doubt(bpe):
     backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
-    codec = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=2).codec
-    logits = np.log([[0.4, 1e-9, 0.6] * 2])
+    codec = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=3).codec
+    logits = np.log([[0.4, 1e-9, 0.6] * 3])
     (result,) = codec.decode(list(codec.read(["cat"], Reading())), [logits]).results()
     assert result["labels"] == ["B-x"]
     assert result["entities"][0]["confidence"] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(("probability", "is_found"), [(0.8, False), (0.9, True)])
+def test_the_innermost_level_alone_must_be_sure(bpe, probability, is_found):
+    backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
+    codec = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=3).codec
+    logits = np.log([[1e-9, 1e-9, 1] * 2 + [probability, 1e-9, 1 - probability]])
+    (result,) = codec.decode(list(codec.read(["cat"], Reading())), [logits]).results()
+    assert bool(result["entities"]) == is_found
+
+
+def test_the_innermost_entities_are_apart_and_only_a_shorter_displaces_one():
+    draw = random.Random(0)
+    for _ in range(300):
+        entities = random_entities(draw, 8)
+        kept = innermost(entities)
+        assert all(a[1] <= b[0] for a, b in combinations(kept, 2))
+        for start, end, _ in entities:
+            assert any(a < end and start < b and b - a <= end - start for a, b, _ in kept)
 
 
 def test_every_layout_keeps_spans_that_overlap():
@@ -151,12 +170,12 @@ def test_every_kind_of_overlap_is_learned_also_across_windows(run):
 
 def test_timid_inner_levels_get_a_balance_of_their_own_that_is_stored(bpe):
     backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
-    task = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=2)
+    task = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=3)
     rows = [record("red bird sat on it".split(), [(0, 2, "x"), (0, 1, "x")])] * 30
     examples = task.encode_labelled(rows, Reading())
     outer = [[9, 0, 0], [0, 9, 0], *[[0, -9, 0.2]] * 3]  # a shared balance would mark these
     inside = [[0, -9, 2.2], *[[0, 0, 19]] * 4]
-    outputs = [torch.tensor(np.hstack([outer, inside]))] * len(rows)
+    outputs = [torch.tensor(np.hstack([outer, inside, inside]))] * len(rows)
     assert task.metrics(examples, outputs)["inner_recall"] == 0
     assert task.validate(examples, outputs)["entity_f1"] == 1
     assert task.inner_balance > 0
@@ -265,7 +284,7 @@ def test_onnx_agrees_and_transformers_is_refused(run, tmp_path):
         entity["confidence"] = pytest.approx(entity["confidence"], abs=1e-4)
     assert foretell.load(tmp_path / "onnx").predict(texts) == expected
     names = json.loads((tmp_path / "onnx/config.json").read_bytes())["id2label"]
-    assert (len(names), names["21"]) == (22, "O (level 2)")
+    assert (len(names), names["21"]) == (33, "O (level 2)")
 
 
 def test_the_servers_page_marks_one_entity_inside_another(run, browser):

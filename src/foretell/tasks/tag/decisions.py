@@ -39,9 +39,9 @@ def uses_iob1(sequences: Sequence[Tagged]) -> bool:
 
 
 def levels_for(sequences: Sequence[Tagged]) -> int:
-    """Return how many levels of overlapping entities have enough spans to learn from.
+    """Count the levels that have enough spans to learn from, and one more for the innermost.
 
-    So a stray overlap leaves the tagger as it would be without it.
+    A stray overlap leaves the tagger as it would be without it.
     """
     rows = [(item, by_level(item.spans)) for item in sequences if item.spans]
     counts = Counter[int]()
@@ -61,7 +61,7 @@ def levels_for(sequences: Sequence[Tagged]) -> int:
             f"{item.raw[start:end][:40]!r} in {item.record.where}. Too few overlap as they do to "
             f"learn from, which takes {_ENOUGH_SPANS}. They still count in every score.",
         )
-    return learned
+    return 1 if learned == 1 else learned + 1
 
 
 def grain_for(
