@@ -47,6 +47,11 @@ class Validation(NamedTuple):
         return " ".join([self._method(), *self._cautions()])
 
     def _why_unmeasured(self) -> str:
+        if self.picked_rows and self.new_only:
+            return (
+                "too few rows were both new to its base run and drawn at random. "
+                "Measure it with eval."
+            )
         if self.picked_rows:
             return (
                 "the only rows that could measure it were picked by suggest or label. "
