@@ -135,4 +135,7 @@ PLAN = Fields(
     "head_lr_multiple dropout attention_dropout freeze lm_weight clip group_by_length window "
     "micro_batch_tokens bf16 seed lora ngram_dropout stage"
 )
-HISTORY = Fields("position tokens losses best best_step undone log _unlogged", _unlogged="unlogged")
+HISTORY = Fields(
+    "position tokens losses best best_step undone final_fraction log _unlogged",
+    _unlogged="unlogged",
+)

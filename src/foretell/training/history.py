@@ -36,7 +36,7 @@ class History:
     undone: bool = False  # whether the stage did harm, so that its starting weights were kept
     log: list[dict[str, Any]] = field(default_factory=list)
     unlogged: list[dict[str, float]] = field(default_factory=list)
-    final_fraction: float = 1.0  # of the validation data that --time allows at the end; not stored
+    final_fraction: float = 1.0  # of the validation data that --time allows at the end
 
     @classmethod
     def from_stored(cls, stored: schema.Json) -> "History":
