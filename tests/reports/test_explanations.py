@@ -376,11 +376,11 @@ def test_a_flag_of_another_task_is_not_taken_for_a_misspelling(command, flag):
     assert "Did you mean --epochs" in command("train", "choose", "a.csv", "--epoch", 1).err
 
 
-def test_unlabelled_text_for_a_tagger_is_refused_alike_in_python(command):
-    refusal = "applies only to classify, regress, not to tag. Leave it out."
+def test_unlabelled_text_for_multiple_choice_is_refused_alike_in_python(command):
+    refusal = "applies only to classify, regress, tag, not to choose. Leave it out."
     with pytest.raises(foretell.InputError, match=refusal):
-        foretell.train("tag", "a.conll", unlabelled="b.txt")
-    error = command("train", "tag", "a.conll", "--unlabelled", "b.txt").err
+        foretell.train("choose", "a.csv", unlabelled="b.txt")
+    error = command("train", "choose", "a.csv", "--unlabelled", "b.txt").err
     assert f"--unlabelled {refusal}" in error and "--skip" not in error
 
 

@@ -91,11 +91,13 @@ ROWS = [{"text": prose(5, seed), "label": "ab"[seed % 2], "x": seed % 7} for see
     ],
 )
 def test_weights_decide_where_the_texts_do_not(options):
+    """Each text has both labels, so none can tell them apart by chance."""
     new = [{"text": prose(5, seed), "x": 1} for seed in range(60, 90)]
+    both = ROWS + [row | {"label": "b" if row["label"] == "a" else "a"} for row in ROWS]
     for heavy in "ab":
-        rows = [row | {"w": 100 if row["label"] == heavy else 1} for row in ROWS]
+        rows = [row | {"w": 100 if row["label"] == heavy else 1} for row in both]
         model = foretell.train("classify", rows, weight_column="w", **options)
-        assert (model.predict_labels(new) == heavy).mean() > 0.9
+        assert (model.predict_labels(new) == heavy).all()
 
 
 def test_only_ratios_matter_and_a_row_of_no_weight_is_absent():
