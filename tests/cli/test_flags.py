@@ -182,13 +182,13 @@ def test_a_flag_that_needs_a_base_or_other_data_changes_the_run(
 
 def test_the_label_of_a_question_is_read_as_the_flags_say(files):
     model = foretell.load(files / "choose")
-    questions = [row | {"choices": ["2", "0", "1"]} for row in records_for("choose", 6)]
+    questions = [row | {"choices": ["red", "cat", "1"]} for row in records_for("choose", 6)]
 
     def loss(label, **flags):
         return model.evaluate([row | {"label": label} for row in questions], **flags)["loss"]
 
     first, second, third = map(loss, "ABC")
-    assert len({first, second, third}) == 3
+    assert min(np.diff(sorted([first, second, third]))) > 1e-5  # more than rounding
     assert loss("1", label_kind="index", label_base=1) == first
     assert loss("1", label_kind="index", label_base=0) == second
     assert loss("1", label_kind="text") == third
