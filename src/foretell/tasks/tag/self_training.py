@@ -138,9 +138,10 @@ def _entities(task: Tagging, examples: list[EncodedSequence]) -> Spans:
 def _examples(task: Tagging, data: Sentences, pseudo_labels: PseudoLabels) -> list[EncodedSequence]:
     """Return what one epoch reads."""
     # If a resumed run is given other texts, their checksum refuses it.
-    read = task.encode_quietly(data.unlabelled[: len(pseudo_labels.spans)])
-    pairs = zip(read, pseudo_labels.spans, strict=False)
-    marked = [_marked(example.split, [Span(*span) for span in spans]) for example, spans in pairs]
+    marked = [
+        _marked(task.codec.gold(item).split, [Span(*span) for span in spans])
+        for item, spans in zip(data.unlabelled, pseudo_labels.spans, strict=False)
+    ]
     labelled = data.encoded_split(task).train
     wanted = len(marked) * _LABELLED_FRACTION / (1 - _LABELLED_FRACTION)
     return labelled * max(1, round(wanted / len(labelled))) + task.encode_quietly(marked)
