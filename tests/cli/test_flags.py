@@ -85,7 +85,7 @@ def files(tmp_path_factory):
             weights["head.bias"] = torch.zeros_like(weights["head.bias"])
         torch.manual_seed(0)
         path.write_bytes(
-            save(weights | {name: torch.randn_like(blocks[name]) / 4 for name in blocks})
+            save(weights | {name: torch.randn_like(blocks[name]) / 4 for name in sorted(blocks)})
         )
     return folder
 
