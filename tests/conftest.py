@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import string
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,14 +21,18 @@ import safetensors.torch
 import tokenizers
 import torch
 import transformers
+from starlette.testclient import TestClient
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
+import foretell
 from foretell.cli import main
+from foretell.errors import Stopped
 from foretell.nn import config as presets
 from foretell.nn.transformer import Transformer
 from foretell.tokens.tokenizer import train_bpe
 from foretell.training.optimisers import Optimiser
 from foretell.training.plan import Budget, Plan
+from foretell.training.saving import Saver
 
 WORDS = "the a cat dog bird sat ran flew on under mat tree quickly and then it slept".split()
 COLOURS = "red", "green", "blue", "black"
@@ -365,3 +370,25 @@ def before_step(monkeypatch):
         monkeypatch.setattr(Optimiser, "step", replaced)
 
     return arrange
+
+
+def served(monkeypatch, run, texts, **options):
+    apps = []
+    monkeypatch.setattr("foretell.server.connections.local_only", lambda app, _: apps.append(app))
+    monkeypatch.setattr("foretell.server.connections.Server.run", lambda *_: None)
+    foretell.serve(run, port=0, **options)
+    return TestClient(apps[0]).post("/predict", json={"texts": texts}).json()
+
+
+@contextmanager
+def stopped_at(monkeypatch, step):
+    """Expect a training inside this to be stopped, as by Ctrl-C at that step."""
+    usual = Saver.save_if_due
+
+    def stop(saver, state, **keywords):
+        saver._signal = 2 * (state.history.position.steps == step)
+        usual(saver, state, **keywords)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(Saver, "save_if_due", stop)
+        yield

@@ -11,8 +11,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 import torch
-from conftest import COLOURS, FIXTURES, WORDS, colour_texts, write_jsonl
-from fastapi.testclient import TestClient
+from conftest import COLOURS, FIXTURES, WORDS, colour_texts, served, write_jsonl
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
@@ -202,14 +201,6 @@ def run(trained, tmp_path_factory):
 
 def labels(answers):
     return [answer["label"] for answer in answers]
-
-
-def served(monkeypatch, run, texts, **options):
-    apps = []
-    monkeypatch.setattr("foretell.server.connections.local_only", lambda app, _: apps.append(app))
-    monkeypatch.setattr("foretell.server.connections.Server.run", lambda *_: None)
-    foretell.serve(run, port=0, **options)
-    return TestClient(apps[0]).post("/predict", json={"texts": texts}).json()
 
 
 @pytest.mark.parametrize("weights", ["fitted", "none", "some columns"])

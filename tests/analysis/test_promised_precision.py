@@ -8,8 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from conftest import COLOURS, FIXTURES, WORDS, write_jsonl
-from fastapi.testclient import TestClient
+from conftest import COLOURS, FIXTURES, WORDS, served, write_jsonl
 from scipy import special, stats
 
 import foretell
@@ -164,14 +163,6 @@ def runs(request, tmp_path_factory):
     run = shutil.copytree(folder / "plain", folder / "run")
     result = foretell.calibrate(run, rows_for(kind, 300, 1), target=TARGETS[kind])
     return kind, folder / "plain", run, result
-
-
-def served(monkeypatch, run, texts, **options):
-    apps = []
-    monkeypatch.setattr("foretell.server.connections.local_only", lambda app, _: apps.append(app))
-    monkeypatch.setattr("foretell.server.connections.Server.run", lambda *_: None)
-    foretell.serve(run, port=0, **options)
-    return TestClient(apps[0]).post("/predict", json={"texts": texts}).json()
 
 
 def test_predict_keeps_the_promise_and_eval_counts_its_answers(runs, command, tmp_path):

@@ -9,7 +9,7 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 import torch
-from conftest import COLOURS, tiny, write_jsonl
+from conftest import COLOURS, stopped_at, tiny, write_jsonl
 from safetensors.torch import load_file
 from starlette.testclient import TestClient
 
@@ -20,7 +20,6 @@ from foretell.data.tag.entities import entities as entities_of
 from foretell.data.tag.levels import by_level, inner, innermost
 from foretell.data.tag.records import read_sequences
 from foretell.data.tag.words import Span
-from foretell.errors import Stopped
 from foretell.files.columns import SUGGESTED_LABEL
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
@@ -29,7 +28,6 @@ from foretell.predict.tag_spans import NEGLIGIBLE, span_probabilities
 from foretell.server.routes import application
 from foretell.tasks.distill import students
 from foretell.tasks.tag.model import Tagging
-from foretell.training.saving import Saver
 
 FILLERS = "the a sat ran flew on under quickly and then it slept".split()
 PHRASES = {  # each entity's first word, the word after its last, and its type
@@ -371,14 +369,9 @@ def test_a_run_on_parts_of_words_resumes_to_the_same_weights(encoders, tmp_path,
         for word in FILLERS
         for count in range(3)
     ]
-    options, usual = {"base": encoders["bert"].folder, "steps": 30, "lr": 5e-3}, Saver.save_if_due
+    options = {"base": encoders["bert"].folder, "steps": 30, "lr": 5e-3}
 
-    def stop(saver, state, **keywords):
-        saver._signal = 2 * (state.history.position.steps == 14)
-        usual(saver, state, **keywords)
-
-    with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Saver, "save_if_due", stop)
+    with stopped_at(monkeypatch, step=14):
         foretell.train("tag", rows, out=tmp_path / "parted", **options)
     model = foretell.train("tag", rows, out=tmp_path / "parted", resume=True, **options)
     foretell.train("tag", rows, out=tmp_path / "whole", **options)

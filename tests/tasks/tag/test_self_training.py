@@ -4,14 +4,13 @@ import random
 
 import pytest
 import torch
-from conftest import COLOURS, write_jsonl
+from conftest import COLOURS, stopped_at, write_jsonl
 from safetensors.torch import load_file
 
 import foretell
-from foretell.errors import InputError, Stopped
+from foretell.errors import InputError
 from foretell.runs.description import read_description
 from foretell.tasks.tag import data, self_training
-from foretell.training.saving import Saver
 
 FILLERS = "the a sat ran flew on under quickly and then it slept".split()
 
@@ -115,17 +114,12 @@ def test_tags_of_words_take_raw_lines(command, options, tmp_path):
 
 
 def test_it_resumes_to_the_same_weights_on_the_same_texts(options, tmp_path, monkeypatch):
-    options, usual = options | {"steps": 30, "valid": None}, Saver.save_if_due
-
-    def stop(saver, state, **keywords):
-        saver._signal = 2 * (state.history.position.steps == 9)
-        usual(saver, state, **keywords)
+    options = options | {"steps": 30, "valid": None}
 
     def train(name, texts=TEXTS, **more):
         foretell.train("tag", TRAIN, unlabelled=texts, out=tmp_path / name, **options, **more)
 
-    with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Saver, "save_if_due", stop)
+    with stopped_at(monkeypatch, step=9):
         train("parted")
     for other in None, TEXTS[1:]:
         with pytest.raises(InputError, match="unlabelled text has changed"):

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 import tokenizers
 import torch
-from conftest import COLOURS, WORDS, records_for, tiny, write_jsonl
+from conftest import COLOURS, WORDS, records_for, stopped_at, tiny, write_jsonl
 from safetensors.torch import load_file
 
 import foretell
 from foretell.data.tag.entities import Scheme, entities
 from foretell.data.tag.words import split_words
-from foretell.errors import Stopped
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.predict.tagging import _window_bounds
@@ -23,7 +22,6 @@ from foretell.tasks.spec import restored
 from foretell.tasks.tag.model import Tagging
 from foretell.tokens.template import Template
 from foretell.tokens.tokenizer import Tokenizer
-from foretell.training.saving import Saver
 
 SCHEMES = {
     "BIO": "B-x I-x I-x B-x O B-y",
@@ -71,15 +69,10 @@ def runs(encoders, tmp_path_factory):
 def test_a_stopped_run_with_frozen_layers_resumes_to_the_same_weights(
     encoders, tmp_path, monkeypatch
 ):
-    records, usual = [as_spans(*sentence) for sentence in sentences(30)], Saver.save_if_due
+    records = [as_spans(*sentence) for sentence in sentences(30)]
     options = {"base": encoders["deberta-v2"].folder, "steps": 10, "freeze": 1}
 
-    def stop(saver, state, **keywords):
-        saver._signal = 2 * (state.history.position.steps == 4)
-        usual(saver, state, **keywords)
-
-    with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Saver, "save_if_due", stop)
+    with stopped_at(monkeypatch, step=4):
         foretell.train("tag", records, out=tmp_path / "parted", **options)
     foretell.train("tag", records, out=tmp_path / "parted", resume=True, **options)
     foretell.train("tag", records, out=tmp_path / "whole", **options)
