@@ -32,13 +32,19 @@ def train(out, options, stop_at=None):
         return foretell.train(out=out, device="cpu", **options).summary, gradients
 
 
+def thread_names():
+    return " ".join(path.read_text("utf-8") for path in Path("/proc/self/task").glob("*/comm"))
+
+
 def main(folder):
     runs = json.loads((folder / "runs.json").read_bytes())
     with ranks.joined(torch.device("cpu")):
+        rank, during = ranks.index(), thread_names()
         for name, options in runs.items():
             with suppress(KeyboardInterrupt):
                 summary, gradients = train(folder / name, options, 4 if name == "stopped" else None)
-                save_file(gradients, folder / f"{name}.{ranks.index()}", {"": json.dumps(summary)})
+                save_file(gradients, folder / f"{name}.{rank}", {"": json.dumps(summary)})
+    (folder / f"threads.{rank}").write_text(json.dumps([during, thread_names()]), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -93,6 +93,13 @@ def test_ranks_agree_when_time_is_up(runs):
     assert first["seconds"] >= 0.3
 
 
+def test_no_thread_of_the_group_is_left_to_abort_python_as_it_exits(runs):
+    for rank in 0, 1:
+        during, after = json.loads((runs[0] / f"threads.{rank}").read_bytes())
+        assert "gloo" in during
+        assert "gloo" not in after
+
+
 def test_ranks_rehearse_together_and_get_one_processs_figures(runs, tmp_path):
     folder, options = runs
     alone = foretell.train(out=tmp_path, **options["rehearsed"]).summary

@@ -1,5 +1,7 @@
 """The processes that torchrun starts. Without it there is one, and all of this is free."""
 
+import gc
+import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +38,9 @@ def joined(device: torch.device) -> Iterator[None]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     nccl = device.type == "cuda" and distributed.is_nccl_available()
+    # A group that outlives this block keeps its threads, which can abort Python as it exits.
+    # PyTorch would import this module later, and its default arguments would hold on to the group.
+    importlib.import_module("torch.distributed.nn")
     # The others wait while rank 0 evaluates or saves.
     distributed.init_process_group(
         "cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=timedelta(hours=6)
@@ -43,6 +48,7 @@ def joined(device: torch.device) -> Iterator[None]:
     try:
         yield
     finally:
+        gc.collect()  # a model that `parallel` wrapped holds on to it too
         distributed.destroy_process_group()
 
 
