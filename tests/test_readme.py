@@ -74,7 +74,7 @@ def test_the_guide_to_entities_runs_as_typed(command, clone):
     """But the README's test trains on the letters, and the model's own entities calibrate it."""
     *commands, calibrate, _ = typed_commands("docs/tagging.md")
     trained, _, evaluated, _ = run_all(command, commands)
-    assert "2 levels" in trained.err and "inner recall" in evaluated.out
+    assert "scores every span" in trained.err and "inner recall" in evaluated.out
     assert "predicted_entities" in Path("runs/found.csv").read_text("utf-8")
 
     _, run, path = calibrate[:3]

@@ -172,7 +172,7 @@ def _candidates(task: Any, rows: Iterator[tuple[int, Any]], total: int) -> Itera
             examples = task.encode([item for _, item in chunk], tally)
             for index, states in _head_inputs(task, examples):
                 outputs = task.head(states)
-                choices = outputs if target else task.per_tag(outputs)  # the least sure tag decides
+                choices = outputs if target else task.choices(outputs)  # the least sure decides
                 score, output = float(uncertainty(target, choices).max()), outputs.cpu()
                 state = states.mean(dim=0).cpu()
                 yield Candidate(score, *chunk[index], state, output[0] if target else output)

@@ -55,7 +55,7 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
         example=_example(settings),
         inputs=_inputs(checkpoint, models[""]),
         precision=precision,
-        levels=settings.get("levels", 1),
+        max_span=settings.get("max_span"),
     )
     if students:
         card += _CASCADE

@@ -60,7 +60,7 @@ def export(checkpoint: Checkpoint, folder: Path, precision: ExportPrecision = "f
             "This tagger finds entities inside words, which a pipeline of transformers does not "
             "split in the same way. Use --format onnx."
         )
-    if checkpoint.task_settings.get("levels", 1) > 1:
+    if checkpoint.task_settings.get("max_span"):
         raise InputError(
             "This tagger finds entities that overlap, and transformers gives a word only one tag. "
             "Use --format onnx."

@@ -23,3 +23,7 @@ def log_softmax(logits: Values) -> Values:
 def sigmoid(logits: Values) -> Values:
     with np.errstate(over="ignore"):  # infinite odds against give 0, which is right
         return 1 / (1 + np.exp(-logits))
+
+
+def log_sigmoid(logits: Values) -> Values:
+    return -np.logaddexp(0, -logits)

@@ -1,6 +1,6 @@
-"""A tagger's metrics. Each text's output is its logits [U, L * C].
+"""A tagger's metrics. Each text's output is its logits [U, O].
 
-Shapes: U units, L levels of overlapping entities, C classes.
+Shapes: U units, O outputs for each, N choices.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foretell.data.tag.entities import Entity, span_metrics, span_types
-from foretell.data.tag.levels import inner, outermost
+from foretell.data.tag.levels import inner
 from foretell.data.tag.records import Tagged
 from foretell.metrics.intervals import Values
 from foretell.metrics.scores import (
@@ -35,11 +35,13 @@ Spans = list[list[Entity]]  # those of each text
 class Gold(NamedTuple):
     split: Tagged  # a labelled text, in the units that the model tags
     targets: list[int]  # the index of each unit's label
-    inner_targets: list[list[int]]  # the same, for each level after the first
+    spans: list[Entity]  # in units; only for a model that scores spans
 
-    @property
-    def all_targets(self) -> Ids:
-        return np.array([self.targets, *self.inner_targets], np.int64).T  # [U, L]
+    def chosen(self, decoder: TagDecoder) -> Ids:
+        """Return the right option [N] in each of the decoder's choices."""
+        if decoder.spans:
+            return decoder.spans.targets(self.spans, len(self.targets)).ravel()
+        return np.array(self.targets, np.int64)
 
 
 def tag_metrics(
@@ -80,17 +82,6 @@ def tag_metrics(
 def tag_ratio(decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]) -> Ratio:
     predicted = decode_all(decoder, golds, outputs)
     return _ratio(decoder, *spans_to_compare(decoder, golds, predicted))
-
-
-def inner_levels_ratio(
-    decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]
-) -> Ratio:
-    """Return the F1 of all but the outermost entities."""
-    true, found = (
-        [_without(row, outermost(row)) for row in rows]
-        for rows in spans_to_compare(decoder, golds, decode_all(decoder, golds, outputs))
-    )
-    return _ratio(decoder, true, found)
 
 
 def tag_detections(
@@ -134,10 +125,13 @@ def are_right(true: Spans, found: Spans) -> Flags:
 
 
 def _loss(decoder: TagDecoder, golds: Sequence[Gold], outputs: Sequence[Values]) -> float:
-    """Return the cross-entropy for each unit, summed over the levels as in training."""
-    log_probs = log_softmax(decoder.by_level(decoder.unbalanced(np.concatenate(outputs))))
-    targets = np.concatenate([gold.all_targets for gold in golds])  # [U, L]
-    return -float(np.take_along_axis(log_probs, targets[..., None], axis=2).sum(axis=1).mean())
+    """Return the cross-entropy for each unit, as in training."""
+    total = 0.0
+    for gold, logits in zip(golds, outputs, strict=True):
+        if gold.targets:
+            log_probs = log_softmax(decoder.choices(decoder.unbalanced(logits)))
+            total -= float(log_probs[np.arange(len(log_probs)), gold.chosen(decoder)].sum())
+    return total / max(1, sum(len(gold.targets) for gold in golds))
 
 
 def _inner_recall(true: Spans, found: Spans) -> Metrics:

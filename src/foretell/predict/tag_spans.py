@@ -1,51 +1,63 @@
-"""The probability that a span is an entity, summed over every well-formed sequence of BIO tags.
+"""Where entities overlap, each span is scored on its own, for each type.
 
-Shapes: U units, C classes.
+For each type, a unit has three logits: that an entity starts at it, ends at it, and holds it.
+A span's logit is its first unit's start plus its last unit's end, plus the log-probability that
+all of its units are held. So the head stays linear in each unit, as a head of tags is.
+
+Shapes: U units, T types, S spans.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from foretell.data.tag.entities import Entity, transitions
+from foretell.data.tag.entities import Entity
+from foretell.data.tag.schemes import span_outputs
 from foretell.metrics.intervals import Values
-from foretell.predict.arrays import softmax
+from foretell.predict.arrays import log_sigmoid, sigmoid
+from foretell.tokens.ragged import Ids
 
-NEGLIGIBLE = 0.01  # less likely spans are not followed, which keeps the time linear in the text
-_MIN_PROBABILITY = 1e-100  # so that some well-formed sequence is always possible
-
-
-def span_probabilities(labels: Sequence[str], logits: Values) -> dict[Entity, float]:
-    """Return each span that is not negligible, in units, with its probability."""
-    marginals, stays = _forward_backward(labels, logits)
-    is_beginning = np.array([label.startswith("B-") for label in labels])
-    found = {}
-    for first, tag in np.argwhere((marginals > NEGLIGIBLE) & is_beginning).tolist():
-        kind = labels[tag].removeprefix("B-")
-        inside = labels.index(f"I-{kind}")
-        reaches, stop = float(marginals[first, tag]), first + 1
-        while reaches > NEGLIGIBLE:
-            # B-x and I-x allow the same next tags, so either goes on to I-x as readily.
-            goes_on = float(stays[stop, inside]) if stop < len(logits) else 0.0
-            found[first, stop, kind] = reaches * (1 - goes_on)
-            reaches, stop = reaches * goes_on, stop + 1
-    return found
+_UNITS_AT_ONCE = 1024  # so that a long text's spans are never all in memory
 
 
-def _forward_backward(labels: Sequence[str], logits: Values) -> tuple[Values, Values]:
-    """Return each tag's probability [U, C], and the same given that the unit before has it too."""
-    allowed = np.exp(transitions(tuple(labels), False))  # 1 or 0; the last row is the text's start
-    may_follow, may_start = allowed[:-1, :-1], allowed[-1, :-1]
-    ahead = softmax(logits.astype(np.float64)).clip(min=_MIN_PROBABILITY)  # [U, C]
-    totals = np.ones(
-        (len(ahead) + 1, len(labels))
-    )  # of what may follow each tag, from each unit on
-    for unit in reversed(range(len(ahead))):
-        ahead[unit] *= totals[unit + 1]
-        ahead[unit] /= ahead[unit].sum()  # or a long text would underflow
-        totals[unit] = may_follow @ ahead[unit]
-    marginals = np.empty_like(ahead)
-    marginals[0] = may_start * ahead[0] / (may_start @ ahead[0])
-    for unit in range(1, len(ahead)):
-        marginals[unit] = (marginals[unit - 1] / totals[unit]) @ may_follow * ahead[unit]
-    return marginals, ahead / totals[:-1]
+class SpanScorer:
+    def __init__(self, labels: Sequence[str], max_span: int) -> None:
+        """The labels are BIO tags, and `max_span` counts units."""
+        self.outputs = span_outputs(labels)
+        self.types = [name.removeprefix("B-") for name in self.outputs[: len(self.outputs) // 3]]
+        self._max_span = max_span
+
+    def logits(self, outputs: Any, log_sigmoid: Callable[[Any], Any] = log_sigmoid) -> Any:
+        """Turn one text's outputs [U, 3 * T] into logits [S, T]. They may be a tensor."""
+        starts, ends, insides = outputs.reshape(len(outputs), 3, len(self.types)).swapaxes(0, 1)
+        held = log_sigmoid(insides)  # [U, T]
+        totals = held.cumsum(0)
+        firsts, lasts = self._extents(len(outputs))
+        return (starts + held - totals)[firsts] + (ends + totals)[lasts]
+
+    def targets(self, entities: Iterable[Entity], units: int) -> Ids:
+        """Return 1 for each span and type [S, T] that is among these entities, and 0 otherwise."""
+        marked = np.zeros((units, min(units, self._max_span), len(self.types)), np.int64)
+        for first, stop, kind in entities:
+            if stop - first <= self._max_span:
+                marked[first, stop - first - 1, self.types.index(kind)] = 1
+        firsts, lasts = self._extents(units)
+        return marked[firsts, lasts - firsts]
+
+    def likely(self, outputs: Values) -> dict[Entity, float]:
+        """Return the spans that are more likely than not to be an entity, with that probability."""
+        found = {}
+        for offset in range(0, len(outputs), _UNITS_AT_ONCE):
+            part = outputs[offset : offset + _UNITS_AT_ONCE + self._max_span].astype(np.float64)
+            logits, (firsts, lasts) = self.logits(part), self._extents(len(part))
+            for span, kind in np.argwhere(logits > 0).tolist():
+                entity = offset + int(firsts[span]), offset + int(lasts[span]) + 1, self.types[kind]
+                found[entity] = float(sigmoid(logits[span, kind]))
+        return found
+
+    def _extents(self, units: int) -> tuple[Ids, Ids]:
+        """Return the first and the last unit [S] of every span that is short enough."""
+        lasts = np.arange(units)[:, None] + np.arange(min(units, self._max_span))
+        firsts, lengths = np.nonzero(lasts < units)
+        return firsts, firsts + lengths

@@ -6,15 +6,15 @@ Shapes: U units.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from foretell.data.classes import Classes
-from foretell.data.tag.entities import Scheme
-from foretell.data.tag.levels import by_level, innermost, outermost
+from foretell.data.tag.entities import Scheme, entities
+from foretell.data.tag.levels import by_level, outermost
 from foretell.data.tag.records import Tagged, filled, in_pieces, read_sequences, with_conll_words
 from foretell.data.tag.words import Span, tags_for
 from foretell.errors import InputError
@@ -97,15 +97,11 @@ class TagCodec(Codec[Tagged, Tagged]):
     def gold(self, item: Tagged) -> Gold:
         split = self._as_read(item)
         scheme = self.decoder.scheme if self.decoder.finds_entities else None
-        targets, inner_targets = targets_of(split, self._classes, scheme), []
-        if self.settings.levels > 1:
-            count = self.settings.levels - 1  # the last level is the innermost entities
-            levels = (by_level(split.entities) + [[]] * count)[:count]
-            for spans in [*levels[1:], innermost(chain(*levels))]:
-                tags = tags_for(spans, split.offsets)
-                known = self.decoder.scheme.retagged(tags, drop_unknown=True)
-                inner_targets.append([self._classes.index(tag, item.record.where) for tag in known])
-        return Gold(split, targets, inner_targets)
+        levels = by_level(split.entities) if self.decoder.spans else []
+        tags = (tags_for(level, split.offsets) for level in levels)
+        known = (self.decoder.scheme.retagged(level, drop_unknown=True) for level in tags)
+        spans = [span for level in known for span in entities(level)]
+        return Gold(split, targets_of(split, self._classes, scheme), spans)
 
     def _as_read(self, item: Tagged) -> Tagged:
         """Split it as in training. CoNLL never has a comma that clings to a name."""

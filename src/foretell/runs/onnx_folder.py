@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from foretell.data.tag.schemes import span_outputs
 from foretell.errors import InputError
 from foretell.files.stored import intact, read_settings
 from foretell.runs import atomic, schema
@@ -51,8 +52,8 @@ def read_graph_description(folder: Path) -> GraphDescription:
 
 def config_text(description: GraphDescription) -> str:
     labels = description.task_settings.get("labels", ["value"])
-    further = range(2, description.task_settings.get("levels", 1) + 1)  # of overlapping entities
-    labels = [*labels, *(f"{label} (level {level})" for level in further for label in labels)]
+    if description.task_settings.get("max_span"):
+        labels = span_outputs(labels)
     config = {"id2label": dict(enumerate(labels)), _KEY: msgspec.to_builtins(description)}
     return json.dumps(config) + "\n"
 

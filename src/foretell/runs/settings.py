@@ -75,11 +75,10 @@ class TagSettings(Struct, kw_only=True, frozen=True):
     grain: Literal["words", "parts", "characters"] = "words"
     iob1: bool = False
     factored: bool = False
-    levels: int = 1  # of overlapping entities, the last the innermost; a unit has a tag on each
+    max_span: int = 0  # in units; above 0, the head scores spans, which may overlap, and not tags
     columns: Columns | None = None
     balance: float = 0.0  # taken off the logit of "no entity", except in training
-    inner_balance: float = 0.0  # taken off it as well, on the levels between first and last
-    curve: tuple[float, float] = UNCHANGED  # from an entity's least certain tag to its confidence
+    curve: tuple[float, float] = UNCHANGED  # from an entity's score to its confidence
 
 
 class ChoiceSettings(Struct, kw_only=True, frozen=True):

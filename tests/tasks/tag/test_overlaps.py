@@ -2,7 +2,6 @@
 
 import json
 import random
-from collections import Counter
 from dataclasses import replace
 from itertools import combinations, product
 
@@ -11,20 +10,20 @@ import pytest
 import torch
 from conftest import COLOURS, stopped_at, tiny, write_jsonl
 from safetensors.torch import load_file
+from scipy.special import expit
 from starlette.testclient import TestClient
 
 import foretell
 from foretell.annotation.inbox import read_inbox
 from foretell.annotation.store import Labels, Store
-from foretell.data.tag.entities import entities as entities_of
-from foretell.data.tag.levels import by_level, inner, innermost
+from foretell.data.tag.levels import by_level, inner
 from foretell.data.tag.records import read_sequences
 from foretell.data.tag.words import Span
 from foretell.files.columns import SUGGESTED_LABEL
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.predict.tag_mistakes import pieces
-from foretell.predict.tag_spans import NEGLIGIBLE, span_probabilities
+from foretell.predict.tag_spans import SpanScorer
 from foretell.server.routes import application
 from foretell.tasks.distill import students
 from foretell.tasks.tag.model import Tagging
@@ -92,49 +91,47 @@ def test_levels_hold_every_entity_once_and_are_as_few_as_can_be():
         assert set(inner(entities)) == {each for each in entities if is_inner(each, entities)}
 
 
-def test_a_spans_probability_is_that_of_all_the_sequences_that_hold_it():
-    labels, noise = ["B-x", "B-y", "I-x", "I-y", "O"], np.random.default_rng(0)
-    for units in [1, 2, 3, 4] * 3:
-        logits, weights, total = 2 * noise.normal(size=(units, 5)), Counter(), 0
-        for path in product(range(5), repeat=units):
-            tags = [labels[tag] for tag in path]
-            if all(tags[first][0] == "B" for first, *_ in entities_of(tags)):
-                weight = np.exp(logits[range(units), path].sum())
-                weights.update(dict.fromkeys(entities_of(tags), weight))
-                total += weight
-        given = span_probabilities(labels, logits)
-        assert given == pytest.approx({span: weights[span] / total for span in given})
-        assert given.keys() >= {span for span in weights if weights[span] / total > NEGLIGIBLE}
-    only_inside = np.tile(np.float32([0, -50, 900, -50, -50]), (3000, 1))
-    assert span_probabilities(labels[::2], only_inside[:, ::2])[0, 3000, "x"] == pytest.approx(1)
+def span_tagger(bpe, max_span=4):
+    backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "B-y", "I-x", "I-y", "O"]
+    return Tagging(backbone, labels=labels, per="word", from_spans=True, max_span=max_span)
 
 
-def test_an_entity_is_found_when_only_its_level_is_in_doubt(bpe):
-    backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
-    codec = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=3).codec
-    logits = np.log([[0.4, 1e-9, 0.6] * 3])
-    (result,) = codec.decode(list(codec.read(["cat"], Reading())), [logits]).results()
-    assert result["labels"] == ["B-x"]
-    assert result["entities"][0]["confidence"] == pytest.approx(0.8)
+def every_span(outputs, max_span):
+    """Yield each span of each type with its probability, by the rule in an export's card."""
+    for first, length, kind in product(range(len(outputs)), range(1, max_span + 1), (0, 1)):
+        if (stop := first + length) <= len(outputs):
+            held = np.log(expit(outputs[first:stop, 4 + kind])).sum()
+            logit = outputs[first, kind] + outputs[stop - 1, 2 + kind] + held
+            yield (first, stop, "xy"[kind]), expit(logit)
 
 
-@pytest.mark.parametrize(("probability", "is_found"), [(0.8, False), (0.9, True)])
-def test_the_innermost_level_alone_must_be_sure(bpe, probability, is_found):
-    backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
-    codec = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=3).codec
-    logits = np.log([[1e-9, 1e-9, 1] * 2 + [probability, 1e-9, 1 - probability]])
-    (result,) = codec.decode(list(codec.read(["cat"], Reading())), [logits]).results()
-    assert bool(result["entities"]) == is_found
+@pytest.mark.parametrize("units", [1, 2, 7, 2100])
+def test_the_likely_spans_are_those_that_brute_force_finds(units):
+    outputs = np.random.default_rng(units).normal(1, 2, size=(units, 6))
+    wanted = {span: chance for span, chance in every_span(outputs, 4) if chance > 0.5}
+    assert SpanScorer(["B-x", "B-y", "I-x", "I-y", "O"], 4).likely(outputs) == pytest.approx(wanted)
+    assert wanted or units == 1
 
 
-def test_the_innermost_entities_are_apart_and_only_a_shorter_displaces_one():
-    draw = random.Random(0)
-    for _ in range(300):
-        entities = random_entities(draw, 8)
-        kept = innermost(entities)
-        assert all(a[1] <= b[0] for a, b in combinations(kept, 2))
-        for start, end, _ in entities:
-            assert any(a < end and start < b and b - a <= end - start for a, b, _ in kept)
+def test_training_and_eval_have_the_loss_of_every_span(bpe):
+    draw, noise, task = random.Random(0), np.random.default_rng(0), span_tagger(bpe)
+    entities = [random_entities(draw, 6) for _ in range(30)]  # some are too long to be scored
+    rows = [record(draw.choices(FILLERS, k=6), spans) for spans in entities]
+    examples, outputs = task.encode_labelled(rows, Reading()), noise.normal(size=(30, 6, 6))
+    wanted = sum(
+        -np.log(chance if span in spans else 1 - chance)
+        for spans, output in zip(entities, outputs, strict=True)
+        for span, chance in every_span(output, 4)
+    )
+    outputs = list(torch.from_numpy(outputs))
+    assert float(task.loss(examples, outputs)) == pytest.approx(wanted, rel=1e-5)
+    assert task.metrics(examples, outputs)["loss"] == pytest.approx(wanted / (30 * 6))
+
+
+def test_spans_up_to_twice_the_longest_marked_one_are_scored(encoders, tmp_path):
+    rows = [*records(20), record(FILLERS, [(0, 11, "pet")])]
+    foretell.train("tag", rows, base=encoders["bert"].folder, steps=1, out=tmp_path)
+    assert json.loads((tmp_path / "foretell.json").read_bytes())["task_settings"]["max_span"] == 22
 
 
 def test_every_layout_keeps_spans_that_overlap():
@@ -166,18 +163,16 @@ def test_every_kind_of_overlap_is_learned_also_across_windows(run):
     assert list(map(found, predictions)) == [*map(marked, rows), set()]
 
 
-def test_timid_inner_levels_get_a_balance_of_their_own_that_is_stored(bpe):
-    backbone, labels = Backbone(tiny(vocab_size=len(bpe)), bpe), ["B-x", "I-x", "O"]
-    task = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=3)
-    rows = [record("red bird sat on it".split(), [(0, 2, "x"), (0, 1, "x")])] * 30
+def test_timid_spans_get_a_balance_that_is_stored(bpe):
+    task = span_tagger(bpe)
+    rows = [record("red bird sat".split(), [(0, 2, "x"), (0, 1, "y")])] * 30
     examples = task.encode_labelled(rows, Reading())
-    outer = [[9, 0, 0], [0, 9, 0], *[[0, -9, 0.2]] * 3]  # a shared balance would mark these
-    inside = [[0, -9, 2.2], *[[0, 0, 19]] * 4]
-    outputs = [torch.tensor(np.hstack([outer, inside, inside]))] * len(rows)
+    logits = [[1, 1, -9, -2.2, 9, 9], [-9, -9, 1, -9, 9, -9], [-9] * 6]
+    outputs = [torch.tensor(logits)] * len(rows)
     assert task.metrics(examples, outputs)["inner_recall"] == 0
     assert task.validate(examples, outputs)["entity_f1"] == 1
-    assert task.inner_balance > 0
-    again = Tagging.restore(backbone, task.settings())
+    assert task.balance > 0
+    again = Tagging.restore(task.backbone, task.settings())
     assert again.metrics(examples, list(map(again.balanced, outputs)))["entity_f1"] == 1
 
 
@@ -196,16 +191,14 @@ def test_labels_mark_the_outermost_and_a_threshold_only_removes(run):
         assert (some["labels"][1] is None) == (whole["entities"][0] not in kept)
 
 
-@pytest.mark.parametrize("levels", [1, 3])
-def test_scores_equal_a_brute_force_count(bpe, levels):
-    """An untrained head answers at random, and one level cannot find all that is marked."""
-    draw, labels = random.Random(levels), ["B-x", "B-y", "I-x", "I-y", "O"]
-    backbone = Backbone(tiny(vocab_size=len(bpe)), bpe)
-    codec = Tagging(backbone, labels=labels, per="word", from_spans=True, levels=levels).codec
+@pytest.mark.parametrize(("max_span", "width"), [(0, 5), (4, 6)])
+def test_scores_equal_a_brute_force_count(bpe, max_span, width):
+    """An untrained head answers at random, and tags cannot find all that is marked."""
+    draw, codec = random.Random(max_span), span_tagger(bpe, max_span).codec
     rows = [record(draw.choices(FILLERS, k=5), random_entities(draw, 5)) for _ in range(200)]
     rows.append(record(["a"], [(0, 1, "x")]))
     items, noise = codec.labelled(rows, Reading()), np.random.default_rng(0)
-    outputs = [3 * noise.normal(size=(len(item.units), 5 * levels)) for item in items]
+    outputs = [3 * noise.normal(size=(len(item.units), width)) for item in items]
     given = list(map(found, codec.decode(items, outputs).results()))
     true = {(at, *span) for at, row in enumerate(rows) for span in marked(row)}
     guessed = {(at, *span) for at, spans in enumerate(given) for span in spans}
@@ -282,7 +275,7 @@ def test_onnx_agrees_and_transformers_is_refused(run, tmp_path):
         entity["confidence"] = pytest.approx(entity["confidence"], abs=1e-4)
     assert foretell.load(tmp_path / "onnx").predict(texts) == expected
     names = json.loads((tmp_path / "onnx/config.json").read_bytes())["id2label"]
-    assert (len(names), names["21"]) == (33, "O (level 2)")
+    assert (len(names), names["5"]) == (15, "E-bed")
 
 
 def test_the_servers_page_marks_one_entity_inside_another(run, browser):
@@ -312,7 +305,7 @@ def test_the_servers_page_marks_one_entity_inside_another(run, browser):
     ]
 
 
-def test_a_student_learns_every_level(run, encoders, monkeypatch):
+def test_a_student_learns_the_overlaps(run, encoders, monkeypatch):
     monkeypatch.setattr("foretell.tasks.distill.recipe._MIN_TEXTS", 100)
     usual = students.plan_for  # its rate suits a pretrained base
     monkeypatch.setattr(students, "plan_for", lambda *given: replace(usual(*given), lr=5e-3))

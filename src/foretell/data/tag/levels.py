@@ -4,9 +4,6 @@ the IL-2       receptor   gene
 O   B-DNA      I-DNA      I-DNA    the first level: the outermost entities
 O   B-protein  I-protein  O        the second: what lies inside them, or crosses them
 O   B-protein  O          O        and so on
-
-A tagger also learns the innermost entities, as its last level. Those include every entity that
-stands alone, so there are far more examples of them than of any level in between.
 """
 
 from collections.abc import Iterable
@@ -36,16 +33,6 @@ def by_level(entities: Iterable[Extent]) -> list[list[Extent]]:
 def outermost(entities: Iterable[Extent]) -> list[Extent]:
     """Return the first level. Of two entities that cross, it has the earlier."""
     return by_level(entities)[0]
-
-
-def innermost(entities: Iterable[Extent]) -> list[Extent]:
-    """Return entities that do not overlap, preferring the shortest."""
-    kept, taken = list[Extent](), set[int]()
-    for entity in sorted(entities, key=lambda entity: (entity[1] - entity[0], entity)):
-        if taken.isdisjoint(places := range(entity[0], entity[1])):
-            kept.append(entity)
-            taken.update(places)
-    return in_reading_order(kept)
 
 
 def have_overlap(entities: Iterable[Extent]) -> bool:

@@ -28,6 +28,8 @@ def untaught_classes(
         for lesson in lessons:
             if isinstance(target, SeveralLabels):
                 outputs = (lesson.wanted[0] >= float(target.threshold)).nonzero()[:, 0]
+            elif lesson.wanted.is_sparse:
+                outputs = (lesson.wanted.to_dense() > 0.5).nonzero()[:, 1]
             else:
                 outputs = lesson.wanted.argmax(dim=1)
             found.update({classes[index] for index in outputs.tolist()})
@@ -59,5 +61,7 @@ def _classes(teacher: Any) -> list[str | None]:
         return [] if isinstance(teacher.target, Number) else list(teacher.target.labels)
     if not teacher.finds_entities:
         return list(teacher.labels)
+    if spans := teacher.codec.decoder.spans:
+        return list(spans.types)
     tags = map(parse_tag, teacher.labels)
     return [tag.type if tag and tag != OUTSIDE else None for tag in tags]

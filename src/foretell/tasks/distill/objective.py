@@ -1,6 +1,6 @@
 """What a student is trained on and judged by: its teacher's answers.
 
-Shapes: U answers for one record (one for a text, or one for each tag of a word), C outputs.
+Shapes: U answers for one record (one for a text, or one for each word or span), C outputs.
 """
 
 from collections.abc import Sequence
@@ -15,12 +15,13 @@ from foretell.metrics.scores import ALL_MISTAKES, Metrics, Ratio, correlations, 
 from foretell.models.backbone import Losses
 from foretell.predict.codec import quoted
 from foretell.predict.tag_mistakes import worst_mistakes
-from foretell.tasks.tag.model import Tagging, all_targets
+from foretell.tasks.tag.model import Tagging
 from foretell.tasks.temperature import fit_temperature
 from foretell.tasks.text.model import TextModel
 from foretell.tasks.text.targets import Number, OneClass, SeveralLabels
 from foretell.training.objective import Objective
 
+_NEGLIGIBLE = 1e-3  # almost every span is less likely, and is stored as no entity
 _AGREEMENT = {  # by the first of these that a prediction has
     "value": "the Pearson correlation of their numbers",
     "entities": "the F1 of its entities against the teacher's",
@@ -32,7 +33,7 @@ _AGREEMENT = {  # by the first of these that a prediction has
 
 class Lesson(NamedTuple):
     example: Any  # as the student encodes it
-    wanted: Tensor  # [U, C] probabilities, or a number in standard deviations
+    wanted: Tensor  # [U, C] probabilities, sparse for spans, or a number in standard deviations
     answer: Any = None  # the teacher's prediction, if this text is held out
     logits: Tensor | None = None  # [C] the teacher's, less their mean, if the student matches them
 
@@ -51,20 +52,25 @@ class Distilling(Objective[Lesson]):
         self.name, self.head = student.name, student.head
         self.student: Any = student
         self._target: Any = getattr(student, "target", None)  # a tagger has none
+        self._spans = student.codec.decoder.spans if isinstance(student, Tagging) else None
         self.matches_logits = matches_logits and isinstance(self._target, OneClass)
 
     def labelled(self, example: Any) -> Lesson:
         if self._target:
             return Lesson(example, self._target.as_vectors([example.item]))
-        return Lesson(
-            example, torch.eye(len(self.student.labels))[all_targets([example]).flatten()]
-        )
+        if self._spans:
+            marked = self._spans.targets(example.spans, len(example.targets))
+            return Lesson(example, torch.from_numpy(marked).float().to_sparse())
+        return Lesson(example, torch.eye(len(self.student.labels))[example.targets])
 
     def taught(self, example: Any, output: Tensor, teacher: Any) -> Lesson:
         """A teacher's calibrated probabilities say more than its label (Hinton et al., 2015)."""
         logits = _centred(output, teacher) if self.matches_logits else None
+        if self._spans:
+            likely = self._spans.logits(output, functional.logsigmoid).sigmoid().float()
+            return Lesson(example, likely.where(likely > _NEGLIGIBLE, 0).to_sparse())
         if not self._target:
-            output = self.student.per_tag(output).softmax(dim=1)
+            output = output.softmax(dim=1)
         elif not isinstance(self._target, Number):
             output = torch.from_numpy(teacher.target.scores(output.numpy()))
         return Lesson(example, torch.atleast_2d(output).float(), logits=logits)
@@ -76,22 +82,34 @@ class Distilling(Objective[Lesson]):
 
     def forward(self, lessons: Sequence[Lesson]) -> Losses:
         outputs, _ = self.student.outputs([lesson.example for lesson in lessons])
-        stacked, wanted = _stacked(outputs, lessons)
+        stacked, wanted = self._stacked(outputs, lessons)
         return {"loss": self._loss(stacked, wanted) + _logit_error(stacked, lessons)}
 
     def _loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
         if self._target:
             return self._target.loss(outputs, wanted)
+        if self._spans:
+            return functional.binary_cross_entropy_with_logits(outputs, wanted, reduction="sum")
         return functional.cross_entropy(outputs, wanted, reduction="sum")
 
+    def _stacked(
+        self, outputs: Sequence[Tensor], lessons: Sequence[Lesson]
+    ) -> tuple[Tensor, Tensor]:
+        if self._spans:
+            outputs = [self._spans.logits(text.float(), functional.logsigmoid) for text in outputs]
+        stacked = torch.vstack(list(outputs))
+        return stacked, torch.cat([lesson.wanted.to_dense() for lesson in lessons]).to(stacked)
+
     def totals(self, lessons: Sequence[Lesson]) -> dict[str, float]:
-        return {"loss": sum(len(lesson.wanted) for lesson in lessons)}
+        if self._target:
+            return {"loss": len(lessons)}
+        return {"loss": sum(len(lesson.example.split.units) for lesson in lessons)}
 
     def infer(self, lessons: Sequence[Lesson]) -> list[Tensor]:
         return self.student.infer([lesson.example for lesson in lessons])
 
     def metrics(self, lessons: Sequence[Lesson], outputs: Sequence[Tensor]) -> Metrics:
-        loss = float(self._loss(*_stacked(outputs, lessons))) / self.totals(lessons)["loss"]
+        loss = float(self._loss(*self._stacked(outputs, lessons))) / self.totals(lessons)["loss"]
         items = [lesson.example.item for lesson in lessons]
         results = self.student.answers(items, outputs).results()
         ours, theirs = list(map(answer_of, results)), [lesson.answer for lesson in lessons]
@@ -117,7 +135,9 @@ class Distilling(Objective[Lesson]):
     @torch.no_grad()
     def calibrate(self, lessons: Sequence[Lesson]) -> None:
         """Fit a temperature, so that the student's confidence matches the teacher's."""
-        outputs, wanted = _stacked(self.infer(lessons), lessons)
+        if self._spans:  # a span's logit is no multiple of the head's weights
+            return
+        outputs, wanted = self._stacked(self.infer(lessons), lessons)
         if isinstance(self._target, SeveralLabels):  # each is a no or a yes
             outputs = functional.pad(outputs.view(-1, 1), (1, 0))
             wanted = torch.stack([1 - wanted.flatten(), wanted.flatten()], dim=1)
@@ -195,9 +215,3 @@ def _logit_error(outputs: Tensor, lessons: Sequence[Lesson]) -> Tensor | float:
     own = outputs[list(wanted)]  # [texts, C]
     errors = own - own.mean(dim=1, keepdim=True) - torch.stack(list(wanted.values())).to(own)
     return errors.square().mean(dim=1).sum()
-
-
-def _stacked(outputs: Sequence[Tensor], lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
-    wanted = torch.cat([lesson.wanted for lesson in lessons])
-    stacked = torch.vstack(list(outputs)).reshape(len(wanted), -1)  # a word may have several tags
-    return stacked, wanted.to(stacked)

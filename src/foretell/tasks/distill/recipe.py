@@ -268,8 +268,8 @@ def _new_student(teacher: Any, texts: list[str], options: Distill) -> tuple[Any,
             "overlap": min(teacher.codec.settings.overlap, window // 4),
             "look_ahead": False,
         }
-        # The teacher's are in the answers that the student learns.
-        own |= {"balance": 0, "inner_balance": 0}
+        # The teacher's is in the answers that the student learns.
+        own |= {"balance": 0}
     else:
         # a threshold fits only the model that it was calibrated on
         own = {"max_tokens": window, "prompt": "", "calibration": None}

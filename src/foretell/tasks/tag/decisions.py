@@ -1,7 +1,8 @@
-"""What the training data decides about a tagger: its scheme of tags, its units and its levels."""
+"""What the training data decides about a tagger: its scheme of tags, its units and its head."""
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from foretell.changes import changed
 from foretell.data.tag.entities import is_bio, is_iob1
@@ -13,7 +14,8 @@ from foretell.data.tag.words import Grain, Span, cutting, split_words
 from foretell.errors import InputError
 from foretell.progress import notify
 
-_ENOUGH_SPANS, _ENOUGH_FRACTION = 10, 0.02  # for a level to be learned; either will do
+_ENOUGH_SPANS, _ENOUGH_FRACTION = 10, 0.02  # for overlaps to be learned; either will do
+_LONGER, _MIN_SPAN = 2, 16  # times the longest marked span, or this many units, can be found
 
 
 def uses_iob1(sequences: Sequence[Tagged]) -> bool:
@@ -38,30 +40,30 @@ def uses_iob1(sequences: Sequence[Tagged]) -> bool:
     return iob1
 
 
-def levels_for(sequences: Sequence[Tagged]) -> int:
-    """Count the levels that have enough spans to learn from, and one more for the innermost.
+def max_span_for(sequences: Sequence[Tagged], grain: Grain) -> int:
+    """Return the most units in a span that the head scores, or 0 if tags will do.
 
     A stray overlap leaves the tagger as it would be without it.
     """
-    rows = [(item, by_level(item.spans)) for item in sequences if item.spans]
-    counts = Counter[int]()
-    for _, levels in rows:
-        counts.update(dict(enumerate(map(len, levels))))
-    enough = min(_ENOUGH_SPANS, _ENOUGH_FRACTION * counts.total())
-    learned = 1 + max((level for level, count in counts.items() if count >= enough), default=0)
-    if learned > 1:
-        notify(f"Some spans overlap, so the model tags {learned} levels of entities.")
-    rare = [(item, span) for item, levels in rows for level in levels[learned:] for span in level]
-    if rare:
-        item, (start, end, _) = rare[0]
-        changed(
-            "spans_left_out",
-            len(rare),
-            f"Training leaves out {len(rare):,} of {counts.total():,} spans, such as "
-            f"{item.raw[start:end][:40]!r} in {item.record.where}. Too few overlap as they do to "
-            f"learn from, which takes {_ENOUGH_SPANS}. They still count in every score.",
-        )
-    return 1 if learned == 1 else learned + 1
+    rows = [(item, item.spans) for item in sequences if item.spans]
+    total = sum(len(spans) for _, spans in rows)
+    inside = [(item, span) for item, spans in rows for span in chain(*by_level(spans)[1:])]
+    if not inside:
+        return 0
+    if len(inside) >= min(_ENOUGH_SPANS, _ENOUGH_FRACTION * total):
+        marked = (item.raw[start:end] for item, spans in rows for start, end, _ in spans)
+        max_span = max(_MIN_SPAN, _LONGER * max(len(split_words(text, grain)) for text in marked))
+        notify(f"Some spans overlap, so the model scores every span of up to {max_span:,} tokens.")
+        return max_span
+    item, (start, end, _) = inside[0]
+    changed(
+        "spans_left_out",
+        len(inside),
+        f"Training leaves out {len(inside):,} of {total:,} spans, such as "
+        f"{item.raw[start:end][:40]!r} in {item.record.where}. Too few overlap to learn from, "
+        f"which takes {_ENOUGH_SPANS}. They still count in every score.",
+    )
+    return 0
 
 
 def grain_for(

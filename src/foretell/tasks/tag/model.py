@@ -1,6 +1,6 @@
 """A tagger: a linear head on each character's or word's state.
 
-Shapes: U units, W width, L levels of overlapping entities, C classes.
+Shapes: U units, W width, O outputs for each unit, N choices, C options in each.
 """
 
 from bisect import bisect_left
@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from torch import Tensor
 from torch.nn import functional
 
+from foretell.data.tag.entities import Entity
 from foretell.data.tag.records import Tagged
 from foretell.inference.windows import window_size
-from foretell.metrics.intervals import Values
-from foretell.metrics.scores import Metrics
+from foretell.metrics.scores import Metrics, Ratio
 from foretell.models.backbone import Backbone, Losses
 from foretell.nn.batch import inference_tokens
 from foretell.predict.gate import stored_gate
@@ -26,7 +26,6 @@ from foretell.predict.tag_metrics import (
     Gold,
     are_right,
     decode_all,
-    inner_levels_ratio,
     spans_to_compare,
     tag_metrics,
     tag_ratio,
@@ -50,11 +49,11 @@ class EncodedSequence(NamedTuple):
     targets: list[int]
     item: Tagged
     split: Tagged  # the item in the units that the model tags
-    inner_targets: list[list[int]]  # for each level after the first
+    spans: list[Entity]  # in units, if the head scores spans
 
     @property
     def gold(self) -> Gold:
-        return Gold(self.split, self.targets, self.inner_targets)
+        return Gold(self.split, self.targets, self.spans)
 
     @property
     def size(self) -> int:
@@ -65,7 +64,6 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     name = "tag"
     head: TagHead
     balance: Tensor
-    inner_balance: Tensor | None  # None where entities do not overlap
     curve: Tensor
 
     def __init__(self, backbone: Backbone, *, window: int | None = None, **settings: Any) -> None:
@@ -78,12 +76,10 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         self.labels, self.metric = own.labels, self._codec.metric
         self.finds_entities = self._codec.decoder.finds_entities
         width = (1 + own.look_ahead) * config.width
-        self.head = TagHead(width, own.labels, factored=own.factored, levels=own.levels)
+        self.head = TagHead(width, self._codec.decoder.outputs, factored=own.factored)
         # As buffers, these go with the weights that they were fitted to.
         self.register_buffer("balance", torch.tensor(own.balance, device=device))
         self.register_buffer("curve", torch.tensor(own.curve, device=device))
-        inner_balance = torch.tensor(own.inner_balance, device=device) if own.levels > 1 else None
-        self.register_buffer("inner_balance", inner_balance)
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: Json) -> "Tagging":
@@ -93,8 +89,6 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def codec(self) -> TagCodec:
         """It follows the buffers, which change with each validation and each return to the best."""
         fitted = {"balance": float(self.balance), "curve": tuple(self.curve.tolist())}
-        if self.inner_balance is not None:
-            fitted["inner_balance"] = float(self.inner_balance)
         if (settings := replace(self._codec.settings, **fitted)) != self._codec.settings:
             self._codec = self._codec_for(settings)
         return self._codec
@@ -110,24 +104,31 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         )
 
     def balanced(self, logits: Tensor) -> Tensor:
-        """Apply the fitted balance to logits [..., L * C]."""
+        """Apply the fitted balance to logits [..., O]."""
         return logits - torch.from_numpy(self.codec.decoder.penalties).to(logits)
 
-    def per_tag(self, logits: Tensor) -> Tensor:
-        """Return logits [U, L * C] with a row for each tag to choose: [U * L, C]."""
-        return logits.reshape(-1, len(self.labels))
+    def choices(self, logits: Tensor) -> Tensor:
+        """As the decoder's `choices`, which turns one text's logits [U, O] into [N, C]."""
+        if not (spans := self._codec.decoder.spans):
+            return logits
+        yes = spans.logits(logits.float(), functional.logsigmoid)
+        return functional.pad(yes.reshape(-1, 1), (1, 0))
+
+    def chosen(self, example: EncodedSequence) -> Tensor:
+        return torch.from_numpy(example.gold.chosen(self._codec.decoder))  # [N]
 
     def start_from_counts(self, examples: Sequence[EncodedSequence]) -> None:
-        self.head.start_from_counts(all_targets(examples))
+        if self._codec.decoder.spans:
+            self.head.start_for_spans()
+        else:
+            self.head.start_from_counts([tag for example in examples for tag in example.targets])
 
     def examples(self, items: Sequence[Tagged], packed: Packed) -> list[EncodedSequence]:
         trees = packed.by_owner(packed.trees(), len(items))
         reads = packed.by_owner(packed.reads or [], len(items))
         golds = map(self.codec.gold, items)
         return [
-            EncodedSequence(
-                own_trees, own_reads, gold.targets, item, gold.split, gold.inner_targets
-            )
+            EncodedSequence(own_trees, own_reads, gold.targets, item, gold.split, gold.spans)
             for own_trees, own_reads, gold, item in zip(trees, reads, golds, items, strict=True)
         ]
 
@@ -150,7 +151,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
 
     def outputs(self, examples: Sequence[EncodedSequence]) -> tuple[Sequence[Tensor], Losses]:
         states, sizes, losses = self.states(examples)
-        logits = self.head(states)  # [U, L * C]
+        logits = self.head(states)  # [U, O]
         return (logits if self.training else self.balanced(logits)).split(sizes), losses
 
     @torch.no_grad()
@@ -161,7 +162,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             yield from zip(batch, states.split(sizes), strict=True)
 
     def loss(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Tensor:
-        logits, wanted = self.per_tag(torch.cat(list(outputs))), all_targets(examples).flatten()
+        logits = torch.cat(list(map(self.choices, outputs)))
+        wanted = torch.cat(list(map(self.chosen, examples)))
         return functional.cross_entropy(logits, wanted.to(logits.device), reduction="sum")
 
     def totals(self, examples: Sequence[EncodedSequence]) -> dict[str, float]:
@@ -192,19 +194,11 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         plain = [decoder.unbalanced(output.numpy()) for output in outputs]
         some = 1 + bisect_left([*accumulate(map(len, plain))], _ENOUGH_UNITS)
 
-        def lowered(balance: float, inner_balance: float = 0) -> list[Values]:
-            penalties = decoder.penalties_for(balance, inner_balance)
-            return [logits - penalties for logits in plain[:some]]
+        def ratio_with(balance: float) -> Ratio:
+            penalties = decoder.penalties_for(balance)
+            return tag_ratio(decoder, golds[:some], [logits - penalties for logits in plain[:some]])
 
-        balance = fit_balance(lambda tried: tag_ratio(decoder, golds[:some], lowered(tried)))
-        self.balance.fill_(balance)
-        if self.inner_balance is not None:
-            # Inner entities are few, so the F1 of all entities would hardly notice their loss.
-            self.inner_balance.fill_(
-                fit_balance(
-                    lambda tried: inner_levels_ratio(decoder, golds[:some], lowered(balance, tried))
-                )
-            )
+        self.balance.fill_(fit_balance(ratio_with))
         penalties = self.codec.decoder.penalties
         balanced = [logits - penalties for logits in plain]
         predicted = decode_all(decoder, golds, balanced)
@@ -213,11 +207,6 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         self.curve.copy_(fit_curve(torch.from_numpy(scores), torch.from_numpy(right)))
         metrics = super().validate(examples, list(map(torch.from_numpy, balanced)))
         return metrics | {"calibrated": len(scores) >= ENOUGH_TO_CALIBRATE}
-
-
-def all_targets(examples: Sequence[EncodedSequence]) -> Tensor:
-    """Return the tag [U, L] of each unit on each level."""
-    return torch.from_numpy(np.concatenate([example.gold.all_targets for example in examples]))
 
 
 def _golds(examples: Sequence[EncodedSequence]) -> list[Gold]:

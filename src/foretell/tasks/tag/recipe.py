@@ -16,7 +16,7 @@ from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
 from foretell.tasks.tag import self_training
 from foretell.tasks.tag.data import Sentences, read_data
-from foretell.tasks.tag.decisions import grain_for, levels_for, uses_iob1
+from foretell.tasks.tag.decisions import grain_for, max_span_for, uses_iob1
 from foretell.tasks.tag.depth import best_depth
 from foretell.tasks.tag.model import Tagging
 from foretell.training import ranks
@@ -32,7 +32,7 @@ def _build(data: Sentences, options: Training) -> Start[Tagging]:
     if not data.train[0].from_spans:
         refuse(options, ["grain"], "is for entities that are marked as spans. Give such data")
     grain = grain_for(data.train, options.grain, exact=not options.grain)
-    levels = levels_for(data.train)
+    max_span = max_span_for(data.train, grain)
     if data.unlabelled:  # so a bad file is found before the base loads
         notify(f"Read {len(data.unlabelled):,} new unlabelled texts.")
     if per == "word":
@@ -54,7 +54,7 @@ def _build(data: Sentences, options: Training) -> Start[Tagging]:
             overlap=min(_OVERLAP, window // 4),
             from_spans=data.train[0].from_spans,
             grain=grain,
-            levels=levels,
+            max_span=max_span,
             iob1=uses_iob1(data.train),
             factored=is_bio(labels),
             columns=columns_to_remember(data.reading),
