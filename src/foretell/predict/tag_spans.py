@@ -18,6 +18,7 @@ from foretell.metrics.intervals import Values
 from foretell.predict.arrays import log_sigmoid, sigmoid
 from foretell.tokens.ragged import Ids
 
+_MIN_PROBABILITY = 0.2  # F1 is flat from here to 0.4 on GENIA's validation file; lower finds more
 _UNITS_AT_ONCE = 1024  # so that a long text's spans are never all in memory
 
 
@@ -46,14 +47,14 @@ class SpanScorer:
         return marked[firsts, lasts - firsts]
 
     def likely(self, outputs: Values) -> dict[Entity, float]:
-        """Return the spans that are more likely than not to be an entity, with that probability."""
+        """Return the spans that are likely enough to be an entity, each with that probability."""
         found = {}
         for offset in range(0, len(outputs), _UNITS_AT_ONCE):
             part = outputs[offset : offset + _UNITS_AT_ONCE + self._max_span].astype(np.float64)
-            logits, (firsts, lasts) = self.logits(part), self._extents(len(part))
-            for span, kind in np.argwhere(logits > 0).tolist():
+            probabilities, (firsts, lasts) = sigmoid(self.logits(part)), self._extents(len(part))
+            for span, kind in np.argwhere(probabilities > _MIN_PROBABILITY).tolist():
                 entity = offset + int(firsts[span]), offset + int(lasts[span]) + 1, self.types[kind]
-                found[entity] = float(sigmoid(logits[span, kind]))
+                found[entity] = float(probabilities[span, kind])
         return found
 
     def _extents(self, units: int) -> tuple[Ids, Ids]:

@@ -108,7 +108,7 @@ def every_span(outputs, max_span):
 @pytest.mark.parametrize("units", [1, 2, 7, 2100])
 def test_the_likely_spans_are_those_that_brute_force_finds(units):
     outputs = np.random.default_rng(units).normal(1, 2, size=(units, 6))
-    wanted = {span: chance for span, chance in every_span(outputs, 4) if chance > 0.5}
+    wanted = {span: chance for span, chance in every_span(outputs, 4) if chance > 0.2}
     assert SpanScorer(["B-x", "B-y", "I-x", "I-y", "O"], 4).likely(outputs) == pytest.approx(wanted)
     assert wanted or units == 1
 
@@ -167,7 +167,7 @@ def test_timid_spans_get_a_balance_that_is_stored(bpe):
     task = span_tagger(bpe)
     rows = [record("red bird sat".split(), [(0, 2, "x"), (0, 1, "y")])] * 30
     examples = task.encode_labelled(rows, Reading())
-    logits = [[1, 1, -9, -2.2, 9, 9], [-9, -9, 1, -9, 9, -9], [-9] * 6]
+    logits = [[1, 1, -9, -3.6, 9, 9], [-9, -9, 1, -9, 9, -9], [-9] * 6]
     outputs = [torch.tensor(logits)] * len(rows)
     assert task.metrics(examples, outputs)["inner_recall"] == 0
     assert task.validate(examples, outputs)["entity_f1"] == 1
