@@ -33,15 +33,17 @@ class TagDecoder:
         self.scheme = tags.Scheme(self.labels, iob1=settings.iob1)
         self.finds_entities = tags.is_bio(self.labels) or settings.iob1
         self.metric = "entity_f1" if self.finds_entities else "accuracy"
-        self.spans = SpanScorer(self.labels, settings.max_span) if settings.max_span else None
-        self.outputs = self.spans.outputs if self.spans else self.labels  # their names
+        self.spans = (
+            SpanScorer(settings.span_types, settings.max_span) if settings.max_span else None
+        )
         self.penalties = self.penalties_for(settings.balance)
 
     def penalties_for(self, balance: float) -> Values:
         """Return what this balance takes off each logit [O]."""
+        outputs = self.settings.outputs
         if self.spans:  # a span has no logit for "no entity", so its start gains instead
-            return -balance * np.array([name.startswith("B-") for name in self.outputs], float)
-        return balance * np.array([parse_tag(label) == OUTSIDE for label in self.labels], float)
+            return -balance * np.array([name.startswith("B-") for name in outputs], float)
+        return balance * np.array([parse_tag(name) == OUTSIDE for name in outputs], float)
 
     def unbalanced(self, logits: Values) -> Values:
         """Return logits [U, O] as they were in training, without the fitted balance."""

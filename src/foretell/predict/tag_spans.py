@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from foretell.data.tag.entities import Entity
-from foretell.data.tag.schemes import span_outputs
 from foretell.metrics.intervals import Values
 from foretell.predict.arrays import log_sigmoid, sigmoid
 from foretell.tokens.ragged import Ids
@@ -23,11 +22,8 @@ _UNITS_AT_ONCE = 1024  # so that a long text's spans are never all in memory
 
 
 class SpanScorer:
-    def __init__(self, labels: Sequence[str], max_span: int) -> None:
-        """The labels are BIO tags, and `max_span` counts units."""
-        self.outputs = span_outputs(labels)
-        self.types = [name.removeprefix("B-") for name in self.outputs[: len(self.outputs) // 3]]
-        self._max_span = max_span
+    def __init__(self, types: Sequence[str], max_span: int) -> None:
+        self.types, self._max_span = types, max_span  # which counts units
 
     def logits(self, outputs: Any, log_sigmoid: Callable[[Any], Any] = log_sigmoid) -> Any:
         """Turn one text's outputs [U, 3 * T] into logits [S, T]. They may be a tensor."""

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from foretell.data.tag.schemes import span_outputs
 from foretell.errors import InputError
 from foretell.files.stored import intact, read_settings
 from foretell.runs import atomic, schema
 from foretell.runs.description import DAMAGE
 from foretell.runs.schema import Json
+from foretell.runs.settings import TagSettings
 
 GRAPH, CONFIG = "model.onnx", "config.json"
 _KEY = "foretell"
@@ -52,8 +52,8 @@ def read_graph_description(folder: Path) -> GraphDescription:
 
 def config_text(description: GraphDescription) -> str:
     labels = description.task_settings.get("labels", ["value"])
-    if description.task_settings.get("max_span"):
-        labels = span_outputs(labels)
+    if description.task == "tag":
+        labels = msgspec.convert(description.task_settings, TagSettings).outputs
     config = {"id2label": dict(enumerate(labels)), _KEY: msgspec.to_builtins(description)}
     return json.dumps(config) + "\n"
 

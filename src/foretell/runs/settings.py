@@ -80,6 +80,18 @@ class TagSettings(Struct, kw_only=True, frozen=True):
     balance: float = 0.0  # taken off the logit of "no entity", except in training
     curve: tuple[float, float] = UNCHANGED  # from an entity's score to its confidence
 
+    @property
+    def span_types(self) -> list[str]:
+        """The types that spans are scored for. Such a model's labels are BIO tags."""
+        return [label.removeprefix("B-") for label in self.labels if label.startswith("B-")]
+
+    @property
+    def outputs(self) -> list[str]:
+        """What the head gives for a unit: its tags, or each type's start, end and inside."""
+        if not self.max_span:
+            return self.labels
+        return [f"{role}-{kind}" for role in "BEI" for kind in self.span_types]
+
 
 class ChoiceSettings(Struct, kw_only=True, frozen=True):
     readout: Readout

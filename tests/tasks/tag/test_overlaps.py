@@ -109,7 +109,7 @@ def every_span(outputs, max_span):
 def test_the_likely_spans_are_those_that_brute_force_finds(units):
     outputs = np.random.default_rng(units).normal(1, 2, size=(units, 6))
     wanted = {span: chance for span, chance in every_span(outputs, 4) if chance > 0.2}
-    assert SpanScorer(["B-x", "B-y", "I-x", "I-y", "O"], 4).likely(outputs) == pytest.approx(wanted)
+    assert SpanScorer(["x", "y"], 4).likely(outputs) == pytest.approx(wanted)
     assert wanted or units == 1
 
 

@@ -1,7 +1,6 @@
 """The ways to tag an entity: BIO, IOB1, BIOES, BILOU and BMES, as B-LOC, B_LOC or LOC-B."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -44,9 +43,3 @@ def is_one_tag(cell: str) -> bool:
 
 def continues(before: Tag, tag: Tag) -> bool:
     return before.role in "BI" and tag.role in "IE" and before.type == tag.type
-
-
-def span_outputs(labels: Sequence[str]) -> list[str]:
-    """Name what a head that scores spans gives for these BIO tags: starts, ends and insides."""
-    types = [label.removeprefix("B-") for label in labels if label.startswith("B-")]
-    return [f"{role}-{kind}" for role in "BEI" for kind in types]

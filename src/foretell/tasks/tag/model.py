@@ -76,7 +76,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         self.labels, self.metric = own.labels, self._codec.metric
         self.finds_entities = self._codec.decoder.finds_entities
         width = (1 + own.look_ahead) * config.width
-        self.head = TagHead(width, self._codec.decoder.outputs, factored=own.factored)
+        self.head = TagHead(width, own.outputs, factored=own.factored)
         # As buffers, these go with the weights that they were fitted to.
         self.register_buffer("balance", torch.tensor(own.balance, device=device))
         self.register_buffer("curve", torch.tensor(own.curve, device=device))
