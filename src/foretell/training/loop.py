@@ -43,6 +43,8 @@ class Stage(NamedTuple):
     begin: Callable[[], object] | None = None
     # With no rows to validate on, this says whether training did harm, and is to be undone.
     has_harmed: Callable[[Swap], bool] | None = None
+    # Tells later stages how this one went. A run that resumes after it calls this again.
+    conclude: Callable[[History], None] = lambda _: None
     validates_in_time: bool = False  # whether a budget of seconds covers validation too
     final_tokens: int = 0  # of validation data, which the job reads after the last step
     sampled_from: int = 0  # the number of validation rows, if `valid` is only a sample of them

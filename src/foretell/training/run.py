@@ -12,7 +12,7 @@ import torch
 
 from foretell.changes import recorded
 from foretell.checkpoints import folder as runs
-from foretell.checkpoints.loading import checksum_above
+from foretell.checkpoints.loading import checksum_above, pinned
 from foretell.errors import InputError
 from foretell.files import run_files
 from foretell.files.stored import intact
@@ -110,8 +110,10 @@ class _Run:
         self._histories = histories[:-1]
         saver = Saver(self._save, size=8 * size, every=self._options.save_every)
         with saver.catching_signals(), compiled(transformer.blocks, self._options.compile):
-            for number in range(len(self._histories), len(self._stages)):
-                self._fit(self._stages[number], saver, histories[number:], tensors)
+            for number, stage in enumerate(self._stages):
+                if number >= len(self._histories):
+                    self._fit(stage, saver, histories[number:], tensors)
+                stage.conclude(self._histories[number])
         transformer.merge_adapters()
         self._job.finish(self._histories[self._job.main])
         self._task.backbone.frozen = None
@@ -138,14 +140,10 @@ class _Run:
         base, depth = self._job.base, max(stage.task.backbone.depth for stage in self._stages)
         if not base or depth == self._task.transformer.config.layers:
             return None
-        folder = Path(base).expanduser()
-        if is_run(folder):
+        if is_run(Path(base).expanduser()):
             return None
-        if folder.is_dir():
-            base = str(folder.resolve())
-        elif revision := self._job.base_revision:
-            base = f"{base.partition('@')[0]}@{revision}"
-        return UpperLayers(base, checksum_above(self._task.transformer, depth))
+        source = pinned(base, self._job.base_revision)
+        return UpperLayers(source, checksum_above(self._task.transformer, depth))
 
     def _fit(self, stage: Stage, saver: Saver, saved: list[History], tensors: Weights) -> None:
         """`saved` holds this stage's history, if it is being resumed."""

@@ -14,7 +14,7 @@ from foretell.options import Training
 from foretell.progress import notify
 from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Export, Recipe, Start, TaskSpec
-from foretell.tasks.tag import self_training
+from foretell.tasks.tag import retraining, self_training
 from foretell.tasks.tag.data import Sentences, read_data
 from foretell.tasks.tag.decisions import grain_for, max_span_for, uses_iob1
 from foretell.tasks.tag.depth import best_depth
@@ -74,14 +74,16 @@ def _build(data: Sentences, options: Training) -> Start[Tagging]:
     start = fine_tuning.build(choice, data, options, make_task, tokens=tokens)
     if data.unlabelled:
         start = self_training.with_teacher(start, data, options)
-    return start._replace(plans=fine_tuning.with_all_rows(start.plans[0], data))
+    return retraining.with_last_stage(start, data)
 
 
 def _schedule(start: Start[Tagging], data: Sentences) -> Job:
     job = fine_tuning.schedule(start, data)
-    if start.decisions.pseudo_labels is None:
-        return job
-    return self_training.with_pseudo_labels(job, start.task, data)
+    if start.decisions.pseudo_labels is not None:
+        job = self_training.with_pseudo_labels(job, start.task, data)
+    if base := start.decisions.retrains_from:
+        job = retraining.from_the_base(job, start.task, data, base)
+    return job
 
 
 def _kind(label: str) -> str:

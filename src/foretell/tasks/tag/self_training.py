@@ -80,23 +80,21 @@ def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
             tensors[name].copy_(untrained)
         data.untrained = {}
 
-    def finish(history: History) -> None:
+    def conclude(history: History) -> None:
         if history.best and not history.best_step:
             task.learned = learned_without
             use.update(used=0, reason="The tagger that learned from them did worse in validation.")
+            labelled = data.encoded_split(task).train  # a later stage reads as much, of these alone
+            examples[:] = labelled * round(len(examples) / len(labelled))
 
     distinct = {id(example): example for example in [*examples, *main.valid]}
     main = main._replace(
         draw=lambda _: examples,
         repeated=list(distinct.values()) if main.repeated else [],
         begin=return_to_base,
+        conclude=conclude,
     )
-    return replace(
-        job,
-        stages=[main, *later],
-        facts=job.facts | {"unlabelled": use},
-        finish=finish,
-    )
+    return replace(job, stages=[main, *later], facts=job.facts | {"unlabelled": use})
 
 
 def _parted(budget: Budget) -> tuple[Budget, Budget]:
