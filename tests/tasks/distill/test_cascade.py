@@ -8,18 +8,17 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import colour_texts, records_for, write_jsonl
+from conftest import colour_texts, records_for, stopped_at, write_jsonl
 from fastapi.testclient import TestClient
 
 import foretell
 from foretell.analysis import agreement
 from foretell.checkpoints.folder import load
-from foretell.errors import InputError, Stopped
+from foretell.errors import InputError
 from foretell.options import Framing
 from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.server.routes import application
 from foretell.tasks.distill.traffic import read_traffic
-from foretell.training.saving import Saver
 
 UNLABELLED = list(dict.fromkeys(row["text"] for row in colour_texts(400, seed=1)))
 NEW = colour_texts(90, seed=2)
@@ -241,14 +240,8 @@ def test_a_threshold_stays_only_with_the_teacher_alone(teacher, deep, options, t
 
 
 def test_stopping_resuming_and_overwriting(teacher, cascade, options, tmp_path, monkeypatch):
-    usual, options = Saver.save_if_due, options | {"out": tmp_path / "run"}
-
-    def stop(saver, state, **keywords):
-        saver._signal = 2 * (state.history.position.steps == 3)
-        usual(saver, state, **keywords)
-
-    with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Saver, "save_if_due", stop)
+    options = options | {"out": tmp_path / "run"}
+    with stopped_at(monkeypatch, step=3):
         foretell.distill(teacher, **options)
     with pytest.raises(InputError, match="unfinished cascade"):
         foretell.distill(teacher, **options)

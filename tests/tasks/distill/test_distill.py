@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from conftest import colour_texts, records_for, write_jsonl
+from conftest import colour_texts, records_for, stopped_at, write_jsonl
 
 import foretell
-from foretell.errors import InputError, Stopped
+from foretell.errors import InputError
 from foretell.metrics.intervals import wilson_interval
 from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.tasks.distill import recipe, students
-from foretell.training.saving import Saver
 
 UNLABELLED = list(dict.fromkeys(row["text"] for row in colour_texts(220, seed=1)))
 NEW = colour_texts(30, seed=2)
@@ -204,14 +203,8 @@ def test_a_large_vocabulary_is_learned_anew_and_a_large_pile_is_sampled(
 
 
 def test_a_stopped_student_resumes_to_the_same_weights(teacher, base, tiny, tmp_path, monkeypatch):
-    options, usual = {"size": "tiny", "base": base, "out": tmp_path}, Saver.save_if_due
-
-    def stop(saver, state, **keywords):
-        saver._signal = 2 * (state.history.position.steps == 7)
-        usual(saver, state, **keywords)
-
-    with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Saver, "save_if_due", stop)
+    options = {"size": "tiny", "base": base, "out": tmp_path}
+    with stopped_at(monkeypatch, step=7):
         foretell.distill(teacher, unlabelled=UNLABELLED, **options)
     with pytest.raises(InputError, match="the unlabelled text has changed"):
         foretell.distill(teacher, unlabelled=UNLABELLED[1:], resume=True, **options)
