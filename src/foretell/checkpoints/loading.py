@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -181,13 +180,6 @@ def with_all_layers(checkpoint: runs.Checkpoint) -> runs.Checkpoint:
         ) from None
     transformer.blocks.extend(whole.blocks[held:].to(transformer.device))
     return checkpoint
-
-
-def pinned(base: str, revision: str | None) -> str:
-    """Return a name that gives this same base later, and from any working folder."""
-    if (folder := Path(base).expanduser()).is_dir():
-        return str(folder.resolve())
-    return f"{base.partition('@')[0]}@{revision}" if revision else base
 
 
 def checksum_above(transformer: Transformer, depth: int) -> int:

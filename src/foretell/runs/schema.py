@@ -52,7 +52,7 @@ class Decisions:
     scores_picked: bool = False  # whether rows from `suggest` may be held out
     count_order: int = 0  # of the n-grams that a language model may be mixed with; 0 for none
     matches_logits: bool = False  # whether a student learns its teacher's logits too
-    retrains_from: str | None = None  # the base, if the stage on all rows starts from it again
+    retrains: bool = False  # whether the stage on all rows starts from the base again
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from foretell.errors import InputError
 from foretell.metrics.scores import Metrics
 from foretell.models.backbone import Losses
+from foretell.models.files import Weights
 from foretell.nn.memory import freed_memory_kept, require_memory
 from foretell.progress import notify, track
 from foretell.tokens.tree import Sized, micro_batches
@@ -45,6 +46,7 @@ class Stage(NamedTuple):
     has_harmed: Callable[[Swap], bool] | None = None
     # Tells later stages how this one went. A run that resumes after it calls this again.
     conclude: Callable[[History], None] = lambda _: None
+    kept: Weights | None = None  # for a later stage; saved with this one, and filled on resuming
     validates_in_time: bool = False  # whether a budget of seconds covers validation too
     final_tokens: int = 0  # of validation data, which the job reads after the last step
     sampled_from: int = 0  # the number of validation rows, if `valid` is only a sample of them

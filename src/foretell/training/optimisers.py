@@ -141,13 +141,14 @@ class State:
     There is no random state: batch order and dropout follow from the seed and the position.
     """
 
-    def __init__(self, model: nn.Module, plan: Plan) -> None:
+    def __init__(self, model: nn.Module, plan: Plan, kept: dict[str, Tensor] | None = None) -> None:
         self.optimiser, self.history = Optimiser(model, plan), History()
         trained = {
             name: weight for name, weight in model.named_parameters() if weight.requires_grad
         }
         self.changing: dict[str, Tensor] = {**trained, **dict(model.named_buffers())}
         self._best: dict[str, Tensor] = {}  # empty if the last weights are the best
+        self._kept = {} if kept is None else kept  # the stage's own, which `restore` fills
 
     def mark_best(self, *, last: bool) -> None:
         changing = {} if last else self.changing
@@ -164,19 +165,19 @@ class State:
             best.copy_(present)
 
     def tensors(self) -> dict[str, Tensor]:
-        best = {f"best.{name}": tensor for name, tensor in self._best.items()}
-        state = self.optimiser.state()
-        return best | {f"optimiser.{name}": tensor for name, tensor in state.items()}
+        groups = {"best": self._best, "kept": self._kept, "optimiser": self.optimiser.state()}
+        return {f"{kind}.{name}": own[name] for kind, own in groups.items() for name in own}
 
     def restore(self, history: History, tensors: dict[str, Tensor]) -> None:
-        groups: dict[str, dict[str, Tensor]] = {"best": {}, "optimiser": {}}
+        groups: dict[str, dict[str, Tensor]] = {"best": {}, "kept": {}, "optimiser": {}}
         named = migrations.named_state(tensors, list(self.changing), self.optimiser.names())
         for key, tensor in named.items():
             kind, _, name = key.partition(".")
             groups[kind][name] = tensor
         self._best = {name: tensor.clone() for name, tensor in groups["best"].items()}
-        for name, best in self._best.items():
-            _check_shape(name, best, self.changing[name])
+        self._kept.update({name: tensor.clone() for name, tensor in groups["kept"].items()})
+        for name, stored in [*self._best.items(), *self._kept.items()]:
+            _check_shape(name, stored, self.changing[name])
         self.history = history
         self.optimiser.restore(groups["optimiser"])
 

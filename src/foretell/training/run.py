@@ -12,7 +12,7 @@ import torch
 
 from foretell.changes import recorded
 from foretell.checkpoints import folder as runs
-from foretell.checkpoints.loading import checksum_above, pinned
+from foretell.checkpoints.loading import checksum_above
 from foretell.errors import InputError
 from foretell.files import run_files
 from foretell.files.stored import intact
@@ -140,15 +140,19 @@ class _Run:
         base, depth = self._job.base, max(stage.task.backbone.depth for stage in self._stages)
         if not base or depth == self._task.transformer.config.layers:
             return None
-        if is_run(Path(base).expanduser()):
+        folder = Path(base).expanduser()
+        if is_run(folder):
             return None
-        source = pinned(base, self._job.base_revision)
-        return UpperLayers(source, checksum_above(self._task.transformer, depth))
+        if folder.is_dir():
+            base = str(folder.resolve())
+        elif revision := self._job.base_revision:
+            base = f"{base.partition('@')[0]}@{revision}"
+        return UpperLayers(base, checksum_above(self._task.transformer, depth))
 
     def _fit(self, stage: Stage, saver: Saver, saved: list[History], tensors: Weights) -> None:
         """`saved` holds this stage's history, if it is being resumed."""
         set_up(stage.task, stage.plan)
-        state = State(stage.task, stage.plan)
+        state = State(stage.task, stage.plan, stage.kept)
         self._has_frozen, self._frozen_are_saved = bool(stage.plan.freeze or stage.plan.lora), False
         if saved:
             with intact(self._out / run_files.RESUME_TENSORS, LookupError, ValueError):

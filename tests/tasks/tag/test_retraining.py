@@ -1,5 +1,7 @@
 """A tagger of few texts is trained again from its base, on all of them."""
 
+import shutil
+
 import pytest
 import torch
 from conftest import stopped_at
@@ -37,13 +39,15 @@ def test_it_is_the_model_of_all_rows_and_the_estimate_is_of_rows_unseen(options,
     assert (summary["rows_used"], summary["valid_of"]["weights"]) == (len(TRAIN), "earlier")
 
 
-@pytest.mark.parametrize("step", [20, 57])  # only the last stage has 57 steps
-def test_either_stage_resumes_to_the_same_weights(options, tmp_path, monkeypatch, step):
-    options |= {"freeze": 0, "depth": 1}
+@pytest.mark.parametrize("step", [20, 54, 57])  # the first stage ends at 54
+@pytest.mark.parametrize("more", [{"freeze": 0, "depth": 1}, {"lora": 2}])
+def test_either_stage_resumes_without_the_base(options, tmp_path, monkeypatch, step, more):
+    options |= more | {"base": shutil.copytree(options["base"], tmp_path / "base")}
+    foretell.train("tag", TRAIN, out=tmp_path / "whole", **options)
     with stopped_at(monkeypatch, step):
         foretell.train("tag", TRAIN, out=tmp_path / "parted", **options)
+    shutil.rmtree(options["base"])
     foretell.train("tag", TRAIN, out=tmp_path / "parted", resume=True, **options)
-    foretell.train("tag", TRAIN, out=tmp_path / "whole", **options)
     assert_same_weights(tmp_path / "parted", tmp_path / "whole")
 
 
@@ -78,11 +82,10 @@ def test_the_first_model_is_kept_if_the_second_goes_wrong(options, monkeypatch):
 def test_otherwise_a_short_pass_takes_in_the_held_out_rows(options, tmp_path, monkeypatch):
     def retrains(name, **changes):
         foretell.train("tag", TRAIN, out=tmp_path / name, **options | {"epochs": 1} | changes)
-        return bool(read_description(tmp_path / name)["origin"].decisions.retrains_from)
+        return read_description(tmp_path / name)["origin"].decisions.retrains
 
     assert retrains("usual")
     assert not retrains("steps", epochs=None, steps=20)
-    assert not retrains("lora", lora=2)
-    assert not retrains("further", base=tmp_path / "usual")
+    assert not retrains("new", base="scratch")
     monkeypatch.setattr(retraining, "_FEW_HELD_OUT", 2)
     assert not retrains("many")

@@ -25,7 +25,7 @@ _MAX_TEXTS, _MAX_CHARACTERS = 4000, 400_000  # unlabelled; about 100,000 tokens
 @dataclass(kw_only=True)
 class Sentences(Labelled[Tagged]):
     unlabelled_source: Source | None = None
-    untrained: Weights = field(default_factory=dict)  # self-training's second tagger starts here
+    untrained: Weights = field(default_factory=dict)  # where a second training starts
 
     @property
     def checksums(self) -> dict[str, int]:

@@ -81,8 +81,8 @@ def _schedule(start: Start[Tagging], data: Sentences) -> Job:
     job = fine_tuning.schedule(start, data)
     if start.decisions.pseudo_labels is not None:
         job = self_training.with_pseudo_labels(job, start.task, data)
-    if base := start.decisions.retrains_from:
-        job = retraining.from_the_base(job, start.task, data, base)
+    if start.decisions.retrains:
+        job = retraining.from_the_start(job, start.task, data)
     return job
 
 

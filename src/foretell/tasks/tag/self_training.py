@@ -7,8 +7,6 @@ returns to those if the pseudo-labels do harm.
 import time
 from dataclasses import replace
 
-import torch
-
 from foretell.data.tag.levels import outermost
 from foretell.data.tag.records import Tagged
 from foretell.data.tag.words import Span, tags_for
@@ -21,6 +19,7 @@ from foretell.tasks import fine_tuning
 from foretell.tasks.spec import Start
 from foretell.tasks.tag.data import Sentences
 from foretell.tasks.tag.model import EncodedSequence, Tagging
+from foretell.tasks.tag.retraining import return_to, trainable_weights
 from foretell.training import loop, ranks
 from foretell.training.devices import autocast, fitted_to, pick_device
 from foretell.training.history import History
@@ -42,9 +41,8 @@ def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> S
     own_plan = replace(plan, budget=own_budget, checks=1)
     own_plan = fitted_to(task.to(pick_device(options.device)).transformer, own_plan, options)
     (stage,) = fine_tuning.schedule(start._replace(plans=[own_plan]), data).stages
-    loop.set_up(task, own_plan)
+    data.untrained = trainable_weights(task, own_plan)
     state = State(task, own_plan)
-    data.untrained = {name: tensor.detach().clone() for name, tensor in state.changing.items()}
     loop.fit(stage._replace(valid=[]), state)
     task.backbone.frozen = None  # it lacks the unlabelled texts
 
@@ -73,11 +71,8 @@ def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
     task.learned = task.learned.with_own([*task.learned.own.tolist(), *marked])
     use: Json = {"read": len(marked), "used": len(marked), "reason": None}
 
-    @torch.no_grad()
     def return_to_base() -> None:
-        tensors = dict(task.named_parameters()) | dict(task.named_buffers())
-        for name, untrained in data.untrained.items():
-            tensors[name].copy_(untrained)
+        return_to(task, data.untrained)
         data.untrained = {}
 
     def conclude(history: History) -> None:
