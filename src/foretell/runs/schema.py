@@ -37,6 +37,8 @@ class PseudoLabels:
     spans: list[list[tuple[int, int, str]]]  # of each text: a start, an end and a type
     seconds: float  # that its training and marking took
     epochs: float = 0.0  # that it made over the labelled rows
+    # By a tagger that learned the held-out rows too, for a stage that retrains on all rows.
+    last_spans: list[list[tuple[int, int, str]]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """A tagger of few texts is trained again from its base, on all of them."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from foretell.runs.description import read_description
 from foretell.tasks.tag import retraining, self_training
 from foretell.tasks.tag.data import read_data
 from foretell.tasks.tag.model import Tagging
+from foretell.training import loop
 
 
 @pytest.fixture
@@ -63,6 +65,32 @@ def test_dropped_pseudo_labels_stay_dropped_also_on_resuming(options, tmp_path, 
     assert (model.summary["unlabelled"]["used"], model.summary["rows_used"]) == (0, len(TRAIN))
     result = model.evaluate(HIDDEN)
     assert result["entity_f1"] > 0.95 and result["learned_rows"] == 0
+
+
+def test_only_the_saved_model_learns_from_a_teacher_that_saw_held_out_rows(options, monkeypatch):
+    """That teacher is made to call each text's first word a pet, which no labelled text does."""
+    entities, rows_learned = self_training._entities, []
+
+    def counting(stage, state):
+        rows_learned.append(len(stage.draw(None)))
+        loop.fit(stage, state)
+
+    def marking(task, examples):
+        found = entities(task, examples)
+        if rows_learned[-1] == len(TRAIN):
+            return [[(0, 4, "pet"), *spans] for spans in found]
+        return found
+
+    monkeypatch.setattr(self_training, "loop", SimpleNamespace(fit=counting))
+    options |= {"unlabelled": [f"zebu {text}" for text in TEXTS]}
+    plain = foretell.train("tag", TRAIN, **options)
+    monkeypatch.setattr(self_training, "_entities", marking)
+    model = foretell.train("tag", TRAIN, **options)
+    assert sorted(set(rows_learned)) == [36, 40]
+    assert model.summary["valid"] == plain.summary["valid"]
+    for each, has_learned in (plain, False), (model, True):
+        (prediction,) = each.predict([f"zebu {TRAIN[0]['text']}"])
+        assert ("zebu" in [entity["text"] for entity in prediction["entities"]]) == has_learned
 
 
 def test_the_first_model_is_kept_if_the_second_goes_wrong(options, monkeypatch):

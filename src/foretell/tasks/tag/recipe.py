@@ -79,10 +79,10 @@ def _build(data: Sentences, options: Training) -> Start[Tagging]:
 
 def _schedule(start: Start[Tagging], data: Sentences) -> Job:
     job = fine_tuning.schedule(start, data)
-    if start.decisions.pseudo_labels is not None:
-        job = self_training.with_pseudo_labels(job, start.task, data)
     if start.decisions.retrains:
         job = retraining.from_the_start(job, start.task, data)
+    if start.decisions.pseudo_labels is not None:
+        job = self_training.with_pseudo_labels(job, start.task, data)
     return job
 
 

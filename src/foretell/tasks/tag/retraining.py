@@ -5,7 +5,6 @@ A short pass over the held-out tenth does not make up for its absence from the r
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from foretell.models.files import Weights
@@ -13,7 +12,7 @@ from foretell.progress import notify
 from foretell.tasks import fine_tuning
 from foretell.tasks.spec import Start
 from foretell.tasks.tag.data import Sentences
-from foretell.tasks.tag.model import EncodedSequence, Tagging
+from foretell.tasks.tag.model import Tagging
 from foretell.training import loop
 from foretell.training.job import Job
 from foretell.training.plan import Plan
@@ -34,11 +33,16 @@ def return_to(task: Tagging, weights: Weights) -> None:
         task.get_parameter(name).copy_(weight)
 
 
+def is_wanted(start: Start[Tagging], data: Sentences) -> bool:
+    budget = start.plans[0].budget
+    is_few = data.valid is None and 0 < len(data.split.valid) < _FEW_HELD_OUT
+    return bool(is_few and start.base and not (budget.seconds or budget.steps))
+
+
 def with_last_stage(start: Start[Tagging], data: Sentences) -> Start[Tagging]:
     """Plan how the held-out rows are learned in the end."""
     (main,) = start.plans
-    is_few = data.valid is None and 0 < len(data.split.valid) < _FEW_HELD_OUT
-    if not (is_few and start.base) or main.budget.seconds or main.budget.steps:
+    if not is_wanted(start, data):
         return start._replace(plans=fine_tuning.with_all_rows(main, data))
     data.untrained = data.untrained or trainable_weights(start.task, main)
     decisions = replace(start.decisions, retrains=True)
@@ -46,14 +50,9 @@ def with_last_stage(start: Start[Tagging], data: Sentences) -> Start[Tagging]:
 
 
 def from_the_start(job: Job, task: Tagging, data: Sentences) -> Job:
-    """Let the last stage start afresh, and read all that the main one did and validated on."""
+    """Let the last stage start afresh, and read the held-out rows too."""
     (main, last), (train, held_out) = job.stages, data.encoded_split(task)
     untrained = data.untrained  # which a resumed run fills from its checkpoint
-
-    def draw(random: np.random.Generator) -> list[EncodedSequence]:
-        examples = main.draw(random)
-        repeats = sum(example is train[0] for example in examples)  # beside pseudo-labels
-        return [*examples, *held_out * repeats]
 
     def begin() -> None:
         notify("Training again from the base, now with the held-out texts too.")
@@ -67,5 +66,5 @@ def from_the_start(job: Job, task: Tagging, data: Sentences) -> Job:
         after, before = fine_tuning.after_and_before(task, held_out, swap)
         return after[str(task.metric)] < before[str(task.metric)]
 
-    last = last._replace(draw=draw, begin=begin, has_harmed=has_harmed)
+    last = last._replace(draw=lambda _: [*train, *held_out], begin=begin, has_harmed=has_harmed)
     return replace(job, stages=[main._replace(kept=untrained), last])

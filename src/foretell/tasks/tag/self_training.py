@@ -2,6 +2,9 @@
 
 The second starts from the base again. The run begins with the first one's weights, so validation
 returns to those if the pseudo-labels do harm.
+
+A second tagger is little better than its first. So one that is retrained on all rows gets its
+pseudo-labels from a first that learned all rows too. Those never reach the one that is validated.
 """
 
 import time
@@ -17,9 +20,9 @@ from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.runs.schema import Json, PseudoLabels
 from foretell.tasks import fine_tuning
 from foretell.tasks.spec import Start
+from foretell.tasks.tag import retraining
 from foretell.tasks.tag.data import Sentences
 from foretell.tasks.tag.model import EncodedSequence, Tagging
-from foretell.tasks.tag.retraining import return_to, trainable_weights
 from foretell.training import loop, ranks
 from foretell.training.devices import autocast, fitted_to, pick_device
 from foretell.training.history import History
@@ -41,48 +44,60 @@ def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> S
     own_plan = replace(plan, budget=own_budget, checks=1)
     own_plan = fitted_to(task.to(pick_device(options.device)).transformer, own_plan, options)
     (stage,) = fine_tuning.schedule(start._replace(plans=[own_plan]), data).stages
-    data.untrained = trainable_weights(task, own_plan)
-    state = State(task, own_plan)
-    loop.fit(stage._replace(valid=[]), state)
-    task.backbone.frozen = None  # it lacks the unlabelled texts
-
+    data.untrained = retraining.trainable_weights(task, own_plan)
     to_mark = plan.budget.seconds and plan.budget.seconds * _MARKING_FRACTION
-    with autocast(task.transformer.device, bf16=own_plan.bf16):
-        spans = ranks.on_leader(lambda: _entities_in_time(task, data.unlabelled, to_mark))
+
+    def train_and_mark(examples: list[EncodedSequence]) -> tuple[Spans, float]:
+        """Return the pseudo-labels, and the epochs that their tagger was trained for."""
+        retraining.return_to(task, data.untrained)
+        state = State(task, own_plan)
+        loop.fit(stage._replace(draw=lambda _: examples, valid=[]), state)
+        with autocast(task.transformer.device, bf16=own_plan.bf16):
+            spans = ranks.on_leader(lambda: _entities_in_time(task, data.unlabelled, to_mark))
+        return spans, state.history.position.epochs
+
+    train, held_out = data.encoded_split(task)
+    last_spans = train_and_mark(train + held_out)[0] if retraining.is_wanted(start, data) else None
+    spans, epochs = train_and_mark(train)
+    task.backbone.frozen = None  # it lacks the unlabelled texts
     seconds = ranks.on_leader(lambda: time.perf_counter() - began)
-    pseudo_labels = PseudoLabels(spans=spans, seconds=seconds, epochs=state.history.position.epochs)
+    pseudo_labels = PseudoLabels(spans=spans, seconds=seconds, epochs=epochs, last_spans=last_spans)
     if budget_left.seconds:  # marking the texts took some too
         budget_left = replace(budget_left, seconds=max(1e-3, (plan.budget.seconds or 0) - seconds))
     plan = replace(plan, budget=budget_left, checks=1)  # one check compares the two taggers
     if start.base:  # a new model needs all of its epochs, and its rate suits its batch size
-        sizes = [example.size for example in _examples(task, data, pseudo_labels)]
+        sizes = [example.size for example in _examples(task, data, train, spans)]
         plan = _student_plan(plan, task, sizes, options)
     decisions = replace(start.decisions, pseudo_labels=pseudo_labels)
     return start._replace(plans=[plan], decisions=decisions)
 
 
 def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
-    """Let the main stage learn from the pseudo-labels too. They enter no metric."""
+    """Let the stages learn from the pseudo-labels too. They enter no metric."""
     pseudo_labels, (main, *later) = job.decisions.pseudo_labels, job.stages
     assert pseudo_labels is not None
-    examples, learned_without = _examples(task, data, pseudo_labels), task.learned
+    (train, held_out), learned_without = data.encoded_split(task), task.learned
+    examples, last_examples = _examples(task, data, train, pseudo_labels.spans), []
+    if pseudo_labels.last_spans is not None:
+        last_examples = _examples(task, data, train + held_out, pseudo_labels.last_spans)
+        later = [stage._replace(draw=lambda _: last_examples) for stage in later]
     read = data.unlabelled[: len(pseudo_labels.spans)]
     marked = [fingerprint(item.text, PSEUDO_LABELLED) for item in read]
     task.learned = task.learned.with_own([*task.learned.own.tolist(), *marked])
     use: Json = {"read": len(marked), "used": len(marked), "reason": None}
 
     def return_to_base() -> None:
-        return_to(task, data.untrained)
+        retraining.return_to(task, data.untrained)
         data.untrained = {}
 
     def conclude(history: History) -> None:
         if history.best and not history.best_step:
             task.learned = learned_without
             use.update(used=0, reason="The tagger that learned from them did worse in validation.")
-            labelled = data.encoded_split(task).train  # a later stage reads as much, of these alone
-            examples[:] = labelled * round(len(examples) / len(labelled))
+            labelled = train + held_out  # the last stage keeps its length, and reads only these
+            last_examples[:] = labelled * round(len(last_examples) / len(labelled))
 
-    distinct = {id(example): example for example in [*examples, *main.valid]}
+    distinct = {id(example): example for example in [*examples, *last_examples, *main.valid]}
     main = main._replace(
         draw=lambda _: examples,
         repeated=list(distinct.values()) if main.repeated else [],
@@ -128,14 +143,15 @@ def _entities(task: Tagging, examples: list[EncodedSequence]) -> Spans:
     ]
 
 
-def _examples(task: Tagging, data: Sentences, pseudo_labels: PseudoLabels) -> list[EncodedSequence]:
+def _examples(
+    task: Tagging, data: Sentences, labelled: list[EncodedSequence], found: Spans
+) -> list[EncodedSequence]:
     """Return what one epoch reads."""
     # If a resumed run is given other texts, their checksum refuses it.
     marked = [
         _marked(task.codec.gold(item).split, [Span(*span) for span in spans])
-        for item, spans in zip(data.unlabelled, pseudo_labels.spans, strict=False)
+        for item, spans in zip(data.unlabelled, found, strict=False)
     ]
-    labelled = data.encoded_split(task).train
     wanted = len(marked) * _LABELLED_FRACTION / (1 - _LABELLED_FRACTION)
     return labelled * max(1, round(wanted / len(labelled))) + task.encode_quietly(marked)
 
