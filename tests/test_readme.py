@@ -82,7 +82,7 @@ def test_the_guide_to_entities_runs_as_typed(command, clone):
     found = zip(rows, command("predict", run, path, "--json").json, strict=True)
     write_jsonl(Path(path), [row | {"spans": answer["entities"]} for row, answer in found])
     (calibrated,) = run_all(command, [calibrate])
-    assert "at least 80% of the entities" in calibrated.out
+    assert "at least 90% of the entities" in calibrated.out
 
 
 def label_as_the_model_answers(command, run, path):
