@@ -327,7 +327,9 @@ def overlapping(count, seed):
 
 
 def test_entities_that_overlap_keep_the_promise_too():
-    model, rows = foretell.train("tag", overlapping(200, 0), **TUNING), overlapping(200, 2)
+    # A random base takes longer to learn spans than tags.
+    tuning = TUNING | {"steps": 300, "lr": 2e-3}
+    model, rows = foretell.train("tag", overlapping(200, 0), **tuning), overlapping(200, 2)
     before = model.evaluate(rows)
     threshold = model.calibrate(overlapping(300, 1), target=0.97)["threshold"]
     found = [result["entities"] for result in model.predict(texts_of(rows))]
