@@ -30,6 +30,12 @@ def test_int8_keeps_small_channels_and_small_tokens_beside_large_ones():
     assert error((inputs / step).round() * step @ weight.T + bias).min() > 0.02
 
 
+def test_int8_does_not_overflow_where_every_weight_and_input_is_the_largest():
+    """An odd width is not rotated. Only an x86 processor without VNNI could overflow."""
+    found = Int8Product(torch.ones(4, 33))(torch.ones(2, 33))
+    torch.testing.assert_close(found, torch.full((2, 4), 33.0), atol=0, rtol=0.01)
+
+
 @pytest.mark.parametrize("preset", ["modern", "llama", "gpt2"])
 @pytest.mark.parametrize("sizes", [(5,), (5, 5), (3, 9, 6)])
 def test_spare_tokens_change_no_state_and_no_gradient(preset, sizes):

@@ -17,6 +17,8 @@ from foretell.errors import InputError
 
 _MIXED_CHANNELS = 64
 _WEIGHT_LEVELS = 100  # of 127; without VNNI, x86 adds pairs of products in 16 bits
+# In a narrow row many weights lie near the largest. With so few levels, no pair can overflow.
+_NARROW, _NARROW_LEVELS = 128, 64
 
 
 def is_quick_at_bf16(device: torch.device) -> bool:
@@ -86,7 +88,8 @@ def prepared_for_int8(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the rotated weight [O, I], the rotation, and each output's scale [O]."""
     rotation = _hadamard(math.gcd(weight.size(1), _MIXED_CHANNELS))
     weight = _rotated(weight.float(), rotation)
-    return weight, rotation, _largest(weight)[:, 0] / _WEIGHT_LEVELS
+    levels = _NARROW_LEVELS if weight.size(1) < _NARROW else _WEIGHT_LEVELS
+    return weight, rotation, _largest(weight)[:, 0] / levels
 
 
 def _rotated(rows: Tensor, rotation: Tensor) -> Tensor:
