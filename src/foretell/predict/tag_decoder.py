@@ -15,6 +15,7 @@ from foretell.data.tag.schemes import OUTSIDE, parse_tag
 from foretell.metrics.intervals import Values
 from foretell.predict.arrays import log_softmax, sigmoid, softmax
 from foretell.predict.results import Entity
+from foretell.predict.tag_marginals import entity_probabilities
 from foretell.predict.tag_spans import SpanScorer
 from foretell.runs.settings import TagSettings
 
@@ -37,6 +38,12 @@ class TagDecoder:
             SpanScorer(settings.span_types, settings.max_span) if settings.max_span else None
         )
         self.penalties = self.penalties_for(settings.balance)
+
+    @property
+    def can_leave_out(self) -> bool:
+        """Whether `min_probability` applies. It needs tags of entities, and one for no entity."""
+        has_outside = OUTSIDE in map(parse_tag, self.labels)
+        return not self.spans and tags.is_bio(self.labels) and has_outside
 
     def penalties_for(self, balance: float) -> Values:
         """Return what this balance takes off each logit [O]."""
@@ -64,10 +71,18 @@ class TagDecoder:
             best = self._tags_of(outermost(scores), len(logits))
         else:
             best = tags.best_tags(self.labels, log_softmax(logits), iob1=self.settings.iob1)
+            best = self._without_unlikely(best, logits)
             scores = self._least_certain(best, logits)
         found, offsets = in_reading_order(scores), item.offsets
         spans = [(offsets[first][0], offsets[stop - 1][1], kind) for first, stop, kind in found]
         return Decoded(best, self.scheme.spelled(spans), np.array([scores[key] for key in found]))
+
+    def _without_unlikely(self, best: list[int], logits: Values) -> list[int]:
+        if not (min_probability := self.settings.min_probability):
+            return best
+        found = entity_probabilities(self.labels, softmax(logits), best, iob1=self.settings.iob1)
+        likely = [entity for entity in found if found[entity] >= min_probability]
+        return best if len(likely) == len(found) else self._tags_of(likely, len(best))
 
     def _least_certain(self, best: Sequence[int], logits: Values) -> dict[tags.Entity, float]:
         """Return each entity of these tags, with the probability of its least certain tag."""
@@ -78,12 +93,11 @@ class TagDecoder:
         return {entity: min(chosen[entity[0] : entity[1]]) for entity in found}
 
     def _tags_of(self, entities: Iterable[tags.Entity], units: int) -> list[int]:
-        """A model that scores spans also learned from spans, so its tags are BIO."""
-        written = [self.labels.index("O")] * units
+        """Return the index of each unit's tag, in the model's own scheme."""
+        written = ["O"] * units
         for first, stop, kind in entities:
-            written[first:stop] = [self.labels.index(f"I-{kind}")] * (stop - first)
-            written[first] = self.labels.index(f"B-{kind}")
-        return written
+            written[first:stop] = [f"B-{kind}", *[f"I-{kind}"] * (stop - first - 1)]
+        return [self.labels.index(tag) for tag in self.scheme.retagged(written)]
 
     def confidences(self, scores: Values) -> Values:
         """Return each entity's confidence [E], by the curve that was fitted to held-out rows."""

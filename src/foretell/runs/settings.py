@@ -78,6 +78,7 @@ class TagSettings(Struct, kw_only=True, frozen=True):
     max_span: int = 0  # in units; above 0, the head scores spans, which may overlap, and not tags
     columns: Columns | None = None
     balance: float = 0.0  # taken off the logit of "no entity", except in training
+    min_probability: float = 0.0  # an entity in the likeliest tags is left out below this
     curve: tuple[float, float] = UNCHANGED  # from an entity's score to its confidence
 
     @property

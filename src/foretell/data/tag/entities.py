@@ -141,6 +141,13 @@ def transitions(labels: tuple[str, ...], iob1: bool) -> NDArray[np.float64]:
     return np.where([[allowed(before, tag) for tag in tags] for before in tags], 0, _IMPOSSIBLE)
 
 
+@lru_cache(maxsize=8)
+def boundaries(labels: tuple[str, ...]) -> NDArray[np.bool_]:
+    """Return whether each label is in another entity than each before it, as in `transitions`."""
+    tags = [*map(_tag, labels), OUTSIDE]
+    return np.array([[not continues(before, tag) for tag in tags] for before in tags])
+
+
 def _tag(label: str) -> Tag:
     """A label with no prefix is a type, and a run of it is one entity."""
     return parse_tag(label) or Tag("I", label)

@@ -16,6 +16,7 @@ ENOUGH_TO_CALIBRATE = 100  # entities found; with fewer, the curve can be far of
 _BALANCES = np.arange(-4, 9) / 2
 _DOUBT = 0.1  # standard errors of F1 that each unit of balance must gain
 _ENOUGH_ENTITIES = 10
+_MAX_MIN_PROBABILITY = 0.6
 
 
 def fit_balance(ratio_with: Callable[[float], Ratio]) -> float:
@@ -26,10 +27,26 @@ def fit_balance(ratio_with: Callable[[float], Ratio]) -> float:
     f1 = {balance: ratio_with(balance) for balance in _BALANCES.tolist()}
     scores = np.pad([ratio.value for ratio in f1.values()], 1, "edge")
     smooth = np.convolve(scores, [0.25, 0.5, 0.25], "valid")
-    if (entities := float(f1[0].wholes.sum()) / 2) < _ENOUGH_ENTITIES:
+    if (error := _standard_error(f1[0])) is None:
         return 0.0
-    error = 0.5 / entities**0.5
     return float(_BALANCES[np.argmax(smooth - _DOUBT * error * abs(_BALANCES))])
+
+
+def fit_min_probability(f1: Ratio) -> float:
+    """Return how likely an entity must be for a tagger with this F1 to give it.
+
+    A weak tagger doubts even its right entities, and a strong one is too sure of its wrong ones.
+    The square of F1 suited both on validation files. Few rows cannot search for a better value.
+    """
+    if (error := _standard_error(f1)) is None:
+        return 0.0
+    return min(max(0.0, f1.value - error) ** 2, _MAX_MIN_PROBABILITY)
+
+
+def _standard_error(f1: Ratio) -> float | None:
+    """Return a rough one, or None if there are too few entities to fit anything."""
+    entities = float(f1.wholes.sum()) / 2
+    return 0.5 / entities**0.5 if entities >= _ENOUGH_ENTITIES else None
 
 
 @torch.enable_grad()

@@ -34,7 +34,12 @@ from foretell.predict.tagging import TagCodec
 from foretell.runs.schema import Json
 from foretell.runs.settings import TagSettings
 from foretell.tasks.labelling import Labelling
-from foretell.tasks.tag.balance import ENOUGH_TO_CALIBRATE, fit_balance, fit_curve
+from foretell.tasks.tag.balance import (
+    ENOUGH_TO_CALIBRATE,
+    fit_balance,
+    fit_curve,
+    fit_min_probability,
+)
 from foretell.tasks.tag.head import TagHead
 from foretell.tokens.packed import Packed
 from foretell.tokens.ragged import Ids
@@ -65,6 +70,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     head: TagHead
     balance: Tensor
     curve: Tensor
+    min_probability: Tensor
 
     def __init__(self, backbone: Backbone, *, window: int | None = None, **settings: Any) -> None:
         """The keywords are the fields of `TagSettings`, and any `calibration`."""
@@ -80,6 +86,8 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
         # As buffers, these go with the weights that they were fitted to.
         self.register_buffer("balance", torch.tensor(own.balance, device=device))
         self.register_buffer("curve", torch.tensor(own.curve, device=device))
+        min_probability = torch.tensor(own.min_probability, device=device)
+        self.register_buffer("min_probability", min_probability, persistent=False)
 
     @classmethod
     def restore(cls, backbone: Backbone, stored: Json) -> "Tagging":
@@ -88,8 +96,13 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     @property
     def codec(self) -> TagCodec:
         """It follows the buffers, which change with each validation and each return to the best."""
-        fitted = {"balance": float(self.balance), "curve": tuple(self.curve.tolist())}
-        if (settings := replace(self._codec.settings, **fitted)) != self._codec.settings:
+        settings = replace(
+            self._codec.settings,
+            balance=float(self.balance),
+            curve=tuple(self.curve.tolist()),
+            min_probability=float(self.min_probability),
+        )
+        if settings != self._codec.settings:
             self._codec = self._codec_for(settings)
         return self._codec
 
@@ -190,6 +203,7 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
     def validate(self, examples: Sequence[EncodedSequence], outputs: Sequence[Tensor]) -> Metrics:
         if not (self.finds_entities and all(output.isfinite().all() for output in outputs)):
             return super().validate(examples, outputs)
+        self.min_probability.zero_()  # it is fitted after the balance
         decoder, golds = self.codec.decoder, _golds(examples)
         plain = [decoder.unbalanced(output.numpy()) for output in outputs]
         some = 1 + bisect_left([*accumulate(map(len, plain))], _ENOUGH_UNITS)
@@ -199,8 +213,10 @@ class Tagging(Labelling[Tagged, EncodedSequence]):
             return tag_ratio(decoder, golds[:some], [logits - penalties for logits in plain[:some]])
 
         self.balance.fill_(fit_balance(ratio_with))
-        penalties = self.codec.decoder.penalties
-        balanced = [logits - penalties for logits in plain]
+        if decoder.can_leave_out:
+            self.min_probability.fill_(fit_min_probability(ratio_with(float(self.balance))))
+        decoder = self.codec.decoder
+        balanced = [logits - decoder.penalties for logits in plain]
         predicted = decode_all(decoder, golds, balanced)
         scores = np.concatenate([decoded.scores for decoded in predicted])
         right = are_right(*spans_to_compare(decoder, golds, predicted))
