@@ -16,6 +16,7 @@ from foretell.predict.answers import Answers, Missed
 from foretell.predict.codec import Codec, Input, Outputs, Tokenised
 from foretell.predict.engine import Engine
 from foretell.predict.labels import MultiLabel
+from foretell.predict.tagging import TagCodec
 from foretell.predict.text import TextCodec
 from foretell.progress import notify, warn
 from foretell.runs.settings import CascadeSettings
@@ -108,6 +109,8 @@ def margins(codec: Codec[Any, Any], tokenised: Tokenised[Any], outputs: Outputs)
             found[has_text] = -np.logaddexp.reduce(-np.abs(logits - math.log(odds)), axis=1)
         else:
             found[has_text] = _lead(logits)
+    elif isinstance(codec, TagCodec) and (spans := codec.decoder.spans):
+        found[has_text] = [spans.margin(outputs[row]) for row in np.flatnonzero(has_text)]
     else:
         assert isinstance(outputs, Ragged)
         found[has_text] = -np.logaddexp.reduceat(-_lead(outputs.values), outputs.starts[has_text])

@@ -7,6 +7,7 @@ all of its units are held. So the head stays linear in each unit, as a head of t
 Shapes: U units, T types, S spans.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -52,6 +53,12 @@ class SpanScorer:
                 entity = offset + int(firsts[span]), offset + int(lasts[span]) + 1, self.types[kind]
                 found[entity] = float(probabilities[span, kind])
         return found
+
+    def margin(self, outputs: Values) -> float:
+        """Return how far the text's spans are from giving other entities, in log-odds."""
+        limit = math.log(_MIN_PROBABILITY / (1 - _MIN_PROBABILITY))
+        distances = np.abs(self.logits(outputs.astype(np.float64)) - limit)  # [S, T]
+        return -float(np.logaddexp.reduce(-distances, axis=None))
 
     def _extents(self, units: int) -> tuple[Ids, Ids]:
         """Return the first and the last unit [S] of every span that is short enough."""

@@ -1,6 +1,7 @@
 """Entities that nest, cross, or have one extent and two types."""
 
 import json
+import math
 import random
 from dataclasses import replace
 from itertools import combinations, product
@@ -23,6 +24,7 @@ from foretell.files.columns import SUGGESTED_LABEL
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
 from foretell.predict.tag_mistakes import pieces
+from foretell.predict.cascade import margins
 from foretell.predict.tag_spans import SpanScorer
 from foretell.server.routes import application
 from foretell.tasks.distill import students
@@ -303,6 +305,16 @@ def test_the_servers_page_marks_one_entity_inside_another(run, browser):
         "tree",
         "mat tree",
     ]
+
+
+def test_a_cascade_doubts_a_text_by_its_spans_and_not_by_its_starts_and_ends(bpe):
+    codec = span_tagger(bpe).codec
+    items = list(codec.read([{"text": "red"}] * 3, Reading()))
+    # A start, an end and an inside for each type: a sure x, no entity, and an x at the limit.
+    logits = [[9, -9, 9, -9, 9, -9], [-9] * 6, [9, -9, -9 + math.log(0.25), -9, 30, -9]]
+    tokenised = codec.encode(items)
+    found, nothing, doubtful = margins(codec, tokenised, codec.outputs(tokenised, np.array(logits)))
+    assert min(found, nothing) > 15 and doubtful == pytest.approx(0, abs=1e-3)
 
 
 def test_a_student_learns_the_overlaps(run, encoders, monkeypatch):
