@@ -6,6 +6,7 @@ Any other model is a cascade of one stage. Shapes: N rows, U rows of logits, C o
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -110,7 +111,7 @@ def margins(codec: Codec[Any, Any], tokenised: Tokenised[Any], outputs: Outputs)
         else:
             found[has_text] = _lead(logits)
     elif isinstance(codec, TagCodec) and (spans := codec.decoder.spans):
-        found[has_text] = [spans.margin(outputs[row]) for row in np.flatnonzero(has_text)]
+        found[has_text] = list(map(spans.margin, compress(outputs, has_text)))
     else:
         assert isinstance(outputs, Ragged)
         found[has_text] = -np.logaddexp.reduceat(-_lead(outputs.values), outputs.starts[has_text])

@@ -32,12 +32,12 @@ class Probed:
 
 @dataclass(frozen=True, kw_only=True)
 class PseudoLabels:
-    """What a first tagger found in the unlabelled texts."""
+    """What a tagger's teachers found in the unlabelled texts."""
 
     spans: list[list[tuple[int, int, str]]]  # of each text: a start, an end and a type
-    seconds: float  # that its training and marking took
-    epochs: float = 0.0  # that it made over the labelled rows
-    # By a tagger that learned the held-out rows too, for a stage that retrains on all rows.
+    seconds: float  # that their training and marking took
+    epochs: float = 0.0  # that each made over the labelled rows
+    # By teachers that learned the held-out rows too, for a stage that retrains on all rows.
     last_spans: list[list[tuple[int, int, str]]] | None = None
 
 

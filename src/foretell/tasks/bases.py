@@ -22,6 +22,7 @@ from foretell.progress import notify
 _ENGLISH_TEXTS = "sentence-transformers/all-mpnet-base-v2"
 _ENGLISH_PAIRS = "cross-encoder/nli-deberta-v3-base"  # it has learned entailment: SNLI and MNLI
 _ENGLISH_WORDS = _ENGLISH_PAIRS  # on validation files it tags as well as RoBERTa, or better
+_SECOND_TEACHER = "FacebookAI/roberta-base"
 _SHORT_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ANY_LANGUAGE = "FacebookAI/xlm-roberta-base"
 
@@ -65,6 +66,20 @@ def for_words(texts: Sequence[str], options: Training) -> Choice:
     if not is_english(texts):
         return fetched(_ANY_LANGUAGE, "the texts are not all English")
     return _for_english(_ENGLISH_WORDS, options)
+
+
+def for_second_teacher(first: str | None, options: Training) -> Choice | None:
+    """Only the default tagger has one, and only if training may take as long as it needs."""
+    if options.base or first != _ENGLISH_WORDS or options.time or options.steps:
+        return None
+    try:
+        StoredModel(_SECOND_TEACHER)
+    except InputError as error:
+        raise InputError(
+            f"{error} It helps to mark the unlabelled texts. To do without it, add --base {first}."
+        ) from None
+    notify(f"A second teacher, on {_SECOND_TEACHER}, helps to mark the unlabelled texts.")
+    return Choice(_SECOND_TEACHER)
 
 
 def is_english(texts: Sequence[str]) -> bool:

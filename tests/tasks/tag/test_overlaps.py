@@ -23,8 +23,8 @@ from foretell.data.tag.words import Span
 from foretell.files.columns import SUGGESTED_LABEL
 from foretell.models.backbone import Backbone
 from foretell.options import Framing, Reading
-from foretell.predict.tag_mistakes import pieces
 from foretell.predict.cascade import margins
+from foretell.predict.tag_mistakes import pieces
 from foretell.predict.tag_spans import SpanScorer
 from foretell.server.routes import application
 from foretell.tasks.distill import students

@@ -12,7 +12,7 @@ from test_self_training import HIDDEN, TEXTS, TRAIN
 import foretell
 from foretell.options import Reading, Training
 from foretell.runs.description import read_description
-from foretell.tasks.tag import retraining, self_training
+from foretell.tasks.tag import retraining, teachers
 from foretell.tasks.tag.data import read_data
 from foretell.tasks.tag.model import Tagging
 from foretell.training import loop
@@ -54,10 +54,10 @@ def test_either_stage_resumes_without_the_base(options, tmp_path, monkeypatch, s
 
 
 def test_dropped_pseudo_labels_stay_dropped_also_on_resuming(options, tmp_path, monkeypatch):
-    def wrong(task, examples):
-        return [[(*at, "pet") for at in example.split.offsets] for example in examples]
+    def wrong(trained, items):
+        return [[(*at, "pet") for at in item.offsets] for item in items]
 
-    monkeypatch.setattr(self_training, "_entities", wrong)
+    monkeypatch.setattr(teachers, "_entities", wrong)
     options |= {"unlabelled": TEXTS, "out": tmp_path, "batch_size": 4}
     with stopped_at(monkeypatch, step=105):  # which only the last stage has
         foretell.train("tag", TRAIN, **options)
@@ -69,22 +69,22 @@ def test_dropped_pseudo_labels_stay_dropped_also_on_resuming(options, tmp_path, 
 
 def test_only_the_saved_model_learns_from_a_teacher_that_saw_held_out_rows(options, monkeypatch):
     """That teacher is made to call each text's first word a pet, which no labelled text does."""
-    entities, rows_learned = self_training._entities, []
+    entities, rows_learned = teachers._entities, []
 
     def counting(stage, state):
         rows_learned.append(len(stage.draw(None)))
         loop.fit(stage, state)
 
-    def marking(task, examples):
-        found = entities(task, examples)
+    def marking(trained, items):
+        found = entities(trained, items)
         if rows_learned[-1] == len(TRAIN):
             return [[(0, 4, "pet"), *spans] for spans in found]
         return found
 
-    monkeypatch.setattr(self_training, "loop", SimpleNamespace(fit=counting))
+    monkeypatch.setattr(teachers, "loop", SimpleNamespace(fit=counting))
     options |= {"unlabelled": [f"zebu {text}" for text in TEXTS]}
     plain = foretell.train("tag", TRAIN, **options)
-    monkeypatch.setattr(self_training, "_entities", marking)
+    monkeypatch.setattr(teachers, "_entities", marking)
     model = foretell.train("tag", TRAIN, **options)
     assert sorted(set(rows_learned)) == [36, 40]
     assert model.summary["valid"] == plain.summary["valid"]

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 import foretell
 from foretell.errors import InputError
 from foretell.runs.description import read_description
-from foretell.tasks.tag import data, self_training
+from foretell.tasks import bases
+from foretell.tasks.tag import data, self_training, teachers
 
 FILLERS = "the a sat ran flew on under quickly and then it slept".split()
 
@@ -40,24 +41,24 @@ def stored_spans(run):
     return read_description(run)["origin"].decisions.pseudo_labels.spans
 
 
-def test_the_second_tagger_learns_what_the_first_marked(options, tmp_path, monkeypatch):
-    """The first is made to call every "it" a pet, which no labelled sentence does."""
-    usual = self_training._entities
+def test_the_student_learns_what_the_teacher_marked(options, tmp_path, monkeypatch):
+    """The teacher is made to call every "it" a pet, which no labelled sentence does."""
+    usual = teachers._entities
 
-    def with_it(task, examples):
+    def with_it(trained, items):
         extra = [
             [
                 (*at, "pet")
                 for at, word in zip(split.offsets, split.units, strict=True)
                 if word == "it"
             ]
-            for split in (example.split for example in examples)
+            for split in items
         ]
         return [
-            sorted(found + more) for found, more in zip(usual(task, examples), extra, strict=True)
+            sorted(found + more) for found, more in zip(usual(trained, items), extra, strict=True)
         ]
 
-    monkeypatch.setattr(self_training, "_entities", with_it)
+    monkeypatch.setattr(teachers, "_entities", with_it)
     train, valid = (
         [row for row in rows if "it" not in row["text"].split()] for rows in (TRAIN, VALID)
     )
@@ -75,11 +76,46 @@ def test_the_second_tagger_learns_what_the_first_marked(options, tmp_path, monke
     )
 
 
-def test_harmful_pseudo_labels_are_dropped(options, monkeypatch):
-    def wrong(task, examples):
-        return [[(*at, "pet") for at in example.split.offsets] for example in examples]
+@pytest.fixture
+def default_bases(encoders, monkeypatch):
+    monkeypatch.setattr(bases, "is_english", lambda texts: True)
+    monkeypatch.setattr(bases, "_ENGLISH_WORDS", encoders["bert"].folder)
+    monkeypatch.setattr(bases, "_SECOND_TEACHER", encoders["roberta"].folder)
 
-    monkeypatch.setattr(self_training, "_entities", wrong)
+
+def test_the_default_base_marks_by_the_mean_of_two_teachers(default_bases, tmp_path, monkeypatch):
+    """Each is sure that one word is a colour, and gives another word less support than doubt."""
+    usual, families = teachers.Teacher.logits, []
+    opinions = {"bert": [40, -20, 10, -30], "roberta": [-20, 40, -30, 10]}
+
+    def opinionated(teacher, items):
+        families.append(family := teacher.task.backbone.family)
+        outputs = [torch.full_like(logits, -40) for logits in usual(teacher, items)]
+        for logits in outputs:  # these columns are a colour's start, end and inside
+            logits[[0, 2, 4, 6], ::2] = torch.tensor(opinions[family]).double()[:, None]
+        return outputs
+
+    monkeypatch.setattr(teachers.Teacher, "logits", opinionated)
+    texts = ["one two six ten and a cat"]
+    foretell.train("tag", TRAIN, valid=VALID, unlabelled=texts, epochs=1, out=tmp_path)
+    assert families == ["bert", "roberta"]
+    assert stored_spans(tmp_path) == [[(0, 3, "colour"), (8, 11, "colour")]]
+
+
+def test_a_second_teacher_that_is_missing_is_refused_with_a_remedy(default_bases, monkeypatch):
+    monkeypatch.setattr(bases, "_SECOND_TEACHER", "./missing")
+    with pytest.raises(InputError, match="To do without it, add"):
+        foretell.train("tag", TRAIN, unlabelled=TEXTS, epochs=1)
+    for remedy in {"base": bases._ENGLISH_WORDS, "epochs": 1}, {"steps": 3}:
+        model = foretell.train("tag", TRAIN, unlabelled=TEXTS, **remedy)
+        assert model.summary["unlabelled"]["read"] == len(TEXTS)
+
+
+def test_harmful_pseudo_labels_are_dropped(options, monkeypatch):
+    def wrong(trained, items):
+        return [[(*at, "pet") for at in item.offsets] for item in items]
+
+    monkeypatch.setattr(teachers, "_entities", wrong)
     model = foretell.train("tag", TRAIN, unlabelled=TEXTS, **options)
     assert model.summary["unlabelled"]["used"] == 0
     assert "worse" in model.summary["unlabelled"]["reason"]
@@ -142,7 +178,7 @@ def test_what_cannot_be_used_is_refused(options, monkeypatch):
 
 
 def test_a_short_time_marks_only_some_texts(options, monkeypatch):
-    monkeypatch.setattr(self_training, "_MARKED_AT_ONCE", 4)
+    monkeypatch.setattr(teachers, "_MARKED_AT_ONCE", 4)
     monkeypatch.setattr(self_training, "_MARKING_FRACTION", 1e-9)
     model = foretell.train("tag", TRAIN, unlabelled=TEXTS, base=options["base"], time="0.1s")
     use = model.summary["unlabelled"]
@@ -165,7 +201,7 @@ def test_each_file_of_a_folder_is_a_text(options, tmp_path):
     assert model.predict(tmp_path) == model.predict([f"{text}\n{text}" for text in TEXTS[:3]])
 
 
-def test_the_rows_that_the_first_tagger_read_count_as_used(options):
+def test_the_rows_that_the_teacher_read_count_as_used(options):
     texts = [row["text"] for row in sentences(300, 3)]
     summary = foretell.train("tag", TRAIN, unlabelled=texts, **options | {"steps": 30}).summary
     assert summary["epochs"] < 1 and summary["rows_used"] == len(TRAIN)

@@ -1,5 +1,6 @@
 """A user's tagged sentences, read and checked before any model loads."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -31,6 +32,12 @@ class Sentences(Labelled[Tagged]):
     def checksums(self) -> dict[str, int]:
         more = {"unlabelled text": checksum(self.unlabelled)} if self.unlabelled else {}
         return super().checksums | more
+
+    def for_another_model(self) -> "Sentences":
+        """Return the same texts and split, without this model's tokens."""
+        other = copy(self)
+        other._examples = None
+        return other
 
     @cached_property
     def unlabelled(self) -> list[Tagged]:

@@ -1,11 +1,13 @@
 """Tagging: characters from scratch, and words and spans from a trained base."""
 
 from dataclasses import replace
+from functools import partial
 
 from foretell.checks import refuse
 from foretell.data.classes import class_key
 from foretell.data.tag.entities import is_bio
 from foretell.data.tag.schemes import parse_tag
+from foretell.data.tag.words import Grain
 from foretell.errors import InputError
 from foretell.files.columns import columns_to_remember
 from foretell.inference.windows import window_size
@@ -42,6 +44,17 @@ def _build(data: Sentences, options: Training) -> Start[Tagging]:
     bases.require_classes_kept(choice.base, "tag", labels, _kind)
     if not choice.base and not options.attention:
         options = replace(options, attention="bidirectional")
+    untrained = partial(_untrained, grain=grain, max_span=max_span)
+    start = untrained(choice, data, options)
+    if data.unlabelled:
+        start = self_training.with_teachers(start, data, options, untrained)
+    return retraining.with_last_stage(start, data)
+
+
+def _untrained(
+    choice: bases.Choice, data: Sentences, options: Training, *, grain: Grain, max_span: int
+) -> Start[Tagging]:
+    per, labels = data.train[0].per, data.facts["labels"]
 
     def make_task(backbone: Backbone) -> Tagging:
         window = window_size(backbone.transformer.config, options.context)
@@ -71,10 +84,7 @@ def _build(data: Sentences, options: Training) -> Start[Tagging]:
         return task
 
     tokens = "char", " " if per == "word" else ""
-    start = fine_tuning.build(choice, data, options, make_task, tokens=tokens)
-    if data.unlabelled:
-        start = self_training.with_teacher(start, data, options)
-    return retraining.with_last_stage(start, data)
+    return fine_tuning.build(choice, data, options, make_task, tokens=tokens)
 
 
 def _schedule(start: Start[Tagging], data: Sentences) -> Job:

@@ -1,13 +1,14 @@
-"""Self-training: a first tagger marks the entities in unlabelled texts, and a second learns them.
+"""Self-training: teachers mark the entities in unlabelled texts, and a student learns them.
 
-The second starts from the base again. The run begins with the first one's weights, so validation
-returns to those if the pseudo-labels do harm.
+The student starts from the base again. The run begins with the first teacher's weights, so
+validation returns to those if the pseudo-labels do harm.
 
-A second tagger is little better than its first. So one that is retrained on all rows gets its
-pseudo-labels from a first that learned all rows too. Those never reach the one that is validated.
+A student is little better than its teachers. So one that is retrained on all rows gets its
+pseudo-labels from teachers that learned all rows too. Those never reach the one that is validated.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from foretell.data.tag.levels import outermost
@@ -18,55 +19,56 @@ from foretell.predict.tag_metrics import Spans
 from foretell.progress import notify
 from foretell.runs.learned import PSEUDO_LABELLED, fingerprint
 from foretell.runs.schema import Json, PseudoLabels
-from foretell.tasks import fine_tuning
+from foretell.tasks import bases, fine_tuning
 from foretell.tasks.spec import Start
 from foretell.tasks.tag import retraining
 from foretell.tasks.tag.data import Sentences
 from foretell.tasks.tag.model import EncodedSequence, Tagging
-from foretell.training import loop, ranks
-from foretell.training.devices import autocast, fitted_to, pick_device
+from foretell.tasks.tag.teachers import Teacher, entities_in_time
+from foretell.training import ranks
 from foretell.training.history import History
 from foretell.training.job import Job
-from foretell.training.optimisers import State
 from foretell.training.plan import Budget, Plan
 
 _TEACHER_FRACTION = 1 / 3  # of a budget in seconds or steps
-_MARKING_FRACTION = 0.1  # of a budget in seconds; the second tagger could not learn from more
-_MARKED_AT_ONCE = 32  # texts, between looks at the clock
+_MARKING_FRACTION = 0.1  # of a budget in seconds; the student could not learn from more
 _LABELLED_FRACTION = 1 / 3  # of an epoch's sentences, at least: those are repeated up to that
 
+Builder = Callable[[bases.Choice, Sentences, Training], Start[Tagging]]
 
-def with_teacher(start: Start[Tagging], data: Sentences, options: Training) -> Start[Tagging]:
-    """Train the first tagger, record its pseudo-labels, and plan the training of the second."""
+
+def with_teachers(
+    start: Start[Tagging], data: Sentences, options: Training, build: Builder
+) -> Start[Tagging]:
+    """Train the teachers, record their pseudo-labels, and plan the training of the student."""
     task, (plan,), began = start.task, start.plans, time.perf_counter()
     own_budget, budget_left = _parted(plan.budget)
-    notify("Training a first tagger, to mark the entities in the unlabelled texts.")
-    own_plan = replace(plan, budget=own_budget, checks=1)
-    own_plan = fitted_to(task.to(pick_device(options.device)).transformer, own_plan, options)
-    (stage,) = fine_tuning.schedule(start._replace(plans=[own_plan]), data).stages
-    data.untrained = retraining.trainable_weights(task, own_plan)
+    teachers = [Teacher(start, data, options, own_budget)]
+    if second_base := bases.for_second_teacher(start.base, options):
+        own_data = data.for_another_model()
+        teachers.append(
+            Teacher(build(second_base, own_data, options), own_data, options, own_budget)
+        )
+    data.untrained = teachers[0].untrained
     to_mark = plan.budget.seconds and plan.budget.seconds * _MARKING_FRACTION
 
-    def train_and_mark(examples: list[EncodedSequence]) -> tuple[Spans, float]:
-        """Return the pseudo-labels, and the epochs that their tagger was trained for."""
-        retraining.return_to(task, data.untrained)
-        state = State(task, own_plan)
-        loop.fit(stage._replace(draw=lambda _: examples, valid=[]), state)
-        with autocast(task.transformer.device, bf16=own_plan.bf16):
-            spans = ranks.on_leader(lambda: _entities_in_time(task, data.unlabelled, to_mark))
-        return spans, state.history.position.epochs
+    def train_and_mark(*, on_held_out: bool) -> Spans:
+        for teacher in teachers:
+            notify("Training a teacher, to mark the entities in the unlabelled texts.")
+            teacher.train(on_held_out=on_held_out)
+        return ranks.on_leader(lambda: entities_in_time(teachers, data.unlabelled, to_mark))
 
-    train, held_out = data.encoded_split(task)
-    last_spans = train_and_mark(train + held_out)[0] if retraining.is_wanted(start, data) else None
-    spans, epochs = train_and_mark(train)
+    last_spans = train_and_mark(on_held_out=True) if retraining.is_wanted(start, data) else None
+    spans, epochs = train_and_mark(on_held_out=False), teachers[0].epochs
     task.backbone.frozen = None  # it lacks the unlabelled texts
     seconds = ranks.on_leader(lambda: time.perf_counter() - began)
     pseudo_labels = PseudoLabels(spans=spans, seconds=seconds, epochs=epochs, last_spans=last_spans)
     if budget_left.seconds:  # marking the texts took some too
         budget_left = replace(budget_left, seconds=max(1e-3, (plan.budget.seconds or 0) - seconds))
-    plan = replace(plan, budget=budget_left, checks=1)  # one check compares the two taggers
+    plan = replace(plan, budget=budget_left, checks=1)  # one check compares it with its teacher
     if start.base:  # a new model needs all of its epochs, and its rate suits its batch size
-        sizes = [example.size for example in _examples(task, data, train, spans)]
+        examples = _examples(task, data, data.encoded_split(task).train, spans)
+        sizes = [example.size for example in examples]
         plan = _student_plan(plan, task, sizes, options)
     decisions = replace(start.decisions, pseudo_labels=pseudo_labels)
     return start._replace(plans=[plan], decisions=decisions)
@@ -108,7 +110,7 @@ def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
 
 
 def _parted(budget: Budget) -> tuple[Budget, Budget]:
-    """Return the budgets of the two taggers. They share time and steps, but not epochs."""
+    """Return the budgets of the teacher and the student. They share time and steps."""
     if budget.seconds:
         return Budget(seconds=budget.seconds * _TEACHER_FRACTION), budget
     if budget.steps:
@@ -122,25 +124,6 @@ def _student_plan(plan: Plan, task: Tagging, sizes: list[int], options: Training
     usual = fine_tuning.plan_for(task.backbone, sizes, options)
     budget = plan.budget if Budget.asked(options) else usual.budget
     return replace(plan, budget=budget, batch_size=usual.batch_size)
-
-
-def _entities_in_time(task: Tagging, items: list[Tagged], seconds: float | None) -> Spans:
-    """Mark as many of the first texts as the time allows. Those are a sample of all."""
-    spans: Spans = []
-    began, at_once = time.perf_counter(), _MARKED_AT_ONCE if seconds else len(items)
-    for first in range(0, len(items), at_once):
-        spans += _entities(task, task.encode(items[first : first + at_once]))
-        if seconds and time.perf_counter() - began >= seconds:
-            break
-    return spans
-
-
-def _entities(task: Tagging, examples: list[EncodedSequence]) -> Spans:
-    decoder, outputs = task.codec.decoder, task.infer(examples)
-    return [
-        decoder.decode(example.split, logits.numpy()).spans
-        for example, logits in zip(examples, outputs, strict=True)
-    ]
 
 
 def _examples(
