@@ -78,7 +78,7 @@ def for_second_teacher(first: str | None, options: Training) -> Choice | None:
         raise InputError(
             f"{error} It helps to mark the unlabelled texts. To do without it, add --base {first}."
         ) from None
-    notify(f"A second teacher, on {_SECOND_TEACHER}, helps to mark the unlabelled texts.")
+    notify(f"A second teacher for the unlabelled texts will start from {_SECOND_TEACHER}.")
     return Choice(_SECOND_TEACHER)
 
 

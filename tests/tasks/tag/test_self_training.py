@@ -83,9 +83,15 @@ def default_bases(encoders, monkeypatch):
     monkeypatch.setattr(bases, "_SECOND_TEACHER", encoders["roberta"].folder)
 
 
-def test_the_default_base_marks_by_the_mean_of_two_teachers(default_bases, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("untrained", "marking", "words"),
+    [("bert", ["bert", "roberta"], ["one", "six"]), ("roberta", ["bert"], ["one", "and"])],
+)
+def test_a_second_teacher_marks_with_the_first_if_it_validates_better(
+    default_bases, tmp_path, monkeypatch, untrained, marking, words
+):
     """Each is sure that one word is a colour, and gives another word less support than doubt."""
-    usual, families = teachers.Teacher.logits, []
+    usual, train, families = teachers.Teacher.logits, teachers.Teacher.train, []
     opinions = {"bert": [40, -20, 10, -30], "roberta": [-20, 40, -30, 10]}
 
     def opinionated(teacher, items):
@@ -95,11 +101,16 @@ def test_the_default_base_marks_by_the_mean_of_two_teachers(default_bases, tmp_p
             logits[[0, 2, 4, 6], ::2] = torch.tensor(opinions[family]).double()[:, None]
         return outputs
 
+    def train_one(teacher, **rows):
+        if teacher.task.backbone.family != untrained:
+            train(teacher, **rows)
+
     monkeypatch.setattr(teachers.Teacher, "logits", opinionated)
+    monkeypatch.setattr(teachers.Teacher, "train", train_one)
     texts = ["one two six ten and a cat"]
-    foretell.train("tag", TRAIN, valid=VALID, unlabelled=texts, epochs=1, out=tmp_path)
-    assert families == ["bert", "roberta"]
-    assert stored_spans(tmp_path) == [[(0, 3, "colour"), (8, 11, "colour")]]
+    foretell.train("tag", TRAIN, valid=VALID, unlabelled=texts, epochs=2, out=tmp_path)
+    assert families == marking
+    assert [texts[0][start:end] for start, end, _ in stored_spans(tmp_path)[0]] == words
 
 
 def test_a_second_teacher_that_is_missing_is_refused_with_a_remedy(default_bases, monkeypatch):

@@ -43,23 +43,20 @@ def with_teachers(
     """Train the teachers, record their pseudo-labels, and plan the training of the student."""
     task, (plan,), began = start.task, start.plans, time.perf_counter()
     own_budget, budget_left = _parted(plan.budget)
-    teachers = [Teacher(start, data, options, own_budget)]
-    if second_base := bases.for_second_teacher(start.base, options):
-        own_data = data.for_another_model()
-        teachers.append(
-            Teacher(build(second_base, own_data, options), own_data, options, own_budget)
-        )
-    data.untrained = teachers[0].untrained
+    teachers = _trained_teachers(start, data, options, build, own_budget)
+    data.untrained, epochs = teachers[0].untrained, teachers[0].epochs
     to_mark = plan.budget.seconds and plan.budget.seconds * _MARKING_FRACTION
 
-    def train_and_mark(*, on_held_out: bool) -> Spans:
-        for teacher in teachers:
-            notify("Training a teacher, to mark the entities in the unlabelled texts.")
-            teacher.train(on_held_out=on_held_out)
+    def mark() -> Spans:
         return ranks.on_leader(lambda: entities_in_time(teachers, data.unlabelled, to_mark))
 
-    last_spans = train_and_mark(on_held_out=True) if retraining.is_wanted(start, data) else None
-    spans, epochs = train_and_mark(on_held_out=False), teachers[0].epochs
+    spans, last_spans = mark(), None
+    if retraining.is_wanted(start, data):
+        to_validate = teachers[0].weights()
+        for teacher in teachers:
+            teacher.train(on_held_out=True)
+        last_spans = mark()
+        retraining.return_to(task, to_validate)
     task.backbone.frozen = None  # it lacks the unlabelled texts
     seconds = ranks.on_leader(lambda: time.perf_counter() - began)
     pseudo_labels = PseudoLabels(spans=spans, seconds=seconds, epochs=epochs, last_spans=last_spans)
@@ -107,6 +104,24 @@ def with_pseudo_labels(job: Job, task: Tagging, data: Sentences) -> Job:
         conclude=conclude,
     )
     return replace(job, stages=[main, *later], facts=job.facts | {"unlabelled": use})
+
+
+def _trained_teachers(
+    start: Start[Tagging], data: Sentences, options: Training, build: Builder, budget: Budget
+) -> list[Teacher]:
+    """Return the teacher on the student's base, and any second one that does better than it."""
+    first = Teacher(start, data, options, budget)
+    second_base = bases.for_second_teacher(start.base, options)
+    first.train(on_held_out=False)
+    if not second_base:
+        return [first]
+    own_data = data.for_another_model()
+    second = Teacher(build(second_base, own_data, options), own_data, options, budget)
+    second.train(on_held_out=False)
+    if ranks.on_leader(lambda: second.expected_mistakes() < first.expected_mistakes()):
+        return [first, second]
+    notify(f"The teacher on {second_base.base} did no better in validation, so it is left out.")
+    return [first]
 
 
 def _parted(budget: Budget) -> tuple[Budget, Budget]:
