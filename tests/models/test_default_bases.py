@@ -26,7 +26,12 @@ KINDS = {  # the family of the model, that of its tokenizer, and the tokenizer's
         "Unigram",
     ),
     "FacebookAI/xlm-roberta-base": ("xlm-roberta", "xlm-roberta", "Unigram"),
+    "FacebookAI/roberta-base": ("roberta", "roberta", "BPE"),
 }
+# A byte-level tokenizer has no unknown token.
+with_unknown_token = pytest.mark.parametrize(
+    "base", [name for name, (*_, kind) in KINDS.items() if kind != "BPE"], indirect=True
+)
 SANTALI = "ᱥᱟᱱᱛᱟᱲᱤ ᱯᱟᱹᱨᱥᱤ ᱚᱞ ᱪᱤᱠᱤ ᱡᱚᱦᱟᱨ ᱫᱟᱜ".split()
 SPELT = ["a [SEP] red [CLS][PAD]", "<s>blue</s> <pad><mask> cat", "[UNK] <unk> green"]
 
@@ -50,6 +55,7 @@ def test_every_default_base_is_here():
     assert defaults == {*KINDS, bases.DECODER}  # the decoder's kind is the `bpe` fixture's
 
 
+@with_unknown_token
 @pytest.mark.parametrize("task", ["classify", "tag"])
 def test_a_script_that_the_base_does_not_know_is_refused(command, base, tmp_path, task):
     pairs = [(first, second) for first in SANTALI for second in SANTALI]
@@ -82,7 +88,7 @@ def test_only_those_spellings_are_tokenised_anew(encoders, family):
 
 
 @pytest.mark.filterwarnings("ignore:.*read as unknown")
-def test_a_run_and_its_export_agree_on_such_texts_and_report_unknown_ones(command, base, tmp_path):
+def test_a_run_and_its_export_agree_on_such_texts(base, tmp_path):
     run, export = tmp_path / "run", tmp_path / "export"
     model = foretell.train("classify", colour_texts(12), base=base, steps=1, out=run)
     model.export(export)
@@ -95,6 +101,12 @@ def test_a_run_and_its_export_agree_on_such_texts_and_report_unknown_ones(comman
     peer = transformers.AutoModelForSequenceClassification.from_pretrained(export)
     np.testing.assert_allclose(peer(**inputs).logits.softmax(1).detach(), expected, atol=1e-4)
 
+
+@with_unknown_token
+@pytest.mark.filterwarnings("ignore:.*read as unknown")
+def test_a_run_reports_unknown_texts(command, base, tmp_path):
+    run = tmp_path / "run"
+    model = foretell.train("classify", colour_texts(12), base=base, steps=1, out=run)
     with pytest.warns(match="not in the model's vocabulary"):
         model.predict(SANTALI[:1])
     assert "not in the model's vocabulary" in command("predict", run, "--text", SANTALI[0]).err
